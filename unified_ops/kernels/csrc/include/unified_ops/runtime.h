@@ -1,0 +1,125 @@
+/* The C ABI between the runtime and a framework's bridge.
+ *
+ * A bridge describes a call as UoValues, asks for its plan, allocates the results that the plan
+ * lists, and runs it. Every function may be called from any thread, with or without the GIL, unless
+ * it says otherwise. `plan` and `infer` may take the GIL, so hold no lock that Python code needs.
+ */
+#ifndef UNIFIED_OPS_RUNTIME_H_
+#define UNIFIED_OPS_RUNTIME_H_
+
+#include <unified_ops/abi.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* `import unified_ops.<framework>` maps this library, so a bridge finds it without linking to it. */
+#define UO_RUNTIME_LIBRARY "libunified_ops.so"
+
+enum {
+  UO_TYPE_TENSOR = 0,
+  UO_TYPE_INT = 1, /* SymInt too */
+  UO_TYPE_FLOAT = 2,
+  UO_TYPE_BOOL = 3,
+  UO_TYPE_STR = 4,
+  UO_TYPE_SCALAR = 5,
+  UO_TYPE_SCALAR_TYPE = 6
+};
+
+enum {
+  UO_PARAMETER_OPTIONAL = 1,
+  UO_PARAMETER_LIST = 2,
+  UO_PARAMETER_OPTIONAL_ITEMS = 4, /* Tensor?[] */
+  UO_PARAMETER_MUTATED = 8,
+  UO_PARAMETER_KEYWORD_ONLY = 16,
+  UO_PARAMETER_KEYS_PLAN = 32 /* Its value, and not only its kind, selects the plan. */
+};
+
+typedef struct UoParameter {
+  uint32_t struct_size;
+  int32_t type;
+  uint32_t flags;
+  int32_t length; /* The 2 of int[2], or 0. */
+  const char* name;
+  const UoValue* default_value; /* NULL where the caller must give one. */
+} UoParameter;
+
+/* A registered op. It lives as long as the process. */
+typedef struct UoOp {
+  uint32_t struct_size;
+  int32_t num_parameters;
+  const char* name; /* "abs", "acme::softplus" or "acme::pad.circular" */
+  const UoParameter* const* parameters;
+  int32_t num_returns;
+  const int32_t* return_aliases; /* For each return of the schema: the argument it is, or -1. */
+} UoOp;
+
+enum {
+  UO_PLAN_HAS_KERNEL = 1, /* Without it, the adapter runs the op's reference in its framework. */
+  UO_PLAN_LONG = 2        /* Long enough that the GIL should be released around `run`. */
+};
+
+/* What inference and the choice of kernel gave for one combination of shapes and attributes. */
+typedef struct UoPlan {
+  uint32_t struct_size;
+  uint32_t flags;
+  int32_t num_results;
+  /* The returns that alias no argument: UO_TENSOR (dtype and shape), UO_NONE or UO_LIST. */
+  const UoValue* results;
+  /* Bit i stands for argument i. On the CPU `run` makes any copy that it needs. On another device
+   * the bridge makes these dense, or converts these to the plain format, and copies a mutated one
+   * back; `run` refuses an argument that it did not. */
+  uint64_t dense_arguments;
+  uint64_t plain_arguments;
+} UoPlan;
+
+/* What the framework lends to one call. Zero it, then fill in what there is. */
+typedef struct UoContext {
+  uint32_t struct_size;
+  int32_t num_threads;
+  void* user;
+  /* The framework's thread pool, as UoCall.parallel. NULL uses the runtime's own. */
+  void (*parallel)(struct UoContext* context, int32_t count, UoTask task, void* closure);
+  /* Memory from the framework's allocator, or NULL. It may be asked for several times, and must
+   * stay good until the stream has passed this call. Not needed on the CPU. Never throws. */
+  void* (*workspace)(struct UoContext* context, size_t bytes);
+  /* Takes over `work` (copy the struct) and returns NULL, or a message that lives until the next
+   * call on this context. Never throws. NULL runs the work at once on `stream`. */
+  const char* (*launch)(struct UoContext* context, const UoLaunch* work);
+  void* stream;
+} UoContext;
+
+typedef struct UoRuntime {
+  uint32_t struct_size;
+  uint32_t abi_version;
+
+  /* The op of that name. Fails for one that is not registered. */
+  UoStatus (*find_op)(const char* name, const UoOp** op);
+  /* The UoDevice.type for a framework's name of a device: "cpu", "npu", "Ascend", "cuda"... */
+  int32_t (*device_type)(const char* name);
+
+  /* Checks a call and gives its plan, from the cache where it can. There is one value for each
+   * parameter; tensors need no data yet. Give the plan back with `release`. */
+  UoStatus (*plan)(const UoOp* op, const UoValue* arguments, const UoPlan** plan);
+  /* Inference alone, for a graph: no kernel, and -1 for a dimension that is not known. */
+  UoStatus (*infer)(const UoOp* op, const UoValue* arguments, const UoPlan** plan);
+  void (*release)(const UoPlan* plan);
+  /* Runs the kernel on the arguments that were planned, into dense `results` that match the plan.
+   * It deals with overlap between a mutated argument and any other. */
+  UoStatus (*run)(const UoPlan* plan, const UoValue* arguments, const UoValue* results,
+                  UoContext* context);
+
+  /* The message of this thread's last failure. It names the op. */
+  const char* (*last_error)(void);
+  /* With the GIL: sets Python's error indicator to this thread's last failure. */
+  void (*raise_in_python)(void);
+} UoRuntime;
+
+/* NULL if the library does not speak `abi_version`. */
+UO_EXPORT const UoRuntime* uo_runtime(uint32_t abi_version);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* UNIFIED_OPS_RUNTIME_H_ */

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 project(unified_ops LANGUAGES CXX)
 
 option(UO_WERROR "Treat compiler warnings as errors" OFF)

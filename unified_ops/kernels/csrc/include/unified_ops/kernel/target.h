@@ -1,0 +1,23 @@
+// The instruction set that this translation unit is compiled for.
+#ifndef UNIFIED_OPS_KERNEL_TARGET_H_
+#define UNIFIED_OPS_KERNEL_TARGET_H_
+
+#include <unified_ops/abi.h>
+
+#ifndef UO_ISA
+#define UO_ISA 0
+#endif
+
+// One source is linked once for each instruction set. Each build has a namespace of its own, or the
+// linker would merge their inline functions and run AVX-512 code on a CPU that lacks it.
+#if UO_ISA == 2
+#define UO_ISA_NAMESPACE avx512
+#elif UO_ISA == 1
+#define UO_ISA_NAMESPACE avx2
+#else
+#define UO_ISA_NAMESPACE baseline
+#endif
+
+#define UO_INLINE inline __attribute__((always_inline))
+
+#endif  // UNIFIED_OPS_KERNEL_TARGET_H_

@@ -1,0 +1,208 @@
+"""Scaled dot-product attention, with grouped key heads, a mask and a causal form."""
+
+import unified_ops as uo
+
+from ._checks import check_floating, check_same_dtype, statistic_dtype
+from ._layout import check_rank, check_shape
+
+
+def _check_operands(q, k, v, mask):
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        check_rank(name, tensor, "batch", "heads", "sequence", "width")
+    check_floating(q=q)
+    check_same_dtype(q=q, k=k, v=v)
+    batch, heads, queries, width = q.shape
+    _, key_heads, keys, _ = k.shape
+    check_shape("k", k, (batch, key_heads, keys, width), "with the batch and width of 'q'")
+    check_shape("v", v, (batch, key_heads, keys, v.shape[3]), "with a value for each key in 'k'")
+    headless = isinstance(key_heads, int) and key_heads == 0
+    uo.check(
+        (heads if headless else heads % key_heads) == 0,
+        f"'q' has {heads} heads, which is not a multiple of the {key_heads} heads of 'k'.",
+    )
+    if mask is not None:
+        _check_mask(mask, (batch, heads, queries, keys))
+
+
+def _check_mask(mask, scores):
+    uo.check(
+        mask.dtype == "bool",
+        f"'mask' has dtype {mask.dtype}, but must be bool, true where a query attends to a key.",
+        error=TypeError,
+    )
+    message = (
+        f"'mask' has shape {mask.shape}, which does not broadcast to {scores}, "
+        "the [batch, heads, queries, keys] of the scores."
+    )
+    uo.check(mask.ndim <= 4, message)
+    for size, full in zip(mask.shape[::-1], scores[::-1], strict=False):
+        uo.check((size == 1) | (size == full), message)
+
+
+def _cut(dim, mask, *names):
+    """Cut the tensors called `names` along `dim`, and the mask too unless it broadcasts there."""
+    split = dict.fromkeys(names, dim)
+    if mask is not None and dim + mask.ndim >= 4 and mask.shape[dim - 4] != 1:
+        split["mask"] = dim + mask.ndim - 4
+    return split
+
+
+def _for_each_query_head(xp, x, q):
+    return xp.repeat(x, q.shape[1] // max(x.shape[1], 1), axis=1)
+
+
+def _sum_over_query_heads(xp, grad, x):
+    group = grad.shape[1] // max(x.shape[1], 1)
+    grouped = xp.reshape(grad, (x.shape[0], x.shape[1], group, x.shape[2], x.shape[3]))
+    return xp.sum(grouped, axis=2)
+
+
+def _scale(q, scale):
+    if scale is None:
+        return max(q.shape[3], 1) ** -0.5
+    return scale
+
+
+def _scores(xp, q, k, mask, causal, scale):
+    """The scaled products of queries and keys, minus infinity where a key is hidden."""
+    keys = xp.matrix_transpose(_for_each_query_head(xp, k, q))
+    scores = xp.matmul(q, keys) * _scale(q, scale)
+    hidden = xp.full_like(scores, -xp.inf)
+    if mask is not None:
+        scores = xp.where(mask, scores, hidden)
+    if causal:
+        last = xp.arange(q.shape[2]) + (k.shape[2] - q.shape[2])
+        scores = xp.where(xp.arange(k.shape[2]) <= xp.expand_dims(last, axis=1), scores, hidden)
+    return scores
+
+
+@uo.op(
+    "attention(Tensor q, Tensor k, Tensor v, Tensor? mask=None, bool causal=False, "
+    "float? scale=None) -> (Tensor out, Tensor lse)",
+    cpu=uo.Prebuilt("attention"),
+    nondifferentiable=("lse",),
+)
+def attention(q, k, v, mask):
+    """softmax(scale * q @ k^T) @ v, on tensors of shape [batch, heads, sequence, width].
+
+    `k` and `v` may have fewer heads than `q`, and `v` another width. `mask` is bool and broadcasts
+    to [batch, heads, queries, keys]; true means attend. `causal` lines up the last query with the
+    last key. `scale` defaults to 1 / sqrt(width). `lse` is the logarithm of each softmax's
+    denominator. A query with nothing to attend to gives zeros, and an `lse` of minus infinity.
+    """
+    _check_operands(q, k, v, mask)
+    rows = q.shape[:3]
+    return uo.TensorSpec((*rows, v.shape[3]), q.dtype), uo.TensorSpec(
+        rows, statistic_dtype(q.dtype)
+    )
+
+
+@attention.reference
+def _(xp, q, k, v, mask, causal, scale):
+    scores = _scores(xp, q, k, mask, causal, scale)
+    # The extra column gives a maximum to a query that has no keys at all.
+    nothing = xp.full((q.shape[0], q.shape[1], q.shape[2], 1), -xp.inf, dtype=q.dtype)
+    peak = xp.max(xp.concat([scores, nothing], axis=3), axis=3, keepdims=True)
+    blind = peak == nothing
+    peak = xp.where(blind, xp.zeros_like(peak), peak)
+    weights = xp.exp(scores - peak)
+    total = xp.where(blind, xp.ones_like(peak), xp.sum(weights, axis=3, keepdims=True))
+    out = xp.matmul(weights / total, _for_each_query_head(xp, v, q))
+    return out, xp.squeeze(xp.where(blind, nothing, peak + xp.log(total)), axis=3)
+
+
+@attention.backward
+def _(xp, grad_out, q, k, v, out, lse, mask, causal, scale):
+    grad_q, grad_k, grad_v = xp.ops.attention_backward(
+        grad_out, q, k, v, out, lse, mask, causal, scale
+    )
+    return grad_q, grad_k, grad_v, None
+
+
+@attention.independent
+def _(mask, causal):
+    splits = [_cut(dim, mask, "q", "k", "v", "out", "lse") for dim in (0, 1)]
+    return splits if causal else [*splits, _cut(2, mask, "q", "out", "lse")]
+
+
+def _operand_samples(s):
+    """Values for (q, k, v, mask, causal, scale)."""
+    rows, depth = s.sizes(rows=3, depth=8)
+
+    def operands(heads, key_heads, queries, keys, value_width=depth):
+        q, k = s.tensor(2, heads, queries, depth), s.tensor(2, key_heads, keys, depth)
+        return q, k, s.tensor(2, key_heads, keys, value_width)
+
+    def mask(*shape):
+        return s.array(s.rng.random(shape) < 0.7, dtype="bool")
+
+    yield *operands(4, 2, rows, rows), None, True, None
+    yield *operands(2, 2, rows, rows + 2, depth + 3), None, False, 0.25
+    yield *operands(2, 1, 1, rows + 2), mask(2, 1, 1, rows + 2), True, None
+    yield *operands(4, 2, rows + 2, rows), mask(4, rows + 2, rows), True, 0.5
+
+
+@attention.samples
+def _(s):
+    for q, k, v, mask, causal, scale in _operand_samples(s):
+        yield s.call(q, k, v, mask, causal=causal, scale=scale)
+    q, k, v = (s.tensor(1, 2, 3, 4) for _ in range(3))
+    yield s.call(q, k, v, s.array([[True], [False], [True]], dtype="bool"))
+    yield s.call(s.tensor(2, 3, 4), k, v).fails("q")
+    yield s.call(s.tensor(1, 3, 3, 4), k, v).fails("q")
+    yield s.call(q, s.tensor(1, 2, 3, 5), v).fails("k")
+    yield s.call(q, k, s.tensor(1, 2, 4, 4)).fails("v")
+    yield s.call(q, k, v, s.tensor(3, 3)).fails("mask")
+    yield s.call(q, k, v, s.array([True, False], dtype="bool")).fails("mask")
+
+
+@uo.op(
+    "attention_backward(Tensor grad_out, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, "
+    "Tensor? mask=None, bool causal=False, float? scale=None) "
+    "-> (Tensor grad_q, Tensor grad_k, Tensor grad_v)",
+    cpu=uo.Prebuilt("attention_backward"),
+    private=True,
+)
+def attention_backward(grad_out, q, k, v, out, lse, mask):
+    """The gradients of `attention`, from its results: the weights are computed again."""
+    _check_operands(q, k, v, mask)
+    check_same_dtype(q=q, out=out, grad_out=grad_out)
+    for name, tensor in (("out", out), ("grad_out", grad_out)):
+        check_shape(name, tensor, (*q.shape[:3], v.shape[3]), "like the result of attention")
+    check_shape("lse", lse, q.shape[:3], "with one number for each query in 'q'")
+    uo.check(
+        lse.dtype == statistic_dtype(q.dtype),
+        f"'lse' has dtype {lse.dtype}, but must be {statistic_dtype(q.dtype)}.",
+        error=TypeError,
+    )
+    return q, k, v
+
+
+@attention_backward.reference
+def _(xp, grad_out, q, k, v, out, lse, mask, causal, scale):
+    shift = xp.expand_dims(xp.where(lse == -xp.inf, xp.zeros_like(lse), lse), axis=3)
+    weights = xp.exp(_scores(xp, q, k, mask, causal, scale) - shift)
+    grad_weights = xp.matmul(grad_out, xp.matrix_transpose(_for_each_query_head(xp, v, q)))
+    centre = xp.sum(grad_out * out, axis=3, keepdims=True)
+    grad_scores = weights * (grad_weights - centre) * _scale(q, scale)
+    return (
+        xp.matmul(grad_scores, _for_each_query_head(xp, k, q)),
+        _sum_over_query_heads(xp, xp.matmul(xp.matrix_transpose(grad_scores), q), k),
+        _sum_over_query_heads(xp, xp.matmul(xp.matrix_transpose(weights), grad_out), v),
+    )
+
+
+@attention_backward.independent
+def _(mask):
+    names = ("grad_out", "q", "k", "v", "out", "lse", "grad_q", "grad_k", "grad_v")
+    return [_cut(dim, mask, *names) for dim in (0, 1)]
+
+
+@attention_backward.samples
+def _(s):
+    for q, k, v, mask, causal, scale in _operand_samples(s):
+        grad_out, out = (s.tensor(*q.shape[:3], v.shape[3]) for _ in range(2))
+        lse = s.tensor(*q.shape[:3], dtype=statistic_dtype(s.dtype), low=4, high=6)
+        yield s.call(grad_out, q, k, v, out, lse, mask, causal=causal, scale=scale)
+    q = s.tensor(1, 2, 3, 4)
+    yield s.call(q, q, q, q, q, s.tensor(1, 2, 4, dtype=statistic_dtype(s.dtype))).fails("lse")

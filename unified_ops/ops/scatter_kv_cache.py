@@ -1,0 +1,77 @@
+"""Write new keys and values into the slots of a paged cache."""
+
+import unified_ops as uo
+
+from ._checks import check_floating, check_same_dtype
+from ._layout import check_indices, check_rank, check_shape
+
+
+@uo.op(
+    "scatter_kv_cache(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) value_cache, "
+    "Tensor slots) -> ()",
+    cpu=uo.Prebuilt("scatter_kv_cache"),
+)
+def scatter_kv_cache(key, value, key_cache, value_cache, slots):
+    """In place: cache[slot // block_size, slot % block_size] = the token's key, or value.
+
+    `key` and `value` are [tokens, heads, width], and the caches [blocks, block_size, heads, width];
+    the values may have another width than the keys. All four are floating-point, or int8.
+    A negative slot is padding and is skipped. Slots should differ: on the CPU the last token wins.
+    """
+    for name, tensor in (("key", key), ("value", value)):
+        check_rank(name, tensor, "tokens", "heads", "width")
+    check_rank("key_cache", key_cache, "blocks", "block_size", "heads", "width")
+    if key.dtype != "int8":
+        check_floating(key=key)
+    check_same_dtype(key=key, value=value, key_cache=key_cache, value_cache=value_cache)
+    check_indices(slots=slots)
+    pages = key_cache.shape[:2]
+    check_shape("value", value, (*key.shape[:2], value.shape[2]), "with the tokens of 'key'")
+    check_shape("key_cache", key_cache, (*pages, *key.shape[1:]), "to hold the rows of 'key'")
+    check_shape(
+        "value_cache", value_cache, (*pages, *value.shape[1:]), "to hold the rows of 'value'"
+    )
+    check_shape("slots", slots, key.shape[:1], "with one slot for each token in 'key'")
+
+
+def _scattered(xp, cache, rows, slots):
+    # Padding lands in an extra first row, so that a slot past the end stays out of range.
+    flat = xp.reshape(cache, (cache.shape[0] * cache.shape[1], cache.shape[2], cache.shape[3]))
+    spare = xp.zeros((1, cache.shape[2], cache.shape[3]), dtype=cache.dtype)
+    targets = xp.where(slots < 0, xp.zeros_like(slots), slots + 1)
+    return xp.reshape(xp.scatter(xp.concat([spare, flat]), targets, rows)[1:], cache.shape)
+
+
+@scatter_kv_cache.reference
+def _(xp, key, value, key_cache, value_cache, slots):
+    return _scattered(xp, key_cache, key, slots), _scattered(xp, value_cache, value, slots)
+
+
+@scatter_kv_cache.independent
+def _():
+    return [{"key": 1, "value": 1, "key_cache": 2, "value_cache": 2}]
+
+
+@scatter_kv_cache.samples
+def _(s):
+    rows, width = s.sizes(rows=3, width=8)
+
+    def call(slots, dtype, heads, key_width, value_width):
+        blocks = len(slots) // 4 + 1
+        return s.call(
+            s.tensor(len(slots), heads, key_width),
+            s.tensor(len(slots), heads, value_width),
+            s.tensor(blocks, 4, heads, key_width),
+            s.tensor(blocks, 4, heads, value_width),
+            s.array(slots, dtype=dtype),
+        )
+
+    yield call(s.rng.permutation(rows + 1)[:rows], "int64", 1, width, width)
+    yield call([5, -1, 0, -7, 2], "int32", 2, width, width + 3)
+    yield call([0, 4], "int64", 2, 8, 8).fails("slots", in_kernel=True)
+    key, slots = s.tensor(2, 2, 8), s.array([0, 1], dtype="int32")
+    caches = s.tensor(1, 4, 2, 8), s.tensor(1, 4, 2, 8)
+    yield s.call(key, key, *caches, s.tensor(2)).fails("slots")
+    yield s.call(key, key, *caches, s.array([0], dtype="int32")).fails("slots")
+    yield s.call(key, key, s.tensor(1, 4, 2, 7), caches[1], slots).fails("key_cache")
+    yield s.call(key, key, caches[0], s.tensor(2, 4, 2, 8), slots).fails("value_cache")

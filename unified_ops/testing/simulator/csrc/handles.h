@@ -1,0 +1,55 @@
+// The table of live descriptors and executors.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "operator.h"
+#include "runtime.h"
+
+namespace aclsim {
+
+constexpr aclnnStatus kNullArgument = 161001;
+constexpr aclnnStatus kInvalidArgument = 161002;
+constexpr aclnnStatus kRuntimeError = 361001;
+constexpr aclnnStatus kInternalError = 561000;
+constexpr aclnnStatus kInternalNull = 561103;
+
+struct Object {
+  Kind kind = Kind::kTensor;
+  // The object as Python is told of it; of a tensor, the fields that never change.
+  std::string json;
+
+  // A tensor:
+  void* data = nullptr;
+  size_t storage_bytes = 0;
+  bool empty = false;
+
+  // The members of a list, or the arguments of an executor:
+  std::vector<Argument> parts;
+
+  // An executor:
+  std::string package, name;
+  std::map<size_t, std::string> strings;  // what its string arguments said in phase 1
+  uint64_t workspace_size = 0;
+  bool repeatable = false;
+};
+
+// A handle is a serial number and never comes again, so a stale one is always recognised.
+// Every member function needs `mutex` held.
+struct Handles {
+  void* add(Object object);
+  // Null, with a violation that starts with `user`, unless `handle` is a live object of that kind.
+  Object* find(const std::string& user, const void* handle, Kind kind);
+  // The argument as JSON, adding the memory of its tensors to `accesses`; empty after a violation.
+  std::string describe(const std::string& function, const std::string& what,
+                       const Argument& argument, std::vector<Access>& accesses);
+
+  std::mutex mutex;
+  std::map<const void*, Object> objects;
+  uintptr_t last = 0;
+};
+
+}  // namespace aclsim

@@ -1,0 +1,27 @@
+/* What the simulator offers beyond CANN, to host-memory devices and stand-ins for Ascend C. */
+#ifndef ACLSIM_H_
+#define ACLSIM_H_
+
+#include <acl/acl.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* Frees once the stream has got this far, which is what a caching allocator amounts to. It needs
+ * no current device unless `stream` is null. */
+aclError aclsimFreeAsync(void* devPtr, aclrtStream stream);
+
+/* Runs `function(user)` on the host, in stream order, at the next synchronisation. */
+aclError aclsimLaunch(void (*function)(void*), void* user, aclrtStream stream);
+
+/* Records a breach of the protocol, which fails the test. */
+void aclsimViolation(const char* text);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* ACLSIM_H_ */

@@ -1,0 +1,67 @@
+// What the parts of the simulated runtime share with one another and with the descriptor library.
+#pragma once
+
+#include <acl/acl.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#define ACLSIM_EXPORT extern "C" __attribute__((visibility("default")))
+
+#pragma GCC visibility push(default)
+namespace aclsim {
+
+// All bits set is a NaN in every floating-point dtype.
+constexpr int kPoison = 0xFF;
+
+// Never destroyed: frameworks free tensors while the process exits.
+template <class State>
+State& immortal() {
+  static State* state = new State;
+  return *state;
+}
+
+// Counts a call of a C function, and gives the status injected for it, or 0.
+int enter(const std::string& function);
+// Sets this thread's error text, and gives `status`.
+int refuse(int status, const std::string& text);
+// As `refuse`, for a mistake that the real library may let through: it also fails the test.
+int violation(int status, const std::string& text);
+// The violations that no synchronisation has reported yet.
+std::string unreported_violations();
+
+// This thread's device, or -1.
+int current_device();
+
+struct Block {
+  ~Block();
+  char* base = nullptr;
+  size_t size = 0;
+  int device = 0;
+  std::atomic<bool> freed{false};
+};
+
+// The allocation, live or lately freed, that holds `address`; null for host memory.
+std::shared_ptr<Block> find_block(const void* address);
+
+// Memory that queued work will touch.
+struct Access {
+  std::string what;
+  const void* address;
+  size_t bytes;
+};
+
+// Queues `work` on a stream of this thread's device, once every access is found to be in bounds.
+// The work is dropped, as a violation, if any of that memory is freed before its turn.
+int enqueue(const std::string& function, aclrtStream stream, const std::vector<Access>& accesses,
+            std::function<void()> work);
+// Runs `work` once the stream has passed all that is now queued, on whichever device it is.
+int when_passed(const std::string& function, aclrtStream stream, std::function<void()> work);
+// Why `access` is no valid use of `block`, or an empty string.
+std::string misuse(const Block& block, const Access& access);
+
+}  // namespace aclsim
+#pragma GCC visibility pop

@@ -146,6 +146,8 @@ typedef struct UoCall {
   void* (*workspace)(const struct UoCall* call, size_t bytes);
   /* Puts work in its place in the framework's queue, and owns it from here, also on failure. */
   UoStatus (*launch)(const struct UoCall* call, const UoLaunch* work);
+  /* What the library offers kernels of this device, or NULL. On Ascend, a UoAclnn (aclnn_abi.h). */
+  const void* backend;
 } UoCall;
 
 enum { UO_ISA_BASELINE = 0, UO_ISA_AVX2 = 1, UO_ISA_AVX512 = 2 };

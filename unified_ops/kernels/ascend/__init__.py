@@ -1,0 +1,1 @@
+"""The Ascend backend's Python side: ACLNN kernels, and what is known of the installed CANN."""

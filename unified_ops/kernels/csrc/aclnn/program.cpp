@@ -1,0 +1,159 @@
+// The kernel behind uo.Aclnn. It runs the program that kernels/ascend/program.py put in the plan.
+//
+// A program is a run of 64-bit words:
+//
+//   program   = count {bytes of a scratch buffer}  count {call}
+//   call      = function count {type scalar_dtype value}
+//   value     = UO_NONE | (UO_INT | UO_FLOAT | UO_BOOLEAN | UO_DTYPE) bits
+//             | UO_STRING size {8 bytes} | (UO_INT_LIST | UO_FLOAT_LIST) count {bits}
+//             | UO_LIST count {value} | (kArgument | kResult) index item
+//             | kScratch index | kView dtype count {size} {stride} value
+#include <unified_ops/aclnn_abi.h>
+#include <unified_ops/kernel/context.h>
+
+#include <algorithm>
+#include <memory_resource>
+
+namespace uo::cann {
+namespace {
+
+enum { kArgument = 100, kResult = 101, kScratch = 102, kView = 103 };
+
+class Interpreter {
+ public:
+  explicit Interpreter(const UoCall* call)
+      : call_(call), cursor_(static_cast<const int64_t*>(call->state)) {}
+
+  UoStatus run() {
+    const int64_t num_buffers = next();
+    buffers_ = allocate<void*>(num_buffers);
+    for (int64_t i = 0; i < num_buffers; ++i) buffers_[i] = Context(call_).workspace(next());
+    for (int64_t calls = next(); calls > 0; --calls) {
+      if (const UoStatus status = run_call()) return status;
+    }
+    return UO_OK;
+  }
+
+ private:
+  UoStatus run_call() {
+    const auto* function = reinterpret_cast<const UoAclnnFunction*>(next());
+    const auto count = static_cast<int32_t>(next());
+    auto* parameters = allocate<UoAclnnParameter>(count);
+    for (int32_t i = 0; i < count; ++i) {
+      parameters[i].type = static_cast<int32_t>(next());
+      parameters[i].scalar_dtype = static_cast<UoDType>(next());
+      parameters[i].value = value();
+    }
+    return uo_aclnn()->call(call_, function, parameters, count);
+  }
+
+  UoValue value() {
+    const auto kind = static_cast<int32_t>(next());
+    // clang-format off
+    switch (kind) {
+      case kArgument: return select(call_->arguments);
+      case kResult: return select(call_->results);
+      case kScratch: return scratch();
+      case kView: return view();
+      default: return constant(kind);
+    }
+    // clang-format on
+  }
+
+  UoValue constant(int32_t kind) {
+    UoValue constant{kind, 0, {}};
+    if (kind == UO_NONE) return constant;
+    const int64_t word = next();
+    if (kind == UO_STRING) {
+      constant.text = reinterpret_cast<const char*>(take(word / 8 + 1));
+    } else if (kind == UO_INT_LIST) {
+      constant.ints = take(word);
+    } else if (kind == UO_FLOAT_LIST) {
+      constant.floats = reinterpret_cast<const double*>(take(word));
+    } else if (kind == UO_LIST) {
+      UoValue* items = allocate<UoValue>(word);
+      std::generate_n(items, word, [this] { return value(); });
+      constant.items = items;
+    } else {
+      constant.i = word;  // A float's bits too.
+      return constant;
+    }
+    constant.size = static_cast<int32_t>(word);
+    return constant;
+  }
+
+  UoValue select(const UoValue* values) {
+    const UoValue& whole = values[next()];
+    const int64_t item = next();
+    return item < 0 ? whole : whole.items[item];
+  }
+
+  // A buffer of bytes, which a view around it gives a dtype and a shape.
+  UoValue scratch() {
+    UoTensor tensor{};
+    tensor.struct_size = sizeof tensor;
+    tensor.dtype = UO_UINT8;
+    tensor.data = buffers_[next()];
+    tensor.device = call_->device;
+    return keep(tensor);
+  }
+
+  UoValue view() {
+    const auto dtype = static_cast<UoDType>(next());
+    const auto ndim = static_cast<int32_t>(next());
+    const int64_t* shape = take(ndim);
+    const int64_t* strides = take(ndim);
+    UoTensor tensor = *value().tensor;
+    relabel(tensor, dtype);
+    tensor.ndim = ndim;
+    tensor.shape = shape;
+    tensor.strides = strides;
+    return keep(tensor);
+  }
+
+  void relabel(UoTensor& tensor, UoDType dtype) {
+    const int64_t from = UO_DTYPE_BITS(tensor.dtype), to = UO_DTYPE_BITS(dtype);
+    tensor.dtype = dtype;
+    if (from == to) return;
+    if (tensor.format != UO_FORMAT_PLAIN && tensor.storage_shape && tensor.storage_ndim > 0) {
+      // A tile keeps its bytes, so its rows hold another number of elements.
+      int64_t* storage = allocate<int64_t>(tensor.storage_ndim);
+      std::copy_n(tensor.storage_shape, tensor.storage_ndim, storage);
+      storage[tensor.storage_ndim - 1] = storage[tensor.storage_ndim - 1] * from / to;
+      tensor.storage_shape = storage;
+    } else {
+      // The buffer was measured in elements of the old width. `data` is enough without it.
+      tensor.storage_offset = 0;
+      tensor.storage_shape = nullptr;
+    }
+  }
+
+  UoValue keep(const UoTensor& tensor) {
+    UoValue kept{UO_TENSOR, 0, {}};
+    kept.tensor = new (allocate<UoTensor>(1)) UoTensor(tensor);
+    return kept;
+  }
+
+  template <class T>
+  T* allocate(int64_t count) {
+    return count ? static_cast<T*>(arena_.allocate(count * sizeof(T), alignof(T))) : nullptr;
+  }
+  const int64_t* take(int64_t count) { return std::exchange(cursor_, cursor_ + count); }
+  int64_t next() { return *cursor_++; }
+
+  const UoCall* call_;
+  const int64_t* cursor_;
+  void** buffers_ = nullptr;
+  alignas(std::max_align_t) char stack_[4096];
+  std::pmr::monotonic_buffer_resource arena_{stack_, sizeof stack_,
+                                             std::pmr::new_delete_resource()};
+};
+
+}  // namespace
+}  // namespace uo::cann
+
+extern "C" UO_EXPORT UoStatus uo_aclnn_run_program(const UoCall* call) try {
+  return uo::cann::Interpreter(call).run();
+} catch (...) {
+  return uo::detail::report_exception(call);
+}

@@ -1,0 +1,186 @@
+"""What a parameter function of `uo.Aclnn` is given, and the helpers that make more of it."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from unified_ops.core import dtypes
+from unified_ops.core.dtypes import DType
+from unified_ops.core.kernel import Request
+from unified_ops.core.schema import Type
+from unified_ops.kernels.ascend import c_types
+from unified_ops.kernels.ascend.live import LiveList, LiveNumber
+
+_DEFAULT_TYPES = {
+    "Tensor": (c_types.TENSOR, c_types.TENSOR_LIST),
+    "Scalar": (c_types.SCALAR, c_types.SCALAR_LIST),
+    "int": ("int64_t", c_types.INT_ARRAY),
+    "SymInt": ("int64_t", c_types.INT_ARRAY),
+    "float": ("double", c_types.FLOAT_ARRAY),
+    "bool": ("bool", c_types.BOOL_ARRAY),
+    "str": (c_types.STRING, None),
+    "ScalarType": (c_types.DATA_TYPE, None),
+}
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A place in the call: an argument or a result, or (unless `item` is -1) one of its items."""
+
+    is_result: bool
+    index: int
+    item: int = -1
+
+
+class Buffer:
+    """Workspace that lasts for one call."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor that has no data yet. `strides` is None where it is just what the call brings."""
+
+    source: Slot | Buffer
+    shape: tuple[int, ...]
+    dtype: DType
+    format: int = 0
+    strides: tuple[int, ...] | None = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Typed:
+    """A value and the C type that it is passed as. An aclScalar may be given a dtype too."""
+
+    value: Any
+    c_type: str
+    dtype: DType | None = None
+
+
+class SchemaList(tuple[Any, ...]):
+    """A list that remembers its C type, which its items cannot tell when there are none."""
+
+    c_type: str | None = None
+
+
+def default_type(schema_type: Type) -> str | None:
+    """The C type that a value of a schema's type is passed as, or None if ACLNN has none."""
+    return _DEFAULT_TYPES[schema_type.base][schema_type.is_list]
+
+
+def named_operands(request: Request, used: set[str]) -> dict[str, Any]:
+    """A call's arguments and outputs by name. `used` collects the live attributes that are read."""
+    op, named = request.op, {}
+    arguments = []
+    for index, (argument, value) in enumerate(zip(op.schema.arguments, request.values, strict=True)):
+        if value is not None and argument.type.base in ("SymInt", "Scalar"):
+            live = LiveList if argument.type.is_list else LiveNumber
+            value = live(value, index, argument.name, default_type(argument.type) or "", used)
+        else:
+            value = _operand(value, argument.type, Slot(False, index))
+        named[argument.python_name] = value
+        arguments.append(value)
+    results = 0
+    for output, spec in zip(op.outputs, request.outputs, strict=True):
+        if output.argument is None:
+            named[output.name] = _operand(spec, output.type, Slot(True, results))
+            results += 1
+        else:
+            named.setdefault(output.name, arguments[output.argument])
+    return named
+
+
+def _operand(value: Any, schema_type: Type, slot: Slot) -> Any:
+    def item(given: Any, position: int) -> Any:
+        if given is None:
+            return None
+        if schema_type.is_tensor:
+            place = replace(slot, item=position)
+            return Operand(place, tuple(given.shape), given.dtype, given.format)
+        return float(given) if schema_type.base == "float" else given
+
+    if value is None or not schema_type.is_list:
+        return item(value, -1)
+    items = SchemaList(item(given, position) for position, given in enumerate(value))
+    items.c_type = default_type(schema_type)
+    return items
+
+
+def typed(value: Any, c_type: str) -> Typed:
+    """Pass `value` as another C type than its default: "float", "int32_t", "aclFloatArray*"..."""
+    if c_type not in c_types.C_TYPES:
+        raise ValueError(f"{c_type!r} is none of the C types {', '.join(c_types.C_TYPES[1:])}")
+    return Typed(value, c_type)
+
+
+def scalar(value: Any, dtype: str | None = None) -> Typed:
+    """Pass a number as an aclScalar: of `dtype`, or else of int64, float64 or bool."""
+    return Typed(value, c_types.SCALAR, None if dtype is None else dtypes.dtype(dtype))
+
+
+def scratch(shape: Sequence[int], dtype: str) -> Operand:
+    """A tensor in the call's workspace, for a value that ACLNN writes and the op does not return."""
+    sizes, element = _sizes(shape, "shape"), dtypes.dtype(dtype)
+    buffer = Buffer((math.prod(sizes) * element.bits + 7) // 8)
+    return Operand(buffer, sizes, element, strides=_dense_strides(sizes))
+
+
+def view(tensor: Operand, shape: Sequence[int], strides: Sequence[int] | None = None) -> Operand:
+    """`tensor` under another shape, or with `strides` over its elements in row-major order.
+
+    An argument that is viewed is made dense first, unless the view changes nothing.
+    """
+    sizes = _sizes(shape, "shape")
+    if strides is None and sizes == tensor.shape:
+        return tensor
+    _check_dense(tensor)
+    if strides is None:
+        steps, fits = _dense_strides(sizes), math.prod(sizes) == tensor.numel
+    else:
+        steps = _sizes(strides, "strides")
+        last = sum((size - 1) * step for size, step in zip(sizes, steps, strict=False))
+        fits = len(steps) == len(sizes) and (0 in sizes or last < tensor.numel)
+    if not fits:
+        raise ValueError(
+            f"a view of shape {sizes} and strides {steps} does not fit a tensor of {tensor.shape}"
+        )
+    return replace(tensor, shape=sizes, strides=steps)
+
+
+def relabel(tensor: Operand, dtype: str) -> Operand:
+    """The bytes of `tensor` as another dtype: int32 of [k, n] is int4 of [k, 8 * n]."""
+    element, shape = dtypes.dtype(dtype), tensor.shape
+    _check_dense(tensor)
+    if element.bits != tensor.dtype.bits:
+        if not shape or shape[-1] * tensor.dtype.bits % element.bits:
+            raise ValueError(f"the rows of {tensor.dtype} {shape} are not whole {element} elements")
+        shape = (*shape[:-1], shape[-1] * tensor.dtype.bits // element.bits)
+    return replace(tensor, shape=shape, dtype=element, strides=_dense_strides(shape))
+
+
+def _check_dense(tensor: Operand) -> None:
+    if tensor.strides not in (None, _dense_strides(tensor.shape)):
+        raise ValueError("a view that has strides of its own cannot be viewed again")
+
+
+def _sizes(values: Iterable[int], what: str) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, values))
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"there is a negative number in the {what} {sizes}")
+    return sizes
+
+
+def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(max(size, 1) for size in shape[d + 1 :]) for d in range(len(shape)))

@@ -108,7 +108,9 @@ def _parameters(code: str, start: int, where: str) -> tuple[Parameter, ...]:
         raise HeaderError(f"{where} has more than {MAX_PARAMETERS} parameters")
     parameters = tuple(_parameter(text, where) for text in texts)
     if [parameter.type for parameter in parameters[-2:]] != ["uint64_t*", "aclOpExecutor**"]:
-        raise HeaderError(f"{where} must end in 'uint64_t *workspaceSize, aclOpExecutor **executor'")
+        raise HeaderError(
+            f"{where} must end in 'uint64_t *workspaceSize, aclOpExecutor **executor'"
+        )
     return parameters[:-2]
 
 

@@ -23,6 +23,7 @@ _DEFAULT_TYPES = {
     "str": (c_types.STRING, None),
     "ScalarType": (c_types.DATA_TYPE, None),
 }
+ALWAYS_LIVE = ("SymInt", "Scalar")
 
 
 @dataclass(frozen=True)
@@ -75,31 +76,52 @@ class SchemaList(tuple[Any, ...]):
     c_type: str | None = None
 
 
-def default_type(schema_type: Type) -> str | None:
-    """The C type that a value of a schema's type is passed as, or None if ACLNN has none."""
+def named_operands(request: Request, used: set[str]) -> dict[str, Any]:
+    """A call's arguments and outputs by name. `used` collects the live attributes that are read."""
+    op = request.op
+    arguments = _arguments(request, used, live=ALWAYS_LIVE)
+    results = iter(_results(request))
+    outputs = [next(results) if o.argument is None else arguments[o.argument] for o in op.outputs]
+    return dict(zip(op.output_names + op.argument_names, outputs + arguments, strict=True))
+
+
+def schema_order(request: Request, used: set[str]) -> list[Typed]:
+    """A call's arguments and then its results, each as the C type of its schema type."""
+    op, parameters = request.op, []
+    values = _arguments(request, used, live=(*ALWAYS_LIVE, "int", "float", "bool")) + _results(
+        request
+    )
+    for each, value in zip((*op.schema.arguments, *op.results), values, strict=True):
+        c_type = _default_type(each.type)
+        if c_type is None or (value is None and not c_types.is_pointer(c_type)):
+            raise TypeError(
+                f"'{each.name}' is {value!r}, which ACLNN has no way to take as {each.type}. "
+                "Give uo.Aclnn a function that returns the parameter list"
+            )
+        parameters.append(Typed(value, c_type))
+    return parameters
+
+
+def _default_type(schema_type: Type) -> str | None:
     return _DEFAULT_TYPES[schema_type.base][schema_type.is_list]
 
 
-def named_operands(request: Request, used: set[str]) -> dict[str, Any]:
-    """A call's arguments and outputs by name. `used` collects the live attributes that are read."""
-    op, named = request.op, {}
+def _arguments(request: Request, used: set[str], live: Sequence[str]) -> list[Any]:
     arguments = []
-    for index, (argument, value) in enumerate(zip(op.schema.arguments, request.values, strict=True)):
-        if value is not None and argument.type.base in ("SymInt", "Scalar"):
-            live = LiveList if argument.type.is_list else LiveNumber
-            value = live(value, index, argument.name, default_type(argument.type) or "", used)
+    for index, argument in enumerate(request.op.schema.arguments):
+        value, kind = request.values[index], argument.type
+        if value is not None and kind.base in live:
+            stand_in = LiveList if kind.is_list else LiveNumber
+            arguments.append(stand_in(value, index, argument.name, _default_type(kind) or "", used))
         else:
-            value = _operand(value, argument.type, Slot(False, index))
-        named[argument.python_name] = value
-        arguments.append(value)
-    results = 0
-    for output, spec in zip(op.outputs, request.outputs, strict=True):
-        if output.argument is None:
-            named[output.name] = _operand(spec, output.type, Slot(True, results))
-            results += 1
-        else:
-            named.setdefault(output.name, arguments[output.argument])
-    return named
+            arguments.append(_operand(value, kind, Slot(False, index)))
+    return arguments
+
+
+def _results(request: Request) -> list[Any]:
+    pairs = zip(request.op.outputs, request.outputs, strict=True)
+    results = [(spec, output.type) for output, spec in pairs if output.argument is None]
+    return [_operand(spec, kind, Slot(True, index)) for index, (spec, kind) in enumerate(results)]
 
 
 def _operand(value: Any, schema_type: Type, slot: Slot) -> Any:
@@ -114,7 +136,7 @@ def _operand(value: Any, schema_type: Type, slot: Slot) -> Any:
     if value is None or not schema_type.is_list:
         return item(value, -1)
     items = SchemaList(item(given, position) for position, given in enumerate(value))
-    items.c_type = default_type(schema_type)
+    items.c_type = _default_type(schema_type)
     return items
 
 

@@ -76,11 +76,11 @@ void call(const Context& context, const T&... values) {
 
 // Runs both phases of the operator `name`, on the parameters that come before workspaceSize.
 // aclnn/arguments.h lists the C type that each C++ type is passed as.
-#define UO_ACLNN(context, name, ...)                            \
-  do {                                                          \
-    struct UoAclnnName {                                        \
-      static const char* text() { return #name; }               \
-    };                                                          \
+#define UO_ACLNN(context, name, ...)                              \
+  do {                                                            \
+    struct UoAclnnName {                                          \
+      static const char* text() { return #name; }                 \
+    };                                                            \
     ::uo::aclnn::detail::call<UoAclnnName>(context, __VA_ARGS__); \
   } while (false)
 

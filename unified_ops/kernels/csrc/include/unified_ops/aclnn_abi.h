@@ -12,17 +12,17 @@ extern "C" {
 
 /* The C type of a parameter, and the kinds of UoValue that fill it. UO_NONE fills any pointer. */
 enum {
-  UO_ACLNN_NULL = 0,         /* A null pointer of any type. */
-  UO_ACLNN_TENSOR = 1,       /* UO_TENSOR */
-  UO_ACLNN_TENSOR_LIST = 2,  /* UO_LIST of UO_TENSOR or UO_NONE */
-  UO_ACLNN_SCALAR = 3,       /* UO_INT, UO_FLOAT or UO_BOOLEAN */
-  UO_ACLNN_SCALAR_LIST = 4,  /* UO_LIST of those */
-  UO_ACLNN_INT_ARRAY = 5,    /* UO_INT_LIST */
-  UO_ACLNN_FLOAT_ARRAY = 6,  /* UO_FLOAT_LIST */
-  UO_ACLNN_BOOL_ARRAY = 7,   /* UO_LIST of UO_BOOLEAN */
-  UO_ACLNN_STRING = 8,       /* UO_STRING */
-  UO_ACLNN_DATA_TYPE = 9,    /* UO_DTYPE */
-  UO_ACLNN_BOOL = 10,        /* This and the rest: UO_INT or UO_BOOLEAN, within the type's range. */
+  UO_ACLNN_NULL = 0,        /* A null pointer of any type. */
+  UO_ACLNN_TENSOR = 1,      /* UO_TENSOR */
+  UO_ACLNN_TENSOR_LIST = 2, /* UO_LIST of UO_TENSOR or UO_NONE */
+  UO_ACLNN_SCALAR = 3,      /* UO_INT, UO_FLOAT or UO_BOOLEAN */
+  UO_ACLNN_SCALAR_LIST = 4, /* UO_LIST of those */
+  UO_ACLNN_INT_ARRAY = 5,   /* UO_INT_LIST */
+  UO_ACLNN_FLOAT_ARRAY = 6, /* UO_FLOAT_LIST */
+  UO_ACLNN_BOOL_ARRAY = 7,  /* UO_LIST of UO_BOOLEAN */
+  UO_ACLNN_STRING = 8,      /* UO_STRING */
+  UO_ACLNN_DATA_TYPE = 9,   /* UO_DTYPE */
+  UO_ACLNN_BOOL = 10,       /* This and the rest: UO_INT or UO_BOOLEAN, within the type's range. */
   UO_ACLNN_INT8 = 11,
   UO_ACLNN_INT16 = 12,
   UO_ACLNN_INT32 = 13,

@@ -16,7 +16,11 @@ MAX_PARAMETERS = 64
 FIRST_PHASE = "GetWorkspaceSize"
 
 _NOT_CODE = re.compile(
-    r"""//[^\n]* | /\*.*?(?:\*/|\Z) | "(?:\\.|[^"\\\n])*"? | ^[ \t]*\#(?:\\\r?\n|[^\n/]|/(?![*/]))*""",
+    r"""
+    //[^\n]* | /\*.*?(?:\*/|\Z)                          # comments
+    | "(?:\\.|[^"\\\n])*"?                               # strings
+    | ^[ \t]*\#(?:\\\r?\n|[^\n/]|/(?![*/]))*             # directives, up to any comment
+    """,
     re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
 _PROTOTYPE = re.compile(rf"\baclnnStatus\s+(aclnn\w{{1,200}}){FIRST_PHASE}\s*\(", re.ASCII)

@@ -153,7 +153,7 @@ def scalar(value: Any, dtype: str | None = None) -> Typed:
 
 
 def scratch(shape: Sequence[int], dtype: str) -> Operand:
-    """A tensor in the call's workspace, for a value that ACLNN writes and the op does not return."""
+    """A tensor in the call's workspace, for what ACLNN writes and the op does not return."""
     sizes, element = _sizes(shape, "shape"), dtypes.dtype(dtype)
     buffer = Buffer((math.prod(sizes) * element.bits + 7) // 8)
     return Operand(buffer, sizes, element, strides=_dense_strides(sizes))

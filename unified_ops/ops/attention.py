@@ -2,6 +2,7 @@
 
 import unified_ops as uo
 
+from ._ascend import ACLNN_FLOATS, a2_or_later
 from ._checks import check_floating, check_same_dtype, statistic_dtype
 from ._layout import check_rank, check_shape
 
@@ -76,10 +77,90 @@ def _scores(xp, q, k, mask, causal, scale):
     return scores
 
 
+_MASK_OPERATORS = (
+    "aclnnInplaceFillScalar",
+    "aclnnInplaceCopy",
+    "aclnnInplaceTriu",
+    "aclnnInplaceTril",
+    "aclnnInplaceLogicalNot",
+    "aclnnAll",
+    "aclnnInplaceMaskedFillScalar",
+)
+_NO_WINDOW = 2**31 - 1
+_FULL, _GIVEN_MASK, _CAUSAL_FROM_THE_END = 0, 1, 3
+
+
+def _aclnn_mask(q, k, mask, causal):
+    """For `yield from`: ACLNN's mask (true hides), its mode, and the queries that see no key."""
+    batch, heads, queries, _ = q.shape
+    keys, true = k.shape[2], uo.Aclnn.scalar(True)
+    if mask is None and (not causal or queries == 1):
+        return None, _FULL, None
+    if mask is None and queries <= keys:
+        # This mode takes the same mask for every length, and skips the blocks that it hides.
+        hidden = uo.Aclnn.scratch((2048, 2048), "bool")
+        yield "aclnnInplaceFillScalar", (hidden, true)
+        yield "aclnnInplaceTriu", (hidden, 1)
+        return hidden, _CAUSAL_FROM_THE_END, None
+    leading = (1, 1) if mask is None else (1, 1, 1, 1, *mask.shape)[-4:-2]
+    rows = (*((batch, heads) if leading[1] > 1 else leading), queries)
+    hidden, blind = uo.Aclnn.scratch((*rows, keys), "bool"), uo.Aclnn.scratch((*rows, 1), "bool")
+    if mask is None:
+        yield "aclnnInplaceFillScalar", (hidden, true)
+    else:
+        yield "aclnnInplaceCopy", (hidden, mask)
+    if causal:
+        yield "aclnnInplaceTril", (hidden, keys - queries)
+    yield "aclnnInplaceLogicalNot", (hidden,)
+    # What ACLNN makes of a wholly hidden row is not specified, so it is shown none.
+    yield "aclnnAll", (hidden, (3,), True, blind)
+    yield "aclnnInplaceMaskedFillScalar", (hidden, blind, uo.Aclnn.scalar(False))
+    return hidden, _GIVEN_MASK, blind
+
+
+def _check_aclnn_limits(q, k, v):
+    uo.Aclnn.require(q.shape[3] == v.shape[3] <= 512, "ACLNN needs one width, of at most 512")
+    uo.Aclnn.require(q.shape[1] <= 256, "ACLNN takes at most 256 heads")
+    uo.Aclnn.require(max(q.shape[2], k.shape[2]) <= 10**6, "ACLNN takes at most a million tokens")
+
+
+def _aclnn_attributes(q, scale, mode):
+    """The parameters from prefixOptional to sparseMode."""
+    return None, float(_scale(q, scale)), 1.0, _NO_WINDOW, _NO_WINDOW, q.shape[1], "BNSD", 0, mode
+
+
+def _aclnn_statistics(q):
+    """Room for each row's maximum and sum, which ACLNN repeats 8 times."""
+    return [uo.Aclnn.scratch((*q.shape[:3], 8), "float32") for _ in range(2)]
+
+
+def _forward_calls(q, k, v, mask, causal, scale, out, lse):
+    _check_aclnn_limits(q, k, v)
+    hidden, mode, blind = yield from _aclnn_mask(q, k, mask, causal)
+    statistics, unused = _aclnn_statistics(q), uo.Aclnn.scratch((0,), q.dtype)
+    inputs = q, k, v, None, None, None, hidden, *_aclnn_attributes(q, scale, mode)
+    yield "aclnnFlashAttentionScore", (*inputs, *statistics, unused, out)
+    peak, total = (uo.Aclnn.view(each, (lse.numel,), strides=(8,)) for each in statistics)
+    log_total = uo.Aclnn.scratch((lse.numel,), "float32")
+    yield "aclnnLog", (total, log_total)
+    yield "aclnnAdd", (peak, log_total, uo.Aclnn.scalar(1), uo.Aclnn.view(lse, (lse.numel,)))
+    if blind is not None:
+        column = uo.Aclnn.view(lse, (*lse.shape, 1))
+        yield "aclnnInplaceMaskedFillScalar", (out, blind, uo.Aclnn.scalar(0.0))
+        yield "aclnnInplaceMaskedFillScalar", (column, blind, uo.Aclnn.scalar(float("-inf")))
+
+
 @uo.op(
     "attention(Tensor q, Tensor k, Tensor v, Tensor? mask=None, bool causal=False, "
     "float? scale=None) -> (Tensor out, Tensor lse)",
     cpu=uo.Prebuilt("attention"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnFlashAttentionScore", "aclnnLog", "aclnnAdd", *_MASK_OPERATORS),
+        _forward_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="skip",
+    ),
     nondifferentiable=("lse",),
 )
 def attention(q, k, v, mask):
@@ -156,11 +237,33 @@ def _(s):
     yield s.call(q, k, v, s.array([True, False], dtype="bool")).fails("mask")
 
 
+def _backward_calls(grad_out, q, k, v, out, lse, mask, causal, scale, grad_q, grad_k, grad_v):
+    _check_aclnn_limits(q, k, v)
+    hidden, mode, blind = yield from _aclnn_mask(q, k, mask, causal)
+    # ACLNN's weights are exp(score - peak) / total, so `lse` and 1 serve as those two.
+    peak, total = _aclnn_statistics(q)
+    yield "aclnnInplaceCopy", (peak, uo.Aclnn.view(lse, (*lse.shape, 1)))
+    yield "aclnnInplaceFillScalar", (total, uo.Aclnn.scalar(1.0))
+    if blind is not None:
+        # A peak above every score leaves such a query no weight on any key.
+        yield "aclnnInplaceMaskedFillScalar", (peak, blind, uo.Aclnn.scalar(1e30))
+    inputs = q, k, v, grad_out, None, None, None, hidden, peak, total, None, out
+    results = grad_q, grad_k, grad_v, uo.Aclnn.scratch((0,), q.dtype)
+    yield "aclnnFlashAttentionScoreGrad", (*inputs, *_aclnn_attributes(q, scale, mode), *results)
+
+
 @uo.op(
     "attention_backward(Tensor grad_out, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, "
     "Tensor? mask=None, bool causal=False, float? scale=None) "
     "-> (Tensor grad_q, Tensor grad_k, Tensor grad_v)",
     cpu=uo.Prebuilt("attention_backward"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnFlashAttentionScoreGrad", *_MASK_OPERATORS),
+        _backward_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="zero",
+    ),
     private=True,
 )
 def attention_backward(grad_out, q, k, v, out, lse, mask):

@@ -2,13 +2,32 @@
 
 import unified_ops as uo
 
+from ._ascend import a2_or_later
 from ._checks import check_floating, check_same_dtype
 from ._layout import check_shape
+
+
+def _aclnn_calls(x, smooth, y, scale):
+    if x.ndim == 1:
+        x, y, scale = (uo.Aclnn.view(each, (1, *each.shape)) for each in (x, y, scale))
+    yield "aclnnDynamicQuant", (x, smooth, y, scale)
+    # ACLNN divides by a row's maximum even where that is zero.
+    zero = uo.Aclnn.scratch(scale.shape, "bool")
+    yield "aclnnEqScalar", (scale, uo.Aclnn.scalar(0.0), zero)
+    rows = uo.Aclnn.view(zero, (*zero.shape, 1))
+    yield "aclnnInplaceMaskedFillScalar", (y, rows, uo.Aclnn.scalar(0))
 
 
 @uo.op(
     "dynamic_quant(Tensor x, Tensor? smooth=None) -> (Tensor y, Tensor scale)",
     cpu=uo.Prebuilt("dynamic_quant"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnDynamicQuant", "aclnnEqScalar", "aclnnInplaceMaskedFillScalar"),
+        _aclnn_calls,
+        dtypes=("float16", "bfloat16"),
+        when=a2_or_later,
+        empty="skip",
+    ),
     nondifferentiable=("scale",),
 )
 def dynamic_quant(x, smooth):

@@ -2,6 +2,7 @@
 
 import unified_ops as uo
 
+from ._ascend import ACLNN_FLOATS, a2_or_later, as_rows, cast, deliver, stand_in
 from ._checks import check_floating, check_same_dtype
 from ._layout import check_indices, check_shape
 
@@ -16,9 +17,23 @@ def _softmax(xp, logits):
     return weights / xp.sum(weights, axis=-1, keepdims=True)
 
 
+def _aclnn_parameters(logits, k, weights, experts):
+    uo.Aclnn.require(k <= 1024, "ACLNN chooses at most 1024 experts")
+    if logits.ndim not in (2, 3):
+        logits, weights, experts = map(as_rows, (logits, weights, experts))
+    return logits, None, k, weights, experts, uo.Aclnn.scratch(experts.shape, "int32")
+
+
 @uo.op(
     "moe_gating_topk(Tensor logits, int k) -> (Tensor weights, Tensor experts)",
     cpu=uo.Prebuilt("moe_gating_topk"),
+    ascend=uo.Aclnn(
+        "aclnnMoeGatingTopKSoftmax",
+        _aclnn_parameters,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="skip",
+    ),
 )
 def moe_gating_topk(logits, k):
     """The `k` largest values of softmax(logits) in falling order, and their int32 indices.
@@ -70,10 +85,36 @@ def _(s):
     yield s.call(s.tensor(), k=1).fails("logits")
 
 
+def _backward_calls(grad_weights, logits, experts, grad_logits):
+    # ACLNN has no such operator. The steps are in float32, so that the result is rounded once.
+    zeros, spread, weights = (uo.Aclnn.scratch(logits.shape, "float32") for _ in range(3))
+    grad_weights = yield from cast(grad_weights, "float32")
+    logits = yield from cast(logits, "float32")
+    last, gradient = logits.ndim - 1, stand_in(grad_logits, "float32")
+    yield "aclnnInplaceFillScalar", (zeros, uo.Aclnn.scalar(0.0))
+    yield "aclnnScatterAdd", (zeros, last, experts, grad_weights, spread)
+    yield "aclnnSoftmax", (logits, last, weights)
+    yield "aclnnSoftmaxBackward", (spread, weights, last, gradient)
+    yield from deliver(gradient, grad_logits)
+
+
 @uo.op(
     "moe_gating_topk_backward(Tensor grad_weights, Tensor logits, Tensor experts) "
     "-> Tensor grad_logits",
     cpu=uo.Prebuilt("moe_gating_topk_backward"),
+    ascend=uo.Aclnn.sequence(
+        (
+            "aclnnSoftmaxBackward",
+            "aclnnSoftmax",
+            "aclnnScatterAdd",
+            "aclnnInplaceFillScalar",
+            "aclnnCast",
+        ),
+        _backward_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="zero",
+    ),
     private=True,
 )
 def moe_gating_topk_backward(grad_weights, logits, experts):

@@ -2,13 +2,26 @@
 
 import unified_ops as uo
 
+from ._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies
 from ._checks import check_floating
 from ._layout import check_indices, check_rank, check_shape
+
+
+def _aclnn_parameters(tokens, experts, permuted, rows):
+    check_copies(experts)
+    return tokens, experts, 0, False, permuted, rows  # 0 keeps every copy.
 
 
 @uo.op(
     "moe_permute(Tensor tokens, Tensor experts) -> (Tensor permuted, Tensor rows)",
     cpu=uo.Prebuilt("moe_permute"),
+    ascend=uo.Aclnn(
+        "aclnnMoeTokenPermute",
+        _aclnn_parameters,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="skip",
+    ),
 )
 def moe_permute(tokens, experts):
     """The N * K copies of `tokens` [N, H], stably sorted by `experts` [N, K].
@@ -55,9 +68,22 @@ def _(s):
     yield s.call(s.tensor(1, 8), s.array([[0, -1]], dtype="int32")).fails("experts", in_kernel=True)
 
 
+def _backward_calls(grad_permuted, rows, experts, grad_tokens):
+    check_copies(experts, grad_permuted)
+    rows = yield from cast(rows, "int32")
+    yield "aclnnMoeTokenPermuteGrad", (grad_permuted, rows, experts.shape[1], False, grad_tokens)
+
+
 @uo.op(
     "moe_permute_backward(Tensor grad_permuted, Tensor rows, Tensor experts) -> Tensor grad_tokens",
     cpu=uo.Prebuilt("moe_permute_backward"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnMoeTokenPermuteGrad", "aclnnCast"),
+        _backward_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="zero",
+    ),
     private=True,
 )
 def moe_permute_backward(grad_permuted, rows, experts):

@@ -2,6 +2,7 @@
 
 import unified_ops as uo
 
+from ._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies
 from ._checks import check_floating, check_same_dtype
 from ._layout import check_indices, check_rank, check_shape
 
@@ -22,9 +23,22 @@ def _copies_by_token(xp, permuted, rows, weights):
     return xp.reshape(xp.take(permuted, rows, axis=0), shape)
 
 
+def _forward_calls(permuted, rows, weights, out):
+    check_copies(weights, permuted)
+    rows = yield from cast(rows, "int32")
+    yield "aclnnMoeTokenUnpermute", (permuted, rows, weights, False, None, out)
+
+
 @uo.op(
     "moe_unpermute(Tensor permuted, Tensor rows, Tensor weights) -> Tensor",
     cpu=uo.Prebuilt("moe_unpermute"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnMoeTokenUnpermute", "aclnnCast"),
+        _forward_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="zero",
+    ),
 )
 def moe_unpermute(permuted, rows, weights):
     """out[t] = the sum over j of weights[t, j] * permuted[rows[t * K + j]].
@@ -72,10 +86,24 @@ def _(s):
     yield s.call(permuted, s.array([0, 1], dtype="int32"), s.tensor(2)).fails("weights")
 
 
+def _backward_calls(grad_out, permuted, rows, weights, grad_permuted, grad_weights):
+    check_copies(weights, permuted)
+    rows = yield from cast(rows, "int32")
+    inputs = permuted, grad_out, rows, weights, False, None
+    yield "aclnnMoeTokenUnpermuteGrad", (*inputs, grad_permuted, grad_weights)
+
+
 @uo.op(
     "moe_unpermute_backward(Tensor grad_out, Tensor permuted, Tensor rows, Tensor weights) "
     "-> (Tensor grad_permuted, Tensor grad_weights)",
     cpu=uo.Prebuilt("moe_unpermute_backward"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnMoeTokenUnpermuteGrad", "aclnnCast"),
+        _backward_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="zero",
+    ),
     private=True,
 )
 def moe_unpermute_backward(grad_out, permuted, rows, weights):

@@ -2,14 +2,30 @@
 
 import unified_ops as uo
 
+from ._ascend import a2_or_later
 from ._checks import check_floating, check_same_dtype
 from ._layout import check_indices, check_rank, check_shape
+
+
+def _aclnn_parameters(key, value, key_cache, value_cache, slots):
+    plain_cache = None, None, None, "Norm", "None", (1, 1), (0, 0)
+    return key, key_cache, slots, value, value_cache, *plain_cache
 
 
 @uo.op(
     "scatter_kv_cache(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) value_cache, "
     "Tensor slots) -> ()",
     cpu=uo.Prebuilt("scatter_kv_cache"),
+    ascend=uo.Aclnn(
+        "aclnnScatterPaKvCache",
+        _aclnn_parameters,
+        dtypes=("float16", "bfloat16", "int8"),
+        when=a2_or_later,
+        cann="8.3.RC1",  # Its previews export the same name with 9 parameters.
+        # The strides and offsets above are those of dense rows.
+        dense=("key", "value"),
+        empty="skip",
+    ),
 )
 def scatter_kv_cache(key, value, key_cache, value_cache, slots):
     """In place: cache[slot // block_size, slot % block_size] = the token's key, or value.

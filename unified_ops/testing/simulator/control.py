@@ -1,0 +1,278 @@
+"""Start the simulator in this process, and let a test question and steer it."""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import ctypes
+import os
+import shutil
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from unified_ops.testing.simulator import bindings, calls, devices, operators
+from unified_ops.testing.simulator import cann as toolkit
+from unified_ops.testing.simulator.declaration import (
+    Operator,
+    RefusalError,
+    ViolationError,
+    parse_parameters,
+)
+from unified_ops.testing.simulator.descriptor import FRACTAL_NZ
+
+_LAUNCHES_KEPT = 10_000
+_EXIT_STATUS = 70  # EX_SOFTWARE
+_RUNTIME_ERROR = 361001
+_DEFAULTS = {"soc": "Ascend910B4", "cann": "8.5.0", "devices": 2, "layout": "single", "without": ()}
+
+_active: Simulator | None = None
+
+
+class SimulatorError(AssertionError):
+    """Code broke CANN's protocol, or leaked a descriptor or an executor."""
+
+
+def simulate_ascend(
+    *,
+    soc: str | None = None,
+    cann: str | None = None,
+    devices: int | None = None,
+    layout: str | None = None,
+    without: Collection[str] | None = None,
+) -> Simulator:
+    """Give this process host-memory `npu` devices over a strict double of CANN.
+
+    Call it before any framework is imported. A later call returns the same simulator.
+
+    Args:
+        soc: What `aclrtGetSocName` says; "Ascend910B4" by default.
+        cann: The version that the installation claims; "8.5.0" by default.
+        devices: How many there are; 2 by default.
+        layout: "single" (the default) for libopapi.so, or "split" for libopapi_math.so and so on.
+        without: Operators to leave out, such as `("aclnnAbs",)`.
+    """
+    global _active
+    given = {"soc": soc, "cann": cann, "devices": devices, "layout": layout}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if without is not None:
+        options["without"] = tuple(sorted([without] if isinstance(without, str) else without))
+    if _active is None:
+        _active = Simulator({**_DEFAULTS, **options})
+    for name, value in options.items():
+        if _active.options[name] != value:
+            raise RuntimeError(
+                f"simulate_ascend({name}={value!r}): this process already has a simulator with "
+                f"{name}={_active.options[name]!r}. Start another process."
+            )
+    return _active
+
+
+class Simulator:
+    """The simulated CANN of this process. Get it from `simulate_ascend()`.
+
+    Attributes:
+        home: The installation, which `ASCEND_HOME_PATH` names.
+        runtime: The runtime and descriptor functions, typed for ctypes.
+        launches: The latest calls that have run, oldest first.
+    """
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        _check_start(options)
+        libraries = operators.libraries(options["layout"], options["without"])
+        self.options = options
+        self.launches: collections.deque[calls.Launch] = collections.deque(maxlen=_LAUNCHES_KEPT)
+        self.runtime = bindings.load()
+        self.home = Path(tempfile.mkdtemp(prefix="simulated-cann-"))
+        self._operators = {
+            (toolkit.BUILT_IN, op.name): op for ops in libraries.values() for op in ops
+        }
+        self._devices = devices.Devices()
+        self._hooks = bindings.PlanHook(self._plan), bindings.RunHook(self._run)
+        # Registered before any framework's handler, so it runs after all of them.
+        atexit.register(self._finish, os.getpid())
+
+        runtime_name = "libacl_rt.so" if options["layout"] == "split" else "libascendcl.so"
+        for library in toolkit.install_toolkit(self.home, options["cann"], runtime_name, libraries):
+            # Once mapped it answers to its bare name, as if it were on LD_LIBRARY_PATH.
+            ctypes.CDLL(str(library))
+        os.environ["ASCEND_HOME_PATH"] = os.environ["ASCEND_TOOLKIT_HOME"] = str(self.home)
+        os.environ["ASCEND_OPP_PATH"] = str(self.home / "opp")
+        self.runtime.aclsimConfigure(options["soc"].encode(), options["devices"])
+        self.runtime.aclsimSetHooks(*self._hooks)
+        self.runtime.aclInit(None)
+        sys.meta_path.insert(0, self._devices)
+
+    @property
+    def pending(self) -> int:
+        """How many tasks are waiting on the streams."""
+        return self.runtime.aclsimPending()
+
+    @property
+    def memory_in_use(self) -> int:
+        """The bytes that `aclrtMalloc` has given out and that are not yet freed."""
+        return self.runtime.aclsimMemoryInUse()
+
+    def count(self, function: str) -> int:
+        """How often a C function has been called."""
+        return self.runtime.aclsimCount(self._c_name(function))
+
+    def fail(
+        self,
+        function: str,
+        *,
+        after: int = 0,
+        status: int = _RUNTIME_ERROR,
+        message: str | None = "injected failure",
+    ) -> None:
+        """Make one call of a C function fail, once `after` more have succeeded.
+
+        A constructor returns null. With no `message`, `aclGetRecentErrMsg` returns null.
+        """
+        if after < 0 or status == 0:
+            raise ValueError(f"fail() needs after >= 0 and status != 0, got {after} and {status}")
+        self.runtime.aclsimFail(self._c_name(function), after, status, (message or "").encode())
+
+    def cancel_failures(self) -> None:
+        """Forget the failures that have not happened yet."""
+        self.runtime.aclsimCancelFailures()
+
+    def take_violations(self) -> list[str]:
+        """The violations so far. They are forgotten, and so no longer fail the test."""
+        taken = iter(self.runtime.aclsimTakeViolation, None)
+        return [text.decode(errors="replace") for text in taken]
+
+    def synchronize(self) -> None:
+        """Run all queued work on every device. Raises `SimulatorError` for any violation."""
+        self._drain()
+        self._raise_violations()
+
+    def verify(self) -> None:
+        """As `synchronize`, and a descriptor or executor that is still alive is a violation."""
+        self._drain()
+        self.runtime.aclsimReportLeaks()
+        self._raise_violations()
+
+    def operator(
+        self,
+        name: str,
+        parameters: str,
+        *,
+        outputs: Collection[str] | None = None,
+        optional: Collection[str] | None = None,
+        inplace: Collection[str] = (),
+        dense: Collection[str] = (),
+        formats: Mapping[str, int | str] | None = None,
+        empty: bool | Collection[str] = False,
+        workspace: int = 1024,
+    ) -> Callable[[Callable[..., None]], Operator]:
+        """Decorate the maths of a vendor's function, and install it as a custom OPP package.
+
+        The function gets the C parameters in order, tensors as NumPy arrays, and writes its
+        results with `out[...] = value`.
+
+        Args:
+            name: Such as "aclnnAcmeSoftplus".
+            parameters: Those of phase 1, as the vendor's header declares them.
+            outputs: The tensors that it writes; by default, those that are not const.
+            optional: The pointers that may be null; by default, those named `...Optional`.
+            inplace: The outputs that it also reads.
+            dense: The inputs that may not be strided. No output may be.
+            formats: The private format that an input may have, such as `{"weight": "FRACTAL_NZ"}`.
+            empty: Whether tensors may be empty, or which of them.
+            workspace: The bytes that phase 1 asks for.
+        """
+        declared = parse_parameters(name, parameters, outputs, optional)
+        codes = {k: FRACTAL_NZ if v == "FRACTAL_NZ" else int(v) for k, v in (formats or {}).items()}
+
+        def install(maths: Callable[..., None]) -> Operator:
+            operator = Operator(
+                name, declared, maths, True, inplace, dense, codes, empty, workspace
+            )
+            folder = self.home / "opp" / "vendors" / toolkit.package_name(operator)
+            if not folder.exists():
+                toolkit.install_package(folder, operator)
+            self._operators[folder.name, name] = operator
+            others = os.environ.get("ASCEND_CUSTOM_OPP_PATH", "").split(":")
+            folders = dict.fromkeys(filter(None, [str(folder), *others]))
+            os.environ["ASCEND_CUSTOM_OPP_PATH"] = ":".join(folders)
+            return operator
+
+        return install
+
+    def _c_name(self, function: str) -> bytes:
+        """A misspelt name would count no call and inject no failure, and so prove nothing."""
+        operator = function.removesuffix("GetWorkspaceSize")
+        if not hasattr(self.runtime, function) and all(operator != n for _, n in self._operators):
+            raise ValueError(f"the simulator has no C function {function!r}")
+        return function.encode()
+
+    def _drain(self) -> None:
+        self._devices.synchronize()
+        self.runtime.aclsimDrain()
+
+    def _raise_violations(self) -> None:
+        if violations := self.take_violations():
+            raise SimulatorError("\n- ".join(["CANN's protocol was broken:", *violations]))
+
+    def _plan(self, package: bytes, name: bytes, text: bytes, workspace_size: Any) -> int:
+        function = f"{name.decode()}GetWorkspaceSize"
+        try:
+            operator = self._operators[package.decode(), name.decode()]
+            calls.check(operator, calls.decode_arguments(operator, text))
+        except RefusalError as refusal:
+            self.runtime.aclsimSetError(f"{function}: {refusal}".encode())
+            usual = calls.TILING_ERROR if operator.generated else calls.INVALID_ARGUMENT
+            return refusal.status or usual
+        # An exception that left a ctypes callback would be printed and dropped, and read as success.
+        except BaseException as error:
+            self.runtime.aclsimSetError(self._record(function, error))
+            return calls.INVALID_ARGUMENT
+        workspace_size[0] = operator.workspace
+        return 0
+
+    def _run(self, package: bytes, name: bytes, text: bytes) -> None:
+        try:
+            operator = self._operators[package.decode(), name.decode()]
+            arguments = calls.decode_arguments(operator, text)
+            self.launches.append(calls.Launch(operator.name, arguments))
+            calls.run(operator, arguments)
+        except BaseException as error:
+            self._record(name.decode(), error)
+
+    def _record(self, function: str, error: BaseException) -> bytes:
+        expected = isinstance(error, RefusalError | ViolationError)
+        reason = str(error) if expected else "".join(traceback.format_exception(error))
+        text = f"{function}: {reason}".encode(errors="replace")
+        self.runtime.aclsimViolation(text)
+        return text
+
+    def _finish(self, owner: int) -> None:
+        """A violation that no test has seen must not let the process succeed."""
+        if os.getpid() != owner:
+            return
+        self.runtime.aclsimDrain()
+        self.runtime.aclsimReportLeaks()
+        self.runtime.aclsimSetHooks(None, None)
+        shutil.rmtree(self.home, ignore_errors=True)
+        try:
+            self._raise_violations()
+        except SimulatorError as error:
+            sys.stdout.flush()
+            print(f"unified_ops: {error}", file=sys.stderr, flush=True)
+            os._exit(_EXIT_STATUS)
+
+
+def _check_start(options: dict[str, Any]) -> None:
+    if imported := [name for name in devices.FRAMEWORKS if name in sys.modules]:
+        raise RuntimeError(
+            f"simulate_ascend() must be called before {' or '.join(imported)} is imported. "
+            "Under pytest, call it at the top of conftest.py."
+        )
+    if options["layout"] not in ("single", "split"):
+        raise ValueError(f"layout must be 'single' or 'split', got {options['layout']!r}")
+    if options["devices"] < 1:
+        raise ValueError(f"devices must be at least 1, got {options['devices']}")

@@ -1,0 +1,190 @@
+"""An `aclTensor` as Python sees it: what makes one valid, and how its memory is read and written."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from unified_ops.testing.simulator import encodings
+
+# NCHW, NHWC, ND, NCDHW, NC and NCL only name the dimensions of ordinary memory.
+PLAIN_FORMATS = (0, 1, 2, 30, 35, 47)
+FRACTAL_NZ = 29
+_MAX_RANK = 8
+_POISON = 0xFF
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """What was given to `aclCreateTensor`. `strides` and `offset` count elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    dtype: str
+    format: int
+    storage_shape: tuple[int, ...]
+    address: int
+    on_device: bool
+    """Whether the memory came from `aclrtMalloc`."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dense(self) -> bool:
+        """Row-major, ignoring the strides of dimensions of size 1."""
+        steps = zip(self.shape, self.strides, _dense_strides(self.shape), strict=True)
+        return self.numel == 0 or all(size == 1 or have == want for size, have, want in steps)
+
+
+def from_json(fields: dict[str, Any]) -> Descriptor:
+    shape, strides = tuple(fields["shape"]), fields["strides"]
+    return Descriptor(
+        shape,
+        _dense_strides(shape) if strides is None else tuple(strides),
+        fields["offset"],
+        encodings.ACL_DTYPES.get(fields["dtype"], f"aclDataType {fields['dtype']}"),
+        fields["format"],
+        tuple(fields["storage_shape"]),
+        fields["address"],
+        fields["on_device"],
+    )
+
+
+def defect(tensor: Descriptor, tiled_format: int | None) -> str | None:
+    """What is wrong with the descriptor, as the rest of a sentence that starts with its name."""
+    if tensor.dtype not in encodings.ACL_DTYPES.values():
+        return f"has the unknown {tensor.dtype}"
+    if tensor.format not in (*PLAIN_FORMATS, tiled_format):
+        return f"has the private format {tensor.format}"
+    if tensor.ndim > _MAX_RANK:
+        return f"has rank {tensor.ndim}, and the most is {_MAX_RANK}"
+    if min(*tensor.shape, *tensor.strides, *tensor.storage_shape, tensor.offset, 0) < 0:
+        return f"has a negative size, stride or offset: {tensor}"
+    if tensor.numel and tensor.offset + _span(tensor) > math.prod(tensor.storage_shape):
+        return f"is a view that reaches outside its storage: {tensor}"
+    if tensor.format == FRACTAL_NZ and not _tiles_fit(tensor):
+        return f"is FRACTAL_NZ, but its storage shape is no tiling of its shape: {tensor}"
+    return None
+
+
+def overlaps_itself(tensor: Descriptor) -> bool:
+    if tensor.dense:
+        return False
+    places = np.zeros(1, np.int64)
+    for size, stride in zip(tensor.shape, tensor.strides, strict=True):
+        places = (places[:, None] + np.arange(size) * stride).ravel()
+    return len(np.unique(places)) < tensor.numel
+
+
+def overlap(first: Descriptor, second: Descriptor) -> bool:
+    """Whether two tensors share a byte. No memory is read."""
+    if not all(tensor.address and tensor.numel for tensor in (first, second)):
+        return False
+    return bool(np.shares_memory(_footprint(first), _footprint(second)))
+
+
+def read(tensor: Descriptor) -> np.ndarray:
+    """A copy of the values."""
+    if tensor.numel == 0:
+        return garbage(tensor)
+    elements = _elements(tensor)
+    if tensor.format == FRACTAL_NZ:
+        bits = _untiled(tensor, elements)
+    elif tensor.format in PLAIN_FORMATS:
+        bits = _view(tensor, elements)
+    else:
+        bits = elements.reshape(tensor.storage_shape)
+    return encodings.decode(bits, tensor.dtype)
+
+
+def garbage(tensor: Descriptor) -> np.ndarray:
+    """Values for an output that nothing has written yet: NaN, or -1."""
+    kind = encodings.storage_type(tensor.dtype)
+    byte = _POISON >> 4 if tensor.dtype in encodings.NIBBLES else _POISON
+    bits = np.full(tensor.numel * kind.itemsize, byte, np.uint8).view(kind)
+    return encodings.decode(bits.reshape(tensor.shape), tensor.dtype)
+
+
+def write(tensor: Descriptor, values: np.ndarray) -> None:
+    if tensor.numel == 0:
+        return
+    elements = _elements(tensor)
+    _view(tensor, elements)[...] = encodings.encode(values, tensor.dtype)
+    if tensor.dtype in encodings.NIBBLES:
+        _storage(tensor)[:] = elements[0::2] | (elements[1::2] << 4)
+
+
+def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _span(tensor: Descriptor) -> int:
+    steps = zip(tensor.shape, tensor.strides, strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in steps)
+
+
+def _storage(tensor: Descriptor) -> np.ndarray:
+    size = (math.prod(tensor.storage_shape) * encodings.bits_of(tensor.dtype) + 7) // 8
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(tensor.address), np.uint8)
+
+
+def _elements(tensor: Descriptor) -> np.ndarray:
+    """The whole storage. It is the memory itself, but a copy for four-bit elements."""
+    storage = _storage(tensor)
+    if tensor.dtype in encodings.NIBBLES:
+        return np.stack([storage & 15, storage >> 4], axis=1).ravel()
+    return storage.view(encodings.storage_type(tensor.dtype))
+
+
+def _view(tensor: Descriptor, elements: np.ndarray) -> np.ndarray:
+    strides = [stride * elements.itemsize for stride in tensor.strides]
+    return np.lib.stride_tricks.as_strided(elements[tensor.offset :], tensor.shape, strides)
+
+
+def _footprint(tensor: Descriptor) -> np.ndarray:
+    if tensor.format not in PLAIN_FORMATS:
+        return _storage(tensor)
+    if tensor.dtype in encodings.NIBBLES:
+        return _storage(tensor)[tensor.offset // 2 : (tensor.offset + _span(tensor) + 1) // 2]
+    return _view(tensor, _elements(tensor))
+
+
+def _stored_matrix(tensor: Descriptor) -> tuple[int, int, bool]:
+    """The rows and columns of the matrix that was tiled, and whether the view transposes it."""
+    rows, columns = tensor.shape[-2:]
+    transposed = tensor.strides[-2] < tensor.strides[-1]
+    return (columns, rows, True) if transposed else (rows, columns, False)
+
+
+def _tiles_fit(tensor: Descriptor) -> bool:
+    if tensor.ndim < 2 or len(tensor.storage_shape) != tensor.ndim + 2 or tensor.offset:
+        return False
+    *batch, across, down, height, width = tensor.storage_shape
+    rows, columns, _ = _stored_matrix(tensor)
+    return (
+        tuple(batch) == tensor.shape[:-2]
+        and height == 16
+        and width > 0
+        and (down, across) == (-(-rows // height), -(-columns // width))
+    )
+
+
+def _untiled(tensor: Descriptor, elements: np.ndarray) -> np.ndarray:
+    """FRACTAL_NZ stores `[..., columns of tiles, rows of tiles, 16, width of a tile]`."""
+    *batch, across, down, height, width = tensor.storage_shape
+    tiles = elements[: math.prod(tensor.storage_shape)].reshape(tensor.storage_shape)
+    padded = np.moveaxis(tiles, -4, -2).reshape(*batch, down * height, across * width)
+    rows, columns, transposed = _stored_matrix(tensor)
+    matrix = padded[..., :rows, :columns]
+    return np.swapaxes(matrix, -1, -2) if transposed else matrix

@@ -1,0 +1,59 @@
+"""Give each framework its host-memory `npu` device at the moment that it is imported.
+
+`<framework>_device.py` is imported just before its framework. Its `install()` runs right after; it
+may also have `prepare()`, run before, and `synchronize()`, which drains a queue on the host.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+FRAMEWORKS = ("torch", "mindspore", "paddle")
+
+
+class Devices(MetaPathFinder):
+    """An import hook that takes a framework's own loader and wraps it."""
+
+    def __init__(self) -> None:
+        self._installed: list[ModuleType] = []
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in FRAMEWORKS:
+            return None
+        for finder in sys.meta_path:
+            spec = None if finder is self else finder.find_spec(name, path, target)
+            if spec is not None and spec.loader is not None:
+                spec.loader = _WithDevice(spec.loader, self._installed)
+                return spec
+        return None
+
+    def synchronize(self) -> None:
+        for device in self._installed:
+            if hasattr(device, "synchronize"):
+                device.synchronize()
+
+
+class _WithDevice(Loader):
+    def __init__(self, loader: Loader, installed: list[ModuleType]) -> None:
+        self._loader = loader
+        self._installed = installed
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        module.__loader__ = module.__spec__.loader = self._loader
+        device = importlib.import_module(f"{__package__}.{module.__name__}_device")
+        if hasattr(device, "prepare"):
+            device.prepare()
+        self._loader.exec_module(module)
+        device.install()
+        self._installed.append(device)

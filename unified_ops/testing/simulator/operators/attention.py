@@ -1,0 +1,257 @@
+"""Flash attention with its gradient, and the paged KV cache."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unified_ops.testing.simulator.declaration import require
+from unified_ops.testing.simulator.descriptor import Descriptor
+from unified_ops.testing.simulator.operators._rules import (
+    F3,
+    INDICES,
+    Value,
+    are_like,
+    builtin,
+    has_dtype,
+    has_rank,
+    has_shape,
+)
+
+_FIXED_MASK = (2048, 2048)
+_STATISTIC_REPEATS = 8
+# For each layout, the order that turns its axes, with H cut into N and D, into BNSD.
+_TO_BNSD = {"BNSD": (0, 1, 2, 3), "BSND": (0, 2, 1, 3), "BSH": (0, 2, 1, 3), "SBH": (1, 2, 0, 3)}
+_SETTINGS = (
+    "const aclIntArray* prefixOptional?, double scaleValue, double keepProb, int64_t preTokens, "
+    "int64_t nextTokens, int64_t headNum, char* inputLayout, int64_t innerPrecise, "
+    "int64_t sparseMode"
+)
+
+
+class _Settings(NamedTuple):
+    shift: Value
+    drop_mask: Value
+    padding_mask: Value
+    mask: Value
+    prefix: Value
+    scale: float
+    keep: float
+    before: int
+    after: int
+    heads: int
+    layout: str
+    precise: int
+    sparse_mode: int
+
+
+def _bnsd_shape(shape: tuple[int, ...], heads: int, layout: str) -> tuple[int, ...]:
+    if len(shape) == 3:
+        require(shape[2] % heads == 0, f"H is {shape[2]}, no multiple of {heads} heads")
+        shape = (*shape[:2], heads, shape[2] // heads)
+    return tuple(shape[axis] for axis in _TO_BNSD[layout])
+
+
+def _as_bnsd(x: np.ndarray, heads: int, layout: str) -> np.ndarray:
+    """A view, so that writing to it writes to `x`."""
+    return (x.reshape(*x.shape[:2], heads, -1) if x.ndim == 3 else x).transpose(_TO_BNSD[layout])
+
+
+def _key_heads(q: Value, k: Value, settings: _Settings) -> int:
+    if q.ndim == 4:
+        return k.shape[settings.layout.index("N")]
+    return k.shape[2] // (q.shape[2] // settings.heads)
+
+
+def _check(
+    q: Descriptor, k: Descriptor, v: Descriptor, out: Descriptor, settings: _Settings
+) -> tuple[int, ...]:
+    """Returns the shape of the softmax statistics."""
+    layout, heads = settings.layout, settings.heads
+    require(layout in _TO_BNSD, f"inputLayout is {layout!r}, not one of {list(_TO_BNSD)}")
+    require(1 <= heads <= 256, f"headNum is {heads}, but must be 1 to 256")
+    has_dtype(F3, query=q)
+    has_dtype(q.dtype, key=k, value=v, attentionOut=out)
+    has_rank(len(layout), len(layout), query=q, key=k, value=v, attentionOut=out)
+    batch, query_heads, queries, width = _bnsd_shape(q.shape, heads, layout)
+    require(query_heads == heads, f"headNum is {heads}, but query has {query_heads} heads")
+    key_heads = _key_heads(q, k, settings)
+    require(key_heads and heads % key_heads == 0, f"{heads} heads over {key_heads} key heads")
+    of_key, of_value = (_bnsd_shape(each.shape, key_heads, layout) for each in (k, v))
+    keys, value_width = of_key[2], of_value[3]
+    require(
+        of_key == (batch, key_heads, keys, width) and of_value[:3] == of_key[:3],
+        f"query {q.shape}, key {k.shape} and value {v.shape} do not agree in {layout}",
+    )
+    require(value_width <= width <= 768, f"widths {width} and {value_width} are out of range")
+    require(max(queries, keys) <= 1 << 20, "a sequence is longer than 1M")
+    require(
+        _bnsd_shape(out.shape, heads, layout) == (batch, heads, queries, value_width),
+        f"the attention output has shape {out.shape}, for query {q.shape} and value {v.shape}",
+    )
+    _check_masks((batch, heads, queries, keys), q.dtype, settings)
+    return batch, heads, queries, _STATISTIC_REPEATS
+
+
+def _check_masks(scores: tuple[int, ...], dtype: str, settings: _Settings) -> None:
+    require(settings.drop_mask is None and settings.keep == 1, "dropout is not simulated")
+    require(settings.prefix is None and settings.sparse_mode < 5, "prefixes are not simulated")
+    require(settings.sparse_mode >= 0, f"sparseMode is {settings.sparse_mode}")
+    require(settings.precise in (0, 1, 2), f"innerPrecise is {settings.precise}")
+    has_dtype(dtype, realShiftOptional=settings.shift)
+    if settings.shift is not None and settings.shift.shape != (1, *scores[1:]):
+        has_shape(scores, realShiftOptional=settings.shift)
+    has_dtype(("bool", "uint8"), attenMaskOptional=settings.mask)
+    shapes = [scores[2:], (1, 1, *scores[2:]), (scores[0], 1, *scores[2:]), scores]
+    if settings.sparse_mode >= 2:
+        shapes = [_FIXED_MASK]
+    if settings.mask is not None:
+        require(
+            settings.mask.shape in shapes,
+            f"attenMaskOptional has shape {settings.mask.shape}, not one of {shapes}",
+        )
+
+
+def _hidden(queries: int, keys: int, settings: _Settings) -> np.ndarray:
+    """True where a query does not see a key."""
+    if settings.mask is None:
+        return np.zeros((queries, keys), bool)
+    mask, mode = settings.mask.astype(bool), settings.sparse_mode
+    ahead = np.arange(keys) - np.arange(queries)[:, None] - (keys - queries if mode > 2 else 0)
+    outside = (ahead < -settings.before) | (ahead > settings.after)
+    if mode < 2:
+        require(mode == 1 or np.all(mask | ~outside), "the mask shows a key outside the window")
+        return mask
+    require(
+        np.array_equal(mask, ~np.tri(_FIXED_MASK[0], dtype=bool)),
+        f"sparseMode {mode} needs a mask that is true strictly above the diagonal",
+    )
+    return outside if mode == 4 else ahead > 0
+
+
+def _scores(q: np.ndarray, k: np.ndarray, settings: _Settings) -> tuple[np.ndarray, np.ndarray]:
+    hidden = _hidden(q.shape[2], k.shape[2], settings)
+    require(
+        settings.precise == 2 or not hidden.all(-1).any(),
+        "a whole row is masked, which needs innerPrecise 2",
+    )
+    scores = q @ k.swapaxes(2, 3) + (0 if settings.shift is None else settings.shift)
+    return np.where(hidden, np.float32(-np.inf), scores * np.float32(settings.scale)), hidden
+
+
+def _heads(q: Value, k: Value, v: Value, settings: _Settings) -> list[np.ndarray]:
+    """The inputs as BNSD, with each key head repeated for its group of query heads."""
+    count = _key_heads(q, k, settings)
+    shared = [_as_bnsd(x, count, settings.layout) for x in (k, v)]
+    repeated = [np.repeat(x, settings.heads // count, axis=1) for x in shared]
+    return [_as_bnsd(q, settings.heads, settings.layout), *repeated]
+
+
+@builtin(
+    "aclnnFlashAttentionScore",
+    "CT query, CT key, CT value, CT realShiftOptional?, CT dropMaskOptional?, "
+    f"CT paddingMaskOptional?, CT attenMaskOptional?, {_SETTINGS}, CT softmaxMaxOut!, "
+    "CT softmaxSumOut!, CT softmaxOutOut!?, CT attentionOutOut!",
+    empty=("softmaxOutOut",),
+    workspace=1 << 16,
+)
+def flash_attention(query: Value, key: Value, value: Value, *rest: Value) -> None:
+    settings, (largest, total, _, out) = _Settings(*rest[:13]), rest[13:]
+    q, k, v = _heads(query, key, value, settings)
+    scores, hidden = _scores(q, k, settings)
+    # What the device gives for a row with every key hidden is unspecified, so here it is NaN.
+    largest[...] = np.where(hidden.all(-1, keepdims=True), np.nan, scores.max(-1, keepdims=True))
+    weights = np.exp(scores - largest[..., :1])
+    total[...] = weights.sum(-1, keepdims=True)
+    _as_bnsd(out, settings.heads, settings.layout)[...] = weights @ v / total[..., :1]
+
+
+@flash_attention.limits
+def _(query: Value, key: Value, value: Value, *rest: Value) -> None:
+    settings, (largest, total, _, out) = _Settings(*rest[:13]), rest[13:]
+    has_shape(_check(query, key, value, out, settings), softmaxMaxOut=largest, softmaxSumOut=total)
+    has_dtype("float32", softmaxMaxOut=largest, softmaxSumOut=total)
+
+
+@builtin(
+    "aclnnFlashAttentionScoreGrad",
+    "CT query, CT keyIn, CT value, CT dy, CT pseShiftOptional?, CT dropMaskOptional?, "
+    "CT paddingMaskOptional?, CT attenMaskOptional?, CT softmaxMaxOptional?, "
+    f"CT softmaxSumOptional?, CT softmaxInOptional?, CT attentionInOptional, {_SETTINGS}, "
+    "CT dqOut!, CT dkOut!, CT dvOut!, CT dpseOut!?",
+    empty=("softmaxInOptional", "dpseOut"),
+    workspace=1 << 16,
+)
+def flash_attention_grad(query: Value, key: Value, value: Value, dy: Value, *rest: Value) -> None:
+    settings = _Settings(*rest[:4], *rest[8:17])
+    (largest, total, _, out), (dq, dk, dv, _) = rest[4:8], rest[17:]
+    for statistic in (largest, total):
+        repeated = np.broadcast_to(statistic[..., :1], statistic.shape)
+        require(
+            np.array_equal(statistic, repeated, equal_nan=True), "a statistic's 8 copies differ"
+        )
+    q, k, v = _heads(query, key, value, settings)
+    dy, out, dq = (_as_bnsd(x, settings.heads, settings.layout) for x in (dy, out, dq))
+    scores, hidden = _scores(q, k, settings)
+    p = np.where(hidden, 0, np.exp(scores - largest[..., :1]) / total[..., :1])
+    centred = dy @ v.swapaxes(2, 3) - (dy * out).sum(-1, keepdims=True)
+    ds = np.where(hidden, 0, p * centred * np.float32(settings.scale))
+    dq[...] = ds @ k
+    count = _key_heads(query, key, settings)
+    for output, each_head in ((dk, ds.swapaxes(2, 3) @ q), (dv, p.swapaxes(2, 3) @ dy)):
+        groups = each_head.reshape(len(q), count, -1, *each_head.shape[2:])
+        _as_bnsd(output, count, settings.layout)[...] = groups.sum(2)
+
+
+@flash_attention_grad.limits
+def _(query: Value, key: Value, value: Value, dy: Value, *rest: Value) -> None:
+    settings = _Settings(*rest[:4], *rest[8:17])
+    (largest, total, _, out), (dq, dk, dv, _) = rest[4:8], rest[17:]
+    require(largest and total, "the forward's softmaxMax and softmaxSum are needed")
+    statistics = _check(query, key, value, out, settings)
+    has_shape(statistics, softmaxMaxOptional=largest, softmaxSumOptional=total)
+    has_dtype("float32", softmaxMaxOptional=largest, softmaxSumOptional=total)
+    are_like(out, dy=dy)
+    are_like(query, dqOut=dq)
+    are_like(key, dkOut=dk)
+    are_like(value, dvOut=dv)
+
+
+@builtin(
+    "aclnnScatterPaKvCache",
+    "CT key, T keyCacheRef!, CT slotMapping, CT value, T valueCacheRef!, CT compressLensOptional?, "
+    "CT compressSeqOffsetOptional?, CT seqLensOptional?, char* cacheModeOptional?, "
+    "char* scatterModeOptional?, const aclIntArray* stridesOptional?, "
+    "const aclIntArray* offsetsOptional?",
+    inplace=("keyCacheRef", "valueCacheRef"),
+    workspace=1024,
+)
+def scatter_cache(
+    key: Value, key_cache: Value, slots: Value, value: Value, value_cache: Value, *rest: Value
+) -> None:
+    used = slots[slots >= 0]
+    capacity = key_cache.shape[0] * key_cache.shape[1]
+    require(np.all(used < capacity), f"slot {slots.max()} is outside a cache of {capacity}")
+    require(len(set(used)) == len(used), "slotMapping repeats a slot, so writes would race")
+    for cache, rows in ((key_cache, key), (value_cache, value)):
+        cache[np.divmod(used, cache.shape[1])] = rows[slots >= 0]
+
+
+@scatter_cache.limits
+def _(
+    key: Value, key_cache: Value, slots: Value, value: Value, value_cache: Value, *rest: Value
+) -> None:
+    has_dtype(("float16", "bfloat16", "int8"), key=key)
+    has_dtype(key.dtype, value=value, keyCacheRef=key_cache, valueCacheRef=value_cache)
+    has_dtype(INDICES, slotMapping=slots)
+    has_rank(3, 3, key=key, value=value)
+    has_shape(key.shape[:1], slotMapping=slots)
+    has_shape((*key.shape[:2], value.shape[2]), value=value)
+    has_shape((*key_cache.shape[:2], *key.shape[1:]), keyCacheRef=key_cache)
+    has_shape((*key_cache.shape[:2], *value.shape[1:]), valueCacheRef=value_cache)
+    plain = (None, None, None, "Norm", "None", [1, 1], [0, 0])
+    require(
+        all(given in (None, wanted) for given, wanted in zip(rest, plain, strict=True)),
+        f"only the plain mode {plain} is simulated, not {rest}",
+    )

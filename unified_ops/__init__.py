@@ -1,0 +1,70 @@
+"""Define a tensor operator once and call it from PyTorch, MindSpore or PaddlePaddle."""
+
+import importlib as _importlib
+import typing as _typing
+
+from unified_ops import _facades
+from unified_ops.core.checks import broadcast_shapes, check
+from unified_ops.core.errors import BuildError, SchemaError, UnifiedOpsError
+from unified_ops.core.hooks import hookimpl
+from unified_ops.core.op import Op, op
+from unified_ops.core.registry import get_op, list_ops, register
+from unified_ops.core.schema_parser import parse_schema
+from unified_ops.core.spec import TensorSpec
+
+if _typing.TYPE_CHECKING:
+    from unified_ops import mindspore as mindspore
+    from unified_ops import numpy as numpy
+    from unified_ops import paddle as paddle
+    from unified_ops import testing as testing
+    from unified_ops import torch as torch
+    from unified_ops.importers.opplugin import load_yaml
+    from unified_ops.kernels.ascend.kernel import Aclnn
+    from unified_ops.kernels.builder import OpBuilder
+    from unified_ops.kernels.cpp import Cpp
+    from unified_ops.kernels.prebuilt import Prebuilt
+
+__version__ = "0.1.0"
+__all__ = [
+    "Aclnn",
+    "BuildError",
+    "Cpp",
+    "Op",
+    "OpBuilder",
+    "Prebuilt",
+    "SchemaError",
+    "TensorSpec",
+    "UnifiedOpsError",
+    "broadcast_shapes",
+    "check",
+    "get_op",
+    "hookimpl",
+    "list_ops",
+    "load_yaml",
+    "op",
+    "parse_schema",
+    "register",
+]
+
+# Imported on first use, to keep `import unified_ops` cheap.
+_HOMES = {
+    "Aclnn": "kernels.ascend.kernel",
+    "Cpp": "kernels.cpp",
+    "OpBuilder": "kernels.builder",
+    "Prebuilt": "kernels.prebuilt",
+    "load_yaml": "importers.opplugin",
+}
+_SUBMODULES = ("extend", "mindspore", "numpy", "paddle", "testing", "torch")
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _HOMES:
+        globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+    if name in _SUBMODULES or (not name.startswith("_") and _facades.is_adapter(name)):
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_SUBMODULES])

@@ -1,0 +1,65 @@
+"""Call an author's function with only the values that it names."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from unified_ops.core.errors import OpTypeError, UnifiedOpsError, describe
+
+
+class Callback:
+    """A function whose parameters are looked up by name.
+
+    `offered` lists the names that it may use; one that is listed twice is ambiguous, and refused.
+    `leading` names what it always gets first, by position.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        role: str,
+        offered: Sequence[str],
+        leading: Sequence[str] = (),
+    ) -> None:
+        if not callable(function):
+            raise OpTypeError(f"{role} must be a function, got {describe(function)}")
+        self.function = function
+        declared = list(inspect.signature(function).parameters.values())
+        for position, name in enumerate(leading):
+            if position == len(declared) or declared[position].name in set(offered) - {name}:
+                raise OpTypeError(f"{role} must take '{name}' as its first parameter")
+        names: list[str] = []
+        for parameter in declared[len(leading) :]:
+            if parameter.kind is parameter.VAR_KEYWORD:
+                names += [name for name in offered if offered.count(name) == 1]
+            elif parameter.name in offered or parameter.default is parameter.empty:
+                names.append(_checked(parameter, role, offered))
+        self.parameters = tuple(dict.fromkeys(names))
+
+    def __call__(self, named: Mapping[str, Any], *leading: Any) -> Any:
+        return self.function(*leading, **{name: named[name] for name in self.parameters})
+
+
+def _checked(parameter: inspect.Parameter, role: str, offered: Sequence[str]) -> str:
+    name = parameter.name
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+        raise OpTypeError(f"{role} gets its values by name, so '{parameter}' must take a keyword")
+    if name not in offered:
+        raise OpTypeError(f"{role} asks for '{name}', but can only have: {', '.join(offered)}")
+    if offered.count(name) > 1:
+        raise OpTypeError(f"{role} asks for '{name}', which names two things. Rename one of them")
+    return name
+
+
+@contextmanager
+def naming(op_name: str) -> Iterator[None]:
+    """Put the op's name in front of any of our errors that does not have it yet."""
+    try:
+        yield
+    except UnifiedOpsError as error:
+        if not str(error).startswith(f"{op_name}: "):
+            error.args = (f"{op_name}: {error}",)
+        raise

@@ -1,0 +1,41 @@
+"""The hooks through which a package adds ops, frameworks, devices and kernels.
+
+They run once, at discovery, and never on the call path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from unified_ops.core.adapter import Adapter
+    from unified_ops.core.backend import Backend
+    from unified_ops.core.kernel import Kernel
+    from unified_ops.core.op import Op
+
+PROJECT = "unified_ops"
+hookimpl = pluggy.HookimplMarker(PROJECT)
+_hookspec = pluggy.HookspecMarker(PROJECT)
+
+
+@_hookspec
+def unified_ops_operators() -> Iterable[Op] | None:
+    """The ops that this package defines."""
+
+
+@_hookspec
+def unified_ops_adapters() -> Mapping[str, Adapter | str] | None:
+    """Frameworks by name. Given as "module:attribute", an adapter is imported on first use."""
+
+
+@_hookspec
+def unified_ops_backends() -> Iterable[Backend] | None:
+    """Kinds of device that have kernels."""
+
+
+@_hookspec
+def unified_ops_kernels() -> Iterable[tuple[str, str, Kernel]] | None:
+    """Kernels for ops that others define, as (op name, backend name, kernel)."""

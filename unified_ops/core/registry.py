@@ -1,0 +1,65 @@
+"""Register ops and look them up. The first use loads the plugins."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from unified_ops.core.catalog import Catalog
+from unified_ops.core.definition import Definition
+from unified_ops.core.op import Op, definition_of
+
+Ops = TypeVar("Ops", bound="Op | Definition | Iterable[Op]")
+
+_catalog = Catalog()
+_lock = threading.RLock()
+
+
+@contextmanager
+def catalog() -> Iterator[Catalog]:
+    """The process's one catalog, locked, with the plugins loaded."""
+    with _lock:
+        _catalog.discover()
+        yield _catalog
+
+
+def register(op: Ops) -> Ops:
+    """Make an op, or each of a list of ops, available in every framework."""
+    with catalog() as known:
+        for each in op if isinstance(op, list | tuple) else [op]:
+            known.add(definition_of(each), None)
+    return op
+
+
+def list_ops() -> list[str]:
+    """The names of the registered ops, sorted."""
+    return sorted(op.name for op in definitions() if not op.private)
+
+
+def get_op(name: str) -> Op:
+    """The definition of a registered op."""
+    return Op(get(name))
+
+
+def get(name: str) -> Definition:
+    # A framework's worker thread may ask while another thread holds the lock and waits for it.
+    if op := _catalog.ops.get(name):
+        return op
+    with catalog() as known:
+        return known.get(name)
+
+
+def definitions() -> list[Definition]:
+    """Every registered op, the private ones too."""
+    with catalog() as known:
+        return list(known.ops.values())
+
+
+def subscribe(subscriber: Callable[[Definition], None]) -> None:
+    """Call `subscriber` with every op that is registered, now and later."""
+    with catalog() as known:
+        known.subscribers.append(subscriber)
+        for op in list(known.ops.values()):
+            subscriber(op)

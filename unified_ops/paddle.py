@@ -1,0 +1,5 @@
+"""Every registered op, for PaddlePaddle."""
+
+from unified_ops.adapters import facade as _facade
+
+_facade.populate(__name__)

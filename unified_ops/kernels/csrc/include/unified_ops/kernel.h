@@ -4,14 +4,14 @@
 //   UO_KERNEL(softplus);
 //
 // The parameters are an optional `uo::Context&`, the schema's arguments, then the results that
-// alias no argument.
+// alias no argument. That is the plain form. A tuned kernel hands a function of vectors to
+// uo::for_each_element or uo::for_each_row, which own the dtypes, tails, strides and threads.
 #ifndef UNIFIED_OPS_KERNEL_H_
 #define UNIFIED_OPS_KERNEL_H_
 
-#include <unified_ops/kernel/context.h>
-#include <unified_ops/kernel/dtype.h>
-#include <unified_ops/kernel/error.h>
+#include <unified_ops/kernel/element_driver.h>
+#include <unified_ops/kernel/math.h>
 #include <unified_ops/kernel/registration.h>
-#include <unified_ops/kernel/values.h>
+#include <unified_ops/kernel/row_driver.h>
 
 #endif  // UNIFIED_OPS_KERNEL_H_

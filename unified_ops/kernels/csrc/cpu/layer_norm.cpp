@@ -1,0 +1,122 @@
+// layer_norm and its gradient.
+#include "normalization.h"
+
+namespace {
+
+using uo::Row;
+using Optional = std::optional<uo::Tensor>;
+
+// A weight or a bias. An absent one is its neutral value, broadcast to the normalised shape.
+template <class P>
+class Parameter {
+ public:
+  Parameter(const Optional& given, uo::List<int64_t> shape, float neutral)
+      : given_(given), neutral_(neutral) {
+    static constexpr int64_t kNoStrides[UO_MAX_RANK] = {};
+    constant_.struct_size = sizeof constant_;
+    constant_.dtype = uo::dtype_of<P>();
+    constant_.data = &neutral_;
+    constant_.ndim = static_cast<int32_t>(shape.size());
+    constant_.shape = shape.data();
+    constant_.strides = kNoStrides;
+  }
+  uo::Tensor tensor() const { return given_.value_or(uo::Tensor(&constant_)); }
+
+ private:
+  const Optional& given_;
+  P neutral_;
+  UoTensor constant_{};
+};
+
+// Of a row less `shift`.
+struct Moments {
+  double mean, variance;
+};
+
+template <class T>
+Moments moments_about(uo::Compute<T> shift, Row<const T> x) {
+  const auto [sum, energy] = uo::sums<2>(
+      [=](auto& sum, auto& energy, auto x) {
+        x -= shift;
+        sum += x;
+        energy = uo::fma(x, x, energy);
+      },
+      x);
+  const double mean = sum / x.size();
+  const double variance = energy / x.size() - mean * mean;
+  return {mean, variance < 0 ? 0 : variance};
+}
+
+template <class T, class P, class C = uo::Compute<T>>
+void forward_row(Row<const T> x, Row<const P> weight, Row<const P> bias, double eps, Row<T> y,
+                 C& mean, C& rstd) {
+  // One pass does for a row that is roughly centred. Otherwise the variance has cancelled or
+  // overflowed, and a second pass takes the moments about the mean that the first one found.
+  C shift = 0;
+  Moments moments = moments_about(shift, x);
+  if (!(4 * moments.mean * moments.mean <= moments.variance &&
+        moments.variance < __builtin_inf())) {
+    shift = moments.mean;
+    moments = moments_about(shift, x);
+  }
+  mean = shift + moments.mean;
+  rstd = 1 / __builtin_sqrt(moments.variance + eps);
+  const C rest = moments.mean;
+  uo::map([=, rstd = rstd](auto x, auto weight, auto bias,
+                           auto& y) { y = uo::fma((x - shift - rest) * rstd, weight, bias); },
+          x, weight, bias, y);
+}
+
+void layer_norm(uo::Context& context, uo::Tensor x, uo::List<int64_t> shape, Optional weight,
+                Optional bias, double eps, uo::Tensor y, uo::Tensor mean, uo::Tensor rstd) {
+  const UoDType parameters = weight.value_or(bias.value_or(x)).dtype();
+  dispatch_with_parameters(x.dtype(), parameters, [&](auto data, auto parameter) {
+    using T = decltype(data);
+    using P = decltype(parameter);
+    using C = uo::Compute<T>;
+    const auto row = [eps](Row<const T> x, Row<const P> weight, Row<const P> bias, Row<T> y,
+                           Row<C> mean,
+                           Row<C> rstd) { forward_row(x, weight, bias, eps, y, mean[0], rstd[0]); };
+    uo::for_each_row(context, shape.size(), row, x, Parameter<P>(weight, shape, 1).tensor(),
+                     Parameter<P>(bias, shape, -0.0f).tensor(), y, mean, rstd);
+  });
+}
+UO_KERNEL(layer_norm, uo::kFloats, uo::kStrided);
+
+template <class T, class P, class C = uo::Compute<T>>
+void backward_row(Row<const T> x, Row<const T> grad_y, Row<const P> weight, Row<const C> means,
+                  Row<const C> rstds, Row<T> grad_x, uo::Total<T> grad_weight,
+                  uo::Total<T> grad_bias) {
+  const C mean = means[0], rstd = rstds[0];
+  const auto [sum, projection] = uo::sums<2>(
+      [=](auto& sum, auto& projection, auto x, auto grad, auto weight, auto& grad_weight,
+          auto& grad_bias) {
+        const auto share = grad * ((x - mean) * rstd);
+        grad_weight += share;
+        grad_bias += grad;
+        sum = uo::fma(grad, weight, sum);
+        projection = uo::fma(share, weight, projection);
+      },
+      x, grad_y, weight, grad_weight, grad_bias);
+  const C offset = -sum / x.size(), slope = -projection / x.size() * rstd;
+  uo::map(
+      [=](auto x, auto grad, auto weight, auto& grad_x) {
+        const auto centred = uo::fma(grad, weight, uo::like(x, offset));
+        grad_x = uo::fma(x - mean, uo::like(x, slope), centred) * rstd;
+      },
+      x, grad_y, weight, grad_x);
+}
+
+void layer_norm_backward(uo::Context& context, uo::Tensor grad_y, uo::Tensor x,
+                         uo::List<int64_t> shape, uo::Tensor mean, uo::Tensor rstd, Optional weight,
+                         uo::Tensor grad_x, uo::Tensor grad_weight, uo::Tensor grad_bias) {
+  dispatch_with_parameters(x.dtype(), weight.value_or(x).dtype(), [&](auto data, auto parameter) {
+    using P = decltype(parameter);
+    uo::for_each_row(context, shape.size(), backward_row<decltype(data), P>, x, grad_y,
+                     Parameter<P>(weight, shape, 1).tensor(), mean, rstd, grad_x, grad_weight,
+                     grad_bias);
+  });
+}
+UO_KERNEL(layer_norm_backward, uo::kFloats, uo::kStrided);
+
+}  // namespace

@@ -1,0 +1,20 @@
+// silu and its gradient.
+#include <unified_ops/kernel.h>
+
+namespace {
+
+void silu(uo::Context& context, uo::Tensor x, uo::Tensor out) {
+  uo::for_each_element(context, uo::kFloats, [](auto x) { return x / (1 + uo::exp(-x)); }, x, out);
+}
+UO_KERNEL(silu, uo::kFloats, uo::kStrided);
+
+void silu_backward(uo::Context& context, uo::Tensor grad_out, uo::Tensor x, uo::Tensor grad_x) {
+  const auto element = [](auto grad, auto x) {
+    const auto gate = uo::logistic(x);
+    return grad * uo::fma(x, gate.slope, gate.value);
+  };
+  uo::for_each_element(context, uo::kFloats, element, grad_out, x, grad_x);
+}
+UO_KERNEL(silu_backward, uo::kFloats, uo::kStrided);
+
+}  // namespace

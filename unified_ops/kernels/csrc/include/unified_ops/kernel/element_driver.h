@@ -1,0 +1,123 @@
+// `for_each_element`: an element function run over tensors of any dtype, strides and broadcasting.
+#ifndef UNIFIED_OPS_KERNEL_ELEMENT_DRIVER_H_
+#define UNIFIED_OPS_KERNEL_ELEMENT_DRIVER_H_
+
+#include <unified_ops/kernel/parallel.h>
+#include <unified_ops/kernel/row.h>
+#include <unified_ops/kernel/walk.h>
+
+namespace uo {
+inline namespace UO_ISA_NAMESPACE {
+namespace detail {
+
+// How far ahead of a loop a stream of memory is prefetched.
+constexpr int64_t kPrefetchBytes = 2048;
+
+// Runs the function over dense runs: those of the inputs, then that of the result.
+using ElementLoop = void (*)(const void* function, char* const* pointers, int64_t length);
+
+template <class T, class Function, size_t... kInput>
+void element_loop(const void* erased, char* const* pointers, int64_t length) {
+  constexpr int64_t kAhead = kPrefetchBytes / sizeof(T);
+  const Function function = *static_cast<const Function*>(erased);
+  map([function](auto& out, auto... inputs) { out = function(inputs...); },
+      Row<T>(reinterpret_cast<T*>(pointers[sizeof...(kInput)]), length, kAhead),
+      Row<const T>(reinterpret_cast<const T*>(pointers[kInput]), length, kAhead)...);
+}
+
+template <class T, class Function, size_t... kInput>
+constexpr ElementLoop element_loop_for(std::index_sequence<kInput...>) {
+  return element_loop<T, Function, kInput...>;
+}
+
+// Passes the tensors that a run crosses with gaps, or does not move in, through dense chunks.
+class ChunkedLoop {
+ public:
+  ChunkedLoop(ElementLoop loop, const void* function, const int64_t* steps, int count, int64_t size)
+      : loop_(loop), function_(function), steps_(steps), count_(count), size_(size) {}
+
+  void operator()(char* const* pointers, int64_t length) {
+    const int out = count_ - 1;
+    const int64_t most = kChunkBytes / size_;
+    for (int64_t at = 0; at < length; at += most) {
+      const int64_t count = length - at < most ? length - at : most;
+      char* dense[kMaxOperands];
+      for (int k = 0; k < count_; ++k) {
+        char* place = pointers[k] + at * steps_[k];
+        dense[k] = steps_[k] == size_ ? place : chunks_[k];
+        // A broadcast value stays in its chunk for the whole run.
+        if (k != out && steps_[k] != size_ && (steps_[k] != 0 || at == 0)) {
+          copy_strided(chunks_[k], size_, place, steps_[k], count, size_);
+        }
+      }
+      loop_(function_, dense, count);
+      if (steps_[out] != size_) {
+        copy_strided(pointers[out] + at * steps_[out], steps_[out], chunks_[out], size_, count,
+                     size_);
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t kChunkBytes = 2048;
+  ElementLoop loop_;
+  const void* function_;
+  const int64_t* steps_;
+  int count_;
+  int64_t size_;
+  alignas(64) char chunks_[kMaxOperands][kChunkBytes];
+};
+
+__attribute__((noinline)) inline void run_elements(const Context& context, ElementLoop loop,
+                                                   const void* function, const Tensor* tensors,
+                                                   int count) {
+  const Tensor& out = tensors[count - 1];
+  const int64_t size = out.element_size();
+  char* bases[kMaxOperands];
+  int64_t rank = 0;
+  for (int k = 0; k < count; ++k) {
+    if (tensors[k].dtype() != out.dtype()) {
+      fail(UO_TYPE_ERROR, "the kernel takes tensors of one dtype, but got %s and %s",
+           dtype_name(tensors[k].dtype()), dtype_name(out.dtype()));
+    }
+    bases[k] = static_cast<char*>(tensors[k].raw_data());
+    if (tensors[k].ndim() > rank) rank = tensors[k].ndim();
+  }
+  const Walk walk(out, 0, rank, tensors, count);
+  bool dense = true;
+  for (int k = 0; k < count; ++k) dense = dense && walk.steps()[k] == size;
+
+  constexpr int64_t kBlock = 128;  // Keeps each thread's share aligned as the tensor is.
+  parallel_for(context, ceil_div(walk.size(), kBlock), kBlock, [&](int64_t begin, int64_t end) {
+    ChunkedLoop chunked(loop, function, walk.steps(), count, size);
+    walk.runs(bases, begin * kBlock, end * kBlock < walk.size() ? end * kBlock : walk.size(),
+              [&](char* const* pointers, int64_t length) {
+                dense ? loop(function, pointers, length) : chunked(pointers, length);
+              });
+  });
+}
+
+}  // namespace detail
+
+// Sets the last tensor to `function(vectors of the others...)`, which are broadcast to it. All
+// share one of `types`. The last may be one of the others too, for an op that works in place.
+//
+//   uo::for_each_element(context, uo::kFloats, [](auto x, auto y) { return x * y; }, x, y, out);
+template <class... T, class Function, class... Tensors>
+void for_each_element(const Context& context, Types<T...> types, const Function& function,
+                      const Tensors&... tensors) {
+  constexpr int kCount = sizeof...(tensors);
+  static_assert(kCount >= 2 && kCount <= detail::kMaxOperands, "give 1 to 9 inputs and a result");
+  const Tensor all[] = {tensors...};
+  detail::ElementLoop loop = nullptr;
+  dispatch(types, all[kCount - 1].dtype(), [&](auto zero) {
+    loop =
+        detail::element_loop_for<decltype(zero), Function>(std::make_index_sequence<kCount - 1>{});
+  });
+  detail::run_elements(context, loop, &function, all, kCount);
+}
+
+}  // namespace UO_ISA_NAMESPACE
+}  // namespace uo
+
+#endif  // UNIFIED_OPS_KERNEL_ELEMENT_DRIVER_H_

@@ -1,0 +1,245 @@
+// Moving vectors from and to memory, with the conversion from and to the stored dtype.
+//
+// Nothing here needs more alignment than one element has, or touches a byte past those it is given.
+#ifndef UNIFIED_OPS_KERNEL_MEMORY_H_
+#define UNIFIED_OPS_KERNEL_MEMORY_H_
+
+#include <unified_ops/kernel/vector.h>
+
+namespace uo {
+inline namespace UO_ISA_NAMESPACE {
+
+namespace detail {
+
+using Bits = Vec<uint32_t>;
+using HalfBits = Vec<short, kLanes<float>>;
+
+template <class T, int N>
+struct UnalignedOf {
+  typedef T type __attribute__((vector_size(N * sizeof(T)), aligned(1), may_alias));
+};
+
+template <class V>
+UO_INLINE V read(const void* from) {
+  return *static_cast<const typename UnalignedOf<Lane<V>, kLanesOf<V>>::type*>(from);
+}
+
+template <class V>
+UO_INLINE void write(void* to, V value) {
+  *static_cast<typename UnalignedOf<Lane<V>, kLanesOf<V>>::type*>(to) = value;
+}
+
+UO_INLINE Bits zero_extend(HalfBits bits) {
+#if UO_ISA == 2
+  return (Bits)__builtin_ia32_pmovzxwd512_mask(bits, Vec<int>{}, -1);
+#elif UO_ISA == 1
+  return (Bits)__builtin_ia32_pmovzxwd256(bits);
+#else
+  return __builtin_convertvector((Vec<uint16_t, 4>)bits, Bits);
+#endif
+}
+
+UO_INLINE Vec<float> widen_half(HalfBits bits) {
+#if UO_ISA == 2
+  return __builtin_ia32_vcvtph2ps512_mask(bits, Vec<float>{}, -1, kCurrentRounding);
+#elif UO_ISA == 1
+  return __builtin_ia32_vcvtph2ps256(bits);
+#elif defined(__aarch64__)
+  return (Vec<float>)vcvt_f32_f16((float16x4_t)bits);
+#else
+  return half_to_float<Vec<float>>(zero_extend(bits));
+#endif
+}
+
+UO_INLINE HalfBits narrow_to_half(Vec<float> value) {
+#if UO_ISA == 2
+  return __builtin_ia32_vcvtps2ph512_mask(value, 0, HalfBits{}, -1);
+#elif UO_ISA == 1
+  return __builtin_ia32_vcvtps2ph256(value, 0);
+#elif defined(__aarch64__)
+  return (HalfBits)vcvt_f16_f32((float32x4_t)value);
+#else
+  return __builtin_convertvector(float_to_half<Bits>(value), HalfBits);
+#endif
+}
+
+// Room for the N elements of a whole step, through which a loop's last few pass.
+template <class T, int N>
+struct Tail {
+  static constexpr int kBytes = N * sizeof(T) > 64 ? N * sizeof(T) : 64;
+  alignas(64) T items[kBytes / sizeof(T)];
+
+  // The rest is filled with zeros.
+  UO_INLINE void read_from(const T* from, int64_t count) {
+#if UO_ISA == 2
+    for (int at = 0; at < kBytes; at += 64) {
+      write(bytes() + at, __builtin_ia32_loaddquqi512_mask(reinterpret_cast<const char*>(from) + at,
+                                                           Vec<char>{}, mask(count, at)));
+    }
+#else
+    __builtin_memset(bytes(), 0, N * sizeof(T));
+    __builtin_memcpy(bytes(), from, count * sizeof(T));
+#endif
+  }
+
+  UO_INLINE void write_to(T* to, int64_t count) {
+#if UO_ISA == 2
+    for (int at = 0; at < kBytes; at += 64) {
+      __builtin_ia32_storedquqi512_mask(reinterpret_cast<char*>(to) + at,
+                                        read<Vec<char>>(bytes() + at), mask(count, at));
+    }
+#else
+    __builtin_memcpy(to, bytes(), count * sizeof(T));
+#endif
+  }
+
+  UO_INLINE char* bytes() { return reinterpret_cast<char*>(items); }
+
+  static UO_INLINE uint64_t mask(int64_t count, int at) {
+    const int64_t left = count * int64_t{sizeof(T)} - at;
+    return left >= 64 ? ~uint64_t{0} : (uint64_t{1} << (left > 0 ? left : 0)) - 1;
+  }
+};
+
+}  // namespace detail
+
+// One vector of `C` from as many elements of T. Left out, `C` is the type that T is computed in.
+template <class C = void, class T>
+UO_INLINE auto load(const T* from) {
+  using V = Vec<std::conditional_t<std::is_void_v<C>, Compute<T>, C>>;
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    return bit_cast<V>(detail::zero_extend(detail::read<detail::HalfBits>(from)) << 16);
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return detail::widen_half(detail::read<detail::HalfBits>(from));
+  } else {
+    return __builtin_convertvector((detail::read<Vec<T, detail::kLanesOf<V>>>(from)), V);
+  }
+}
+
+// Rounds a floating-point vector to nearest, ties to even; to an integer type, it truncates.
+template <class T, class V>
+UO_INLINE void store(T* to, V value) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const detail::Bits bits = detail::float_to_bfloat16<detail::Bits>(value);
+    detail::write(to, __builtin_convertvector(bits, detail::HalfBits));
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    detail::write(to, detail::narrow_to_half(value));
+  } else {
+    using Stored = Vec<T, detail::kLanesOf<V>>;
+    detail::write(to, __builtin_convertvector(value, Stored));
+  }
+}
+
+// The first `count` lanes alone, from none to all. The other lanes are loaded as zeros.
+template <class C = void, class T>
+UO_INLINE auto load(const T* from, int64_t count) {
+  detail::Tail<T, detail::kLanesOf<decltype(load<C>(from))>> tail;
+  tail.read_from(from, count);
+  return load<C>(tail.items);
+}
+
+template <class T, class V>
+UO_INLINE void store(T* to, V value, int64_t count) {
+  detail::Tail<T, detail::kLanesOf<V>> tail{};
+  store(tail.items, value);
+  tail.write_to(to, count);
+}
+
+// Two vectors' worth of consecutive elements.
+template <class C>
+struct Pair {
+  Vec<C> first, second;
+};
+
+// How the elements of a Pair are dealt to its vectors.
+enum class Order {
+  kHalves,    // The first half, then the second.
+  kAlternate  // Those at even places, then those at odd ones.
+};
+
+// Alternate bfloat16 values are the halves of 32-bit lanes, so they widen with no shuffle.
+template <class T>
+constexpr Order kCheapestOrder = std::is_same_v<T, BFloat16> ? Order::kAlternate : Order::kHalves;
+
+namespace detail {
+
+UO_INLINE bool any_nan(Vec<float> a, Vec<float> b) {
+#if UO_ISA == 2
+  constexpr int kUnordered = 3;
+  return __builtin_ia32_cmpps512_mask(a, b, kUnordered, -1, kCurrentRounding) != 0;
+#elif UO_ISA == 1
+  constexpr int kUnordered = 3;
+  return any(__builtin_ia32_cmpps256(a, b, kUnordered));
+#else
+  return any((a != a) | (b != b));
+#endif
+}
+
+// Rounds both vectors at once, in 16-bit lanes.
+UO_INLINE Vec<uint16_t> alternate_bfloat16(Vec<float> even, Vec<float> odd) {
+  // Rounding could carry out of a NaN's payload.
+  if (__builtin_expect(any_nan(even, odd), false)) {
+    even = even == even ? even : splat<Vec<float>>(__builtin_nanf(""));
+    odd = odd == odd ? odd : splat<Vec<float>>(__builtin_nanf(""));
+  }
+  const auto kept = (Vec<uint16_t>)(((Bits)even >> 16) | ((Bits)odd & 0xffff0000u));
+  const auto dropped = (Vec<uint16_t>)(((Bits)even & 0xffffu) | ((Bits)odd << 16));
+  return (dropped | (kept & 1)) > 0x8000 ? kept + 1 : kept;
+}
+
+}  // namespace detail
+
+template <Order kOrder, class C, class T>
+UO_INLINE Pair<C> load_pair(const T* from) {
+  if constexpr (kOrder == Order::kHalves) {
+    return {load<C>(from), load<C>(from + kLanes<C>)};
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    const auto bits = detail::read<detail::Bits>(from);
+    return {(Vec<C>)(bits << 16), (Vec<C>)(bits & 0xffff0000u)};
+  } else {
+    const Vec<C> low = load<C>(from), high = load<C>(from + kLanes<C>);
+    const auto even = 2 * iota<Mask<Vec<C>>>();
+    return {__builtin_shuffle(low, high, even), __builtin_shuffle(low, high, even + 1)};
+  }
+}
+
+template <Order kOrder, class C, class T>
+UO_INLINE void store_pair(T* to, Pair<C> pair) {
+  if constexpr (kOrder == Order::kHalves) {
+    store(to, pair.first);
+    store(to + kLanes<C>, pair.second);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    detail::write(to, detail::alternate_bfloat16(pair.first, pair.second));
+  } else {
+    const auto lane = iota<Mask<Vec<C>>>();
+    const auto low = (lane >> 1) + (lane & 1) * kLanes<C>;
+    store(to, __builtin_shuffle(pair.first, pair.second, low));
+    store(to + kLanes<C>, __builtin_shuffle(pair.first, pair.second, low + kLanes<C> / 2));
+  }
+}
+
+// Uninitialised memory for `size` elements, aligned to a cache line. Unlike a workspace it may be
+// made inside a task.
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(int64_t size)
+      : memory_(size ? new char[size * sizeof(T) + kAlignment] : nullptr) {}
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() { delete[] memory_; }
+
+  T* data() const {
+    return reinterpret_cast<T*>(memory_ + -reinterpret_cast<uintptr_t>(memory_) % kAlignment);
+  }
+
+ private:
+  // Aligning by hand keeps to the allocator's fast path, which aligned_alloc does not.
+  static constexpr size_t kAlignment = 64;
+  char* memory_;
+};
+
+}  // namespace UO_ISA_NAMESPACE
+}  // namespace uo
+
+#endif  // UNIFIED_OPS_KERNEL_MEMORY_H_

@@ -1,0 +1,238 @@
+// Rows of elements, and the vector loops over them: `map`, `sum` and `maximum`.
+//
+// A loop calls its function with one vector from each row, converted to the type that the first row
+// is computed in. It deals with the tail, and picks which elements share a vector, so the function
+// must treat all lanes alike. Results depend on neither the address nor the neighbours of a row.
+#ifndef UNIFIED_OPS_KERNEL_ROW_H_
+#define UNIFIED_OPS_KERNEL_ROW_H_
+
+#include <unified_ops/kernel/memory.h>
+
+#include <array>
+#include <cinttypes>
+
+namespace uo {
+inline namespace UO_ISA_NAMESPACE {
+
+// Consecutive elements. A loop reads a Row<const T>, and writes a Row<T> without reading it.
+template <class T>
+class Row {
+ public:
+  using Element = std::remove_const_t<T>;
+
+  // A loop that is at an element prefetches the one `ahead` elements further on.
+  Row(T* data, int64_t size, int64_t ahead = 0) : data_(data), size_(size), ahead_(ahead) {}
+
+  T* data() const { return data_; }
+  int64_t size() const { return size_; }
+  int64_t ahead() const { return ahead_; }
+  T& operator[](int64_t index) const { return data_[index]; }
+  Row slice(int64_t begin, int64_t size) const { return {data_ + begin, size, ahead_}; }
+  Row<const T> as_input() const { return {data_, size_}; }
+
+  // What follows is for the loops. They take a Pair at a time; a tail has fewer than a whole one.
+
+  template <Order kOrder, class C, bool kTail>
+  UO_INLINE Pair<C> read(int64_t at) const {
+    if constexpr (!kTail) prefetch<2 * kLanes<C>>(at);
+    if constexpr (!std::is_const_v<T>) {
+      return Pair<C>{};
+    } else if constexpr (kTail) {
+      detail::Tail<Element, 2 * kLanes<C>> tail;
+      tail.read_from(data_ + at, size_ - at);
+      // An integer division by the padding would trap.
+      if constexpr (std::is_integral_v<T>) {
+        for (int64_t i = size_ - at; i < 2 * kLanes<C>; ++i) tail.items[i] = 1;
+      }
+      return load_pair<kOrder, C>(tail.items);
+    } else {
+      return load_pair<kOrder, C>(data_ + at);
+    }
+  }
+
+  template <Order kOrder, class C, bool kTail>
+  UO_INLINE void write(int64_t at, Pair<C> pair) const {
+    if constexpr (!std::is_const_v<T> && kTail) {
+      detail::Tail<T, 2 * kLanes<C>> tail{};
+      store_pair<kOrder, C>(tail.items, pair);
+      tail.write_to(data_ + at, size_ - at);
+    } else if constexpr (!std::is_const_v<T>) {
+      store_pair<kOrder, C>(data_ + at, pair);
+    }
+  }
+
+ private:
+  template <int kCount>
+  UO_INLINE void prefetch(int64_t at) const {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(data_ + at) + ahead_ * sizeof(T);
+    for (size_t line = 0; line < kCount * sizeof(T); line += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 2);
+    }
+  }
+
+  T* data_;
+  int64_t size_;
+  int64_t ahead_;
+};
+
+// Unrounded values beside a row of T, which a loop both reads and writes. They lie in the order in
+// which loops over T take them, so only a loop can tell which is which.
+template <class T>
+class Scratch {
+ public:
+  using Element = T;
+
+  // `memory` holds capacity(size) values.
+  Scratch(Compute<T>* memory, int64_t size) : data_(memory), size_(size) {}
+  static constexpr int64_t capacity(int64_t size) { return (size + 31) / 32 * 32; }
+
+  int64_t size() const { return size_; }
+
+  template <Order kOrder, class C, bool kTail>
+  UO_INLINE Pair<C> read(int64_t at) const {
+    static_assert(kOrder == kCheapestOrder<T> && std::is_same_v<C, Compute<T>>,
+                  "a Scratch<T> belongs in loops whose first row is of T");
+    return load_pair<Order::kHalves, C>(data_ + at);
+  }
+
+  template <Order kOrder, class C, bool kTail>
+  UO_INLINE void write(int64_t at, Pair<C> pair) const {
+    store_pair<Order::kHalves, C>(data_ + at, pair);
+  }
+
+ private:
+  Compute<T>* data_;
+  int64_t size_;
+};
+
+namespace detail {
+
+template <class First, class... Rest>
+struct Loop {
+  using C = Compute<typename First::Element>;
+  using V = Vec<C>;
+  static constexpr int kStep = 2 * kLanes<C>;
+  static constexpr Order kOrder = kCheapestOrder<typename First::Element>;
+  template <class>
+  using PairFor = Pair<C>;
+
+  static UO_INLINE int64_t size(const First& first, const Rest&... rest) {
+    if (((rest.size() != first.size()) || ...)) {
+      fail(UO_VALUE_ERROR, "the kernel looped over a row of %" PRId64 " and one of another length",
+           first.size());
+    }
+    return first.size();
+  }
+
+  // Reads the rows at `at`, lets `body(pairs...)` work on that, and writes them.
+  template <Order kDealt, bool kTail, class Body>
+  static UO_INLINE void step(int64_t at, Body body, First first, Rest... rest) {
+    [&](Pair<C> head, PairFor<Rest>... others) {
+      body(head, others...);
+      first.template write<kDealt, C, kTail>(at, head);
+      (rest.template write<kDealt, C, kTail>(at, others), ...);
+    }(first.template read<kDealt, C, kTail>(at), rest.template read<kDealt, C, kTail>(at)...);
+  }
+
+  template <Order kDealt, class Body>
+  static UO_INLINE void run(Body body, First first, Rest... rest) {
+    const int64_t end = size(first, rest...);
+    int64_t at = 0;
+    for (; at + kStep <= end; at += kStep) step<kDealt, false>(at, body, first, rest...);
+    if (at < end) step<kDealt, true>(at, body, first, rest...);
+  }
+
+  // Folds the rows from `begin` to `end` into one vector of each of N states.
+  template <size_t... kState, class Function, class Combine>
+  static UO_INLINE std::array<V, sizeof...(kState)> fold(std::index_sequence<kState...>,
+                                                         int64_t begin, int64_t end, V initial,
+                                                         Function function, Combine combine,
+                                                         First first, Rest... rest) {
+    // Four sets of states take turns, so that no step waits for the one before it.
+    struct States {
+      V of[sizeof...(kState)];
+    };
+    States a{{(void(kState), initial)...}}, b = a, c = a, d = a;
+    const auto body = [&](auto&... pairs) {
+      function(a.of[kState]..., pairs.first...);
+      function(b.of[kState]..., pairs.second...);
+      std::swap(a, c);
+      std::swap(b, d);
+    };
+    int64_t at = begin;
+    for (; at + kStep <= end; at += kStep) step<kOrder, false>(at, body, first, rest...);
+    if (at < end) {
+      const States old_a = a, old_b = b;
+      step<kOrder, true>(at, body, first, rest...);
+      const V place = iota<V>() * (kOrder == Order::kAlternate ? 2 : 1);
+      const V second_place = place + (kOrder == Order::kAlternate ? 1 : kLanes<C>);
+      const V count = splat<V>(end - at);
+      ((c.of[kState] = place < count ? c.of[kState] : old_a.of[kState]), ...);
+      ((d.of[kState] = second_place < count ? d.of[kState] : old_b.of[kState]), ...);
+    }
+    return {combine(combine(a.of[kState], b.of[kState]), combine(c.of[kState], d.of[kState]))...};
+  }
+};
+
+}  // namespace detail
+
+// Calls `function(vectors...)` along the rows. It takes by reference the vectors that it writes:
+//
+//   uo::map([=](auto x, auto& y) { y = x * gain; }, x, y);
+template <class Function, class... Rows>
+__attribute__((flatten)) inline void map(Function function, Rows... rows) {
+  using Loop = detail::Loop<Rows...>;
+  const auto body = [function](auto&... pairs) {
+    function(pairs.first...);
+    function(pairs.second...);
+  };
+  Loop::template run<Loop::kOrder>(body, rows...);
+}
+
+// As `map`, for maths on neighbours. The function gets a Pair from each row, whose `first` holds
+// elements at even places and whose `second` holds the element after each of those.
+template <class Function, class... Rows>
+__attribute__((flatten)) inline void map_neighbours(Function function, Rows... rows) {
+  detail::Loop<Rows...>::template run<Order::kAlternate>(function, rows...);
+}
+
+// As `map`, but the function's first N parameters are running sums that it adds to. Returns their
+// totals. The sums are moved into doubles every few steps, so a long row loses no more digits.
+template <size_t N, class Function, class... Rows>
+__attribute__((flatten)) inline std::array<double, N> sums(Function function, Rows... rows) {
+  using Loop = detail::Loop<Rows...>;
+  using V = typename Loop::V;
+  constexpr int64_t kBlock = 32 * Loop::kStep;
+  const int64_t size = Loop::size(rows...);
+  std::array<double, N> totals{};
+  for (int64_t at = 0; at < size; at += kBlock) {
+    const auto block = Loop::fold(
+        std::make_index_sequence<N>{}, at, at + kBlock < size ? at + kBlock : size, V{}, function,
+        [](V a, V b) { return a + b; }, rows...);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < N; ++i) totals[i] += reduce_sum(block[i]);
+  }
+  return totals;
+}
+
+//   const double energy = uo::sum([](auto& sum, auto x) { sum = uo::fma(x, x, sum); }, x);
+template <class Function, class... Rows>
+inline double sum(Function function, Rows... rows) {
+  return sums<1>(function, rows...)[0];
+}
+
+// The largest value that `function(vectors...)` returns, passing over NaN. Minus infinity if none.
+template <class Function, class... Rows>
+__attribute__((flatten)) inline auto maximum(Function function, Rows... rows) {
+  using Loop = detail::Loop<Rows...>;
+  using V = typename Loop::V;
+  return reduce_max(Loop::fold(
+      std::index_sequence<0>{}, 0, Loop::size(rows...), splat<V>(-__builtin_inf()),
+      [function](V& best, auto&... vectors) { best = max(function(vectors...), best); },
+      [](V a, V b) { return max(a, b); }, rows...)[0]);
+}
+
+}  // namespace UO_ISA_NAMESPACE
+}  // namespace uo
+
+#endif  // UNIFIED_OPS_KERNEL_ROW_H_

@@ -20,7 +20,16 @@ _INDEX_DTYPES = ("int32", "int64", "bool")
 
 
 class Declined(Exception):
-    """A kernel does not take this call, for the reason given. The next one is asked."""
+    """A kernel does not take this call, for the reason given. The next one is asked.
+
+    A refusal that is not `expected`, such as a missing symbol, is worth a warning on any device.
+    `depends_on` is as in `Prepared`.
+    """
+
+    def __init__(self, reason: str, *, expected: bool = True) -> None:
+        super().__init__(reason)
+        self.expected = expected
+        self.depends_on: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

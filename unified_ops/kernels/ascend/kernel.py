@@ -121,6 +121,9 @@ class Aclnn(Kernel):
                 for name, parameters in self.calls(request, used):
                     function = functions.find(name)
                     function.check(op.name, program.add_call(name, function.address, parameters))
+        except Declined as refusal:
+            refusal.depends_on = frozenset(used)
+            raise
         except (TypeError, ValueError) as error:
             if isinstance(error, UnifiedOpsError):
                 raise

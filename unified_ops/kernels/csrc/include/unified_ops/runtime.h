@@ -30,9 +30,7 @@ enum {
   UO_PARAMETER_OPTIONAL = 1,
   UO_PARAMETER_LIST = 2,
   UO_PARAMETER_OPTIONAL_ITEMS = 4, /* Tensor?[] */
-  UO_PARAMETER_MUTATED = 8,
-  UO_PARAMETER_KEYWORD_ONLY = 16,
-  UO_PARAMETER_KEYS_PLAN = 32 /* Its value, and not only its kind, selects the plan. */
+  UO_PARAMETER_MUTATED = 8
 };
 
 typedef struct UoParameter {
@@ -41,7 +39,6 @@ typedef struct UoParameter {
   uint32_t flags;
   int32_t length; /* The 2 of int[2], or 0. */
   const char* name;
-  const UoValue* default_value; /* NULL where the caller must give one. */
 } UoParameter;
 
 /* A registered op. It lives as long as the process. */

@@ -1,0 +1,78 @@
+"""Choose the kernel for a call, or leave the call to the op's reference."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from unified_ops.core import plugins
+from unified_ops.core.backend import Backend, Device
+from unified_ops.core.callback import naming
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsWarning
+from unified_ops.core.inference import describe_call
+from unified_ops.core.kernel import Declined, Kernel, Prepared, Request
+
+_warned: set[tuple[Definition, str]] = set()
+
+
+def choose(
+    op: Definition,
+    values: tuple[Any, ...],
+    outputs: tuple[Any, ...],
+    device: tuple[str, int],
+    used: set[str],
+) -> Prepared | None:
+    """The first kernel that takes the call. `used` collects the attributes that decided it."""
+    refusals: list[tuple[Kernel, Declined]] = []
+    for backend in _backends(device[0]):
+        request = Request(op, values, outputs, _device(backend, device[1]))
+        for kernel in op.kernels.get(backend.name, ()):
+            try:
+                with naming(op.name):
+                    return _prepare(kernel, request, used)
+            except Declined as refusal:
+                used.update(refusal.depends_on)
+                refusals.append((kernel, refusal))
+    _fall_back(op, values, device[0], refusals)
+    return None
+
+
+def _prepare(kernel: Kernel, request: Request, used: set[str]) -> Prepared:
+    if kernel.dtypes is not None:
+        request.require_dtype(kernel.dtypes)
+    if condition := kernel.condition(request.op):
+        used.update(condition.parameters)
+        if not condition({"device": request.device, **request.named}):
+            raise Declined("its when= is false")
+    prepared = kernel.prepare(request)
+    used.update(prepared.depends_on)
+    return prepared
+
+
+def _fall_back(
+    op: Definition, values: Sequence[Any], device: str, refusals: list[tuple[Kernel, Declined]]
+) -> None:
+    if op.reference is not None and (
+        (op, device) in _warned
+        # On the CPU a plain kernel leaves most dtypes to the reference by design.
+        or all(device == "cpu" and refusal.expected for _, refusal in refusals)
+    ):
+        return
+    reasons = "".join(f"; {kernel} declined: {refusal}" for kernel, refusal in refusals)
+    problem = f"{op.name}: no kernel on {device} takes ({describe_call(op, values)}){reasons}"
+    if op.reference is None:
+        raise OpNotImplementedError(f"{problem}. The op has no reference to run instead")
+    _warned.add((op, device))
+    warnings.warn(f"{problem}. Its reference runs there instead", UnifiedOpsWarning, stacklevel=2)
+
+
+@functools.cache
+def _backends(device_type: str) -> list[Backend]:
+    """A plugin's backend comes before a built-in one for the same kind of device."""
+    return [each for each in reversed(plugins.backends()) if each.serves(device_type)]
+
+
+_device = functools.cache(Device)

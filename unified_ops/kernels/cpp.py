@@ -1,0 +1,116 @@
+"""`uo.Cpp`: a kernel in C++ source, compiled on its first call or carried built by a wheel."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import platform
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from unified_ops.core.definition import Definition
+from unified_ops.kernels import isa
+from unified_ops.kernels.builder import OpBuilder, StrPath, as_list
+from unified_ops.kernels.compiled import LibraryKernel
+
+if TYPE_CHECKING:
+    from unified_ops.kernels.library import KernelLibrary
+
+# Beside an op's file. The names in it are a stored format: wheels carry them.
+BUILT_FOLDER = "_built"
+_HEADERS = ("*.h", "*.hpp", "*.inc")
+
+
+class Cpp(LibraryKernel):
+    """The kernel in `sources`: one C++ file or several, relative to the op's file, or a builder.
+
+    `symbol` names the UO_KERNEL to use; by default it has the op's name, or is the only one. It is
+    offered the dtypes that it lists itself, or else float32, unless `dtypes` says otherwise.
+    """
+
+    def __init__(
+        self,
+        sources: StrPath | Iterable[StrPath] | OpBuilder,
+        *,
+        symbol: str | None = None,
+        dtypes: Iterable[str] | None = None,
+        when: Callable[..., Any] | None = None,
+        include_paths: StrPath | Iterable[StrPath] = (),
+        cflags: Iterable[str] = (),
+        ldflags: Iterable[str] = (),
+    ) -> None:
+        super().__init__(symbol, dtypes, when)
+        self._builder = sources if isinstance(sources, OpBuilder) else None
+        self._sources = [] if isinstance(sources, OpBuilder) else as_list(sources)
+        self._include_paths = as_list(include_paths)
+        self._cflags, self._ldflags = as_list(cflags), as_list(ldflags)
+        self._libraries: dict[Path, KernelLibrary] = {}
+
+    def library(self, op: Definition) -> KernelLibrary:
+        from unified_ops.kernels.library import load_library
+
+        if op.directory not in self._libraries:
+            self._libraries[op.directory] = load_library(self._library_path(op, isa.active()))
+        return self._libraries[op.directory]
+
+    def build(self, op: Definition) -> Sequence[Path]:
+        """For every instruction set, since an image is seldom run where it was built."""
+        return list({self._library_path(op, name): None for name in isa.compiler_flags()})
+
+    def build_in_place(self, op: Definition) -> Sequence[Path]:
+        """Put the libraries beside the op's file, where a wheel picks them up."""
+        if self._builder is not None:
+            return ()
+        targets = {name: self._carried(op, name) for name in isa.compiler_flags()}
+        for name, target in targets.items():
+            target.parent.mkdir(exist_ok=True)
+            for stale in target.parent.glob(f"{target.stem.rpartition('-')[0]}-*.so"):
+                stale.unlink()
+            shutil.copy(self._builder_for(op, name).build(), target)
+        return list(targets.values())
+
+    def status(self, op: Definition) -> str:
+        name = isa.active()
+        built = self._is_carried(op, name) or self._builder_for(op, name)._cached()
+        return super().status(op) if built else "compiled on its first call"
+
+    def _library_path(self, op: Definition, name: str) -> Path:
+        if self._is_carried(op, name):
+            return self._carried(op, name)
+        return self._builder_for(op, name).build()
+
+    def _builder_for(self, op: Definition, name: str) -> OpBuilder:
+        return self._builder or OpBuilder(
+            f"{self._stem} ({name})",
+            [op.directory / source for source in self._sources],
+            [op.directory / path for path in self._include_paths],
+            [*isa.compiler_flags()[name], *self._cflags],
+            self._ldflags,
+        )
+
+    @property
+    def _stem(self) -> str:
+        return Path(self._sources[0]).stem if self._sources else "nothing"
+
+    def _is_carried(self, op: Definition, name: str) -> bool:
+        has_folder = self._builder is None and (op.directory / BUILT_FOLDER).is_dir()
+        return has_folder and self._carried(op, name).exists()
+
+    def _carried(self, op: Definition, name: str) -> Path:
+        """Named by all that the package contributes, so an edited kernel is compiled afresh."""
+        files = [op.directory / source for source in self._sources]
+        folders = {each.parent for each in files} | {op.directory / p for p in self._include_paths}
+        files += sorted(path for each in folders for kind in _HEADERS for path in each.rglob(kind))
+        contents = b"\0".join(path.read_bytes() for path in files if path.is_file())
+        recipe = json.dumps([self._sources, self._cflags, self._ldflags]).encode()
+        parts = (self._stem, _digest(recipe), platform.machine(), name, _digest(contents))
+        return op.directory / BUILT_FOLDER / f"{'-'.join(parts)}.so"
+
+    def __repr__(self) -> str:
+        return f"Cpp({self._builder.name if self._builder else ', '.join(self._sources)!r})"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]

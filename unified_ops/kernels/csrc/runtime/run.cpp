@@ -1,0 +1,109 @@
+// Runs a plan's kernel, and serves what it asks of the framework: threads, memory and the queue.
+#include <sys/mman.h>
+#include <unified_ops/aclnn_abi.h>
+#include <unified_ops/kernel/error.h>
+
+#include <cstdlib>
+
+#include "staging.h"
+#include "threads.h"
+
+namespace uo::runtime {
+namespace {
+
+class Call : public UoCall {
+ public:
+  Call(const Plan& plan, const UoValue* outputs, UoContext& context) : UoCall{}, context_(context) {
+    struct_size = sizeof(UoCall);
+    num_threads = context.num_threads > 1 ? context.num_threads : 1;
+    op_name = plan.op->name;
+    device = plan.device;
+    num_arguments = plan.op->num_parameters;
+    num_results = plan.num_results;
+    results = outputs;
+    state = plan.state.empty() ? nullptr : plan.state.data();
+    fail = record_failure;
+    parallel = run_tasks;
+    workspace = allocate;
+    launch = submit;
+    backend = device.type == UO_DEVICE_ASCEND ? uo_aclnn() : nullptr;
+  }
+
+  ~Call() {
+    for (void* block : blocks_) std::free(block);
+  }
+
+ private:
+  static const Call& of(const UoCall* call) { return *static_cast<const Call*>(call); }
+
+  static UoStatus record_failure(const UoCall* call, UoStatus status, const char* message) try {
+    return runtime::fail(status, std::string(call->op_name) + ": " + message);
+  } catch (const std::bad_alloc&) {
+    return runtime::fail(status, "out of memory");
+  }
+
+  static void run_tasks(const UoCall* call, int32_t count, UoTask task, void* closure) {
+    UoContext& context = of(call).context_;
+    if (context.parallel && call->num_threads > 1 && !is_forked()) {
+      return context.parallel(&context, count, task, closure);
+    }
+    run_in_pool(call->num_threads, count, task, closure);
+  }
+
+  static void* allocate(const UoCall* call, size_t bytes) try {
+    UoContext& context = of(call).context_;
+    if (context.workspace) return context.workspace(&context, bytes);
+    if (call->device.type != UO_DEVICE_CPU) return nullptr;
+    void*& block = of(call).blocks_.emplace_back();
+    return posix_memalign(&block, 64, bytes) == 0 ? block : nullptr;
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+
+  static UoStatus submit(const UoCall* call, const UoLaunch* work) {
+    UoContext& context = of(call).context_;
+    const char* problem =
+        context.launch ? context.launch(&context, work) : work->run(work->closure, context.stream);
+    const UoStatus status = problem ? record_failure(call, UO_RUNTIME_ERROR, problem) : UO_OK;
+    if (!context.launch) work->release(work->closure);
+    return status;
+  }
+
+  UoContext& context_;
+  mutable std::vector<void*> blocks_;
+};
+
+// An allocator maps a large result afresh, and faulting it in 4 KiB at a time takes several times
+// as long as a kernel does. Smaller blocks are recycled, and so are mapped already.
+void ask_for_huge_pages(const UoTensor& result) {
+  constexpr uintptr_t kHugePage = 2 << 20, kMappedAfresh = 32 << 20;
+  const size_t bytes = bridge::dense_bytes(result);
+  if (bytes < kMappedAfresh) return;
+  const uintptr_t begin = reinterpret_cast<uintptr_t>(result.data);
+  const uintptr_t first = (begin + kHugePage - 1) / kHugePage * kHugePage;
+  madvise(reinterpret_cast<void*>(first), (begin + bytes - first) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+}
+
+}  // namespace
+
+UoStatus run(const UoPlan* exposed, const UoValue* arguments, const UoValue* results,
+             UoContext* context) noexcept {
+  const Plan& plan = *static_cast<const Plan*>(exposed);
+  Call call(plan, results, *context);
+  try {
+    if (!plan.kernel) uo::fail(UO_NOT_IMPLEMENTED_ERROR, "there is no kernel for this call");
+    const Staging staging(plan, arguments);
+    call.arguments = staging.arguments();
+    if ((plan.flags & UO_PLAN_LONG) && plan.device.type == UO_DEVICE_CPU) {
+      bridge::each_tensor(results, plan.num_results, ask_for_huge_pages);
+    }
+    const UoStatus status = plan.kernel(&call);
+    if (status == UO_OK) staging.write_back();
+    return status;
+  } catch (...) {
+    return detail::report_exception(&call);
+  }
+}
+
+}  // namespace uo::runtime

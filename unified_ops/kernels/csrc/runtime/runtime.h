@@ -1,0 +1,79 @@
+// The runtime's own types, and what it offers the Python module. Both are built together.
+#ifndef UNIFIED_OPS_RUNTIME_RUNTIME_H_
+#define UNIFIED_OPS_RUNTIME_RUNTIME_H_
+
+#include <unified_ops/runtime.h>
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+#include "../bridge/frame.h"
+
+namespace uo::runtime {
+
+struct Parameter {
+  std::string name;
+  int32_t type;
+  uint32_t flags;
+  int32_t length;
+};
+
+struct Op : UoOp {
+  std::string full_name;
+  std::vector<Parameter> declared;
+  std::vector<UoParameter> exposed;
+  std::vector<const UoParameter*> pointers;
+  std::vector<int32_t> aliases;
+  uint64_t mutated = 0;  // Bit i stands for argument i, here and below.
+  bool elementwise = false;
+  // The attributes whose values select a plan. It grows as plans turn out to depend on more.
+  mutable std::atomic<uint64_t> keyed{0};
+};
+
+// It holds no Python object, so any thread may drop it.
+struct Plan : UoPlan {
+  const Op* op = nullptr;
+  UoDevice device{};
+  UoStatus (*kernel)(const UoCall*) = nullptr;
+  std::vector<uint64_t> state;
+  uint64_t depends_on = 0;
+  bridge::Arena<256> arena;
+  mutable std::atomic<int32_t> references{1};
+};
+
+// What the Python module does for the runtime.
+struct Host {
+  // Fills in the results and, unless `infer_only`, the kernel. Fails through `fail`.
+  UoStatus (*plan)(const Op& op, const UoValue* arguments, bool infer_only, Plan& plan);
+  void (*raise)();
+};
+
+// This thread's last failure. `serial` tells it from all others.
+struct LastError {
+  UoStatus status = UO_OK;
+  std::string message;
+  uint64_t serial = 0;
+};
+
+UO_EXPORT void set_host(const Host* host);
+UO_EXPORT const Op& define_op(const std::string& name, std::vector<Parameter> parameters,
+                              std::vector<int32_t> aliases, bool elementwise);
+UO_EXPORT std::string device_name(int32_t type);
+UO_EXPORT UoStatus fail(UoStatus status, const std::string& message) noexcept;
+UO_EXPORT LastError& last_error();
+UO_EXPORT size_t cached_plans();
+UO_EXPORT void forget_plans();
+
+const Host* host();
+UoStatus find_op(const char* name, const UoOp** op) noexcept;
+int32_t device_type(const char* name) noexcept;
+UoStatus plan(const UoOp* op, const UoValue* arguments, const UoPlan** plan) noexcept;
+UoStatus infer(const UoOp* op, const UoValue* arguments, const UoPlan** plan) noexcept;
+void release(const UoPlan* plan) noexcept;
+UoStatus run(const UoPlan* plan, const UoValue* arguments, const UoValue* results,
+             UoContext* context) noexcept;
+
+}  // namespace uo::runtime
+
+#endif  // UNIFIED_OPS_RUNTIME_RUNTIME_H_

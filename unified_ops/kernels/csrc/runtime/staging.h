@@ -1,0 +1,43 @@
+// Gives a kernel arguments that it can take: dense where it needs that, aligned, and not overlapping.
+#ifndef UNIFIED_OPS_RUNTIME_STAGING_H_
+#define UNIFIED_OPS_RUNTIME_STAGING_H_
+
+#include <memory>
+
+#include "runtime.h"
+
+namespace uo::runtime {
+
+// On the CPU it copies what does not fit. Elsewhere, and where no copy helps, it throws uo::Error.
+class Staging {
+ public:
+  Staging(const Plan& plan, const UoValue* arguments);
+
+  const UoValue* arguments() const { return arguments_; }
+  // Carries the writes to copies of mutated arguments over to those arguments.
+  void write_back() const;
+
+ private:
+  struct Copy {
+    UoTensor original, dense;
+    bool mutated;
+    std::unique_ptr<char[]> memory;
+  };
+
+  // Why the kernel cannot have this tensor of argument `index` as it is, or null.
+  const char* obstacle(int32_t index, const UoTensor& tensor) const;
+  bool overlaps_a_write(int32_t index, const UoTensor& tensor) const;
+  void replace_by_copy(int32_t index, UoTensor& tensor, const char* reason);
+  bool is_mutated(int32_t index) const { return op_.mutated >> index & 1; }
+
+  const Plan& plan_;
+  const Op& op_;
+  const UoValue* const given_;
+  const UoValue* arguments_;
+  std::vector<Copy> copies_;
+  bridge::Arena<512> arena_;
+};
+
+}  // namespace uo::runtime
+
+#endif  // UNIFIED_OPS_RUNTIME_STAGING_H_

@@ -1,0 +1,39 @@
+"""`uo.Prebuilt`: a kernel in a library that is already compiled."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from unified_ops.core.definition import Definition
+from unified_ops.kernels.compiled import LibraryKernel
+
+if TYPE_CHECKING:
+    from unified_ops.kernels.library import KernelLibrary
+
+
+class Prebuilt(LibraryKernel):
+    """The kernel `symbol` of the shared library `library`, which is relative to the op's file.
+
+    With no `library`, it is one of the kernels that come with unified_ops.
+    """
+
+    def __init__(
+        self,
+        symbol: str,
+        *,
+        library: str | os.PathLike[str] | None = None,
+        dtypes: Iterable[str] | None = None,
+        when: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__(symbol, dtypes, when)
+        self._path = library
+
+    def library(self, op: Definition) -> KernelLibrary:
+        from unified_ops.kernels.library import LIBRARY_PATH, load_library
+
+        return load_library(LIBRARY_PATH if self._path is None else op.directory / self._path)
+
+    def __repr__(self) -> str:
+        return f"Prebuilt({self.symbol!r})"

@@ -39,10 +39,15 @@ class Op:
         return function
 
     def backward(self, function: F) -> F:
-        """The gradient. It takes `xp`, then any arguments, results and `grad_<result>` by name."""
+        """The gradient. It takes `xp`, then any arguments, results and `grad_<result>` by name.
+
+        It may also take `needs_grad`: the names of the inputs whose gradients are wanted.
+        """
         op = self._unused("backward")
         pairs = zip(op.output_names, op.outputs, strict=True)
         offered = [*op.value_names, *(f"grad_{name}" for name, out in pairs if out.differentiable)]
+        if "needs_grad" not in offered:
+            offered.append("needs_grad")
         op.backward = Callback(function, f"{op.name}: the backward", offered, ["xp"])
         return function
 

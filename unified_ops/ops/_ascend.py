@@ -45,3 +45,8 @@ def check_copies(choices, permuted=None):
         permuted is None or permuted.shape[0] == choices.numel,
         "ACLNN needs exactly one row for each copy of a token",
     )
+
+
+def with_a_dimension(tensor):
+    """`tensor`, for an operator that takes no scalar."""
+    return uo.Aclnn.view(tensor, tensor.shape or (1,))

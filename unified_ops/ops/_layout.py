@@ -26,3 +26,8 @@ def check_shape(name, tensor, shape, reason):
     uo.check(
         tensor.shape == shape, f"'{name}' has shape {tensor.shape}, but must be {shape}, {reason}."
     )
+
+
+def cuts_beside(x, dim, *names):
+    """Cut the tensors called `names` along any dimension of `x` but `dim`."""
+    return [dict.fromkeys(names, other) for other in range(x.ndim) if other != dim % x.ndim]

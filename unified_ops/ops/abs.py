@@ -1,10 +1,18 @@
 """The absolute value."""
 
 import unified_ops as uo
-from unified_ops.ops._arithmetic import SIGNED_DTYPES, check_signed
+
+from ._arithmetic import FLOAT_DTYPES, SIGNED_DTYPES, check_signed
+from ._ascend import with_a_dimension
+from ._checks import check_alike
 
 
-@uo.op("abs(Tensor x) -> Tensor", cpu=uo.Prebuilt("abs"), elementwise=True)
+@uo.op(
+    "abs(Tensor x) -> Tensor",
+    cpu=uo.Prebuilt("abs"),
+    ascend=uo.Aclnn("aclnnAbs", dtypes=SIGNED_DTYPES),
+    elementwise=True,
+)
 def abs(x):
     """The absolute value of each element. The gradient at 0 is 0."""
     check_signed(x=x)
@@ -18,12 +26,37 @@ def _(xp, x):
 
 @abs.backward
 def _(xp, grad_out, x):
-    return grad_out * xp.sign(x)
+    return xp.ops.abs_backward(grad_out, x)
 
 
 @abs.samples(dtypes=SIGNED_DTYPES)
 def _(s):
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width))
+    yield s.call(s.array(-2))
     yield s.call(s.array([-2, 0, 3])).without_gradient()
     yield s.call(s.array([True], dtype="bool")).fails("x")
+
+
+def _backward_calls(grad_out, x, grad_x):
+    grad_out, x, grad_x = map(with_a_dimension, (grad_out, x, grad_x))
+    yield "aclnnSign", (x, grad_x)
+    yield "aclnnInplaceMul", (grad_x, grad_out)
+
+
+@uo.op(
+    "abs_backward(Tensor grad_out, Tensor x) -> Tensor grad_x",
+    cpu=uo.Prebuilt("abs_backward"),
+    ascend=uo.Aclnn.sequence(("aclnnSign", "aclnnInplaceMul"), _backward_calls, dtypes=FLOAT_DTYPES),
+    elementwise=True,
+    private=True,
+)
+def abs_backward(grad_out, x):
+    """The gradient of `abs`."""
+    check_alike(x=x, grad_out=grad_out)
+    return x
+
+
+@abs_backward.reference
+def _(xp, grad_out, x):
+    return grad_out * xp.sign(x)

@@ -26,6 +26,7 @@ def _aclnn_parameters(key, value, key_cache, value_cache, slots):
         dense=("key", "value"),
         empty="skip",
     ),
+    nondifferentiable=("key_cache", "value_cache"),
 )
 def scatter_kv_cache(key, value, key_cache, value_cache, slots):
     """In place: cache[slot // block_size, slot % block_size] = the token's key, or value.

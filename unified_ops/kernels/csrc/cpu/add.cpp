@@ -7,6 +7,9 @@ constexpr auto kTypes = uo::kFloats | uo::kSignedIntegers;
 
 void add(uo::Context& context, uo::Tensor x, uo::Tensor y, uo::Scalar alpha, uo::Tensor out) {
   uo::dispatch(kTypes, x.dtype(), [&](auto zero) {
+    if (std::is_integral_v<decltype(zero)> && alpha.is_floating()) {
+      uo::fail(UO_TYPE_ERROR, "'alpha' is %g, but must be an int for integers", alpha.to<double>());
+    }
     using T = decltype(zero);
     const auto element = [factor = alpha.to<uo::Compute<T>>()](auto x, auto y) {
       return uo::fma(y, uo::like(y, factor), x);

@@ -1,0 +1,48 @@
+"""Checks of dtypes and dimensions that many ops share."""
+
+import unified_ops as uo
+
+
+def check_floating(**tensors):
+    """Refuse any of `tensors` that is not float16, bfloat16, float32 or float64."""
+    for name, tensor in tensors.items():
+        uo.check(
+            tensor.dtype.is_floating,
+            f"'{name}' has dtype {tensor.dtype}, but must be floating-point.",
+            error=TypeError,
+        )
+
+
+def check_same_dtype(**tensors):
+    """Refuse any of `tensors` whose dtype is not that of the first."""
+    (first, expected), *others = ((name, tensor.dtype) for name, tensor in tensors.items())
+    for name, dtype in others:
+        uo.check(
+            dtype == expected,
+            f"'{name}' has dtype {dtype}, but '{first}' has {expected}. Cast them to one dtype.",
+            error=TypeError,
+        )
+
+
+def check_alike(**tensors):
+    """Refuse any of `tensors` that is not floating-point, with the first's dtype and shape."""
+    check_floating(**tensors)
+    check_same_dtype(**tensors)
+    (first, expected), *others = ((name, tensor.shape) for name, tensor in tensors.items())
+    for name, shape in others:
+        uo.check(shape == expected, f"'{name}' has shape {shape}, but '{first}' has {expected}.")
+
+
+def statistic_dtype(dtype):
+    return "float64" if dtype == "float64" else "float32"
+
+
+def normalize_dim(dim, x):
+    """`dim` counted from the front. A scalar is taken to have one dimension."""
+    rank = max(x.ndim, 1)
+    uo.check(
+        -rank <= dim < rank,
+        f"'dim' is {dim}, but must be from {-rank} to {rank - 1} for a shape of {x.shape}.",
+        error=IndexError,
+    )
+    return dim % rank

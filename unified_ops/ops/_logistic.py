@@ -1,0 +1,11 @@
+"""The logistic function, in a form whose values and derivatives are finite everywhere."""
+
+
+def logistic(xp, x):
+    negative = x < 0
+    small = xp.exp(xp.where(negative, x, -x))
+    return xp.where(negative, small, xp.ones_like(x)) / (1 + small)
+
+
+def silu_slope(xp, x):
+    return logistic(xp, x) * (1 + x * logistic(xp, -x))

@@ -1,0 +1,39 @@
+"""Addition in place."""
+
+import unified_ops as uo
+
+from ._arithmetic import SIGNED_DTYPES, add_gradients, broadcast_result, scaled
+
+
+@uo.op(
+    "add_(Tensor(a!) x, Tensor y, Scalar alpha=1) -> Tensor(a!)",
+    cpu=uo.Prebuilt("add_"),
+    ascend=uo.Aclnn("aclnnInplaceAdd", dtypes=SIGNED_DTYPES),
+    elementwise=True,
+)
+def add_(x, y):
+    """x += alpha * y, where `y` broadcasts to `x`. Returns `x`."""
+    uo.check(
+        broadcast_result(x, y).shape == x.shape,
+        f"'y' has shape {y.shape}, which does not broadcast to the shape {x.shape} of 'x'.",
+    )
+    return x
+
+
+@add_.reference
+def _(xp, x, y, alpha):
+    return x + scaled(xp, y, alpha)
+
+
+@add_.backward
+def _(xp, grad_out, alpha):
+    return add_gradients(grad_out, alpha)
+
+
+@add_.samples(dtypes=SIGNED_DTYPES)
+def _(s):
+    rows, width = s.sizes(rows=3, width=8)
+    yield s.call(s.tensor(rows, width), s.tensor(rows, width))
+    yield s.call(s.tensor(2, rows, width), s.tensor(rows, 1), alpha=-2)
+    yield s.call(s.tensor(3), s.tensor(2, 3)).fails("y")
+    yield s.call(s.tensor(2), s.tensor(2, dtype="uint8")).fails("y")

@@ -1,0 +1,39 @@
+"""Multiplication."""
+
+import unified_ops as uo
+
+from ._arithmetic import SIGNED_DTYPES, broadcast_result
+
+
+@uo.op(
+    "mul(Tensor x, Tensor y) -> Tensor",
+    cpu=uo.Prebuilt("mul"),
+    ascend=uo.Aclnn("aclnnMul", dtypes=SIGNED_DTYPES),
+    elementwise=True,
+)
+def mul(x, y):
+    """x * y, with broadcasting."""
+    return broadcast_result(x, y)
+
+
+@mul.reference
+def _(xp, x, y):
+    return x * y
+
+
+@mul.backward
+def _(xp, grad_out, x, y, needs_grad):
+    return (
+        xp.ops.mul(grad_out, y) if "x" in needs_grad else None,
+        xp.ops.mul(grad_out, x) if "y" in needs_grad else None,
+    )
+
+
+@mul.samples(dtypes=SIGNED_DTYPES)
+def _(s):
+    rows, width = s.sizes(rows=3, width=8)
+    yield s.call(s.tensor(rows, width), s.tensor(rows, width))
+    yield s.call(s.tensor(rows, 1), s.tensor(2, 1, width))
+    yield s.call(s.tensor(), s.tensor())
+    yield s.call(s.tensor(2, 3), s.tensor(4)).fails("y")
+    yield s.call(s.tensor(2), s.tensor(2, dtype="uint8")).fails("y")

@@ -1,0 +1,160 @@
+"""Rotary position embedding."""
+
+import math
+
+import unified_ops as uo
+
+from ._ascend import ACLNN_FLOATS, a2_or_later
+from ._checks import check_floating, check_same_dtype
+
+
+def _check_operands(x, cos, sin):
+    check_floating(x=x)
+    check_same_dtype(x=x, cos=cos, sin=sin)
+    uo.check(x.ndim >= 1, "'x' has shape (), but must have a last dimension to rotate.")
+    uo.check(x.shape[-1] % 2 == 0, f"'x' has shape {x.shape}, whose last dimension is not even.")
+    for name, table in (("cos", cos), ("sin", sin)):
+        message = (
+            f"'{name}' has shape {table.shape}, but must have the full width of 'x' and "
+            f"broadcast to its shape {x.shape}."
+        )
+        uo.check(1 <= table.ndim <= x.ndim, message)
+        uo.check(table.shape[-1] == x.shape[-1], message)
+        for size, full in zip(table.shape[::-1], x.shape[::-1], strict=False):
+            uo.check((size == 1) | (size == full), message)
+
+
+def _rotated(xp, x, interleaved):
+    if interleaved:
+        return xp.reshape(xp.stack([-x[..., 1::2], x[..., 0::2]], axis=-1), x.shape)
+    half = x.shape[-1] // 2
+    return xp.concat([-x[..., half:], x[..., :half]], axis=-1)
+
+
+def _cuts(x, cos, sin, *names):
+    """Any dimension but the last. A table is cut too, unless it broadcasts there."""
+    cuts = [dict.fromkeys(names, dim) for dim in range(x.ndim - 1)]
+    for name, table in (("cos", cos), ("sin", sin)):
+        for dim in range(x.ndim - table.ndim, x.ndim - 1):
+            if table.shape[dim - x.ndim] != 1:
+                cuts[dim][name] = dim - x.ndim
+    return cuts
+
+
+def _as_aclnn_takes_them(x, cos, sin, result):
+    """Views in the one layout that ACLNN takes in both modes: [B, S, N, D] against [1, S, 1, D].
+
+    Where the tables fit no such layout, they are broadcast first, and every row is a position.
+    """
+    width = x.shape[-1]
+    uo.Aclnn.require(width < 896, "ACLNN takes a width below 896")
+    padded = (1,) * (x.ndim - cos.ndim) + cos.shape[:-1]
+    varying = [dim for dim, size in enumerate(padded) if size != 1] or [x.ndim - 1]
+    first, end = varying[0], min(varying[-1] + 1, x.ndim - 1)
+    parts = x.shape[:first], x.shape[first:end], x.shape[end:-1]
+    batch, positions, heads = map(math.prod, parts)
+    fits = cos.shape == sin.shape and cos.numel == positions * width and batch * heads < 1000
+    if not fits:
+        batch, positions, heads = 1, x.numel // width, 1
+        spread = [uo.Aclnn.scratch(x.shape, x.dtype) for _ in range(2)]
+        for copy, table in zip(spread, (cos, sin), strict=True):
+            yield "aclnnInplaceCopy", (copy, table)
+        cos, sin = spread
+    x, result = (uo.Aclnn.view(each, (batch, positions, heads, width)) for each in (x, result))
+    cos, sin = (uo.Aclnn.view(each, (1, positions, 1, width)) for each in (cos, sin))
+    return x, cos, sin, result
+
+
+def _forward_calls(x, cos, sin, interleaved, out):
+    x, cos, sin, out = yield from _as_aclnn_takes_them(x, cos, sin, out)
+    yield "aclnnRotaryPositionEmbedding", (x, cos, sin, int(interleaved), out)
+
+
+@uo.op(
+    "rotary_embedding(Tensor x, Tensor cos, Tensor sin, bool interleaved=False) -> Tensor",
+    cpu=uo.Prebuilt("rotary_embedding"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnRotaryPositionEmbedding", "aclnnInplaceCopy"),
+        _forward_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="skip",
+    ),
+)
+def rotary_embedding(x, cos, sin):
+    """x * cos + rotate(x) * sin, where rotate turns each pair (a, b) into (-b, a).
+
+    A pair is two neighbours if `interleaved`, and otherwise an element of each half of the last
+    dimension. `cos` and `sin` have the full width of `x`, and broadcast to it.
+    """
+    _check_operands(x, cos, sin)
+    return x
+
+
+@rotary_embedding.reference
+def _(xp, x, cos, sin, interleaved):
+    return x * cos + _rotated(xp, x, interleaved) * sin
+
+
+@rotary_embedding.backward
+def _(xp, grad_out, x, cos, sin, interleaved, needs_grad):
+    return (
+        xp.ops.rotary_embedding_backward(grad_out, cos, sin, interleaved),
+        xp.ops.mul(grad_out, x) if "cos" in needs_grad else None,
+        xp.ops.mul(grad_out, _rotated(xp, x, interleaved)) if "sin" in needs_grad else None,
+    )
+
+
+@rotary_embedding.independent
+def _(x, cos, sin):
+    return _cuts(x, cos, sin, "x", "out")
+
+
+@rotary_embedding.samples
+def _(s):
+    rows, width = s.sizes(rows=3, width=8)
+    width += width % 2
+    for interleaved in (False, True):
+        tables = s.tensor(rows, 1, width), s.tensor(rows, 1, width)
+        yield s.call(s.tensor(2, rows, 2, width), *tables, interleaved)
+        yield s.call(s.tensor(2, rows, width), s.tensor(2, 1, width), s.tensor(width), interleaved)
+    yield s.call(s.tensor(2, 2, rows, width), s.tensor(rows, width), s.tensor(rows, width))
+    yield s.call(s.tensor(3, 7), s.tensor(7), s.tensor(7)).fails("x")
+    yield s.call(s.tensor(3, 8), s.tensor(4), s.tensor(8)).fails("cos")
+    yield s.call(s.tensor(3, 8), s.tensor(8), s.tensor(2, 8)).fails("sin")
+
+
+def _backward_calls(grad_out, cos, sin, interleaved, grad_x):
+    grad_out, cos, sin, grad_x = yield from _as_aclnn_takes_them(grad_out, cos, sin, grad_x)
+    unused = [uo.Aclnn.scratch(cos.shape, cos.dtype) for _ in range(2)]
+    inputs = grad_out, cos, sin, None, int(interleaved)
+    yield "aclnnRotaryPositionEmbeddingGrad", (*inputs, grad_x, *unused)
+
+
+@uo.op(
+    "rotary_embedding_backward(Tensor grad_out, Tensor cos, Tensor sin, bool interleaved) "
+    "-> Tensor grad_x",
+    cpu=uo.Prebuilt("rotary_embedding_backward"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnRotaryPositionEmbeddingGrad", "aclnnInplaceCopy"),
+        _backward_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="zero",
+    ),
+    private=True,
+)
+def rotary_embedding_backward(grad_out, cos, sin):
+    """The gradient of `rotary_embedding` for `x`."""
+    _check_operands(grad_out, cos, sin)
+    return grad_out
+
+
+@rotary_embedding_backward.reference
+def _(xp, grad_out, cos, sin, interleaved):
+    return grad_out * cos - _rotated(xp, grad_out * sin, interleaved)
+
+
+@rotary_embedding_backward.independent
+def _(grad_out, cos, sin):
+    return _cuts(grad_out, cos, sin, "grad_out", "grad_x")

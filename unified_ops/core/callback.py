@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from unified_ops.core.errors import OpTypeError, UnifiedOpsError, describe
@@ -54,12 +53,17 @@ def _checked(parameter: inspect.Parameter, role: str, offered: Sequence[str]) ->
     return name
 
 
-@contextmanager
-def naming(op_name: str) -> Iterator[None]:
-    """Put the op's name in front of any of our errors that does not have it yet."""
-    try:
-        yield
-    except UnifiedOpsError as error:
-        if not str(error).startswith(f"{op_name}: "):
-            error.args = (f"{op_name}: {error}",)
-        raise
+class naming:
+    """A context that puts the op's name in front of any of our errors that does not have it yet."""
+
+    __slots__ = ("_op_name",)
+
+    def __init__(self, op_name: str) -> None:
+        self._op_name = op_name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, UnifiedOpsError) and not str(error).startswith(f"{self._op_name}: "):
+            error.args = (f"{self._op_name}: {error}",)

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
+from unified_ops.core import registry
+from unified_ops.core.arguments import tensors_in
 from unified_ops.core.callback import naming
 from unified_ops.core.definition import Definition, Output
 from unified_ops.core.dims import is_known, is_one
@@ -37,6 +41,60 @@ def needs(op: Definition) -> Needs:
     )
 
 
+def has_gradient(op: Definition) -> bool:
+    is_defined = op.backward is not None or op.reference is not None
+    return is_defined and any(output.differentiable for output in op.outputs)
+
+
+@functools.cache
+def is_opaque(op: Definition) -> bool:
+    """Whether differentiating the backward itself would fail, or give a wrong higher order.
+
+    That is so if it uses a statistic, which carries no gradient, or an op that has none. Higher
+    orders then differentiate the forward reference, and so need every input.
+    """
+    if op.backward is None:
+        return False
+    if not all(op.outputs[index].differentiable for index in needs(op).outputs):
+        return True
+    mentioned = _mentioned_names(getattr(op.backward.function, "__code__", None))
+    return "ops" in mentioned and any(
+        each.schema.base_name in mentioned and (each.nondifferentiable or not has_gradient(each))
+        for each in registry.definitions()
+    )
+
+
+def saved_arguments(op: Definition) -> tuple[int, ...]:
+    """The tensor arguments that gradients of every order need."""
+    if op.reference is not None and is_opaque(op):
+        return op.tensor_arguments
+    return tuple(index for index in needs(op).arguments if index in op.tensor_arguments)
+
+
+def call_backward(
+    op: Definition,
+    xp: Any,
+    values: Sequence[Any],
+    outputs: Sequence[Any],
+    cotangents: Sequence[Any],
+    wanted: Sequence[Any],
+) -> list[Any]:
+    """What the backward gives for each of `op.tensor_arguments`, not yet fitted to them.
+
+    Entries that `needs(op)` does not list may be None. `wanted` has a truth value for each of
+    `op.tensor_arguments`.
+    """
+    if op.backward is None:
+        raise missing_gradient(op)
+    sources, inputs, converts = _call_recipe(op)
+    names = tuple(each.name for each in itertools.compress(inputs, wanted))
+    values = with_native_dtypes(op, xp, values) if converts else values
+    tables = values, outputs, cotangents, (names,)
+    with naming(op.name):
+        returned = op.backward.function(xp, **{key: tables[t][i] for key, t, i in sources})
+        return one_for_each(returned, inputs, "the backward")
+
+
 def run_backward(
     op: Definition,
     xp: Any,
@@ -45,30 +103,31 @@ def run_backward(
     cotangents: Sequence[Any],
     specs: Sequence[Any],
 ) -> list[Any]:
-    """One gradient or None for each of `op.tensor_arguments`.
+    """As `call_backward`, with each gradient in its input's shape and dtype.
 
-    Entries that `needs(op)` does not list may be None. `specs` has an entry for each argument: for
-    a tensor, anything with its `shape` and the framework's `dtype`, or None if no gradient is
-    wanted.
+    `specs` has an entry for each of `op.tensor_arguments`: anything with its `shape` and the
+    framework's `dtype`, a list of those, or None where no gradient is wanted.
     """
-    if op.backward is None:
-        raise missing_gradient(op)
-    named = {f"grad_{name}": each for name, each in zip(op.output_names, cotangents, strict=True)}
-    named.update(op.by_name(with_native_dtypes(op, xp, values), outputs))
-    inputs = _inputs(op)
+    wanted = [bool(tensors_in(spec)) for spec in specs]
+    gradients = call_backward(op, xp, values, outputs, cotangents, wanted)
     with naming(op.name):
-        gradients = one_for_each(op.backward(named, xp), inputs, "the backward")
-        return [
-            _fit(xp, each.name, gradient, specs[index])
-            for index, each, gradient in zip(op.tensor_arguments, inputs, gradients, strict=True)
-        ]
+        triples = zip(_call_recipe(op)[1], gradients, specs, strict=True)
+        return [_fit(xp, each.name, gradient, spec) for each, gradient, spec in triples]
 
 
 def missing_gradient(op: Definition, argument_name: str | None = None) -> OpNotImplementedError:
     """The error for a gradient that was asked for and does not exist."""
     if argument_name is not None:
         return OpNotImplementedError(f"{op.name}: has no gradient for '{argument_name}'")
-    return OpNotImplementedError(f"{op.name}: has no gradient. It needs a backward or a reference")
+    if op.backward is None and op.reference is None:
+        return OpNotImplementedError(f"{op.name}: has no gradient: no backward, and no reference")
+    return OpNotImplementedError(f"{op.name}: has no gradient: no result of it is differentiable")
+
+
+def missing_higher_order(op: Definition) -> OpNotImplementedError:
+    return OpNotImplementedError(
+        f"{op.name}: has no gradient of a higher order, which needs the op to have a reference"
+    )
 
 
 def sum_to_shape(xp: Any, gradient: Any, shape: Sequence[Any]) -> Any:
@@ -88,15 +147,32 @@ def sum_to_shape(xp: Any, gradient: Any, shape: Sequence[Any]) -> Any:
     return xp.sum(gradient, axis=tuple(range(extra))) if extra else gradient
 
 
+def _mentioned_names(code: CodeType | None) -> set[str]:
+    inner = [each for each in code.co_consts if isinstance(each, CodeType)] if code else []
+    return set(code.co_names if code else ()).union(*map(_mentioned_names, inner))
+
+
 @functools.cache
-def _inputs(op: Definition) -> list[Output]:
+def _call_recipe(op: Definition) -> tuple[list[tuple[str, int, int]], list[Output], bool]:
+    """Where each of the backward's parameters is found, its results, and whether to convert."""
+    places = {"needs_grad": (3, 0)}
+    places.update({f"grad_{name}": (2, i) for i, name in enumerate(op.output_names)})
+    places.update({name: (1, i) for i, name in enumerate(op.output_names)})
+    places.update({name: (0, i) for i, name in enumerate(op.argument_names)})
+    named = op.backward.parameters if op.backward else ()
     arguments = [(index, op.schema.arguments[index]) for index in op.tensor_arguments]
-    return [Output(each.name, each.type, index, True) for index, each in arguments]
+    return (
+        [(name, *places[name]) for name in named],
+        [Output(each.name, each.type, index, True) for index, each in arguments],
+        any(each.type.base == "ScalarType" for each in op.schema.arguments),
+    )
 
 
 def _fit(xp: Any, name: str, gradient: Any, spec: Any) -> Any:
-    if gradient is None or spec is None:
+    if not tensors_in(spec):
         return None
+    if gradient is None:
+        raise OpNotImplementedError(f"has no gradient for '{name}'")
     if isinstance(spec, list):
         if not isinstance(gradient, list | tuple) or len(gradient) != len(spec):
             raise _misfit(name, describe(gradient), f"is a list of {len(spec)} tensors")

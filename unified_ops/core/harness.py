@@ -19,6 +19,9 @@ class Harness:
     has_gradients = True
     has_graphs = True
 
+    def has_dtype(self, dtype: DType) -> bool:
+        return True
+
     def tensor(self, array: np.ndarray, dtype: DType) -> Any:
         """A copy of `array` on the device. Half-precision data comes as float32."""
         raise NotImplementedError
@@ -34,7 +37,7 @@ class Harness:
         """The kind of device that holds the tensor, such as "cpu" or "npu"."""
         raise NotImplementedError
 
-    def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> tuple[Any, ...]:
+    def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
         """Call the facade, and give one entry for each of `op.outputs`."""
         raise NotImplementedError
 

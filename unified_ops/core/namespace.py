@@ -1,5 +1,10 @@
 """The names that every adapter's `xp` has: a subset of the array API standard, and two more."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from unified_ops.core.dtypes import DType
+
 DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8"),
     *("float16", "bfloat16", "float32", "float64"),
@@ -24,3 +29,24 @@ FUNCTIONS = {
     ),
     "Sorting and indexing": ("argsort", "scatter", "sort", "take", "take_along_axis"),
 }
+
+_KINDS: dict[str, Callable[[DType], bool]] = {
+    "bool": lambda dtype: dtype == "bool",
+    "signed integer": lambda dtype: dtype.startswith("int"),
+    "unsigned integer": lambda dtype: dtype.startswith("uint"),
+    "integral": lambda dtype: dtype.is_integer,
+    "real floating": lambda dtype: dtype.is_floating,
+    "complex floating": lambda dtype: dtype.is_complex,
+    "numeric": lambda dtype: dtype != "bool",
+}
+
+
+def function_names() -> list[str]:
+    return [name for group in FUNCTIONS.values() for name in group]
+
+
+def is_kind(ours: Mapping[Any, DType], dtype: Any, kind: Any) -> bool:
+    """`xp.isdtype`, for a framework whose dtypes `ours` translates."""
+    if isinstance(kind, tuple):
+        return any(is_kind(ours, dtype, each) for each in kind)
+    return _KINDS[kind](ours[dtype]) if isinstance(kind, str) else dtype == kind

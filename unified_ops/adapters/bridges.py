@@ -1,0 +1,46 @@
+"""Compile a framework's bridge, and check that the framework is one it can be compiled for."""
+
+from __future__ import annotations
+
+import re
+import sysconfig
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from unified_ops.core.errors import PluginError
+from unified_ops.kernels.builder import INCLUDE_DIR, OpBuilder, python_include
+
+
+class BridgeBuilder(OpBuilder):
+    """`system_includes` are a framework's headers: not watched, so its `version` names the build."""
+
+    def __init__(
+        self,
+        name: str,
+        version: str,
+        sources: Iterable[Path],
+        system_includes: Iterable[Path | str] = (),
+        cflags: Iterable[str] = (),
+        ldflags: Iterable[str] = (),
+    ) -> None:
+        folders = [*system_includes, python_include()]
+        system = [word for folder in folders for word in ("-isystem", str(folder))]
+        super().__init__(name, sources, [INCLUDE_DIR.parent], [*system, *cflags], [*ldflags, "-ldl"])
+        self._version = version
+
+    def get_fingerprint(self) -> Sequence[str]:
+        return [self._version, str(sysconfig.get_config_var("SOABI"))]
+
+
+def linking(folder: Path, *libraries: str) -> list[str]:
+    """Linker arguments for libraries in `folder`, which the framework has loaded before us."""
+    return [f"-L{folder}", *(f"-l{name}" for name in libraries)]
+
+
+def require_version(framework: str, found: str, oldest: str) -> None:
+    """Refuse a framework older than `oldest`. A build from source, which has 0.0.0, passes."""
+    numbers, least = (tuple(map(int, re.findall(r"\d+", each)[:2])) for each in (found, oldest))
+    if (0, 0) < numbers < least:
+        raise PluginError(
+            f"unified_ops needs {framework} {oldest} or later, but {found} is installed. Upgrade it"
+        )

@@ -1,0 +1,1 @@
+"""The ops on NumPy arrays, with no gradients. Its `xp` runs the references that tests trust."""

@@ -1,0 +1,93 @@
+"""Make each op a function of NumPy arrays."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from unified_ops.adapters.functions import facade_function
+from unified_ops.adapters.numpy.tensors import TENSORS
+from unified_ops.adapters.numpy.xp import xp
+from unified_ops.adapters.values import as_returned, flatten, results_among, with_mutated, writes
+from unified_ops.core.adapter import Adapter
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpValueError
+from unified_ops.core.harness import Harness
+from unified_ops.core.reference import run_reference
+from unified_ops.kernels.native import native
+
+
+class NumpyAdapter(Adapter):
+    def __init__(self) -> None:
+        codes = {native_dtype: ours.code for native_dtype, ours in TENSORS.our_dtypes.items()}
+        native.configure_numpy(codes, {code: dtype for dtype, code in codes.items()}, _threads())
+
+    def install(self, op: Definition) -> Callable[..., Any]:
+        fast, names = native.numpy_function(op.name), ", ".join(op.argument_names)
+        general = functools.partial(_call, op, fast)
+        body = f"""
+            _uo_result = _uo_fast({names})
+            return _uo_general({names}) if _uo_result is NotImplemented else _uo_result
+        """
+        if op.mutated:  # The bridge does not know which arrays are read-only.
+            body = f"return _uo_general({names})"
+        return facade_function("numpy", op, body, fast=fast, general=general)
+
+    def describe(self) -> Mapping[str, str]:
+        return {"version": np.__version__, "threads": str(_threads())}
+
+    def harness(self, device: str) -> Harness:
+        from unified_ops.adapters.numpy.harness import NumpyHarness
+
+        return NumpyHarness() if device == "cpu" else super().harness(device)
+
+
+def _threads() -> int:
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    return int(chosen) if chosen.isdigit() else len(os.sched_getaffinity(0))
+
+
+def _call(op: Definition, fast: Callable[..., Any], *given: Any) -> Any:
+    values = TENSORS.checked(op, given)
+    for index in op.mutated:
+        if not all(array.flags.writeable for array in flatten([values[index]])):
+            name = op.schema.arguments[index].name
+            raise OpValueError(f"{op.name}: '{name}' is written in place, but is read-only")
+    usable = op.map_tensors(values, _usable)
+    returned = fast(*usable)
+    if returned is NotImplemented:
+        return _reference(op, values, usable)
+    for target, written in zip(*(_mutated(op, each) for each in (values, usable)), strict=True):
+        if written is not target:
+            target[...] = written
+    return returned
+
+
+def _mutated(op: Definition, values: Sequence[Any]) -> list[Any]:
+    return flatten(values[index] for index in op.mutated)
+
+
+def _usable(array: Any) -> np.ndarray:
+    """`array`, or a copy if it is a scalar, byte-swapped, or a field of records."""
+    fits = isinstance(array, np.ndarray) and array.dtype.isnative and array.itemsize
+    if fits and not any(stride % array.itemsize for stride in array.strides):
+        return array
+    return np.array(array, array.dtype.newbyteorder("="))
+
+
+def _reference(op: Definition, values: Sequence[Any], usable: Sequence[Any]) -> Any:
+    specs = op.infer(TENSORS.specs(op, usable))
+    with np.errstate(all="ignore"):
+        computed = run_reference(op, xp, usable, specs)
+    outputs = [map_tensors(each, functools.partial(np.array, order="C")) for each in computed]
+    for target, new in writes(op, values, outputs):
+        target[...] = new
+    return as_returned(op, with_mutated(op, values, results_among(op, outputs)))
+
+
+ADAPTER = NumpyAdapter()

@@ -1,0 +1,24 @@
+"""NumPy's arrays and dtypes. bfloat16 and the float8 kinds need the ml_dtypes package."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from unified_ops.adapters.values import Tensors
+from unified_ops.core.dtypes import DTYPES, DType
+
+with contextlib.suppress(ImportError):
+    import ml_dtypes  # noqa: F401  # Gives NumPy more dtypes by name.
+
+
+def _dtypes() -> dict[DType, Any]:
+    found = {}
+    for dtype in DTYPES.values():
+        with contextlib.suppress(TypeError):
+            if dtype.bits >= 8:
+                found[dtype] = np.dtype(dtype.name)
+    return found
+
+
+TENSORS = Tensors("NumPy", (np.ndarray, np.generic), _dtypes())

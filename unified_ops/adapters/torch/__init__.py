@@ -1,0 +1,1 @@
+"""Each op as a `torch.library` op."""

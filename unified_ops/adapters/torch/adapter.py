@@ -1,0 +1,91 @@
+"""Register each op with torch's dispatcher."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from unified_ops.adapters.functions import as_tuple, facade_function
+from unified_ops.adapters.torch import build
+from unified_ops.adapters.torch.binding import Binding, native_dtypes
+from unified_ops.core.adapter import Adapter
+from unified_ops.core.definition import Definition
+from unified_ops.core.harness import Harness
+from unified_ops.core.imports import when_imported
+from unified_ops.core.schema import Argument
+
+# An op lives for as long as its library does.
+_library = functools.cache(lambda namespace: torch.library.Library(namespace, "FRAGMENT"))
+
+
+class TorchAdapter(Adapter):
+    def install(self, op: Definition) -> Callable[..., Any]:
+        binding = Binding(op)
+        _register(binding)
+        when_imported("torch.distributed.tensor", functools.partial(_add_sharding, binding))
+        arguments = ", ".join(map(_passed, op.schema.arguments))
+        body = f"""
+            if _uo_is_compiling():
+                return _uo_overload({arguments})
+            try:
+                return _uo_call({arguments})
+            except Exception as _uo_error:
+                raise _uo_explain(_uo_error, {as_tuple(op.argument_names)}) from None
+        """
+        return facade_function(
+            "torch",
+            op,
+            body,
+            is_compiling=torch.compiler.is_dynamo_compiling,
+            overload=binding.overloads[0],
+            call=binding.overloads[0]._op,
+            dtype=native_dtypes,
+            explain=binding.explain,
+        )
+
+    def build(self) -> Sequence[Path]:
+        return [each.build() for each in (build.bridge_builder(), build.npu_builder()) if each]
+
+    def describe(self) -> Mapping[str, str]:
+        link = "torch_npu is installed" if build.npu_builder() else "needs torch_npu"
+        return {"version": torch.__version__, "threads": str(torch.get_num_threads()), "npu": link}
+
+    def harness(self, device: str) -> Harness:
+        from unified_ops.adapters.torch.harness import TorchHarness
+
+        return TorchHarness(device)
+
+
+def _register(binding: Binding) -> None:
+    public, kernel, functional = binding.schemas
+    library = _library(public.namespace)
+    for schema in dict.fromkeys(binding.schemas):
+        library.define(str(schema).partition("::")[2], tags=(torch.Tag.pt2_compliant_tag,))
+    build.bridge().bind(binding.op.name, binding, public.name, kernel.name, functional.name)
+    for schema in dict.fromkeys((kernel, functional)):
+        is_functional = schema is functional
+        library.impl(schema.name, functools.partial(binding.fake, is_functional), "Meta")
+        rule = functools.partial(binding.batched, is_functional)
+        torch.library.register_vmap(schema.name, rule, lib=library)
+    if binding.op.mutated:
+        library.impl(functional.name, binding.write_copies, "CompositeExplicitAutograd")
+
+
+def _add_sharding(binding: Binding) -> None:
+    from unified_ops.adapters.torch import sharding
+
+    sharding.register(binding)
+
+
+def _passed(argument: Argument) -> str:
+    value = argument.python_name
+    if argument.type.base == "ScalarType":
+        value = f"_uo_dtype({value})"
+    return f"**{{{argument.name!r}: {value}}}" if argument.keyword_only else value
+
+
+ADAPTER = TorchAdapter()

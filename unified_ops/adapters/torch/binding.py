@@ -1,0 +1,221 @@
+"""One op in torch: all that the bridge and the dispatcher leave to Python."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from unified_ops.adapters import precision
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.batching import Batch
+from unified_ops.adapters.torch import build, gradients, names
+from unified_ops.adapters.torch.tensors import TENSORS, infer
+from unified_ops.adapters.torch.xp import namespace_for
+from unified_ops.core import gradient
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError, OpValueError
+from unified_ops.core.reference import run_reference
+from unified_ops.kernels import planner
+
+
+@functools.cache
+def dtype_numbers() -> dict[str, int]:
+    """What stands for each dtype in a boxed call."""
+    add = build.bridge().add_dtype
+    return {ours: add(native, ours.code) for ours, native in TENSORS.native_dtypes.items()}
+
+
+def _mask(indices: Iterable[int]) -> int:
+    return sum(1 << index for index in indices)
+
+
+class Binding:
+    """Methods that take `boxed` values are called from C++, and give a list of the returns."""
+
+    def __init__(self, op: Definition) -> None:
+        self.op = op
+        self.schemas = names.schemas(op, dtype_numbers())
+        self._has_dtypes = any(each.type.base == "ScalarType" for each in op.schema.arguments)
+
+    @functools.cached_property
+    def overloads(self) -> list[Any]:
+        """As `schemas`: the public op, the one with the kernel, the one with the gradient."""
+        return [names.overload_of(schema) for schema in self.schemas]
+
+    def call(self, overload: Any, values: Sequence[Any]) -> Any:
+        pairs = [
+            (each, native_dtypes(value) if each.type.base == "ScalarType" else value)
+            for each, value in zip(self.op.schema.arguments, values, strict=True)
+        ]
+        named = {each.name: value for each, value in pairs if each.keyword_only}
+        return overload(*(value for each, value in pairs if not each.keyword_only), **named)
+
+    def outputs(self, values: Sequence[Any]) -> list[Any]:
+        """One value for each output, with no write in place."""
+        return forms.unpacked(self.call(self.overloads[2], values), len(self.op.outputs))
+
+    def bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        return TENSORS.checked(self.op, self.op.bind(args, kwargs))
+
+    def explain(self, error: Exception, values: Sequence[Any]) -> BaseException:
+        """The error to raise for a call through the facade that failed."""
+        ours = planner.own_error(error)
+        try:
+            TENSORS.specs(self.op, TENSORS.checked(self.op, values))
+        except (TypeError, ValueError) as mistake:
+            return mistake
+        return ours
+
+    def fake(self, functional: bool, /, *args: Any, **kwargs: Any) -> Any:
+        op, values = self.op, self.bound(args, kwargs)
+        specs, inputs = infer(op, values), forms.inputs_of(op, values)
+        if not all(tensor.is_meta for tensor in inputs):
+            self._refuse_devices(values)
+
+        def empty(spec: Any) -> Any:
+            return torch.empty(spec.shape, dtype=TENSORS.native_dtype(op, spec.dtype), device="meta")
+
+        kept = specs if functional else forms.results_among(op, specs)
+        return forms.packed([map_tensors(spec, empty) for spec in kept])
+
+    def write_copies(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The kernel of the op that returns new values in place of writing them."""
+        op, values = self.op, list(self.bound(args, kwargs))
+        for index in op.mutated:
+            values[index] = map_tensors(values[index], _dense_copy)
+        results = forms.unpacked(self.call(self.overloads[1], values), len(op.results))
+        return forms.packed(forms.with_mutated(op, values, results))
+
+    def batched(
+        self, functional: bool, info: Any, in_dims: Sequence[Any], /, *args: Any, **kwargs: Any
+    ) -> tuple[Any, Any]:
+        op, values = self.op, self.bound(args, kwargs)
+        dims = [*in_dims, *[None] * (len(values) - len(in_dims))]
+        axes = [axis for i in op.tensor_arguments for axis in _axes(values[i], dims[i])]
+        inputs = forms.inputs_of(op, values)
+        xp = namespace_for(inputs)
+        outputs = Batch(op, TENSORS, xp, values, axes, info.batch_size, self.outputs).run()
+        if not functional:
+            targets = [None if a is None else x.movedim(a, 0) for x, a in zip(inputs, axes, strict=True)]
+            self._write_batch(forms.with_inputs(op, values, targets), outputs)
+            outputs = forms.results_among(op, outputs)
+        return forms.packed(outputs), forms.packed([map_tensors(y, lambda _: 0) for y in outputs])
+
+    def reference(self, boxed: Sequence[Any]) -> list[Any]:
+        op, values = self.op, self._unboxed(boxed)
+        outputs = self._computed(values)
+        for target, new in forms.writes(op, values, outputs):
+            target.copy_(new)
+        return forms.results_among(op, outputs)
+
+    def with_tangents(self, boxed: Sequence[Any]) -> list[Any]:
+        """Forward-mode differentiation, which runs the reference in torch's own ops."""
+        op = self.op
+        if op.reference is None:
+            raise OpNotImplementedError(f"{op.name}: a forward-mode gradient needs a reference")
+        pairs = zip(op.outputs, self._computed(self._unboxed(boxed)), strict=True)
+        return [y if each.differentiable else map_tensors(y, torch.detach) for each, y in pairs]
+
+    def mutate_with_gradient(self, boxed: Sequence[Any]) -> list[Any]:
+        op, values = self.op, self._unboxed(boxed)
+        if not any(each.differentiable for each in op.outputs):
+            if any(x.requires_grad for x in forms.flatten(values[i] for i in op.mutated)):
+                raise gradient.missing_gradient(op)
+            returned = self.call(self.overloads[1], op.map_tensors(values, torch.detach))
+            results = forms.unpacked(returned, len(op.results))
+        else:
+            # The write below would spoil an old value that the backward reads.
+            overwritten = {id(x) for x in forms.flatten(values[i] for i in op.mutated)}
+            old = list(values)
+            for i in gradient.saved_arguments(op):
+                old[i] = map_tensors(old[i], lambda x: x.clone() if id(x) in overwritten else x)
+            outputs = self.outputs(old)
+            for target, new in forms.writes(op, values, outputs):
+                target.copy_(new)
+            results = forms.results_among(op, outputs)
+        return forms.with_mutated(op, values, results)[: len(op.schema.returns)]
+
+    def with_mixed_dtypes(self, boxed: Sequence[Any]) -> list[Any]:
+        op, values = self.op, self._unboxed(boxed)
+        if dtype := precision.common_dtype(op, TENSORS.specs(op, values)):
+            native = TENSORS.native_dtypes[dtype]
+            values = op.map_tensors(values, lambda x: x.to(native) if x.is_floating_point() else x)
+        return forms.unpacked(self.call(self.overloads[0], values), len(op.schema.returns))
+
+    def backward(
+        self, boxed: list[Any], outputs: list[Any], cotangents: list[Any], wanted: list[Any]
+    ) -> list[Any]:
+        return gradients.backward(self.op, self._unboxed(boxed), outputs, cotangents, wanted)
+
+    def saved_arguments(self) -> int:
+        return _mask(gradient.saved_arguments(self.op))
+
+    def first_order_arguments(self) -> int:
+        return _mask(gradient.needs(self.op).arguments)
+
+    def saved_outputs(self) -> int:
+        return _mask(gradient.needs(self.op).outputs)
+
+    def cotangents(self) -> int:
+        return _mask(gradient.needs(self.op).cotangents)
+
+    def differentiable(self) -> int:
+        return _mask(i for i, each in enumerate(self.op.outputs) if each.differentiable)
+
+    npu_table = staticmethod(build.npu_table)
+
+    def _unboxed(self, boxed: Sequence[Any]) -> Sequence[Any]:
+        if not self._has_dtypes:
+            return boxed
+        dtypes = {number: dtype for dtype, number in dtype_numbers().items()}
+        return [
+            map_tensors(value, dtypes.get) if each.type.base == "ScalarType" else value
+            for each, value in zip(self.op.schema.arguments, boxed, strict=True)
+        ]
+
+    def _computed(self, values: Sequence[Any]) -> list[Any]:
+        """The reference's outputs, as dense tensors of their own."""
+        op = self.op
+        xp = namespace_for(forms.inputs_of(op, values))
+        with torch._C._DisableAutocast():
+            outputs = run_reference(op, xp, values, infer(op, values))
+        return [map_tensors(output, _dense_copy) for output in outputs]
+
+    def _write_batch(self, targets: Sequence[Any], outputs: Sequence[Any]) -> None:
+        op = self.op
+        for index in op.mutated:
+            if not forms.flatten([targets[index]]):
+                name = op.schema.arguments[index].name
+                raise OpValueError(f"{op.name}: under vmap, '{name}' is written, so must be batched")
+        for target, new in forms.writes(op, targets, outputs):
+            target.copy_(new)
+
+    def _refuse_devices(self, values: Sequence[Any]) -> None:
+        places = ", ".join(
+            f"'{self.op.schema.arguments[index].name}' is on {tensor.device}"
+            for index in self.op.tensor_arguments
+            for tensor in forms.flatten([values[index]])
+        )
+        raise OpValueError(f"{self.op.name}: its tensors must be on one device, but {places}")
+
+
+def native_dtypes(value: Any) -> Any:
+    """The value of a ScalarType argument, which may be spelled as a name, as torch takes it."""
+    if isinstance(value, list | tuple):
+        return [native_dtypes(item) for item in value]
+    return TENSORS.native_dtypes.get(value, value) if isinstance(value, str) else value
+
+
+def _dense_copy(tensor: Any) -> Any:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _axes(value: Any, dims: Any) -> list[int | None]:
+    if isinstance(value, list):
+        pairs = zip(value, dims or [None] * len(value), strict=True)
+        return [dim for item, dim in pairs if item is not None]
+    return [] if value is None else [dims]

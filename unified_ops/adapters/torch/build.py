@@ -1,0 +1,86 @@
+"""Compile and load the bridge, and its link to torch_npu."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from unified_ops.adapters.bridges import BridgeBuilder, linking, require_version
+from unified_ops.core.errors import BuildError
+from unified_ops.kernels.builder import load_extension
+
+require_version("torch", torch.__version__, "2.6")
+
+_SOURCES = Path(__file__).parent / "csrc"
+_TORCH = Path(torch.__file__).parent
+# The simulator puts its stand-in here: the folder of its headers, and its linker arguments.
+torch_npu_stand_in: tuple[Path, list[str]] | None = None
+
+
+def builder(
+    name: str,
+    sources: Iterable[Path],
+    *,
+    includes: Iterable[Path] = (),
+    cflags: Iterable[str] = (),
+    ldflags: Iterable[str] = (),
+    version: str = "",
+) -> BridgeBuilder:
+    """A library that is compiled against this torch."""
+    standard = "c++20" if torch.__version__ >= "2.11" else "c++17"
+    abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
+    return BridgeBuilder(
+        name,
+        f"{torch.__version__} {torch.version.git_version} {version}",
+        sources,
+        [_TORCH / "include", _TORCH / "include/torch/csrc/api/include", *includes],
+        [f"-std={standard}", abi, "-O1", *cflags],
+        [*ldflags, *linking(_TORCH / "lib", "c10", "torch_cpu", "torch_python")],
+    )
+
+
+def bridge_builder() -> BridgeBuilder:
+    sources = [_SOURCES / "module.cpp", _SOURCES / "run.cpp"]
+    return builder("the PyTorch bridge", sources, cflags=["-fvisibility=hidden"])
+
+
+@functools.cache
+def bridge() -> Any:
+    return load_extension(bridge_builder().build(), "bridge")
+
+
+def npu_builder(torch_npu: Path | None = None) -> BridgeBuilder | None:
+    """For the torch_npu in that folder, or else the one in use. None if there is none."""
+    name, sources = "the link to torch_npu", [_SOURCES / "npu.cpp"]
+    if torch_npu is None and torch_npu_stand_in:
+        return builder(name, sources, includes=torch_npu_stand_in[:1], ldflags=torch_npu_stand_in[1])
+    if torch_npu is None:
+        spec = importlib.util.find_spec("torch_npu")
+        if spec is None or spec.origin is None:
+            return None
+        torch_npu = Path(spec.origin).parent
+    folders = ("include", "include/third_party/acl/inc", "include/third_party/hccl/inc")
+    return builder(
+        name,
+        sources,
+        includes=[torch_npu / folder for folder in folders],
+        ldflags=linking(torch_npu / "lib", "torch_npu"),
+        version=(torch_npu / "version.py").read_text(),
+    )
+
+
+@functools.cache
+def npu_table() -> int:
+    """The address of the table in csrc/npu.h."""
+    found = npu_builder()
+    if found is None:
+        raise BuildError("tensors on an npu device need the torch_npu package")
+    table = ctypes.CDLL(str(found.build())).uo_torch_npu
+    table.restype = ctypes.c_void_p
+    return table()

@@ -1,0 +1,46 @@
+// What the parts of the PyTorch bridge share.
+#ifndef UNIFIED_OPS_TORCH_BRIDGE_H_
+#define UNIFIED_OPS_TORCH_BRIDGE_H_
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <Python.h>
+#include <bridge/bridge.h>
+
+namespace uo::torch_bridge {
+
+using Stack = std::vector<c10::IValue>;
+using Values = c10::ArrayRef<c10::IValue>;
+
+// One op. It is never destroyed.
+struct Binding {
+  const UoOp& op;
+  PyObject* python;  // Its `Binding` in Python, which does whatever needs the definition.
+  bool mutates;
+
+  Values arguments(const Stack& stack) const { return torch::jit::last(stack, op.num_parameters); }
+
+  // Replaces the call's arguments with what that method of `python` gives for them.
+  void leave_to_python(const char* method, const c10::OperatorHandle& handle, Stack& stack) const;
+  // Calls a method of `python` that takes nothing and gives an int.
+  uint64_t ask_python(const char* method) const;
+};
+
+// Calls `visit(const at::Tensor&)` for each defined tensor among `values`, those in lists included.
+template <class Visit>
+void each_tensor(Values values, Visit&& visit) {
+  for (const c10::IValue& value : values) {
+    if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
+    if (value.isList()) each_tensor(value.toListRef(), visit);
+  }
+}
+
+// Plans and runs a call on any device, and leaves the results that alias no argument.
+void run(const Binding& binding, const c10::OperatorHandle& handle, Stack& stack);
+
+// The UoDType of each c10::ScalarType, or 0. It is filled in before any op is bound.
+inline UoDType dtype_codes[256];
+
+}  // namespace uo::torch_bridge
+
+#endif  // UNIFIED_OPS_TORCH_BRIDGE_H_

@@ -1,0 +1,31 @@
+// Passing torch's values to Python and back.
+#ifndef UNIFIED_OPS_TORCH_PYTHON_H_
+#define UNIFIED_OPS_TORCH_PYTHON_H_
+
+#include <pybind11/pybind11.h>
+
+#include "bridge.h"
+
+// Their own header, pybind_utils.h, would double the time that a first import compiles for.
+namespace torch::jit {
+pybind11::object toPyObject(c10::IValue value);
+c10::IValue toIValue(pybind11::handle object, const c10::TypePtr& type, std::optional<int32_t> size);
+}  // namespace torch::jit
+
+namespace uo::torch_bridge {
+
+namespace py = pybind11;
+
+// Lists of attributes become tuples, as the definition's functions expect.
+inline py::object to_python(const UoParameter& parameter, const c10::IValue& value) {
+  py::object object = torch::jit::toPyObject(value);
+  return value.isList() && parameter.type != UO_TYPE_TENSOR ? py::tuple(object) : object;
+}
+
+inline c10::IValue from_python(py::handle object, const c10::TypePtr& type) {
+  return torch::jit::toIValue(object, type, std::nullopt);
+}
+
+}  // namespace uo::torch_bridge
+
+#endif  // UNIFIED_OPS_TORCH_PYTHON_H_

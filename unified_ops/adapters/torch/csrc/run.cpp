@@ -1,0 +1,221 @@
+// The kernel of every op: describes torch's values to the runtime, and lends it memory and threads.
+#include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <bridge/openmp.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "bridge.h"
+#include "npu.h"
+
+namespace uo::torch_bridge {
+namespace {
+
+c10::ScalarType scalar_type(const UoOp& op, UoDType dtype) {
+  for (int type = 0; type < 256; ++type) {
+    if (dtype_codes[type] == dtype) return static_cast<c10::ScalarType>(type);
+  }
+  C10_THROW_ERROR(NotImplementedError, c10::str(op.name, ": torch lacks the dtype of a result"));
+}
+
+template <class Stream>
+auto native_handle(const Stream& stream, int) -> decltype(stream.native_handle()) {
+  return stream.native_handle();
+}
+
+[[maybe_unused]] void* native_handle(const c10::Stream&, long) {
+  C10_THROW_ERROR(NotImplementedError, "kernels on this device need a newer version of torch");
+}
+
+class Call {
+ public:
+  Call(const Binding& binding, Values given) : binding_(binding), op_(binding.op), given_(given) {
+    arguments_ = frame_.allocate<UoValue>(given.size());
+    for (size_t i = 0; i < given.size(); ++i) read(*op_.parameters[i], given[i], arguments_[i]);
+  }
+
+  const UoValue* arguments() const { return arguments_; }
+
+  void run(const bridge::Plan& plan) {
+    UoContext context = bridge::context_for(plan.is_long() ? at::get_num_threads() : 1);
+    if (device_.is_cpu()) {
+      static const bridge::OpenMp pool("libtorch_cpu.so");
+      pool.lend(context);
+      return plan.run(arguments_, allocate(plan), context);
+    }
+    const c10::DeviceGuard guard(device_);
+    lend_device(context);
+    convert_arguments(plan);
+    plan.run(arguments_, allocate(plan), context);
+    for (auto& [original, converted] : written_) original.copy_(converted);
+  }
+
+  void push_results(const bridge::Plan& plan, Stack& stack) {
+    at::Tensor* next = results_.begin();
+    for (const UoValue& result : c10::ArrayRef(plan->results, plan->num_results)) {
+      if (result.kind == UO_LIST) {
+        stack.emplace_back(c10::List<at::Tensor>(at::TensorList(next, result.size)));
+        next += result.size;
+      } else {
+        stack.push_back(result.kind == UO_NONE ? c10::IValue() : c10::IValue(std::move(*next++)));
+      }
+    }
+  }
+
+ private:
+  void read(const UoParameter& parameter, const c10::IValue& from, UoValue& value) {
+    if (from.isTensor()) return read(parameter, from.toTensor(), value);
+    if (from.isList()) {
+      const Values items = from.toListRef();
+      UoValue* each = frame_.list(value, items.size());
+      for (const c10::IValue& item : items) read(parameter, item, *each++);
+      return bridge::pack_numbers(frame_, parameter, value);
+    }
+    if (from.isNone()) {
+      value = bridge::none();
+    } else if (from.isString()) {
+      value = bridge::text(from.toStringRef().c_str(), from.toStringRef().size());
+    } else if (from.isBool()) {
+      value = bridge::integer(from.toBool(), UO_BOOLEAN);
+    } else if (parameter.type == UO_TYPE_SCALAR_TYPE) {
+      value = bridge::integer(dtype_codes[from.toInt() & 255], UO_DTYPE);
+    } else if (from.isInt() || from.isSymInt()) {
+      value = bridge::integer(from.toSymInt().expect_int());
+    } else {
+      TORCH_CHECK_TYPE(from.isDouble(), op_.name, ": '", parameter.name, "' must be a real number");
+      value = bridge::real(from.toDouble());
+    }
+  }
+
+  void read(const UoParameter& parameter, const at::Tensor& from, UoValue& value) {
+    if (!from.defined()) return void(value = bridge::none());
+    const UoDType dtype = dtype_codes[static_cast<uint8_t>(from.scalar_type())];
+    TORCH_CHECK_TYPE(dtype, op_.name, ": '", parameter.name, "' has the unsupported dtype ",
+                     from.scalar_type());
+    TORCH_CHECK_TYPE(from.layout() == at::kStrided && !from.is_nested() && from.has_storage(),
+                     op_.name, ": '", parameter.name, "' must be an ordinary strided tensor");
+    describe(from, frame_.tensor(value, dtype, from.sizes().data(), from.dim(), nullptr));
+  }
+
+  void describe(const at::Tensor& from, UoTensor& tensor) {
+    // The pointer is only read through, so a lazy clone stays lazy.
+    const bool has_memory = from.storage().data() != nullptr;
+    tensor.data = has_memory ? const_cast<void*>(from.const_data_ptr()) : nullptr;
+    if (has_memory && writes_) tensor.data = from.mutable_data_ptr();
+    tensor.strides = from.strides().data();
+    if (from.is_cpu()) return;
+    device_ = from.device();
+    const std::string kind = c10::DeviceTypeName(device_.type(), /*lower_case=*/true);
+    tensor.device = {bridge::runtime().device_type(kind.c_str()), device_.index()};
+    tensor.storage_offset = from.storage_offset();
+    std::vector<int64_t> storage;
+    if (tensor.device.type == UO_DEVICE_ASCEND) tensor.format = npu().format(from, storage);
+    if (storage.empty()) storage.push_back(from.storage().nbytes() / from.element_size());
+    tensor.storage_shape = frame_.copy(storage.data(), storage.size());
+    tensor.storage_ndim = static_cast<int32_t>(storage.size());
+    is_npu_ = tensor.device.type == UO_DEVICE_ASCEND;
+  }
+
+  const UoValue* allocate(const bridge::Plan& plan) {
+    return plan.results(frame_, [&](UoTensor& result) {
+      const at::IntArrayRef shape(result.shape, result.ndim);
+      const c10::ScalarType type = scalar_type(op_, result.dtype);
+      results_.push_back(device_.is_cpu() ? at::Tensor(at::detail::empty_cpu(shape, type))
+                                          : at::empty(shape, at::device(device_).dtype(type)));
+      describe(results_.back(), result);
+    });
+  }
+
+  // On a device, only the framework can copy what the kernel does not take as it is.
+  void convert_arguments(const bridge::Plan& plan) {
+    for (int32_t i = 0; i < op_.num_parameters; ++i) {
+      const bool dense = plan->dense_arguments >> i & 1, plain = plan->plain_arguments >> i & 1;
+      if (!dense && !plain) continue;
+      c10::SmallVector<at::Tensor, 4> originals;
+      each_tensor(given_.slice(i, 1), [&](const at::Tensor& each) { originals.push_back(each); });
+      const at::Tensor* original = originals.begin();
+      arguments_[i] = *bridge::map_tensors(frame_, arguments_ + i, 1, [&](UoTensor& tensor) {
+        at::Tensor converted = plain && tensor.format ? npu().to_plain(*original) : *original;
+        if (dense) converted = converted.contiguous();
+        if (!converted.is_same(*original) && bridge::has_flag(op_, i, UO_PARAMETER_MUTATED)) {
+          written_.emplace_back(*original, converted);
+        }
+        describe(kept_.emplace_back(std::move(converted)), tensor);
+        ++original;
+      });
+    }
+  }
+
+  void lend_device(UoContext& context) {
+    context.user = this;
+    context.workspace = [](UoContext* context, size_t bytes) -> void* {
+      Call& call = *static_cast<Call*>(context->user);
+      try {
+        const auto options = at::device(call.device_).dtype(at::kByte);
+        return call.kept_.emplace_back(at::empty({int64_t(bytes)}, options)).data_ptr();
+      } catch (const std::exception&) {
+        return nullptr;
+      }
+    };
+    if (device_.is_cuda() || device_.is_xpu()) {
+      const auto* guard = c10::impl::getDeviceGuardImpl(device_.type());
+      context.stream = native_handle(guard->getStream(device_), 0);
+    }
+    if (!is_npu_) return;
+    context.launch = [](UoContext* context, const UoLaunch* work) -> const char* {
+      Call& call = *static_cast<Call*>(context->user);
+      try {
+        return call.npu().launch(*work), nullptr;
+      } catch (const std::exception& error) {
+        return (call.problem_ = error.what()).c_str();
+      }
+    };
+  }
+
+  const Npu& npu() const {
+    // Not a guarded static: its guard would be held while waiting for the GIL.
+    static std::atomic<const Npu*> table{nullptr};
+    if (!table) table = reinterpret_cast<const Npu*>(binding_.ask_python("npu_table"));
+    return *table;
+  }
+
+  const Binding& binding_;
+  const UoOp& op_;
+  const Values given_;
+  const bool writes_ = binding_.mutates;
+  bridge::Frame frame_;
+  UoValue* arguments_;
+  c10::Device device_ = at::kCPU;
+  bool is_npu_ = false;
+  c10::SmallVector<at::Tensor, 4> results_;
+  std::vector<at::Tensor> kept_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> written_;
+  std::string problem_;
+};
+
+[[noreturn]] void raise(const bridge::Failure& failure) {
+  // clang-format off
+  switch (failure.status()) {
+    case UO_VALUE_ERROR: C10_THROW_ERROR(ValueError, failure.what());
+    case UO_TYPE_ERROR: C10_THROW_ERROR(TypeError, failure.what());
+    case UO_INDEX_ERROR: C10_THROW_ERROR(IndexError, failure.what());
+    case UO_NOT_IMPLEMENTED_ERROR: C10_THROW_ERROR(NotImplementedError, failure.what());
+    default: C10_THROW_ERROR(Error, failure.what());
+  }
+  // clang-format on
+}
+
+}  // namespace
+
+void run(const Binding& binding, const c10::OperatorHandle& handle, Stack& stack) try {
+  Call call(binding, binding.arguments(stack));
+  const bridge::Plan plan(binding.op, call.arguments());
+  if (!plan.has_kernel()) return binding.leave_to_python("reference", handle, stack);
+  call.run(plan);
+  torch::jit::drop(stack, binding.op.num_parameters);
+  call.push_results(plan, stack);
+} catch (const bridge::Failure& failure) {
+  raise(failure);
+}
+
+}  // namespace uo::torch_bridge

@@ -1,0 +1,74 @@
+"""How the conformance kit drives PyTorch."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from unified_ops.adapters import facade
+from unified_ops.adapters.torch.tensors import TENSORS
+from unified_ops.adapters.torch.xp import Namespace
+from unified_ops.adapters.values import as_outputs, call_with, flatten, inputs_of, unflatten, with_inputs
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.dtypes import DType
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.harness import Harness
+
+
+class TorchHarness(Harness):
+    def __init__(self, device: str) -> None:
+        if device == "npu" and not hasattr(torch, "npu"):
+            with contextlib.suppress(ImportError):
+                importlib.import_module("torch_npu")
+        if not (hasattr(torch, device) and getattr(torch, device).is_available()):
+            raise OpNotImplementedError(f"torch has no {device} device here")
+        self._device = torch.device(device)
+        self.xp = Namespace(self._device)
+
+    def tensor(self, array: np.ndarray, dtype: DType) -> Any:
+        return torch.tensor(array).to(TENSORS.native_dtypes[dtype]).to(self._device)
+
+    def array(self, tensor: Any) -> np.ndarray:
+        tensor = tensor.detach().cpu()
+        return (tensor.float() if self.dtype(tensor).is_half else tensor).numpy()
+
+    def dtype(self, tensor: Any) -> DType:
+        return TENSORS.our_dtypes[tensor.dtype]
+
+    def device(self, tensor: Any) -> str:
+        return tensor.device.type
+
+    def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
+        function = facade.function_of("torch", op)
+        return as_outputs(op, values, call_with(_compiled(function) if graph else function, op, values))
+
+    def gradients(
+        self,
+        op: Definition,
+        values: Sequence[Any],
+        wrt: Sequence[int],
+        cotangents: Sequence[Any],
+        *,
+        graph: bool = False,
+    ) -> list[Any]:
+        leaves = list(values)
+        for index in wrt:
+            leaves[index] = map_tensors(values[index], lambda x: x.detach().requires_grad_())
+        # A leaf may not be written in place.
+        copies = with_inputs(op, leaves, [x.clone() for x in inputs_of(op, leaves)])
+        outputs = self.call(op, copies, graph=graph)
+        ys = flatten(y for y, each in zip(outputs, cotangents, strict=True) if each is not None)
+        inputs = [leaves[index] for index in wrt]
+        return unflatten(inputs, torch.autograd.grad(ys, flatten(inputs), flatten(cotangents)))
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    torch.compiler.reset()
+    # This traces all that Inductor would be given, and needs no C++ compiler.
+    return torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)

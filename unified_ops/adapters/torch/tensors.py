@@ -1,0 +1,38 @@
+"""PyTorch's tensors and dtypes, and inference on its symbolic shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from unified_ops.adapters.values import Tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.dtypes import DTYPES
+
+_NAMES = {dtype: dtype.name for dtype in DTYPES.values() if dtype.bits >= 8}
+_NAMES[DTYPES["float8_e8m0"]] = "float8_e8m0fnu"
+
+TENSORS = Tensors(
+    "PyTorch",
+    (torch.Tensor,),
+    {dtype: getattr(torch, name) for dtype, name in _NAMES.items() if hasattr(torch, name)},
+    (torch.SymInt, torch.SymFloat, torch.SymBool),
+)
+
+
+def infer(op: Definition, values: Sequence[Any]) -> tuple[Any, ...]:
+    """The specs of a call's outputs. Its tensors may be fake, and its sizes symbols."""
+    return op.infer(TENSORS.specs(op, values), _assume)
+
+
+def _assume(condition: Any) -> bool:
+    if not isinstance(condition, torch.SymBool):
+        return bool(condition)
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+    try:
+        return bool(condition)
+    except GuardOnDataDependentSymNode:
+        return True  # Inference runs again on the real shapes.

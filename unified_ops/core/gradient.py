@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -64,6 +64,7 @@ def is_opaque(op: Definition) -> bool:
     )
 
 
+@functools.cache
 def saved_arguments(op: Definition) -> tuple[int, ...]:
     """The tensor arguments that gradients of every order need."""
     if op.reference is not None and is_opaque(op):
@@ -102,17 +103,19 @@ def run_backward(
     outputs: Sequence[Any],
     cotangents: Sequence[Any],
     specs: Sequence[Any],
+    missing: Callable[[Any, Any], Any] | None = None,
 ) -> list[Any]:
     """As `call_backward`, with each gradient in its input's shape and dtype.
 
     `specs` has an entry for each of `op.tensor_arguments`: anything with its `shape` and the
-    framework's `dtype`, a list of those, or None where no gradient is wanted.
+    framework's `dtype`, a list of those, or None where no gradient is wanted. Where the backward
+    gives None for one that is, `missing(xp, spec)` stands in for it, or else that is an error.
     """
     wanted = [bool(tensors_in(spec)) for spec in specs]
     gradients = call_backward(op, xp, values, outputs, cotangents, wanted)
     with naming(op.name):
         triples = zip(_call_recipe(op)[1], gradients, specs, strict=True)
-        return [_fit(xp, each.name, gradient, spec) for each, gradient, spec in triples]
+        return [_fit(xp, each.name, gradient, spec, missing) for each, gradient, spec in triples]
 
 
 def missing_gradient(op: Definition, argument_name: str | None = None) -> OpNotImplementedError:
@@ -122,6 +125,11 @@ def missing_gradient(op: Definition, argument_name: str | None = None) -> OpNotI
     if op.backward is None and op.reference is None:
         return OpNotImplementedError(f"{op.name}: has no gradient: no backward, and no reference")
     return OpNotImplementedError(f"{op.name}: has no gradient: no result of it is differentiable")
+
+
+def not_a_number(xp: Any, spec: Any) -> Any:
+    """For `missing`, where a framework cannot tell whether a gradient will be used."""
+    return xp.full(tuple(spec.shape), xp.nan, dtype=spec.dtype)
 
 
 def missing_higher_order(op: Definition) -> OpNotImplementedError:
@@ -168,15 +176,18 @@ def _call_recipe(op: Definition) -> tuple[list[tuple[str, int, int]], list[Outpu
     )
 
 
-def _fit(xp: Any, name: str, gradient: Any, spec: Any) -> Any:
+def _fit(xp: Any, name: str, gradient: Any, spec: Any, missing: Any) -> Any:
     if not tensors_in(spec):
         return None
-    if gradient is None:
-        raise OpNotImplementedError(f"has no gradient for '{name}'")
     if isinstance(spec, list):
+        gradient = [None] * len(spec) if gradient is None else gradient
         if not isinstance(gradient, list | tuple) or len(gradient) != len(spec):
             raise _misfit(name, describe(gradient), f"is a list of {len(spec)} tensors")
-        return [_fit(xp, name, *pair) for pair in zip(gradient, spec, strict=True)]
+        return [_fit(xp, name, g, each, missing) for g, each in zip(gradient, spec, strict=True)]
+    if gradient is None:
+        if missing is None:
+            raise OpNotImplementedError(f"has no gradient for '{name}'")
+        return missing(xp, spec)
     if not hasattr(gradient, "shape"):
         raise _misfit(name, describe(gradient), "is a tensor")
     shape, given = tuple(spec.shape), tuple(gradient.shape)

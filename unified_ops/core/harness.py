@@ -30,6 +30,14 @@ class Harness:
         """The tensor's data, once the device is done with it. Half precision goes as float32."""
         raise NotImplementedError
 
+    def transposed(self, tensor: Any) -> Any:
+        """A view with the first and the last dimension exchanged."""
+        return tensor.swapaxes(0, -1)
+
+    def expanded(self, tensor: Any, shape: tuple[int, ...]) -> Any:
+        """A view that repeats the tensor's elements, where the framework has such views."""
+        return self.xp.broadcast_to(tensor, shape)
+
     def dtype(self, tensor: Any) -> DType:
         raise NotImplementedError
 

@@ -1,4 +1,4 @@
-"""Run a callback once a module has been imported, without importing it ourselves."""
+"""Run a callback when a module is imported, without importing it ourselves."""
 
 from __future__ import annotations
 
@@ -59,3 +59,20 @@ class _Loader:
         if self._finder in sys.meta_path:
             sys.meta_path.remove(self._finder)
             self._finder.callback()
+
+
+def before_import(name: str, callback: Callable[[], object]) -> None:
+    """Calls `callback` once, when the module `name` is next looked for."""
+    sys.meta_path.insert(0, _Watcher(name, callback))
+
+
+class _Watcher:
+    def __init__(self, name: str, callback: Callable[[], object]) -> None:
+        self.name = name
+        self.callback: Callable[[], object] | None = callback
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        # It stays on the path, which the import system is iterating over.
+        if name == self.name and self.callback is not None:
+            callback, self.callback = self.callback, None
+            callback()

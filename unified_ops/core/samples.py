@@ -43,15 +43,16 @@ class Case:
     culprit: str | None = None
     in_kernel: bool = False
     has_gradient: bool = True
+    constants: tuple[str, ...] = ()
     tolerances: Mapping[str, float] = field(default_factory=dict)
 
     def fails(self, argument: str, *, in_kernel: bool = False) -> Case:
         """It must raise an error that names `argument`; with `in_kernel`, in the CPU kernel."""
         return replace(self, culprit=argument, in_kernel=in_kernel)
 
-    def without_gradient(self) -> Case:
-        """It lies on a kink or holds values that are not finite, so only values are checked."""
-        return replace(self, has_gradient=False)
+    def without_gradient(self, *arguments: str) -> Case:
+        """Check no gradient, as on a kink; or, if `arguments` are named, none for those."""
+        return replace(self, has_gradient=bool(arguments), constants=arguments)
 
     def within(self, **tolerances: float) -> Case:
         """Allow each named result this absolute error, as where rounding may go either way."""

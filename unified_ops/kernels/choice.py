@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from unified_ops.core import plugins
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.dims import is_known
+from unified_ops.core.spec import TensorSpec
 from unified_ops.core.backend import Backend, Device
 from unified_ops.core.callback import naming
 from unified_ops.core.definition import Definition
@@ -15,6 +18,7 @@ from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsWarning
 from unified_ops.core.inference import describe_call
 from unified_ops.core.kernel import Declined, Kernel, Prepared, Request
 
+_SMALL = 16
 _warned: set[tuple[Definition, str]] = set()
 
 
@@ -38,6 +42,19 @@ def choose(
                 refusals.append((kernel, refusal))
     _fall_back(op, values, device[0], refusals)
     return None
+
+
+def has_kernel(
+    op: Definition, values: Sequence[Any], outputs: Sequence[Any], device: tuple[str, int]
+) -> bool:
+    """Whether a graph should call a kernel. Dimensions that are not known yet are taken as small."""
+
+    def settled(spec: TensorSpec) -> TensorSpec:
+        return TensorSpec([dim if is_known(dim) else _SMALL for dim in spec.shape], spec.dtype)
+
+    specs = op.map_tensors(values, settled)
+    results = tuple(map_tensors(output, settled) for output in outputs)
+    return choose(op, specs, results, device, set()) is not None
 
 
 def _prepare(kernel: Kernel, request: Request, used: set[str]) -> Prepared:

@@ -18,6 +18,7 @@ from unified_ops.kernels.native import native
 # As runtime.h numbers them.
 _TYPES = {"Tensor": 0, "int": 1, "SymInt": 1, "float": 2, "bool": 3, "str": 4, "Scalar": 5}
 _TYPES["ScalarType"] = 6
+_ANY_DEVICE = "any"  # As in csrc/bridge/graph_call.h.
 
 
 class _Answer(NamedTuple):
@@ -72,10 +73,9 @@ def _plan(name: str, raw: Sequence[Any], infer_only: bool) -> _Answer:
     results = [
         _encode(spec) for spec, each in zip(outputs, op.outputs, strict=True) if each.argument is None
     ]
-    if infer_only:
-        return _Answer(results)
     used = set(op.inference.parameters)
-    kernel = choose(op, values, outputs, device, used)
+    placed = not infer_only and device[0] != _ANY_DEVICE
+    kernel = choose(op, values, outputs, device, used) if placed else None
     keyed = _mask(
         index
         for index, each in enumerate(op.schema.arguments)

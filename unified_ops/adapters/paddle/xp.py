@@ -16,17 +16,8 @@ from unified_ops.adapters import facade
 from unified_ops.adapters.paddle import array
 from unified_ops.adapters.paddle.array import Array, apply, ask, cast, filled, unwrap, wrap
 from unified_ops.adapters.paddle.tensors import OUR_DTYPES
+from unified_ops.core import namespace
 from unified_ops.core.errors import OpValueError
-
-_KINDS: dict[str, Callable[[Any], bool]] = {
-    "bool": lambda dtype: dtype == "bool",
-    "signed integer": lambda dtype: dtype.startswith("int"),
-    "unsigned integer": lambda dtype: dtype.startswith("uint"),
-    "integral": lambda dtype: dtype.is_integer,
-    "real floating": lambda dtype: dtype.is_floating,
-    "complex floating": lambda dtype: dtype.is_complex,
-    "numeric": lambda dtype: dtype != "bool",
-}
 
 
 class _Operators:
@@ -168,9 +159,7 @@ class Namespace:
         return paddle.iinfo(getattr(kind, "dtype", kind))
 
     def isdtype(self, dtype: Any, kind: Any) -> builtins.bool:
-        if isinstance(kind, tuple):
-            return any(self.isdtype(dtype, each) for each in kind)
-        return _KINDS[kind](OUR_DTYPES[dtype]) if isinstance(kind, str) else dtype == kind
+        return namespace.is_kind(OUR_DTYPES, dtype, kind)
 
     abs, sign, square = map(_elementwise, (paddle.abs, paddle.sign, paddle.square))
     maximum, minimum = map(_elementwise, (paddle.maximum, paddle.minimum))

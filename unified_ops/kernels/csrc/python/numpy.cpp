@@ -1,5 +1,6 @@
 // The bridge for NumPy arrays.
 #include <pybind11/numpy.h>
+#include <pybind11/stl.h>
 
 #include <vector>
 
@@ -13,6 +14,7 @@ namespace {
 struct Settings {
   py::dict codes, dtypes;  // From a NumPy dtype to a UoDType, and back.
   int32_t num_threads;
+  py::object empty;  // Allocates results in place of NumPy, unless it is None.
 }* settings = nullptr;
 
 bool read_array(bridge::Frame& frame, PyObject* object, UoValue& value) {
@@ -46,7 +48,9 @@ PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) try {
   std::vector<py::array> arrays;
   const UoValue* results = plan.results(frame, [&](UoTensor& result) {
     const py::dtype dtype = settings->dtypes[py::int_(result.dtype)].cast<py::dtype>();
-    arrays.emplace_back(dtype, py::array::ShapeContainer(result.shape, result.shape + result.ndim));
+    const std::vector<py::ssize_t> shape(result.shape, result.shape + result.ndim);
+    arrays.push_back(settings->empty.is_none() ? py::array(dtype, shape)
+                                               : py::array(settings->empty(shape, dtype)));
     result.data = arrays.back().mutable_data();
   });
   UoContext context = bridge::context_for(settings->num_threads);
@@ -65,8 +69,9 @@ PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) try {
 
 void add_numpy(py::module_& module) {
   module.def("configure_numpy", [](py::dict codes, py::dict dtypes, int32_t num_threads) {
-    delete std::exchange(settings, new Settings{codes, dtypes, num_threads});
+    delete std::exchange(settings, new Settings{codes, dtypes, num_threads, py::none()});
   });
+  module.def("allocate_numpy_with", [](py::object empty) { settings->empty = empty; });
   module.def("numpy_function", [](const char* name) {
     return py::reinterpret_steal<py::object>(bridge::python_function<call>(name));
   });

@@ -1,0 +1,196 @@
+"""Gradients of every order in an eager framework that can run a Python function as one autograd step.
+
+MindSpore and Paddle each supply an `Engine`. Everything here works on flat lists of tensors.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from unified_ops.adapters.values import Tensors, flatten, inputs_of, unflatten, with_inputs
+from unified_ops.core import gradient, tape
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpRuntimeError
+
+
+class Engine:
+    """A framework's autograd."""
+
+    tensors: Tensors
+
+    def namespace(self, tensors: Sequence[Any]) -> Any:
+        """The `xp` for the device of these tensors."""
+        raise NotImplementedError
+
+    def run(self, step: Step, inputs: Sequence[Any]) -> Sequence[Any]:
+        """Run `step.forward` as one node of the graph, whose gradient is `step.backward`."""
+        raise NotImplementedError
+
+    def is_recording(self) -> bool:
+        """During a backward, whether its own gradient may be asked for."""
+        raise NotImplementedError
+
+    def copy(self, tensor: Any) -> Any:
+        raise NotImplementedError
+
+    # Gives a stand-in for a gradient that does not exist. Without it, that is an error.
+    missing: Callable[[Any, Any], Any] | None = None
+
+    def wrap(self, value: Any) -> Any:
+        """`value`, with an array of `xp` in place of each tensor. `unwrap` is the inverse."""
+        return value
+
+    unwrap = wrap
+
+
+class Step:
+    """A node of the graph, for the op `name`."""
+
+    name: str
+
+    def overwritten(self) -> Exception:
+        return OpRuntimeError(
+            f"{self.name}: a tensor that its gradient needs has been modified in place since"
+        )
+
+    def forward(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+        """The outputs, the tensors to save, and the outputs that have no gradient."""
+        raise NotImplementedError
+
+    def backward(
+        self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> list[Any]:
+        """A gradient for each input that is `wanted`, and None for the others."""
+        raise NotImplementedError
+
+
+def record(
+    engine: Engine,
+    op: Definition,
+    values: Sequence[Any],
+    compute: Callable[[Sequence[Any]], Sequence[Any]],
+) -> list[Any]:
+    """What `compute(values)` gives for each output, with the op's gradient."""
+    step = OpStep(engine, op, values, compute)
+    outputs = engine.run(step, inputs_of(op, values))
+    return unflatten(step.outputs, outputs)
+
+
+class _Form:
+    """What is kept of a tensor that is not saved."""
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, tensor: Any) -> None:
+        self.shape, self.dtype = tensor.shape, tensor.dtype
+
+
+class OpStep(Step):
+    def __init__(
+        self,
+        engine: Engine,
+        op: Definition,
+        values: Sequence[Any],
+        compute: Callable[[Sequence[Any]], Sequence[Any]],
+    ) -> None:
+        self._engine, self._op, self._compute = engine, op, compute
+        self.name = op.name
+        self._values = op.map_tensors(values, _Form)
+        self.outputs: list[Any] = []
+
+    def forward(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+        op, dtypes = self._op, self._engine.tensors.our_dtypes
+        values = with_inputs(op, self._values, inputs)
+        outputs = self._compute(values)
+        self.outputs = [map_tensors(each, _Form) for each in outputs]
+        constant = [
+            tensor
+            for each, output in zip(op.outputs, outputs, strict=True)
+            for tensor in flatten([output])
+            if not (each.differentiable and dtypes[tensor.dtype].is_floating)
+        ]
+        saved = [values[index] for index in gradient.saved_arguments(op)]
+        saved += [outputs[index] for index in gradient.needs(op).outputs]
+        return flatten(outputs), flatten(saved), constant
+
+    def backward(
+        self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> list[Any]:
+        op, engine = self._op, self._engine
+        if op.backward is not None and not (gradient.is_opaque(op) and engine.is_recording()):
+            return engine.unwrap(self._written(saved, cotangents, wanted))
+        count = len(flatten([self._values[index] for index in gradient.saved_arguments(op)]))
+
+        def derived(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+            gradients = tape.pulled_back(self._reference, count)(xp, arrays)
+            return list(itertools.compress(gradients, wanted))
+
+        def written(*_: Any) -> list[Any]:
+            return flatten(self._written(saved, cotangents, wanted))
+
+        step = FunctionStep(engine, self.name, derived, written if op.backward else derived)
+        supply = iter(step.run([*saved[:count], *cotangents]))
+        return [next(supply) if wants else None for wants in wanted]
+
+    def _reference(self, xp: Any, arrays: Sequence[Any]) -> list[Any]:
+        op = self._op
+        values = with_inputs(op, self._values, arrays) if op.reference else ()
+        return flatten(tape.reference_on(xp, op, values))
+
+    def _written(
+        self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> list[Any]:
+        op, wrap, xp = self._op, self._engine.wrap, self._engine.namespace(cotangents)
+        values, outputs = list(self._values), list(self.outputs)
+        supply = iter(wrap(list(saved)))
+        for table, indices in ((values, gradient.saved_arguments(op)), (outputs, gradient.needs(op).outputs)):
+            for index in indices:
+                table[index] = map_tensors(table[index], lambda _: next(supply))
+        forms = [self._values[index] for index in op.tensor_arguments]
+        specs = unflatten(forms, [f if w else None for f, w in zip(flatten(forms), wanted, strict=True)])
+        grads = unflatten(self.outputs, wrap(list(cotangents)))
+        gradients = gradient.run_backward(op, xp, values, outputs, grads, specs, self._engine.missing)
+        return [
+            each
+            for form, given in zip(forms, gradients, strict=True)
+            for place, each in zip(_places(form), _places(given, form), strict=True)
+            if place is not None
+        ]
+
+
+def _places(value: Any, form: Any = None) -> list[Any]:
+    if value is None and isinstance(form, list):
+        return [None] * len(form)
+    return value if isinstance(value, list) else [value]
+
+
+class FunctionStep(Step):
+    """`value` of some tensors, with the gradient of `function`, which is the same in other terms."""
+
+    def __init__(self, engine: Engine, name: str, function: tape.Function, value: tape.Function) -> None:
+        self.name = name
+        self._engine, self._function, self._value = engine, function, value
+
+    def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        engine = self._engine
+        return engine.run(self, inputs) if engine.is_recording() else self._computed(inputs)
+
+    def forward(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+        # A node's outputs must be tensors of their own, and two gradients are often the same one.
+        outputs = [self._engine.copy(each) for each in self._computed(inputs)]
+        dtypes = self._engine.tensors.our_dtypes
+        return outputs, list(inputs), [y for y in outputs if not dtypes[y.dtype].is_floating]
+
+    def backward(
+        self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> list[Any]:
+        function = tape.pulled_back(self._function, len(saved))
+        gradients = FunctionStep(self._engine, self.name, function, function).run([*saved, *cotangents])
+        return [each if wants else None for each, wants in zip(gradients, wanted, strict=True)]
+
+    def _computed(self, inputs: Sequence[Any]) -> list[Any]:
+        engine = self._engine
+        return engine.unwrap(list(self._value(engine.namespace(inputs), engine.wrap(list(inputs)))))

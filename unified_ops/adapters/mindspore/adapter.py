@@ -1,0 +1,60 @@
+"""Give each op a function and a class in MindSpore."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import mindspore
+
+from unified_ops.adapters.functions import facade_function
+from unified_ops.adapters.mindspore import build, classes, graph, target, vmap
+from unified_ops.adapters.mindspore.eager import Eager
+from unified_ops.adapters.mindspore.primitives import Selector
+from unified_ops.core.adapter import Adapter
+from unified_ops.core.definition import Definition
+from unified_ops.core.harness import Harness
+
+
+class MindSporeAdapter(Adapter):
+    def __init__(self) -> None:
+        self._selectors: dict[Definition, Selector] = {}
+        build.trampoline()  # A saved graph may need it before any call.
+        vmap.register()
+        if target.is_ascend():
+            target.kernel_mods()
+
+    def install(self, op: Definition) -> Callable[..., Any]:
+        select = Selector(Eager(op).function, functools.partial(graph.specialise, op))
+        self._selectors[op] = select
+        call = ", ".join([*op.argument_names, "None"])
+        return facade_function("mindspore", op, f"return _uo_select({call})({call})", select=select)
+
+    def classes(self, op: Definition) -> Mapping[str, type]:
+        if op.private:
+            return {}
+        return {classes.class_name(op): classes.define_class(op, self._selectors[op])}
+
+    def build(self) -> Sequence[Path]:
+        builders = [build.trampoline_builder()]
+        if build.has_extension():
+            builders.append(build.extension_builder(target.is_ascend()))
+        return [each.build() for each in builders]
+
+    def describe(self) -> Mapping[str, str]:
+        built = build.has_extension() and build.extension_builder(target.is_ascend())._cached()
+        return {
+            "version": mindspore.__version__,
+            "target": mindspore.get_context("device_target"),
+            "fast path": "built" if built else "not built: run `unified-ops build`",
+        }
+
+    def harness(self, device: str) -> Harness:
+        from unified_ops.adapters.mindspore.harness import MindSporeHarness
+
+        return MindSporeHarness(device)
+
+
+ADAPTER = MindSporeAdapter()

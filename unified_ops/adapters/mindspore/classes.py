@@ -1,0 +1,95 @@
+"""The class of an op, such as `RmsNorm(eps=1e-6)`: attributes go to it, and tensors to its call."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+from mindspore import ops
+
+from unified_ops.adapters.functions import indented, parameter_list, prefixed
+from unified_ops.adapters.mindspore.primitives import Selector
+from unified_ops.core.definition import Definition
+from unified_ops.core.hooks import PROJECT
+from unified_ops.core.schema import Argument
+from unified_ops.core.source import define_function
+
+
+class Operator(ops.Custom):
+    """The base of every op's class.
+
+    Graph mode would ignore the `__call__` of a primitive, and give it no way to learn its dtypes or
+    which optional tensors it has. Marked as a jit class, it is compiled from that method instead.
+    """
+
+    __ms_class__ = True
+    name, func_type = "Custom", "aot"
+    # What was set through `add_prim_attr`, such as `recompute`, for the primitive in the graph.
+    _uo_settings: tuple[tuple[str, Any], ...] = ()
+
+    def _start(self) -> None:
+        # `Custom.__init__` takes several calls' time to describe a kernel that is chosen later.
+        ops.primitive.Primitive_.__init__(self, self.name)
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return dict(self._uo_settings)
+
+    def add_prim_attr(self, name: str, value: Any) -> Operator:
+        self._uo_settings = tuple({**self.attrs, name: value}.items())
+        return self
+
+    def del_prim_attr(self, name: str) -> Operator:
+        self._uo_settings = tuple(pair for pair in self._uo_settings if pair[0] != name)
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _restore, (type(self), vars(self))
+
+    def __deepcopy__(self, memo: Any) -> Operator:
+        return _restore(type(self), copy.deepcopy(vars(self), memo))
+
+    def __repr__(self) -> str:
+        given = (f"{k[5:]}={v!r}" for k, v in vars(self).items() if k.startswith("_arg_"))
+        return f"{type(self).__name__}({', '.join(given)})"
+
+
+def _restore(cls: type[Operator], state: dict[str, Any]) -> Operator:
+    operator = cls.__new__(cls)
+    operator._start()
+    vars(operator).update(state)
+    return operator
+
+
+def class_name(op: Definition) -> str:
+    """`rms_norm` gives RmsNorm, `add_` gives Add_, and `pad.circular` gives PadCircular."""
+    words = f"{op.schema.base_name}_{op.schema.overload}".split("_")
+    name = "".join(word[:1].upper() + word[1:] for word in words)
+    return "_" * op.schema.base_name.startswith("_") + name + "_" * op.schema.base_name.endswith("_")
+
+
+def define_class(op: Definition, select: Selector) -> type:
+    name = class_name(op)
+    tensors = [each for each in op.schema.arguments if each.type.is_tensor]
+    attributes = [each for each in op.schema.arguments if not each.type.is_tensor]
+    stored = "".join(f"\n_uo_self._arg_{a.python_name} = {a.python_name}" for a in attributes)
+    values = [
+        each.python_name if each.type.is_tensor else f"_uo_self._arg_{each.python_name}"
+        for each in op.schema.arguments
+    ]
+    call = ", ".join([*values, "_uo_self._uo_settings"])
+    methods = f"def __init__({_parameters(attributes)}):\n{indented('_uo_self._start()' + stored)}\n"
+    methods += f"def __call__({_parameters(tensors)}):\n    return _uo_select({call})({call})\n"
+    # MindSpore's compiler knows a method's object by the name `self`.
+    if "self" not in op.argument_names:
+        methods = methods.replace("_uo_self", "self")
+    source = f"class {name}(_uo_base):\n{indented(methods)}"
+    cls: Any = define_function(source, name, prefixed({"base": Operator, "select": select}))
+    cls.__module__, cls.__doc__ = f"{PROJECT}.mindspore", f"{op.schema}\n\n{op.doc}".strip()
+    cls.__qualname__ = ".".join(filter(None, (op.schema.namespace, name)))
+    return cls
+
+
+def _parameters(arguments: Iterable[Argument]) -> str:
+    return ", ".join(filter(None, ["_uo_self", parameter_list(arguments)]))

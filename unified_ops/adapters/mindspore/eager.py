@@ -1,0 +1,148 @@
+"""An op in PyNative mode."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mindspore
+
+from unified_ops.adapters import graph_call
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.functions import indented, prefixed
+from unified_ops.adapters.mindspore import amp, autograd, primitives, target, xp
+from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.core import gradient
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.reference import run_reference
+from unified_ops.core.source import define_function
+from unified_ops.kernels.choice import choose
+
+_ROUTES_KEPT = 1024
+_copy = autograd.copy
+Route = Callable[[Sequence[Any]], list[Any]]
+
+
+class Eager:
+    """`function` takes one value for each argument, and gives what the facade returns."""
+
+    def __init__(self, op: Definition) -> None:
+        self.op = op
+        self._routes: dict[Any, Route] = {}
+        self._globals = prefixed({"general": self._general, "tracked": autograd.is_tracked})
+        self.function = self._define()
+        self._forget()
+        target.on_change.append(self._forget)
+
+    def outputs(self, values: Sequence[Any]) -> list[Any]:
+        """One value for each output, with no write in place and no gradient."""
+        op = self.op
+        if target.runner() is not None:
+            values = [map_tensors(v, _copy) if i in op.mutated else v for i, v in enumerate(values)]
+            returned = self._globals["_uo_fast"](*values)
+            if returned is not NotImplemented:
+                return forms.as_outputs(op, values, returned)
+        key = (*map(_key, values),)
+        if key not in self._routes:
+            if len(self._routes) == _ROUTES_KEPT:
+                self._routes.clear()
+            self._routes[key] = self._route(TENSORS.specs(op, values))
+        return self._routes[key](values)
+
+    def _define(self) -> Callable[..., Any]:
+        op, names = self.op, ", ".join(self.op.argument_names)
+        tensors = ", ".join(op.argument_names[index] for index in op.tensor_arguments)
+        body = f"""
+            if not _uo_tracked({tensors}):
+                try:
+                    _uo_result = _uo_fast({names})
+                except TypeError:  # Mixed precision may mend it.
+                    _uo_result = NotImplemented
+                if _uo_result is not NotImplemented:
+                    return _uo_result
+            return _uo_general({names})
+        """
+        return define_function(f"def call({names}, _uo_settings):\n{indented(body)}", "call", self._globals)
+
+    def _forget(self) -> None:
+        self._routes.clear()
+        self._globals["_uo_fast"] = self._first_call
+
+    def _first_call(self, *values: Any) -> Any:
+        runner = target.runner()
+        fast = runner.function(self.op.name) if runner else lambda *_: NotImplemented
+        self._globals["_uo_fast"] = fast
+        return fast(*values)
+
+    def _general(self, *given: Any) -> Any:
+        op = self.op
+        values = TENSORS.checked(op, given)
+        inputs = forms.inputs_of(op, values)
+        if len(inputs) > 1 and len({x.dtype for x in inputs}) > 1:
+            dtype = amp.common_dtype(op, TENSORS.specs(op, values))
+            if dtype is not None:
+                cast = [xp.astype(x, dtype) if x.is_floating_point() else x for x in inputs]
+                values = forms.with_inputs(op, values, cast)
+        tracked = autograd.is_tracked(*inputs)
+        if op.mutated:
+            return self._mutate(values, tracked)
+        return forms.packed(autograd.apply(self, values) if tracked else self.outputs(values))
+
+    def _mutate(self, values: Sequence[Any], tracked: bool) -> Any:
+        op = self.op
+        if not (tracked and gradient.has_gradient(op)):
+            returned = self._globals["_uo_fast"](*values)
+            if returned is not NotImplemented:
+                return returned
+        for index in op.mutated:
+            _refuse_views(op, index, values[index])
+        if tracked:
+            old = [map_tensors(v, _copy) if i in op.mutated else v for i, v in enumerate(values)]
+            outputs = autograd.apply(self, old)
+        else:
+            outputs = self.outputs(values)
+        for tensor, new in forms.writes(op, values, outputs):
+            tensor.copy_(new)
+        return forms.as_returned(op, forms.with_mutated(op, values, forms.results_among(op, outputs)))
+
+    def _route(self, specs: Sequence[Any]) -> Route:
+        op = self.op
+        outputs = op.infer(specs)
+        count = len(forms.flatten(outputs))
+        kernel = choose(op, tuple(specs), outputs, target.device(), set())
+        if kernel is None or target.device()[0] != "cpu":
+            return functools.partial(_by_reference, op, outputs)
+        node = primitives.CpuNode(op.name, graph_call.encode(op, specs, outputs), count)
+
+        def run(values: Sequence[Any]) -> list[Any]:
+            returned = node(*forms.inputs_of(op, values))
+            return graph_call.from_node_order(op, outputs, forms.unpacked(returned, count))
+
+        return run
+
+
+def _by_reference(op: Definition, specs: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    inputs = {id(tensor) for tensor in forms.inputs_of(op, values)}
+    outputs = run_reference(op, xp, values, specs)
+    return [map_tensors(y, lambda y: _copy(y) if id(y) in inputs else y.contiguous()) for y in outputs]
+
+
+def _key(value: Any) -> Any:
+    if isinstance(value, mindspore.Tensor):
+        return value.shape, value.dtype
+    # Unlike the values, their reprs tell 1 from 1.0, and 0.0 from -0.0.
+    return (*map(_key, value),) if type(value) is list else repr(value)
+
+
+def _refuse_views(op: Definition, index: int, value: Any) -> None:
+    """On the CPU, MindSpore's own in-place copy loses a write to part of a buffer."""
+    for tensor in [] if target.is_ascend() else forms.flatten([value]):
+        whole = tensor.nbytes == 0 or tensor.untyped_storage().nbytes() <= tensor.nbytes
+        if not (whole and tensor.is_contiguous()):
+            raise OpNotImplementedError(
+                f"{op.name}: '{op.schema.arguments[index].name}' is a view, which MindSpore can "
+                "write in place only with no gradient, and after `unified-ops build`"
+            )

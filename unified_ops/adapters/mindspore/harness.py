@@ -1,0 +1,113 @@
+"""How the conformance kit drives MindSpore."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mindspore
+import numpy as np
+
+from unified_ops.adapters import facade
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.functions import as_tuple, indented, prefixed
+from unified_ops.adapters.mindspore import graph_helpers, target, xp
+from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.core.definition import Definition
+from unified_ops.core.dtypes import DType
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.harness import Harness
+from unified_ops.core.source import define_function
+
+
+class MindSporeHarness(Harness):
+    xp = xp
+
+    def __init__(self, device: str) -> None:
+        if target.has_simulator and device in ("cpu", "npu"):
+            target.simulate(device == "npu")
+        if target.device()[0] != device:
+            raise OpNotImplementedError(f"MindSpore's device here is {target.device()[0]}")
+        self._device = device
+
+    def tensor(self, array: np.ndarray, dtype: DType) -> Any:
+        if array.size == 0:
+            return mindspore.ops.zeros(array.shape, TENSORS.native_dtypes[dtype])
+        return mindspore.Tensor(array.copy()).astype(TENSORS.native_dtypes[dtype])
+
+    def array(self, tensor: Any) -> np.ndarray:
+        if 0 in tensor.shape:
+            return np.zeros(tensor.shape)
+        return (tensor.astype(mindspore.float32) if self.dtype(tensor).is_half else tensor).asnumpy()
+
+    def dtype(self, tensor: Any) -> DType:
+        return TENSORS.our_dtypes[tensor.dtype]
+
+    def device(self, tensor: Any) -> str:
+        return target.device()[0]
+
+    def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
+        function = facade.function_of("mindspore", op)
+        if not graph:
+            return forms.as_outputs(op, values, forms.call_with(function, op, values))
+        returned = mindspore.jit(_function(op, values, ["return out"]))(*forms.inputs_of(op, values))
+        return forms.as_outputs(op, values, returned)
+
+    def gradients(
+        self,
+        op: Definition,
+        values: Sequence[Any],
+        wrt: Sequence[int],
+        cotangents: Sequence[Any],
+        *,
+        graph: bool = False,
+    ) -> list[Any]:
+        inputs = forms.inputs_of(op, values)
+        places = forms.with_inputs(op, values, range(len(inputs)))
+        count = len(op.schema.returns)
+        wholes = [
+            f"a{each.argument}" if each.argument is not None else f"out[{i}]" if count > 1 else "out"
+            for i, each in enumerate(op.outputs)
+        ]
+        ys = [
+            f"{whole}[{item}]" if isinstance(given, list) else whole
+            for whole, given in zip(wholes, cotangents, strict=True)
+            for item, _ in enumerate(forms.flatten([given]))
+        ]
+        lines = [f"return _uo_helpers.weighted_sum({as_tuple(ys)}, weights)"]
+        loss = _function(op, values, lines, extra=["weights"], copies=True)
+        positions = tuple(forms.flatten(places[index] for index in wrt))
+        differentiate = mindspore.grad(mindspore.jit(loss) if graph else loss, positions)
+        found = differentiate(*inputs, tuple(forms.flatten(cotangents)))
+        return forms.unflatten([values[i] for i in wrt], found if isinstance(found, tuple) else [found])
+
+    def declines(self, op: Definition, feature: str) -> str | None:
+        if feature == "views" and op.mutated and target.runner() is None:
+            return "a write through a view needs `unified-ops build`"
+        return None
+
+
+def _function(
+    op: Definition,
+    values: Sequence[Any],
+    ending: Sequence[str],
+    extra: Sequence[str] = (),
+    copies: bool = False,
+) -> Callable[..., Any]:
+    """A function of the call's tensors that leaves what the op returns in `out`."""
+    names = [f"t{index}" for index in range(len(forms.inputs_of(op, values)))]
+    namespace = {"op": facade.function_of("mindspore", op), "helpers": graph_helpers}
+    lines = []
+    for index, value in enumerate(forms.with_inputs(op, values, names)):
+        if index not in op.tensor_arguments:
+            namespace[f"a{index}"], value = value, f"_uo_a{index}"
+        elif copies and index in op.mutated:  # A leaf may not be written in place.
+            value = forms.map_tensors(value, "({} * 1)".format)
+        lines.append(f"a{index} = {str(value).replace(chr(39), '')}")
+    passed = [
+        f"{each.python_name}=a{index}" if each.keyword_only else f"a{index}"
+        for index, each in enumerate(op.schema.arguments)
+    ]
+    lines += [f"out = _uo_op({', '.join(passed)})", *ending]
+    source = f"def call({', '.join([*names, *extra])}):\n" + indented("\n".join(lines))
+    return define_function(source, "call", prefixed(namespace))

@@ -1,0 +1,1 @@
+def check_strategy(*a): pass

@@ -1,0 +1,17 @@
+"""MindSpore's tensors and dtypes."""
+
+import mindspore
+
+from unified_ops.adapters.bridges import require_version
+from unified_ops.adapters.values import Tensors
+from unified_ops.core.dtypes import DTYPES
+
+require_version("MindSpore", mindspore.__version__, "2.7")
+
+_NAMES = {dtype: "bool_" if dtype == "bool" else dtype.name for dtype in DTYPES.values()}
+
+TENSORS = Tensors(
+    "MindSpore",
+    (mindspore.Tensor,),
+    {dtype: getattr(mindspore, name) for dtype, name in _NAMES.items() if hasattr(mindspore, name)},
+)

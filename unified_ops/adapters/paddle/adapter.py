@@ -1,0 +1,71 @@
+"""Give each op a function in Paddle."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from unified_ops.adapters.functions import facade_function
+from unified_ops.adapters.paddle import build, eager, sharding, static
+from unified_ops.adapters.paddle.tensors import TENSORS
+from unified_ops.adapters.values import inputs_of
+from unified_ops.core.adapter import Adapter
+from unified_ops.core.definition import Definition
+from unified_ops.core.harness import Harness
+
+
+class PaddleAdapter(Adapter):
+    def __init__(self) -> None:
+        build.bridge().start(paddle.is_grad_enabled, static.run_in_python)
+
+    def install(self, op: Definition) -> Callable[..., Any]:
+        static.define(op)
+        names = ", ".join(op.argument_names)
+        body = f"""
+            if _uo_is_eager():
+                try:
+                    _uo_result = _uo_fast({names})
+                except TypeError:  # Mixed precision may mend it.
+                    _uo_result = NotImplemented
+                if _uo_result is not NotImplemented:
+                    return _uo_result
+            return _uo_general({names})
+        """
+        function = facade_function(
+            "paddle",
+            op,
+            body,
+            is_eager=paddle.in_dynamic_mode,
+            fast=eager.fast_function(op),
+            general=functools.partial(_call, op),
+        )
+        # Both ways of tracing then call the function as it is, on the graph's values.
+        return paddle.jit.marker.unified(function)
+
+    def build(self) -> Sequence[Path]:
+        return [build.bridge_builder().build()]
+
+    def describe(self) -> Mapping[str, str]:
+        devices = ", ".join(paddle.device.get_all_custom_device_type() or ["none"])
+        return {"version": paddle.__version__, "custom devices": devices}
+
+    def harness(self, device: str) -> Harness:
+        from unified_ops.adapters.paddle.harness import PaddleHarness
+
+        return PaddleHarness(device)
+
+
+def _call(op: Definition, *given: Any) -> Any:
+    values = eager.for_mixed_precision(op, TENSORS.checked(op, given))
+    if not paddle.in_dynamic_mode():
+        return static.call(op, values)
+    if any(tensor.is_dist() for tensor in inputs_of(op, values)):
+        return sharding.call(op, values)
+    return eager.call(op, values)
+
+
+ADAPTER = PaddleAdapter()

@@ -1,0 +1,138 @@
+// The Python module: eager calls that need no gradient.
+#include <bridge/python_arguments.h>
+
+#include "device.h"
+
+namespace uo::paddle_bridge {
+namespace {
+
+PyObject *is_grad_enabled, *stop_gradient;
+
+bool is_true(PyObject* owned) {
+  if (!owned) throw std::runtime_error("Paddle could not say whether gradients are wanted");
+  Py_DECREF(owned);
+  return owned == Py_True;
+}
+
+class Call {
+ public:
+  explicit Call(const UoOp& op) : op_(op) {}
+
+  PyObject* run(PyObject* const* objects, Py_ssize_t count) {
+    const auto read = [this](PyObject* object, UoValue& value) { return take(object, value); };
+    arguments_ = bridge::PythonArguments(frame_, read).read(op_, objects, count);
+    if (!arguments_ || inputs_.empty()) return nullptr;
+    if (tracked_ && is_true(PyObject_CallNoArgs(is_grad_enabled))) return nullptr;
+    const bridge::Plan plan(op_, arguments_);
+    if (!plan.has_kernel()) return nullptr;
+
+    Launch launch(inputs_[0].place());
+    prepare_arguments(plan);
+    std::vector<Tensor> results;
+    const UoValue* values = plan.results(frame_, [&](UoTensor& result) {
+      describe(results.emplace_back(launch.allocate(result.dtype, result.shape, result.ndim)), result);
+    });
+    {
+      const bridge::WithoutGil released(plan.is_long());
+      plan.run(arguments_, values, launch.context);
+    }
+    auto next = results.begin();
+    return bridge::python_returns(op_, plan, objects,
+                                  [&] { return paddle::pybind::ToPyObject(*next++, false); });
+  }
+
+ private:
+  bool take(PyObject* object, UoValue& value) {
+    if (!paddle::pybind::PyCheckTensor(object)) return false;
+    const Tensor& tensor = inputs_.emplace_back(tensor_of(object));
+    if (!tensor.is_dense_tensor() || !dense(tensor).has_allocation()) return false;
+    tracked_ = tracked_ || !is_true(PyObject_GetAttr(object, stop_gradient));
+    const phi::DDim& shape = dense(tensor).dims();
+    const UoDType dtype = our_dtype(tensor.dtype());
+    describe(tensor, frame_.tensor(value, dtype, shape.Get(), shape.size(), nullptr));
+    return dtype != 0;
+  }
+
+  void describe(const Tensor& from, UoTensor& tensor) {
+    const phi::DenseTensor& stored = dense(from);
+    tensor.data = data_of(from);
+    tensor.strides = stored.strides().size() == tensor.ndim ? stored.strides().Get() : nullptr;
+    tensor.device = device_of(stored.place());
+    if (tensor.device.type != UO_DEVICE_ASCEND) return;
+    tensor.storage_offset = stored.meta().offset * 8 / UO_DTYPE_BITS(tensor.dtype);
+    if (!(tensor.format = private_format(stored))) return;
+    const phi::DDim& storage = stored.storage_properties<phi::NPUStorageProperties>().storage_dims;
+    tensor.storage_shape = storage.Get();
+    tensor.storage_ndim = storage.size();
+  }
+
+  void prepare_arguments(const bridge::Plan& plan) {
+    Tensor* input = inputs_.data();
+    for (int32_t i = 0; i < op_.num_parameters; ++i) {
+      const bool mutated = bridge::has_flag(op_, i, UO_PARAMETER_MUTATED);
+      bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor& described) {
+        Tensor& tensor = *input++;
+        if (mutated) tensor.bump_inplace_version();
+        if (described.device.type == UO_DEVICE_CPU) return;
+        if (described.format && (plan->plain_arguments >> i & 1)) {
+          throw std::runtime_error(std::string(op_.name) + ": '" + op_.parameters[i]->name +
+                                   "' has a private storage format that the kernel does not take");
+        }
+        // The runtime refuses a strided tensor that is written, and so no write is lost.
+        if (mutated || !(plan->dense_arguments >> i & 1)) return;
+        describe(kept_.emplace_back(tensor.contiguous()), const_cast<UoTensor&>(described));
+      });
+    }
+  }
+
+  const UoOp& op_;
+  bridge::Frame frame_;
+  const UoValue* arguments_ = nullptr;
+  std::vector<Tensor> inputs_, kept_;
+  bool tracked_ = false;
+};
+
+PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
+  return Call(op).run(objects, count);
+}
+
+template <class Body>
+PyObject* guarded(Body body) try {
+  return body();
+} catch (const std::exception& error) {
+  return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+}
+
+PyObject* function(PyObject*, PyObject* args) {
+  const char* name;
+  if (!PyArg_ParseTuple(args, "s", &name)) return nullptr;
+  return guarded([&] { return bridge::python_function<call>(name); });
+}
+
+PyObject* define(PyObject*, PyObject* args) {
+  const char* name;
+  int outputs;
+  if (!PyArg_ParseTuple(args, "si", &name, &outputs)) return nullptr;
+  return guarded([&] { return define_node(name, outputs), Py_NewRef(Py_None); });
+}
+
+PyObject* start(PyObject*, PyObject* args) {
+  if (!PyArg_ParseTuple(args, "OO", &is_grad_enabled, &graph_callback)) return nullptr;
+  Py_INCREF(args);
+  stop_gradient = PyUnicode_InternFromString("stop_gradient");
+  return stop_gradient ? Py_NewRef(Py_None) : nullptr;
+}
+
+}  // namespace
+}  // namespace uo::paddle_bridge
+
+PyMODINIT_FUNC PyInit_bridge() {
+  using namespace uo::paddle_bridge;
+  static PyMethodDef methods[] = {{"function", function, METH_VARARGS, nullptr},
+                                  {"define", define, METH_VARARGS, nullptr},
+                                  {"start", start, METH_VARARGS, nullptr},
+                                  {}};
+  static PyModuleDef module{
+      PyModuleDef_HEAD_INIT, "bridge", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
+  return PyModule_Create(&module);
+}

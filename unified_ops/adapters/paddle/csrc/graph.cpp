@@ -1,0 +1,159 @@
+// The custom ops that graphs hold. All share these functions, since each node's text names its op.
+#include <bridge/graph_call.h>
+
+#include <map>
+
+#include "device.h"
+#include "paddle/common/enforce.h"
+#include "paddle/phi/api/ext/op_meta_info.h"
+#include "paddle/phi/common/memory_utils.h"
+
+namespace uo::paddle_bridge {
+namespace {
+
+using bridge::GraphCall;
+using Attributes = std::vector<paddle::any>;
+using Shapes = std::vector<GraphCall::Shape>;
+
+// Any exception but its own makes Paddle abort the process.
+template <class Body>
+auto guarded(Body body) {
+  try {
+    return body();
+  } catch (const std::exception& error) {
+    PADDLE_THROW(common::errors::InvalidArgument("%s", error.what()));
+  }
+}
+
+const std::string& text_of(const Attributes& attributes) {
+  return paddle::any_cast<const std::string&>(attributes.at(0));
+}
+
+const GraphCall& call_of(const Attributes& attributes) {
+  constexpr size_t kKept = 1024;
+  thread_local std::map<std::string, GraphCall> calls;
+  const std::string& text = text_of(attributes);
+  if (calls.size() == kKept) calls.clear();
+  return calls.try_emplace(text, text).first->second;
+}
+
+// Gives `graph_callback(kind, text, inputs)`, which is a tensor for each output or else a message.
+void leave_to_python(const char* kind, paddle::CustomOpKernelContext& context) {
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  const std::vector<Tensor>& inputs = *context.AllMutableInput();
+  std::vector<Tensor>& outputs = *context.AllMutableOutput();
+  PyObject* list = PyList_New(inputs.size());
+  for (size_t i = 0; list && i < inputs.size(); ++i) {
+    // A tensor of its own, so that nothing done to it in Python reaches the graph's.
+    const bool present = inputs[i].defined() && dense(inputs[i]).has_allocation();
+    const auto alias = [&] { return Tensor(std::make_shared<phi::DenseTensor>(dense(inputs[i]))); };
+    PyList_SET_ITEM(list, i, present ? paddle::pybind::ToPyObject(alias(), false) : Py_NewRef(Py_None));
+  }
+  PyObject* returned =
+      PyObject_CallFunction(graph_callback, "ssN", kind, text_of(context.Attrs()).c_str(), list);
+  std::string problem = "unified_ops: a graph's call of Python failed";
+  std::vector<Tensor> results;
+  if (!returned) {
+    PyErr_Print();
+  } else if (PyBytes_Check(returned)) {
+    problem = PyBytes_AS_STRING(returned);
+  } else if (size_t(PyList_Size(returned)) == outputs.size()) {
+    problem.clear();
+    for (size_t i = 0; i < outputs.size(); ++i) results.push_back(tensor_of(PyList_GET_ITEM(returned, i)));
+  }
+  Py_XDECREF(returned);
+  PyGILState_Release(gil);
+  if (!problem.empty()) throw std::runtime_error(problem);
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i].set_impl(results[i].impl());
+}
+
+void copy_on_device(void* to, const void* from, size_t bytes, const phi::Place& place, void* stream) {
+  if (place.GetType() == phi::AllocationType::CPU) return void(std::memcpy(to, from, bytes));
+  phi::memory_utils::Copy(place, to, place, from, bytes, stream);
+}
+
+void forward(paddle::CustomOpKernelContext& context) {
+  const GraphCall& call = call_of(context.Attrs());
+  std::vector<Tensor> tensors;
+  std::vector<GraphCall::Buffer> inputs, outputs;
+  // Paddle may leave a constant on the host, beside tensors on a device.
+  phi::Place place = phi::CPUPlace();
+  for (const Tensor& each : *context.AllMutableInput()) {
+    if (each.numel() && each.place().GetType() != phi::AllocationType::CPU) place = each.place();
+  }
+  for (Tensor each : *context.AllMutableInput()) {
+    if (each.numel() && each.place() != place) each = each.copy_to(place, /*blocking=*/true);
+    if (each.place().GetType() == phi::AllocationType::CUSTOM && private_format(dense(each))) {
+      throw std::runtime_error(std::string(call.op().name) + ": a graph takes no private format");
+    }
+    inputs.push_back({data_of(tensors.emplace_back(each.contiguous())), each.shape()});
+  }
+  const UoDevice device = device_of(place);
+  if (!call.has_kernel(inputs, device)) return leave_to_python("reference", context);
+  Launch launch(place);
+  for (GraphCall::Shape& shape : call.infer(inputs, device)) {
+    const size_t index = outputs.size();
+    const Tensor output = launch.allocate(call.output_dtypes()[index], shape.data(), shape.size());
+    context.MutableOutputAt(index)->set_impl(output.impl());
+    outputs.push_back({data_of(output), std::move(shape)});
+  }
+  call.run(inputs, outputs, device, launch.context, [&](void* to, const void* from, size_t bytes) {
+    copy_on_device(to, from, bytes, place, launch.context.stream);
+  });
+}
+
+Shapes infer_shapes(const Shapes&, const std::vector<Shapes>& lists, const Attributes& attributes) {
+  return guarded([&] {
+    std::vector<GraphCall::Buffer> inputs;
+    for (const GraphCall::Shape& shape : lists.at(0)) inputs.push_back({nullptr, shape});
+    return call_of(attributes).infer_anywhere(inputs);
+  });
+}
+
+std::vector<phi::DataType> infer_dtypes(const std::vector<phi::DataType>&,
+                                        const std::vector<std::vector<phi::DataType>>&,
+                                        const Attributes& attributes) {
+  return guarded([&] {
+    std::vector<phi::DataType> dtypes;
+    for (UoDType dtype : call_of(attributes).output_dtypes()) dtypes.push_back(their_dtype(dtype));
+    return dtypes;
+  });
+}
+
+}  // namespace
+
+void define_node(const std::string& name, int count) {
+  using Names = std::vector<std::string>;
+  const std::string inputs = paddle::Vec("X");
+  const Names attributes{"call: std::string"};
+  Names outputs, cotangents;
+  for (int i = 0; i < count; ++i) {
+    outputs.push_back("Out" + std::to_string(i));
+    cotangents.push_back(paddle::Grad(outputs.back()));
+  }
+  paddle::OpMetaInfoBuilder(std::string(name), 0)
+      .Inputs({inputs})
+      .Outputs(Names(outputs))
+      .Attrs(Names(attributes))
+      .SetKernelFn([](auto* context) { guarded([&] { forward(*context); }); })
+      .SetInferShapeFn(infer_shapes)
+      .SetInferDtypeFn(infer_dtypes);
+
+  Names saved{inputs};
+  saved.insert(saved.end(), outputs.begin(), outputs.end());
+  saved.insert(saved.end(), cotangents.begin(), cotangents.end());
+  paddle::OpMetaInfoBuilder(std::string(name), 1)
+      .Inputs(std::move(saved))
+      .Outputs({paddle::Grad(inputs)})
+      .Attrs(Names(attributes))
+      .SetKernelFn([](auto* context) { guarded([&] { leave_to_python("gradient", *context); }); });
+
+  // Without this op, Paddle would give a wrong second order and say nothing.
+  paddle::OpMetaInfoBuilder(std::string(name), 2)
+      .Inputs({inputs, paddle::Grad(paddle::Grad(inputs))})
+      .Outputs({paddle::Grad(inputs) + paddle::kDoubleGradNewOutSuffix})
+      .Attrs(Names(attributes))
+      .SetKernelFn([](auto* context) { guarded([&] { leave_to_python("second", *context); }); });
+}
+
+}  // namespace uo::paddle_bridge

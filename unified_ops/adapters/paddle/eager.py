@@ -1,0 +1,107 @@
+"""An op in eager mode: all that the bridge leaves to Python."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import paddle
+from paddle.base import core
+
+from unified_ops.adapters import differentiation, precision
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.paddle import array, build
+from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
+from unified_ops.adapters.paddle.tensors import TENSORS
+from unified_ops.core import gradient
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpValueError
+from unified_ops.core.reference import run_reference
+
+
+@functools.cache
+def fast_function(op: Definition) -> Callable[..., Any]:
+    """Runs the kernel, or gives NotImplemented."""
+    return build.bridge().function(op.name)
+
+
+def call(op: Definition, values: Sequence[Any]) -> Any:
+    """What the facade returns for checked values."""
+    tracked = is_tracked(forms.inputs_of(op, values))
+    if not op.mutated:
+        compute = functools.partial(outputs_of, op)
+        outputs = differentiation.record(ENGINE, op, values, compute) if tracked else compute(values)
+        return forms.packed(outputs)
+    targets = forms.flatten(values[index] for index in op.mutated)
+    if tracked and any(each.differentiable for each in op.outputs):
+        return _mutate_with_gradient(op, values)
+    if tracked and is_tracked(targets):
+        raise gradient.missing_gradient(op)
+    with paddle.no_grad():
+        returned = fast_function(op)(*values)
+        return _write(op, values, by_reference(op, values)) if returned is NotImplemented else returned
+
+
+def outputs_of(op: Definition, values: Sequence[Any]) -> list[Any]:
+    """One value for each output, with no write in place. Gradients must be off."""
+    if op.mutated:
+        values = _with_copies(op, values)
+    returned = fast_function(op)(*values)
+    if returned is NotImplemented:
+        return by_reference(op, values)
+    return forms.as_outputs(op, values, returned)
+
+
+def by_reference(op: Definition, values: Sequence[Any]) -> list[Any]:
+    inputs, specs = forms.inputs_of(op, values), op.infer(TENSORS.specs(op, values))
+    for index in op.tensor_arguments:
+        if not all(map(_has_data, forms.flatten([values[index]]))):
+            name = op.schema.arguments[index].name
+            raise OpValueError(f"{op.name}: '{name}' must be an ordinary tensor that has data")
+    with paddle.amp.auto_cast(enable=False):
+        outputs = run_reference(op, ENGINE.namespace(inputs), array.wrap(values), specs)
+    return [map_tensors(output, _dense_copy) for output in array.unwrap(list(outputs))]
+
+
+def for_mixed_precision(op: Definition, values: Sequence[Any]) -> Sequence[Any]:
+    """`values`, cast as AMP would cast them. Paddle does that for its own ops alone."""
+    if core._get_amp_level() == core.AmpLevel.O0:
+        return values
+    dtype = precision.common_dtype(op, TENSORS.specs(op, values))
+    if dtype is None:
+        return values
+    native = TENSORS.native_dtypes[dtype]
+    needs_cast = lambda x: TENSORS.our_dtypes[x.dtype].is_floating and x.dtype != native  # noqa: E731
+    return op.map_tensors(values, lambda x: x.astype(native) if needs_cast(x) else x)
+
+
+def _mutate_with_gradient(op: Definition, values: Sequence[Any]) -> Any:
+    for index in op.mutated:
+        for tensor in forms.flatten([values[index]]):
+            if tensor.is_leaf and not tensor.stop_gradient:
+                name = op.schema.arguments[index].name
+                raise OpValueError(f"{op.name}: '{name}' is a leaf that needs a gradient, so cannot be written")
+    # The write would spoil an old value that the backward reads.
+    overwritten = {id(x) for x in forms.flatten(values[index] for index in op.mutated)}
+    old = op.map_tensors(values, lambda x: _dense_copy(x) if id(x) in overwritten else x)
+    return _write(op, values, differentiation.record(ENGINE, op, old, functools.partial(outputs_of, op)))
+
+
+def _write(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    for target, new in forms.writes(op, values, outputs):
+        target[...] = new
+    return forms.as_returned(op, forms.with_mutated(op, values, forms.results_among(op, outputs)))
+
+
+def _with_copies(op: Definition, values: Sequence[Any]) -> list[Any]:
+    return [map_tensors(v, _dense_copy) if i in op.mutated else v for i, v in enumerate(values)]
+
+
+def _dense_copy(tensor: Any) -> Any:
+    return paddle.assign(tensor).contiguous()
+
+
+def _has_data(tensor: Any) -> bool:
+    return tensor.is_dense() and (tensor._is_initialized() or 0 in tensor.shape)

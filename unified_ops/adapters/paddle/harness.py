@@ -1,0 +1,106 @@
+"""How the conformance kit drives Paddle."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+
+from unified_ops.adapters import facade
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.paddle.tensors import TENSORS
+from unified_ops.adapters.paddle.xp import Namespace
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.dtypes import DType
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.harness import Harness
+
+
+class PaddleHarness(Harness):
+    def __init__(self, device: str) -> None:
+        if device == "cpu":
+            self._place = paddle.CPUPlace()
+        elif device == "cuda" and paddle.device.cuda.device_count():
+            self._place = paddle.CUDAPlace(0)
+        elif device in (paddle.device.get_all_custom_device_type() or ()):
+            self._place = paddle.CustomPlace(device, 0)
+        else:
+            raise OpNotImplementedError(f"Paddle has no {device} device here")
+        # A graph runs on the default device, wherever its inputs are.
+        paddle.set_device("gpu" if device == "cuda" else device)
+        self.xp = Namespace(self._place)
+
+    def tensor(self, array: np.ndarray, dtype: DType) -> Any:
+        on_host = paddle.to_tensor(array, place=paddle.CPUPlace()).astype(TENSORS.native_dtypes[dtype])
+        return on_host._copy_to(self._place, True)
+
+    def array(self, tensor: Any) -> np.ndarray:
+        tensor = tensor.detach().cpu()
+        return (tensor.astype("float32") if self.dtype(tensor).is_half else tensor).numpy()
+
+    def transposed(self, tensor: Any) -> Any:
+        last = tensor.ndim - 1
+        return tensor.transpose([last, *range(1, last), 0])
+
+    def expanded(self, tensor: Any, shape: tuple[int, ...]) -> Any:
+        return self.xp.broadcast_to(tensor, shape).tensor
+
+    def dtype(self, tensor: Any) -> DType:
+        return TENSORS.our_dtypes[tensor.dtype]
+
+    def device(self, tensor: Any) -> str:
+        place = tensor.place
+        if place.is_custom_place():
+            return place.custom_device_type()
+        return "cuda" if place.is_gpu_place() else "cpu"
+
+    def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
+        function = facade.function_of("paddle", op)
+
+        def run(*tensors: Any) -> Any:
+            return forms.call_with(function, op, forms.with_inputs(op, values, tensors))
+
+        return forms.as_outputs(op, values, _run(run, forms.inputs_of(op, values), graph))
+
+    def gradients(
+        self,
+        op: Definition,
+        values: Sequence[Any],
+        wrt: Sequence[int],
+        cotangents: Sequence[Any],
+        *,
+        graph: bool = False,
+    ) -> list[Any]:
+        leaves = [map_tensors(v, _leaf) if i in wrt else v for i, v in enumerate(values)]
+
+        def run(*tensors: Any) -> list[Any]:
+            # A leaf may not be written in place.
+            given = forms.with_inputs(op, values, tensors)
+            given = [map_tensors(v, paddle.assign) if i in op.mutated else v for i, v in enumerate(given)]
+            returned = forms.call_with(facade.function_of("paddle", op), op, given)
+            pairs = zip(forms.as_outputs(op, given, returned), cotangents, strict=True)
+            return forms.flatten(y for y, each in pairs if each is not None)
+
+        outputs = _run(run, forms.inputs_of(op, leaves), graph)
+        inputs = [leaves[index] for index in wrt]
+        return forms.unflatten(inputs, paddle.grad(outputs, forms.flatten(inputs), forms.flatten(cotangents)))
+
+
+def _leaf(tensor: Any) -> Any:
+    leaf = tensor.detach()
+    leaf.stop_gradient = False
+    return leaf
+
+
+def _run(function: Any, tensors: Sequence[Any], graph: bool) -> Any:
+    if not graph:
+        return function(*tensors)
+    body = paddle.jit.marker.unified(function)
+
+    def traced(*values: Any) -> Any:
+        return body(*values)
+
+    return paddle.jit.to_static(traced, full_graph=True, backend=None)(*tensors)

@@ -1,0 +1,64 @@
+"""An op on the distributed tensors of Paddle's auto-parallel mode."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from paddle import distributed as dist
+
+from unified_ops.adapters import sharding
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.paddle import eager
+from unified_ops.adapters.paddle.autograd import is_tracked
+from unified_ops.adapters.paddle.tensors import TENSORS
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+
+
+def call(op: Definition, values: Sequence[Any]) -> Any:
+    """Shard the inputs alike along an independent dimension, and run the op on each process's part."""
+    api, inputs = dist.auto_parallel.api, forms.inputs_of(op, values)
+    mesh = next(x.process_mesh for x in inputs if x.is_dist())
+    whole = [dist.Replicate()] * mesh.ndim
+    inputs = [x if x.is_dist() else api.dtensor_from_local(x, mesh, whole) for x in inputs]
+    candidates = sharding.cuts(op, TENSORS.specs(op, values), math.prod(mesh.shape), uneven=False)
+    fixed = sharding.mutated_inputs(op, values)
+    chosen = [
+        sharding.closest(candidates, [_dim(x.placements[axis]) for x in inputs], fixed)
+        for axis in range(mesh.ndim)
+    ]
+    cuts = [cut for cut in chosen if cut is not None]
+    if len(cuts) < mesh.ndim or (op.mutated and is_tracked(inputs)):
+        raise OpNotImplementedError(
+            f"{op.name}: a distributed tensor can be written only with no gradient, and only if it "
+            "is replicated or evenly sharded on an independent dimension"
+        )
+    parts = []
+    for index, x in enumerate(inputs):
+        placements = [_placement(cut.inputs[index]) for cut in cuts]
+        # Each process's gradient for a tensor that all of them use whole is one term of a sum.
+        gradient = [
+            dist.Partial() if cut.inputs[index] is None and cut is not candidates[0] else each
+            for cut, each in zip(cuts, placements, strict=True)
+        ]
+        moved = x if fixed[index] else dist.reshard(x, mesh, placements)
+        parts.append(moved._local_value() if fixed[index] else api.dtensor_to_local(moved, mesh, gradient))
+    local = forms.with_inputs(op, values, parts)
+    outputs = forms.as_outputs(op, local, eager.call(op, local))
+    joined = [
+        api.dtensor_from_local(y, mesh, [_placement(cut.outputs[index]) for cut in cuts])
+        for index, y in enumerate(forms.flatten(outputs))
+    ]
+    results = forms.results_among(op, forms.unflatten(outputs, joined))
+    return forms.as_returned(op, forms.with_mutated(op, values, results))
+
+
+def _placement(dim: Any) -> Any:
+    return dist.Replicate() if dim is None else dist.Shard(dim) if isinstance(dim, int) else dist.Partial()
+
+
+def _dim(placement: Any) -> int | None:
+    """-1 for a placement that no cut has."""
+    return placement.get_dim() if placement.is_shard() else None if placement.is_replicated() else -1

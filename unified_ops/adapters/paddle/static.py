@@ -1,0 +1,117 @@
+"""An op in a static graph: the custom op that stands for it, and what that op asks of Python."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import paddle
+from paddle import _C_ops
+from paddle.base import core
+
+from unified_ops.adapters import graph_call
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.paddle import array, build, eager
+from unified_ops.adapters.paddle.autograd import ENGINE
+from unified_ops.adapters.paddle.tensors import TENSORS
+from unified_ops.core import gradient, tape
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+
+# A saved model can hold any of these, so they are defined before it is loaded.
+_USUAL_OUTPUTS = range(1, 17)
+_defined: set[str] = set()
+
+
+def node_name(op: Definition, outputs: int) -> str:
+    """Saved models store it. Paddle takes no name that has `_grad` in it or ends in `_`."""
+    escaped = re.sub(r"[^A-Ya-z0-9_]|_(?=grad)", lambda found: f"Z{ord(found[0]):02x}", op.name)
+    return f"unified_ops_{escaped.replace('grad', 'Z67rad')}_{outputs}"
+
+
+def define(op: Definition, counts: Sequence[int] = ()) -> None:
+    """Register the op's nodes with Paddle."""
+    varies = any(each.type.is_list or each.type.optional for each in op.outputs)
+    counts = counts or (_USUAL_OUTPUTS if varies else [len(op.outputs)])
+    missing = [count for count in counts if node_name(op, count) not in _defined]
+    for count in missing:
+        build.bridge().define(node_name(op, count), count)
+        _defined.add(node_name(op, count))
+    if missing:
+        core.load_op_meta_info_and_register_op(build.bridge().__file__)
+
+
+def call(op: Definition, values: Sequence[Any]) -> Any:
+    """Add the call to the program that is being built."""
+    specs = TENSORS.specs(op, values)
+    outputs, inputs = op.infer(specs), forms.inputs_of(op, values)
+    count = len(forms.flatten(outputs))
+    define(op, [count])
+    text = graph_call.encode(op, specs, outputs)
+    made = _C_ops._run_custom_op(node_name(op, count), inputs, text)
+    results = graph_call.from_node_order(op, outputs, made)
+    constant = all(each.stop_gradient for each in inputs)
+    for each, result in zip(op.outputs, results, strict=True):
+        for value in forms.flatten([result]):
+            is_floating = TENSORS.our_dtypes[value.dtype].is_floating
+            value.stop_gradient = constant or not (each.differentiable and is_floating)
+    for target, new in forms.writes(op, values, results):
+        _write(target, new)
+    return forms.as_returned(op, forms.with_mutated(op, values, forms.results_among(op, results)))
+
+
+def _write(target: Any, new: Any) -> None:
+    target[...] = new
+
+
+def run_in_python(kind: str, text: str, tensors: list[Any]) -> list[Any] | bytes:
+    """Run a node that has no kernel, or a gradient. A failure is given as its message."""
+    try:
+        op, template = graph_call.decode(text)
+        count = len(forms.inputs_of(op, template))
+        values = forms.with_inputs(op, template, tensors[:count])
+        if kind == "second":
+            raise OpNotImplementedError(f"{op.name}: in Paddle, a second order needs eager mode")
+        with _eager_mode(tensors[0].place):
+            if kind == "reference":
+                return graph_call.in_node_order(op, eager.by_reference(op, values))
+            return _gradients(op, values, tensors[count:])
+    except Exception as error:
+        return f"{type(error).__name__}: {error}".encode(errors="replace")
+
+
+@contextlib.contextmanager
+def _eager_mode(place: Any) -> Iterator[None]:
+    """The executor may call from a thread of its own, or from static mode."""
+    with paddle.base.dygraph.guard(place), paddle.no_grad(), paddle.amp.auto_cast(enable=False):
+        yield
+
+
+def _gradients(op: Definition, values: Sequence[Any], rest: Sequence[Any]) -> list[Any]:
+    inputs, half = forms.inputs_of(op, values), len(rest) // 2
+    xp, specs = ENGINE.namespace(inputs), op.infer(TENSORS.specs(op, values))
+    filled = [
+        xp.zeros_like(y) if g is None else array.wrap(g)
+        for y, g in zip(rest[:half], rest[half:], strict=True)
+    ]
+    cotangents = graph_call.from_node_order(op, specs, filled)
+    arrays = array.wrap(list(values))
+    if op.backward is None:
+        def reference(xp: Any, traced: Sequence[Any]) -> list[Any]:
+            return forms.flatten(tape.reference_on(xp, op, forms.with_inputs(op, values, traced)))
+
+        given = [*forms.inputs_of(op, arrays), *forms.flatten(cotangents)]
+        found = tape.pulled_back(reference, len(inputs))(xp, given)
+    else:
+        outputs = graph_call.from_node_order(op, specs, array.wrap(list(rest[:half])))
+        wanted = [arrays[index] for index in op.tensor_arguments]
+        found = forms.flatten(gradient.run_backward(op, xp, arrays, outputs, cotangents, wanted, _missing))
+    return [paddle.assign(each).contiguous() for each in array.unwrap(found)]
+
+
+def _missing(xp: Any, spec: Any) -> Any:
+    """A gradient node is not told which of its results the graph uses."""
+    is_floating = TENSORS.our_dtypes[spec.dtype].is_floating
+    return gradient.not_a_number(xp, spec) if is_floating else xp.zeros_like(spec)

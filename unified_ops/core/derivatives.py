@@ -1,0 +1,202 @@
+"""The derivative of each function of `xp`, in `xp`.
+
+`RULES[name][i](xp, g, y, *arguments)` is the share of the cotangent `g`, of the result `y`, that
+goes to argument i. The tape sums it over any broadcasting. A function with no rule is a constant.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Rule = Callable[..., Any]
+
+# Python's operators, with the rule that each has.
+OPERATORS = {name: name for name in ("add", "sub", "mul", "truediv", "pow", "matmul", "mod")}
+OPERATORS.update({name: name for name in ("neg", "pos", "abs", "floordiv", "invert")})
+OPERATORS.update({name: name for name in ("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "xor")})
+
+
+def _same(xp: Any, g: Any, *_: Any, **__: Any) -> Any:
+    return g
+
+
+def _only(xp: Any, condition: Any, g: Any) -> Any:
+    return xp.where(condition, g, xp.zeros_like(g))
+
+
+def _axes(x: Any, axis: Any) -> list[int]:
+    axes = range(x.ndim) if axis is None else [axis] if isinstance(axis, int) else axis
+    return [each % x.ndim for each in axes]
+
+
+def _kept(xp: Any, reduced: Any, x: Any, axis: Any) -> Any:
+    axes = _axes(x, axis)
+    return xp.reshape(reduced, [1 if i in axes else dim for i, dim in enumerate(x.shape)])
+
+
+def _sum(xp: Any, g: Any, y: Any, x: Any, *, axis: Any = None, **_: Any) -> Any:
+    return xp.broadcast_to(_kept(xp, g, x, axis), tuple(x.shape))
+
+
+def _mean(xp: Any, g: Any, y: Any, x: Any, *, axis: Any = None, **_: Any) -> Any:
+    return _sum(xp, g, y, x, axis=axis) / max(math.prod(x.shape[i] for i in _axes(x, axis)), 1)
+
+
+def _extreme(xp: Any, g: Any, y: Any, x: Any, *, axis: Any = None, **_: Any) -> Any:
+    chosen = xp.astype(x == _kept(xp, y, x, axis), x.dtype)
+    return chosen * _kept(xp, g, x, axis) / xp.sum(chosen, axis=axis, keepdims=True)
+
+
+def _winner(xp: Any, g: Any, y: Any, own: Any, other: Any) -> Any:
+    return _only(xp, y == own, xp.where(y == other, g * 0.5, g))
+
+
+def _cumulative_sum(
+    xp: Any, g: Any, y: Any, x: Any, *, axis: Any = None, include_initial: bool = False, **_: Any
+) -> Any:
+    axis = (axis or 0) % x.ndim
+    sums = xp.flip(xp.cumulative_sum(xp.flip(g, axis=axis), axis=axis), axis=axis)
+    return sums[(*[slice(None)] * axis, slice(1, None))] if include_initial else sums
+
+
+def _base(xp: Any, g: Any, y: Any, base: Any, exponent: Any) -> Any:
+    if isinstance(exponent, int | float):
+        return g * exponent * base ** (exponent - 1) if exponent else xp.zeros_like(g)
+    return g * exponent * base ** xp.where(exponent == 0, xp.ones_like(exponent), exponent - 1)
+
+
+def _exponent(xp: Any, g: Any, y: Any, base: Any, exponent: Any) -> Any:
+    base = base + xp.zeros_like(y)
+    return g * y * xp.log(xp.where(base == 0, xp.ones_like(y), base))
+
+
+def _as_matrices(xp: Any, g: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
+    if b.ndim == 1:
+        g, b = xp.expand_dims(g, axis=-1), xp.expand_dims(b, axis=-1)
+    if a.ndim == 1:
+        g, a = xp.expand_dims(g, axis=-2), xp.expand_dims(a, axis=0)
+    return g, a, b
+
+
+def _left_factor(xp: Any, g: Any, y: Any, a: Any, b: Any) -> Any:
+    g, _, b = _as_matrices(xp, g, a, b)
+    return xp.matmul(g, xp.matrix_transpose(b))
+
+
+def _right_factor(xp: Any, g: Any, y: Any, a: Any, b: Any) -> Any:
+    g, a, _ = _as_matrices(xp, g, a, b)
+    share = xp.matmul(xp.matrix_transpose(a), g)
+    return xp.squeeze(share, axis=-1) if b.ndim == 1 else share
+
+
+def _reshaped(xp: Any, g: Any, y: Any, x: Any, *_: Any, **__: Any) -> Any:
+    return xp.reshape(g, tuple(x.shape))
+
+
+def _permuted(xp: Any, g: Any, y: Any, x: Any, axes: Sequence[int]) -> Any:
+    return xp.permute_dims(g, tuple(sorted(range(x.ndim), key=lambda i: axes[i] % x.ndim)))
+
+
+def _concatenated(xp: Any, g: Any, y: Any, parts: Sequence[Any], *, axis: Any = 0) -> list[Any]:
+    sizes = [math.prod(x.shape) if axis is None else x.shape[axis] for x in parts]
+    before = [slice(None)] * ((axis or 0) % g.ndim)
+    return [
+        xp.reshape(g[(*before, slice(end - size, end))], tuple(x.shape))
+        for x, size, end in zip(parts, sizes, itertools.accumulate(sizes), strict=True)
+    ]
+
+
+def _stacked(xp: Any, g: Any, y: Any, parts: Sequence[Any], *, axis: int = 0) -> list[Any]:
+    return [g[(*[slice(None)] * (axis % g.ndim), index)] for index in range(len(parts))]
+
+
+def _gathered(select: Callable[..., Any]) -> Rule:
+    """The rule of a function that only picks elements: it is run again on their positions."""
+
+    def rule(xp: Any, g: Any, y: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+        size, count = math.prod(x.shape), math.prod(g.shape)
+        if count == 0:
+            return xp.zeros_like(x)
+        positions = select(xp, xp.reshape(xp.arange(size), tuple(x.shape)), *args, **kwargs)
+        flat = (xp.reshape(each, (count,)) for each in (positions, g))
+        sums = xp.scatter(xp.zeros((size,), dtype=g.dtype), *flat, accumulate=True)
+        return xp.reshape(sums, tuple(x.shape))
+
+    return rule
+
+
+def _picking(name: str) -> Rule:
+    return _gathered(lambda xp, *args, **kwargs: getattr(xp, name)(*args, **kwargs))
+
+
+def _sorted(xp: Any, g: Any, y: Any, x: Any, *, axis: int = -1, **options: Any) -> Any:
+    places = xp.argsort(xp.argsort(x, axis=axis, **options), axis=axis)
+    return xp.take_along_axis(g, places, axis=axis)
+
+
+def _scattered_into(
+    xp: Any, g: Any, y: Any, x: Any, indices: Any, _: Any, *, axis: int = 0, accumulate: bool = False
+) -> Any:
+    return g if accumulate else xp.scatter(g, indices, xp.zeros((), dtype=g.dtype), axis=axis)
+
+
+def _scattered(xp: Any, g: Any, y: Any, x: Any, indices: Any, _: Any, **options: Any) -> Any:
+    return xp.take(g, indices, axis=options.get("axis", 0))
+
+
+RULES: dict[str, tuple[Any, ...]] = {
+    "add": (_same, _same),
+    "sub": (_same, lambda xp, g, *_: -g),
+    "mul": (lambda xp, g, y, a, b: g * b, lambda xp, g, y, a, b: g * a),
+    "truediv": (lambda xp, g, y, a, b: g / b, lambda xp, g, y, a, b: -g * y / b),
+    "mod": (_same, lambda xp, g, y, a, b: -g * xp.floor(a / b)),
+    "pow": (_base, _exponent),
+    "matmul": (_left_factor, _right_factor),
+    "neg": (lambda xp, g, *_: -g,),
+    "abs": (lambda xp, g, y, x: g * xp.sign(x),),
+    "cos": (lambda xp, g, y, x: -g * xp.sin(x),),
+    "sin": (lambda xp, g, y, x: g * xp.cos(x),),
+    "tanh": (lambda xp, g, y, x: g * (1 - y * y),),
+    "erf": (lambda xp, g, y, x: g * xp.exp(-x * x) * (2 / math.sqrt(math.pi)),),
+    "exp": (lambda xp, g, y, x: g * y,),
+    "expm1": (lambda xp, g, y, x: g * (y + 1),),
+    "log": (lambda xp, g, y, x: g / x,),
+    "log1p": (lambda xp, g, y, x: g / (1 + x),),
+    "sqrt": (lambda xp, g, y, x: g / (y + y),),
+    "square": (lambda xp, g, y, x: g * (x + x),),
+    "clip": (
+        lambda xp, g, y, x, low, high: _only(xp, y == x, g),
+        lambda xp, g, y, x, low, high: _only(xp, x < low, g),
+        lambda xp, g, y, x, low, high: _only(xp, x > high, g),
+    ),
+    "where": (
+        None,
+        lambda xp, g, y, condition, *_: _only(xp, condition, g),
+        lambda xp, g, y, condition, *_: _only(xp, xp.logical_not(condition), g),
+    ),
+    **dict.fromkeys(
+        ("maximum", "minimum"), (_winner, lambda xp, g, y, a, b: _winner(xp, g, y, b, a))
+    ),
+    "sum": (_sum,),
+    "mean": (_mean,),
+    "max": (_extreme,),
+    "min": (_extreme,),
+    "cumulative_sum": (_cumulative_sum,),
+    **dict.fromkeys(("pos", "astype", "asarray", "broadcast_to"), (_same,)),
+    **dict.fromkeys(("reshape", "expand_dims", "squeeze"), (_reshaped,)),
+    "tril": (lambda xp, g, y, x, **options: xp.tril(g, **options),),
+    "triu": (lambda xp, g, y, x, **options: xp.triu(g, **options),),
+    "flip": (lambda xp, g, y, x, **options: xp.flip(g, **options),),
+    "matrix_transpose": (lambda xp, g, *_: xp.matrix_transpose(g),),
+    "moveaxis": (lambda xp, g, y, x, source, destination: xp.moveaxis(g, destination, source),),
+    "permute_dims": (_permuted,),
+    "concat": (_concatenated,),
+    "stack": (_stacked,),
+    "getitem": (_gathered(lambda xp, positions, index: positions[index]),),
+    **{name: (_picking(name),) for name in ("repeat", "take", "take_along_axis")},
+    "sort": (_sorted,),
+    "scatter": (_scattered_into, None, _scattered),
+}

@@ -1,0 +1,179 @@
+// A node of a MindSpore or Paddle graph: tensors in, tensors out, and one text for all the rest.
+//
+// adapters/graph_call.py writes the text, and describes its format. The node writes no input: after
+// the op's results it gives the new value of each tensor that the op mutates.
+#ifndef UNIFIED_OPS_BRIDGE_GRAPH_CALL_H_
+#define UNIFIED_OPS_BRIDGE_GRAPH_CALL_H_
+
+#include <algorithm>
+#include <cstdlib>
+#include <vector>
+
+#include "bridge.h"
+
+// A kind of device for which the planner only infers. Unlike `infer`, its plans are cached.
+#define UO_ANY_DEVICE "any"
+
+namespace uo::bridge {
+
+class GraphCall {
+ public:
+  using Shape = std::vector<int64_t>;
+
+  // An input or an output, which is dense.
+  struct Buffer {
+    void* data;
+    Shape shape;
+  };
+
+  explicit GraphCall(const std::string& text) : text_(text), cursor_(text_.c_str()) {
+    if (word() != "1") damaged("it comes from a newer version of unified_ops");
+    op_ = &find_op(word().c_str());
+    values_ = frame_.allocate<UoValue>(op_->num_parameters);
+    for (int32_t i = 0; i < op_->num_parameters; ++i) read(*op_->parameters[i], word(), values_[i]);
+    if (word() != "->") damaged("the op has other arguments now");
+    while (*cursor_) output_dtypes_.push_back(std::strtoul(word().c_str(), nullptr, 16));
+  }
+
+  const UoOp& op() const { return *op_; }
+  size_t num_inputs() const { return num_inputs_; }
+  const std::vector<UoDType>& output_dtypes() const { return output_dtypes_; }
+
+  // A negative dimension is one that is not known yet.
+  std::vector<Shape> infer(const std::vector<Buffer>& inputs, UoDevice device = {}) const {
+    Frame frame;
+    const UoValue* arguments = bind(frame, inputs, device);
+    const auto unknown = [](const Buffer& each) {
+      return std::any_of(each.shape.begin(), each.shape.end(), [](int64_t dim) { return dim < 0; });
+    };
+    if (std::any_of(inputs.begin(), inputs.end(), unknown)) {
+      return output_shapes(Plan(*op_, arguments, Plan::InferOnly()), arguments);
+    }
+    return output_shapes(Plan(*op_, arguments), arguments);
+  }
+
+  // The same for a framework that does not say which device the inputs are on.
+  std::vector<Shape> infer_anywhere(const std::vector<Buffer>& inputs) const {
+    return infer(inputs, {runtime().device_type(UO_ANY_DEVICE), 0});
+  }
+
+  bool has_kernel(const std::vector<Buffer>& inputs, UoDevice device) const {
+    Frame frame;
+    return Plan(*op_, bind(frame, inputs, device)).has_kernel();
+  }
+
+  // `copy(to, from, bytes)` copies on the device, in order with the kernel.
+  template <class Copy>
+  void run(const std::vector<Buffer>& inputs, const std::vector<Buffer>& outputs, UoDevice device,
+           UoContext& context, Copy copy) const {
+    Frame frame;
+    UoValue* arguments = bind(frame, inputs, device);
+    const Plan plan(*op_, arguments);
+    const std::vector<Shape> shapes = output_shapes(plan, arguments);
+    const auto fits = [](const Shape& shape, const Buffer& each) { return shape == each.shape; };
+    if (!std::equal(shapes.begin(), shapes.end(), outputs.begin(), outputs.end(), fits)) {
+      damaged("its results do not have the shapes that inference gives now");
+    }
+    const Buffer* output = outputs.data();
+    const UoValue* results = plan.results(frame, [&](UoTensor& result) {
+      result.data = output++->data;
+      result.device = device;
+    });
+    for (int32_t i = 0; i < op_->num_parameters; ++i) {
+      if (!has_flag(*op_, i, UO_PARAMETER_MUTATED)) continue;
+      arguments[i] = *map_tensors(frame, arguments + i, 1, [&](UoTensor& tensor) {
+        if (const size_t bytes = dense_bytes(tensor)) copy(output->data, tensor.data, bytes);
+        tensor.data = output++->data;
+      });
+    }
+    plan.run(arguments, results, context);
+  }
+
+ private:
+  UoValue* bind(Frame& frame, const std::vector<Buffer>& inputs, UoDevice device) const {
+    if (inputs.size() != num_inputs_) damaged("it has another number of inputs");
+    const Buffer* input = inputs.data();
+    return map_tensors(frame, values_, op_->num_parameters, [&](UoTensor& tensor) {
+      tensor.shape = input->shape.data();
+      tensor.ndim = static_cast<int32_t>(input->shape.size());
+      tensor.data = input++->data;
+      tensor.device = device;
+    });
+  }
+
+  std::vector<Shape> output_shapes(const Plan& plan, const UoValue* arguments) const {
+    std::vector<Shape> shapes;
+    const auto add = [&](const UoTensor& tensor) {
+      if (shapes.size() == output_dtypes_.size() || output_dtypes_[shapes.size()] != tensor.dtype) {
+        damaged("its results do not have the dtypes that inference gives now");
+      }
+      shapes.emplace_back(tensor.shape, tensor.shape + tensor.ndim);
+    };
+    each_tensor(plan->results, plan->num_results, add);
+    for (int32_t i = 0; i < op_->num_parameters; ++i) {
+      if (has_flag(*op_, i, UO_PARAMETER_MUTATED)) each_tensor(arguments + i, 1, add);
+    }
+    return shapes;
+  }
+
+  std::string word() {
+    const size_t length = std::strcspn(cursor_, " ");
+    if (length == 0) damaged("the op has other arguments now");
+    const std::string found(cursor_, length);
+    cursor_ += length + (cursor_[length] == ' ');
+    return found;
+  }
+
+  void read(const UoParameter& parameter, const std::string& token, UoValue& value) {
+    const char* rest = token.c_str() + 1;
+    // clang-format off
+    switch (token[0]) {
+      case '_': value = none(); break;
+      case 'i': value = integer(std::strtoll(rest, nullptr, 10)); break;
+      case 'b': value = integer(*rest == '1', UO_BOOLEAN); break;
+      case 'd': value = integer(std::strtol(rest, nullptr, 16), UO_DTYPE); break;
+      case 'f': value = integer(std::strtoull(rest, nullptr, 16), UO_FLOAT); break;
+      case 's': read_text(token.substr(1), value); break;
+      case 'L': read_list(parameter, std::strtoul(rest, nullptr, 10), value); break;
+      case 'T':
+        frame_.tensor(value, std::strtoul(rest, nullptr, 16), nullptr, 0, nullptr);
+        ++num_inputs_;
+        break;
+      default: damaged("the op has other arguments now");
+    }
+    // clang-format on
+  }
+
+  void read_text(const std::string& digits, UoValue& value) {
+    const size_t size = digits.size() / 2;
+    char* bytes = frame_.allocate<char>(size + 1);
+    for (size_t i = 0; i < size; ++i) {
+      bytes[i] = static_cast<char>(std::strtoul(digits.substr(2 * i, 2).c_str(), nullptr, 16));
+    }
+    bytes[size] = 0;
+    value = text(bytes, size);
+  }
+
+  void read_list(const UoParameter& parameter, size_t size, UoValue& value) {
+    if (size > text_.size()) damaged("a list is cut short");
+    UoValue* items = frame_.list(value, size);
+    for (size_t i = 0; i < size; ++i) read(parameter, word(), items[i]);
+    pack_numbers(frame_, parameter, value);
+  }
+
+  [[noreturn]] void damaged(const char* reason) const {
+    throw Failure(UO_VALUE_ERROR, "the graph's call \"" + text_ + "\" cannot run: " + reason);
+  }
+
+  const std::string text_;
+  const char* cursor_;
+  const UoOp* op_ = nullptr;
+  Frame frame_;
+  UoValue* values_ = nullptr;
+  size_t num_inputs_ = 0;
+  std::vector<UoDType> output_dtypes_;
+};
+
+}  // namespace uo::bridge
+
+#endif  // UNIFIED_OPS_BRIDGE_GRAPH_CALL_H_

@@ -1,0 +1,6 @@
+"""Test an op: the conformance kit, and a simulator for its Ascend kernels."""
+
+from unified_ops.testing.conformance.kit import check_op, conformance_test
+from unified_ops.testing.simulator import simulate_ascend
+
+__all__ = ["check_op", "conformance_test", "simulate_ascend"]

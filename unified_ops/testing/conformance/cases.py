@@ -1,0 +1,109 @@
+"""The calls that an op is checked on: its samples, and those samples at other sizes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unified_ops.adapters.values import inputs_of
+from unified_ops.core.definition import Definition
+from unified_ops.core.dtypes import FLOATS, DType
+from unified_ops.core.errors import UnifiedOpsError
+from unified_ops.core.inference import describe_call
+from unified_ops.core.samples import Case, Sampler, SampleTensor, rounded
+
+
+def specs_of(op: Definition, case: Case) -> tuple[Any, ...]:
+    return op.map_tensors(case.values, lambda tensor: tensor.spec)
+
+
+def size_of(op: Definition, case: Case) -> int:
+    return sum(math.prod(tensor.shape) for tensor in inputs_of(op, case.values))
+
+
+def describe(op: Definition, case: Case) -> str:
+    """The call, with its data if there is little."""
+    text = f"{op.name}({describe_call(op, specs_of(op, case))})"
+    if size_of(op, case) > 16:
+        return text
+    data = (np.array2string(x.array, precision=4, separator=", ") for x in inputs_of(op, case.values))
+    return f"{text} on " + " ".join(", ".join(data).split())
+
+
+class Cases:
+    def __init__(self, op: Definition) -> None:
+        self._op = op
+        self.samples = functools.cache(self._samples)
+        self.resized = functools.cache(self._resized)
+
+    def dtypes(self) -> list[DType]:
+        """Those that the samples name, or else the floating-point ones that the op can take."""
+        op = self._op
+        if op.sample_dtypes is not None:
+            return list(op.sample_dtypes)
+        return [each for each in FLOATS if any(map(self.is_valid, self.good(each)))]
+
+    def good(self, dtype: str) -> list[Case]:
+        return [case for case in self.samples(dtype) if case.culprit is None]
+
+    def bad(self, dtype: str) -> list[Case]:
+        return [case for case in self.samples(dtype) if case.culprit is not None]
+
+    def at_sizes(self, dtype: str, sizes: Iterable[int]) -> list[Case]:
+        """The good samples with one size changed at a time, as far as the op takes them."""
+        return [case for size in sizes for case in self.resized(dtype, size)]
+
+    def is_valid(self, case: Case) -> bool:
+        try:
+            self._op.infer(specs_of(self._op, case))
+        except UnifiedOpsError:
+            return False
+        return True
+
+    def _samples(self, dtype: str) -> list[Case]:
+        return self._op.cases(dtype) if self._op.samples else [self._guess(dtype)]
+
+    def _guess(self, dtype: str) -> Case:
+        """For an op with no samples: matrices of one shape, and plain values for what else it needs."""
+        sampler, op = Sampler(dtype, {}, 0), self._op
+        plain = {"float": 0.5, "bool": False, "str": "", "ScalarType": dtype}
+
+        def value(kind: Any) -> Any:
+            item = sampler.tensor(3, 8) if kind.is_tensor else plain.get(kind.base, 1)
+            return [item] if kind.is_list else item
+
+        values = [a.default if a.has_default else value(a.type) for a in op.schema.arguments]
+        return Case((), {}, op.normalize(values))
+
+    def _resized(self, dtype: str, size: int) -> list[Case]:
+        op, sampler = self._op, Sampler(dtype, {}, 0)
+        list(sampler.cases(op))
+        if sampler.defaults:
+            found = [case for name in sampler.defaults for case in op.cases(dtype, {name: size})]
+        else:
+            found = [each for case in self.good(dtype) for each in self._stretched(case, size)]
+        seen = {str(specs_of(op, case)) for case in self.good(dtype)}
+        kept = []
+        for case in found:
+            if case.culprit is None and str(specs_of(op, case)) not in seen and self.is_valid(case):
+                seen.add(str(specs_of(op, case)))
+                kept.append(case)
+        return kept
+
+    def _stretched(self, case: Case, size: int) -> Iterator[Case]:
+        """For samples with fixed shapes: every dimension of one length gets `size` instead."""
+        tensors = inputs_of(self._op, case.values)
+        if not all(tensor.dtype.is_floating and tensor.array.size for tensor in tensors):
+            return  # Indices would no longer fit.
+        for length in sorted({dim for tensor in tensors for dim in tensor.shape}):
+
+            def stretch(tensor: SampleTensor, length: int = length) -> SampleTensor:
+                shape: Sequence[int] = [size if dim == length else dim for dim in tensor.shape]
+                return SampleTensor(rounded(np.resize(tensor.array, shape), tensor.dtype), tensor.dtype)
+
+            yield replace(case, values=self._op.map_tensors(case.values, stretch))

@@ -1,0 +1,117 @@
+"""The checks of one call in one framework. Each raises if the op fails it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unified_ops.adapters import values as forms
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.harness import Harness
+from unified_ops.core.samples import Case, rounded
+from unified_ops.testing.conformance import guards, layouts
+from unified_ops.testing.conformance.comparison import Mismatch, compare, tolerance_of
+from unified_ops.testing.conformance.oracle import Oracle
+
+oracle_of = functools.lru_cache(maxsize=4096)(Oracle)
+
+
+class Checks:
+    def __init__(self, op: Definition, harness: Harness, device: str) -> None:
+        self._op, self._harness, self._device = op, harness, device
+
+    def bounds(self, case: Case) -> None:
+        self._verify(case, *guards.call_with_guards(self._harness, self._op, case))
+
+    def values(self, case: Case, *, graph: bool = False) -> None:
+        values = self._tensors(case.values, layouts.dense)
+        self._verify(case, values, self._harness.call(self._op, values, graph=graph))
+
+    def layout(self, case: Case, name: str) -> None:
+        op, harness = self._op, self._harness
+        if name == "broadcast":
+            repeated = op.map_tensors(case.values, layouts.repeating)
+            kept = [case.values[i] if i in op.mutated else v for i, v in enumerate(repeated)]
+            case = replace(case, values=tuple(kept))
+        values = list(self._tensors(case.values, layouts.LAYOUTS.get(name, layouts.broadcast)))
+        for index in op.mutated if name == "broadcast" or harness.declines(op, "views") else ():
+            values[index] = map_tensors(case.values[index], functools.partial(layouts.dense, harness))
+        outputs = harness.call(op, values)
+        self._verify(case, values, outputs)
+        if op.reference is None:
+            plain = harness.call(op, self._tensors(case.values, layouts.dense))
+            for actual, expected in zip(forms.flatten(outputs), forms.flatten(plain), strict=True):
+                tolerance = tolerance_of([harness.dtype(actual)])
+                compare("a result", harness.array(actual), harness.array(expected), tolerance)
+
+    def gradients(self, case: Case, *, graph: bool = False) -> None:
+        op, harness, oracle = self._op, self._harness, oracle_of(self._op, case)
+        if not (oracle.wrt and forms.flatten(oracle.cotangents)) or oracle.gradients is None:
+            return
+        wrt = [index for index in oracle.wrt if op.argument_names[index] not in case.constants]
+        make = functools.partial(layouts.dense, harness)
+        cotangents = [map_tensors(each, make) for each in oracle.cotangents]
+        values = self._tensors(case.values, layouts.dense)
+        found = harness.gradients(op, values, wrt, cotangents, graph=graph)
+        # A gradient goes through about twice as many roundings as a result.
+        tolerance = 2 * self._tolerance(case) if oracle.is_exact else 0.05
+        for index, gradient in zip(wrt, found, strict=True):
+            parts = gradient, oracle.gradients[oracle.wrt.index(index)], case.values[index]
+            for actual, expected, sample in zip(*(forms.flatten([p]) for p in parts), strict=True):
+                what = f"the gradient of '{op.argument_names[index]}'"
+                self._check_kind(what, actual, sample.dtype)
+                compare(what, harness.array(actual), expected, max(tolerance, 1e-5), least_scale=1)
+
+    def refusal(self, case: Case) -> None:
+        op, harness = self._op, self._harness
+        try:
+            values = self._tensors(case.values, layouts.dense)
+            for tensor in forms.flatten(harness.call(op, values)):
+                harness.array(tensor)  # An asynchronous framework fails only now.
+        except Exception as error:
+            if op.name not in str(error) or str(case.culprit) not in str(error):
+                message = f"the error should name the op and '{case.culprit}', but is: {error}"
+                raise Mismatch(message) from error
+        else:
+            raise Mismatch(f"'{case.culprit}' is wrong, but the call raised no error")
+
+    def _tensors(self, samples: Sequence[Any], layout: layouts.Layout) -> tuple[Any, ...]:
+        return self._op.map_tensors(samples, functools.partial(layout, self._harness))
+
+    def _tolerance(self, case: Case) -> float:
+        tensors = forms.inputs_of(self._op, case.values) + forms.flatten(oracle_of(self._op, case).specs)
+        return tolerance_of(each.dtype for each in tensors)
+
+    def _check_kind(self, what: str, tensor: Any, dtype: str) -> None:
+        found = self._harness.dtype(tensor), self._harness.device(tensor)
+        if found != (dtype, self._device) and (found[0] != dtype or 0 not in tensor.shape):
+            raise Mismatch(f"{what} is {found[0]} on {found[1]}, not {dtype} on {self._device}")
+
+    def _verify(self, case: Case, values: Sequence[Any], outputs: Sequence[Any]) -> None:
+        op, harness, oracle = self._op, self._harness, oracle_of(self._op, case)
+        for index in set(op.tensor_arguments).difference(op.mutated):
+            pairs = zip(*(forms.flatten([each[index]]) for each in (values, case.values)), strict=True)
+            for tensor, sample in pairs:
+                what = f"'{op.argument_names[index]}' is not marked as mutated, but after the call it"
+                compare(what, harness.array(tensor), sample.array, 0)
+        references = oracle.outputs or [None] * len(outputs)
+        for name, output, spec, reference in zip(op.output_names, outputs, oracle.specs, references, strict=True):
+            tensors, specs = forms.flatten([output]), forms.flatten([spec])
+            if [tuple(each.shape) for each in tensors] != [each.shape for each in specs]:
+                raise Mismatch(f"'{name}' has other shapes than inference gave, {spec}")
+            for item, (tensor, each) in enumerate(zip(tensors, specs, strict=True)):
+                self._check_kind(f"'{name}'", tensor, each.dtype)
+                if reference is not None:
+                    self._compare_result(case, name, tensor, forms.flatten([reference])[item], each)
+
+    def _compare_result(self, case: Case, name: str, tensor: Any, exact: np.ndarray, spec: Any) -> None:
+        if exact.shape != spec.shape:
+            raise Mismatch(f"inference gives '{name}' the shape {spec.shape}, but the reference {exact.shape}")
+        tolerance = self._tolerance(case) if spec.dtype.is_floating else 0
+        actual, expected = self._harness.array(tensor), rounded(exact, spec.dtype)
+        compare(f"'{name}'", actual, expected, tolerance, slack=case.tolerances.get(name, 0))

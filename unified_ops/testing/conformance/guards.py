@@ -1,0 +1,61 @@
+"""Run a kernel on NumPy arrays that have guard bytes around them, to see what it touches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from unified_ops.adapters import values as forms
+from unified_ops.core.definition import Definition
+from unified_ops.core.harness import Harness
+from unified_ops.core.samples import Case
+from unified_ops.kernels.native import native
+from unified_ops.testing.conformance.comparison import Mismatch
+
+# As a float of any width this is NaN, so what reads a guard, or leaves a result unwritten, shows.
+_POISON = 0xFF
+_LEAST_GUARD = 1 << 14
+
+
+class _Guarded:
+    def __init__(self, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
+        size = math.prod(shape) * dtype.itemsize
+        self._guard = _LEAST_GUARD + size // 64 * 64
+        self._bytes = np.full(size + 2 * self._guard, _POISON, np.uint8)
+        self.array = self._bytes[self._guard : -self._guard].view(dtype).reshape(shape)
+
+    def check(self, name: str) -> None:
+        for side, guard in (("before", self._bytes[: self._guard]), ("after", self._bytes[-self._guard :])):
+            if count := np.count_nonzero(guard != _POISON):
+                raise Mismatch(f"the kernel wrote out of bounds: {count} bytes {side} '{name}'")
+
+
+def call_with_guards(harness: Harness, op: Definition, case: Case) -> tuple[Sequence[Any], list[Any]]:
+    """The call's values and its outputs, if the kernel stayed within them."""
+    guarded: list[_Guarded] = []
+
+    def empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
+        guarded.append(_Guarded(shape, dtype))
+        return guarded[-1].array
+
+    def copy(sample: Any) -> np.ndarray:
+        given = harness.tensor(sample.array, sample.dtype)
+        array = empty(given.shape, given.dtype)
+        array[...] = given
+        return array
+
+    values = op.map_tensors(case.values, copy)
+    native.allocate_numpy_with(empty)
+    try:
+        outputs = harness.call(op, values)
+    finally:
+        native.allocate_numpy_with(None)
+    named = [(op.argument_names[i], values[i]) for i in op.tensor_arguments]
+    named += zip(op.output_names, outputs, strict=True)
+    names = {id(array): name for name, value in named for array in forms.flatten([value])}
+    for each in guarded:
+        each.check(names[id(each.array)])
+    return values, outputs

@@ -1,0 +1,108 @@
+"""What a call should give: the reference in float64 NumPy, and its finite differences."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from unified_ops.adapters import facade
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.numpy.xp import xp
+from unified_ops.core import tape
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.reference import evaluate
+from unified_ops.core.samples import Case, Sampler, SampleTensor
+from unified_ops.testing.conformance.cases import size_of, specs_of
+
+# Above this many elements, a tape over the reference stands in for finite differences.
+_MOST_DIFFERENCES = 256
+
+
+class Oracle:
+    def __init__(self, op: Definition, case: Case) -> None:
+        self._op, self._case = op, case
+        self.specs = op.infer(specs_of(op, case))
+        self._values = op.map_tensors(case.values, _exact)
+        # The arguments whose gradients are checked.
+        self.wrt = [
+            index
+            for index in op.tensor_arguments
+            if (tensors := forms.flatten([case.values[index]]))
+            and all(each.dtype.is_floating for each in tensors)
+        ]
+
+    @functools.cached_property
+    def outputs(self) -> list[Any] | None:
+        """None for an op that has no reference."""
+        return self._evaluate(self._values) if self._op.reference else None
+
+    @functools.cached_property
+    def cotangents(self) -> list[Any]:
+        """Random data for each output that has a gradient, and None for the others."""
+        sampler = Sampler("float32", {}, 1)
+        return [
+            map_tensors(spec, lambda each: sampler.tensor(*each.shape, dtype=each.dtype))
+            if output.differentiable and all(s.dtype.is_floating for s in forms.flatten([spec]))
+            else None
+            for output, spec in zip(self._op.outputs, self.specs, strict=True)
+        ]
+
+    @functools.cached_property
+    def gradients(self) -> list[Any] | None:
+        """One for each of `wrt`, or None if they cannot be known."""
+        op, inputs = self._op, [self._values[index] for index in self.wrt]
+        if size_of(op, self._case) <= _MOST_DIFFERENCES:
+            try:
+                return [map_tensors(each, self._differences) for each in inputs]
+            except OpNotImplementedError:
+                return None  # It has no reference, and no kernel for this data on the CPU.
+        if op.reference is None:
+            return None
+
+        def loss(on: Any, arrays: Sequence[Any]) -> list[Any]:
+            outputs = evaluate(op, on, forms.with_inputs(op, self._values, arrays))
+            return forms.flatten(y for y, g in zip(outputs, self.cotangents, strict=True) if g is not None)
+
+        arrays = forms.inputs_of(op, self._values)
+        with np.errstate(all="ignore"):
+            given = [*arrays, *map(_exact, forms.flatten(self.cotangents))]
+            found = forms.with_inputs(op, self._values, tape.pulled_back(loss, len(arrays))(xp, given))
+        return [found[index] for index in self.wrt]
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether `gradients` were computed in float64."""
+        return self._op.reference is not None
+
+    def _evaluate(self, values: Sequence[Any]) -> list[Any]:
+        op = self._op
+        if op.reference is None:
+            narrow = iter(forms.inputs_of(op, self._case.values))
+            values = op.map_tensors(values, lambda x: x.astype(next(narrow).array.dtype))
+            returned = forms.call_with(facade.function_of("numpy", op), op, values)
+            return forms.as_outputs(op, values, returned)
+        with np.errstate(all="ignore"):
+            return [map_tensors(each, np.array) for each in evaluate(op, xp, values)]
+
+    def _differences(self, array: np.ndarray) -> np.ndarray:
+        cotangents = [_exact(each) for each in forms.flatten(self.cotangents)]
+        gradient = np.zeros(array.shape)
+        for place in np.ndindex(array.shape):
+            centre, sides = array[place], []
+            step = (1e-6 if self.is_exact else 2**-7) * max(1, abs(centre))
+            for array[place] in (centre + step, centre - step):
+                pairs = zip(self._evaluate(self._values), self.cotangents, strict=True)
+                sides.append(forms.flatten(y for y, g in pairs if g is not None))
+            array[place] = centre
+            triples = zip(*sides, cotangents, strict=True)
+            gradient[place] = sum(((up - down) * g).sum() for up, down, g in triples) / (2 * step)
+        return gradient
+
+
+def _exact(tensor: SampleTensor) -> np.ndarray:
+    return tensor.array.astype(np.float64 if tensor.dtype.is_floating else tensor.array.dtype)

@@ -31,8 +31,8 @@ def facade_function(
 
 
 def prefixed(namespace: dict[str, Any]) -> dict[str, Any]:
-    """Globals for generated source, under names that no argument hides."""
-    return {"__name__": __name__, **{f"_uo_{key}": value for key, value in namespace.items()}}
+    """What generated source may use, under names that no argument hides."""
+    return {f"_uo_{key}": value for key, value in namespace.items()}
 
 
 def indented(body: str) -> str:

@@ -32,9 +32,8 @@ class Eager:
     def __init__(self, op: Definition) -> None:
         self.op = op
         self._routes: dict[Any, Route] = {}
-        self._globals = prefixed({"general": self._general, "tracked": autograd.is_tracked})
+        self._fast: Callable[..., Any] = self._first_call
         self.function = self._define()
-        self._forget()
         target.on_change.append(self._forget)
 
     def outputs(self, values: Sequence[Any]) -> list[Any]:
@@ -42,7 +41,7 @@ class Eager:
         op = self.op
         if target.runner() is not None:
             values = [map_tensors(v, _copy) if i in op.mutated else v for i, v in enumerate(values)]
-            returned = self._globals["_uo_fast"](*values)
+            returned = self._fast(*values)
             if returned is not NotImplemented:
                 return forms.as_outputs(op, values, returned)
         key = (*map(_key, values),)
@@ -58,23 +57,24 @@ class Eager:
         body = f"""
             if not _uo_tracked({tensors}):
                 try:
-                    _uo_result = _uo_fast({names})
+                    _uo_result = _uo_eager._fast({names})
                 except TypeError:  # Mixed precision may mend it.
                     _uo_result = NotImplemented
                 if _uo_result is not NotImplemented:
                     return _uo_result
-            return _uo_general({names})
+            return _uo_eager._general({names})
         """
-        return define_function(f"def call({names}, _uo_settings):\n{indented(body)}", "call", self._globals)
+        source = f"def call({names}, _uo_settings):\n{indented(body)}"
+        return define_function(source, "call", prefixed({"eager": self, "tracked": autograd.is_tracked}))
 
     def _forget(self) -> None:
         self._routes.clear()
-        self._globals["_uo_fast"] = self._first_call
+        self._fast = self._first_call
 
     def _first_call(self, *values: Any) -> Any:
         runner = target.runner()
         fast = runner.function(self.op.name) if runner else lambda *_: NotImplemented
-        self._globals["_uo_fast"] = fast
+        self._fast = fast
         return fast(*values)
 
     def _general(self, *given: Any) -> Any:
@@ -94,7 +94,7 @@ class Eager:
     def _mutate(self, values: Sequence[Any], tracked: bool) -> Any:
         op = self.op
         if not (tracked and gradient.has_gradient(op)):
-            returned = self._globals["_uo_fast"](*values)
+            returned = self._fast(*values)
             if returned is not NotImplemented:
                 return returned
         for index in op.mutated:

@@ -63,14 +63,14 @@ class GraphOp:
         self._input_specs = forms.inputs_of(op, specs)
         self._output_specs = graph_call.in_node_order(op, self.outputs)
         self._inputs = _names("t", len(self._input_specs))
-        self._globals = prefixed({"xp": xp, "helpers": graph_helpers, "ms": mindspore})
+        self._namespace = prefixed({"xp": xp, "helpers": graph_helpers, "ms": mindspore})
         for name in ("reference", "backward"):
-            self._globals[f"_uo_{name}"] = getattr(getattr(op, name), "function", None)
-        self._globals["_uo_Cell"] = mindspore.nn.Cell
+            self._namespace[f"_uo_{name}"] = getattr(getattr(op, name), "function", None)
+        self._namespace["_uo_Cell"] = mindspore.nn.Cell
 
     def entry(self) -> Callable[..., Any]:
         op = self.op
-        self._globals["_uo_node"] = self.node()
+        self._namespace["_uo_node"] = self.node()
         given = [
             name if not isinstance(spec, list) else f"{name}[{index}]"
             for name, spec in ((op.argument_names[i], self.specs[i]) for i in op.tensor_arguments)
@@ -94,7 +94,7 @@ class GraphOp:
             self._define("by_reference", self._inputs, self._reference_lines())
         if not has_kernel(op, self.specs, self.outputs, target.device()):
             if op.backward is None:
-                return self._globals["_uo_by_reference"]
+                return self._namespace["_uo_by_reference"]
             return self._cell("by_reference", self._inputs, self._bprop())
         text = graph_call.encode(op, self.specs, self.outputs)
         node = primitives.node(op.name, text, len(self._inputs), len(self._output_specs))
@@ -102,7 +102,7 @@ class GraphOp:
         if isinstance(node, primitives.CpuNode):
             node.bprop = self._bprop()
             return node
-        self._globals["_uo_primitive"] = node
+        self._namespace["_uo_primitive"] = node
         return self._cell("primitive", self._inputs, self._bprop())
 
     def _reference_lines(self) -> list[str]:
@@ -139,7 +139,7 @@ class GraphOp:
         else:
             self._define("written", everything, self._written_lines(outputs, cotangents))
             if gradient.is_opaque(op):
-                self._globals["_uo_linked"] = self._cell(
+                self._namespace["_uo_linked"] = self._cell(
                     "written", everything, self._second_order(outputs, cotangents)
                 )
             body = f"_uo_{'linked' if gradient.is_opaque(op) else 'written'}({', '.join(everything)})"
@@ -207,7 +207,7 @@ class GraphOp:
 
     def _gradient_of(self, function: str, arguments: Sequence[str], count: int) -> list[str]:
         """Lines that give the gradients of `function` for its first `count` arguments."""
-        self._globals["_uo_grad"] = mindspore.ops.GradOperation(get_all=True)
+        self._namespace["_uo_grad"] = mindspore.ops.GradOperation(get_all=True)
         return [f"return _uo_grad(_uo_{function})({', '.join(arguments)})[:{count}]"]
 
     def _cell(self, forward: str, parameters: Sequence[str], bprop: Callable[..., Any]) -> Any:
@@ -221,22 +221,22 @@ class Cell(_uo_Cell):
     def bprop(self, {names}, out, dout):
         return _uo_{bprop.__name__}({names}, out, dout)
 """
-        return define_function(source, "Cell", self._globals)()
+        return define_function(source, "Cell", self._namespace)()
 
     def _refusal(self, key: object, error: Exception) -> str:
-        self._globals[f"_uo_refuse_{key}"] = primitives.node(self.op.name, f"!{error}", 1, 1)
+        self._namespace[f"_uo_refuse_{key}"] = primitives.node(self.op.name, f"!{error}", 1, 1)
         return f"_uo_refuse_{key}"
 
     def _define(self, name: str, parameters: Iterable[str], lines: Iterable[str]) -> Any:
         source = f"def {name}({', '.join(parameters)}):\n" + indented("\n".join(lines))
-        self._globals[f"_uo_{name}"] = define_function(source, name, self._globals)
-        return self._globals[f"_uo_{name}"]
+        self._namespace[f"_uo_{name}"] = define_function(source, name, self._namespace)
+        return self._namespace[f"_uo_{name}"]
 
     def _nested(self, names: Sequence[_Name]) -> list[Any]:
         return graph_call.from_node_order(self.op, self.outputs, names)
 
     def _dtype(self, dtype: DType) -> str:
-        self._globals[f"_uo_{dtype}"] = TENSORS.native_dtype(self.op, dtype)
+        self._namespace[f"_uo_{dtype}"] = TENSORS.native_dtype(self.op, dtype)
         return f"_uo_{dtype}"
 
     @staticmethod

@@ -51,7 +51,7 @@ class _Script:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.globals = prefixed({"xp": xp})
+        self.namespace = prefixed({"xp": xp})
 
     def moveaxis(self, x: _Value, source: int, destination: int) -> _Value:
         shape = list(x.shape)
@@ -72,7 +72,7 @@ class _Script:
 
     def call(self, op: Any, values: Sequence[Any]) -> list[Any]:
         call, name = GraphOp(op, DESCRIBED.specs(op, values), {}), f"_uo_node{len(self.lines)}"
-        self.globals[name] = call.node()
+        self.namespace[name] = call.node()
         self.lines.append(f"out = {name}{as_tuple(x.name for x in forms.inputs_of(op, values))}")
         specs = graph_call.in_node_order(op, call.outputs)
         outputs = [
@@ -98,4 +98,4 @@ def _rule_for(text: str, size: int, *pairs: dict[str, Any]) -> Callable[..., Any
     returned = [f"({y.name}, {axis})" for y in graph_call.in_node_order(op, outputs)]
     script.lines.append(f"return {returned[0] if len(returned) == 1 else as_tuple(returned)}")
     header = f"def rule({', '.join(f'p{i}' for i in range(len(pairs)))}):\n"
-    return define_function(header + indented("\n".join(script.lines)), "rule", script.globals)
+    return define_function(header + indented("\n".join(script.lines)), "rule", script.namespace)

@@ -69,6 +69,12 @@ def _moved(source: Any, destination: Any, ndim: int) -> tuple[int, ...]:
     return np.moveaxis(np.empty(range(ndim)), source, destination).shape
 
 
+@_ops.constexpr
+def _reduced(shape: Any, axis: Any, keepdims: builtins.bool) -> tuple[int, ...]:
+    axes = _axes(axis, len(shape))
+    return tuple(1 if i in axes else n for i, n in enumerate(shape) if keepdims or i not in axes)
+
+
 @mindspore.jit_class
 class _Limits:
     def __init__(self, bits: int, max: Any, min: Any, eps: float = 0, tiny: float = 0) -> None:
@@ -206,6 +212,8 @@ def _summand(x: Any, dtype: Any) -> Any:
 
 def sum(x: Any, *, axis: Any = None, dtype: Any = None, keepdims: builtins.bool = False) -> Any:
     x = _summand(x, dtype)
+    if _ops.isconstant(x.shape) and 0 in x.shape:  # The CPU would leave the result unwritten.
+        return zeros(_reduced(x.shape, axis, keepdims), dtype=x.dtype)
     wide = astype(x, float32) if x.dtype in (float16, bfloat16) else x
     return astype(_reduce(_ops.ReduceSum(keepdims), wide, axis), x.dtype)
 

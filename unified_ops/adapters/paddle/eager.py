@@ -67,7 +67,7 @@ def by_reference(op: Definition, values: Sequence[Any]) -> list[Any]:
 
 def for_mixed_precision(op: Definition, values: Sequence[Any]) -> Sequence[Any]:
     """`values`, cast as AMP would cast them. Paddle does that for its own ops alone."""
-    if core._get_amp_level() == core.AmpLevel.O0:
+    if core._get_amp_attrs()._amp_level == core.AmpLevel.O0:
         return values
     dtype = precision.common_dtype(op, TENSORS.specs(op, values))
     if dtype is None:
@@ -91,7 +91,7 @@ def _mutate_with_gradient(op: Definition, values: Sequence[Any]) -> Any:
 
 def _write(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) -> Any:
     for target, new in forms.writes(op, values, outputs):
-        target[...] = new
+        paddle.assign(new, target)
     return forms.as_returned(op, forms.with_mutated(op, values, forms.results_among(op, outputs)))
 
 

@@ -100,7 +100,7 @@ def _run(function: Any, tensors: Sequence[Any], graph: bool) -> Any:
         return function(*tensors)
     body = paddle.jit.marker.unified(function)
 
-    def traced(*values: Any) -> Any:
+    def traced(values: list[Any]) -> Any:
         return body(*values)
 
-    return paddle.jit.to_static(traced, full_graph=True, backend=None)(*tensors)
+    return paddle.jit.to_static(traced, full_graph=True, backend=None)(list(tensors))

@@ -65,6 +65,12 @@ class Runner : public ms::pynative::PyboostRunner {
   }
 
  private:
+  // On the CPU target MindSpore's own kernels skip the launch queue, and would overtake ours in it.
+  void _DispatchLaunchTask() override {
+    const bool on_cpu = _device_context_->GetDeviceType() == mindspore::device::DeviceType::kCPU;
+    on_cpu ? LaunchKernel() : PyboostRunner::_DispatchLaunchTask();
+  }
+
   bool on_device() const { return device_.type != UO_DEVICE_CPU; }
 
   bool take(PyObject* object, UoValue& value) {

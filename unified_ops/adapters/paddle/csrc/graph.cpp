@@ -37,6 +37,11 @@ const GraphCall& call_of(const Attributes& attributes) {
   return calls.try_emplace(text, text).first->second;
 }
 
+// An executor keeps hold of the output that it passes in, so that is the one to fill.
+void deliver(const Tensor& result, Tensor& output) {
+  output.defined() ? void(dense(output) = dense(result)) : output.set_impl(result.impl());
+}
+
 // Gives `graph_callback(kind, text, inputs)`, which is a tensor for each output or else a message.
 void leave_to_python(const char* kind, paddle::CustomOpKernelContext& context) {
   const PyGILState_STATE gil = PyGILState_Ensure();
@@ -64,7 +69,7 @@ void leave_to_python(const char* kind, paddle::CustomOpKernelContext& context) {
   Py_XDECREF(returned);
   PyGILState_Release(gil);
   if (!problem.empty()) throw std::runtime_error(problem);
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i].set_impl(results[i].impl());
+  for (size_t i = 0; i < outputs.size(); ++i) deliver(results[i], outputs[i]);
 }
 
 void copy_on_device(void* to, const void* from, size_t bytes, const phi::Place& place, void* stream) {
@@ -94,7 +99,7 @@ void forward(paddle::CustomOpKernelContext& context) {
   for (GraphCall::Shape& shape : call.infer(inputs, device)) {
     const size_t index = outputs.size();
     const Tensor output = launch.allocate(call.output_dtypes()[index], shape.data(), shape.size());
-    context.MutableOutputAt(index)->set_impl(output.impl());
+    deliver(output, *context.MutableOutputAt(index));
     outputs.push_back({data_of(output), std::move(shape)});
   }
   call.run(inputs, outputs, device, launch.context, [&](void* to, const void* from, size_t bytes) {

@@ -32,7 +32,7 @@ def populate(module_name: str) -> None:
 @functools.cache
 def operators(framework: str) -> ModuleType:
     """`xp.ops`: like the facade, with the private ops too."""
-    return ModuleType(f"{PROJECT}.{framework}.ops")
+    return _module(f"{PROJECT}.{framework}._ops", "Every op.")
 
 
 def function_of(framework: str, op: Definition) -> Callable[..., Any]:
@@ -74,10 +74,16 @@ class _Facade:
 
 def _child(root: ModuleType, namespace: str) -> ModuleType:
     if namespace not in vars(root):
-        child = ModuleType(f"{root.__name__}.{namespace}", f"The ops in the namespace {namespace}.")
+        child = _module(f"{root.__name__}.{namespace}", f"The ops in the namespace {namespace}.")
         vars(child)["__getattr__"] = functools.partial(_missing, child.__name__, prefix=namespace)
         _publish(root, {namespace: child})
     return vars(root)[namespace]
+
+
+def _module(name: str, doc: str) -> ModuleType:
+    """Pickle and MindSpore's compiler find a module by its name."""
+    sys.modules[name] = ModuleType(name, doc)
+    return sys.modules[name]
 
 
 def _publish(module: ModuleType, names: dict[str, Any]) -> None:

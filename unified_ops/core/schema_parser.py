@@ -35,6 +35,10 @@ _DTYPE_ALIASES = {
 }
 
 
+class UnsupportedSchema(SchemaError):
+    """The schema is well formed, but asks for something that is not built."""
+
+
 class _Token(NamedTuple):
     kind: str
     text: str
@@ -74,7 +78,8 @@ class _Parser:
     def fail(self, problem: str, token: _Token | None = None) -> NoReturn:
         start = (token or self.next).start
         line = re.sub(r"\s", " ", self.text)
-        raise SchemaError(f"{problem}, at column {start + 1}:\n  {line}\n  {' ' * start}^")
+        kind = UnsupportedSchema if "supported" in problem else SchemaError
+        raise kind(f"{problem}, at column {start + 1}:\n  {line}\n  {' ' * start}^")
 
     def expected(self, what: str) -> NoReturn:
         found = repr(self.next.text) if self.next.text else "the end"

@@ -262,7 +262,7 @@ def _backward_calls(grad_out, q, k, v, out, lse, mask, causal, scale, grad_q, gr
         _backward_calls,
         dtypes=ACLNN_FLOATS,
         when=a2_or_later,
-        empty="zero",
+        empty="skip",
     ),
     private=True,
 )

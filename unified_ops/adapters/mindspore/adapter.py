@@ -21,12 +21,9 @@ from unified_ops.core.harness import Harness
 class MindSporeAdapter(Adapter):
     def __init__(self) -> None:
         self._selectors: dict[Definition, Selector] = {}
-        build.trampoline()  # A saved graph may need it before any call.
-        vmap.register()
-        if target.is_ascend():
-            target.kernel_mods()
 
     def install(self, op: Definition) -> Callable[..., Any]:
+        _start()
         select = Selector(Eager(op).function, functools.partial(graph.specialise, op))
         self._selectors[op] = select
         call = ", ".join([*op.argument_names, "None"])
@@ -55,6 +52,15 @@ class MindSporeAdapter(Adapter):
         from unified_ops.adapters.mindspore.harness import MindSporeHarness
 
         return MindSporeHarness(device)
+
+
+@functools.cache
+def _start() -> None:
+    vmap.register()
+    # A saved graph may need its nodes before any call.
+    build.trampoline()
+    if target.is_ascend():
+        target.kernel_mods()
 
 
 ADAPTER = MindSporeAdapter()

@@ -5,6 +5,8 @@ The call's tensors are the generated functions' parameters t0, t1 and so on.
 
 from __future__ import annotations
 
+import inspect
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,6 +19,7 @@ from unified_ops.adapters.mindspore import amp, graph_helpers, primitives, targe
 from unified_ops.adapters.mindspore.descriptions import specs_of
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core import gradient
+from unified_ops.core.callback import Callback
 from unified_ops.core.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.source import define_function
@@ -121,7 +124,7 @@ class GraphOp:
             ]
             narrowed += forms.unflatten([spec], casts)
         return [
-            f"found = _uo_reference(_uo_xp{self._keywords(op.reference.parameters, named)})",
+            f"found = _uo_reference(_uo_xp{self._passed(op.reference, named)})",
             f"return {_source(forms.packed(graph_call.in_node_order(op, narrowed)))}",
         ]
 
@@ -171,7 +174,7 @@ class GraphOp:
             )
         ]
         return [
-            f"found = _uo_backward(_uo_xp{self._keywords(op.backward.parameters, named)})",
+            f"found = _uo_backward(_uo_xp{self._passed(op.backward, named)})",
             f"return {as_tuple(gradients)}",
         ]
 
@@ -240,8 +243,18 @@ class Cell(_uo_Cell):
         return f"_uo_{dtype}"
 
     @staticmethod
-    def _keywords(parameters: Iterable[str], named: dict[str, Any]) -> str:
-        return "".join(f", {name}={_source(named[name])}" for name in parameters)
+    def _passed(callback: Callback, named: dict[str, Any]) -> str:
+        """By position as far as that goes: in a gradient's graph, a tensor cannot have a keyword."""
+        declared = list(inspect.signature(callback.function).parameters.values())[1:]
+        leading = itertools.takewhile(
+            lambda each: each.kind is each.POSITIONAL_OR_KEYWORD and each.name in callback.parameters,
+            declared,
+        )
+        count = len(list(leading))
+        return "".join(
+            f", {name + '=' if index >= count else ''}{_source(named[name])}"
+            for index, name in enumerate(callback.parameters)
+        )
 
     @staticmethod
     def _picked(name: str, specs: Sequence[Any], is_list: Sequence[bool]) -> list[Any]:

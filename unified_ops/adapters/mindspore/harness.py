@@ -82,8 +82,8 @@ class MindSporeHarness(Harness):
         return forms.unflatten([values[i] for i in wrt], found if isinstance(found, tuple) else [found])
 
     def declines(self, op: Definition, feature: str) -> str | None:
-        if feature == "views" and op.mutated and target.runner() is None:
-            return "a write through a view needs `unified-ops build`"
+        if feature == "views" and op.mutated and (target.runner() is None or self._device != "cpu"):
+            return "a write through a view needs `unified-ops build`, and a kernel that takes strides"
         return None
 
 

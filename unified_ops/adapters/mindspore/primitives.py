@@ -34,10 +34,8 @@ def node(name: str, text: str, inputs: int, outputs: int) -> Any:
 
 def configure(node: Any, settings: dict[str, Any], op: Definition, specs: Sequence[Any]) -> None:
     """Give `node` the attributes that the user set on the op's class, such as `recompute`."""
-    for name, value in settings.items():
+    for name, value in {**settings, **sharding.layouts(op, specs, settings)}.items():
         node.add_prim_attr(name, value)
-    if "in_strategy" in settings:
-        sharding.check_strategy(op, specs, settings["in_strategy"])
 
 
 class CpuNode(ops.Custom):

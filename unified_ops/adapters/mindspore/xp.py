@@ -199,6 +199,11 @@ def round(x: Any) -> Any:
     return _ops.Rint()(_ops.stop_gradient(x)) if isdtype(x.dtype, "real floating") else x
 
 
+def _is_empty(x: Any) -> builtins.bool:
+    """Many CPU kernels fail on an empty input, or leave their result unwritten."""
+    return _ops.isconstant(x.shape) and 0 in x.shape
+
+
 def _reduce(primitive: Any, x: Any, axis: Any) -> Any:
     axes = _axes(axis, x.ndim)
     return primitive(x, axes) if len(axes) > 0 else x  # To MindSpore, no axes are all axes.
@@ -212,7 +217,7 @@ def _summand(x: Any, dtype: Any) -> Any:
 
 def sum(x: Any, *, axis: Any = None, dtype: Any = None, keepdims: builtins.bool = False) -> Any:
     x = _summand(x, dtype)
-    if _ops.isconstant(x.shape) and 0 in x.shape:  # The CPU would leave the result unwritten.
+    if _is_empty(x):
         return zeros(_reduced(x.shape, axis, keepdims), dtype=x.dtype)
     wide = astype(x, float32) if x.dtype in (float16, bfloat16) else x
     return astype(_reduce(_ops.ReduceSum(keepdims), wide, axis), x.dtype)
@@ -257,7 +262,9 @@ def cumulative_sum(
 
 
 def matmul(x1: Any, x2: Any) -> Any:
-    return _ops.matmul(x1, x2)
+    if (_is_empty(x1) or _is_empty(x2)) and x1.ndim > 1 and x2.ndim > 1:
+        return sum(x1, axis=-1, keepdims=True) * sum(x2, axis=-2, keepdims=True)
+    return astype(_ops.matmul(_widened(x1), _widened(x2)), x1.dtype)
 
 
 def reshape(x: Any, shape: Any, *, copy: Any = None) -> Any:
@@ -341,6 +348,8 @@ def scatter(
     x: Any, indices: Any, values: Any, *, axis: int = 0, accumulate: builtins.bool = False
 ) -> Any:
     axis = _axes(axis, x.ndim)[0]
+    if _is_empty(x) or _is_empty(indices):
+        return x
     shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
     rows = moveaxis(broadcast_to(asarray(values, dtype=x.dtype), shape), axis, 0)
     target, places = moveaxis(x, axis, 0), expand_dims(_positions(indices, x.shape[axis]), 1)

@@ -19,10 +19,8 @@ from unified_ops.core.harness import Harness
 
 
 class PaddleAdapter(Adapter):
-    def __init__(self) -> None:
-        build.bridge().start(paddle.is_grad_enabled, static.run_in_python)
-
     def install(self, op: Definition) -> Callable[..., Any]:
+        _start()
         static.define(op)
         names = ", ".join(op.argument_names)
         body = f"""
@@ -57,6 +55,11 @@ class PaddleAdapter(Adapter):
         from unified_ops.adapters.paddle.harness import PaddleHarness
 
         return PaddleHarness(device)
+
+
+@functools.cache
+def _start() -> None:
+    build.bridge().start(paddle.is_grad_enabled, static.run_in_python)
 
 
 def _call(op: Definition, *given: Any) -> Any:

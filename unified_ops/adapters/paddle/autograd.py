@@ -22,7 +22,7 @@ class _Step(paddle.autograd.PyLayer):
     def forward(ctx: Any, step: differentiation.Step, wanted: list[bool], *inputs: Any) -> Any:
         outputs, saved, constant = step.forward(inputs)
         # A PyLayer does not notice that a saved tensor has been written since.
-        ctx.state = step, wanted, [tensor.inplace_version for tensor in saved]
+        ctx.state = step, wanted, [tensor.inplace_version for tensor in saved], ENGINE.namespace(inputs)
         ctx.save_for_backward(*saved)
         if constant:
             ctx.mark_non_differentiable(*constant)
@@ -30,10 +30,11 @@ class _Step(paddle.autograd.PyLayer):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
-        (step, wanted, versions), saved = ctx.state, ctx.saved_tensor()
+        (step, wanted, versions, xp), saved = ctx.state, ctx.saved_tensor()
         if any(tensor.inplace_version > v for tensor, v in zip(saved, versions, strict=True)):
             raise step.overwritten()
-        return tuple(step.backward(saved, cotangents, wanted))
+        gradients = step.backward(saved, cotangents, wanted)
+        return tuple(each if each is None else xp.placed(each) for each in gradients)
 
 
 class _Engine(differentiation.Engine):
@@ -42,7 +43,9 @@ class _Engine(differentiation.Engine):
     wrap, unwrap = staticmethod(array.wrap), staticmethod(array.unwrap)
 
     def namespace(self, tensors: Sequence[Any]) -> Any:
-        return Namespace(tensors[0].place)
+        # Paddle leaves some empty tensors on the host.
+        places = [tensor.place for tensor in tensors]
+        return Namespace(next((each for each in places if not each.is_cpu_place()), places[0]))
 
     def copy(self, tensor: Any) -> Any:
         return paddle.assign(tensor)

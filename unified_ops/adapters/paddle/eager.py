@@ -60,9 +60,10 @@ def by_reference(op: Definition, values: Sequence[Any]) -> list[Any]:
         if not all(map(_has_data, forms.flatten([values[index]]))):
             name = op.schema.arguments[index].name
             raise OpValueError(f"{op.name}: '{name}' must be an ordinary tensor that has data")
+    xp = ENGINE.namespace(inputs)
     with paddle.amp.auto_cast(enable=False):
-        outputs = run_reference(op, ENGINE.namespace(inputs), array.wrap(values), specs)
-    return [map_tensors(output, _dense_copy) for output in array.unwrap(list(outputs))]
+        outputs = array.unwrap(list(run_reference(op, xp, array.wrap(values), specs)))
+    return [map_tensors(output, lambda y: xp.placed(_dense_copy(y))) for output in outputs]
 
 
 def for_mixed_precision(op: Definition, values: Sequence[Any]) -> Sequence[Any]:

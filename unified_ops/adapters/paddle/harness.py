@@ -10,6 +10,7 @@ import paddle
 
 from unified_ops.adapters import facade
 from unified_ops.adapters import values as forms
+from unified_ops.adapters.paddle import static
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.paddle.xp import Namespace
 from unified_ops.core.arguments import map_tensors
@@ -79,14 +80,19 @@ class PaddleHarness(Harness):
         def run(*tensors: Any) -> list[Any]:
             # A leaf may not be written in place.
             given = forms.with_inputs(op, values, tensors)
-            given = [map_tensors(v, paddle.assign) if i in op.mutated else v for i, v in enumerate(given)]
+            given = [map_tensors(v, _copy) if i in op.mutated else v for i, v in enumerate(given)]
             returned = forms.call_with(facade.function_of("paddle", op), op, given)
             pairs = zip(forms.as_outputs(op, given, returned), cotangents, strict=True)
-            return forms.flatten(y for y, each in pairs if each is not None)
+            outputs = forms.flatten(y for y, each in pairs if each is not None)
+            return list(map(static.latest_value, outputs)) if graph else outputs
 
         outputs = _run(run, forms.inputs_of(op, leaves), graph)
         inputs = [leaves[index] for index in wrt]
         return forms.unflatten(inputs, paddle.grad(outputs, forms.flatten(inputs), forms.flatten(cotangents)))
+
+
+def _copy(tensor: Any) -> Any:
+    return paddle.assign(tensor) if paddle.in_dynamic_mode() else tensor * 1
 
 
 def _leaf(tensor: Any) -> Any:

@@ -10,13 +10,15 @@ from typing import Any
 import paddle
 from paddle import _C_ops
 from paddle.base import core
+from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 
 from unified_ops.adapters import graph_call
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.paddle import array, build, eager
-from unified_ops.adapters.paddle.autograd import ENGINE
+from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.core import gradient, tape
+from unified_ops.core.arguments import map_tensors
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 
@@ -25,20 +27,23 @@ _USUAL_OUTPUTS = range(1, 17)
 _defined: set[str] = set()
 
 
-def node_name(op: Definition, outputs: int) -> str:
+def node_name(op: Definition, outputs: int, written: int) -> str:
     """Saved models store it. Paddle takes no name that has `_grad` in it or ends in `_`."""
-    escaped = re.sub(r"[^A-Ya-z0-9_]|_(?=grad)", lambda found: f"Z{ord(found[0]):02x}", op.name)
-    return f"unified_ops_{escaped.replace('grad', 'Z67rad')}_{outputs}"
+    escaped = re.sub(r"[^A-Ya-z0-9_]|g(?=rad)", lambda found: f"Z{ord(found[0]):02x}", op.name)
+    return f"unified_ops_{escaped}_{outputs}" + (f"w{written}" if written else "")
 
 
-def define(op: Definition, counts: Sequence[int] = ()) -> None:
-    """Register the op's nodes with Paddle."""
-    varies = any(each.type.is_list or each.type.optional for each in op.outputs)
-    counts = counts or (_USUAL_OUTPUTS if varies else [len(op.outputs)])
-    missing = [count for count in counts if node_name(op, count) not in _defined]
-    for count in missing:
-        build.bridge().define(node_name(op, count), count)
-        _defined.add(node_name(op, count))
+def define(op: Definition, variants: Sequence[tuple[int, int]] = ()) -> None:
+    """Register the op's nodes. A variant is how many outputs it has, and how many it writes in place."""
+    if not variants:
+        varies = any(each.type.is_list or each.type.optional for each in op.outputs)
+        counts = _USUAL_OUTPUTS if varies else [len(op.outputs)]
+        written = _USUAL_OUTPUTS if varies and op.mutated else [len(op.mutated)]
+        variants = [(count, each) for count in counts for each in {0, *written} if each <= count]
+    missing = [each for each in variants if node_name(op, *each) not in _defined]
+    for variant in missing:
+        build.bridge().define(node_name(op, *variant), *variant)
+        _defined.add(node_name(op, *variant))
     if missing:
         core.load_op_meta_info_and_register_op(build.bridge().__file__)
 
@@ -47,23 +52,34 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
     """Add the call to the program that is being built."""
     specs = TENSORS.specs(op, values)
     outputs, inputs = op.infer(specs), forms.inputs_of(op, values)
-    count = len(forms.flatten(outputs))
-    define(op, [count])
+    constant = not (is_tracked(inputs) and any(each.differentiable for each in op.outputs))
+    # A node that writes in place has no gradient. With one, the write is a step of its own.
+    written = forms.flatten(values[index] for index in op.mutated) if constant else []
+    if is_tracked(written):
+        raise gradient.missing_gradient(op)
+    variant = len(forms.flatten(outputs)), len(written)
+    define(op, [variant])
     text = graph_call.encode(op, specs, outputs)
-    made = _C_ops._run_custom_op(node_name(op, count), inputs, text)
+    made = _C_ops._run_custom_op(node_name(op, *variant), inputs, *written, text)
     results = graph_call.from_node_order(op, outputs, made)
-    constant = all(each.stop_gradient for each in inputs)
     for each, result in zip(op.outputs, results, strict=True):
         for value in forms.flatten([result]):
             is_floating = TENSORS.our_dtypes[value.dtype].is_floating
             value.stop_gradient = constant or not (each.differentiable and is_floating)
     for target, new in forms.writes(op, values, results):
-        _write(target, new)
-    return forms.as_returned(op, forms.with_mutated(op, values, forms.results_among(op, results)))
+        if constant:
+            new.persistable = True  # Or else a write whose result is unused would be dropped.
+            _global_inplace_map.add(paddle.static.default_main_program(), target, new)
+        else:
+            target[...] = new
+    latest = [map_tensors(v, latest_value) if i in op.mutated else v for i, v in enumerate(values)]
+    return forms.as_returned(op, forms.with_mutated(op, latest, forms.results_among(op, results)))
 
 
-def _write(target: Any, new: Any) -> None:
-    target[...] = new
+def latest_value(value: Any) -> Any:
+    """A write makes a new value of the graph, and only that one has the write's gradient."""
+    written = _global_inplace_map.get(paddle.static.default_main_program(), value)
+    return value if written is None else written
 
 
 def run_in_python(kind: str, text: str, tensors: list[Any]) -> list[Any] | bytes:

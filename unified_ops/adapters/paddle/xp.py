@@ -107,6 +107,10 @@ class Namespace:
     def __init__(self, place: Any) -> None:
         self._place = place
 
+    def placed(self, tensor: Any) -> Any:
+        """`tensor` on this place. An op that the device has no kernel for may leave it on the host."""
+        return tensor if tensor.place._equals(self._place) else tensor._copy_to(self._place, True)
+
     @property
     def ops(self) -> Any:
         return _Operators(facade.operators("paddle"))
@@ -126,7 +130,7 @@ class Namespace:
     def full(self, shape: Any, fill_value: Any, *, dtype: Any = None) -> Array:
         dtype = array.scalar_dtype(fill_value) if dtype is None else dtype
         dims = (shape,) if isinstance(shape, int) else shape
-        return Array(filled(dims, fill_value, dtype, self._place))
+        return Array(self.placed(filled(dims, fill_value, dtype, self._place)))
 
     def zeros(self, shape: Any, *, dtype: Any = None) -> Array:
         return self.full(shape, 0.0, dtype=dtype)
@@ -195,7 +199,7 @@ class Namespace:
     def sum(
         self, x: Any, *, axis: Any = None, dtype: Any = None, keepdims: builtins.bool = False
     ) -> Array:
-        return apply(lambda x: _reduce(paddle.sum, x, axis, keepdims, 0), _summand(x, dtype))
+        return apply(lambda x: self.placed(_reduce(paddle.sum, x, axis, keepdims, 0)), _summand(x, dtype))
 
     def argmax(self, x: Any, *, axis: int | None = None, keepdims: builtins.bool = False) -> Array:
         return ask(lambda x: paddle.argmax(x, axis=axis, keepdim=keepdims), x)

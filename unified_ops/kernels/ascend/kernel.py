@@ -130,11 +130,13 @@ class Aclnn(Kernel):
             raise counterpart(type(error))(f"{op.name}: in {self}, {error}") from error
         arguments = op.schema.arguments
         dense = {index for index in op.tensor_arguments if arguments[index].name in self._dense}
+        # Many operators write to a strided tensor as if it were dense, and report no error.
+        if not all(name.startswith("aclnnInplace") for name in self.names):
+            dense.update(op.mutated)
         return Prepared(
             run=symbol_address("uo_aclnn_run_program"),
             state=program.to_bytes(),
-            # Many operators write to a strided tensor as if it were dense, and report no error.
-            dense=frozenset(dense.union(program.viewed, op.mutated)),
+            dense=frozenset(dense.union(program.viewed)),
             plain=self._in_other_formats(request),
             depends_on=frozenset(used),
         )

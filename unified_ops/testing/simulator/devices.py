@@ -1,7 +1,7 @@
 """Give each framework its host-memory `npu` device at the moment that it is imported.
 
 `<framework>_device.py` is imported just before its framework. Its `install()` runs right after; it
-may also have `prepare()`, run before, and `synchronize()`, which drains a queue on the host.
+may also have `prepare(folder)`, run before, and `synchronize()`, which drains a queue on the host.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 
 FRAMEWORKS = ("torch", "mindspore", "paddle")
@@ -53,7 +54,7 @@ class _WithDevice(Loader):
         module.__loader__ = module.__spec__.loader = self._loader
         device = importlib.import_module(f"{__package__}.{module.__name__}_device")
         if hasattr(device, "prepare"):
-            device.prepare()
+            device.prepare(Path(module.__spec__.origin or "").parent)
         self._loader.exec_module(module)
         device.install()
         self._installed.append(device)

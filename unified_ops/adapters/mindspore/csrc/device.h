@@ -95,9 +95,11 @@ class Launch {
 
   void* allocate(size_t bytes) {
     blocks_.reserve(blocks_.size() + 1);
-    void* block = pool().AllocateMemory(bytes, stream_id_);
+    // Ascend's pool aligns its blocks, but that of the CPU does not.
+    constexpr size_t kAlignment = 64;
+    char* block = static_cast<char*>(pool().AllocateMemory(bytes + kAlignment, stream_id_));
     if (block) blocks_.push_back(block);
-    return block;
+    return block + -reinterpret_cast<uintptr_t>(block) % kAlignment;
   }
 
   uint32_t stream_id_;

@@ -84,6 +84,14 @@ inline UoDevice device_of(const phi::Place& place) {
   return {bridge::runtime().device_type(name.c_str()), place.GetDeviceId()};
 }
 
+// Where a call runs. Paddle leaves some empty tensors and constants on the host.
+inline phi::Place place_among(const std::vector<Tensor>& tensors) {
+  for (const Tensor& each : tensors) {
+    if (each.place().GetType() != phi::AllocationType::CPU) return each.place();
+  }
+  return phi::CPUPlace();
+}
+
 // The aclFormat of a tensor that is stored in tiles, or else UO_FORMAT_PLAIN.
 inline int32_t private_format(const phi::DenseTensor& tensor) {
   if (!tensor.storage_properties_initialized()) return UO_FORMAT_PLAIN;
@@ -136,8 +144,9 @@ class Launch {
 // What the Python side does for graph nodes. It is set before any is defined, and never released.
 inline PyObject* graph_callback = nullptr;
 
-// Defines the custom op `name` with that many outputs. Paddle must then be told to load it.
-void define_node(const std::string& name, int outputs);
+// Defines the custom op `name` with that many outputs, of which the last `written` are inputs that it
+// writes in place. Paddle must then be told to load it.
+void define_node(const std::string& name, int outputs, int written);
 
 }  // namespace uo::paddle_bridge
 

@@ -23,10 +23,14 @@ class Call {
     arguments_ = bridge::PythonArguments(frame_, read).read(op_, objects, count);
     if (!arguments_ || inputs_.empty()) return nullptr;
     if (tracked_ && is_true(PyObject_CallNoArgs(is_grad_enabled))) return nullptr;
+    const phi::Place place = place_among(inputs_);
+    bridge::each_tensor(arguments_, op_.num_parameters, [&](const UoTensor& tensor) {
+      if (!tensor.data) const_cast<UoTensor&>(tensor).device = device_of(place);
+    });
     const bridge::Plan plan(op_, arguments_);
     if (!plan.has_kernel()) return nullptr;
 
-    Launch launch(inputs_[0].place());
+    Launch launch(place);
     prepare_arguments(plan);
     std::vector<Tensor> results;
     const UoValue* values = plan.results(frame_, [&](UoTensor& result) {
@@ -111,9 +115,9 @@ PyObject* function(PyObject*, PyObject* args) {
 
 PyObject* define(PyObject*, PyObject* args) {
   const char* name;
-  int outputs;
-  if (!PyArg_ParseTuple(args, "si", &name, &outputs)) return nullptr;
-  return guarded([&] { return define_node(name, outputs), Py_NewRef(Py_None); });
+  int outputs, written;
+  if (!PyArg_ParseTuple(args, "sii", &name, &outputs, &written)) return nullptr;
+  return guarded([&] { return define_node(name, outputs, written), Py_NewRef(Py_None); });
 }
 
 PyObject* start(PyObject*, PyObject* args) {

@@ -43,7 +43,7 @@ void deliver(const Tensor& result, Tensor& output) {
 }
 
 // Gives `graph_callback(kind, text, inputs)`, which is a tensor for each output or else a message.
-void leave_to_python(const char* kind, paddle::CustomOpKernelContext& context) {
+std::vector<Tensor> ask_python(const char* kind, paddle::CustomOpKernelContext& context) {
   const PyGILState_STATE gil = PyGILState_Ensure();
   const std::vector<Tensor>& inputs = *context.AllMutableInput();
   std::vector<Tensor>& outputs = *context.AllMutableOutput();
@@ -69,24 +69,49 @@ void leave_to_python(const char* kind, paddle::CustomOpKernelContext& context) {
   Py_XDECREF(returned);
   PyGILState_Release(gil);
   if (!problem.empty()) throw std::runtime_error(problem);
-  for (size_t i = 0; i < outputs.size(); ++i) deliver(results[i], outputs[i]);
+  return results;
+}
+
+void leave_to_python(const char* kind, paddle::CustomOpKernelContext& context) {
+  size_t index = 0;
+  for (const Tensor& each : ask_python(kind, context)) deliver(each, *context.MutableOutputAt(index++));
 }
 
 void copy_on_device(void* to, const void* from, size_t bytes, const phi::Place& place, void* stream) {
+  if (bytes == 0) return;
   if (place.GetType() == phi::AllocationType::CPU) return void(std::memcpy(to, from, bytes));
   phi::memory_utils::Copy(place, to, place, from, bytes, stream);
 }
 
+Tensor writable(const GraphCall& call, const Tensor& tensor, const phi::Place& place) {
+  if (tensor.numel() == 0 || (tensor.is_contiguous() && tensor.place() == place)) return tensor;
+  throw std::runtime_error(std::string(call.op().name) +
+                           ": a graph cannot write to a strided view, or to another device");
+}
+
+// The outputs after the `fresh` ones are written in place.
+void by_reference(const GraphCall& call, size_t fresh, const phi::Place& place,
+                  paddle::CustomOpKernelContext& context) {
+  std::vector<Tensor> results = ask_python("reference", context);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (i >= fresh) {
+      const Tensor target = writable(call, context.InputAt(call.num_inputs() + i - fresh), place);
+      const size_t bytes = target.numel() * phi::SizeOf(target.dtype());
+      copy_on_device(data_of(target), data_of(results[i]), bytes, place, Launch(place).context.stream);
+      results[i] = target;
+    }
+    deliver(results[i], *context.MutableOutputAt(i));
+  }
+}
+
 void forward(paddle::CustomOpKernelContext& context) {
   const GraphCall& call = call_of(context.Attrs());
+  const std::vector<Tensor>& given = *context.AllMutableInput();
+  const phi::Place place = place_among(given);
   std::vector<Tensor> tensors;
   std::vector<GraphCall::Buffer> inputs, outputs;
-  // Paddle may leave a constant on the host, beside tensors on a device.
-  phi::Place place = phi::CPUPlace();
-  for (const Tensor& each : *context.AllMutableInput()) {
-    if (each.numel() && each.place().GetType() != phi::AllocationType::CPU) place = each.place();
-  }
-  for (Tensor each : *context.AllMutableInput()) {
+  for (size_t i = 0; i < call.num_inputs(); ++i) {
+    Tensor each = given.at(i);
     if (each.numel() && each.place() != place) each = each.copy_to(place, /*blocking=*/true);
     if (each.place().GetType() == phi::AllocationType::CUSTOM && private_format(dense(each))) {
       throw std::runtime_error(std::string(call.op().name) + ": a graph takes no private format");
@@ -94,16 +119,19 @@ void forward(paddle::CustomOpKernelContext& context) {
     inputs.push_back({data_of(tensors.emplace_back(each.contiguous())), each.shape()});
   }
   const UoDevice device = device_of(place);
-  if (!call.has_kernel(inputs, device)) return leave_to_python("reference", context);
+  const size_t fresh = call.output_dtypes().size() - (given.size() - inputs.size());
+  if (!call.has_kernel(inputs, device)) return by_reference(call, fresh, place, context);
   Launch launch(place);
   for (GraphCall::Shape& shape : call.infer(inputs, device)) {
     const size_t index = outputs.size();
-    const Tensor output = launch.allocate(call.output_dtypes()[index], shape.data(), shape.size());
+    const Tensor output =
+        index < fresh ? launch.allocate(call.output_dtypes()[index], shape.data(), shape.size())
+                      : writable(call, given[inputs.size() + index - fresh], place);
     deliver(output, *context.MutableOutputAt(index));
     outputs.push_back({data_of(output), std::move(shape)});
   }
   call.run(inputs, outputs, device, launch.context, [&](void* to, const void* from, size_t bytes) {
-    copy_on_device(to, from, bytes, place, launch.context.stream);
+    if (to != from) copy_on_device(to, from, bytes, place, launch.context.stream);
   });
 }
 
@@ -127,7 +155,7 @@ std::vector<phi::DataType> infer_dtypes(const std::vector<phi::DataType>&,
 
 }  // namespace
 
-void define_node(const std::string& name, int count) {
+void define_node(const std::string& name, int count, int written) {
   using Names = std::vector<std::string>;
   const std::string inputs = paddle::Vec("X");
   const Names attributes{"call: std::string"};
@@ -136,13 +164,20 @@ void define_node(const std::string& name, int count) {
     outputs.push_back("Out" + std::to_string(i));
     cotangents.push_back(paddle::Grad(outputs.back()));
   }
+  Names taken{inputs};
+  std::unordered_map<std::string, std::string> in_place;
+  for (int i = 0; i < written; ++i) {
+    in_place[taken.emplace_back("Written" + std::to_string(i))] = outputs[count - written + i];
+  }
   paddle::OpMetaInfoBuilder(std::string(name), 0)
-      .Inputs({inputs})
+      .Inputs(std::move(taken))
       .Outputs(Names(outputs))
       .Attrs(Names(attributes))
+      .SetInplaceMap(std::move(in_place))
       .SetKernelFn([](auto* context) { guarded([&] { forward(*context); }); })
       .SetInferShapeFn(infer_shapes)
       .SetInferDtypeFn(infer_dtypes);
+  if (written) return;
 
   Names saved{inputs};
   saved.insert(saved.end(), outputs.begin(), outputs.end());

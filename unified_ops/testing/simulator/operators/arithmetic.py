@@ -182,3 +182,22 @@ def _(x: Value, dims: list[int], keep: bool, dtype: str, out: Value) -> None:
     has_dtype(_NUMBERS, self=x, out=out)
     has_dtype(dtype, out=out)
     has_shape(reduced_shape(x, dims, keep), out=out)
+
+
+@builtin("aclnnScatterAdd", "CT self, int64_t dim, CT index, CT src, T out!", empty=True)
+def scatter_add(x: Value, dim: int, index: Value, source: Value, out: Value) -> None:
+    require(((index >= 0) & (index < x.shape[dim])).all(), "an index is out of range")
+    out[...] = x
+    places = list(np.indices(index.shape))
+    places[dim] = index
+    np.add.at(out, tuple(places), source)
+
+
+@scatter_add.limits
+def _(x: Value, dim: int, index: Value, source: Value, out: Value) -> None:
+    has_dtype(REAL, self=x)
+    has_dtype(INDICES, index=index)
+    has_dtype(x.dtype, src=source)
+    has_rank(x.ndim, x.ndim, index=index)
+    has_shape(index.shape, src=source)
+    are_like(x, out=out)

@@ -1,0 +1,1 @@
+"""Make definitions from other formats: OpPlugin's YAML, and a vendor's header."""

@@ -1,0 +1,112 @@
+"""Read a YAML file as plain data that remembers its lines, within fixed limits."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from unified_ops.core.errors import SchemaError
+
+MAX_BYTES = 4 << 20
+MAX_DEPTH = 32
+MAX_NODES = 500_000
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Mapping(dict[str, Any]):
+    """A YAML mapping. `where` is its file and line."""
+
+    where = ""
+
+    def error(self, problem: str) -> SchemaError:
+        return SchemaError(f"{self.where}: {problem}")
+
+
+def read(path: str | os.PathLike[str]) -> Mapping:
+    """The file's one mapping. Every scalar in it is its text, or None if it has none."""
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise SchemaError(f"{path}: cannot be read: {error.strerror}") from error
+    return parse(data, os.fspath(path))
+
+
+def parse(data: bytes, source: str) -> Mapping:
+    if len(data) > MAX_BYTES:
+        raise SchemaError(f"{source}: a YAML file may have at most {MAX_BYTES} bytes")
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        documents = _Builder(source).build(yaml.parse(text, _Loader))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SchemaError(f"{source}:{line}: the file is not UTF-8") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise SchemaError(f"{source}:{line}: this is not YAML: {error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise SchemaError(f"{source}:{line}: this is not YAML: {error.reason}") from None
+    documents = [each for each in documents if each is not None] or [Mapping()]
+    if len(documents) > 1 or not isinstance(documents[0], Mapping):
+        raise SchemaError(f"{source}:1: expected one mapping of sections, such as 'custom:'")
+    return documents[0]
+
+
+class _Builder:
+    """Works from events, since a loader would recurse, and would expand aliases without bound."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._open: list[tuple[Any, list[Any], int]] = [(None, [], 0)]
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._nodes = 0
+
+    def build(self, events: Any) -> list[Any]:
+        for event in events:
+            self._nodes += 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                self._open.append((event, [], self._nodes))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                start, items, first = self._open.pop()
+                is_list = isinstance(start, yaml.SequenceStartEvent)
+                self._add(start, items if is_list else self._mapping(start, items), self._nodes - first)
+            elif isinstance(event, yaml.ScalarEvent):
+                is_null = not event.style and event.value in ("", "~", "null")
+                self._add(event, None if is_null else event.value, 1)
+            elif isinstance(event, yaml.AliasEvent):
+                if event.anchor not in self._anchors:
+                    raise self._error(event, f"*{event.anchor} is not defined before its use")
+                value, size = self._anchors[event.anchor]
+                self._nodes += size
+                self._open[-1][1].append(value)
+            if len(self._open) > MAX_DEPTH or self._nodes > MAX_NODES:
+                raise self._error(event, f"YAML may nest {MAX_DEPTH} deep and have {MAX_NODES} values")
+        return self._open[0][1]
+
+    def _add(self, event: Any, value: Any, size: int) -> None:
+        if event.anchor:
+            self._anchors[event.anchor] = value, size
+        self._open[-1][1].append(value)
+
+    def _mapping(self, start: Any, items: list[Any]) -> Mapping:
+        mapping, inherited = Mapping(), {}
+        mapping.where = f"{self._source}:{start.start_mark.line + 1}"
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            if not isinstance(key, str):
+                raise mapping.error("a key must be plain text")
+            if key == "<<" and isinstance(value, Mapping):
+                inherited.update(value)
+            elif value is None and start.flow_style:
+                # `{n, n}` is a brace list of sizes, whose repeats must all stay.
+                mapping[key + " " * sum(each.rstrip() == key for each in mapping)] = None
+            elif mapping.setdefault(key, value) != value:
+                raise mapping.error(f"the key '{key}' comes twice, with different values")
+        mapping.update({key: value for key, value in inherited.items() if key not in mapping})
+        return mapping
+
+    def _error(self, event: Any, problem: str) -> SchemaError:
+        return SchemaError(f"{self._source}:{event.start_mark.line + 1}: {problem}")

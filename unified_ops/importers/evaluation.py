@@ -1,0 +1,121 @@
+"""Turn a parsed expression into a function of named values."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from unified_ops.importers import expressions
+from unified_ops.importers.expressions import Node, Unsupported
+from unified_ops.importers.vocabulary import CONSTANTS, FUNCTIONS, METHODS, plain_name
+
+Values = Mapping[str, Any]
+Evaluator = Callable[[Values], Any]
+_CASTS: dict[str, Callable[[Any], Any]] = {"int64_t": int, "double": float, "bool": bool}
+
+
+def _divide(a: Any, b: Any) -> Any:
+    if isinstance(a, float) or isinstance(b, float):
+        return a / b
+    is_negative = type(a) is int and type(b) is int and (a < 0) != (b < 0)
+    return -(-a // b) if is_negative else a // b  # C++ rounds towards zero.
+
+
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": _divide},
+    **{"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le},
+    **{">": operator.gt, ">=": operator.ge, "[]": operator.getitem},
+    **{"unary!": operator.not_, "unary-": operator.neg, "unary*": lambda x: x},
+    "%": lambda a, b: a - _divide(a, b) * b,
+    "list": lambda *items: items,
+}
+
+
+class Scope:
+    """`names` are the values that expressions may use, and `used` those that they have used.
+
+    `definitions` has the text of further names.
+    """
+
+    def __init__(
+        self,
+        names: Collection[str],
+        definitions: Mapping[str, str] | None = None,
+    ) -> None:
+        self._names = names
+        self._definitions = dict(definitions or {})
+        self._defined: dict[str, Evaluator] = {}
+        self.used: set[str] = set()
+
+    def compile(self, expression: str | Node) -> Evaluator:
+        """Raises Unsupported, with the expression, for anything that is not known."""
+        if isinstance(expression, Node):
+            return self._compile(expression)
+        node = expressions.parse(expression)
+        try:
+            return self._compile(node)
+        except Unsupported as error:
+            raise Unsupported(f"{error}, in '{expression[:200]}'") from None
+
+    def _compile(self, node: Node) -> Evaluator:
+        if node.kind == "value":
+            return lambda _: node.value
+        if node.kind == "name":
+            return self._name(node.value)
+        parts = [self._compile(operand) for operand in node.operands]
+        if node.kind == "?":
+            return lambda values: parts[1 if parts[0](values) else 2](values)
+        if node.kind in ("&&", "||"):
+            combine = all if node.kind == "&&" else any
+            return lambda values: combine(part(values) for part in parts)
+        function = self._function(node)
+        return lambda values: function(*(part(values) for part in parts))
+
+    def _name(self, name: str) -> Evaluator:
+        if name in self._definitions:
+            # Taken out first, so that a definition cannot use itself.
+            self._defined[name] = self.compile(self._definitions.pop(name))
+        if name in self._defined:
+            return self._defined[name]
+        if name in self._names:
+            self.used.add(name)
+            return operator.itemgetter(name)
+        if plain_name(name) in CONSTANTS:
+            return lambda _: CONSTANTS[plain_name(name)]
+        raise Unsupported(f"'{name}' is not known")
+
+    def _function(self, node: Node) -> Callable[..., Any]:
+        if node.kind in _OPERATORS:
+            return _OPERATORS[node.kind]
+        name, template = node.value if node.kind == "call" else (node.value, "")
+        function = (FUNCTIONS if node.kind == "call" else METHODS).get(plain_name(name))
+        if plain_name(name) == "get" and template.isdigit():
+            function = lambda items: items[int(template)]  # noqa: E731
+        if plain_name(name) == "static_cast":
+            function = _CASTS.get(template)
+        if function is None or not _takes(function, len(node.operands)):
+            raise Unsupported(f"'{name}' is C++ that cannot be evaluated")
+        return function
+
+
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:
+        return count > 0  # A built-in with no signature.
+    return True
+
+
+def by_name(function: Evaluator, names: Mapping[str, str]) -> Callable[..., Any]:
+    """`function` as an author would write it. `names` maps its parameters to the values' names."""
+
+    def call(**given: Any) -> Any:
+        return function({names[parameter]: value for parameter, value in given.items()})
+
+    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return call

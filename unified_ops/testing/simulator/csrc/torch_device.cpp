@@ -1,0 +1,181 @@
+// torch's `npu` device in the simulator's memory: allocator, guard, and the stand-in for torch_npu.
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch_npu/stand_in.h>
+
+#include "torch_queue.h"
+
+namespace aclsim {
+namespace {
+
+constexpr auto kNpu = c10::DeviceType::PrivateUse1;
+constexpr int64_t kFormatNd = 2, kFractalNz = 29, kTileRows = 16, kTileBytes = 32;
+
+struct Allocation {
+  void* data;
+  int device;
+  aclrtStream stream;
+  std::vector<int64_t> tiled_shape;  // Empty unless the format is FRACTAL_NZ.
+};
+
+Allocation* allocation_of(const at::Tensor& tensor) {
+  return static_cast<Allocation*>(tensor.storage().data_ptr().get_context());
+}
+
+// As in a caching allocator, a block stays good for the work already queued on its stream.
+void release(void* context) {
+  const std::shared_ptr<Allocation> block(static_cast<Allocation*>(context));
+  const int device = std::exchange(current_device, block->device);
+  if (block->data) TaskQueue::get().push([block] { aclsimFreeAsync(block->data, block->stream); });
+  current_device = device;
+}
+
+struct Allocator : c10::Allocator {
+  c10::DataPtr allocate(size_t bytes) override {
+    void* data = nullptr;
+    set_device(current_device);
+    if (bytes) check(aclrtMalloc(&data, bytes, ACL_MEM_MALLOC_HUGE_FIRST));
+    return {data, new Allocation{data, current_device, current_stream(), {}}, release,
+            c10::Device(kNpu, current_device)};
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    synchronize(current_device);
+    default_copy_data(to, from, bytes);
+  }
+};
+
+struct Guard : c10::impl::DeviceGuardImplInterface {
+  c10::DeviceType type() const override { return kNpu; }
+  c10::Device getDevice() const override { return c10::Device(kNpu, current_device); }
+  void setDevice(c10::Device device) const override { set_device(device.index()); }
+  void uncheckedSetDevice(c10::Device device) const noexcept override {
+    if (aclrtSetDevice(device.index()) == 0) current_device = device.index();
+  }
+  c10::Device exchangeDevice(c10::Device device) const override {
+    const c10::Device previous = getDevice();
+    setDevice(device.has_index() ? device : previous);
+    return previous;
+  }
+  c10::Stream getStream(c10::Device device) const noexcept override {
+    const auto id = reinterpret_cast<c10::StreamId>(chosen_streams[device.index()]);
+    return c10::Stream(c10::Stream::UNSAFE, device, id);
+  }
+  c10::Stream exchangeStream(c10::Stream stream) const noexcept override {
+    const c10::Stream previous = getStream(stream.device());
+    chosen_streams[stream.device_index()] = reinterpret_cast<aclrtStream>(stream.id());
+    return previous;
+  }
+  c10::DeviceIndex deviceCount() const noexcept override {
+    uint32_t count = 0;
+    return aclrtGetDeviceCount(&count) ? 0 : count;
+  }
+  // An event waits for the whole device, which is right if slow.
+  void record(void**, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {}
+  void block(void*, const c10::Stream& stream) const override { synchronizeStream(stream); }
+  bool queryEvent(void*) const override { return synchronize(current_device), true; }
+  void destroyEvent(void*, c10::DeviceIndex) const noexcept override {}
+  void synchronizeStream(const c10::Stream& stream) const override {
+    synchronize(stream.device_index());
+  }
+};
+
+struct Hooks : at::PrivateUse1HooksInterface {
+  bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
+};
+
+// Rows and columns padded to whole tiles, and split into them: [..., down, 16, across, width].
+std::vector<int64_t> in_tiles(const at::Tensor& matrix) {
+  const int64_t width = kTileBytes / matrix.element_size();
+  std::vector<int64_t> shape(matrix.sizes().begin(), matrix.sizes().end() - 2);
+  shape.insert(shape.end(), {(matrix.size(-2) + kTileRows - 1) / kTileRows, kTileRows,
+                             (matrix.size(-1) + width - 1) / width, width});
+  return shape;
+}
+
+at::Tensor corner(const at::Tensor& tiles, const at::Tensor& matrix) {
+  const at::Tensor padded = tiles.flatten(-4, -3).flatten(-2, -1);
+  return padded.narrow(-2, 0, matrix.size(-2)).narrow(-1, 0, matrix.size(-1));
+}
+
+}  // namespace
+}  // namespace aclsim
+
+using namespace aclsim;
+
+void* c10_npu::NPUStream::stream(bool need_empty) const {
+  if (need_empty) TaskQueue::get().drain();
+  return handle;
+}
+
+c10_npu::NPUStream c10_npu::getCurrentNPUStream() { return {current_stream()}; }
+
+namespace at_npu::native {
+
+void OpCommand::RunOpApi(const std::string& name, std::function<int()> task, bool) {
+  TaskQueue::get().push([name, task] { TORCH_CHECK(task() == 0, name, " failed"); });
+}
+
+int64_t get_npu_format(const at::Tensor& tensor) {
+  return get_npu_storage_sizes(tensor).empty() ? kFormatNd : kFractalNz;
+}
+
+std::vector<int64_t> get_npu_storage_sizes(const at::Tensor& tensor) {
+  return allocation_of(tensor) ? allocation_of(tensor)->tiled_shape : std::vector<int64_t>();
+}
+
+at::Tensor npu_format_cast(const at::Tensor& tensor, int64_t format) {
+  if (format == get_npu_format(tensor)) return tensor;
+  TORCH_CHECK(format == kFormatNd || (format == kFractalNz && tensor.dim() >= 2),
+              "the simulated npu has the formats ND (2) and, for matrices, FRACTAL_NZ (29)");
+  if (format == kFormatNd) {
+    const std::vector<int64_t> stored = get_npu_storage_sizes(tensor);
+    const at::Tensor flat = tensor.as_strided({c10::multiply_integers(stored)}, {1});
+    const at::Tensor tiles = flat.cpu().view(stored).movedim(-4, -2).contiguous();
+    return corner(tiles, tensor).contiguous().to(tensor.device());
+  }
+  const at::Tensor tiles = at::empty(in_tiles(tensor), tensor.options().device(at::kCPU)).zero_();
+  corner(tiles, tensor).copy_(tensor.cpu());
+  const at::Tensor stored = tiles.movedim(-2, -4).contiguous().to(tensor.device());
+  allocation_of(stored)->tiled_shape = stored.sizes().vec();
+  return stored.view({-1}).narrow(0, 0, tensor.numel()).view(tensor.sizes());
+}
+
+}  // namespace at_npu::native
+
+// For Python. Each gives a message for a failure, or else null.
+template <class Body>
+static const char* reported(Body body) try {
+  return body(), nullptr;
+} catch (const c10::Error& error) {
+  thread_local std::string message;
+  return (message = error.what_without_backtrace()).c_str();
+}
+
+extern "C" {
+
+void aclsimTorchInstall() {
+  c10::SetAllocator(kNpu, new Allocator);
+  static const c10::impl::DeviceGuardImplRegistrar guard(kNpu, new Guard);
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+}
+
+int aclsimTorchDevice() { return current_device; }
+
+const char* aclsimTorchSetDevice(int index) {
+  return reported([=] { set_device(index); });
+}
+
+const char* aclsimTorchSynchronize(int index) {
+  return reported([=] { synchronize(index); });
+}
+
+const char* aclsimTorchDrain() {
+  return reported([] { TaskQueue::get().drain(); });
+}
+
+aclrtStream aclsimTorchExchangeStream(aclrtStream stream) {
+  return std::exchange(chosen_streams[current_device], stream);
+}
+
+}  // extern "C"

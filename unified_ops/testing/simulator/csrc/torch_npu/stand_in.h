@@ -1,0 +1,33 @@
+// The part of torch_npu's interface that unified_ops uses. torch_device.cpp implements it.
+#ifndef ACLSIM_TORCH_NPU_STAND_IN_H_
+#define ACLSIM_TORCH_NPU_STAND_IN_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+
+namespace c10_npu {
+
+struct NPUStream {
+  // With `need_empty`, it first drains the task queue.
+  void* stream(bool need_empty = true) const;
+  void* handle;
+};
+
+NPUStream getCurrentNPUStream();
+
+}  // namespace c10_npu
+
+namespace at_npu::native {
+
+struct OpCommand {
+  static void RunOpApi(const std::string& name, std::function<int()> task, bool sync = false);
+};
+
+int64_t get_npu_format(const at::Tensor& tensor);
+std::vector<int64_t> get_npu_storage_sizes(const at::Tensor& tensor);
+at::Tensor npu_format_cast(const at::Tensor& tensor, int64_t format);
+
+}  // namespace at_npu::native
+
+#endif  // ACLSIM_TORCH_NPU_STAND_IN_H_

@@ -1,0 +1,117 @@
+"""torch's simulated `npu` device, and `torch.npu`."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from unified_ops.testing.simulator import bindings, cann
+
+_SOURCES = Path(__file__).parent / "csrc"
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    from unified_ops.adapters.torch import build
+
+    path = build.builder(
+        "the simulated npu of PyTorch",
+        [_SOURCES / "torch_device.cpp", _SOURCES / "torch_ops.cpp"],
+        includes=[cann.INCLUDE_DIR, _SOURCES],
+        cflags=["-O0"],
+        ldflags=cann.link_flags(),
+    ).build()
+    build.torch_npu_stand_in = _SOURCES, [str(path)]
+    library = ctypes.CDLL(str(path))
+    for name in ("SetDevice", "Synchronize", "Drain"):
+        getattr(library, f"aclsimTorch{name}").restype = ctypes.c_char_p
+    library.aclsimTorchExchangeStream.restype = ctypes.c_void_p
+    library.aclsimTorchExchangeStream.argtypes = [ctypes.c_void_p]
+    return library
+
+
+def _check(problem: bytes | None) -> None:
+    if problem is not None:
+        raise RuntimeError(problem.decode(errors="replace"))
+
+
+def install() -> None:
+    torch = sys.modules["torch"]
+    torch.utils.rename_privateuse1_backend("npu")
+    _library().aclsimTorchInstall()
+    torch._register_device_module("npu", _Npu())
+    torch.utils.generate_methods_for_privateuse1_backend()
+
+
+def synchronize() -> None:
+    _check(_library().aclsimTorchDrain())
+
+
+class _Npu:
+    """What torch asks of a device's module, and a little of what torch_npu's offers."""
+
+    __name__ = "torch.npu"
+
+    def is_available(self) -> bool:
+        return True
+
+    is_initialized = is_available
+
+    def _is_in_bad_fork(self) -> bool:
+        return False
+
+    def manual_seed_all(self, seed: int) -> None:
+        """Random ops run on the CPU, with its generator."""
+
+    def get_rng_state(self, device: Any = None) -> Any:
+        return sys.modules["torch"].get_rng_state()
+
+    def set_rng_state(self, state: Any, device: Any = None) -> None:
+        sys.modules["torch"].set_rng_state(state)
+
+    def get_amp_supported_dtype(self) -> list[Any]:
+        return [sys.modules["torch"].float16, sys.modules["torch"].bfloat16]
+
+    def device_count(self) -> int:
+        count = ctypes.c_uint32()
+        bindings.load().aclrtGetDeviceCount(ctypes.byref(count))
+        return count.value
+
+    def current_device(self) -> int:
+        return _library().aclsimTorchDevice()
+
+    def set_device(self, device: Any) -> None:
+        _check(_library().aclsimTorchSetDevice(self._index(device)))
+
+    def synchronize(self, device: Any = None) -> None:
+        _check(_library().aclsimTorchSynchronize(self._index(device)))
+
+    def Stream(self) -> ctypes.c_void_p:
+        """A new stream of the current device, for `stream`."""
+        self.set_device(None)
+        handle = ctypes.c_void_p()
+        bindings.load().aclrtCreateStream(ctypes.byref(handle))
+        return handle
+
+    @contextlib.contextmanager
+    def stream(self, stream: ctypes.c_void_p) -> Iterator[None]:
+        previous = _library().aclsimTorchExchangeStream(stream)
+        try:
+            yield
+        finally:
+            _library().aclsimTorchExchangeStream(previous)
+
+    def npu_format_cast(self, tensor: Any, acl_format: int) -> Any:
+        """As `torch_npu.npu_format_cast`, between ND (2) and FRACTAL_NZ (29)."""
+        return sys.modules["torch"].ops.aclsim.format_cast(tensor, acl_format)
+
+    def _index(self, device: Any) -> int:
+        if isinstance(device, str):
+            device = sys.modules["torch"].device(device)
+        index = getattr(device, "index", device)
+        return self.current_device() if index is None else index

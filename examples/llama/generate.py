@@ -80,7 +80,9 @@ def main():
         generate = with_unified_ops(name, folder, capacity, tokenizer.eos_token_id)
         report(f"unified_ops on {name}", generate, prompt, options.tokens, tokenizer)
     if options.compare:
-        report("transformers on torch", with_transformers(folder), prompt, options.tokens, tokenizer)
+        report(
+            "transformers on torch", with_transformers(folder), prompt, options.tokens, tokenizer
+        )
 
 
 if __name__ == "__main__":

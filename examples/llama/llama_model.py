@@ -96,7 +96,9 @@ def _rotary_tables(config, width, positions):
     """cos and sin, shaped [positions, 1, width]."""
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if rope.get("rope_type", rope.get("type", "default")) != "default":
-        raise ValueError(f"this example has no scaled rotary embedding, but the model asks for {rope}")
+        raise ValueError(
+            f"this example has no scaled rotary embedding, but the model asks for {rope}"
+        )
     theta = rope.get("rope_theta") or config["rope_theta"]
     angles = np.outer(np.arange(positions), theta ** (-np.arange(0, width, 2) / width))
     angles = np.tile(angles, 2)[:, None]

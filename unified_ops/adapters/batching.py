@@ -1,4 +1,4 @@
-"""Run an op on a batch of calls, for vmap: as one call wherever its independent dimensions allow."""
+"""Run an op on a batch of calls, for vmap: as one call where its independent dimensions allow."""
 
 from __future__ import annotations
 
@@ -72,7 +72,9 @@ class Batch:
 
     def _covers(self, split: Split) -> bool:
         pairs = zip(self._batched, self._input_dims(split), strict=True)
-        return SUM not in split.outputs and all(dim is not None for batched, dim in pairs if batched)
+        return SUM not in split.outputs and all(
+            dim is not None for batched, dim in pairs if batched
+        )
 
     def _folded(self, split: Split) -> list[Any]:
         xp, size, inputs = self._xp, self._size, []
@@ -82,7 +84,9 @@ class Batch:
                 x = xp.reshape(xp.moveaxis(xp.broadcast_to(x, (size, *spec.shape)), 0, dim), merged)
             inputs.append(x)
         parts = []
-        for output, form, at in zip(self._one_call(inputs), self._forms, split.outputs, strict=True):
+        for output, form, at in zip(
+            self._one_call(inputs), self._forms, split.outputs, strict=True
+        ):
             for y, spec in zip(flatten([output]), flatten([form]), strict=True):
                 apart = xp.reshape(y, (*spec.shape[:at], size, *spec.shape[at:]))
                 parts.append(xp.moveaxis(apart, at, 0))

@@ -12,7 +12,7 @@ from unified_ops.kernels.builder import INCLUDE_DIR, OpBuilder, python_include
 
 
 class BridgeBuilder(OpBuilder):
-    """`system_includes` are a framework's headers: not watched, so its `version` names the build."""
+    """`system_includes` are a framework's headers: unwatched, so its `version` names the build."""
 
     def __init__(
         self,
@@ -25,7 +25,9 @@ class BridgeBuilder(OpBuilder):
     ) -> None:
         folders = [*system_includes, python_include()]
         system = [word for folder in folders for word in ("-isystem", str(folder))]
-        super().__init__(name, sources, [INCLUDE_DIR.parent], [*system, *cflags], [*ldflags, "-ldl"])
+        super().__init__(
+            name, sources, [INCLUDE_DIR.parent], [*system, *cflags], [*ldflags, "-ldl"]
+        )
         self._version = version
 
     def get_fingerprint(self) -> Sequence[str]:

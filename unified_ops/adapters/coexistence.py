@@ -14,7 +14,7 @@ _LIBRARY = "libdnnl.so.3"
 
 
 def protect_mindspore() -> None:
-    """Each ships its own libdnnl.so.3, and MindSpore would be given Paddle's, which lacks symbols."""
+    """Each ships its own libdnnl.so.3, and MindSpore would get Paddle's, which lacks symbols."""
     if "mindspore" not in sys.modules:
         before_import("mindspore", _load_its_own_dnnl)
 

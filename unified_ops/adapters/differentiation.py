@@ -1,4 +1,4 @@
-"""Gradients of every order in an eager framework that can run a Python function as one autograd step.
+"""Gradients of every order in an eager framework that can run Python as one autograd step.
 
 MindSpore and Paddle each supply an `Engine`. Everything here works on flat lists of tensors.
 """
@@ -146,13 +146,20 @@ class OpStep(Step):
         op, wrap, xp = self._op, self._engine.wrap, self._engine.namespace(cotangents)
         values, outputs = list(self._values), list(self.outputs)
         supply = iter(wrap(list(saved)))
-        for table, indices in ((values, gradient.saved_arguments(op)), (outputs, gradient.needs(op).outputs)):
+        for table, indices in (
+            (values, gradient.saved_arguments(op)),
+            (outputs, gradient.needs(op).outputs),
+        ):
             for index in indices:
                 table[index] = map_tensors(table[index], lambda _: next(supply))
         forms = [self._values[index] for index in op.tensor_arguments]
-        specs = unflatten(forms, [f if w else None for f, w in zip(flatten(forms), wanted, strict=True)])
+        specs = unflatten(
+            forms, [f if w else None for f, w in zip(flatten(forms), wanted, strict=True)]
+        )
         grads = unflatten(self.outputs, wrap(list(cotangents)))
-        gradients = gradient.run_backward(op, xp, values, outputs, grads, specs, self._engine.missing)
+        gradients = gradient.run_backward(
+            op, xp, values, outputs, grads, specs, self._engine.missing
+        )
         return [
             each
             for form, given in zip(forms, gradients, strict=True)
@@ -168,9 +175,11 @@ def _places(value: Any, form: Any = None) -> list[Any]:
 
 
 class FunctionStep(Step):
-    """`value` of some tensors, with the gradient of `function`, which is the same in other terms."""
+    """`value` of some tensors, with the gradient of `function`, the same thing in other terms."""
 
-    def __init__(self, engine: Engine, name: str, function: tape.Function, value: tape.Function) -> None:
+    def __init__(
+        self, engine: Engine, name: str, function: tape.Function, value: tape.Function
+    ) -> None:
         self.name = name
         self._engine, self._function, self._value = engine, function, value
 
@@ -188,7 +197,9 @@ class FunctionStep(Step):
         self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
     ) -> list[Any]:
         function = tape.pulled_back(self._function, len(saved))
-        gradients = FunctionStep(self._engine, self.name, function, function).run([*saved, *cotangents])
+        gradients = FunctionStep(self._engine, self.name, function, function).run(
+            [*saved, *cotangents]
+        )
         return [each if wants else None for each, wants in zip(gradients, wanted, strict=True)]
 
     def _computed(self, inputs: Sequence[Any]) -> list[Any]:

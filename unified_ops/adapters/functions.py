@@ -19,7 +19,7 @@ from unified_ops.core.source import define_function
 def facade_function(
     framework: str, op: Definition, body: str, **namespace: Any
 ) -> Callable[..., Any]:
-    """A function of the op's arguments. Its `body` sees each name in `namespace` as `_uo_<name>`."""
+    """A function of the op's arguments. Its `body` sees a name in `namespace` as `_uo_<name>`."""
     name = python_name(op.schema.base_name)
     source = f"def {name}({parameter_list(op.schema.arguments)}):\n{indented(body)}"
     function = define_function(source, name, prefixed(namespace))

@@ -20,7 +20,7 @@ class Cut(NamedTuple):
 
 
 def cuts(op: Definition, specs: Sequence[Any], parts: int, *, uneven: bool) -> list[Cut]:
-    """The ways to shard a call among `parts` processes. The first, which always works, shards nothing.
+    """The ways to shard a call among `parts` processes. The first shards nothing.
 
     Dimensions of several lengths, such as query and key heads, must each divide evenly. With
     `uneven`, dimensions of one length need not.
@@ -30,23 +30,35 @@ def cuts(op: Definition, specs: Sequence[Any], parts: int, *, uneven: bool) -> l
     for split in op.splits(specs):
         cut = Cut(
             [split.arguments[i] for i in op.tensor_arguments for _ in flatten([specs[i]])],
-            [dim for dim, spec in zip(split.outputs, outputs, strict=True) for _ in flatten([spec])],
+            [
+                dim
+                for dim, spec in zip(split.outputs, outputs, strict=True)
+                for _ in flatten([spec])
+            ],
         )
         pairs = zip([*inputs, *flatten(outputs)], [*cut.inputs, *cut.outputs], strict=True)
         first, *lengths = (spec.shape[dim] for spec, dim in pairs if isinstance(dim, int))
-        if (uneven and all(n == first for n in lengths)) or all(n % parts == 0 for n in (first, *lengths)):
+        if (uneven and all(n == first for n in lengths)) or all(
+            n % parts == 0 for n in (first, *lengths)
+        ):
             found.append(cut)
     return found
 
 
-def closest(candidates: Sequence[Cut], current: Sequence[int | None], fixed: Sequence[bool]) -> Cut | None:
+def closest(
+    candidates: Sequence[Cut], current: Sequence[int | None], fixed: Sequence[bool]
+) -> Cut | None:
     """The cut that keeps most inputs sharded as they are, and leaves the `fixed` ones untouched."""
 
     def kept(cut: Cut) -> int:
-        return sum(now is not None and dim == now for dim, now in zip(cut.inputs, current, strict=True))
+        return sum(
+            now is not None and dim == now for dim, now in zip(cut.inputs, current, strict=True)
+        )
 
     def is_allowed(cut: Cut) -> bool:
-        return all(dim == now for dim, now, held in zip(cut.inputs, current, fixed, strict=True) if held)
+        return all(
+            dim == now for dim, now, held in zip(cut.inputs, current, fixed, strict=True) if held
+        )
 
     return max(filter(is_allowed, candidates), key=kept, default=None)
 

@@ -25,7 +25,7 @@ class Tensors:
         symbols: tuple[type, ...] = (),
     ) -> None:
         self.framework, self.classes, self.symbols = framework, classes, symbols
-        self.native_dtypes = dict(dtypes)
+        self.native_dtypes: dict[Any, Any] = dict(dtypes)
         self.our_dtypes = {native: ours for ours, native in dtypes.items()}
 
     def checked(self, op: Definition, values: Sequence[Any]) -> tuple[Any, ...]:

@@ -21,7 +21,7 @@ from unified_ops.core.errors import (
 )
 from unified_ops.core.hooks import PROJECT
 
-_RESERVED_NAMESPACES = (PROJECT, "aten", "prim", "prims")
+RESERVED_NAMESPACES = (PROJECT, "aten", "prim", "prims")
 
 
 class Problem(NamedTuple):
@@ -96,7 +96,7 @@ class Catalog:
         namespace = op.schema.namespace
         if namespace is None and package != PROJECT:
             raise OpValueError(f"{op.name}: an op needs a namespace, as in 'acme::{op.name}'")
-        if namespace in _RESERVED_NAMESPACES or namespace in self.ops:
+        if namespace in RESERVED_NAMESPACES or namespace in self.ops:
             raise OpValueError(f"{op.name}: the namespace '{namespace}' is reserved")
         if op.name in self.ops:
             owner = self.ops[op.name].package or "this program"

@@ -138,7 +138,15 @@ def _sorted(xp: Any, g: Any, y: Any, x: Any, *, axis: int = -1, **options: Any) 
 
 
 def _scattered_into(
-    xp: Any, g: Any, y: Any, x: Any, indices: Any, _: Any, *, axis: int = 0, accumulate: bool = False
+    xp: Any,
+    g: Any,
+    y: Any,
+    x: Any,
+    indices: Any,
+    _: Any,
+    *,
+    axis: int = 0,
+    accumulate: bool = False,
 ) -> Any:
     return g if accumulate else xp.scatter(g, indices, xp.zeros((), dtype=g.dtype), axis=axis)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from unified_ops.core.reference import run_reference
+
 if TYPE_CHECKING:
     import numpy as np
 
@@ -48,6 +50,10 @@ class Harness:
     def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
         """Call the facade, and give one entry for each of `op.outputs`."""
         raise NotImplementedError
+
+    def reference(self, op: Definition, values: Sequence[Any], specs: Sequence[Any]) -> Any:
+        """The op's reference in the framework's own ops, which `unified-ops bench` times."""
+        return run_reference(op, self.xp, values, specs)
 
     def gradients(
         self,

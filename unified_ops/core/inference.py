@@ -111,5 +111,7 @@ def _merge(output: Output, first: Any, second: Any) -> Any:
             f"'{output.name}' is {first} or {second}, depending on a dimension not known yet"
         )
     dims = zip(first.shape, second.shape, strict=True)
-    shape = [a if a is b or (is_known(a) and is_known(b) and a == b) else Unknown() for a, b in dims]
+    shape = [
+        a if a is b or (is_known(a) and is_known(b) and a == b) else Unknown() for a, b in dims
+    ]
     return TensorSpec(shape, first.dtype)

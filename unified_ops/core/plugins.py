@@ -27,7 +27,9 @@ def load_adapter(name: str) -> Adapter:
     """Import an adapter, and with it its framework. Raises ImportError if that is missing."""
     with catalog() as known:
         if name not in known.adapters:
-            raise PluginError(f"no adapter is named '{name}'. There are {', '.join(known.adapters)}")
+            raise PluginError(
+                f"no adapter is named '{name}'. There are {', '.join(known.adapters)}"
+            )
         offered = known.adapters[name]
     adapter = pkgutil.resolve_name(offered) if isinstance(offered, str) else offered
     if not isinstance(adapter, Adapter):

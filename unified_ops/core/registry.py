@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from unified_ops.core.catalog import Catalog
 from unified_ops.core.definition import Definition
@@ -28,7 +28,8 @@ def catalog() -> Iterator[Catalog]:
 def register(op: Ops) -> Ops:
     """Make an op, or each of a list of ops, available in every framework."""
     with catalog() as known:
-        for each in op if isinstance(op, list | tuple) else [op]:
+        given: Any = op
+        for each in given if isinstance(given, list | tuple) else [given]:
             known.add(definition_of(each), None)
     return op
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unified_ops.core.arguments import tensors_in
 from unified_ops.core.callback import naming
-from unified_ops.core.dims import is_known, is_one
+from unified_ops.core.dims import is_one
 from unified_ops.core.errors import OpValueError
 from unified_ops.core.schema import python_name
 

@@ -149,7 +149,9 @@ def reference_on(xp: Any, op: Definition, values: Sequence[Any]) -> list[Any]:
     """The op's outputs by its reference, in an `xp` that may be a tape."""
     if op.reference is None:
         raise gradient.missing_higher_order(op) if op.backward else gradient.missing_gradient(op)
-    names = {getattr(xp, name, None): name for name in (*namespace.DTYPES, "complex64", "complex128")}
+    names = {
+        getattr(xp, name, None): name for name in (*namespace.DTYPES, "complex64", "complex128")
+    }
     specs = op.map_tensors(values, lambda x: TensorSpec(x.shape, names[x.dtype]))
     outputs = run_reference(op, xp, values, op.infer(specs))
     pairs = zip(op.outputs, outputs, strict=True)

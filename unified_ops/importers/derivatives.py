@@ -48,7 +48,8 @@ def backward(schema: Schema, entry: Mapping, ops: Collection[str]) -> Callable[.
     """
     writer = _Writer(schema, entry, ops)
     tensors = [each.name for each in schema.arguments if each.type.is_tensor]
-    gradients, lines = dict.fromkeys(tensors, "None"), []
+    gradients = dict.fromkeys(tensors, "None")
+    lines: list[str] = []
     for key, formula in entry.items():
         targets = [name.strip() for name in key.split(",")]
         if not set(targets) <= set(tensors) or formula == "non_differentiable":
@@ -60,7 +61,9 @@ def backward(schema: Schema, entry: Mapping, ops: Collection[str]) -> Callable[.
             raise Unsupported(f"{error}, in '{str(formula)[:200]}'") from None
         found = f"_uo_found{len(lines)}"
         lines.append(f"    {found} = {source}\n")
-        gradients.update({t: f"{found}[{i}]" if len(targets) > 1 else found for i, t in enumerate(targets)})
+        gradients.update(
+            {t: f"{found}[{i}]" if len(targets) > 1 else found for i, t in enumerate(targets)}
+        )
     header = f"def backward({', '.join(['xp', *sorted(writer.used)])}):\n"
     returned = f"    return {', '.join(gradients.values())}\n"
     return define_function(header + "".join(lines) + returned, "backward", {})
@@ -71,10 +74,13 @@ class _Writer:
         self._namespace, self._ops = schema.namespace, ops
         results = [python_name(each.name) for each in schema.returns]
         constant = nondifferentiable(schema, entry)
-        self._grads = [f"grad_{python_name(r.name)}" for r in schema.returns if r.name not in constant]
+        self._grads = [
+            f"grad_{python_name(r.name)}" for r in schema.returns if r.name not in constant
+        ]
         self._names = {
             **{f"result{index}": name for index, name in enumerate(results)},
-            **{each.name: python_name(each.name) for each in (*schema.returns, *schema.arguments)},
+            **{each.name: python_name(each.name) for each in schema.returns},
+            **{each.name: each.python_name for each in schema.arguments},
             **dict(zip(["result"], results, strict=False)),
             **{name: name for name in self._grads},
             **dict(zip(["grad"], self._grads, strict=False)),
@@ -83,7 +89,11 @@ class _Writer:
 
     def write(self, node: Node) -> str:
         if node.kind == "value":
-            return repr(node.value).replace("inf", "1e999") if type(node.value) is float else repr(node.value)
+            return (
+                repr(node.value).replace("inf", "1e999")
+                if type(node.value) is float
+                else repr(node.value)
+            )
         if node.kind == "name":
             return self._name(node.value)
         if node.kind == "[]" and node.operands[0] == Node("name", "grads"):
@@ -93,7 +103,12 @@ class _Writer:
             return f"({parts[0]} {_OPERATORS[node.kind]} {parts[1]})"
         if node.kind == "call":
             return self._call(plain_name(node.value[0]), parts)
-        forms = {"?": "({1} if {0} else {2})", "unary-": "(-{0})", "unary!": "(not {0})", "[]": "{0}[{1}]"}
+        forms = {
+            "?": "({1} if {0} else {2})",
+            "unary-": "(-{0})",
+            "unary!": "(not {0})",
+            "[]": "{0}[{1}]",
+        }
         form = forms.get(node.kind) or _METHODS.get((node.value, len(parts) - 1))
         if node.kind == "list":
             return f"({''.join(f'{part}, ' for part in parts)})"

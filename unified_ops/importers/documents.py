@@ -73,7 +73,9 @@ class _Builder:
             elif isinstance(event, yaml.CollectionEndEvent):
                 start, items, first = self._open.pop()
                 is_list = isinstance(start, yaml.SequenceStartEvent)
-                self._add(start, items if is_list else self._mapping(start, items), self._nodes - first)
+                self._add(
+                    start, items if is_list else self._mapping(start, items), self._nodes - first
+                )
             elif isinstance(event, yaml.ScalarEvent):
                 is_null = not event.style and event.value in ("", "~", "null")
                 self._add(event, None if is_null else event.value, 1)
@@ -84,7 +86,9 @@ class _Builder:
                 self._nodes += size
                 self._open[-1][1].append(value)
             if len(self._open) > MAX_DEPTH or self._nodes > MAX_NODES:
-                raise self._error(event, f"YAML may nest {MAX_DEPTH} deep and have {MAX_NODES} values")
+                raise self._error(
+                    event, f"YAML may nest {MAX_DEPTH} deep and have {MAX_NODES} values"
+                )
         return self._open[0][1]
 
     def _add(self, event: Any, value: Any, size: int) -> None:
@@ -93,7 +97,8 @@ class _Builder:
         self._open[-1][1].append(value)
 
     def _mapping(self, start: Any, items: list[Any]) -> Mapping:
-        mapping, inherited = Mapping(), {}
+        mapping = Mapping()
+        inherited: dict[Any, Any] = {}
         mapping.where = f"{self._source}:{start.start_mark.line + 1}"
         for key, value in zip(items[::2], items[1::2], strict=True):
             if not isinstance(key, str):

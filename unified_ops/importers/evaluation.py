@@ -24,10 +24,20 @@ def _divide(a: Any, b: Any) -> Any:
 
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": _divide},
-    **{"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le},
-    **{">": operator.gt, ">=": operator.ge, "[]": operator.getitem},
-    **{"unary!": operator.not_, "unary-": operator.neg, "unary*": lambda x: x},
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": _divide,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "[]": operator.getitem,
+    "unary!": operator.not_,
+    "unary-": operator.neg,
+    "unary*": lambda x: x,
     "%": lambda a, b: a - _divide(a, b) * b,
     "list": lambda *items: items,
 }

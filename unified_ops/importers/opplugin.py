@@ -40,7 +40,9 @@ def load_yaml(
     whose entries are taken, such as "2.6"; by default, the newest that the file lists.
     """
     if not (isinstance(namespace, str) and re.fullmatch(r"[A-Za-z_]\w*", namespace, re.ASCII)):
-        raise OpValueError(f"load_yaml: 'namespace' must be a name such as 'acme', got {namespace!r}")
+        raise OpValueError(
+            f"load_yaml: 'namespace' must be a name such as 'acme', got {namespace!r}"
+        )
     formulas = Mapping() if derivatives is None else documents.read(derivatives)
     return Loader(documents.read(path), formulas, namespace, inference or {}, version).load()
 
@@ -60,7 +62,9 @@ class Loader:
         self._entries = dict(self._current(document, _SECTIONS, "func", "op_api"))
         self._formulas = dict(self._current(formulas, ("backward",), "name", "version"))
         if strays := sorted(set(inference) - set(self._entries)):
-            raise OpValueError(f"load_yaml: 'inference' names {strays}, which the file does not have")
+            raise OpValueError(
+                f"load_yaml: 'inference' names {strays}, which the file does not have"
+            )
 
     def load(self) -> list[Op]:
         ops = {}
@@ -72,7 +76,9 @@ class Loader:
         callable_names = {each.schema.base_name for each in ops.values()}
         for name in filter(self._formulas.__contains__, ops):
             try:
-                ops[name].backward(gradients.backward(ops[name].schema, self._formulas[name], callable_names))
+                ops[name].backward(
+                    gradients.backward(ops[name].schema, self._formulas[name], callable_names)
+                )
             except (Unsupported, UnifiedOpsError) as reason:
                 _warn(self._formulas[name], f"{name} has no gradient: {reason}")
         return list(ops.values())
@@ -84,8 +90,12 @@ class Loader:
         seen = set()
         for section in sections:
             entries = document.get(section) or []
-            if not isinstance(entries, list) or not all(isinstance(each, Mapping) for each in entries):
-                raise document.error(f"'{section}' must be a list of entries that begin with '- {key}:'")
+            if not isinstance(entries, list) or not all(
+                isinstance(each, Mapping) for each in entries
+            ):
+                raise document.error(
+                    f"'{section}' must be a list of entries that begin with '- {key}:'"
+                )
             for entry in entries:
                 if not isinstance(entry.get(key), str):
                     raise entry.error(f"the entry has no '{key}'")
@@ -114,10 +124,14 @@ class Loader:
             raise Unsupported("it has no result and mutates nothing")
         inherited = _recipe(entry).get("structured_inherit")
         if inherited is not None:
-            if not isinstance(inherited, str) or "gen_opapi" not in self._entries.get(inherited, ()):
+            if not isinstance(inherited, str) or "gen_opapi" not in self._entries.get(
+                inherited, ()
+            ):
                 raise Unsupported(f"it inherits from {inherited}, which has no gen_opapi here")
             parent = self._entries[inherited]
-        structured = Structured(schema, _recipe(parent), self._schema(parent) if inherited else schema)
+        structured = Structured(
+            schema, _recipe(parent), self._schema(parent) if inherited else schema
+        )
         formula = self._formulas.get(name)
         try:
             define = op(
@@ -147,7 +161,11 @@ def _recipe(entry: Mapping) -> Mapping:
 
 
 def _words(value: Any) -> list[str]:
-    return [word.strip() for word in (map(str, value) if isinstance(value, list) else str(value or "").split(",")) if word]
+    return [
+        word.strip()
+        for word in (map(str, value) if isinstance(value, list) else str(value or "").split(","))
+        if word
+    ]
 
 
 def _release(place: Mapping, word: str) -> tuple[int, int]:

@@ -27,7 +27,9 @@ class Structured:
         self._arguments = {each.name: each.python_name for each in schema.arguments}
         self._parent = parent
         self._definitions = _texts(recipe, recipe.get("new_params") or Mapping())
-        described = {k: v for k, v in recipe.items() if k not in _NOT_RESULTS and isinstance(v, Mapping)}
+        described = {
+            k: v for k, v in recipe.items() if k not in _NOT_RESULTS and isinstance(v, Mapping)
+        }
         self._described = {name: _texts(recipe, fields) for name, fields in described.items()}
         fresh = [each.name for each in schema.returns if not each.type.mutated]
         names = [name for name in described if name not in self._arguments]
@@ -36,23 +38,32 @@ class Structured:
         # The recipe's name of each result, with the schema's.
         self._results = dict(zip(names, fresh, strict=False))
         # An op that works in place and inherits from an `out` form writes that to its own input.
-        self._aliases = dict.fromkeys(names[len(fresh) :], self._first_mutated()) if names[len(fresh) :] else {}
+        self._aliases = (
+            dict.fromkeys(names[len(fresh) :], self._first_mutated()) if names[len(fresh) :] else {}
+        )
 
     def inference(self) -> Callable[..., Any]:
         if any(each.type.is_list for each in self._schema.returns):
             raise Unsupported("a list of results needs C++")
         scope = Scope(self._arguments, self._definitions)
         fresh = [self._spec(name, scope) for name in self._results]
-        given = {name: self._size(name, scope) for name in self._described if name in self._arguments}
+        given = {
+            name: self._size(name, scope) for name in self._described if name in self._arguments
+        }
         scope.used.update(given)
-        by_alias = {each.type.alias: each.name for each in self._schema.arguments if each.type.mutated}
+        by_alias = {
+            each.type.alias: each.name for each in self._schema.arguments if each.type.mutated
+        }
         returned = [by_alias.get(each.type.alias) for each in self._schema.returns]
         scope.used.update(filter(None, returned))
 
         def infer(values: Values) -> Any:
             for name, size in given.items():
                 shape = shape_of(size(values))
-                check(values[name].shape == shape, f"'{name}' has shape {values[name].shape}, not {shape}")
+                check(
+                    values[name].shape == shape,
+                    f"'{name}' has shape {values[name].shape}, not {shape}",
+                )
             supply = iter(fresh)
             specs = tuple(values[name] if name else next(supply)(values) for name in returned)
             return specs[0] if len(specs) == 1 else specs or None
@@ -99,7 +110,9 @@ class Structured:
             raise Unsupported(f"the result '{name}' lacks a size or a dtype")
         size = scope.compile(fields["size"])
         # An `out` form takes the dtype of the tensor that it is given. Here that is the input's.
-        dtype = scope.compile(self._schema.arguments[0].name if fields["dtype"] == name else fields["dtype"])
+        dtype = scope.compile(
+            self._schema.arguments[0].name if fields["dtype"] == name else fields["dtype"]
+        )
         return lambda values: TensorSpec(shape_of(size(values)), dtype_of(dtype(values)))
 
     def _first_mutated(self) -> str:
@@ -110,7 +123,7 @@ class Structured:
 
 
 def _made_as(text: str) -> tuple[str, Node] | None:
-    """The C type and the value of a conversion, such as `at::Scalar(1)` or `static_cast<float>(x)`."""
+    """The C type and value of a conversion, like `at::Scalar(1)` or `static_cast<float>(x)`."""
     node = expressions.parse(text)
     if node.kind != "call" or len(node.operands) != 1:
         return None
@@ -121,7 +134,7 @@ def _made_as(text: str) -> tuple[str, Node] | None:
 
 
 def _texts(recipe: Mapping, fields: Any) -> dict[str, str]:
-    """A mapping's values as expressions. Unquoted, a brace list reads as a mapping with no values."""
+    """A mapping's values as expressions. Unquoted, a brace list reads as a mapping of nulls."""
     if not isinstance(fields, Mapping):
         raise recipe.error("new_params must be a mapping")
 

@@ -11,14 +11,31 @@ from unified_ops.core.checks import broadcast_shapes, check
 from unified_ops.core.dtypes import DTYPES, DType
 
 _DTYPE_NAMES = {
-    **{"Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64"},
-    **{"Half": "float16", "Float": "float32", "Double": "float64", "BFloat16": "bfloat16"},
-    **{"Bool": "bool", "ComplexFloat": "complex64", "ComplexDouble": "complex128"},
-    **{"Float8_e4m3fn": "float8_e4m3fn", "Float8_e5m2": "float8_e5m2"},
+    "Byte": "uint8",
+    "Char": "int8",
+    "Short": "int16",
+    "Int": "int32",
+    "Long": "int64",
+    "Half": "float16",
+    "Float": "float32",
+    "Double": "float64",
+    "BFloat16": "bfloat16",
+    "Bool": "bool",
+    "ComplexFloat": "complex64",
+    "ComplexDouble": "complex128",
+    "Float8_e4m3fn": "float8_e4m3fn",
+    "Float8_e5m2": "float8_e5m2",
 }
 CONSTANTS: dict[str, Any] = {
-    **{"true": True, "false": False, "True": True, "False": False, "nullptr": None, "nullopt": None},
-    **{"Reduction::None": 0, "Reduction::Mean": 1, "Reduction::Sum": 2},
+    "true": True,
+    "false": False,
+    "True": True,
+    "False": False,
+    "nullptr": None,
+    "nullopt": None,
+    "Reduction::None": 0,
+    "Reduction::Mean": 1,
+    "Reduction::Sum": 2,
     **{f"k{name}": DTYPES[ours] for name, ours in _DTYPE_NAMES.items()},
     **{f"ScalarType::{name}": DTYPES[ours] for name, ours in _DTYPE_NAMES.items()},
 }
@@ -47,7 +64,11 @@ def _reduced(tensor: Any, dims: Any, keep: bool) -> tuple[Any, ...]:
     shape = shape_of(tensor)
     rank, chosen = max(len(shape), 1), [dims] if isinstance(dims, int) else list(dims or ())
     for dim in chosen:
-        check(-rank <= dim < rank, f"the dimension {dim} is out of range for {shape}", error=IndexError)
+        check(
+            -rank <= dim < rank,
+            f"the dimension {dim} is out of range for {shape}",
+            error=IndexError,
+        )
     gone = {dim % rank for dim in chosen} or set(range(rank))
     return tuple(1 if i in gone else size for i, size in enumerate(shape) if keep or i not in gone)
 
@@ -67,7 +88,9 @@ def _promote(first: DType, second: DType) -> DType:
 
 def _result_type(*operands: Any) -> DType:
     """As in torch: a number, or a tensor with no dimensions, counts only if its kind is higher."""
-    items = [item for each in operands for item in (each if isinstance(each, list | tuple) else [each])]
+    items = [
+        item for each in operands for item in (each if isinstance(each, list | tuple) else [each])
+    ]
     numbers = {bool: "bool", int: "int64"}
     groups = (
         [x.dtype for x in items if is_tensor(x) and x.shape],
@@ -96,7 +119,9 @@ def _same(value: Any) -> Any:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("broadcast_ops_npu_output_size", "clamp_npu_output_size", "infer_size"), _broadcast),
+    **dict.fromkeys(
+        ("broadcast_ops_npu_output_size", "clamp_npu_output_size", "infer_size"), _broadcast
+    ),
     **dict.fromkeys(("input_same_output_size", "array_to_small_vector"), shape_of),
     **dict.fromkeys(("reduce_ops_npu_output_size", "sum_npu_output_size"), _reduced),
     **dict.fromkeys(("SmallVector", "ArrayRef", "IntArrayRef", "vector", "array"), _sequence),
@@ -106,7 +131,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "get_dimlist_for_tensor": lambda x: tuple(range(len(x.shape))),
     "result_type": _result_type,
     "promoteTypes": _promote,
-    "isIntegralType": lambda dtype, with_bool=False: dtype.is_integer or (with_bool and dtype == "bool"),
+    "isIntegralType": lambda dtype, with_bool=False: (
+        dtype.is_integer or (with_bool and dtype == "bool")
+    ),
     "isFloatingType": lambda dtype: dtype.is_floating,
     "isComplexType": lambda dtype: dtype.is_complex,
     "max": max,
@@ -115,7 +142,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 METHODS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("sizes", "sym_sizes"), shape_of),
-    **dict.fromkeys(("size", "sym_size"), lambda x, dim=None: len(x) if dim is None else x.shape[dim]),
+    **dict.fromkeys(
+        ("size", "sym_size"), lambda x, dim=None: len(x) if dim is None else x.shape[dim]
+    ),
     **dict.fromkeys(("dim", "ndimension"), lambda x: len(x.shape)),
     **dict.fromkeys(("numel", "sym_numel"), lambda x: math.prod(x.shape)),
     **dict.fromkeys(("scalar_type", "dtype"), dtype_of),

@@ -9,14 +9,14 @@ from typing import Any
 
 from unified_ops.core import plugins
 from unified_ops.core.arguments import map_tensors
-from unified_ops.core.dims import is_known
-from unified_ops.core.spec import TensorSpec
 from unified_ops.core.backend import Backend, Device
 from unified_ops.core.callback import naming
 from unified_ops.core.definition import Definition
+from unified_ops.core.dims import is_known
 from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsWarning
 from unified_ops.core.inference import describe_call
 from unified_ops.core.kernel import Declined, Kernel, Prepared, Request
+from unified_ops.core.spec import TensorSpec
 
 _SMALL = 16
 _warned: set[tuple[Definition, str]] = set()
@@ -47,7 +47,7 @@ def choose(
 def has_kernel(
     op: Definition, values: Sequence[Any], outputs: Sequence[Any], device: tuple[str, int]
 ) -> bool:
-    """Whether a graph should call a kernel. Dimensions that are not known yet are taken as small."""
+    """Whether a graph should call a kernel. Dimensions not known yet are taken as small."""
 
     def settled(spec: TensorSpec) -> TensorSpec:
         return TensorSpec([dim if is_known(dim) else _SMALL for dim in spec.shape], spec.dtype)

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unified_ops.core import dtypes
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition import Definition, Output
 from unified_ops.core.errors import BuildError, OpTypeError
-from unified_ops.core.schema import Type
+from unified_ops.core.schema import Argument, Type
 from unified_ops.kernels import isa
 from unified_ops.kernels.native import LIBRARY_PATH, native
 
@@ -55,7 +55,7 @@ class CompiledKernel:
 
     def check(self, op: Definition) -> None:
         """Refuse an op whose values are not what the C++ function takes."""
-        parts = (*op.schema.arguments, *op.results)
+        parts: tuple[Argument | Output, ...] = (*op.schema.arguments, *op.results)
         wanted, given = [_cpp_type(each.type) for each in parts], self.signature.split(",")
         if wanted == given:
             return

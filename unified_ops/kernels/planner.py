@@ -53,7 +53,9 @@ def _flags(argument: Argument) -> int:
     kind = argument.type
     return _mask(
         bit
-        for bit, holds in enumerate((kind.optional, kind.is_list, kind.optional_items, kind.mutated))
+        for bit, holds in enumerate(
+            (kind.optional, kind.is_list, kind.optional_items, kind.mutated)
+        )
         if holds
     )
 
@@ -71,7 +73,9 @@ def _plan(name: str, raw: Sequence[Any], infer_only: bool) -> _Answer:
         device = _one_device(devices)
     outputs = op.infer(values)
     results = [
-        _encode(spec) for spec, each in zip(outputs, op.outputs, strict=True) if each.argument is None
+        _encode(spec)
+        for spec, each in zip(outputs, op.outputs, strict=True)
+        if each.argument is None
     ]
     used = set(op.inference.parameters)
     placed = not infer_only and device[0] != _ANY_DEVICE

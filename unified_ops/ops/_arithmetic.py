@@ -3,6 +3,7 @@
 import unified_ops as uo
 
 from ._checks import check_same_dtype
+from ._types import Array, Namespace
 
 FLOAT_DTYPES = ("float32", "float16", "bfloat16", "float64")
 SIGNED_DTYPES = (*FLOAT_DTYPES, "int8", "int16", "int32", "int64")
@@ -25,12 +26,12 @@ def broadcast_result(x: uo.TensorSpec, y: uo.TensorSpec) -> uo.TensorSpec:
     return uo.TensorSpec(uo.broadcast_shapes(x=x.shape, y=y.shape), x.dtype)
 
 
-def scaled(xp, y, alpha):
+def scaled(xp: Namespace, y: Array, alpha: float) -> Array:
     """alpha * y. The kernels refuse a fraction for integers too, so that no plan depends on it."""
     if isinstance(alpha, float) and xp.isdtype(y.dtype, "integral"):
         uo.check(False, f"'alpha' is {alpha}, but must be an int for integers", error=TypeError)
     return y * alpha
 
 
-def add_gradients(grad_out, alpha):
+def add_gradients(grad_out: Array, alpha: float) -> tuple[Array, Array]:
     return grad_out, grad_out if alpha == 1 else grad_out * alpha

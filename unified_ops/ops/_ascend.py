@@ -1,18 +1,22 @@
 """What the built-in ops' ACLNN kernels have in common."""
 
 import re
+from collections.abc import Generator
+from typing import Any
 
 import unified_ops as uo
+
+from ._types import Calls, Operand
 
 ACLNN_FLOATS = ("float32", "float16", "bfloat16")
 
 
-def a2_or_later(device):
+def a2_or_later(device: Any) -> bool:
     """The limits in these kernels are those of Atlas A2 and A3. Older chips have narrower ones."""
     return not re.fullmatch(r"Ascend(310.*|910(Pro|Premium)?[AB]?)", device.soc or "")
 
 
-def cast(tensor, dtype):
+def cast(tensor: Operand, dtype: str) -> Generator[Any, None, Any]:
     """For `yield from`: `tensor` in `dtype`, through aclnnCast where it has another."""
     if tensor.dtype == dtype:
         return tensor
@@ -21,23 +25,23 @@ def cast(tensor, dtype):
     return converted
 
 
-def stand_in(result, dtype):
+def stand_in(result: Operand, dtype: str) -> Operand:
     """Where an operator that writes only `dtype` can put `result`. `deliver` completes it."""
     return result if result.dtype == dtype else uo.Aclnn.scratch(result.shape, dtype)
 
 
-def deliver(written, result):
+def deliver(written: Operand, result: Operand) -> Calls:
     """For `yield from`: convert what was written to a `stand_in` into the result itself."""
     if written is not result:
         yield "aclnnCast", (written, result.dtype, result)
 
 
-def as_rows(tensor):
+def as_rows(tensor: Operand) -> Operand:
     """`tensor` as a matrix that keeps its last dimension."""
     return uo.Aclnn.view(tensor, (tensor.numel // tensor.shape[-1], tensor.shape[-1]))
 
 
-def check_copies(choices, permuted=None):
+def check_copies(choices: Operand, permuted: Operand = None) -> None:
     """Decline what the MoE operators cannot do with `choices` [N, K], and their `permuted` rows."""
     uo.Aclnn.require(choices.shape[1] <= 512, "ACLNN takes at most 512 experts for each token")
     uo.Aclnn.require(choices.numel < 2**24 - 1, "ACLNN takes fewer than 16777215 copies")
@@ -47,6 +51,6 @@ def check_copies(choices, permuted=None):
     )
 
 
-def with_a_dimension(tensor):
+def with_a_dimension(tensor: Operand) -> Operand:
     """`tensor`, for an operator that takes no scalar."""
     return uo.Aclnn.view(tensor, tensor.shape or (1,))

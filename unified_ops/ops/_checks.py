@@ -2,8 +2,10 @@
 
 import unified_ops as uo
 
+from ._types import Spec
 
-def check_floating(**tensors):
+
+def check_floating(**tensors: Spec) -> None:
     """Refuse any of `tensors` that is not float16, bfloat16, float32 or float64."""
     for name, tensor in tensors.items():
         uo.check(
@@ -13,7 +15,7 @@ def check_floating(**tensors):
         )
 
 
-def check_same_dtype(**tensors):
+def check_same_dtype(**tensors: Spec) -> None:
     """Refuse any of `tensors` whose dtype is not that of the first."""
     (first, expected), *others = ((name, tensor.dtype) for name, tensor in tensors.items())
     for name, dtype in others:
@@ -24,7 +26,7 @@ def check_same_dtype(**tensors):
         )
 
 
-def check_alike(**tensors):
+def check_alike(**tensors: Spec) -> None:
     """Refuse any of `tensors` that is not floating-point, with the first's dtype and shape."""
     check_floating(**tensors)
     check_same_dtype(**tensors)
@@ -33,11 +35,11 @@ def check_alike(**tensors):
         uo.check(shape == expected, f"'{name}' has shape {shape}, but '{first}' has {expected}.")
 
 
-def statistic_dtype(dtype):
+def statistic_dtype(dtype: str) -> str:
     return "float64" if dtype == "float64" else "float32"
 
 
-def normalize_dim(dim, x):
+def normalize_dim(dim: int, x: Spec) -> int:
     """`dim` counted from the front. A scalar is taken to have one dimension."""
     rank = max(x.ndim, 1)
     uo.check(

@@ -1,9 +1,13 @@
 """Checks shared by the ops whose tensors have a fixed layout or hold indices."""
 
+from typing import Any
+
 import unified_ops as uo
 
+from ._types import Cuts, Spec
 
-def check_indices(**tensors):
+
+def check_indices(**tensors: Spec) -> None:
     """Refuse any of `tensors` that is not int32 or int64."""
     for name, tensor in tensors.items():
         uo.check(
@@ -13,7 +17,7 @@ def check_indices(**tensors):
         )
 
 
-def check_rank(name, tensor, *dimensions):
+def check_rank(name: str, tensor: Spec, *dimensions: str) -> None:
     """Refuse a `tensor` that does not have exactly the named `dimensions`."""
     uo.check(
         tensor.ndim == len(dimensions),
@@ -21,13 +25,13 @@ def check_rank(name, tensor, *dimensions):
     )
 
 
-def check_shape(name, tensor, shape, reason):
+def check_shape(name: str, tensor: Spec, shape: tuple[Any, ...], reason: str) -> None:
     """Refuse a `tensor` of another shape; `reason` says where `shape` comes from."""
     uo.check(
         tensor.shape == shape, f"'{name}' has shape {tensor.shape}, but must be {shape}, {reason}."
     )
 
 
-def cuts_beside(x, dim, *names):
+def cuts_beside(x: Spec, dim: int, *names: str) -> Cuts:
     """Cut the tensors called `names` along any dimension of `x` but `dim`."""
     return [dict.fromkeys(names, other) for other in range(x.ndim) if other != dim % x.ndim]

@@ -3,6 +3,7 @@
 import unified_ops as uo
 
 from ._arithmetic import SIGNED_DTYPES, add_gradients, broadcast_result, scaled
+from ._types import Array, Namespace, Sampler, Samples, Spec
 
 
 @uo.op(
@@ -11,23 +12,23 @@ from ._arithmetic import SIGNED_DTYPES, add_gradients, broadcast_result, scaled
     ascend=uo.Aclnn("aclnnAdd", dtypes=SIGNED_DTYPES),
     elementwise=True,
 )
-def add(x, y):
+def add(x: Spec, y: Spec) -> Spec:
     """x + alpha * y, with broadcasting. For integers, `alpha` must be an int."""
     return broadcast_result(x, y)
 
 
 @add.reference
-def _(xp, x, y, alpha):
+def _(xp: Namespace, x: Array, y: Array, alpha: float) -> Array:
     return x + scaled(xp, y, alpha)
 
 
 @add.backward
-def _(xp, grad_out, alpha):
+def _(xp: Namespace, grad_out: Array, alpha: float) -> Array:
     return add_gradients(grad_out, alpha)
 
 
 @add.samples(dtypes=SIGNED_DTYPES)
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width), s.tensor(rows, width))
     yield s.call(s.tensor(rows, 1), s.tensor(2, 1, width), alpha=-2)

@@ -3,6 +3,7 @@
 import unified_ops as uo
 
 from ._arithmetic import SIGNED_DTYPES, add_gradients, broadcast_result, scaled
+from ._types import Array, Namespace, Sampler, Samples, Spec
 
 
 @uo.op(
@@ -11,7 +12,7 @@ from ._arithmetic import SIGNED_DTYPES, add_gradients, broadcast_result, scaled
     ascend=uo.Aclnn("aclnnInplaceAdd", dtypes=SIGNED_DTYPES),
     elementwise=True,
 )
-def add_(x, y):
+def add_(x: Spec, y: Spec) -> Spec:
     """x += alpha * y, where `y` broadcasts to `x`. Returns `x`."""
     uo.check(
         broadcast_result(x, y).shape == x.shape,
@@ -21,17 +22,17 @@ def add_(x, y):
 
 
 @add_.reference
-def _(xp, x, y, alpha):
+def _(xp: Namespace, x: Array, y: Array, alpha: float) -> Array:
     return x + scaled(xp, y, alpha)
 
 
 @add_.backward
-def _(xp, grad_out, alpha):
+def _(xp: Namespace, grad_out: Array, alpha: float) -> Array:
     return add_gradients(grad_out, alpha)
 
 
 @add_.samples(dtypes=SIGNED_DTYPES)
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width), s.tensor(rows, width))
     yield s.call(s.tensor(2, rows, width), s.tensor(rows, 1), alpha=-2)

@@ -5,9 +5,18 @@ import unified_ops as uo
 from ._ascend import ACLNN_FLOATS, a2_or_later
 from ._checks import check_alike
 from ._normalization import check_parameter, rms_normalized, row_cuts, statistic_of
+from ._types import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, Spec
 
 
-def _aclnn_calls(x, residual, gamma, eps, y, rstd, total):
+def _aclnn_calls(
+    x: Operand,
+    residual: Operand,
+    gamma: Operand,
+    eps: float,
+    y: Operand,
+    rstd: Operand,
+    total: Operand,
+) -> Calls:
     if gamma.dtype == x.dtype:
         yield "aclnnAddRmsNorm", (x, residual, gamma, eps, y, rstd, total)
     else:
@@ -28,7 +37,7 @@ def _aclnn_calls(x, residual, gamma, eps, y, rstd, total):
     ),
     nondifferentiable=("rstd",),
 )
-def add_rms_norm(x, residual, gamma):
+def add_rms_norm(x: Spec, residual: Spec, gamma: Spec) -> tuple[Spec, Spec, Spec]:
     """total = x + residual, then `rms_norm` of it."""
     check_alike(x=x, residual=residual)
     rstd = statistic_of(x, "gamma", gamma.shape)
@@ -37,26 +46,30 @@ def add_rms_norm(x, residual, gamma):
 
 
 @add_rms_norm.reference
-def _(xp, x, residual, gamma, eps):
+def _(
+    xp: Namespace, x: Array, residual: Array, gamma: Array, eps: float
+) -> tuple[Array, Array, Array]:
     total = x + residual
     y, rstd = rms_normalized(xp, total, gamma, eps)
     return y, rstd, total
 
 
 @add_rms_norm.backward
-def _(xp, grad_y, grad_total, total, gamma, rstd):
+def _(
+    xp: Namespace, grad_y: Array, grad_total: Array, total: Array, gamma: Array, rstd: Array
+) -> tuple[Array, Array, Array]:
     through_norm, grad_gamma = xp.ops.rms_norm_backward(grad_y, total, gamma, rstd)
     grad = xp.ops.add(through_norm, grad_total)
     return grad, grad, grad_gamma
 
 
 @add_rms_norm.independent
-def _(x, gamma):
+def _(x: Spec, gamma: Spec) -> Cuts:
     return row_cuts(x, gamma.ndim, ("x", "residual", "y", "rstd", "total"))
 
 
 @add_rms_norm.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width), s.tensor(rows, width), s.tensor(width))
     gamma = s.tensor(2, width, dtype="float32")

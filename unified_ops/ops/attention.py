@@ -1,13 +1,17 @@
 """Scaled dot-product attention, with grouped key heads, a mask and a causal form."""
 
+from collections.abc import Generator
+from typing import Any
+
 import unified_ops as uo
 
 from ._ascend import ACLNN_FLOATS, a2_or_later
 from ._checks import check_floating, check_same_dtype, statistic_dtype
 from ._layout import check_rank, check_shape
+from ._types import Array, Calls, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
-def _check_operands(q, k, v, mask):
+def _check_operands(q: Spec, k: Spec, v: Spec, mask: Spec | None) -> None:
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         check_rank(name, tensor, "batch", "heads", "sequence", "width")
     check_floating(q=q)
@@ -25,7 +29,7 @@ def _check_operands(q, k, v, mask):
         _check_mask(mask, (batch, heads, queries, keys))
 
 
-def _check_mask(mask, scores):
+def _check_mask(mask: Spec, scores: tuple[Any, ...]) -> None:
     uo.check(
         mask.dtype == "bool",
         f"'mask' has dtype {mask.dtype}, but must be bool, true where a query attends to a key.",
@@ -40,7 +44,7 @@ def _check_mask(mask, scores):
         uo.check((size == 1) | (size == full), message)
 
 
-def _cut(dim, mask, *names):
+def _cut(dim: int, mask: Spec | None, *names: str) -> dict[str, Any]:
     """Cut the tensors called `names` along `dim`, and the mask too unless it broadcasts there."""
     split = dict.fromkeys(names, dim)
     if mask is not None and dim + mask.ndim >= 4 and mask.shape[dim - 4] != 1:
@@ -48,23 +52,25 @@ def _cut(dim, mask, *names):
     return split
 
 
-def _for_each_query_head(xp, x, q):
+def _for_each_query_head(xp: Namespace, x: Array, q: Array) -> Array:
     return xp.repeat(x, q.shape[1] // max(x.shape[1], 1), axis=1)
 
 
-def _sum_over_query_heads(xp, grad, x):
+def _sum_over_query_heads(xp: Namespace, grad: Array, x: Array) -> Array:
     group = grad.shape[1] // max(x.shape[1], 1)
     grouped = xp.reshape(grad, (x.shape[0], x.shape[1], group, x.shape[2], x.shape[3]))
     return xp.sum(grouped, axis=2)
 
 
-def _scale(q, scale):
+def _scale(q: Any, scale: float | None) -> float:
     if scale is None:
         return max(q.shape[3], 1) ** -0.5
     return scale
 
 
-def _scores(xp, q, k, mask, causal, scale):
+def _scores(
+    xp: Namespace, q: Array, k: Array, mask: Array, causal: bool, scale: float | None
+) -> Array:
     """The scaled products of queries and keys, minus infinity where a key is hidden."""
     keys = xp.matrix_transpose(_for_each_query_head(xp, k, q))
     scores = xp.matmul(q, keys) * _scale(q, scale)
@@ -90,7 +96,7 @@ _NO_WINDOW = 2**31 - 1
 _FULL, _GIVEN_MASK, _CAUSAL_FROM_THE_END = 0, 1, 3
 
 
-def _aclnn_mask(q, k, mask, causal):
+def _aclnn_mask(q: Operand, k: Operand, mask: Operand, causal: bool) -> Generator[Any, None, Any]:
     """For `yield from`: ACLNN's mask (true hides), its mode, and the queries that see no key."""
     batch, heads, queries, _ = q.shape
     keys, true = k.shape[2], uo.Aclnn.scalar(True)
@@ -118,23 +124,32 @@ def _aclnn_mask(q, k, mask, causal):
     return hidden, _GIVEN_MASK, blind
 
 
-def _check_aclnn_limits(q, k, v):
+def _check_aclnn_limits(q: Operand, k: Operand, v: Operand) -> None:
     uo.Aclnn.require(q.shape[3] == v.shape[3] <= 512, "ACLNN needs one width, of at most 512")
     uo.Aclnn.require(q.shape[1] <= 256, "ACLNN takes at most 256 heads")
     uo.Aclnn.require(max(q.shape[2], k.shape[2]) <= 10**6, "ACLNN takes at most a million tokens")
 
 
-def _aclnn_attributes(q, scale, mode):
+def _aclnn_attributes(q: Operand, scale: float | None, mode: int) -> Parameters:
     """The parameters from prefixOptional to sparseMode."""
     return None, float(_scale(q, scale)), 1.0, _NO_WINDOW, _NO_WINDOW, q.shape[1], "BNSD", 0, mode
 
 
-def _aclnn_statistics(q):
+def _aclnn_statistics(q: Operand) -> list[Operand]:
     """Room for each row's maximum and sum, which ACLNN repeats 8 times."""
     return [uo.Aclnn.scratch((*q.shape[:3], 8), "float32") for _ in range(2)]
 
 
-def _forward_calls(q, k, v, mask, causal, scale, out, lse):
+def _forward_calls(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    mask: Operand,
+    causal: bool,
+    scale: float | None,
+    out: Operand,
+    lse: Operand,
+) -> Calls:
     _check_aclnn_limits(q, k, v)
     hidden, mode, blind = yield from _aclnn_mask(q, k, mask, causal)
     statistics, unused = _aclnn_statistics(q), uo.Aclnn.scratch((0,), q.dtype)
@@ -163,7 +178,7 @@ def _forward_calls(q, k, v, mask, causal, scale, out, lse):
     ),
     nondifferentiable=("lse",),
 )
-def attention(q, k, v, mask):
+def attention(q: Spec, k: Spec, v: Spec, mask: Spec | None) -> tuple[Spec, Spec]:
     """softmax(scale * q @ k^T) @ v, on tensors of shape [batch, heads, sequence, width].
 
     `k` and `v` may have fewer heads than `q`, and `v` another width. `mask` is bool and broadcasts
@@ -179,7 +194,9 @@ def attention(q, k, v, mask):
 
 
 @attention.reference
-def _(xp, q, k, v, mask, causal, scale):
+def _(
+    xp: Namespace, q: Array, k: Array, v: Array, mask: Array, causal: bool, scale: float | None
+) -> tuple[Array, Array]:
     scores = _scores(xp, q, k, mask, causal, scale)
     # The extra column gives a maximum to a query that has no keys at all.
     nothing = xp.full((q.shape[0], q.shape[1], q.shape[2], 1), -xp.inf, dtype=q.dtype)
@@ -193,7 +210,18 @@ def _(xp, q, k, v, mask, causal, scale):
 
 
 @attention.backward
-def _(xp, grad_out, q, k, v, out, lse, mask, causal, scale):
+def _(
+    xp: Namespace,
+    grad_out: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    lse: Array,
+    mask: Array,
+    causal: bool,
+    scale: float | None,
+) -> tuple[Array, ...]:
     grad_q, grad_k, grad_v = xp.ops.attention_backward(
         grad_out, q, k, v, out, lse, mask, causal, scale
     )
@@ -201,20 +229,22 @@ def _(xp, grad_out, q, k, v, out, lse, mask, causal, scale):
 
 
 @attention.independent
-def _(mask, causal):
+def _(mask: Spec | None, causal: bool) -> Cuts:
     splits = [_cut(dim, mask, "q", "k", "v", "out", "lse") for dim in (0, 1)]
     return splits if causal else [*splits, _cut(2, mask, "q", "out", "lse")]
 
 
-def _operand_samples(s):
+def _operand_samples(s: Sampler) -> Samples:
     """Values for (q, k, v, mask, causal, scale)."""
     rows, depth = s.sizes(rows=3, depth=8)
 
-    def operands(heads, key_heads, queries, keys, value_width=depth):
+    def operands(
+        heads: int, key_heads: int, queries: int, keys: int, value_width: int = depth
+    ) -> tuple[Any, ...]:
         q, k = s.tensor(2, heads, queries, depth), s.tensor(2, key_heads, keys, depth)
         return q, k, s.tensor(2, key_heads, keys, value_width)
 
-    def mask(*shape):
+    def mask(*shape: int) -> Any:
         return s.array(s.rng.random(shape) < 0.7, dtype="bool")
 
     yield *operands(4, 2, rows, rows), None, True, None
@@ -224,7 +254,7 @@ def _operand_samples(s):
 
 
 @attention.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     for q, k, v, mask, causal, scale in _operand_samples(s):
         yield s.call(q, k, v, mask, causal=causal, scale=scale)
     q, k, v = (s.tensor(1, 2, 3, 4) for _ in range(3))
@@ -237,7 +267,20 @@ def _(s):
     yield s.call(q, k, v, s.array([True, False], dtype="bool")).fails("mask")
 
 
-def _backward_calls(grad_out, q, k, v, out, lse, mask, causal, scale, grad_q, grad_k, grad_v):
+def _backward_calls(
+    grad_out: Operand,
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    out: Operand,
+    lse: Operand,
+    mask: Operand,
+    causal: bool,
+    scale: float | None,
+    grad_q: Operand,
+    grad_k: Operand,
+    grad_v: Operand,
+) -> Calls:
     _check_aclnn_limits(q, k, v)
     hidden, mode, blind = yield from _aclnn_mask(q, k, mask, causal)
     # ACLNN's weights are exp(score - peak) / total, so `lse` and 1 serve as those two.
@@ -266,7 +309,9 @@ def _backward_calls(grad_out, q, k, v, out, lse, mask, causal, scale, grad_q, gr
     ),
     private=True,
 )
-def attention_backward(grad_out, q, k, v, out, lse, mask):
+def attention_backward(
+    grad_out: Spec, q: Spec, k: Spec, v: Spec, out: Spec, lse: Spec, mask: Spec | None
+) -> tuple[Spec, Spec, Spec]:
     """The gradients of `attention`, from its results: the weights are computed again."""
     _check_operands(q, k, v, mask)
     check_same_dtype(q=q, out=out, grad_out=grad_out)
@@ -282,7 +327,18 @@ def attention_backward(grad_out, q, k, v, out, lse, mask):
 
 
 @attention_backward.reference
-def _(xp, grad_out, q, k, v, out, lse, mask, causal, scale):
+def _(
+    xp: Namespace,
+    grad_out: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    lse: Array,
+    mask: Array,
+    causal: bool,
+    scale: float | None,
+) -> tuple[Array, Array, Array]:
     shift = xp.expand_dims(xp.where(lse == -xp.inf, xp.zeros_like(lse), lse), axis=3)
     weights = xp.exp(_scores(xp, q, k, mask, causal, scale) - shift)
     grad_weights = xp.matmul(grad_out, xp.matrix_transpose(_for_each_query_head(xp, v, q)))
@@ -296,13 +352,13 @@ def _(xp, grad_out, q, k, v, out, lse, mask, causal, scale):
 
 
 @attention_backward.independent
-def _(mask):
+def _(mask: Spec | None) -> Cuts:
     names = ("grad_out", "q", "k", "v", "out", "lse", "grad_q", "grad_k", "grad_v")
     return [_cut(dim, mask, *names) for dim in (0, 1)]
 
 
 @attention_backward.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     for q, k, v, mask, causal, scale in _operand_samples(s):
         grad_out, out = (s.tensor(*q.shape[:3], v.shape[3]) for _ in range(2))
         lse = s.tensor(*q.shape[:3], dtype=statistic_dtype(s.dtype), low=4, high=6)

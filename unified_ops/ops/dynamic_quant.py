@@ -5,9 +5,10 @@ import unified_ops as uo
 from ._ascend import a2_or_later
 from ._checks import check_floating, check_same_dtype
 from ._layout import check_shape
+from ._types import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, Spec
 
 
-def _aclnn_calls(x, smooth, y, scale):
+def _aclnn_calls(x: Operand, smooth: Operand, y: Operand, scale: Operand) -> Calls:
     if x.ndim == 1:
         x, y, scale = (uo.Aclnn.view(each, (1, *each.shape)) for each in (x, y, scale))
     yield "aclnnDynamicQuant", (x, smooth, y, scale)
@@ -30,7 +31,7 @@ def _aclnn_calls(x, smooth, y, scale):
     ),
     nondifferentiable=("scale",),
 )
-def dynamic_quant(x, smooth):
+def dynamic_quant(x: Spec, smooth: Spec | None) -> tuple[Spec, Spec]:
     """For each row of x * smooth: scale = max(abs(row)) / 127, and y = round(row / scale).
 
     `y` is int8, with ties rounded to even. `scale` is float32, and has the shape of `x` without its
@@ -46,7 +47,7 @@ def dynamic_quant(x, smooth):
 
 
 @dynamic_quant.reference
-def _(xp, x, smooth):
+def _(xp: Namespace, x: Array, smooth: Array) -> tuple[Array, Array]:
     if smooth is not None:
         x = x * smooth
     # The extra column gives an empty row a maximum, and carries NaN where `max` would drop it.
@@ -59,12 +60,12 @@ def _(xp, x, smooth):
 
 
 @dynamic_quant.independent
-def _(x):
+def _(x: Spec) -> Cuts:
     return [{"x": dim, "y": dim, "scale": dim} for dim in range(x.ndim - 1)]
 
 
 @dynamic_quant.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     # Where a quotient is nearly a tie, its last bit decides which way it is rounded.
     yield s.call(s.tensor(rows, width)).within(y=1)

@@ -7,6 +7,7 @@ import unified_ops as uo
 from ._ascend import ACLNN_FLOATS
 from ._checks import check_alike, check_floating
 from ._logistic import logistic
+from ._types import Array, Namespace, Sampler, Samples, Spec
 
 # (1 + tanh(u)) / 2 is the logistic function of 2u, and 2u is x * (_LINEAR + _CUBIC * x^2).
 _LINEAR = 2 * math.sqrt(2 / math.pi)
@@ -15,14 +16,14 @@ _ROOT_HALF = math.sqrt(0.5)
 _PEAK_DENSITY = 1 / math.sqrt(2 * math.pi)
 
 
-def _check_approximate(approximate):
+def _check_approximate(approximate: str) -> None:
     uo.check(
         approximate in ("none", "tanh"),
         f"'approximate' is {approximate!r}, but must be 'none' or 'tanh'.",
     )
 
 
-def _gate(xp, x, approximate):
+def _gate(xp: Namespace, x: Array, approximate: str) -> Array:
     if approximate == "tanh":
         return logistic(xp, x * (_LINEAR + _CUBIC * x * x))
     return 0.5 * (1 + xp.erf(x * _ROOT_HALF))
@@ -38,7 +39,7 @@ def _gate(xp, x, approximate):
     ),
     elementwise=True,
 )
-def gelu(x, approximate):
+def gelu(x: Spec, approximate: str) -> Spec:
     """x times the normal distribution's CDF at x: exactly, or with `approximate="tanh"`."""
     check_floating(x=x)
     _check_approximate(approximate)
@@ -46,17 +47,17 @@ def gelu(x, approximate):
 
 
 @gelu.reference
-def _(xp, x, approximate):
+def _(xp: Namespace, x: Array, approximate: str) -> Array:
     return x * _gate(xp, x, approximate)
 
 
 @gelu.backward
-def _(xp, grad_out, x, approximate):
+def _(xp: Namespace, grad_out: Array, x: Array, approximate: str) -> Array:
     return xp.ops.gelu_backward(grad_out, x, approximate)
 
 
 @gelu.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     for approximate in ("none", "tanh"):
         yield s.call(s.tensor(rows, width), approximate)
@@ -72,7 +73,7 @@ def _(s):
     elementwise=True,
     private=True,
 )
-def gelu_backward(grad_out, x, approximate):
+def gelu_backward(grad_out: Spec, x: Spec, approximate: str) -> Spec:
     """The gradient of `gelu`."""
     check_alike(x=x, grad_out=grad_out)
     _check_approximate(approximate)
@@ -80,7 +81,7 @@ def gelu_backward(grad_out, x, approximate):
 
 
 @gelu_backward.reference
-def _(xp, grad_out, x, approximate):
+def _(xp: Namespace, grad_out: Array, x: Array, approximate: str) -> Array:
     gate = _gate(xp, x, approximate)
     if approximate == "tanh":
         slope = gate * _gate(xp, -x, approximate) * (_LINEAR + 3 * _CUBIC * x * x)

@@ -13,9 +13,12 @@ from ._normalization import (
     statistic_of,
     sum_of_rows,
 )
+from ._types import Array, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
-def _checked_statistic(x, normalized_shape, **parameters):
+def _checked_statistic(
+    x: Spec, normalized_shape: tuple[int, ...], **parameters: Spec | None
+) -> Spec:
     statistic = statistic_of(x, "normalized_shape", normalized_shape)
     given = {name: each for name, each in parameters.items() if each is not None}
     for name, parameter in given.items():
@@ -33,7 +36,9 @@ def _checked_statistic(x, normalized_shape, **parameters):
     ascend=uo.Aclnn("aclnnLayerNorm", dtypes=ACLNN_FLOATS, empty="skip"),
     nondifferentiable=("mean", "rstd"),
 )
-def layer_norm(x, normalized_shape, weight, bias):
+def layer_norm(
+    x: Spec, normalized_shape: tuple[int, ...], weight: Spec | None, bias: Spec | None
+) -> tuple[Spec, Spec, Spec]:
     """y = (x - mean) * rstd * weight + bias, over the last dimensions, `normalized_shape`.
 
     rstd = 1 / sqrt(variance + eps), with the biased variance. `weight` and `bias` have the dtype of
@@ -44,7 +49,14 @@ def layer_norm(x, normalized_shape, weight, bias):
 
 
 @layer_norm.reference
-def _(xp, x, normalized_shape, weight, bias, eps):
+def _(
+    xp: Namespace,
+    x: Array,
+    normalized_shape: tuple[int, ...],
+    weight: Array,
+    bias: Array,
+    eps: float,
+) -> tuple[Array, Array, Array]:
     mean = row_mean(xp, x, len(normalized_shape))
     centred = x - mean
     rstd = 1 / xp.sqrt(row_mean(xp, centred * centred, len(normalized_shape)) + eps)
@@ -57,17 +69,25 @@ def _(xp, x, normalized_shape, weight, bias, eps):
 
 
 @layer_norm.backward
-def _(xp, grad_y, x, normalized_shape, mean, rstd, weight):
+def _(
+    xp: Namespace,
+    grad_y: Array,
+    x: Array,
+    normalized_shape: tuple[int, ...],
+    mean: Array,
+    rstd: Array,
+    weight: Array,
+) -> Array:
     return xp.ops.layer_norm_backward(grad_y, x, normalized_shape, mean, rstd, weight)
 
 
 @layer_norm.independent
-def _(x, normalized_shape):
+def _(x: Spec, normalized_shape: tuple[int, ...]) -> Cuts:
     return row_cuts(x, len(normalized_shape), ("x", "y", "mean", "rstd"))
 
 
 @layer_norm.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width), [width], s.tensor(width), s.tensor(width))
     yield s.call(s.tensor(rows, 2, width), [2, width], eps=0.1)
@@ -80,8 +100,16 @@ def _(s):
 
 
 def _aclnn_parameters(
-    grad_y, x, normalized_shape, mean, rstd, weight, grad_x, grad_weight, grad_bias
-):
+    grad_y: Operand,
+    x: Operand,
+    normalized_shape: tuple[int, ...],
+    mean: Operand,
+    rstd: Operand,
+    weight: Operand,
+    grad_x: Operand,
+    grad_weight: Operand,
+    grad_bias: Operand,
+) -> Parameters:
     inputs = grad_y, x, normalized_shape, mean, rstd, weight, None
     return *inputs, (True, True, True), grad_x, grad_weight, grad_bias
 
@@ -93,7 +121,14 @@ def _aclnn_parameters(
     ascend=uo.Aclnn("aclnnLayerNormBackward", _aclnn_parameters, dtypes=ACLNN_FLOATS, empty="zero"),
     private=True,
 )
-def layer_norm_backward(grad_y, x, normalized_shape, mean, rstd, weight):
+def layer_norm_backward(
+    grad_y: Spec,
+    x: Spec,
+    normalized_shape: tuple[int, ...],
+    mean: Spec,
+    rstd: Spec,
+    weight: Spec | None,
+) -> tuple[Spec, Spec, Spec]:
     """The gradients of `layer_norm`. Those of the parameters have the dtype of `rstd`."""
     check_alike(x=x, grad_y=grad_y)
     check_statistics(_checked_statistic(x, normalized_shape, weight=weight), mean=mean, rstd=rstd)
@@ -102,7 +137,15 @@ def layer_norm_backward(grad_y, x, normalized_shape, mean, rstd, weight):
 
 
 @layer_norm_backward.reference
-def _(xp, grad_y, x, normalized_shape, mean, rstd, weight):
+def _(
+    xp: Namespace,
+    grad_y: Array,
+    x: Array,
+    normalized_shape: tuple[int, ...],
+    mean: Array,
+    rstd: Array,
+    weight: Array,
+) -> tuple[Array, Array, Array]:
     rank, normal = len(normalized_shape), (x - mean) * rstd
     grad = grad_y if weight is None else grad_y * weight
     grad_x = rstd * (grad - row_mean(xp, grad, rank) - normal * row_mean(xp, grad * normal, rank))
@@ -110,6 +153,6 @@ def _(xp, grad_y, x, normalized_shape, mean, rstd, weight):
 
 
 @layer_norm_backward.independent
-def _(x, normalized_shape):
+def _(x: Spec, normalized_shape: tuple[int, ...]) -> Cuts:
     names = ("grad_y", "x", "mean", "rstd", "grad_x")
     return row_cuts(x, len(normalized_shape), names, sums=("grad_weight", "grad_bias"))

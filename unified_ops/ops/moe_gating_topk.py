@@ -1,23 +1,26 @@
 """Choose each token's experts from the logits of a router."""
 
+from typing import Any
+
 import unified_ops as uo
 
 from ._ascend import ACLNN_FLOATS, a2_or_later, as_rows, cast, deliver, stand_in
 from ._checks import check_floating, check_same_dtype
 from ._layout import check_indices, check_shape
+from ._types import Array, Calls, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
-def _check_logits(logits):
+def _check_logits(logits: Spec) -> None:
     check_floating(logits=logits)
     uo.check(logits.ndim >= 1, "'logits' has shape (), but must be [..., experts].")
 
 
-def _softmax(xp, logits):
+def _softmax(xp: Namespace, logits: Array) -> Array:
     weights = xp.exp(logits - xp.max(logits, axis=-1, keepdims=True))
     return weights / xp.sum(weights, axis=-1, keepdims=True)
 
 
-def _aclnn_parameters(logits, k, weights, experts):
+def _aclnn_parameters(logits: Operand, k: int, weights: Operand, experts: Operand) -> Parameters:
     uo.Aclnn.require(k <= 1024, "ACLNN chooses at most 1024 experts")
     if logits.ndim not in (2, 3):
         logits, weights, experts = map(as_rows, (logits, weights, experts))
@@ -35,7 +38,7 @@ def _aclnn_parameters(logits, k, weights, experts):
         empty="skip",
     ),
 )
-def moe_gating_topk(logits, k):
+def moe_gating_topk(logits: Spec, k: int) -> tuple[Spec, Spec]:
     """The `k` largest values of softmax(logits) in falling order, and their int32 indices.
 
     The weights are not renormalised. A tie goes to the lower index. A row with a NaN gives NaN
@@ -50,7 +53,7 @@ def moe_gating_topk(logits, k):
 
 
 @moe_gating_topk.reference
-def _(xp, logits, k):
+def _(xp: Namespace, logits: Array, k: int) -> tuple[Array, Array]:
     # The logits are ranked, since probabilities that differ can round to the same number.
     rank = xp.where(xp.isnan(logits), xp.full_like(logits, xp.inf), logits)
     experts = xp.argsort(rank, axis=-1, descending=True, stable=True)[..., :k]
@@ -58,22 +61,22 @@ def _(xp, logits, k):
 
 
 @moe_gating_topk.backward
-def _(xp, grad_weights, logits, experts):
+def _(xp: Namespace, grad_weights: Array, logits: Array, experts: Array) -> Array:
     return xp.ops.moe_gating_topk_backward(grad_weights, logits, experts)
 
 
 @moe_gating_topk.independent
-def _(logits):
+def _(logits: Spec) -> Cuts:
     return [{"logits": dim, "weights": dim, "experts": dim} for dim in range(logits.ndim - 1)]
 
 
-def _shuffled(s, *shape):
+def _shuffled(s: Sampler, *shape: int) -> Any:
     """Rows that each hold 0 to shape[-1] - 1 in a random order."""
     return s.rng.random(shape).argsort(axis=-1)
 
 
 @moe_gating_topk.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     # Evenly spaced logits keep their order under the steps of a numerical gradient.
     yield s.call(s.array(_shuffled(s, rows, width) * 4 / max(width, 1) - 2), k=min(width, 2))
@@ -85,7 +88,9 @@ def _(s):
     yield s.call(s.tensor(), k=1).fails("logits")
 
 
-def _backward_calls(grad_weights, logits, experts, grad_logits):
+def _backward_calls(
+    grad_weights: Operand, logits: Operand, experts: Operand, grad_logits: Operand
+) -> Calls:
     # ACLNN has no such operator. The steps are in float32, so that the result is rounded once.
     zeros, spread, weights = (uo.Aclnn.scratch(logits.shape, "float32") for _ in range(3))
     grad_weights = yield from cast(grad_weights, "float32")
@@ -117,7 +122,7 @@ def _backward_calls(grad_weights, logits, experts, grad_logits):
     ),
     private=True,
 )
-def moe_gating_topk_backward(grad_weights, logits, experts):
+def moe_gating_topk_backward(grad_weights: Spec, logits: Spec, experts: Spec) -> Spec:
     """The gradient of `moe_gating_topk`: the softmax is computed again, not saved."""
     _check_logits(logits)
     check_same_dtype(logits=logits, grad_weights=grad_weights)
@@ -131,7 +136,7 @@ def moe_gating_topk_backward(grad_weights, logits, experts):
 
 
 @moe_gating_topk_backward.reference
-def _(xp, grad_weights, logits, experts):
+def _(xp: Namespace, grad_weights: Array, logits: Array, experts: Array) -> Array:
     chosen = xp.expand_dims(experts, axis=-1) == xp.arange(logits.shape[-1], dtype=experts.dtype)
     spread = xp.sum(
         xp.astype(chosen, logits.dtype) * xp.expand_dims(grad_weights, axis=-1), axis=-2
@@ -141,13 +146,13 @@ def _(xp, grad_weights, logits, experts):
 
 
 @moe_gating_topk_backward.independent
-def _(logits):
+def _(logits: Spec) -> Cuts:
     names = ("grad_weights", "logits", "experts", "grad_logits")
     return [dict.fromkeys(names, dim) for dim in range(logits.ndim - 1)]
 
 
 @moe_gating_topk_backward.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     k = min(width, 2)
     experts = s.array(_shuffled(s, rows, width)[:, :k], dtype="int32")

@@ -5,9 +5,12 @@ import unified_ops as uo
 from ._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies
 from ._checks import check_floating
 from ._layout import check_indices, check_rank, check_shape
+from ._types import Array, Calls, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
-def _aclnn_parameters(tokens, experts, permuted, rows):
+def _aclnn_parameters(
+    tokens: Operand, experts: Operand, permuted: Operand, rows: Operand
+) -> Parameters:
     check_copies(experts)
     return tokens, experts, 0, False, permuted, rows  # 0 keeps every copy.
 
@@ -23,7 +26,7 @@ def _aclnn_parameters(tokens, experts, permuted, rows):
         empty="skip",
     ),
 )
-def moe_permute(tokens, experts):
+def moe_permute(tokens: Spec, experts: Spec) -> tuple[Spec, Spec]:
     """The N * K copies of `tokens` [N, H], stably sorted by `experts` [N, K].
 
     `rows[t * K + j]` (int32) is the row of `permuted` where copy `j` of token `t` went.
@@ -39,24 +42,24 @@ def moe_permute(tokens, experts):
 
 
 @moe_permute.reference
-def _(xp, tokens, experts):
+def _(xp: Namespace, tokens: Array, experts: Array) -> tuple[Array, Array]:
     order = xp.argsort(xp.reshape(experts, (experts.shape[0] * experts.shape[1],)), stable=True)
     copies = xp.repeat(tokens, experts.shape[1], axis=0)
     return xp.take(copies, order, axis=0), xp.astype(xp.argsort(order), xp.int32)
 
 
 @moe_permute.backward
-def _(xp, grad_permuted, rows, experts):
+def _(xp: Namespace, grad_permuted: Array, rows: Array, experts: Array) -> tuple[Array, Array]:
     return xp.ops.moe_permute_backward(grad_permuted, rows, experts), None
 
 
 @moe_permute.independent
-def _():
+def _() -> Cuts:
     return [{"tokens": 1, "permuted": 1}]
 
 
 @moe_permute.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width), s.array(s.rng.integers(0, 8, (rows, 2)), dtype="int32"))
     yield s.call(s.tensor(rows, width), s.array(s.rng.integers(0, 2, (rows, 3)), dtype="int64"))
@@ -68,7 +71,9 @@ def _(s):
     yield s.call(s.tensor(1, 8), s.array([[0, -1]], dtype="int32")).fails("experts", in_kernel=True)
 
 
-def _backward_calls(grad_permuted, rows, experts, grad_tokens):
+def _backward_calls(
+    grad_permuted: Operand, rows: Operand, experts: Operand, grad_tokens: Operand
+) -> Calls:
     check_copies(experts, grad_permuted)
     rows = yield from cast(rows, "int32")
     yield "aclnnMoeTokenPermuteGrad", (grad_permuted, rows, experts.shape[1], False, grad_tokens)
@@ -86,7 +91,7 @@ def _backward_calls(grad_permuted, rows, experts, grad_tokens):
     ),
     private=True,
 )
-def moe_permute_backward(grad_permuted, rows, experts):
+def moe_permute_backward(grad_permuted: Spec, rows: Spec, experts: Spec) -> Spec:
     """The gradient of `moe_permute`: the sum over each token's copies.
 
     Only the shape of `experts` is used. Unlike an attribute, a shape may vary within one graph.
@@ -100,18 +105,18 @@ def moe_permute_backward(grad_permuted, rows, experts):
 
 
 @moe_permute_backward.reference
-def _(xp, grad_permuted, rows, experts):
+def _(xp: Namespace, grad_permuted: Array, rows: Array, experts: Array) -> Array:
     shape = (experts.shape[0], experts.shape[1], grad_permuted.shape[1])
     return xp.sum(xp.reshape(xp.take(grad_permuted, rows, axis=0), shape), axis=1)
 
 
 @moe_permute_backward.independent
-def _():
+def _() -> Cuts:
     return [{"grad_permuted": 1, "grad_tokens": 1}]
 
 
 @moe_permute_backward.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     order = s.array(s.rng.permutation(rows * 2), dtype="int32")
     experts = s.array(s.rng.integers(0, 8, (rows, 2)), dtype="int32")

@@ -5,9 +5,10 @@ import unified_ops as uo
 from ._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies
 from ._checks import check_floating, check_same_dtype
 from ._layout import check_indices, check_rank, check_shape
+from ._types import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, Spec
 
 
-def _combined(permuted, rows, weights):
+def _combined(permuted: Spec, rows: Spec, weights: Spec) -> Spec:
     """Check the arguments of `moe_unpermute`, and describe its result."""
     check_floating(permuted=permuted)
     check_same_dtype(permuted=permuted, weights=weights)
@@ -18,12 +19,12 @@ def _combined(permuted, rows, weights):
     return uo.TensorSpec((weights.shape[0], permuted.shape[1]), permuted.dtype)
 
 
-def _copies_by_token(xp, permuted, rows, weights):
+def _copies_by_token(xp: Namespace, permuted: Array, rows: Array, weights: Array) -> Array:
     shape = (weights.shape[0], weights.shape[1], permuted.shape[1])
     return xp.reshape(xp.take(permuted, rows, axis=0), shape)
 
 
-def _forward_calls(permuted, rows, weights, out):
+def _forward_calls(permuted: Operand, rows: Operand, weights: Operand, out: Operand) -> Calls:
     check_copies(weights, permuted)
     rows = yield from cast(rows, "int32")
     yield "aclnnMoeTokenUnpermute", (permuted, rows, weights, False, None, out)
@@ -40,7 +41,7 @@ def _forward_calls(permuted, rows, weights, out):
         empty="zero",
     ),
 )
-def moe_unpermute(permuted, rows, weights):
+def moe_unpermute(permuted: Spec, rows: Spec, weights: Spec) -> Spec:
     """out[t] = the sum over j of weights[t, j] * permuted[rows[t * K + j]].
 
     `weights` is [N, K], and `rows` is the second result of `moe_permute`.
@@ -49,23 +50,25 @@ def moe_unpermute(permuted, rows, weights):
 
 
 @moe_unpermute.reference
-def _(xp, permuted, rows, weights):
+def _(xp: Namespace, permuted: Array, rows: Array, weights: Array) -> Array:
     copies = _copies_by_token(xp, permuted, rows, weights)
     return xp.sum(copies * xp.expand_dims(weights, axis=2), axis=1)
 
 
 @moe_unpermute.backward
-def _(xp, grad_out, permuted, rows, weights):
+def _(
+    xp: Namespace, grad_out: Array, permuted: Array, rows: Array, weights: Array
+) -> tuple[Array, Array, Array]:
     grad_permuted, grad_weights = xp.ops.moe_unpermute_backward(grad_out, permuted, rows, weights)
     return grad_permuted, None, grad_weights
 
 
 @moe_unpermute.independent
-def _():
+def _() -> Cuts:
     return [{"permuted": 1, "out": 1}]
 
 
-def _operand_samples(s):
+def _operand_samples(s: Sampler) -> Samples:
     """Values for (permuted, rows, weights)."""
     rows, width = s.sizes(rows=3, width=8)
     for k, dtype in ((2, "int32"), (1, "int64"), (5, "int32")):
@@ -74,7 +77,7 @@ def _operand_samples(s):
 
 
 @moe_unpermute.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     for operands in _operand_samples(s):
         yield s.call(*operands)
     permuted, weights = s.tensor(2, 8), s.tensor(1, 2)
@@ -86,7 +89,14 @@ def _(s):
     yield s.call(permuted, s.array([0, 1], dtype="int32"), s.tensor(2)).fails("weights")
 
 
-def _backward_calls(grad_out, permuted, rows, weights, grad_permuted, grad_weights):
+def _backward_calls(
+    grad_out: Operand,
+    permuted: Operand,
+    rows: Operand,
+    weights: Operand,
+    grad_permuted: Operand,
+    grad_weights: Operand,
+) -> Calls:
     check_copies(weights, permuted)
     rows = yield from cast(rows, "int32")
     inputs = permuted, grad_out, rows, weights, False, None
@@ -106,7 +116,9 @@ def _backward_calls(grad_out, permuted, rows, weights, grad_permuted, grad_weigh
     ),
     private=True,
 )
-def moe_unpermute_backward(grad_out, permuted, rows, weights):
+def moe_unpermute_backward(
+    grad_out: Spec, permuted: Spec, rows: Spec, weights: Spec
+) -> tuple[Spec, Spec]:
     """The gradients of `moe_unpermute`."""
     out = _combined(permuted, rows, weights)
     check_same_dtype(permuted=permuted, grad_out=grad_out)
@@ -115,7 +127,9 @@ def moe_unpermute_backward(grad_out, permuted, rows, weights):
 
 
 @moe_unpermute_backward.reference
-def _(xp, grad_out, permuted, rows, weights):
+def _(
+    xp: Namespace, grad_out: Array, permuted: Array, rows: Array, weights: Array
+) -> tuple[Array, Array]:
     grad = xp.expand_dims(grad_out, axis=1)
     shares = xp.reshape(grad * xp.expand_dims(weights, axis=2), (rows.shape[0], permuted.shape[1]))
     return (
@@ -125,12 +139,12 @@ def _(xp, grad_out, permuted, rows, weights):
 
 
 @moe_unpermute_backward.independent
-def _():
+def _() -> Cuts:
     return [{"grad_out": 1, "permuted": 1, "grad_permuted": 1, "grad_weights": "sum"}]
 
 
 @moe_unpermute_backward.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     for permuted, rows, weights in _operand_samples(s):
         yield s.call(s.tensor(weights.shape[0], permuted.shape[1]), permuted, rows, weights)
     operands = s.tensor(2, 8), s.array([0, 1], dtype="int32"), s.tensor(1, 2)

@@ -3,6 +3,7 @@
 import unified_ops as uo
 
 from ._arithmetic import SIGNED_DTYPES, broadcast_result
+from ._types import Array, Namespace, Sampler, Samples, Spec
 
 
 @uo.op(
@@ -11,18 +12,20 @@ from ._arithmetic import SIGNED_DTYPES, broadcast_result
     ascend=uo.Aclnn("aclnnMul", dtypes=SIGNED_DTYPES),
     elementwise=True,
 )
-def mul(x, y):
+def mul(x: Spec, y: Spec) -> Spec:
     """x * y, with broadcasting."""
     return broadcast_result(x, y)
 
 
 @mul.reference
-def _(xp, x, y):
+def _(xp: Namespace, x: Array, y: Array) -> Array:
     return x * y
 
 
 @mul.backward
-def _(xp, grad_out, x, y, needs_grad):
+def _(
+    xp: Namespace, grad_out: Array, x: Array, y: Array, needs_grad: tuple[str, ...]
+) -> tuple[Array, Array]:
     return (
         xp.ops.mul(grad_out, y) if "x" in needs_grad else None,
         xp.ops.mul(grad_out, x) if "y" in needs_grad else None,
@@ -30,7 +33,7 @@ def _(xp, grad_out, x, y, needs_grad):
 
 
 @mul.samples(dtypes=SIGNED_DTYPES)
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width), s.tensor(rows, width))
     yield s.call(s.tensor(rows, 1), s.tensor(2, 1, width))

@@ -13,6 +13,7 @@ from ._normalization import (
     statistic_of,
     sum_of_rows,
 )
+from ._types import Array, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
 @uo.op(
@@ -21,7 +22,7 @@ from ._normalization import (
     ascend=uo.Aclnn("aclnnRmsNorm", dtypes=ACLNN_FLOATS, when=a2_or_later, empty="skip"),
     nondifferentiable=("rstd",),
 )
-def rms_norm(x, gamma):
+def rms_norm(x: Spec, gamma: Spec) -> tuple[Spec, Spec]:
     """y = x * rstd * gamma, where rstd = 1 / sqrt(mean(x^2) + eps) over the dimensions of `gamma`.
 
     `gamma` has the dtype of `x`, or float32. `rstd` keeps the rank of `x`, and is float32 (float64
@@ -33,22 +34,22 @@ def rms_norm(x, gamma):
 
 
 @rms_norm.reference
-def _(xp, x, gamma, eps):
+def _(xp: Namespace, x: Array, gamma: Array, eps: float) -> Array:
     return rms_normalized(xp, x, gamma, eps)
 
 
 @rms_norm.backward
-def _(xp, grad_y, x, gamma, rstd):
+def _(xp: Namespace, grad_y: Array, x: Array, gamma: Array, rstd: Array) -> Array:
     return xp.ops.rms_norm_backward(grad_y, x, gamma, rstd)
 
 
 @rms_norm.independent
-def _(x, gamma):
+def _(x: Spec, gamma: Spec) -> Cuts:
     return row_cuts(x, gamma.ndim, ("x", "y", "rstd"))
 
 
 @rms_norm.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width), s.tensor(width))
     yield s.call(s.tensor(2, rows, 2, width), s.tensor(2, width), eps=0.1)
@@ -59,7 +60,9 @@ def _(s):
     yield s.call(s.tensor(3, 8, dtype="int32"), s.tensor(8)).fails("x")
 
 
-def _aclnn_parameters(grad_y, x, gamma, rstd, grad_x, grad_gamma):
+def _aclnn_parameters(
+    grad_y: Operand, x: Operand, gamma: Operand, rstd: Operand, grad_x: Operand, grad_gamma: Operand
+) -> Parameters:
     if x.ndim == 1:
         grad_y, x, rstd, grad_x = (
             uo.Aclnn.view(each, (1, *each.shape)) for each in (grad_y, x, rstd, grad_x)
@@ -76,7 +79,7 @@ def _aclnn_parameters(grad_y, x, gamma, rstd, grad_x, grad_gamma):
     ),
     private=True,
 )
-def rms_norm_backward(grad_y, x, gamma, rstd):
+def rms_norm_backward(grad_y: Spec, x: Spec, gamma: Spec, rstd: Spec) -> tuple[Spec, Spec]:
     """The gradients of `rms_norm`. That of `gamma` has the dtype of `rstd`."""
     check_alike(x=x, grad_y=grad_y)
     check_statistics(statistic_of(x, "gamma", gamma.shape), rstd=rstd)
@@ -85,12 +88,12 @@ def rms_norm_backward(grad_y, x, gamma, rstd):
 
 
 @rms_norm_backward.reference
-def _(xp, grad_y, x, gamma, rstd):
+def _(xp: Namespace, grad_y: Array, x: Array, gamma: Array, rstd: Array) -> tuple[Array, Array]:
     normal, grad = x * rstd, grad_y * gamma
     grad_x = rstd * (grad - normal * row_mean(xp, grad * normal, gamma.ndim))
     return grad_x, sum_of_rows(xp, grad_y * normal, gamma.ndim)
 
 
 @rms_norm_backward.independent
-def _(x, gamma):
+def _(x: Spec, gamma: Spec) -> Cuts:
     return row_cuts(x, gamma.ndim, ("grad_y", "x", "rstd", "grad_x"), sums=("grad_gamma",))

@@ -1,14 +1,17 @@
 """Rotary position embedding."""
 
 import math
+from collections.abc import Generator
+from typing import Any
 
 import unified_ops as uo
 
 from ._ascend import ACLNN_FLOATS, a2_or_later
 from ._checks import check_floating, check_same_dtype
+from ._types import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, Spec
 
 
-def _check_operands(x, cos, sin):
+def _check_operands(x: Spec, cos: Spec, sin: Spec) -> None:
     check_floating(x=x)
     check_same_dtype(x=x, cos=cos, sin=sin)
     uo.check(x.ndim >= 1, "'x' has shape (), but must have a last dimension to rotate.")
@@ -24,14 +27,14 @@ def _check_operands(x, cos, sin):
             uo.check((size == 1) | (size == full), message)
 
 
-def _rotated(xp, x, interleaved):
+def _rotated(xp: Namespace, x: Array, interleaved: bool) -> Array:
     if interleaved:
         return xp.reshape(xp.stack([-x[..., 1::2], x[..., 0::2]], axis=-1), x.shape)
     half = x.shape[-1] // 2
     return xp.concat([-x[..., half:], x[..., :half]], axis=-1)
 
 
-def _cuts(x, cos, sin, *names):
+def _cuts(x: Spec, cos: Spec, sin: Spec, *names: str) -> Cuts:
     """Any dimension but the last. A table is cut too, unless it broadcasts there."""
     cuts = [dict.fromkeys(names, dim) for dim in range(x.ndim - 1)]
     for name, table in (("cos", cos), ("sin", sin)):
@@ -41,7 +44,9 @@ def _cuts(x, cos, sin, *names):
     return cuts
 
 
-def _as_aclnn_takes_them(x, cos, sin, result):
+def _as_aclnn_takes_them(
+    x: Operand, cos: Operand, sin: Operand, result: Operand
+) -> Generator[Any, None, Any]:
     """Views in the one layout that ACLNN takes in both modes: [B, S, N, D] against [1, S, 1, D].
 
     Where the tables fit no such layout, they are broadcast first, and every row is a position.
@@ -65,7 +70,9 @@ def _as_aclnn_takes_them(x, cos, sin, result):
     return x, cos, sin, result
 
 
-def _forward_calls(x, cos, sin, interleaved, out):
+def _forward_calls(
+    x: Operand, cos: Operand, sin: Operand, interleaved: bool, out: Operand
+) -> Calls:
     x, cos, sin, out = yield from _as_aclnn_takes_them(x, cos, sin, out)
     yield "aclnnRotaryPositionEmbedding", (x, cos, sin, int(interleaved), out)
 
@@ -81,7 +88,7 @@ def _forward_calls(x, cos, sin, interleaved, out):
         empty="skip",
     ),
 )
-def rotary_embedding(x, cos, sin):
+def rotary_embedding(x: Spec, cos: Spec, sin: Spec) -> Spec:
     """x * cos + rotate(x) * sin, where rotate turns each pair (a, b) into (-b, a).
 
     A pair is two neighbours if `interleaved`, and otherwise an element of each half of the last
@@ -92,12 +99,20 @@ def rotary_embedding(x, cos, sin):
 
 
 @rotary_embedding.reference
-def _(xp, x, cos, sin, interleaved):
+def _(xp: Namespace, x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
     return x * cos + _rotated(xp, x, interleaved) * sin
 
 
 @rotary_embedding.backward
-def _(xp, grad_out, x, cos, sin, interleaved, needs_grad):
+def _(
+    xp: Namespace,
+    grad_out: Array,
+    x: Array,
+    cos: Array,
+    sin: Array,
+    interleaved: bool,
+    needs_grad: tuple[str, ...],
+) -> tuple[Array, Array, Array]:
     return (
         xp.ops.rotary_embedding_backward(grad_out, cos, sin, interleaved),
         xp.ops.mul(grad_out, x) if "cos" in needs_grad else None,
@@ -106,12 +121,12 @@ def _(xp, grad_out, x, cos, sin, interleaved, needs_grad):
 
 
 @rotary_embedding.independent
-def _(x, cos, sin):
+def _(x: Spec, cos: Spec, sin: Spec) -> Cuts:
     return _cuts(x, cos, sin, "x", "out")
 
 
 @rotary_embedding.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     width += width % 2
     for interleaved in (False, True):
@@ -124,7 +139,9 @@ def _(s):
     yield s.call(s.tensor(3, 8), s.tensor(8), s.tensor(2, 8)).fails("sin")
 
 
-def _backward_calls(grad_out, cos, sin, interleaved, grad_x):
+def _backward_calls(
+    grad_out: Operand, cos: Operand, sin: Operand, interleaved: bool, grad_x: Operand
+) -> Calls:
     grad_out, cos, sin, grad_x = yield from _as_aclnn_takes_them(grad_out, cos, sin, grad_x)
     unused = [uo.Aclnn.scratch(cos.shape, cos.dtype) for _ in range(2)]
     inputs = grad_out, cos, sin, None, int(interleaved)
@@ -144,17 +161,17 @@ def _backward_calls(grad_out, cos, sin, interleaved, grad_x):
     ),
     private=True,
 )
-def rotary_embedding_backward(grad_out, cos, sin):
+def rotary_embedding_backward(grad_out: Spec, cos: Spec, sin: Spec) -> Spec:
     """The gradient of `rotary_embedding` for `x`."""
     _check_operands(grad_out, cos, sin)
     return grad_out
 
 
 @rotary_embedding_backward.reference
-def _(xp, grad_out, cos, sin, interleaved):
+def _(xp: Namespace, grad_out: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
     return grad_out * cos - _rotated(xp, grad_out * sin, interleaved)
 
 
 @rotary_embedding_backward.independent
-def _(grad_out, cos, sin):
+def _(grad_out: Spec, cos: Spec, sin: Spec) -> Cuts:
     return _cuts(grad_out, cos, sin, "grad_out", "grad_x")

@@ -1,13 +1,18 @@
 """Write new keys and values into the slots of a paged cache."""
 
+from typing import Any
+
 import unified_ops as uo
 
 from ._ascend import a2_or_later
 from ._checks import check_floating, check_same_dtype
 from ._layout import check_indices, check_rank, check_shape
+from ._types import Array, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
-def _aclnn_parameters(key, value, key_cache, value_cache, slots):
+def _aclnn_parameters(
+    key: Operand, value: Operand, key_cache: Operand, value_cache: Operand, slots: Operand
+) -> Parameters:
     plain_cache = None, None, None, "Norm", "None", (1, 1), (0, 0)
     return key, key_cache, slots, value, value_cache, *plain_cache
 
@@ -28,7 +33,9 @@ def _aclnn_parameters(key, value, key_cache, value_cache, slots):
     ),
     nondifferentiable=("key_cache", "value_cache"),
 )
-def scatter_kv_cache(key, value, key_cache, value_cache, slots):
+def scatter_kv_cache(
+    key: Spec, value: Spec, key_cache: Spec, value_cache: Spec, slots: Spec
+) -> None:
     """In place: cache[slot // block_size, slot % block_size] = the token's key, or value.
 
     `key` and `value` are [tokens, heads, width], and the caches [blocks, block_size, heads, width];
@@ -51,7 +58,7 @@ def scatter_kv_cache(key, value, key_cache, value_cache, slots):
     check_shape("slots", slots, key.shape[:1], "with one slot for each token in 'key'")
 
 
-def _scattered(xp, cache, rows, slots):
+def _scattered(xp: Namespace, cache: Array, rows: Array, slots: Array) -> Array:
     # Padding lands in an extra first row, so that a slot past the end stays out of range.
     flat = xp.reshape(cache, (cache.shape[0] * cache.shape[1], cache.shape[2], cache.shape[3]))
     spare = xp.zeros((1, cache.shape[2], cache.shape[3]), dtype=cache.dtype)
@@ -60,20 +67,22 @@ def _scattered(xp, cache, rows, slots):
 
 
 @scatter_kv_cache.reference
-def _(xp, key, value, key_cache, value_cache, slots):
+def _(
+    xp: Namespace, key: Array, value: Array, key_cache: Array, value_cache: Array, slots: Array
+) -> tuple[Array, Array]:
     return _scattered(xp, key_cache, key, slots), _scattered(xp, value_cache, value, slots)
 
 
 @scatter_kv_cache.independent
-def _():
+def _() -> Cuts:
     return [{"key": 1, "value": 1, "key_cache": 2, "value_cache": 2}]
 
 
 @scatter_kv_cache.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
 
-    def call(slots, dtype, heads, key_width, value_width):
+    def call(slots: Any, dtype: str, heads: int, key_width: int, value_width: int) -> Any:
         blocks = len(slots) // 4 + 1
         return s.call(
             s.tensor(len(slots), heads, key_width),

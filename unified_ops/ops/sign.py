@@ -4,6 +4,7 @@ import unified_ops as uo
 
 from ._arithmetic import FLOAT_DTYPES, SIGNED_DTYPES, check_signed
 from ._ascend import with_a_dimension
+from ._types import Array, Namespace, Sampler, Samples, Spec
 
 
 @uo.op(
@@ -16,24 +17,24 @@ from ._ascend import with_a_dimension
     ),
     elementwise=True,
 )
-def sign(x):
+def sign(x: Spec) -> Spec:
     """-1, 0 or 1 for each element, and 0 for NaN. The gradient is 0."""
     check_signed(x=x)
     return x
 
 
 @sign.reference
-def _(xp, x):
+def _(xp: Namespace, x: Array) -> Array:
     return xp.where(x != x, xp.zeros_like(x), xp.sign(x))
 
 
 @sign.backward
-def _(xp, grad_out):
+def _(xp: Namespace, grad_out: Array) -> Array:
     return xp.zeros_like(grad_out)
 
 
 @sign.samples(dtypes=SIGNED_DTYPES)
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width))
     yield s.call(s.array(-2))

@@ -5,6 +5,7 @@ import unified_ops as uo
 from ._ascend import ACLNN_FLOATS, with_a_dimension
 from ._checks import check_alike, check_floating
 from ._logistic import logistic, silu_slope
+from ._types import Array, Namespace, Sampler, Samples, Spec
 
 
 @uo.op(
@@ -13,24 +14,24 @@ from ._logistic import logistic, silu_slope
     ascend=uo.Aclnn("aclnnSilu", dtypes=ACLNN_FLOATS),
     elementwise=True,
 )
-def silu(x):
+def silu(x: Spec) -> Spec:
     """x * sigmoid(x)."""
     check_floating(x=x)
     return x
 
 
 @silu.reference
-def _(xp, x):
+def _(xp: Namespace, x: Array) -> Array:
     return x * logistic(xp, x)
 
 
 @silu.backward
-def _(xp, grad_out, x):
+def _(xp: Namespace, grad_out: Array, x: Array) -> Array:
     return xp.ops.silu_backward(grad_out, x)
 
 
 @silu.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width))
     yield s.call(s.array([-200, -20, 0, 20, 200]))
@@ -49,12 +50,12 @@ def _(s):
     elementwise=True,
     private=True,
 )
-def silu_backward(grad_out, x):
+def silu_backward(grad_out: Spec, x: Spec) -> Spec:
     """The gradient of `silu`."""
     check_alike(x=x, grad_out=grad_out)
     return x
 
 
 @silu_backward.reference
-def _(xp, grad_out, x):
+def _(xp: Namespace, grad_out: Array, x: Array) -> Array:
     return grad_out * silu_slope(xp, x)

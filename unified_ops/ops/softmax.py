@@ -5,6 +5,7 @@ import unified_ops as uo
 from ._ascend import ACLNN_FLOATS
 from ._checks import check_alike, check_floating, normalize_dim
 from ._layout import cuts_beside
+from ._types import Array, Cuts, Namespace, Sampler, Samples, Spec
 
 
 @uo.op(
@@ -12,7 +13,7 @@ from ._layout import cuts_beside
     cpu=uo.Prebuilt("softmax"),
     ascend=uo.Aclnn("aclnnSoftmax", dtypes=(*ACLNN_FLOATS, "float64")),
 )
-def softmax(x, dim):
+def softmax(x: Spec, dim: int) -> Spec:
     """exp(x) / sum(exp(x)) along `dim`."""
     check_floating(x=x)
     normalize_dim(dim, x)
@@ -20,7 +21,7 @@ def softmax(x, dim):
 
 
 @softmax.reference
-def _(xp, x, dim):
+def _(xp: Namespace, x: Array, dim: int) -> Array:
     if x.ndim == 0 or x.shape[dim] == 0:
         return xp.exp(x - x)
     powers = xp.exp(x - xp.max(x, axis=dim, keepdims=True))
@@ -28,17 +29,17 @@ def _(xp, x, dim):
 
 
 @softmax.backward
-def _(xp, grad_out, out, dim):
+def _(xp: Namespace, grad_out: Array, out: Array, dim: int) -> Array:
     return xp.ops.softmax_backward(grad_out, out, dim)
 
 
 @softmax.independent
-def _(x, dim):
+def _(x: Spec, dim: int) -> Cuts:
     return cuts_beside(x, dim, "x", "out")
 
 
 @softmax.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width))
     yield s.call(s.tensor(2, rows, width), dim=1)
@@ -54,7 +55,7 @@ def _(s):
     ascend=uo.Aclnn("aclnnSoftmaxBackward", dtypes=ACLNN_FLOATS),
     private=True,
 )
-def softmax_backward(grad_out, out, dim):
+def softmax_backward(grad_out: Spec, out: Spec, dim: int) -> Spec:
     """The gradient of `softmax`, from its result."""
     check_alike(out=out, grad_out=grad_out)
     normalize_dim(dim, out)
@@ -62,11 +63,11 @@ def softmax_backward(grad_out, out, dim):
 
 
 @softmax_backward.reference
-def _(xp, grad_out, out, dim):
+def _(xp: Namespace, grad_out: Array, out: Array, dim: int) -> Array:
     axis = dim if out.ndim else None
     return out * (grad_out - xp.sum(grad_out * out, axis=axis, keepdims=True))
 
 
 @softmax_backward.independent
-def _(out, dim):
+def _(out: Spec, dim: int) -> Cuts:
     return cuts_beside(out, dim, "grad_out", "out", "grad_x")

@@ -6,9 +6,10 @@ from ._ascend import ACLNN_FLOATS, a2_or_later
 from ._checks import check_floating, check_same_dtype, normalize_dim
 from ._layout import check_shape, cuts_beside
 from ._logistic import logistic, silu_slope
+from ._types import Array, Cuts, Namespace, Sampler, Samples, Spec
 
 
-def _halved(x, dim):
+def _halved(x: Spec, dim: int) -> Spec:
     check_floating(x=x)
     uo.check(x.ndim >= 1, "'x' has shape (), but must have a dimension to halve.")
     dim = normalize_dim(dim, x)
@@ -16,7 +17,7 @@ def _halved(x, dim):
     return uo.TensorSpec((*x.shape[:dim], x.shape[dim] // 2, *x.shape[dim + 1 :]), x.dtype)
 
 
-def _halves(xp, x, dim):
+def _halves(xp: Namespace, x: Array, dim: int) -> tuple[Array, Array]:
     last = xp.moveaxis(x, dim, -1)
     half = last.shape[-1] // 2
     return xp.moveaxis(last[..., :half], -1, dim), xp.moveaxis(last[..., half:], -1, dim)
@@ -27,29 +28,29 @@ def _halves(xp, x, dim):
     cpu=uo.Prebuilt("swiglu"),
     ascend=uo.Aclnn("aclnnSwiGlu", dtypes=ACLNN_FLOATS, when=a2_or_later, dense="x", empty="skip"),
 )
-def swiglu(x, dim):
+def swiglu(x: Spec, dim: int) -> Spec:
     """silu(a) * b, where `a` and `b` are the first and the second half of `x` along `dim`."""
     return _halved(x, dim)
 
 
 @swiglu.reference
-def _(xp, x, dim):
+def _(xp: Namespace, x: Array, dim: int) -> Array:
     gate, up = _halves(xp, x, dim)
     return gate * logistic(xp, gate) * up
 
 
 @swiglu.backward
-def _(xp, grad_out, x, dim):
+def _(xp: Namespace, grad_out: Array, x: Array, dim: int) -> Array:
     return xp.ops.swiglu_backward(grad_out, x, dim)
 
 
 @swiglu.independent
-def _(x, dim):
+def _(x: Spec, dim: int) -> Cuts:
     return cuts_beside(x, dim, "x", "out")
 
 
 @swiglu.samples
-def _(s):
+def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
     yield s.call(s.tensor(rows, width + width % 2))
     yield s.call(s.tensor(rows, 4, width), dim=1)
@@ -69,7 +70,7 @@ def _(s):
     ),
     private=True,
 )
-def swiglu_backward(grad_out, x, dim):
+def swiglu_backward(grad_out: Spec, x: Spec, dim: int) -> Spec:
     """The gradient of `swiglu`."""
     check_shape("grad_out", grad_out, _halved(x, dim).shape, "like the result of swiglu")
     check_same_dtype(x=x, grad_out=grad_out)
@@ -77,12 +78,12 @@ def swiglu_backward(grad_out, x, dim):
 
 
 @swiglu_backward.reference
-def _(xp, grad_out, x, dim):
+def _(xp: Namespace, grad_out: Array, x: Array, dim: int) -> Array:
     gate, up = _halves(xp, x, dim)
     parts = [grad_out * up * silu_slope(xp, gate), grad_out * gate * logistic(xp, gate)]
     return xp.concat(parts, axis=dim)
 
 
 @swiglu_backward.independent
-def _(x, dim):
+def _(x: Spec, dim: int) -> Cuts:
     return cuts_beside(x, dim, "grad_out", "x", "grad_x")

@@ -16,4 +16,5 @@ def common_dtype(op: Definition, specs: Sequence[Any]) -> Any:
     """MindSpore's dtype that the floating-point inputs must be cast to first, or None."""
     if amp.get_curr_amp_strategy() is None:
         return None
-    return TENSORS.native_dtypes.get(precision.common_dtype(op, specs))
+    dtype = precision.common_dtype(op, specs)
+    return dtype and TENSORS.native_dtypes[dtype]

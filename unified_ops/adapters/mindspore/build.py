@@ -54,12 +54,15 @@ def extension_builder(on_ascend: bool) -> BridgeBuilder:
     """For MindSpore's Ascend target, or for its CPU target."""
     inner = _HOME / "include" / "mindspore"
     outer = ("", "third_party", "third_party/robin_hood_hashing", "third_party/securec/include")
+    parts: tuple[str, ...]
     parts = ("include", "core/include", "core/mindrt/include", "core/mindrt", "ops", "ops/include")
     parts += ("ops/kernel/include", "ccsrc", "ccsrc/include", "ccsrc/minddata/mindrecord/include")
     libraries = ("core", "ms_backend", "pynative", "pyboost", "ops_host", "hardware_abstract")
     ldflags = linking(_HOME / "lib", *(f"mindspore_{name}" for name in libraries))
     if on_ascend:
-        ldflags += linking(_HOME / "lib/plugin", ":libmindspore_ascend.so.2", "mindspore_ops_ascend")
+        ldflags += linking(
+            _HOME / "lib/plugin", ":libmindspore_ascend.so.2", "mindspore_ops_ascend"
+        )
     return BridgeBuilder(
         "MindSpore's fast path" + " for Ascend" * on_ascend,
         mindspore.__version__,

@@ -48,7 +48,7 @@ class Operator(ops.Custom):
         return _restore, (type(self), vars(self))
 
     def __deepcopy__(self, memo: Any) -> Operator:
-        return _restore(type(self), copy.deepcopy(vars(self), memo))
+        return _restore(type(self), copy.deepcopy(self.__dict__, memo))
 
     def __repr__(self) -> str:
         given = (f"{k[5:]}={v!r}" for k, v in vars(self).items() if k.startswith("_arg_"))
@@ -58,7 +58,7 @@ class Operator(ops.Custom):
 def _restore(cls: type[Operator], state: dict[str, Any]) -> Operator:
     operator = cls.__new__(cls)
     operator._start()
-    vars(operator).update(state)
+    operator.__dict__.update(state)
     return operator
 
 
@@ -66,7 +66,9 @@ def class_name(op: Definition) -> str:
     """`rms_norm` gives RmsNorm, `add_` gives Add_, and `pad.circular` gives PadCircular."""
     words = f"{op.schema.base_name}_{op.schema.overload}".split("_")
     name = "".join(word[:1].upper() + word[1:] for word in words)
-    return "_" * op.schema.base_name.startswith("_") + name + "_" * op.schema.base_name.endswith("_")
+    return (
+        "_" * op.schema.base_name.startswith("_") + name + "_" * op.schema.base_name.endswith("_")
+    )
 
 
 def define_class(op: Definition, select: Selector) -> type:
@@ -79,7 +81,9 @@ def define_class(op: Definition, select: Selector) -> type:
         for each in op.schema.arguments
     ]
     call = ", ".join([*values, "_uo_self._uo_settings"])
-    methods = f"def __init__({_parameters(attributes)}):\n{indented('_uo_self._start()' + stored)}\n"
+    methods = (
+        f"def __init__({_parameters(attributes)}):\n{indented('_uo_self._start()' + stored)}\n"
+    )
     methods += f"def __call__({_parameters(tensors)}):\n    return _uo_select({call})({call})\n"
     # MindSpore's compiler knows a method's object by the name `self`.
     if "self" not in op.argument_names:

@@ -37,7 +37,9 @@ def specs_of(op: Definition, described: Sequence[dict[str, Any]]) -> list[Any]:
 def _value(op: Definition, name: str, shape: Any, dtype: Any, value: Any) -> Any:
     if isinstance(dtype, ms_dtype.TensorType):
         if _ANY_RANK in shape:
-            raise OpNotImplementedError(f"{op.name}: in a graph, the rank of '{name}' must be known")
+            raise OpNotImplementedError(
+                f"{op.name}: in a graph, the rank of '{name}' must be known"
+            )
         return Described(shape, dtype.element_type())
     if isinstance(dtype, list | tuple):
         items = [None] * len(dtype) if value is None else value

@@ -65,7 +65,9 @@ class Eager:
             return _uo_eager._general({names})
         """
         source = f"def call({names}, _uo_settings):\n{indented(body)}"
-        return define_function(source, "call", prefixed({"eager": self, "tracked": autograd.is_tracked}))
+        return define_function(
+            source, "call", prefixed({"eager": self, "tracked": autograd.is_tracked})
+        )
 
     def _forget(self) -> None:
         self._routes.clear()
@@ -106,7 +108,9 @@ class Eager:
             outputs = self.outputs(values)
         for tensor, new in forms.writes(op, values, outputs):
             tensor.copy_(new)
-        return forms.as_returned(op, forms.with_mutated(op, values, forms.results_among(op, outputs)))
+        return forms.as_returned(
+            op, forms.with_mutated(op, values, forms.results_among(op, outputs))
+        )
 
     def _route(self, specs: Sequence[Any]) -> Route:
         op = self.op
@@ -127,7 +131,9 @@ class Eager:
 def _by_reference(op: Definition, specs: Sequence[Any], values: Sequence[Any]) -> list[Any]:
     inputs = {id(tensor) for tensor in forms.inputs_of(op, values)}
     outputs = run_reference(op, xp, values, specs)
-    return [map_tensors(y, lambda y: _copy(y) if id(y) in inputs else y.contiguous()) for y in outputs]
+    return [
+        map_tensors(y, lambda y: _copy(y) if id(y) in inputs else y.contiguous()) for y in outputs
+    ]
 
 
 def _key(value: Any) -> Any:

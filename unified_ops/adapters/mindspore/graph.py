@@ -29,10 +29,12 @@ from unified_ops.kernels.choice import has_kernel
 def specialise(op: Definition, *described: Any) -> Callable[..., Any]:
     """The function that a graph runs for this call. It takes the op's arguments."""
     *arguments, settings = described
-    specs = specs_of(op, arguments)
+    specs: Sequence[Any] = specs_of(op, arguments)
     if (dtype := amp.common_dtype(op, specs)) is not None:
         ours = TENSORS.our_dtypes[dtype]
-        specs = op.map_tensors(specs, lambda s: type(s)(s.shape, ours) if s.dtype.is_floating else s)
+        specs = op.map_tensors(
+            specs, lambda s: type(s)(s.shape, ours) if s.dtype.is_floating else s
+        )
     return GraphOp(op, specs, dict(settings["value"] or ())).entry()
 
 
@@ -112,7 +114,9 @@ class GraphOp:
         op = self.op
         assert op.reference is not None
         pairs = zip(self._inputs, self._input_specs, strict=True)
-        wide = [_Name(f"_uo_xp.astype({t}, _uo_xp.float32)") if s.dtype.is_half else t for t, s in pairs]
+        wide = [
+            _Name(f"_uo_xp.astype({t}, _uo_xp.float32)") if s.dtype.is_half else t for t, s in pairs
+        ]
         named = op.by_name(forms.with_inputs(op, self.specs, wide))
         results = self._picked("found", self.outputs, [each.type.is_list for each in op.outputs])
         narrowed = []
@@ -135,8 +139,12 @@ class GraphOp:
         if op.reference is not None and gradient.has_gradient(op):
             self._define_derived(cotangents)
         if not gradient.has_gradient(op):
-            refusals = [self._refusal(i, gradient.missing_gradient(op)) for i in range(len(self._inputs))]
-            body = as_tuple(f"{refuse}({t})" for refuse, t in zip(refusals, self._inputs, strict=True))
+            refusals = [
+                self._refusal(i, gradient.missing_gradient(op)) for i in range(len(self._inputs))
+            ]
+            body = as_tuple(
+                f"{refuse}({t})" for refuse, t in zip(refusals, self._inputs, strict=True)
+            )
         elif op.backward is None:
             body = f"_uo_derived({', '.join([*self._inputs, *cotangents])})"
         else:
@@ -145,7 +153,9 @@ class GraphOp:
                 self._namespace["_uo_linked"] = self._cell(
                     "written", everything, self._second_order(outputs, cotangents)
                 )
-            body = f"_uo_{'linked' if gradient.is_opaque(op) else 'written'}({', '.join(everything)})"
+            body = (
+                f"_uo_{'linked' if gradient.is_opaque(op) else 'written'}({', '.join(everything)})"
+            )
         unpack = [
             f"{name} = {item}"
             for names, whole in ((outputs, "out"), (cotangents, "dout"))
@@ -164,12 +174,16 @@ class GraphOp:
         named.update(op.by_name(values, self._nested(outputs)))
         inputs = [self.specs[index] for index in op.tensor_arguments]
         given = forms.flatten(self._picked("found", inputs, [isinstance(s, list) for s in inputs]))
-        owners = [op.schema.arguments[i].name for i in op.tensor_arguments for _ in forms.flatten([self.specs[i]])]
+        owners = [
+            op.schema.arguments[i].name
+            for i in op.tensor_arguments
+            for _ in forms.flatten([self.specs[i]])
+        ]
         gradients = [
-            f"_uo_helpers.fitted({g}, {t}, {self._refusal(i, gradient.missing_gradient(op, owner))})"
+            f"_uo_helpers.fitted({g}, {t}, {self._refusal(i, gradient.missing_gradient(op, name))})"
             if spec.dtype.is_floating
             else f"_uo_xp.zeros_like({t})"
-            for i, (g, t, spec, owner) in enumerate(
+            for i, (g, t, spec, name) in enumerate(
                 zip(given, self._inputs, self._input_specs, owners, strict=True)
             )
         ]
@@ -186,7 +200,9 @@ class GraphOp:
         weighed = f"{as_tuple(ys)}, {as_tuple(cotangents[i] for i in floating)}"
         lines = [f"out = _uo_by_reference({inputs})", f"return _uo_helpers.weighted_sum({weighed})"]
         self._define("loss", everything, lines)
-        self._define("derived", everything, self._gradient_of("loss", everything, len(self._inputs)))
+        self._define(
+            "derived", everything, self._gradient_of("loss", everything, len(self._inputs))
+        )
 
     def _second_order(self, outputs: Sequence[_Name], cotangents: Sequence[_Name]) -> Any:
         """The `bprop` of `written`. The outputs get none: the reference computes them again."""
@@ -199,7 +215,9 @@ class GraphOp:
             lines = []
         else:
             again = _names("h", len(self._inputs))
-            loss = f"_uo_helpers.weighted_sum(_uo_derived({', '.join(variables)}), {as_tuple(again)})"
+            loss = (
+                f"_uo_helpers.weighted_sum(_uo_derived({', '.join(variables)}), {as_tuple(again)})"
+            )
             self._define("second_loss", [*variables, *again], [f"return {loss}"])
             lines = self._gradient_of("second_loss", [*variables, "*dout"], len(variables))
             lines[-1] = lines[-1].replace("return", "found =", 1)
@@ -244,10 +262,12 @@ class Cell(_uo_Cell):
 
     @staticmethod
     def _passed(callback: Callback, named: dict[str, Any]) -> str:
-        """By position as far as that goes: in a gradient's graph, a tensor cannot have a keyword."""
+        """By position as far as that goes: in a gradient's graph, a tensor takes no keyword."""
         declared = list(inspect.signature(callback.function).parameters.values())[1:]
         leading = itertools.takewhile(
-            lambda each: each.kind is each.POSITIONAL_OR_KEYWORD and each.name in callback.parameters,
+            lambda each: (
+                each.kind is each.POSITIONAL_OR_KEYWORD and each.name in callback.parameters
+            ),
             declared,
         )
         count = len(list(leading))

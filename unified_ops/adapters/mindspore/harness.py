@@ -38,7 +38,9 @@ class MindSporeHarness(Harness):
     def array(self, tensor: Any) -> np.ndarray:
         if 0 in tensor.shape:
             return np.zeros(tensor.shape)
-        return (tensor.astype(mindspore.float32) if self.dtype(tensor).is_half else tensor).asnumpy()
+        return (
+            tensor.astype(mindspore.float32) if self.dtype(tensor).is_half else tensor
+        ).asnumpy()
 
     def dtype(self, tensor: Any) -> DType:
         return TENSORS.our_dtypes[tensor.dtype]
@@ -50,7 +52,9 @@ class MindSporeHarness(Harness):
         function = facade.function_of("mindspore", op)
         if not graph:
             return forms.as_outputs(op, values, forms.call_with(function, op, values))
-        returned = mindspore.jit(_function(op, values, ["return out"]))(*forms.inputs_of(op, values))
+        returned = mindspore.jit(_function(op, values, ["return out"]))(
+            *forms.inputs_of(op, values)
+        )
         return forms.as_outputs(op, values, returned)
 
     def gradients(
@@ -66,7 +70,11 @@ class MindSporeHarness(Harness):
         places = forms.with_inputs(op, values, range(len(inputs)))
         count = len(op.schema.returns)
         wholes = [
-            f"a{each.argument}" if each.argument is not None else f"out[{i}]" if count > 1 else "out"
+            f"a{each.argument}"
+            if each.argument is not None
+            else f"out[{i}]"
+            if count > 1
+            else "out"
             for i, each in enumerate(op.outputs)
         ]
         ys = [
@@ -79,11 +87,15 @@ class MindSporeHarness(Harness):
         positions = tuple(forms.flatten(places[index] for index in wrt))
         differentiate = mindspore.grad(mindspore.jit(loss) if graph else loss, positions)
         found = differentiate(*inputs, tuple(forms.flatten(cotangents)))
-        return forms.unflatten([values[i] for i in wrt], found if isinstance(found, tuple) else [found])
+        return forms.unflatten(
+            [values[i] for i in wrt], found if isinstance(found, tuple) else [found]
+        )
 
     def declines(self, op: Definition, feature: str) -> str | None:
         if feature == "views" and op.mutated and (target.runner() is None or self._device != "cpu"):
-            return "a write through a view needs `unified-ops build`, and a kernel that takes strides"
+            return (
+                "a write through a view needs `unified-ops build`, and a kernel that takes strides"
+            )
         return None
 
 

@@ -25,7 +25,9 @@ def layouts(op: Definition, specs: Sequence[Any], settings: Mapping[str, Any]) -
     # A tensor map counts the mesh's dimensions from the last.
     for axis, parts in enumerate(reversed(mesh)):
         current = [_dim(each["tensor_map"], axis) for each in given]
-        usable = [c for c in sharding.cuts(op, specs, parts, uneven=False) if "sum" not in c.outputs]
+        usable = [
+            c for c in sharding.cuts(op, specs, parts, uneven=False) if "sum" not in c.outputs
+        ]
         cut = sharding.closest(usable, current, [True] * len(current))
         if cut is None:
             raise OpValueError(

@@ -76,7 +76,12 @@ class _Script:
         self.lines.append(f"out = {name}{as_tuple(x.name for x in forms.inputs_of(op, values))}")
         specs = graph_call.in_node_order(op, call.outputs)
         outputs = [
-            _Value(self, f"out[{i}]" if len(specs) > 1 else "out", s.shape, DESCRIBED.native_dtypes[s.dtype])
+            _Value(
+                self,
+                f"out[{i}]" if len(specs) > 1 else "out",
+                s.shape,
+                DESCRIBED.native_dtypes[s.dtype],
+            )
             for i, s in enumerate(specs)
         ]
         return graph_call.from_node_order(op, call.outputs, outputs)

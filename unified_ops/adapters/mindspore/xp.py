@@ -112,7 +112,7 @@ def _scalar_dtype(value: Any) -> Any:
 def asarray(obj: Any, *, dtype: Any = None, copy: Any = None) -> Any:
     if isinstance(obj, mindspore.Tensor):
         return obj if dtype is None else astype(obj, dtype)
-    if isinstance(obj, (int, float)):  # noqa: UP038  # Graph mode has no union of types.
+    if isinstance(obj, (int, float)):  # Graph mode has no union of types.
         return _ops.scalar_to_tensor(obj, _scalar_dtype(obj) if dtype is None else dtype)
     return mindspore.Tensor(obj, dtype=dtype)
 
@@ -170,7 +170,9 @@ def where(condition: Any, x1: Any, x2: Any) -> Any:
     nothing = _ops.zeros_like(x1).astype(wide) + _ops.zeros_like(x2).astype(wide)
     nothing = nothing + _ops.zeros_like(condition.astype(wide))
     spread = (condition.astype(wide) + nothing).astype(bool)
-    return astype(_ops.select(spread, x1.astype(wide) + nothing, x2.astype(wide) + nothing), x1.dtype)
+    return astype(
+        _ops.select(spread, x1.astype(wide) + nothing, x2.astype(wide) + nothing), x1.dtype
+    )
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
@@ -320,7 +322,9 @@ def repeat(x: Any, repeats: Any, *, axis: Any = None) -> Any:
     return reshape(copies, before + (size * repeats,) + after)
 
 
-def argsort(x: Any, *, axis: int = -1, descending: builtins.bool = False, stable: Any = True) -> Any:
+def argsort(
+    x: Any, *, axis: int = -1, descending: builtins.bool = False, stable: Any = True
+) -> Any:
     keys = _ops.stop_gradient(astype(x, float32) if x.dtype == bfloat16 else x)
     return astype(_ops.Sort(axis, descending)(keys)[1], int64)
 

@@ -76,7 +76,8 @@ class Namespace:
     def scatter(
         self, x: Any, indices: Any, values: Any, *, axis: int = 0, accumulate: builtins.bool = False
     ) -> Any:
-        result, place = np.array(x), (*[slice(None)] * (axis % x.ndim), indices)
+        result = np.array(x)
+        place: Any = (*[slice(None)] * (axis % x.ndim), indices)
         if accumulate:
             np.add.at(result, place, values)
         else:

@@ -22,7 +22,12 @@ class _Step(paddle.autograd.PyLayer):
     def forward(ctx: Any, step: differentiation.Step, wanted: list[bool], *inputs: Any) -> Any:
         outputs, saved, constant = step.forward(inputs)
         # A PyLayer does not notice that a saved tensor has been written since.
-        ctx.state = step, wanted, [tensor.inplace_version for tensor in saved], ENGINE.namespace(inputs)
+        ctx.state = (
+            step,
+            wanted,
+            [tensor.inplace_version for tensor in saved],
+            ENGINE.namespace(inputs),
+        )
         ctx.save_for_backward(*saved)
         if constant:
             ctx.mark_non_differentiable(*constant)

@@ -32,7 +32,9 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
     tracked = is_tracked(forms.inputs_of(op, values))
     if not op.mutated:
         compute = functools.partial(outputs_of, op)
-        outputs = differentiation.record(ENGINE, op, values, compute) if tracked else compute(values)
+        outputs = (
+            differentiation.record(ENGINE, op, values, compute) if tracked else compute(values)
+        )
         return forms.packed(outputs)
     targets = forms.flatten(values[index] for index in op.mutated)
     if tracked and any(each.differentiable for each in op.outputs):
@@ -41,7 +43,9 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
         raise gradient.missing_gradient(op)
     with paddle.no_grad():
         returned = fast_function(op)(*values)
-        return _write(op, values, by_reference(op, values)) if returned is NotImplemented else returned
+        return (
+            _write(op, values, by_reference(op, values)) if returned is NotImplemented else returned
+        )
 
 
 def outputs_of(op: Definition, values: Sequence[Any]) -> list[Any]:
@@ -83,11 +87,15 @@ def _mutate_with_gradient(op: Definition, values: Sequence[Any]) -> Any:
         for tensor in forms.flatten([values[index]]):
             if tensor.is_leaf and not tensor.stop_gradient:
                 name = op.schema.arguments[index].name
-                raise OpValueError(f"{op.name}: '{name}' is a leaf that needs a gradient, so cannot be written")
+                raise OpValueError(
+                    f"{op.name}: '{name}' is a leaf that needs a gradient, so cannot be written"
+                )
     # The write would spoil an old value that the backward reads.
     overwritten = {id(x) for x in forms.flatten(values[index] for index in op.mutated)}
     old = op.map_tensors(values, lambda x: _dense_copy(x) if id(x) in overwritten else x)
-    return _write(op, values, differentiation.record(ENGINE, op, old, functools.partial(outputs_of, op)))
+    return _write(
+        op, values, differentiation.record(ENGINE, op, old, functools.partial(outputs_of, op))
+    )
 
 
 def _write(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) -> Any:

@@ -10,7 +10,7 @@ import paddle
 
 from unified_ops.adapters import facade
 from unified_ops.adapters import values as forms
-from unified_ops.adapters.paddle import static
+from unified_ops.adapters.paddle import array, static
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.paddle.xp import Namespace
 from unified_ops.core.arguments import map_tensors
@@ -35,7 +35,9 @@ class PaddleHarness(Harness):
         self.xp = Namespace(self._place)
 
     def tensor(self, array: np.ndarray, dtype: DType) -> Any:
-        on_host = paddle.to_tensor(array, place=paddle.CPUPlace()).astype(TENSORS.native_dtypes[dtype])
+        on_host = paddle.to_tensor(array, place=paddle.CPUPlace()).astype(
+            TENSORS.native_dtypes[dtype]
+        )
         return on_host._copy_to(self._place, True)
 
     def array(self, tensor: Any) -> np.ndarray:
@@ -66,6 +68,9 @@ class PaddleHarness(Harness):
 
         return forms.as_outputs(op, values, _run(run, forms.inputs_of(op, values), graph))
 
+    def reference(self, op: Definition, values: Sequence[Any], specs: Sequence[Any]) -> Any:
+        return array.unwrap(list(super().reference(op, array.wrap(list(values)), specs)))
+
     def gradients(
         self,
         op: Definition,
@@ -80,7 +85,9 @@ class PaddleHarness(Harness):
         def run(*tensors: Any) -> list[Any]:
             # A leaf may not be written in place.
             given = forms.with_inputs(op, values, tensors)
-            given = [map_tensors(v, _copy) if i in op.mutated else v for i, v in enumerate(given)]
+            given = tuple(
+                map_tensors(v, _copy) if i in op.mutated else v for i, v in enumerate(given)
+            )
             returned = forms.call_with(facade.function_of("paddle", op), op, given)
             pairs = zip(forms.as_outputs(op, given, returned), cotangents, strict=True)
             outputs = forms.flatten(y for y, each in pairs if each is not None)
@@ -88,7 +95,9 @@ class PaddleHarness(Harness):
 
         outputs = _run(run, forms.inputs_of(op, leaves), graph)
         inputs = [leaves[index] for index in wrt]
-        return forms.unflatten(inputs, paddle.grad(outputs, forms.flatten(inputs), forms.flatten(cotangents)))
+        return forms.unflatten(
+            inputs, paddle.grad(outputs, forms.flatten(inputs), forms.flatten(cotangents))
+        )
 
 
 def _copy(tensor: Any) -> Any:

@@ -18,7 +18,7 @@ from unified_ops.core.errors import OpNotImplementedError
 
 
 def call(op: Definition, values: Sequence[Any]) -> Any:
-    """Shard the inputs alike along an independent dimension, and run the op on each process's part."""
+    """Shard the inputs alike along an independent dimension, and run the op on each part."""
     api, inputs = dist.auto_parallel.api, forms.inputs_of(op, values)
     mesh = next(x.process_mesh for x in inputs if x.is_dist())
     whole = [dist.Replicate()] * mesh.ndim
@@ -44,7 +44,9 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
             for cut, each in zip(cuts, placements, strict=True)
         ]
         moved = x if fixed[index] else dist.reshard(x, mesh, placements)
-        parts.append(moved._local_value() if fixed[index] else api.dtensor_to_local(moved, mesh, gradient))
+        parts.append(
+            moved._local_value() if fixed[index] else api.dtensor_to_local(moved, mesh, gradient)
+        )
     local = forms.with_inputs(op, values, parts)
     outputs = forms.as_outputs(op, local, eager.call(op, local))
     joined = [
@@ -56,9 +58,17 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
 
 
 def _placement(dim: Any) -> Any:
-    return dist.Replicate() if dim is None else dist.Shard(dim) if isinstance(dim, int) else dist.Partial()
+    return (
+        dist.Replicate()
+        if dim is None
+        else dist.Shard(dim)
+        if isinstance(dim, int)
+        else dist.Partial()
+    )
 
 
 def _dim(placement: Any) -> int | None:
     """-1 for a placement that no cut has."""
-    return placement.get_dim() if placement.is_shard() else None if placement.is_replicated() else -1
+    return (
+        placement.get_dim() if placement.is_shard() else None if placement.is_replicated() else -1
+    )

@@ -34,7 +34,7 @@ def node_name(op: Definition, outputs: int, written: int) -> str:
 
 
 def define(op: Definition, variants: Sequence[tuple[int, int]] = ()) -> None:
-    """Register the op's nodes. A variant is how many outputs it has, and how many it writes in place."""
+    """Register the op's nodes. A variant counts its outputs, and those it writes in place."""
     if not variants:
         varies = any(each.type.is_list or each.type.optional for each in op.outputs)
         counts = _USUAL_OUTPUTS if varies else [len(op.outputs)]
@@ -115,6 +115,7 @@ def _gradients(op: Definition, values: Sequence[Any], rest: Sequence[Any]) -> li
     cotangents = graph_call.from_node_order(op, specs, filled)
     arrays = array.wrap(list(values))
     if op.backward is None:
+
         def reference(xp: Any, traced: Sequence[Any]) -> list[Any]:
             return forms.flatten(tape.reference_on(xp, op, forms.with_inputs(op, values, traced)))
 
@@ -123,7 +124,9 @@ def _gradients(op: Definition, values: Sequence[Any], rest: Sequence[Any]) -> li
     else:
         outputs = graph_call.from_node_order(op, specs, array.wrap(list(rest[:half])))
         wanted = [arrays[index] for index in op.tensor_arguments]
-        found = forms.flatten(gradient.run_backward(op, xp, arrays, outputs, cotangents, wanted, _missing))
+        found = forms.flatten(
+            gradient.run_backward(op, xp, arrays, outputs, cotangents, wanted, _missing)
+        )
     return [paddle.assign(each).contiguous() for each in array.unwrap(found)]
 
 

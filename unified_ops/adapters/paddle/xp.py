@@ -108,7 +108,7 @@ class Namespace:
         self._place = place
 
     def placed(self, tensor: Any) -> Any:
-        """`tensor` on this place. An op that the device has no kernel for may leave it on the host."""
+        """`tensor` on this place. An op with no kernel for the device may leave it on the host."""
         return tensor if tensor.place._equals(self._place) else tensor._copy_to(self._place, True)
 
     @property
@@ -199,7 +199,9 @@ class Namespace:
     def sum(
         self, x: Any, *, axis: Any = None, dtype: Any = None, keepdims: builtins.bool = False
     ) -> Array:
-        return apply(lambda x: self.placed(_reduce(paddle.sum, x, axis, keepdims, 0)), _summand(x, dtype))
+        return apply(
+            lambda x: self.placed(_reduce(paddle.sum, x, axis, keepdims, 0)), _summand(x, dtype)
+        )
 
     def argmax(self, x: Any, *, axis: int | None = None, keepdims: builtins.bool = False) -> Array:
         return ask(lambda x: paddle.argmax(x, axis=axis, keepdim=keepdims), x)

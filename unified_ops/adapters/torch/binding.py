@@ -77,7 +77,9 @@ class Binding:
             self._refuse_devices(values)
 
         def empty(spec: Any) -> Any:
-            return torch.empty(spec.shape, dtype=TENSORS.native_dtype(op, spec.dtype), device="meta")
+            return torch.empty(
+                spec.shape, dtype=TENSORS.native_dtype(op, spec.dtype), device="meta"
+            )
 
         kept = specs if functional else forms.results_among(op, specs)
         return forms.packed([map_tensors(spec, empty) for spec in kept])
@@ -100,7 +102,9 @@ class Binding:
         xp = namespace_for(inputs)
         outputs = Batch(op, TENSORS, xp, values, axes, info.batch_size, self.outputs).run()
         if not functional:
-            targets = [None if a is None else x.movedim(a, 0) for x, a in zip(inputs, axes, strict=True)]
+            targets = [
+                None if a is None else x.movedim(a, 0) for x, a in zip(inputs, axes, strict=True)
+            ]
             self._write_batch(forms.with_inputs(op, values, targets), outputs)
             outputs = forms.results_among(op, outputs)
         return forms.packed(outputs), forms.packed([map_tensors(y, lambda _: 0) for y in outputs])
@@ -190,7 +194,9 @@ class Binding:
         for index in op.mutated:
             if not forms.flatten([targets[index]]):
                 name = op.schema.arguments[index].name
-                raise OpValueError(f"{op.name}: under vmap, '{name}' is written, so must be batched")
+                raise OpValueError(
+                    f"{op.name}: under vmap, '{name}' is written, so must be batched"
+                )
         for target, new in forms.writes(op, targets, outputs):
             target.copy_(new)
 

@@ -59,7 +59,9 @@ def npu_builder(torch_npu: Path | None = None) -> BridgeBuilder | None:
     """For the torch_npu in that folder, or else the one in use. None if there is none."""
     name, sources = "the link to torch_npu", [_SOURCES / "npu.cpp"]
     if torch_npu is None and torch_npu_stand_in:
-        return builder(name, sources, includes=torch_npu_stand_in[:1], ldflags=torch_npu_stand_in[1])
+        return builder(
+            name, sources, includes=torch_npu_stand_in[:1], ldflags=torch_npu_stand_in[1]
+        )
     if torch_npu is None:
         spec = importlib.util.find_spec("torch_npu")
         if spec is None or spec.origin is None:

@@ -49,7 +49,9 @@ def _written(
     return _one_for_each_place(op, gradients, wanted)
 
 
-def _one_for_each_place(op: Definition, gradients: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
+def _one_for_each_place(
+    op: Definition, gradients: Sequence[Any], wanted: Sequence[Any]
+) -> list[Any]:
     flat = []
     for index, given, wants in zip(op.tensor_arguments, gradients, wanted, strict=True):
         if type(wants) is not list:
@@ -121,7 +123,7 @@ def _with_higher_orders(
     gradients: list[Any],
     wanted: Sequence[Any],
 ) -> list[Any]:
-    """`gradients`, linked to a graph in which the forward reference supplies their own gradients."""
+    """`gradients`, linked to a graph in which the forward reference gives their own gradients."""
     inputs, present = inputs_of(op, values), [each for each in gradients if each is not None]
 
     def first_order(tensors: list[Any]) -> list[Any]:

@@ -13,7 +13,14 @@ import torch
 from unified_ops.adapters import facade
 from unified_ops.adapters.torch.tensors import TENSORS
 from unified_ops.adapters.torch.xp import Namespace
-from unified_ops.adapters.values import as_outputs, call_with, flatten, inputs_of, unflatten, with_inputs
+from unified_ops.adapters.values import (
+    as_outputs,
+    call_with,
+    flatten,
+    inputs_of,
+    unflatten,
+    with_inputs,
+)
 from unified_ops.core.arguments import map_tensors
 from unified_ops.core.definition import Definition
 from unified_ops.core.dtypes import DType
@@ -46,7 +53,9 @@ class TorchHarness(Harness):
 
     def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
         function = facade.function_of("torch", op)
-        return as_outputs(op, values, call_with(_compiled(function) if graph else function, op, values))
+        return as_outputs(
+            op, values, call_with(_compiled(function) if graph else function, op, values)
+        )
 
     def gradients(
         self,

@@ -45,7 +45,10 @@ def _binary(function: Callable[..., Any]) -> Any:
         like = x1 if isinstance(x1, torch.Tensor) else x2
         dtype = torch.result_type(x1, x2)
         return function(
-            *(x if isinstance(x, torch.Tensor) else like.new_full((), x, dtype=dtype) for x in (x1, x2))
+            *(
+                x if isinstance(x, torch.Tensor) else like.new_full((), x, dtype=dtype)
+                for x in (x1, x2)
+            )
         )
 
     return staticmethod(apply)
@@ -133,7 +136,9 @@ class Namespace:
         return x.mT
 
     def concat(self, arrays: Sequence[Any], *, axis: int | None = 0) -> Any:
-        return torch.cat([x.reshape(-1) for x in arrays]) if axis is None else torch.cat(arrays, axis)
+        return (
+            torch.cat([x.reshape(-1) for x in arrays]) if axis is None else torch.cat(arrays, axis)
+        )
 
     def stack(self, arrays: Sequence[Any], *, axis: int = 0) -> Any:
         return torch.stack(arrays, axis)

@@ -58,6 +58,7 @@ def _forward(cls: type, name: str, function: Callable[..., Any], *, swap: bool =
 
 
 def _forward_operators() -> None:
+    function: Any
     for function in (repr, str, format, hash):
         _forward(Live, function.__name__, function)
     for name in ("eq", "ne", "lt", "le", "gt", "ge"):

@@ -91,7 +91,8 @@ def schema_order(request: Request, used: set[str]) -> list[Typed]:
     values = _arguments(request, used, live=(*ALWAYS_LIVE, "int", "float", "bool")) + _results(
         request
     )
-    for each, value in zip((*op.schema.arguments, *op.results), values, strict=True):
+    parts: tuple[Any, ...] = (*op.schema.arguments, *op.results)
+    for each, value in zip(parts, values, strict=True):
         c_type = _default_type(each.type)
         if c_type is None or (value is None and not c_types.is_pointer(c_type)):
             raise TypeError(

@@ -31,7 +31,9 @@ def describe(op: Definition, case: Case) -> str:
     text = f"{op.name}({describe_call(op, specs_of(op, case))})"
     if size_of(op, case) > 16:
         return text
-    data = (np.array2string(x.array, precision=4, separator=", ") for x in inputs_of(op, case.values))
+    data = (
+        np.array2string(x.array, precision=4, separator=", ") for x in inputs_of(op, case.values)
+    )
     return f"{text} on " + " ".join(", ".join(data).split())
 
 
@@ -69,7 +71,7 @@ class Cases:
         return self._op.cases(dtype) if self._op.samples else [self._guess(dtype)]
 
     def _guess(self, dtype: str) -> Case:
-        """For an op with no samples: matrices of one shape, and plain values for what else it needs."""
+        """For an op with no samples: matrices of one shape, and plain values for the rest."""
         sampler, op = Sampler(dtype, {}, 0), self._op
         plain = {"float": 0.5, "bool": False, "str": "", "ScalarType": dtype}
 
@@ -104,6 +106,8 @@ class Cases:
 
             def stretch(tensor: SampleTensor, length: int = length) -> SampleTensor:
                 shape: Sequence[int] = [size if dim == length else dim for dim in tensor.shape]
-                return SampleTensor(rounded(np.resize(tensor.array, shape), tensor.dtype), tensor.dtype)
+                return SampleTensor(
+                    rounded(np.resize(tensor.array, shape), tensor.dtype), tensor.dtype
+                )
 
             yield replace(case, values=self._op.map_tensors(case.values, stretch))

@@ -40,7 +40,9 @@ class Checks:
             case = replace(case, values=tuple(kept))
         values = list(self._tensors(case.values, layouts.LAYOUTS.get(name, layouts.broadcast)))
         for index in op.mutated if name == "broadcast" or harness.declines(op, "views") else ():
-            values[index] = map_tensors(case.values[index], functools.partial(layouts.dense, harness))
+            values[index] = map_tensors(
+                case.values[index], functools.partial(layouts.dense, harness)
+            )
         outputs = harness.call(op, values)
         self._verify(case, values, outputs)
         if op.reference is None:
@@ -84,7 +86,9 @@ class Checks:
         return self._op.map_tensors(samples, functools.partial(layout, self._harness))
 
     def _tolerance(self, case: Case) -> float:
-        tensors = forms.inputs_of(self._op, case.values) + forms.flatten(oracle_of(self._op, case).specs)
+        tensors = forms.inputs_of(self._op, case.values) + forms.flatten(
+            oracle_of(self._op, case).specs
+        )
         return tolerance_of(each.dtype for each in tensors)
 
     def _check_kind(self, what: str, tensor: Any, dtype: str) -> None:
@@ -95,12 +99,18 @@ class Checks:
     def _verify(self, case: Case, values: Sequence[Any], outputs: Sequence[Any]) -> None:
         op, harness, oracle = self._op, self._harness, oracle_of(self._op, case)
         for index in set(op.tensor_arguments).difference(op.mutated):
-            pairs = zip(*(forms.flatten([each[index]]) for each in (values, case.values)), strict=True)
+            pairs = zip(
+                *(forms.flatten([each[index]]) for each in (values, case.values)), strict=True
+            )
             for tensor, sample in pairs:
-                what = f"'{op.argument_names[index]}' is not marked as mutated, but after the call it"
+                what = (
+                    f"'{op.argument_names[index]}' is not marked as mutated, but after the call it"
+                )
                 compare(what, harness.array(tensor), sample.array, 0)
         references = oracle.outputs or [None] * len(outputs)
-        for name, output, spec, reference in zip(op.output_names, outputs, oracle.specs, references, strict=True):
+        for name, output, spec, reference in zip(
+            op.output_names, outputs, oracle.specs, references, strict=True
+        ):
             tensors, specs = forms.flatten([output]), forms.flatten([spec])
             if [tuple(each.shape) for each in tensors] != [each.shape for each in specs]:
                 raise Mismatch(f"'{name}' has other shapes than inference gave, {spec}")
@@ -109,9 +119,13 @@ class Checks:
                 if reference is not None:
                     self._compare_result(case, name, tensor, forms.flatten([reference])[item], each)
 
-    def _compare_result(self, case: Case, name: str, tensor: Any, exact: np.ndarray, spec: Any) -> None:
+    def _compare_result(
+        self, case: Case, name: str, tensor: Any, exact: np.ndarray, spec: Any
+    ) -> None:
         if exact.shape != spec.shape:
-            raise Mismatch(f"inference gives '{name}' the shape {spec.shape}, but the reference {exact.shape}")
+            raise Mismatch(
+                f"inference gives '{name}' the shape {spec.shape}, but the reference {exact.shape}"
+            )
         tolerance = self._tolerance(case) if spec.dtype.is_floating else 0
         actual, expected = self._harness.array(tensor), rounded(exact, spec.dtype)
         compare(f"'{name}'", actual, expected, tolerance, slack=case.tolerances.get(name, 0))

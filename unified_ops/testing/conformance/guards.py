@@ -28,12 +28,17 @@ class _Guarded:
         self.array = self._bytes[self._guard : -self._guard].view(dtype).reshape(shape)
 
     def check(self, name: str) -> None:
-        for side, guard in (("before", self._bytes[: self._guard]), ("after", self._bytes[-self._guard :])):
+        for side, guard in (
+            ("before", self._bytes[: self._guard]),
+            ("after", self._bytes[-self._guard :]),
+        ):
             if count := np.count_nonzero(guard != _POISON):
                 raise Mismatch(f"the kernel wrote out of bounds: {count} bytes {side} '{name}'")
 
 
-def call_with_guards(harness: Harness, op: Definition, case: Case) -> tuple[Sequence[Any], list[Any]]:
+def call_with_guards(
+    harness: Harness, op: Definition, case: Case
+) -> tuple[Sequence[Any], list[Any]]:
     """The call's values and its outputs, if the kernel stayed within them."""
     guarded: list[_Guarded] = []
 

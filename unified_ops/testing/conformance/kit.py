@@ -88,7 +88,9 @@ def run_kit(
 
 
 class _Run:
-    def __init__(self, op: Definition, name: str, harness: Harness, device: str, graphs: bool) -> None:
+    def __init__(
+        self, op: Definition, name: str, harness: Harness, device: str, graphs: bool
+    ) -> None:
         from unified_ops.testing.conformance.cases import Cases
         from unified_ops.testing.conformance.checks import Checks
 
@@ -104,7 +106,9 @@ class _Run:
             dtypes = [each for each in self._cases.dtypes() if self._harness.has_dtype(each)]
             if dtypes:
                 self._check_all(dtypes)
-        outcome.notes += [str(each.message) for each in caught if each.category is UnifiedOpsWarning]
+        outcome.notes += [
+            str(each.message) for each in caught if each.category is UnifiedOpsWarning
+        ]
         if op.reference is None:
             outcome.notes.append("it has no reference, so its values were not checked")
         if not outcome.calls and not outcome.failures:
@@ -126,7 +130,9 @@ class _Run:
             check = functools.partial(checks.layout, name=layout)
             self._check(f"{layout} inputs", check, cases.good(first))
         on_cpu = self._outcome.device == "cpu"
-        self._check("errors", checks.refusal, [c for c in cases.bad(first) if on_cpu or not c.in_kernel])
+        self._check(
+            "errors", checks.refusal, [c for c in cases.bad(first) if on_cpu or not c.in_kernel]
+        )
         differentiable = self._harness.has_gradients and gradient.has_gradient(self._op)
         smooth = [case for case in good + resized if case.has_gradient and differentiable]
         passed = self._check("gradients", checks.gradients, smooth, shrink=True)

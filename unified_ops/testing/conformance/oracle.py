@@ -66,12 +66,16 @@ class Oracle:
 
         def loss(on: Any, arrays: Sequence[Any]) -> list[Any]:
             outputs = evaluate(op, on, forms.with_inputs(op, self._values, arrays))
-            return forms.flatten(y for y, g in zip(outputs, self.cotangents, strict=True) if g is not None)
+            return forms.flatten(
+                y for y, g in zip(outputs, self.cotangents, strict=True) if g is not None
+            )
 
         arrays = forms.inputs_of(op, self._values)
         with np.errstate(all="ignore"):
             given = [*arrays, *map(_exact, forms.flatten(self.cotangents))]
-            found = forms.with_inputs(op, self._values, tape.pulled_back(loss, len(arrays))(xp, given))
+            found = forms.with_inputs(
+                op, self._values, tape.pulled_back(loss, len(arrays))(xp, given)
+            )
         return [found[index] for index in self.wrt]
 
     @property

@@ -145,7 +145,7 @@ def _placement(tensor: Descriptor) -> tuple[int, list[tuple[int, int]]]:
 
 
 def _check_residence(operator: Operator, arguments: dict[str, Any]) -> None:
-    """A framework on its CPU target keeps all its tensors on the host, so only a mixture is wrong."""
+    """A framework on its CPU target keeps all tensors on the host, so only a mixture is wrong."""
     tensors = [pair for pair in _tensors(operator, arguments) if pair[1].numel]
     if all(tensor.on_device for parameter, tensor in tensors if parameter.output):
         for parameter, tensor in tensors:

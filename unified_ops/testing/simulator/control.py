@@ -227,7 +227,7 @@ class Simulator:
             self.runtime.aclsimSetError(f"{function}: {refusal}".encode())
             usual = calls.TILING_ERROR if operator.generated else calls.INVALID_ARGUMENT
             return refusal.status or usual
-        # An exception that left a ctypes callback would be printed and dropped, and read as success.
+        # An exception that left a ctypes callback would be dropped, and read as success.
         except BaseException as error:
             self.runtime.aclsimSetError(self._record(function, error))
             return calls.INVALID_ARGUMENT

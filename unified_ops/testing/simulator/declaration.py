@@ -88,7 +88,7 @@ class Operator:
             _check_names(self.name, "empty", self.empty, inputs + outputs)
 
     def limits(self, check: Function) -> Function:
-        """Decorate phase 1's check. It gets the maths' parameters, with `Descriptor`s for tensors."""
+        """Decorate phase 1's check. It gets the maths' parameters, tensors as `Descriptor`s."""
         self.check = check
         return check
 

@@ -1,4 +1,4 @@
-"""An `aclTensor` as Python sees it: what makes one valid, and how its memory is read and written."""
+"""An `aclTensor` as Python sees it: what makes one valid, and how its memory is accessed."""
 
 from __future__ import annotations
 
@@ -136,7 +136,7 @@ def _span(tensor: Descriptor) -> int:
 
 def _storage(tensor: Descriptor) -> np.ndarray:
     size = (math.prod(tensor.storage_shape) * encodings.bits_of(tensor.dtype) + 7) // 8
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(tensor.address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(tensor.address)), np.uint8)
 
 
 def _elements(tensor: Descriptor) -> np.ndarray:

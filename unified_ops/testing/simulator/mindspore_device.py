@@ -1,4 +1,4 @@
-"""MindSpore's Ascend backend cannot start without CANN, so its CPU target drives our Ascend path."""
+"""MindSpore's Ascend backend needs CANN to start, so its CPU target drives our Ascend path."""
 
 from __future__ import annotations
 
@@ -13,4 +13,4 @@ def install() -> None:
 
 
 def synchronize() -> None:
-    sys.modules["mindspore"].runtime.synchronize()
+    sys.modules["mindspore"].ops.primitive._pynative_executor.sync()

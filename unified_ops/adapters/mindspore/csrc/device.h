@@ -32,8 +32,9 @@ inline void require_plain(const UoOp& op, const std::string& format) {
   for (const char* plain : {"DefaultFormat", "ND", "NCHW", "NHWC", "NCDHW", "NC", "NCL"}) {
     if (format == plain) return;
   }
-  throw bridge::Failure(UO_VALUE_ERROR, std::string(op.name) + ": a tensor has the private format " +
-                                            format + ". In MindSpore, convert it to ND first");
+  throw bridge::Failure(UO_VALUE_ERROR, std::string(op.name) +
+                                            ": a tensor has the private format " + format +
+                                            ". In MindSpore, convert it to ND first");
 }
 
 // One launch. Under the simulator it takes the Ascend path, with MindSpore's CPU target beneath it.
@@ -71,8 +72,8 @@ class Launch {
   void copy(void* to, const void* from, size_t bytes) const {
     if (target_.empty()) return void(std::memcpy(to, from, bytes));
     constexpr int kDeviceToDevice = 3;
-    static const auto copy = acl<int(void*, size_t, const void*, size_t, int, void*)>(
-        "aclrtMemcpyAsync");
+    static const auto copy =
+        acl<int(void*, size_t, const void*, size_t, int, void*)>("aclrtMemcpyAsync");
     check_acl("aclrtMemcpyAsync", copy(to, bytes, from, bytes, kDeviceToDevice, context.stream));
   }
 

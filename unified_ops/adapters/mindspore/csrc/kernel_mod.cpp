@@ -41,7 +41,8 @@ class Inference : public ops::OpFuncImpl {
   }
 };
 
-// `Base` is KernelMod on Ascend. The CPU target, which the simulator drives, needs a subclass of it.
+// `Base` is KernelMod on Ascend. The CPU target, which the simulator drives, needs a subclass of
+// it.
 template <class Base>
 class Kernel : public Base {
  public:
@@ -55,7 +56,8 @@ class Kernel : public Base {
   }
 
   // Addresses are not final before this, so both phases run here.
-  bool Launch(const Tensors& inputs, const Tensors&, const Tensors& outputs, void* stream) override {
+  bool Launch(const Tensors& inputs, const Tensors&, const Tensors& outputs,
+              void* stream) override {
     const GraphCall& call = node_->call();
     const UoDevice device = mindspore_bridge::Launch::device(true);
     mindspore_bridge::Launch launch(device, stream, outputs[0]->stream_id());
@@ -71,8 +73,9 @@ class Kernel : public Base {
       require_plain(op, tensor->GetStringFormat());
       const auto& view = tensor->tensor_storage_info();
       if (view && (!view->is_contiguous || view->storage_offset)) {
-        throw bridge::Failure(UO_VALUE_ERROR, std::string(op.name) +
-                                                  ": in a graph, call contiguous() on a view first");
+        throw bridge::Failure(
+            UO_VALUE_ERROR,
+            std::string(op.name) + ": in a graph, call contiguous() on a view first");
       }
       found.push_back({tensor->device_ptr(), tensor->GetShapeVector()});
     }

@@ -59,7 +59,8 @@ class Runner : public ms::pynative::PyboostRunner {
     const ms::Tensor* output = outputs().data();
     const UoValue* arguments = bridge::map_tensors(frame_, arguments_, op_.num_parameters,
                                                    [&](UoTensor& each) { locate(*input++, each); });
-    const UoValue* results = planned().results(frame_, [&](UoTensor& each) { locate(*output++, each); });
+    const UoValue* results =
+        planned().results(frame_, [&](UoTensor& each) { locate(*output++, each); });
     Launch launch(device_, stream(), stream_id());
     planned().run(arguments, results, launch.context);
   }
@@ -79,8 +80,8 @@ class Runner : public ms::pynative::PyboostRunner {
     const auto& python = mindspore::tensor::ConvertPyObject2TensorPyType(borrowed)->value;
     const ShapeVector& shape = python.GetShape();
     const UoDType dtype = type_ids.dtype(python.GetDataType());
-    frame_.tensor(value, dtype, frame_.copy(shape.data(), shape.size()), shape.size(), nullptr).device =
-        device_;
+    frame_.tensor(value, dtype, frame_.copy(shape.data(), shape.size()), shape.size(), nullptr)
+        .device = device_;
     tensors_.push_back(py::handle(object).cast<ms::Tensor>());
     return dtype != 0;
   }

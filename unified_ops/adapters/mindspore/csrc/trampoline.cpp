@@ -71,19 +71,19 @@ std::vector<int> infer_types(std::vector<int> inputs, Extra* extra) {
 }  // namespace
 
 // MindSpore calls a node with one output through other signatures than one with several.
-#define UO_ENTRY_POINTS(name, pick)                                                                \
-  extern "C" UO_EXPORT int name(int count, void** data, int* ranks, int64_t** shapes,              \
-                                const char**, void*, Extra* extra) {                               \
-    return launch(count, data, ranks, shapes, extra);                                              \
-  }                                                                                                \
-  extern "C" UO_EXPORT int name##Init(int*, int64_t**, const char**, Extra* extra) {               \
-    return prepare(extra);                                                                         \
-  }                                                                                                \
-  extern "C" UO_EXPORT auto name##InferShape(int* ranks, int64_t** shapes, Extra* extra) {         \
-    return infer_shapes(ranks, shapes, extra) pick;                                                \
-  }                                                                                                \
-  extern "C" UO_EXPORT auto name##InferType(std::vector<int> inputs, Extra* extra) {               \
-    return infer_types(inputs, extra) pick;                                                        \
+#define UO_ENTRY_POINTS(name, pick)                                                        \
+  extern "C" UO_EXPORT int name(int count, void** data, int* ranks, int64_t** shapes,      \
+                                const char**, void*, Extra* extra) {                       \
+    return launch(count, data, ranks, shapes, extra);                                      \
+  }                                                                                        \
+  extern "C" UO_EXPORT int name##Init(int*, int64_t**, const char**, Extra* extra) {       \
+    return prepare(extra);                                                                 \
+  }                                                                                        \
+  extern "C" UO_EXPORT auto name##InferShape(int* ranks, int64_t** shapes, Extra* extra) { \
+    return infer_shapes(ranks, shapes, extra) pick;                                        \
+  }                                                                                        \
+  extern "C" UO_EXPORT auto name##InferType(std::vector<int> inputs, Extra* extra) {       \
+    return infer_types(inputs, extra) pick;                                                \
   }
 
 UO_ENTRY_POINTS(UnifiedOpsOne, .at(0))

@@ -144,8 +144,8 @@ class Launch {
 // What the Python side does for graph nodes. It is set before any is defined, and never released.
 inline PyObject* graph_callback = nullptr;
 
-// Defines the custom op `name` with that many outputs, of which the last `written` are inputs that it
-// writes in place. Paddle must then be told to load it.
+// Defines the custom op `name` with that many outputs, of which the last `written` are inputs that
+// it writes in place. Paddle must then be told to load it.
 void define_node(const std::string& name, int outputs, int written);
 
 }  // namespace uo::paddle_bridge

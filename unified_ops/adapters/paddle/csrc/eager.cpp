@@ -34,7 +34,8 @@ class Call {
     prepare_arguments(plan);
     std::vector<Tensor> results;
     const UoValue* values = plan.results(frame_, [&](UoTensor& result) {
-      describe(results.emplace_back(launch.allocate(result.dtype, result.shape, result.ndim)), result);
+      describe(results.emplace_back(launch.allocate(result.dtype, result.shape, result.ndim)),
+               result);
     });
     {
       const bridge::WithoutGil released(plan.is_long());

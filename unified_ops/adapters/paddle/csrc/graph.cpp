@@ -52,7 +52,8 @@ std::vector<Tensor> ask_python(const char* kind, paddle::CustomOpKernelContext& 
     // A tensor of its own, so that nothing done to it in Python reaches the graph's.
     const bool present = inputs[i].defined() && dense(inputs[i]).has_allocation();
     const auto alias = [&] { return Tensor(std::make_shared<phi::DenseTensor>(dense(inputs[i]))); };
-    PyList_SET_ITEM(list, i, present ? paddle::pybind::ToPyObject(alias(), false) : Py_NewRef(Py_None));
+    PyList_SET_ITEM(list, i,
+                    present ? paddle::pybind::ToPyObject(alias(), false) : Py_NewRef(Py_None));
   }
   PyObject* returned =
       PyObject_CallFunction(graph_callback, "ssN", kind, text_of(context.Attrs()).c_str(), list);
@@ -64,7 +65,8 @@ std::vector<Tensor> ask_python(const char* kind, paddle::CustomOpKernelContext& 
     problem = PyBytes_AS_STRING(returned);
   } else if (size_t(PyList_Size(returned)) == outputs.size()) {
     problem.clear();
-    for (size_t i = 0; i < outputs.size(); ++i) results.push_back(tensor_of(PyList_GET_ITEM(returned, i)));
+    for (size_t i = 0; i < outputs.size(); ++i)
+      results.push_back(tensor_of(PyList_GET_ITEM(returned, i)));
   }
   Py_XDECREF(returned);
   PyGILState_Release(gil);
@@ -74,10 +76,12 @@ std::vector<Tensor> ask_python(const char* kind, paddle::CustomOpKernelContext& 
 
 void leave_to_python(const char* kind, paddle::CustomOpKernelContext& context) {
   size_t index = 0;
-  for (const Tensor& each : ask_python(kind, context)) deliver(each, *context.MutableOutputAt(index++));
+  for (const Tensor& each : ask_python(kind, context))
+    deliver(each, *context.MutableOutputAt(index++));
 }
 
-void copy_on_device(void* to, const void* from, size_t bytes, const phi::Place& place, void* stream) {
+void copy_on_device(void* to, const void* from, size_t bytes, const phi::Place& place,
+                    void* stream) {
   if (bytes == 0) return;
   if (place.GetType() == phi::AllocationType::CPU) return void(std::memcpy(to, from, bytes));
   phi::memory_utils::Copy(place, to, place, from, bytes, stream);
@@ -97,7 +101,8 @@ void by_reference(const GraphCall& call, size_t fresh, const phi::Place& place,
     if (i >= fresh) {
       const Tensor target = writable(call, context.InputAt(call.num_inputs() + i - fresh), place);
       const size_t bytes = target.numel() * phi::SizeOf(target.dtype());
-      copy_on_device(data_of(target), data_of(results[i]), bytes, place, Launch(place).context.stream);
+      copy_on_device(data_of(target), data_of(results[i]), bytes, place,
+                     Launch(place).context.stream);
       results[i] = target;
     }
     deliver(results[i], *context.MutableOutputAt(i));

@@ -1,4 +1,5 @@
-// The autograd node of every op. Like a native one, it works under torch.func and saved-tensor hooks.
+// The autograd node of every op. Like a native one, it works under torch.func and saved-tensor
+// hooks.
 #ifndef UNIFIED_OPS_TORCH_AUTOGRAD_H_
 #define UNIFIED_OPS_TORCH_AUTOGRAD_H_
 
@@ -115,12 +116,13 @@ class Backward : public Node {
     }
     const std::lock_guard lock(mutex_);
     const py::gil_scoped_acquire gil;
-    const py::object returned = py::handle(binding_.python)
-                                    .attr("backward")(arguments(), outputs(), cotangents(grads),
-                                                      wanted());
+    const py::object returned =
+        py::handle(binding_.python)
+            .attr("backward")(arguments(), outputs(), cotangents(grads), wanted());
     size_t edge = 0;
     for (py::handle each : returned) {
-      if (!each.is_none()) gradients.at(edge) = from_python(each, c10::TensorType::get()).toTensor();
+      if (!each.is_none())
+        gradients.at(edge) = from_python(each, c10::TensorType::get()).toTensor();
       ++edge;
     }
     return gradients;

@@ -1,5 +1,5 @@
-// Registers generic kernels with torch's dispatcher. Each does the usual case itself, and leaves the
-// rest to Python.
+// Registers generic kernels with torch's dispatcher. Each does the usual case itself, and leaves
+// the rest to Python.
 #include <torch/library.h>
 
 #include "autograd.h"
@@ -131,8 +131,8 @@ void add(const std::string& name, DispatchKey key, const Binding& binding, Extra
 }
 
 // The op `kernel` runs it, and `functional` has its gradient. Both are `name` unless it mutates.
-void bind(const char* op_name, py::object python, const std::string& name, const std::string& kernel,
-          const std::string& functional) {
+void bind(const char* op_name, py::object python, const std::string& name,
+          const std::string& kernel, const std::string& functional) {
   const Binding& binding =
       *new Binding{bridge::find_op(op_name), python.release().ptr(), kernel != name};
   add<Run>(kernel, DispatchKey::CompositeExplicitAutograd, binding);

@@ -9,7 +9,8 @@
 // Their own header, pybind_utils.h, would double the time that a first import compiles for.
 namespace torch::jit {
 pybind11::object toPyObject(c10::IValue value);
-c10::IValue toIValue(pybind11::handle object, const c10::TypePtr& type, std::optional<int32_t> size);
+c10::IValue toIValue(pybind11::handle object, const c10::TypePtr& type,
+                     std::optional<int32_t> size);
 }  // namespace torch::jit
 
 namespace uo::torch_bridge {

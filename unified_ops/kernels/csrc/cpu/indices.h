@@ -27,8 +27,9 @@ class Indices {
     for (int64_t i = 0; i < size_; ++i) {
       const int64_t index = (*this)[i];
       if (index >= lowest && index < end) continue;
-      uo::fail(UO_INDEX_ERROR, "'%s' holds %" PRId64 " at position %" PRId64 ", but must be %s %" PRId64,
-               name_, index, i, index < lowest ? "at least" : "below", index < lowest ? lowest : end);
+      uo::fail(UO_INDEX_ERROR,
+               "'%s' holds %" PRId64 " at position %" PRId64 ", but must be %s %" PRId64, name_,
+               index, i, index < lowest ? "at least" : "below", index < lowest ? lowest : end);
     }
     return *this;
   }

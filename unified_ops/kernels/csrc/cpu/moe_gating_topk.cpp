@@ -78,7 +78,8 @@ double probability(T logit, C peak, double total) {
 void moe_gating_topk(uo::Context& context, uo::Tensor logits, int64_t k, uo::Tensor weights,
                      uo::Tensor experts) {
   const int64_t width = logits.size(-1);
-  if (width > INT32_MAX) uo::fail(UO_VALUE_ERROR, "'logits' has more experts than int32 can number");
+  if (width > INT32_MAX)
+    uo::fail(UO_VALUE_ERROR, "'logits' has more experts than int32 can number");
   uo::dispatch(uo::kFloats, logits.dtype(), [&](auto zero) {
     using T = decltype(zero);
     uo::parallel_for(context, logits.numel() / width, width, [&](int64_t begin, int64_t end) {
@@ -102,9 +103,9 @@ template <class T, class Expert, class C = uo::Compute<T>>
 void backward_row(Row<const T> logits, Row<const T> grad, Row<const Expert> experts,
                   Row<T> grad_logits, uo::Scratch<T> powers) {
   const C peak = uo::maximum([](auto logit) { return logit; }, logits);
-  const double total = uo::sum(
-      [=](auto& sum, auto logit, auto& power) { sum += power = uo::exp(logit - peak); }, logits,
-      powers);
+  const double total =
+      uo::sum([=](auto& sum, auto logit, auto& power) { sum += power = uo::exp(logit - peak); },
+              logits, powers);
   double mean = 0;
   for (int64_t j = 0; j < grad.size(); ++j) {
     mean += static_cast<C>(grad[j]) * probability(logits[experts[j]], peak, total);

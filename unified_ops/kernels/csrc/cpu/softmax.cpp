@@ -17,6 +17,25 @@ void forward_row(Row<const T> x, Row<T> out, Scratch<T> powers) {
   uo::map([=](auto& out, auto power) { out = power * scale; }, out, powers);
 }
 
+// Where nothing is rounded, the result's own row serves as scratch, and one row less is in the
+// cache.
+template <class T>
+void forward_row_in_place(Row<const T> x, Row<T> out) {
+  const T peak = uo::maximum([](auto x) { return x; }, x);
+  const T scale =
+      1 / uo::sum([=](auto& sum, auto x, auto& out) { sum += out = uo::exp(x - peak); }, x, out);
+  uo::map([=](auto power, auto& out) { out = power * scale; }, out.as_input(), out);
+}
+
+template <class T>
+constexpr auto forward_function() {
+  if constexpr (uo::kIsHalf<T>) {
+    return forward_row<T>;
+  } else {
+    return forward_row_in_place<T>;
+  }
+}
+
 template <class T>
 void backward_row(Row<const T> y, Row<const T> grad_y, Row<T> grad_x) {
   const uo::Compute<T> mean =
@@ -104,7 +123,8 @@ void softmax(uo::Context& context, uo::Tensor x, int64_t dim, uo::Tensor out) {
   const Axis axis(x, dim);
   uo::dispatch(uo::kFloats, x.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    if (axis.inner == 1) return uo::for_each_row(context, axis.row_dims, forward_row<T>, x, out);
+    if (axis.inner == 1)
+      return uo::for_each_row(context, axis.row_dims, forward_function<T>(), x, out);
     for_each_columns(context, x, axis, [&](const Columns& columns) {
       forward_columns(columns, x.data<T>(), out.data<T>());
     });

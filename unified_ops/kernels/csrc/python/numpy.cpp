@@ -28,7 +28,9 @@ bool read_array(bridge::Frame& frame, PyObject* object, UoValue& value) {
     strides[d] = array.strides()[d] / array.itemsize();
   }
   void* data = const_cast<void*>(array.data());
-  frame.tensor(value, PyLong_AsLong(code), frame.copy(array.shape(), array.ndim()), array.ndim(), data)
+  frame
+      .tensor(value, PyLong_AsLong(code), frame.copy(array.shape(), array.ndim()), array.ndim(),
+              data)
       .strides = strides;
   return true;
 }

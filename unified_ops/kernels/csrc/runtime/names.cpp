@@ -31,12 +31,9 @@ const Op& define_op(const std::string& name, std::vector<Parameter> parameters,
         {sizeof(UoParameter), each.type, each.flags, each.length, each.name.c_str()});
   }
   for (const UoParameter& each : op.exposed) op.pointers.push_back(&each);
-  static_cast<UoOp&>(op) = {sizeof(UoOp),
-                            static_cast<int32_t>(op.pointers.size()),
-                            op.full_name.c_str(),
-                            op.pointers.data(),
-                            static_cast<int32_t>(op.aliases.size()),
-                            op.aliases.data()};
+  static_cast<UoOp&>(op) = {
+      sizeof(UoOp),       static_cast<int32_t>(op.pointers.size()), op.full_name.c_str(),
+      op.pointers.data(), static_cast<int32_t>(op.aliases.size()),  op.aliases.data()};
   return op;
 }
 

@@ -1,4 +1,5 @@
-// Gives a kernel arguments that it can take: dense where it needs that, aligned, and not overlapping.
+// Gives a kernel arguments that it can take: dense where it needs that, aligned, and not
+// overlapping.
 #ifndef UNIFIED_OPS_RUNTIME_STAGING_H_
 #define UNIFIED_OPS_RUNTIME_STAGING_H_
 

@@ -82,12 +82,13 @@ void add_memory(C_DeviceInterface& table) {
     *total = *free = size_t{4} << 30;
     return C_SUCCESS;
   };
-  table.device_min_chunk_size = [](const C_Device, size_t* bytes) { return *bytes = 512, C_SUCCESS; };
+  table.device_min_chunk_size = [](const C_Device, size_t* bytes) {
+    return *bytes = 512, C_SUCCESS;
+  };
   table.memory_copy_h2d = table.memory_copy_d2h = table.memory_copy_d2d = copy;
-  table.async_memory_copy_h2d = table.async_memory_copy_d2h =
-      [](const C_Device device, C_Stream, void* to, const void* from, size_t bytes) {
-        return copy(device, to, from, bytes);
-      };
+  table.async_memory_copy_h2d =
+      table.async_memory_copy_d2h = [](const C_Device device, C_Stream, void* to, const void* from,
+                                       size_t bytes) { return copy(device, to, from, bytes); };
   table.async_memory_copy_d2d = [](const C_Device device, C_Stream stream, void* to,
                                    const void* from, size_t bytes) {
     select(device);

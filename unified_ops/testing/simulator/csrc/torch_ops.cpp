@@ -96,8 +96,6 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<on_cpu>());
 }
 
-TORCH_LIBRARY(aclsim, library) {
-  library.def("format_cast", at_npu::native::npu_format_cast);
-}
+TORCH_LIBRARY(aclsim, library) { library.def("format_cast", at_npu::native::npu_format_cast); }
 
 }  // namespace aclsim

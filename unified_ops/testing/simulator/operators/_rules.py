@@ -88,7 +88,7 @@ def reduced_axes(array: np.ndarray, dims: Sequence[int]) -> tuple[int, ...] | No
 
 
 def kind_of(dtype: str) -> int:
-    """Bool, integer, floating or complex, as 0 to 3. A value casts to its own kind or a later one."""
+    """Bool, integer, floating or complex, as 0 to 3. A value casts to its kind or a later one."""
     return next(i for i, word in enumerate(("bool", "int", "float", "complex")) if word in dtype)
 
 

@@ -42,7 +42,7 @@ class Backward {
   }
 
  private:
-  static constexpr int64_t kTile = round_up(96, kStepVectors * uo::kLanes<C>), kKeys = 96;
+  static constexpr int64_t kTile = round_up(96, kStepVectors* uo::kLanes<C>), kKeys = 96;
 
   void start(int64_t column, int64_t width) {
     for (int64_t c = 0; c < width; ++c) {

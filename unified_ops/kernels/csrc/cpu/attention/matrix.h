@@ -76,7 +76,8 @@ class Product {
   void run(C* result, int64_t stride) const {
     for (int64_t at = 0, left = uo::ceil_div(columns_, kLanes); left > 0;) {
       // A lone last vector would leave most of the multipliers idle.
-      const int64_t take = left == kStepVectors + 1 ? left / 2 : std::min<int64_t>(left, kStepVectors);
+      const int64_t take =
+          left == kStepVectors + 1 ? left / 2 : std::min<int64_t>(left, kStepVectors);
       if (take == kStepVectors) {
         strip<kAdd, kStepVectors>(at, result, stride);
       } else if (take == 3) {

@@ -20,7 +20,8 @@ template <class C>
 class Rows {
  public:
   explicit Rows(const uo::Tensor& tensor)
-      : data_(static_cast<char*>(tensor.raw_data())), width_(tensor.ndim() == 4 ? tensor.size(3) : 1) {
+      : data_(static_cast<char*>(tensor.raw_data())),
+        width_(tensor.ndim() == 4 ? tensor.size(3) : 1) {
     for (int d = 0; d < tensor.ndim(); ++d) steps_[d] = tensor.stride(d) * tensor.element_size();
     uo::dispatch(uo::kFloats, tensor.dtype(), [this](auto zero) {
       using T = decltype(zero);

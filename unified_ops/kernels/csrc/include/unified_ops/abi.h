@@ -134,8 +134,8 @@ typedef struct UoCall {
   int32_t num_arguments;
   int32_t num_results;
   const UoValue* arguments; /* In the schema's order. */
-  const UoValue* results;   /* Dense and not yet written. One that aliases an argument is left out. */
-  const void* state;        /* Bytes that the kernel's Python side stored in the plan, or NULL. */
+  const UoValue* results; /* Dense and not yet written. One that aliases an argument is left out. */
+  const void* state;      /* Bytes that the kernel's Python side stored in the plan, or NULL. */
 
   /* Records a failure, with the op's name in front of `message`, and returns `status`. */
   UoStatus (*fail)(const struct UoCall* call, UoStatus status, const char* message);

@@ -13,7 +13,8 @@
 extern "C" {
 #endif
 
-/* `import unified_ops.<framework>` maps this library, so a bridge finds it without linking to it. */
+/* `import unified_ops.<framework>` maps this library, so a bridge finds it without linking to it.
+ */
 #define UO_RUNTIME_LIBRARY "libunified_ops.so"
 
 enum {

@@ -22,6 +22,24 @@ UO_INLINE V polynomial(V x, Coefficient c0, Higher... higher) {
 
 namespace detail {
 
+// Every other coefficient, from the first, as a polynomial in `square`.
+template <class V, class... Higher>
+UO_INLINE V alternate_terms(V square, float c0, float, float c2, Higher... higher) {
+  if constexpr (sizeof...(higher) < 2) {
+    return fma(like(square, c2), square, like(square, c0));
+  } else {
+    return fma(alternate_terms(square, c2, higher...), square, like(square, c0));
+  }
+}
+
+// As `polynomial`, for at least five terms. Its even and odd ones form two chains of half the
+// length.
+template <class V, class... Higher>
+UO_INLINE V split_polynomial(V x, float c0, Higher... higher) {
+  const V square = x * x;
+  return fma(alternate_terms(square, higher...), x, alternate_terms(square, c0, higher...));
+}
+
 // Adding this rounds a small float to a whole number, which the low bits of the sum then hold.
 constexpr float kRounder = 0x1.8p23f;
 
@@ -36,28 +54,59 @@ UO_INLINE Vec<float> scale(Vec<float> x, Vec<float> n) {
 #endif
 }
 
+// 2^x for x from -0.5 to 0.5.
+UO_INLINE Vec<float> exp2_fraction(Vec<float> x) {
+  const Vec<float> higher = split_polynomial(x, 0.6931472f, 0.24022648f, 0.055503596f, 0.009618499f,
+                                             0.001339097f, 0.0001532931f);
+  return fma(higher, x, like(x, 1));
+}
+
 // 2^x for x from -252 to 254.
 UO_INLINE Vec<float> bounded_exp2(Vec<float> x) {
   const Vec<float> n = (x + kRounder) - kRounder;
-  return scale(polynomial(x - n, 1.0f, 0.6931472f, 0.24022648f, 0.055503596f, 0.009618499f,
-                          0.001339097f, 0.0001532931f),
-               n);
+  return scale(exp2_fraction(x - n), n);
+}
+
+// exp(x) is `fraction` times two to the power `rounded - kRounder`.
+struct Exponential {
+  UO_INLINE explicit Exponential(Vec<float> x)
+      : rounded(fma(x, like(x, 1.442695f), like(x, kRounder))) {
+    const Vec<float> n = rounded - kRounder;
+    // ln 2 in two parts, the first so short that its product with n is exact.
+    const Vec<float> r = fma(n, like(x, 2.1219444e-4f), fma(n, like(x, -0.693359375f), x));
+    fraction = polynomial(r, 1.0f, 1.0f, 0.49999994f, 0.16666521f, 0.041668277f, 0.008368687f,
+                          0.0013819824f);
+  }
+  Vec<float> rounded, fraction;
+};
+
+UO_INLINE Vec<float> exp_of_any(Vec<float> x) {
+  x = max(like(x, -170), x);
+#if UO_ISA != 2  // AVX-512 scales by any power of two, infinity included.
+  x = min(like(x, 170), x);
+#endif
+  const Exponential parts(x);
+  return scale(parts.fraction, parts.rounded - kRounder);
+}
+
+// x times two to the power `rounded - kRounder`, where both x and the product are normal.
+UO_INLINE Vec<float> scale_normal(Vec<float> x, Vec<float> rounded) {
+  return (Vec<float>)((Vec<uint32_t>)x + ((Vec<uint32_t>)rounded << 23));
 }
 
 }  // namespace detail
 
 // Within 1.5 ulp.
 UO_INLINE Vec<float> exp(Vec<float> x) {
-  x = max(like(x, -170), x);
-#if UO_ISA != 2  // AVX-512 scales by any power of two, infinity included.
-  x = min(like(x, 170), x);
+#if UO_ISA != 2
+  // Both ways give the same bits, so a result does not depend on its neighbours.
+  constexpr int32_t kBitsOf86 = 0x42ac0000;
+  if (__builtin_expect(!any((Vec<int32_t>)abs(x) > kBitsOf86), true)) {
+    const detail::Exponential parts(x);
+    return detail::scale_normal(parts.fraction, parts.rounded);
+  }
 #endif
-  const Vec<float> n = fma(x, like(x, 1.442695f), like(x, detail::kRounder)) - detail::kRounder;
-  // ln 2 in two parts, the first so short that its product with n is exact.
-  const Vec<float> r = fma(n, like(x, 2.1219444e-4f), fma(n, like(x, -0.693359375f), x));
-  return detail::scale(polynomial(r, 1.0f, 1.0f, 0.49999994f, 0.16666521f, 0.041668277f,
-                                  0.008368687f, 0.0013819824f),
-                       n);
+  return detail::exp_of_any(x);
 }
 
 // Within 1.5 ulp.
@@ -106,12 +155,19 @@ UO_INLINE Vec<float> erf(Vec<float> x) {
 }
 
 // (1 + erf(x / sqrt(2))) / 2, within 1e-7. It is cheaper than that formula, and where the formula
-// cancels to nothing, below -5, it is still right to 2%.
+// cancels to nothing, below -5, it is still right to 2%. For NaN it gives zero.
 UO_INLINE Vec<float> normal_cdf(Vec<float> x) {
-  const Vec<float> a = min(like(x, 15), abs(x));
-  const Vec<float> tail = detail::bounded_exp2(polynomial(
-      a, -1.0f, -1.151109f, -0.4591658f, -0.052647866f, 0.0073054507f, -0.00032992294f,
-      -0.00010871372f, 2.5725767e-05f, -2.5012528e-06f, 1.1763507e-07f, -2.1798594e-09f));
+  constexpr float kLastNormal = 12.5f;  // The tail beyond is below 4e-36, and is taken as zero.
+  const Vec<float> a = abs(x);
+  const Vec<float> higher =
+      detail::split_polynomial(a, -0.052647866f, 0.0073054507f, -0.00032992294f, -0.00010871372f,
+                               2.5725767e-05f, -2.5012528e-06f, 1.1763507e-07f, -2.1798594e-09f);
+  const Vec<float> power =
+      fma(fma(fma(higher, a, like(a, -0.4591658f)), a, like(a, -1.151109f)), a, like(a, -1));
+  const Vec<float> rounded = power + detail::kRounder;
+  const Vec<float> scaled =
+      detail::scale_normal(detail::exp2_fraction(power - (rounded - detail::kRounder)), rounded);
+  const Vec<float> tail = a < kLastNormal ? scaled : Vec<float>{};
   return x > 0 ? 1 - tail : tail;
 }
 

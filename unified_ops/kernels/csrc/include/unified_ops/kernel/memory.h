@@ -163,28 +163,52 @@ constexpr Order kCheapestOrder = std::is_same_v<T, BFloat16> ? Order::kAlternate
 
 namespace detail {
 
-UO_INLINE bool any_nan(Vec<float> a, Vec<float> b) {
-#if UO_ISA == 2
-  constexpr int kUnordered = 3;
-  return __builtin_ia32_cmpps512_mask(a, b, kUnordered, -1, kCurrentRounding) != 0;
-#elif UO_ISA == 1
-  constexpr int kUnordered = 3;
-  return any(__builtin_ia32_cmpps256(a, b, kUnordered));
+// Rounds both vectors at once, in 16-bit lanes. A NaN must be quiet, as any computed one is.
+UO_INLINE Vec<uint16_t> alternate_bfloat16(Vec<float> even, Vec<float> odd) {
+  using Halves = Vec<uint16_t>;
+#if UO_ISA == 1
+  constexpr int kOddLanes = 0xaa;
+  const auto kept =
+      __builtin_ia32_pblendw256((Vec<short>)((Bits)even >> 16), (Vec<short>)odd, kOddLanes);
+  const auto dropped =
+      __builtin_ia32_pblendw256((Vec<short>)even, (Vec<short>)((Bits)odd << 16), kOddLanes);
+  const Vec<short> up = ((dropped | (kept & 1)) ^ short{-0x8000}) > 0;
+  // Saturation, and then the maximum, stop a carry out of a NaN's payload.
+  const auto rounded = (Halves)__builtin_ia32_psubsw256(kept, up);
+  return rounded > (Halves)kept ? rounded : (Halves)kept;
 #else
-  return any((a != a) | (b != b));
+  const auto kept = (Halves)(((Bits)even >> 16) | ((Bits)odd & 0xffff0000u));
+  const auto dropped = (Halves)(((Bits)even & 0xffffu) | ((Bits)odd << 16));
+  // No carry may leave a NaN's payload.
+  return ((dropped | (kept & 1)) > 0x8000) & ((kept | 0x8000) != 0xffff) ? kept + 1 : kept;
 #endif
 }
 
-// Rounds both vectors at once, in 16-bit lanes.
-UO_INLINE Vec<uint16_t> alternate_bfloat16(Vec<float> even, Vec<float> odd) {
-  // Rounding could carry out of a NaN's payload.
-  if (__builtin_expect(any_nan(even, odd), false)) {
-    even = even == even ? even : splat<Vec<float>>(__builtin_nanf(""));
-    odd = odd == odd ? odd : splat<Vec<float>>(__builtin_nanf(""));
+// Whole numbers from -128 to 127. The compiler would narrow them one lane at a time.
+template <Order kOrder>
+UO_INLINE void store_bytes(int8_t* to, Pair<float> pair) {
+  const auto first = __builtin_convertvector(pair.first, Vec<int>);
+  const auto second = __builtin_convertvector(pair.second, Vec<int>);
+#if UO_ISA == 1
+  constexpr int kHalvesInOrder = 0xd8;
+  const auto joined =
+      kOrder == Order::kAlternate
+          ? __builtin_ia32_pblendw256((Vec<short>)first, (Vec<short>)((Bits)second << 16), 0xaa)
+          : (Vec<short>)__builtin_ia32_permdi256(
+                (Vec<long long>)__builtin_ia32_packssdw256(first, second), kHalvesInOrder);
+  const auto bytes = __builtin_ia32_permdi256(
+      (Vec<long long>)__builtin_ia32_packsswb256(joined, joined), kHalvesInOrder);
+  __builtin_memcpy(to, &bytes, 16);
+#else
+  using Words = Vec<uint16_t, kLanes<float>>;
+  if constexpr (kOrder == Order::kAlternate) {
+    write(to, __builtin_convertvector(((Bits)first & 0xff) | (Bits)second << 8, Words));
+  } else {
+    using Bytes = Vec<int8_t, kLanes<float>>;
+    write(to, __builtin_convertvector(first, Bytes));
+    write(to + kLanes<float>, __builtin_convertvector(second, Bytes));
   }
-  const auto kept = (Vec<uint16_t>)(((Bits)even >> 16) | ((Bits)odd & 0xffff0000u));
-  const auto dropped = (Vec<uint16_t>)(((Bits)even & 0xffffu) | ((Bits)odd << 16));
-  return (dropped | (kept & 1)) > 0x8000 ? kept + 1 : kept;
+#endif
 }
 
 }  // namespace detail
@@ -205,7 +229,9 @@ UO_INLINE Pair<C> load_pair(const T* from) {
 
 template <Order kOrder, class C, class T>
 UO_INLINE void store_pair(T* to, Pair<C> pair) {
-  if constexpr (kOrder == Order::kHalves) {
+  if constexpr (std::is_same_v<T, int8_t> && std::is_same_v<C, float>) {
+    detail::store_bytes<kOrder>(to, pair);
+  } else if constexpr (kOrder == Order::kHalves) {
     store(to, pair.first);
     store(to + kLanes<C>, pair.second);
   } else if constexpr (std::is_same_v<T, BFloat16>) {

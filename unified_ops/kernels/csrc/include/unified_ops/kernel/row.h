@@ -66,7 +66,7 @@ class Row {
   UO_INLINE void prefetch(int64_t at) const {
     const uintptr_t address = reinterpret_cast<uintptr_t>(data_ + at) + ahead_ * sizeof(T);
     for (size_t line = 0; line < kCount * sizeof(T); line += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 3);
     }
   }
 

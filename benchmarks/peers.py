@@ -1,0 +1,125 @@
+"""Each op as a user would write it in a framework's own ops. Statistics are left out."""
+
+import unified_ops.mindspore  # noqa: F401  # First: it lets MindSpore load beside Paddle.
+
+# isort: split
+import mindspore
+import paddle
+import torch
+from workloads import HEAD, WIDTH
+
+# `mindspore.runtime.synchronize` does nothing on the CPU.
+wait_for_mindspore = mindspore.ops.primitive._pynative_executor.sync
+
+
+def _composed(concat, argsort, take, silu, softmax, rms_norm, row_max, cast, int8):
+    """The ops that no framework has in one piece."""
+
+    def add_rms_norm(x, residual, gamma):
+        total = x + residual
+        return rms_norm(total, gamma), total
+
+    def rotary_embedding(x, cos, sin):
+        return x * cos + concat([-x[..., HEAD // 2 :], x[..., : HEAD // 2]], -1) * sin
+
+    def dynamic_quant(x):
+        scale = row_max(x.abs()) / 127
+        return cast((x / scale).round(), int8), scale
+
+    def moe_permute(tokens, experts):
+        order = argsort(experts.reshape((-1,)))
+        return take(tokens, order // experts.shape[1]), argsort(order)
+
+    def moe_unpermute(permuted, rows, weights):
+        return (take(permuted, rows).reshape((*weights.shape, WIDTH)) * weights.unsqueeze(2)).sum(1)
+
+    return {
+        "abs": lambda x: x.abs(),
+        "sign": lambda x: x.sign(),
+        "add": lambda x, y: x + y,
+        "add_": lambda x, y: x.add_(y),
+        "mul": lambda x, y: x * y,
+        "silu": lambda x: silu(x),
+        "softmax": lambda x: softmax(x, -1),
+        "swiglu": lambda x: silu(x[:, : WIDTH // 2]) * x[:, WIDTH // 2 :],
+        "moe_gating_topk": lambda x, k: tuple(softmax(x, -1).topk(k)),
+        "rms_norm": rms_norm,
+        "add_rms_norm": add_rms_norm,
+        "rotary_embedding": rotary_embedding,
+        "dynamic_quant": dynamic_quant,
+        "moe_permute": moe_permute,
+        "moe_unpermute": moe_unpermute,
+    }
+
+
+def _scatter(put):
+    def scatter_kv_cache(key, value, key_cache, value_cache, slots):
+        put(key_cache.reshape((-1, *key.shape[1:])), slots, key)
+        put(value_cache.reshape((-1, *key.shape[1:])), slots, value)
+
+    return scatter_kv_cache
+
+
+def _by_hand(x, gamma):
+    return x * ((x * x).mean(-1).unsqueeze(-1) + 1e-6).rsqrt() * gamma
+
+
+def torch_ops():
+    functional = torch.nn.functional
+    return {
+        **_composed(
+            torch.cat,
+            lambda x: torch.argsort(x, stable=True),
+            lambda x, rows: x.index_select(0, rows),
+            functional.silu,
+            torch.softmax,
+            lambda x, gamma: functional.rms_norm(x, (WIDTH,), gamma, 1e-6),
+            lambda x: x.amax(-1, keepdim=True),
+            torch.Tensor.to,
+            torch.int8,
+        ),
+        "gelu": lambda x: functional.gelu(x),
+        "layer_norm": lambda x, shape, weight, bias: functional.layer_norm(x, shape, weight, bias),
+        "scatter_kv_cache": _scatter(lambda cache, slots, rows: cache.index_copy_(0, slots, rows)),
+    }
+
+
+def mindspore_ops():
+    ops = mindspore.ops
+    layer_norm = ops.LayerNorm(1, 1, 1e-5)
+    return {
+        **_composed(
+            ops.cat,
+            ops.argsort,
+            lambda x, rows: ops.gather(x, rows, 0),
+            ops.silu,
+            ops.softmax,
+            _by_hand,
+            lambda x: x.amax(-1, True),
+            ops.cast,
+            mindspore.int8,
+        ),
+        "gelu": ops.gelu,
+        "layer_norm": lambda x, shape, weight, bias: layer_norm(x, weight, bias)[0],
+    }
+
+
+def paddle_ops():
+    functional = paddle.nn.functional
+    return {
+        **_composed(
+            paddle.concat,
+            lambda x: paddle.argsort(x, stable=True),
+            paddle.index_select,
+            functional.silu,
+            functional.softmax,
+            _by_hand,
+            lambda x: x.max(-1, keepdim=True),
+            paddle.cast,
+            paddle.int8,
+        ),
+        "gelu": functional.gelu,
+        "swiglu": paddle.incubate.nn.functional.swiglu,
+        "layer_norm": functional.layer_norm,
+        "scatter_kv_cache": _scatter(paddle.scatter_),
+    }

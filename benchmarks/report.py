@@ -1,0 +1,90 @@
+"""Print measurements as Markdown tables."""
+
+import statistics
+
+
+def progress(record):
+    cell = " ".join(str(value) for value in record.values() if not isinstance(value, dict))
+    times = ", ".join(
+        f"{name} {seconds * 1e6:.1f}" for name, seconds in record.get("seconds", {}).items()
+    )
+    return f"{cell}: {times} us" if times else cell
+
+
+def fastest_peer(record):
+    peers = {name: time for name, time in record["seconds"].items() if name not in ("ours", "copy")}
+    return min(peers, key=peers.get)
+
+
+def speedup(record):
+    return record["seconds"][fastest_peer(record)] / record["seconds"]["ours"]
+
+
+def over_copy(record):
+    return record["seconds"]["ours"] / record["seconds"]["copy"]
+
+
+def _table(title, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return f"### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _grid(title, records, show):
+    """A row for each op, a column for each dtype and size, and in a cell each thread count."""
+    columns = list(dict.fromkeys((each["dtype"], each["rows"]) for each in records))
+    columns.sort(key=lambda column: (column[0] != "float32", column[1]))
+    rows = []
+    for op in dict.fromkeys(each["op"] for each in records):
+        cells = [
+            [r for r in records if (r["op"], r["dtype"], r["rows"]) == (op, *c)] for c in columns
+        ]
+        rows.append([f"`{op}`", *(" / ".join(map(show, cell)) for cell in cells)])
+    return _table(title, ["Op", *(f"{dtype}, {count}" for dtype, count in columns)], rows)
+
+
+def _speedup_text(record):
+    value = speedup(record)
+    return f"{value:.2f}" if round(value, 2) >= 1 else f"**{value:.2f}** ({fastest_peer(record)})"
+
+
+def _kernels(records):
+    for backward, name in ((False, "Forward"), (True, "Forward and backward")):
+        if chosen := [each for each in records if each["backward"] == backward]:
+            mean = statistics.geometric_mean(map(speedup, chosen))
+            behind = sum(round(speedup(each), 2) < 1 for each in chosen)
+            yield _grid(f"{name}: speed over the fastest peer", chosen, _speedup_text)
+            yield f"Geometric mean {mean:.2f}. Behind in {behind} of {len(chosen)} cells.\n"
+    if large := [each for each in records if not each["backward"] and each["rows"] > 1]:
+        yield _grid("Forward: time over a copy", large, lambda record: f"{over_copy(record):.2f}")
+
+
+def _ratios(title, records, keys):
+    def row(record):
+        if "megabytes" in record:
+            return [f"{record['megabytes']:.1f} MB", "", ""]
+        ours, *peer = record["seconds"].values()
+        times = [
+            f"{each * 1e6:.2f} us" if each < 1e-3 else f"{each * 1e3:.1f} ms"
+            for each in (ours, *peer)
+        ]
+        return [*times, f"{ours / peer[0]:.2f}"] if peer else [*times, "", ""]
+
+    header = [*map(str.capitalize, keys), "Ours", "Peer", "Ours / peer"]
+    return _table(
+        title, header, [[*(str(each[key]) for key in keys), *row(each)] for each in records]
+    )
+
+
+def tables(records):
+    def suite(name):
+        return [each for each in records if each["suite"] == name]
+
+    parts = list(_kernels(suite("kernels")))
+    for name, title, keys in (
+        ("attention", "Attention", ("case", "dtype", "threads")),
+        ("calls", "Cost of a call", ("framework", "case")),
+        ("launch", "Host cost of an ACLNN launch", ("case",)),
+    ):
+        if suite(name):
+            parts.append(_ratios(title, suite(name), keys))
+    return "\n".join(parts)

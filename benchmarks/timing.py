@@ -1,0 +1,45 @@
+"""Time several contenders side by side."""
+
+import gc
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Contender(NamedTuple):
+    """`finish` waits for the work of an asynchronous framework."""
+
+    call: Callable[[], object]
+    finish: Callable[[], object] = lambda: None
+
+
+def _batch(contender, count):
+    call = contender.call
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    contender.finish()
+    return (time.perf_counter() - start) / count
+
+
+def race(contenders, *, rounds=5, seconds=0.02):
+    """The best time of one call for each. They take turns, a batch of about `seconds` at a time."""
+    counts, best = {}, {}
+    for name, contender in contenders.items():
+        best[name] = _batch(contender, 1)
+        if best[name] < seconds:
+            best[name] = _batch(contender, 4)
+        counts[name] = max(1, int(seconds / best[name]))
+    gc.collect()
+    gc.disable()
+    try:
+        for done in range(rounds):
+            for name, contender in contenders.items():
+                # One that is far behind, and slow to time, cannot become the fastest.
+                if done > 1 and best[name] > max(5 * min(best.values()), seconds):
+                    continue
+                time.sleep(0.002)  # Lets the last contender's threads stop spinning.
+                best[name] = min(best[name], _batch(contender, counts[name]))
+    finally:
+        gc.enable()
+    return best

@@ -1,0 +1,21 @@
+import pytest
+from hypothesis import HealthCheck, settings
+from support import FRAMEWORKS
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def outside_the_checkout(tmp_path, monkeypatch):
+    """MindSpore leaves files where it runs, and a subprocess must import the installed package."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=FRAMEWORKS)
+def framework(request):
+    from support.frameworks import Framework
+
+    return Framework(request.param)

@@ -1,0 +1,14 @@
+"""The built-in ops, and a typical call of any op."""
+
+import unified_ops as uo
+from unified_ops.core import gradient
+from unified_ops.core.op import definition_of
+
+BUILT_INS = [name for name in uo.list_ops() if "::" not in name]
+DIFFERENTIABLE = [name for name in BUILT_INS if gradient.has_gradient(definition_of(name))]
+
+
+def first_sample(name, convert, dtype="float32", **sizes):
+    """The values of the op's first sample, with each tensor passed through `convert`."""
+    op = definition_of(name)
+    return op.map_tensors(op.cases(dtype, sizes)[0].values, convert)

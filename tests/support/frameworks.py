@@ -1,0 +1,34 @@
+"""One way to drive any framework, for tests that hold in all of them."""
+
+import importlib
+
+import numpy as np
+
+from unified_ops.core import dtypes, plugins
+from unified_ops.core.op import definition_of
+
+
+class Framework:
+    def __init__(self, name, device="cpu"):
+        self.name = name
+        self.ops = importlib.import_module(f"unified_ops.{name}")
+        self.harness = plugins.load_adapter(name).harness(device)
+        self.array = self.harness.array
+
+    def tensor(self, values, dtype="float32"):
+        held = "float32" if dtype in ("float16", "bfloat16") else dtype
+        return self.harness.tensor(np.array(values, held), dtypes.dtype(dtype))
+
+    def call(self, name, *args, graph=False, **kwargs):
+        """The op's outputs, as a list."""
+        op = definition_of(name)
+        return self.harness.call(op, op.bind(args, kwargs), graph=graph)
+
+    def gradients(self, name, args, wrt, cotangents, graph=False):
+        op = definition_of(name)
+        found = self.harness.gradients(op, op.bind(args, {}), wrt, cotangents, graph=graph)
+        return [self.array(each) for each in found]
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype("float32")

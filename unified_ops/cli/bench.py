@@ -1,0 +1,97 @@
+"""`bench`: an op's kernel against its reference in the same framework."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from unified_ops.adapters import facade, values
+from unified_ops.cli import output, selection
+from unified_ops.core import dtypes
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError, OpValueError
+from unified_ops.core.harness import Harness
+from unified_ops.core.inference import describe_call
+
+_ROUNDS, _BATCH_SECONDS = 5, 0.05
+
+
+def bench(
+    names: selection.OpNames = None,
+    frameworks: selection.Frameworks = None,
+    device: Annotated[str, typer.Option(help="Such as cpu, npu or cuda.")] = "cpu",
+    dtype: str = "float32",
+    sizes: Annotated[
+        list[str] | None,
+        typer.Option("--size", help="A size that the samples name, as rows=512. May be repeated."),
+    ] = None,
+    as_json: output.AsJson = False,
+) -> None:
+    """Time each op's first sample, beside its reference in the framework's own ops."""
+    chosen = dict(map(_size, sizes or ["rows=256", "width=1024"]))
+    ops, rows = selection.ops_under_work(names), []
+    with output.stdout_reserved():
+        for framework, adapter in selection.adapters(frameworks):
+            importlib.import_module(f"unified_ops.{framework}")
+            try:
+                harness = adapter.harness(device)
+            except OpNotImplementedError:
+                if frameworks:
+                    raise
+                continue
+            for op in ops if harness.has_dtype(dtypes.dtype(dtype)) else ():
+                output.progress(f"{op.name} in {framework}")
+                rows.append(_measure(op, framework, harness, dtype, chosen))
+    if not rows:
+        raise OpValueError(f"no installed framework has {dtype} on {device}")
+    output.print_rows(rows, as_json)
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, size = text.partition("=")
+    if not (name and size.isdecimal()):
+        raise typer.BadParameter(f"--size takes NAME=NUMBER, got {text!r}")
+    return name, int(size)
+
+
+def _measure(
+    op: Definition, framework: str, harness: Harness, dtype: str, sizes: Mapping[str, int]
+) -> dict[str, Any]:
+    case = next((each for each in op.cases(dtype, sizes) if each.culprit is None), None)
+    if case is None:
+        raise OpValueError(f"{op.name}: has no sample to time. Give it some with @op.samples")
+    specs = op.map_tensors(case.values, lambda sample: sample.spec)
+    given = op.map_tensors(case.values, lambda sample: harness.tensor(sample.array, sample.dtype))
+    call = functools.partial(values.call_with, facade.function_of(framework, op), op, given)
+    calls: list[Callable[[], Any]] = [lambda: values.as_outputs(op, given, call())]
+    if op.reference is not None:
+        calls.append(functools.partial(harness.reference, op, given, op.infer(specs)))
+    ours, reference = [*_race(calls, harness), None][:2]
+    return {
+        "op": op.name,
+        "framework": framework,
+        "call": describe_call(op, specs),
+        "microseconds": ours,
+        "reference": reference,
+        "speedup": reference and ours and reference / ours,
+    }
+
+
+def _race(calls: Sequence[Callable[[], Any]], harness: Harness) -> list[float]:
+    """The best time of each, in microseconds. They take turns."""
+
+    def batch(call: Callable[[], Any], count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            outputs = call()
+        harness.array(values.flatten(outputs)[-1])  # Waits for a framework that runs ahead.
+        return (time.perf_counter() - start) / count
+
+    counts = [max(1, int(_BATCH_SECONDS / min(batch(each, 1), batch(each, 1)))) for each in calls]
+    rounds = [list(map(batch, calls, counts)) for _ in range(_ROUNDS)]
+    return [min(times) * 1e6 for times in zip(*rounds, strict=True)]

@@ -1,0 +1,49 @@
+"""The ops and the frameworks that a command works on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import typer
+
+from unified_ops.core import plugins, registry
+from unified_ops.core.adapter import Adapter
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import PluginError
+from unified_ops.core.hooks import PROJECT
+
+OpNames = Annotated[
+    list[str] | None, typer.Argument(metavar="[OP]...", help="Ops, namespaces or packages.")
+]
+Frameworks = Annotated[
+    list[str] | None,
+    typer.Option("--framework", "-f", help="May be repeated. By default, every installed one."),
+]
+
+
+def ops_named(names: Sequence[str] | None, *, private: bool = False) -> list[Definition]:
+    """Every op if there are no names. A name may be that of a namespace or of a package."""
+    known = sorted(registry.definitions(), key=lambda op: op.name)
+    known = [op for op in known if private or not op.private]
+    found: list[Definition] = []
+    for name in names or ():
+        group = [op for op in known if name in (op.schema.namespace, op.package)]
+        found += group or [registry.get(name)]
+    return list(dict.fromkeys(found)) if names else known
+
+
+def ops_under_work(names: Sequence[str] | None) -> list[Definition]:
+    """With no names: the ops of plugins if there are any, and otherwise the built-in ones."""
+    found = ops_named(names)
+    return found if names else [op for op in found if op.package != PROJECT] or found
+
+
+def adapters(names: Sequence[str] | None) -> Iterator[tuple[str, Adapter]]:
+    """With no names, those whose framework is installed."""
+    for name in names or plugins.adapter_names():
+        try:
+            yield name, plugins.load_adapter(name)
+        except ModuleNotFoundError as error:
+            if names:
+                raise PluginError(f"{name} is not installed: {error}") from error

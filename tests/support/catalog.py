@@ -3,6 +3,7 @@
 import unified_ops as uo
 from unified_ops.core import gradient
 from unified_ops.core.op import definition_of
+from unified_ops.testing.conformance.cases import Cases
 
 BUILT_INS = [name for name in uo.list_ops() if "::" not in name]
 DIFFERENTIABLE = [name for name in BUILT_INS if gradient.has_gradient(definition_of(name))]
@@ -11,4 +12,6 @@ DIFFERENTIABLE = [name for name in BUILT_INS if gradient.has_gradient(definition
 def first_sample(name, convert, dtype="float32", **sizes):
     """The values of the op's first sample, with each tensor passed through `convert`."""
     op = definition_of(name)
-    return op.map_tensors(op.cases(dtype, sizes)[0].values, convert)
+    return op.map_tensors(
+        Cases(op).good(dtype)[0].values if not sizes else op.cases(dtype, sizes)[0].values, convert
+    )

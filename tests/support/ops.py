@@ -36,7 +36,8 @@ def cube_opaque(x):
     '*, str mode="keep", bool total=False) -> (Tensor[] ys, Tensor? sum)',
     cpu=kernel("everything"),
 )
-def everything(xs, gains, total):
+def everything(xs, bias, gains, total):
+    uo.check(bias is None or bias.shape == (1,), "'bias' must have one element")
     uo.check(len(gains) == len(xs), f"'gains' is {gains}, but there are {len(xs)} tensors")
     return list(xs), uo.TensorSpec((), xs[0].dtype) if total else None
 

@@ -88,6 +88,9 @@ class Batch:
             self._one_call(inputs), self._forms, split.outputs, strict=True
         ):
             for y, spec in zip(flatten([output]), flatten([form]), strict=True):
+                if at is None:
+                    parts.append(xp.broadcast_to(y, (size, *spec.shape)))
+                    continue
                 apart = xp.reshape(y, (*spec.shape[:at], size, *spec.shape[at:]))
                 parts.append(xp.moveaxis(apart, at, 0))
         return unflatten(self._forms, parts)

@@ -46,15 +46,14 @@ class Engine:
     unwrap = wrap
 
 
+def overwritten(name: str) -> Exception:
+    return OpRuntimeError(f"{name}: a tensor that its gradient needs was modified in place since")
+
+
 class Step:
     """A node of the graph, for the op `name`."""
 
     name: str
-
-    def overwritten(self) -> Exception:
-        return OpRuntimeError(
-            f"{self.name}: a tensor that its gradient needs has been modified in place since"
-        )
 
     def forward(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         """The outputs, the tensors to save, and the outputs that have no gradient."""
@@ -79,13 +78,17 @@ def record(
     return unflatten(step.outputs, outputs)
 
 
-class _Form:
+class Form:
     """What is kept of a tensor that is not saved."""
 
     __slots__ = ("dtype", "shape")
 
-    def __init__(self, tensor: Any) -> None:
-        self.shape, self.dtype = tensor.shape, tensor.dtype
+    def __init__(self, shape: Any, dtype: Any) -> None:
+        self.shape, self.dtype = shape, dtype
+
+
+def _form(tensor: Any) -> Form:
+    return Form(tensor.shape, tensor.dtype)
 
 
 class OpStep(Step):
@@ -94,18 +97,18 @@ class OpStep(Step):
         engine: Engine,
         op: Definition,
         values: Sequence[Any],
-        compute: Callable[[Sequence[Any]], Sequence[Any]],
+        compute: Any,
     ) -> None:
         self._engine, self._op, self._compute = engine, op, compute
         self.name = op.name
-        self._values = op.map_tensors(values, _Form)
+        self._values = op.map_tensors(values, _form)
         self.outputs: list[Any] = []
 
     def forward(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         op, dtypes = self._op, self._engine.tensors.our_dtypes
         values = with_inputs(op, self._values, inputs)
         outputs = self._compute(values)
-        self.outputs = [map_tensors(each, _Form) for each in outputs]
+        self.outputs = [map_tensors(each, _form) for each in outputs]
         constant = [
             tensor
             for each, output in zip(op.outputs, outputs, strict=True)

@@ -118,6 +118,12 @@ def run_backward(
         return [_fit(xp, each.name, gradient, spec, missing) for each, gradient, spec in triples]
 
 
+def fit(op: Definition, xp: Any, name: str, gradient: Any, spec: Any) -> Any:
+    """One gradient, in the shape and dtype of the input `name`."""
+    with naming(op.name):
+        return _fit(xp, name, gradient, spec, None)
+
+
 def missing_gradient(op: Definition, argument_name: str | None = None) -> OpNotImplementedError:
     """The error for a gradient that was asked for and does not exist."""
     if argument_name is not None:

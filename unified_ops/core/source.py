@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+GENERATED_FILES = os.devnull.removesuffix("null")
 _serial = itertools.count()
 
 
@@ -30,4 +31,4 @@ def define_function(source: str, name: str, namespace: Mapping[str, Any]) -> Any
 def _unique_filename() -> str:
     """A new spelling of the null device. MindSpore logs an error for source that is in no file."""
     digits = (("/", "./")[int(digit)] for digit in f"{next(_serial):b}")
-    return os.devnull.replace("null", "".join(digits) + "null")
+    return f"{GENERATED_FILES}{''.join(digits)}null"

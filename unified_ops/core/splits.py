@@ -21,7 +21,7 @@ class Split(NamedTuple):
     """Cut each of these dimensions into the same number of parts, and each part is a valid call.
 
     None stands for a value that every part gets whole, or that is absent. An output that is `SUM`
-    is the sum of those of the parts.
+    is the sum of those of the parts, and one that is None is the same in all.
     """
 
     arguments: tuple[int | None, ...]
@@ -78,7 +78,8 @@ def _resolve(
         dim = cut.get(python_name(output.name))
         if output.argument is not None:
             dim = arguments[output.argument]
-        if dim is None and tensors_in(spec):
+        is_said = output.argument is None and python_name(output.name) in cut
+        if dim is None and tensors_in(spec) and not is_said:
             raise OpValueError(f"the independent cut {cut} says nothing about '{output.name}'")
         dims.append(SUM if dim == SUM and spec is not None else _dimension(output.name, dim, spec))
     return Split(arguments, tuple(dims))

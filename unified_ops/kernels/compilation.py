@@ -39,6 +39,7 @@ def compile_library(
 
     # A new file, since the compiler of a killed build may still be writing to the old one.
     log.unlink(missing_ok=True)
+    log.touch(mode=0o644)
     with log.open("wb") as stream:
         finished = subprocess.run(
             [find_ninja()],

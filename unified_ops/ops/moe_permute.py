@@ -55,7 +55,7 @@ def _(xp: Namespace, grad_permuted: Array, rows: Array, experts: Array) -> tuple
 
 @moe_permute.independent
 def _() -> Cuts:
-    return [{"tokens": 1, "permuted": 1}]
+    return [{"tokens": 1, "permuted": 1, "rows": None}]
 
 
 @moe_permute.samples

@@ -49,7 +49,11 @@ class Eager:
             if len(self._routes) == _ROUTES_KEPT:
                 self._routes.clear()
             self._routes[key] = self._route(TENSORS.specs(op, values))
-        return self._routes[key](values)
+        amp.suspend()
+        try:
+            return self._routes[key](values)
+        finally:
+            amp.resume()
 
     def _define(self) -> Callable[..., Any]:
         op, names = self.op, ", ".join(self.op.argument_names)
@@ -84,7 +88,7 @@ class Eager:
         values = TENSORS.checked(op, given)
         inputs = forms.inputs_of(op, values)
         if len(inputs) > 1 and len({x.dtype for x in inputs}) > 1:
-            dtype = amp.common_dtype(op, TENSORS.specs(op, values))
+            dtype = amp.common_dtype(op, TENSORS.specs(op, values), in_graph=False)
             if dtype is not None:
                 cast = [xp.astype(x, dtype) if x.is_floating_point() else x for x in inputs]
                 values = forms.with_inputs(op, values, cast)
@@ -150,5 +154,5 @@ def _refuse_views(op: Definition, index: int, value: Any) -> None:
         if not (whole and tensor.is_contiguous()):
             raise OpNotImplementedError(
                 f"{op.name}: '{op.schema.arguments[index].name}' is a view, which MindSpore can "
-                "write in place only with no gradient, and after `unified-ops build`"
+                "write only by a kernel, with no gradient, and after `unified-ops build`"
             )

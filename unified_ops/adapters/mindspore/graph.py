@@ -30,7 +30,7 @@ def specialise(op: Definition, *described: Any) -> Callable[..., Any]:
     """The function that a graph runs for this call. It takes the op's arguments."""
     *arguments, settings = described
     specs: Sequence[Any] = specs_of(op, arguments)
-    if (dtype := amp.common_dtype(op, specs)) is not None:
+    if (dtype := amp.common_dtype(op, specs, in_graph=True)) is not None:
         ours = TENSORS.our_dtypes[dtype]
         specs = op.map_tensors(
             specs, lambda s: type(s)(s.shape, ours) if s.dtype.is_floating else s

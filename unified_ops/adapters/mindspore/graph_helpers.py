@@ -27,7 +27,9 @@ def fit(gradient: Any, like: Any) -> Any:
 
 def fitted(gradient: Any, like: Any, refuse: Any) -> Any:
     """As `fit`. Where the backward gave None, a node that fails if the graph needs it."""
-    return refuse(like) if gradient is None else fit(gradient, like)
+    if gradient is None:
+        return refuse(like)
+    return fit(gradient, like)
 
 
 def item(items: Any, index: int) -> Any:

@@ -92,10 +92,9 @@ class MindSporeHarness(Harness):
         )
 
     def declines(self, op: Definition, feature: str) -> str | None:
-        if feature == "views" and op.mutated and (target.runner() is None or self._device != "cpu"):
-            return (
-                "a write through a view needs `unified-ops build`, and a kernel that takes strides"
-            )
+        has_kernel = self._device == "cpu" and target.runner() and "cpu" in op.kernels
+        if feature == "views" and op.mutated and not has_kernel:
+            return "a write through a view needs `unified-ops build`, and a CPU kernel"
         return None
 
 

@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import paddle
+from paddle.base import core
 
 from unified_ops.adapters.functions import facade_function
 from unified_ops.adapters.paddle import build, eager, sharding, static
+from unified_ops.adapters.paddle.shortcut import shortcut
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.values import inputs_of
 from unified_ops.core.adapter import Adapter
 from unified_ops.core.definition import Definition
 from unified_ops.core.harness import Harness
+from unified_ops.core.source import GENERATED_FILES
 
 
 class PaddleAdapter(Adapter):
@@ -27,6 +30,8 @@ class PaddleAdapter(Adapter):
             if _uo_is_eager():
                 try:
                     _uo_result = _uo_fast({names})
+                    if _uo_result is NotImplemented:
+                        _uo_result = _uo_shortcut({names})
                 except TypeError:  # Mixed precision may mend it.
                     _uo_result = NotImplemented
                 if _uo_result is not NotImplemented:
@@ -39,6 +44,7 @@ class PaddleAdapter(Adapter):
             body,
             is_eager=paddle.in_dynamic_mode,
             fast=eager.fast_function(op),
+            shortcut=shortcut(op),
             general=functools.partial(_call, op),
         )
         # Both ways of tracing then call the function as it is, on the graph's values.
@@ -60,9 +66,19 @@ class PaddleAdapter(Adapter):
 @functools.cache
 def _start() -> None:
     build.bridge().start(paddle.is_grad_enabled, static.run_in_python)
+    # Where SOT has given up on a graph and calls an op eagerly, it must not trace our Python.
+    core.eval_frame_skip_file_prefix((f"{Path(__file__).parents[2]}/", GENERATED_FILES))
 
 
 def _call(op: Definition, *given: Any) -> Any:
+    tracer = core.set_eval_frame(None)  # Nor the op's reference.
+    try:
+        return _untraced_call(op, given)
+    finally:
+        core.set_eval_frame(tracer)
+
+
+def _untraced_call(op: Definition, given: Sequence[Any]) -> Any:
     values = eager.for_mixed_precision(op, TENSORS.checked(op, given))
     if not paddle.in_dynamic_mode():
         return static.call(op, values)

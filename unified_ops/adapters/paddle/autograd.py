@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import paddle
@@ -18,16 +19,18 @@ def is_tracked(tensors: Sequence[Any]) -> bool:
 
 
 class _Step(paddle.autograd.PyLayer):
+    """The tracked inputs come as one list, and the call inside a function.
+
+    Given several tensor arguments, a PyLayer fails if `paddle.grad` asks for only some of them.
+    """
+
     @staticmethod
-    def forward(ctx: Any, step: differentiation.Step, wanted: list[bool], *inputs: Any) -> Any:
+    def forward(ctx: Any, call: Callable[[], Any], tracked: Sequence[Any]) -> Any:
+        step, inputs, wanted = call()
         outputs, saved, constant = step.forward(inputs)
         # A PyLayer does not notice that a saved tensor has been written since.
-        ctx.state = (
-            step,
-            wanted,
-            [tensor.inplace_version for tensor in saved],
-            ENGINE.namespace(inputs),
-        )
+        versions = [tensor.inplace_version for tensor in saved]
+        ctx.state = step, wanted, versions, ENGINE.namespace(inputs)
         ctx.save_for_backward(*saved)
         if constant:
             ctx.mark_non_differentiable(*constant)
@@ -37,9 +40,9 @@ class _Step(paddle.autograd.PyLayer):
     def backward(ctx: Any, *cotangents: Any) -> Any:
         (step, wanted, versions, xp), saved = ctx.state, ctx.saved_tensor()
         if any(tensor.inplace_version > v for tensor, v in zip(saved, versions, strict=True)):
-            raise step.overwritten()
+            raise differentiation.overwritten(step.name)
         gradients = step.backward(saved, cotangents, wanted)
-        return tuple(each if each is None else xp.placed(each) for each in gradients)
+        return ([xp.placed(each) for each in itertools.compress(gradients, wanted)],)
 
 
 class _Engine(differentiation.Engine):
@@ -57,7 +60,11 @@ class _Engine(differentiation.Engine):
 
     def run(self, step: differentiation.Step, inputs: Sequence[Any]) -> Sequence[Any]:
         wanted = [not x.stop_gradient and TENSORS.our_dtypes[x.dtype].is_floating for x in inputs]
-        outputs = _Step.apply(step, wanted, *inputs)
+        if not any(wanted):
+            with paddle.no_grad():
+                return step.forward(inputs)[0]
+        tracked = list(itertools.compress(inputs, wanted))
+        outputs = _Step.apply(lambda: (step, inputs, wanted), tracked)
         return outputs if isinstance(outputs, tuple | list) else [outputs]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import paddle
+from paddle import _C_ops
 from paddle.base import core
 
 from unified_ops.adapters import differentiation, precision
@@ -24,7 +25,7 @@ from unified_ops.core.reference import run_reference
 @functools.cache
 def fast_function(op: Definition) -> Callable[..., Any]:
     """Runs the kernel, or gives NotImplemented."""
-    return build.bridge().function(op.name)
+    return build.bridge().function(op.name, False)
 
 
 def call(op: Definition, values: Sequence[Any]) -> Any:
@@ -100,7 +101,10 @@ def _mutate_with_gradient(op: Definition, values: Sequence[Any]) -> Any:
 
 def _write(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) -> Any:
     for target, new in forms.writes(op, values, outputs):
-        paddle.assign(new, target)
+        if new.stop_gradient or new.dtype not in (paddle.float32, paddle.float64):
+            paddle.assign(new, target)
+        else:  # Unlike `assign`, this has a gradient of the second order.
+            _C_ops.where_(paddle.zeros_like(target, paddle.bool), target, new)
     return forms.as_returned(op, forms.with_mutated(op, values, forms.results_among(op, outputs)))
 
 

@@ -16,6 +16,7 @@ from unified_ops.adapters.torch.tensors import TENSORS, infer
 from unified_ops.adapters.torch.xp import namespace_for
 from unified_ops.core import gradient
 from unified_ops.core.arguments import map_tensors
+from unified_ops.core.backward_program import backward_program
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError, OpValueError
 from unified_ops.core.reference import run_reference
@@ -154,6 +155,25 @@ class Binding:
         self, boxed: list[Any], outputs: list[Any], cotangents: list[Any], wanted: list[Any]
     ) -> list[Any]:
         return gradients.backward(self.op, self._unboxed(boxed), outputs, cotangents, wanted)
+
+    def program(self, absent: int, wanted: int) -> tuple[Any, ...] | None:
+        """The backward as csrc/program.h runs it. Bit i of a mask stands for argument i."""
+        op = self.op
+        found = backward_program(
+            op,
+            [bool(absent >> index & 1) for index in range(len(op.schema.arguments))],
+            [bool(wanted >> index & 1) for index in op.tensor_arguments],
+        )
+        if found is None:
+            return None
+        return (
+            [
+                (*names.dispatcher_name(step), index, value)
+                for step, index, value in found.constants
+            ],
+            [(*names.dispatcher_name(step), taken) for step, taken in found.steps],
+            [-1 if each is None else each for each in found.gradients],
+        )
 
     def saved_arguments(self) -> int:
         return _mask(gradient.saved_arguments(self.op))

@@ -78,6 +78,8 @@ def _pull_back(
     function: Callable[[list[Any]], Sequence[Any]], inputs: Sequence[Any], cotangents: Sequence[Any]
 ) -> list[Any]:
     """The gradient of each of `inputs` that requires one, recorded if gradients are on."""
+    if any(map(torch._C._functorch.is_functorch_wrapped_tensor, inputs)):
+        return _pull_back_under_transforms(function, inputs, cotangents)
     higher = torch.is_grad_enabled()
     with torch.enable_grad():
         # Aliases keep apart a tensor that is passed twice, or that another input depends on.
@@ -94,6 +96,28 @@ def _pull_back(
             found = torch.autograd.grad(ys, leaves, grads, create_graph=higher, allow_unused=True)
     supply = (torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
     return [next(supply) if x.requires_grad else None for x in aliases]
+
+
+def _pull_back_under_transforms(
+    function: Callable[[list[Any]], Sequence[Any]], inputs: Sequence[Any], cotangents: Sequence[Any]
+) -> list[Any]:
+    """Under torch.func a tensor does not say whether it requires a gradient, so all get one."""
+    leaves = [x if x.is_floating_point() else None for x in inputs]
+    used: list[Any] = []
+
+    def forward(*given: Any) -> list[Any]:
+        mixed = zip(inputs, unflatten(leaves, given), strict=True)
+        pairs = zip(
+            function([x if new is None else new for x, new in mixed]), cotangents, strict=True
+        )
+        kept = [
+            (y, g) for y, g in pairs if y is not None and g is not None and y.is_floating_point()
+        ]
+        used.extend(g for _, g in kept)
+        return [y for y, _ in kept]
+
+    pull_back = torch.func.vjp(forward, *flatten(leaves))[1]
+    return unflatten(leaves, pull_back(used))
 
 
 def _places(values: Sequence[Any]) -> list[Any]:

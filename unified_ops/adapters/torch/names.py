@@ -44,6 +44,10 @@ def overload_of(schema: Schema) -> Any:
     return getattr(packet, schema.overload or "default")
 
 
+def dispatcher_name(op: Definition) -> tuple[str, str]:
+    return f"{op.schema.namespace or PROJECT}::{op.schema.base_name}", op.schema.overload
+
+
 def _is_real(value: Any) -> bool:
     return isinstance(value, float)
 

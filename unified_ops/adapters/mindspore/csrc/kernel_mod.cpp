@@ -33,6 +33,9 @@ class Inference : public ops::OpFuncImpl {
                             const ops::InferInfoPtrList& inputs) const override {
     const Node node(text_of(primitive));
     if (node.refuses()) return {inputs[0]->GetType()};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      node.call().check_input(i, type_ids.dtype(inputs[i]->GetType()));
+    }
     ops::TypeIdList types;
     for (UoDType dtype : node.call().output_dtypes()) {
       types.push_back(static_cast<mindspore::TypeId>(type_ids.of(dtype)));

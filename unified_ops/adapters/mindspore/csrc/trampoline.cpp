@@ -63,6 +63,7 @@ std::vector<GraphCall::Shape> infer_shapes(int* ranks, int64_t** shapes, Extra* 
 std::vector<int> infer_types(std::vector<int> inputs, Extra* extra) {
   const Node node(extra->text(kCallAttribute));
   if (node.refuses()) return inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) node.call().check_input(i, type_ids.dtype(inputs[i]));
   std::vector<int> outputs;
   for (UoDType dtype : node.call().output_dtypes()) outputs.push_back(type_ids.of(dtype));
   return outputs;

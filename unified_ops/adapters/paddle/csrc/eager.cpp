@@ -1,4 +1,4 @@
-// The Python module: eager calls that need no gradient.
+// The Python module: eager calls, which record no gradient.
 #include <bridge/python_arguments.h>
 
 #include "device.h"
@@ -16,13 +16,13 @@ bool is_true(PyObject* owned) {
 
 class Call {
  public:
-  explicit Call(const UoOp& op) : op_(op) {}
+  Call(const UoOp& op, bool always) : op_(op), always_(always) {}
 
   PyObject* run(PyObject* const* objects, Py_ssize_t count) {
     const auto read = [this](PyObject* object, UoValue& value) { return take(object, value); };
     arguments_ = bridge::PythonArguments(frame_, read).read(op_, objects, count);
     if (!arguments_ || inputs_.empty()) return nullptr;
-    if (tracked_ && is_true(PyObject_CallNoArgs(is_grad_enabled))) return nullptr;
+    if (tracked_ && !always_ && is_true(PyObject_CallNoArgs(is_grad_enabled))) return nullptr;
     const phi::Place place = place_among(inputs_);
     bridge::each_tensor(arguments_, op_.num_parameters, [&](const UoTensor& tensor) {
       if (!tensor.data) const_cast<UoTensor&>(tensor).device = device_of(place);
@@ -91,14 +91,17 @@ class Call {
   }
 
   const UoOp& op_;
+  const bool always_;
   bridge::Frame frame_;
   const UoValue* arguments_ = nullptr;
   std::vector<Tensor> inputs_, kept_;
   bool tracked_ = false;
 };
 
+// Unless `kAlways`, a call that needs a gradient is left to Python.
+template <bool kAlways>
 PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
-  return Call(op).run(objects, count);
+  return Call(op, kAlways).run(objects, count);
 }
 
 template <class Body>
@@ -110,8 +113,11 @@ PyObject* guarded(Body body) try {
 
 PyObject* function(PyObject*, PyObject* args) {
   const char* name;
-  if (!PyArg_ParseTuple(args, "s", &name)) return nullptr;
-  return guarded([&] { return bridge::python_function<call>(name); });
+  int always;
+  if (!PyArg_ParseTuple(args, "sp", &name, &always)) return nullptr;
+  const auto make =
+      always ? bridge::python_function<call<true>> : bridge::python_function<call<false>>;
+  return guarded([&] { return make(name); });
 }
 
 PyObject* define(PyObject*, PyObject* args) {

@@ -117,6 +117,7 @@ void forward(paddle::CustomOpKernelContext& context) {
   std::vector<GraphCall::Buffer> inputs, outputs;
   for (size_t i = 0; i < call.num_inputs(); ++i) {
     Tensor each = given.at(i);
+    if (each.numel()) call.check_input(i, our_dtype(each.dtype()));
     if (each.numel() && each.place() != place) each = each.copy_to(place, /*blocking=*/true);
     if (each.place().GetType() == phi::AllocationType::CUSTOM && private_format(dense(each))) {
       throw std::runtime_error(std::string(call.op().name) + ": a graph takes no private format");

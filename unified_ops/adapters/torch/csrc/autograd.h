@@ -6,7 +6,7 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
-#include "python.h"
+#include "program.h"
 
 namespace uo::torch_bridge {
 
@@ -26,6 +26,7 @@ struct Needs {
         differentiable(binding.ask_python("differentiable")) {}
 
   uint64_t saved_arguments, first_order_arguments, saved_outputs, cotangents, differentiable;
+  Programs programs;
 };
 
 class Backward : public Node {
@@ -81,6 +82,7 @@ class Backward : public Node {
 
   void keep_arguments(Values arguments) {
     for (size_t i = 0; i < arguments.size(); ++i) {
+      absent_ |= uint64_t{arguments[i].isNone()} << i;
       if (!is_tensor(i)) {
         arguments_.push_back({arguments[i]});
         continue;
@@ -115,6 +117,7 @@ class Backward : public Node {
       return gradients;
     }
     const std::lock_guard lock(mutex_);
+    if (!at::GradMode::is_enabled() && by_program(grads, gradients)) return gradients;
     const py::gil_scoped_acquire gil;
     const py::object returned =
         py::handle(binding_.python)
@@ -126,6 +129,42 @@ class Backward : public Node {
       ++edge;
     }
     return gradients;
+  }
+
+  // An op that has a program has no lists of tensors, so each slot is one tensor.
+  bool by_program(const variable_list& grads, variable_list& gradients) {
+    uint64_t wanted = 0;
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      if (arguments_[i].count && task_should_compute_output(arguments_[i].first))
+        wanted |= 1ull << i;
+    }
+    const Program& program = needs_.programs.find(binding_, absent_, wanted);
+    if (!program.exists()) return false;
+    const auto boxed = [](at::Tensor tensor) {
+      return tensor.defined() ? c10::IValue(std::move(tensor)) : c10::IValue();
+    };
+    const auto value = [&](const Slot& slot, bool is_saved) {
+      return is_saved && slot.count ? boxed(saved_[slot.first_saved].unpack(getptr()))
+                                    : slot.attribute;
+    };
+    Stack registers;
+    registers.reserve(16);
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      registers.push_back(value(arguments_[i], needs_.first_order_arguments >> i & 1));
+    }
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      registers.push_back(value(outputs_[i], needs_.saved_outputs >> i & 1));
+    }
+    for (size_t i = 0; i < outputs_.size(); ++i) registers.push_back(boxed(cotangent(grads, i, 0)));
+    program.run(registers, gradients);
+    return true;
+  }
+
+  // An output that the loss does not use gets zeros, if the backward names its cotangent.
+  at::Tensor cotangent(const variable_list& grads, size_t output, size_t item) const {
+    const size_t at = outputs_[output].first + item;
+    const bool zeros = !grads[at].defined() && linked_[at] && (needs_.cotangents >> output & 1);
+    return zeros ? input_metadata(at).zeros_like() : grads[at];
   }
 
   template <class Item>
@@ -162,14 +201,11 @@ class Backward : public Node {
     return values;
   }
 
-  // An output that the loss does not use gets zeros, if the backward names its cotangent.
   py::list cotangents(const variable_list& grads) const {
     py::list values(outputs_.size());
     for (size_t i = 0; i < outputs_.size(); ++i) {
       values[i] = gather(outputs_[i], [&](size_t item) {
-        const size_t at = outputs_[i].first + item;
-        const bool zeros = !grads[at].defined() && linked_[at] && (needs_.cotangents >> i & 1);
-        return torch::jit::toPyObject(zeros ? input_metadata(at).zeros_like() : grads[at]);
+        return torch::jit::toPyObject(cotangent(grads, i, item));
       });
     }
     return values;
@@ -193,6 +229,7 @@ class Backward : public Node {
   std::vector<Slot> arguments_, outputs_;
   std::vector<SavedVariable> saved_;
   std::vector<bool> linked_;
+  uint64_t absent_ = 0;
 };
 
 }  // namespace uo::torch_bridge

@@ -36,8 +36,13 @@ class GraphCall {
   }
 
   const UoOp& op() const { return *op_; }
-  size_t num_inputs() const { return num_inputs_; }
+  size_t num_inputs() const { return input_dtypes_.size(); }
   const std::vector<UoDType>& output_dtypes() const { return output_dtypes_; }
+
+  // A framework may cast a node's inputs, as for mixed precision, and leave its text as it was.
+  void check_input(size_t index, UoDType dtype) const {
+    if (input_dtypes_.at(index) != dtype) damaged("an input was cast after the call was traced");
+  }
 
   // A negative dimension is one that is not known yet.
   std::vector<Shape> infer(const std::vector<Buffer>& inputs, UoDevice device = {}) const {
@@ -91,7 +96,7 @@ class GraphCall {
 
  private:
   UoValue* bind(Frame& frame, const std::vector<Buffer>& inputs, UoDevice device) const {
-    if (inputs.size() != num_inputs_) damaged("it has another number of inputs");
+    if (inputs.size() != num_inputs()) damaged("it has another number of inputs");
     const Buffer* input = inputs.data();
     return map_tensors(frame, values_, op_->num_parameters, [&](UoTensor& tensor) {
       tensor.shape = input->shape.data();
@@ -136,8 +141,8 @@ class GraphCall {
       case 's': read_text(token.substr(1), value); break;
       case 'L': read_list(parameter, std::strtoul(rest, nullptr, 10), value); break;
       case 'T':
-        frame_.tensor(value, std::strtoul(rest, nullptr, 16), nullptr, 0, nullptr);
-        ++num_inputs_;
+        input_dtypes_.push_back(std::strtoul(rest, nullptr, 16));
+        frame_.tensor(value, input_dtypes_.back(), nullptr, 0, nullptr);
         break;
       default: damaged("the op has other arguments now");
     }
@@ -170,8 +175,7 @@ class GraphCall {
   const UoOp* op_ = nullptr;
   Frame frame_;
   UoValue* values_ = nullptr;
-  size_t num_inputs_ = 0;
-  std::vector<UoDType> output_dtypes_;
+  std::vector<UoDType> input_dtypes_, output_dtypes_;
 };
 
 }  // namespace uo::bridge

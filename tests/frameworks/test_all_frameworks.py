@@ -1,0 +1,201 @@
+"""What holds alike in PyTorch, MindSpore and Paddle."""
+
+import inspect
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import FRAMEWORKS, ops, run_python  # noqa: F401
+from support.catalog import BUILT_INS, first_sample
+from support.frameworks import Framework, normal
+
+import unified_ops as uo
+
+in_both_modes = pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", BUILT_INS)
+def test_results_are_bit_identical(name, dtype):
+    def run(each):
+        given = first_sample(name, lambda x: each.tensor(x.array, x.dtype), dtype, rows=9, width=70)
+        return [each.array(y).tobytes() for y in each.call(name, *given)]
+
+    first, *others = (run(Framework(name)) for name in FRAMEWORKS)
+    assert others == [first, first]
+
+
+def test_the_facade_shows_its_ops(framework):
+    assert {"rms_norm", "demo"} <= set(dir(framework.ops))
+    assert "rms_norm_backward" not in dir(framework.ops)
+    assert str(inspect.signature(framework.ops.rms_norm)) == "(x, gamma, eps=1e-06)"
+    assert "rstd" in framework.ops.rms_norm.__doc__
+    with pytest.raises(AttributeError, match="Did you mean 'rms_norm'"):
+        framework.ops.rmsnorm  # noqa: B018
+
+
+def test_an_overload_is_chosen_by_its_arguments(framework):
+    x, shift = framework.tensor([1, 2]), framework.ops.demo.shift
+    assert framework.array(shift(x, 10)).tolist() == [11, 12]
+    assert framework.array(shift(x, x)).tolist() == [2, 4]
+    with pytest.raises(TypeError, match="demo::shift"):
+        shift(x, "ten")
+
+
+def test_an_op_registered_after_the_import_works_at_once(framework):
+    @uo.op(f"late::twice_in_{framework.name}(Tensor x) -> Tensor")
+    def twice(x):
+        return x
+
+    twice.reference(lambda xp, x: x + x)
+    uo.register(twice)
+    y = getattr(framework.ops.late, f"twice_in_{framework.name}")(framework.tensor([4]))
+    assert framework.array(y).tolist() == [8]
+
+
+BAD_CALLS = {
+    "shape": (
+        lambda f, t: f.rms_norm(t([[1, 2]]), t([1])),
+        ValueError,
+        r"rms_norm.*'gamma'.*\(1,\)",
+    ),
+    "rank": (
+        lambda f, t: f.attention(t([1]), t([1]), t([1])),
+        ValueError,
+        r"attention.*'q'.*\(1,\)",
+    ),
+    "dtype": (lambda f, t: f.silu(t([1], "int32")), TypeError, "silu.*'x'.*int32"),
+    "attribute": (lambda f, t: f.softmax(t([1]), 3), IndexError, "softmax.*'dim' is 3"),
+    "its type": (lambda f, t: f.softmax(t([1]), "last"), TypeError, "softmax.*'dim'.*last"),
+    "a float for an int": (lambda f, t: f.softmax(t([1]), 0.5), TypeError, r"softmax.*'dim'.*0\.5"),
+    "huge int": (lambda f, t: f.softmax(t([1]), 2**70), ValueError, "softmax.*'dim'.*overflows"),
+    "too few": (lambda f, t: f.add(t([1])), TypeError, "add.*'y'"),
+    "too many": (lambda f, t: f.abs(t([1]), 2), TypeError, "abs.*2 were given"),
+    "None": (lambda f, t: f.abs(None), TypeError, "abs.*'x'.*None"),
+    "a list": (lambda f, t: f.abs([1.0]), TypeError, "abs.*'x'.*list"),
+    "an array": (lambda f, t: f.abs(np.ones(1)), TypeError, "abs.*'x'.*numpy"),
+    "no kernel": (
+        lambda f, t: f.demo.cube_opaque(t([1], "int32")),
+        NotImplementedError,
+        "cube_opaque.*int32",
+    ),
+}
+
+
+@pytest.mark.parametrize(("call", "error", "message"), BAD_CALLS.values(), ids=BAD_CALLS)
+def test_bad_input_is_named_and_the_next_call_works(framework, call, error, message):
+    with pytest.raises(error, match=message):
+        call(framework.ops, framework.tensor)
+    assert framework.array(framework.ops.abs(framework.tensor([-2]))).tolist() == [2]
+
+
+@pytest.mark.parametrize(("caller", "owner"), list(itertools.permutations(FRAMEWORKS, 2)))
+def test_another_frameworks_tensor_is_refused(caller, owner):
+    with pytest.raises(uo.UnifiedOpsError, match=f"abs: 'x' must be a tensor of .*, got a {owner}"):
+        Framework(caller).ops.abs(Framework(owner).tensor([1]))
+
+
+@in_both_modes
+def test_a_kernels_exception_reaches_python(framework, graph):
+    with pytest.raises(Exception, match="demo::throwing: 'x' starts with a negative number"):
+        framework.array(framework.call("demo::throwing", framework.tensor([-1]), graph=graph)[0])
+    assert framework.array(framework.ops.demo.throwing(framework.tensor([1]))).tolist() == [1]
+
+
+@in_both_modes
+def test_an_op_with_no_gradient_says_so(framework, graph):
+    x = framework.tensor([2])
+    with pytest.raises(Exception, match="demo::cube_opaque: has no gradient"):
+        framework.gradients("demo::cube_opaque", [x], [0], [x], graph)
+
+
+@in_both_modes
+def test_a_gradient_that_the_backward_lacks_is_never_zero(framework, graph):
+    x, weight, one = (framework.tensor([value]) for value in (2, 3, 1))
+    assert framework.gradients("demo::weigh", [x, weight], [0], [one], graph)[0].tolist() == [3]
+    # These two do not tell a backward which of its gradients are wanted.
+    if (framework.name, graph) in (("mindspore", False), ("paddle", True)):
+        assert np.isnan(framework.gradients("demo::weigh", [x, weight], [1], [one], graph)[0])
+    else:
+        with pytest.raises(Exception, match="demo::weigh: has no gradient for 'weight'"):
+            framework.gradients("demo::weigh", [x, weight], [1], [one], graph)
+
+
+def test_squares_that_overflow_float16_are_summed_in_float32(framework):
+    x, gamma = framework.tensor([[100, 700]], "float16"), framework.tensor([1, 2], "float16")
+    # By hand: the root mean square of 100 and 700 is exactly 500.
+    assert_allclose(framework.array(framework.ops.rms_norm(x, gamma, 0.0)[0]), [[0.2, 2.8]], 1e-3)
+
+
+def test_a_write_that_overlaps_what_it_reads_uses_the_old_values(framework):
+    data = normal(300, 300)
+    x = framework.tensor(data)
+    framework.ops.add_(x, framework.harness.transposed(x))
+    assert_array_equal(framework.array(x), data + data.T)
+    x = framework.tensor(data)
+    framework.ops.add_(x[1:], x[:-1])
+    assert_array_equal(framework.array(x)[1:], data[1:] + data[:-1])
+
+
+def test_a_tensor_that_overlaps_itself_cannot_be_written():
+    torch = Framework("torch")
+    with pytest.raises(ValueError, match=r"add_: 'x' .*share memory"):
+        torch.ops.add_(torch.tensor([1]).expand(4), torch.tensor([1, 2, 3, 4]))
+
+
+def test_threads_call_at_once_with_shapes_that_nobody_has_seen(framework):
+    barrier = threading.Barrier(4)
+
+    def work(seed):
+        inputs = [
+            (x, framework.tensor(x)) for x in (normal(n, 1009, seed=seed) for n in range(1, 70))
+        ]
+        barrier.wait()
+        return [(x, framework.ops.abs(tensor)) for x, tensor in inputs]
+
+    with ThreadPoolExecutor(4) as pool:
+        for x, y in itertools.chain(*pool.map(work, range(4))):
+            assert_array_equal(framework.array(y), np.abs(x))
+
+
+MAKERS = {"torch": "torch.tensor", "mindspore": "mindspore.Tensor", "paddle": "paddle.to_tensor"}
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(FRAMEWORKS)), ids=" ".join)
+def test_any_import_order_shares_one_kernel_library(order):
+    calls = (
+        f"import {name}; assert unified_ops.{name}.abs({MAKERS[name]}([-2.0])).tolist() == [2]"
+        for name in order
+    )
+    maps = run_python(
+        "\n".join(["import unified_ops", *calls, "print(open('/proc/self/maps').read())"])
+    )
+    code = [
+        line for line in maps.stdout.splitlines() if "libunified_ops" in line and "r-xp" in line
+    ]
+    assert len(code) == 1
+
+
+@pytest.mark.parametrize("name", FRAMEWORKS)
+def test_alone_in_a_process_it_forks_and_exits_with_work_queued(name):
+    script = f"""
+        import os, signal, sys
+        for other in {set(FRAMEWORKS) - {name}}:
+            sys.modules[other] = None
+        import numpy as np, {name}, unified_ops.numpy, unified_ops.{name} as ours
+        data = np.full((512, 1024), -2, "float32")
+        x = {MAKERS[name]}(data)
+        assert ours.abs(x).numpy().min() == unified_ops.numpy.abs(data).min() == 2
+        if os.fork() == 0:
+            signal.alarm(30)
+            right = unified_ops.numpy.abs(data).min() == 2
+            # After a bare fork, MindSpore's own ops hang.
+            right &= {name == "mindspore"} or ours.abs(x).numpy().min() == 2
+            os._exit(0 if right else 1)
+        assert os.wait()[1] == 0
+        queued = [ours.silu(x) for _ in range(200)]
+    """
+    run_python(script, env={"OMP_NUM_THREADS": 2})

@@ -1,0 +1,268 @@
+"""In MindSpore an op goes wherever a native one does."""
+
+import copy
+import pickle
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore import nn, ops
+from numpy.testing import assert_allclose, assert_array_equal
+from support import ops as demo_ops
+from support import run_python
+from support.catalog import BUILT_INS
+from support.frameworks import normal
+
+import unified_ops as uo
+from unified_ops.adapters.mindspore import target
+from unified_ops.testing import check_op
+
+ours = uo.mindspore
+X, GAMMA = normal(3, 8) / 2, normal(8)
+
+
+@pytest.fixture
+def light(monkeypatch):
+    """As before `unified-ops build`."""
+
+    def forget():
+        for each in (target.runner.cache_clear, *target.on_change):
+            each()
+
+    monkeypatch.setattr(target, "_is_built", lambda: False)
+    forget()
+    yield
+    forget()
+
+
+@pytest.fixture(params=["PyNative", "PyNative, not built", "jit", "GRAPH_MODE"])
+def mode(request):
+    """Turns a function into what runs it in one of MindSpore's modes."""
+    if request.param == "PyNative, not built":
+        request.getfixturevalue("light")
+    if request.param == "GRAPH_MODE":
+        ms.set_context(mode=ms.GRAPH_MODE)
+        request.addfinalizer(lambda: ms.set_context(mode=ms.PYNATIVE_MODE))
+        return Calling
+    return ms.jit if request.param == "jit" else lambda function: function
+
+
+class Calling(nn.Cell):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def construct(self, *inputs):
+        return self.function(*inputs)
+
+
+def calling(cell):
+    def call(x):
+        return cell(x)
+
+    return call
+
+
+class Residual(nn.Cell):
+    def __init__(self, add):
+        super().__init__()
+        self.add, self.bias = add, ms.Parameter(ms.Tensor(GAMMA))
+        self.dense = nn.Dense(8, 8, ms.Tensor(normal(8, 8)), has_bias=False)
+
+    def construct(self, x):
+        return self.add(self.add(self.dense(x), x), self.add(self.bias, self.bias))
+
+
+class Block(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.norm = ours.RmsNorm(eps=0.25)
+        self.gamma = ms.Parameter(ms.Tensor(GAMMA))
+
+    def construct(self, x):
+        return ours.silu(self.norm(x, self.gamma)[0]) + ours.Abs()(x)
+
+
+def native_norm(x, gamma):
+    return x / ops.sqrt((x * x).mean(-1, True) + 0.25) * gamma
+
+
+def native_block(x):
+    h = native_norm(x, ms.Tensor(GAMMA))
+    return h * ops.sigmoid(h) + ops.abs(x)
+
+
+def our_loss(x, gamma):
+    return ours.demo.cube_kernel(ours.rms_norm(x, gamma, 0.25)[0] + ours.demo.cube(x)).sum()
+
+
+def native_loss(x, gamma):
+    h = native_norm(x, gamma) + x * x * x
+    return (h * h * h).sum()
+
+
+def assert_alike(actual, expected, tolerance=1e-4):
+    pairs = zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
+    for first, second in pairs:
+        assert first.dtype == second.dtype
+        assert_allclose(first.asnumpy(), second.asnumpy(), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", [*BUILT_INS, demo_ops.everything.name])
+def test_conformance_before_the_fast_path_is_built(light, name):
+    check_op(name, frameworks=["mindspore"], graphs=False)
+    assert target.runner() is None
+
+
+def test_a_class_is_a_custom_primitive():
+    assert isinstance(ours.Abs(), ops.Custom)
+    assert isinstance(ours.demo.CubeKernel(), ops.Custom)
+    assert ours.Add_(alpha=2)(ms.Tensor([1.0]), ms.Tensor([3.0])).tolist() == [7]
+
+
+def test_classes_and_functions_in_a_cell(mode):
+    x, block = ms.Tensor(X), Block()
+    assert_alike(mode(calling(block))(x), native_block(x))
+
+
+def test_first_order(mode):
+    inputs = ms.Tensor(X), ms.Tensor(GAMMA)
+    assert_alike(mode(ms.grad(our_loss, (0, 1)))(*inputs), ms.grad(native_loss, (0, 1))(*inputs))
+
+
+def test_a_parameter_gets_its_gradient(mode):
+    block, x = Block(), ms.Tensor(X)
+    expected = ms.grad(lambda gamma: ops.silu(native_norm(x, gamma)))(ms.Tensor(GAMMA))
+    assert_alike(mode(ms.grad(block, None, block.trainable_params()))(x)[0], expected)
+
+
+def test_second_order(mode):
+    def curvature(loss):
+        def slope(x, gamma):
+            return (ms.grad(loss)(x, gamma) ** 2).sum()
+
+        return ms.grad(slope, (0, 1))
+
+    inputs = ms.Tensor(X), ms.Tensor(GAMMA)
+    assert_alike(mode(curvature(our_loss))(*inputs), curvature(native_loss)(*inputs), 1e-3)
+
+
+def test_dynamic_dimensions():
+    ms.set_context(mode=ms.GRAPH_MODE)
+    try:
+        block = Block()
+        gradient = Calling(ms.grad(block))
+        for cell in (block, gradient):
+            cell.set_inputs(ms.Tensor(shape=[None, 8], dtype=ms.float32))
+        inputs = [ms.Tensor(normal(rows, 8)) for rows in (2, 5, 1)]
+        found = [(block(x), gradient(x)) for x in inputs]
+    finally:
+        ms.set_context(mode=ms.PYNATIVE_MODE)
+    for x, pair in zip(inputs, found, strict=True):
+        assert_alike(pair, (native_block(x), ms.grad(native_block)(x)))
+
+
+def test_dynamic_dimensions_that_broadcast_under_jit():
+    unknown = ms.Tensor(shape=[None, None], dtype=ms.float32)
+
+    @ms.enable_dynamic(x=unknown, y=unknown)
+    @ms.jit
+    def gradients(x, y):
+        return ms.grad(lambda x, y: ours.mul(x, y).sum(), (0, 1))(x, y)
+
+    for shapes in ((3, 4), (1, 4)), ((2, 1), (2, 5)):
+        x, y = (ms.Tensor(normal(*shape)) for shape in shapes)
+        assert_alike(gradients(x, y), ms.grad(lambda x, y: (x * y).sum(), (0, 1))(x, y))
+
+
+@pytest.mark.parametrize("axes", [(0, None), (1, 0)])
+def test_vmap(axes):
+    def function(x, gamma):
+        return ours.demo.cube_kernel(ours.rms_norm(x, gamma, 0.25)[0])
+
+    x, gamma = normal(3, 3, 8), normal(3, 8) if axes[1] == 0 else GAMMA
+    rows = np.moveaxis(x, axes[0], 0)
+    expected = rows / np.sqrt((rows**2).mean(-1, keepdims=True) + 0.25) * gamma[..., None, :]
+    found = ms.vmap(function, axes)(ms.Tensor(x), ms.Tensor(gamma))
+    assert_allclose(found.asnumpy(), expected**3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("level", ["auto", "O1", "O2", "O3"])
+def test_mixed_precision(mode, level):
+    mixed, native = (ms.amp.auto_mixed_precision(Residual(f), level) for f in (ours.add, ops.add))
+    found, expected = mode(calling(mixed))(ms.Tensor(X)), native(ms.Tensor(X))
+    assert_allclose(found.asnumpy(), expected.asnumpy(), atol=0.02)
+
+
+def test_writes_to_inputs_intermediates_and_parameters_happen_in_order(mode):
+    total = ms.Parameter(ms.Tensor([100.0, 200.0]), "total")
+
+    def step(x, y):
+        before, doubled = x * 1, x * 2
+        ours.add_(x, y)
+        ours.add_(doubled, x)
+        old = total * 1
+        ours.add_(total, doubled)
+        ours.demo.accumulate(total, y)
+        return before, doubled, old, total * 1
+
+    x = ms.Tensor([1.0, 2.0])
+    found = [each.tolist() for each in mode(step)(x, ms.Tensor([10.0, 20.0]))]
+    assert found == [[1, 2], [13, 26], [100, 200], [213, 626]]
+    assert (x.tolist(), total.tolist()) == ([11, 22], [213, 626])
+
+
+def test_a_write_through_a_view_lands():
+    x = ms.Tensor([[1.0, 2.0], [3.0, 4.0]])
+    ours.add_(x[1], ms.Tensor([10.0, 20.0]))
+    ours.add_(x.transpose(1, 0), ms.Tensor([100.0, 200.0]))
+    assert x.tolist() == [[101, 102], [213, 224]]
+
+
+def test_before_the_build_a_write_through_a_view_is_refused(light):
+    x = ms.Tensor([[1.0, 2.0], [3.0, 4.0]])
+    with pytest.raises(NotImplementedError, match="add_: 'x' is a view"):
+        ours.add_(x[1], ms.Tensor([10.0, 20.0]))
+
+
+def test_before_the_build_a_write_through_a_reshape_lands(light):
+    x = ms.Tensor([[1.0, 2.0], [3.0, 4.0]])
+    ours.add_(x.view(4), ms.Tensor([10.0]))
+    assert x.tolist() == [[11, 12], [13, 14]]
+
+
+def test_recompute(mode):
+    block = Block()
+    block.recompute()
+    x = ms.Tensor(X)
+    assert_alike(mode(ms.grad(block))(x), ms.grad(native_block)(x))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_cell_that_holds_a_primitive_can_be_copied(duplicate):
+    block, x = Block(), ms.Tensor(X)
+    block(x)
+    twin = duplicate(block)
+    assert_array_equal(twin(x).asnumpy(), block(x).asnumpy())
+    assert_alike(ms.jit(calling(twin))(x), native_block(x))
+
+
+def test_mindir_loads_in_a_fresh_process_with_another_cache(tmp_path):
+    ms.export(Block(), ms.Tensor(X), file_name="block", file_format="MINDIR")
+    np.savez("data", x=X, y=native_block(ms.Tensor(X)).asnumpy())
+    script = """
+        import mindspore as ms, numpy as np, unified_ops.mindspore
+        ms.set_context(mode=ms.GRAPH_MODE)
+        data = np.load("data.npz")
+        y = ms.nn.GraphCell(ms.load("block.mindir"))(ms.Tensor(data["x"]))
+        np.testing.assert_allclose(y.asnumpy(), data["y"], atol=1e-5)
+    """
+    run_python(script, env={"UNIFIED_OPS_CACHE_DIR": tmp_path / "elsewhere"})
+
+
+def test_an_attribute_that_changes_at_run_time_is_refused_in_a_graph():
+    def softmax(x, dim):
+        return ours.softmax(x, dim)
+
+    with pytest.raises(Exception, match="softmax: in a MindSpore graph, 'dim' must be a constant"):
+        ms.jit(softmax)(ms.Tensor(X), ms.mutable(0))

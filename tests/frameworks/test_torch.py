@@ -1,0 +1,278 @@
+"""In PyTorch an op goes wherever a native one does."""
+
+import functools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import ops, run_python
+from support.catalog import BUILT_INS, DIFFERENTIABLE, first_sample
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+import unified_ops as uo
+from unified_ops.adapters import facade, values
+from unified_ops.core.op import definition_of
+
+ours = uo.torch
+PLUGINS = [each.name for each in ops.CONFORMING]
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+def sample(name, dtype="float32", requires_grad=False, **sizes):
+    def convert(each):
+        tensor = torch.tensor(each.array).to(getattr(torch, each.dtype))
+        return tensor.requires_grad_(requires_grad and tensor.is_floating_point())
+
+    return first_sample(name, convert, dtype, **sizes)
+
+
+def as_function(name, given):
+    """The op as a function of its floating-point tensors that writes to none of them."""
+    op, inputs = definition_of(name), values.inputs_of(definition_of(name), given)
+    is_constant = [
+        not x.is_floating_point() or (name == "rotary_embedding" and i > 0)
+        for i, x in enumerate(inputs)
+    ]
+
+    def function(*tensors):
+        supply = iter(tensors)
+        mixed = [
+            x.detach() if c else next(supply) for x, c in zip(inputs, is_constant, strict=True)
+        ]
+        call = values.with_inputs(op, given, [x.clone() for x in mixed])
+        returned = values.call_with(facade.function_of("torch", op), op, call)
+        pairs = zip(op.outputs, values.as_outputs(op, call, returned), strict=True)
+        outputs = values.flatten(y for each, y in pairs if each.differentiable)
+        return tuple(y for y in outputs if y.is_floating_point())
+
+    return function, [x for x, c in zip(inputs, is_constant, strict=True) if not c]
+
+
+def block(x, gamma):
+    y = ours.silu(ours.rms_norm(x, gamma)[0])
+    ours.add_(y, ours.demo.cube(x), alpha=2)
+    return ours.demo.cube_kernel(y)
+
+
+def native_block(x, gamma):
+    return (F.silu(F.rms_norm(x, gamma.shape, gamma, 1e-6)) + 2 * x**3) ** 3
+
+
+def with_gradients(function, *inputs):
+    leaves = [x.clone().requires_grad_() for x in inputs]
+    y = function(*leaves)
+    return y, torch.autograd.grad(y.sum(), leaves)
+
+
+def assert_alike(actual, expected):
+    assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", BUILT_INS + PLUGINS)
+def test_opcheck(name):
+    op = definition_of(name)
+    wanted = name in DIFFERENTIABLE or name in ("demo::cube", "demo::cube_kernel")
+    given = list(sample(name, requires_grad=wanted and not op.mutated))
+    if name == "rotary_embedding":
+        given[1:3] = [x.detach() for x in given[1:3]]
+    given = [getattr(torch, v) if isinstance(v, str) and "float" in v else v for v in given]
+    packet = getattr(getattr(torch.ops, op.schema.namespace or "unified_ops"), op.schema.base_name)
+    overload = getattr(packet, op.schema.overload or "default")
+    results = values.call_with(lambda *a, **k: torch.library.opcheck(overload, a, k), op, given)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", BUILT_INS)
+def test_meta_tensors_get_the_real_shapes(name):
+    op, given = definition_of(name), sample(name)
+    meta = op.map_tensors(given, lambda x: x.to("meta"))
+    found = [
+        [(y.shape, y.dtype) for y in values.as_outputs(op, each, getattr(ours, name)(*each))]
+        for each in (given, meta)
+    ]
+    assert found[0] == found[1]
+
+
+def test_fake_tensors_keep_their_symbolic_shapes():
+    with FakeTensorMode(shape_env=ShapeEnv()) as mode:
+        pass
+    x = mode.from_tensor(torch.ones(5, 12), static_shapes=False)
+    y = ours.swiglu(x)
+    assert y.shape[0].node.expr == x.shape[0].node.expr
+    assert y.shape[1].node.expr.free_symbols == x.shape[1].node.expr.free_symbols
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_compile_makes_one_graph_for_every_batch_size(backend):
+    counter = CompileCounterWithBackend(backend)
+    compiled = torch.compile(block, backend=counter, fullgraph=True, dynamic=True)
+    for rows in (3, 5, 17):
+        inputs = torch.randn(rows, 8) / 2, torch.randn(8)
+        assert_alike(with_gradients(compiled, *inputs), with_gradients(native_block, *inputs))
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_compiled_write_whose_result_is_unused_happens_in_order(backend):
+    def step(x, y):
+        before = x * 1
+        ours.add_(x[1:], y)
+        ours.demo.accumulate(x, before)
+        return before, x * 1
+
+    x = torch.tensor([1.0, 2.0])
+    before, after = torch.compile(step, backend=backend, fullgraph=True)(x, torch.tensor([10.0]))
+    assert (before.tolist(), after.tolist(), x.tolist()) == ([1, 2], [2, 16], [2, 16])
+
+
+def test_an_exported_program_loads_in_a_fresh_process(tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, x, gamma):
+            return ours.add_(ours.gelu(ours.rms_norm(x, gamma, eps=0.25)[0], "tanh"), x)
+
+    shapes = {"x": {0: torch.export.Dim("rows")}, "gamma": None}
+    program = torch.export.export(Model(), (torch.ones(3, 8), torch.ones(8)), dynamic_shapes=shapes)
+    torch.export.save(program, tmp_path / "plain.pt2")
+    torch.export.save(program.run_decompositions(), tmp_path / "functional.pt2")
+    run_python("""
+        import torch, torch.nn.functional as F, unified_ops.torch
+        x, gamma = torch.randn(7, 8), torch.randn(8)
+        for name in "plain.pt2", "functional.pt2":
+            torch.testing.assert_close(
+                torch.export.load(name).module()(x, gamma),
+                F.gelu(F.rms_norm(x, [8], gamma, 0.25), approximate="tanh") + x,
+            )
+    """)
+
+
+@pytest.mark.parametrize("name", [*DIFFERENTIABLE, "demo::cube", "demo::everything"])
+def test_gradcheck_and_gradgradcheck(name):
+    function, inputs = as_function(name, sample(name, "float64", requires_grad=True))
+    if name == "dynamic_quant":  # Its scale is float32, too coarse for a small step.
+        assert torch.autograd.gradcheck(function, inputs, eps=1e-3, atol=1e-4)
+        return
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_activation_checkpointing(reentrant):
+    x, gamma = torch.randn(3, 8, requires_grad=True), torch.randn(8, requires_grad=True)
+    checkpoint(block, x, gamma, use_reentrant=reentrant).sum().backward()
+    assert_alike((x.grad, gamma.grad), with_gradients(native_block, x, gamma)[1])
+
+
+def test_autocast_reconciles_a_half_precision_result_with_float32():
+    x, weight = torch.randn(3, 8), torch.randn(8, 8)
+
+    def model(add, norm, x, weight):
+        with torch.autocast("cpu", torch.bfloat16):
+            return add(norm(x @ weight), x)
+
+    mixed = functools.partial(model, ours.add, lambda h: ours.softmax(h))
+    native = functools.partial(model, torch.add, lambda h: h.softmax(-1))
+    expected = with_gradients(native, x, weight)
+    assert_close(with_gradients(mixed, x, weight), expected, rtol=0.02, atol=0.02)
+    compiled = torch.compile(mixed, backend="aot_eager", fullgraph=True)
+    assert_close(with_gradients(compiled, x, weight), expected, rtol=0.02, atol=0.02)
+
+
+def test_inference_mode():
+    with torch.inference_mode():
+        x, gamma = torch.randn(3, 8), torch.randn(8)
+        assert_alike(block(x, gamma), native_block(x, gamma))
+
+
+@pytest.mark.parametrize("name", [*DIFFERENTIABLE, "demo::cube", "demo::cube_kernel"])
+def test_vmap_equals_a_loop(name):
+    function, inputs = as_function(name, sample(name))
+    batch = [torch.stack([x, x * 0.5, -x], dim=-1) for x in inputs]
+    for batched in {1, len(inputs)}:
+        given = [*batch[:batched], *inputs[batched:]]
+        dims = tuple(-1 if index < batched else None for index in range(len(inputs)))
+        calls = [
+            function(*(x[..., i] for x in batch[:batched]), *inputs[batched:]) for i in range(3)
+        ]
+        expected = tuple(map(torch.stack, zip(*calls, strict=True)))
+        assert_close(torch.vmap(function, dims)(*given), expected)
+
+
+@pytest.mark.parametrize("name", ["abs", "rms_norm", "attention", "softmax"])
+def test_vmap_over_an_independent_dimension_is_one_call(name):
+    function, inputs = as_function(name, sample(name))
+    batched = 3 if name == "attention" else 1
+    given = [torch.stack([x] * 5) if i < batched else x for i, x in enumerate(inputs)]
+    dims = tuple(0 if index < batched else None for index in range(len(inputs)))
+    with torch.profiler.profile() as profile:
+        torch.vmap(function, dims)(*given)
+    # The profiler sees the batched call, and each call that its rule makes.
+    assert sum(each.name == f"unified_ops::{name}" for each in profile.events()) == 2
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        torch.func.grad,
+        torch.func.jacfwd,
+        torch.func.hessian,
+        lambda f: torch.func.jacrev(torch.func.grad(f)),
+        lambda f: torch.vmap(torch.func.grad(f), (0, None)),
+    ],
+    ids=["grad", "jacfwd", "hessian", "grad of grad", "per-sample grad"],
+)
+def test_function_transforms(transform):
+    x, gamma = torch.randn(3, 4, dtype=torch.float64), torch.randn(4, dtype=torch.float64)
+    actual = transform(lambda x, gamma: block(x, gamma).sum())(x, gamma)
+    assert_close(actual, transform(lambda x, gamma: native_block(x, gamma).sum())(x, gamma))
+
+
+def test_a_saved_tensor_that_was_overwritten_is_an_error():
+    x = torch.randn(4, requires_grad=True) * 1
+    y = ours.silu(x)
+    with torch.no_grad():
+        ours.add_(x, x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_a_leaf_that_needs_a_gradient_cannot_be_written():
+    with pytest.raises(RuntimeError, match="leaf"):
+        ours.add_(torch.ones(2, requires_grad=True), torch.ones(2))
+
+
+def test_a_statistic_is_not_differentiable():
+    y, rstd = ours.rms_norm(torch.ones(2, 3, requires_grad=True), torch.ones(3))
+    assert (y.requires_grad, rstd.requires_grad) == (True, False)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_kernels_obey_torchs_thread_count(threads):
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        assert ours.demo.threads(torch.ones(1 << 20)).item() == threads
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_sparse_tensor_is_refused():
+    with pytest.raises((RuntimeError, TypeError, ValueError), match="abs"):
+        ours.abs(torch.eye(2).to_sparse())
+
+
+def test_tensors_on_two_devices_are_refused():
+    with pytest.raises(ValueError, match=r"add: .*'x' is on cpu, 'y' is on meta"):
+        ours.add(torch.ones(2), torch.ones(2, device="meta"))
+
+
+def test_a_lazily_negated_view_is_read_with_its_sign():
+    assert ours.sign(torch._neg_view(torch.tensor([2.0, -3.0]))).tolist() == [-1, 1]

@@ -1,0 +1,130 @@
+"""Write down a backward that only calls other ops, so that a bridge can run it with no Python.
+
+A program works on registers: the op's arguments, its outputs, their cotangents, the program's
+constants, and then what each step returns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from unified_ops.core import gradient, registry
+from unified_ops.core.definition import Definition
+from unified_ops.core.schema import Type
+
+
+class Program(NamedTuple):
+    """`gradients` has a register for each of `op.tensor_arguments`, or None if it is not wanted."""
+
+    constants: list[tuple[Definition, int, Any]]  # Each is that argument of that op.
+    steps: list[tuple[Definition, list[int]]]
+    gradients: list[int | None]
+
+
+def backward_program(
+    op: Definition, absent: Sequence[bool], wanted: Sequence[bool]
+) -> Program | None:
+    """For calls whose arguments are None where `absent`. None if the backward does anything else."""
+    if op.backward is None or not _is_plain(op) or any(y.type.optional for y in op.outputs):
+        return None
+    types = [each.type for each in op.schema.arguments] + [each.type for each in op.outputs] * 2
+    given = [_Register(kind) for kind in types]
+    count, recorder = len(absent), _Recorder()
+    values = [None if gone else each for each, gone in zip(given, absent, strict=False)]
+    outputs, cotangents = given[count : -len(op.outputs)], given[-len(op.outputs) :]
+    try:
+        found = gradient.call_backward(op, recorder, values, outputs, cotangents, wanted)
+        code = op.backward.function.__code__
+    except Exception:
+        return None
+    # With a global or a closure, such as isinstance, it could tell a register from a real value.
+    if code.co_freevars or not recorder.names.issuperset(code.co_names):
+        return None
+    order = [*given, *recorder.constants, *recorder.results]
+    numbers = {id(each): number for number, each in enumerate(order)}
+    pairs = list(zip(found, wanted, strict=True))
+    if not all(type(each) is _Register and each._type.is_tensor for each, wants in pairs if wants):
+        return None
+    return Program(
+        [each._origin for each in recorder.constants],
+        [(step, [numbers[id(each)] for each in taken]) for step, taken in recorder.steps],
+        [numbers[id(each)] if wants else None for each, wants in pairs],
+    )
+
+
+def _is_plain(op: Definition) -> bool:
+    types = [*(each.type for each in op.schema.arguments), *(each.type for each in op.outputs)]
+    return not op.mutated and not any(
+        each.base == "ScalarType" or (each.is_tensor and each.is_list) for each in types
+    )
+
+
+class _Register:
+    """A value that can only be passed on."""
+
+    __slots__ = ("_origin", "_type")
+
+    def __init__(self, kind: Type, origin: Any = None) -> None:
+        self._type, self._origin = kind, origin
+
+    def _refuse(self, *others: Any) -> Any:
+        raise TypeError("the backward looks at a value")
+
+    __bool__ = __eq__ = __hash__ = __repr__ = _refuse
+
+
+class _Recorder:
+    """An `xp` that has `ops` alone."""
+
+    def __init__(self) -> None:
+        self.names = {"ops"}
+        self.constants: list[_Register] = []
+        self.results: list[_Register] = []
+        self.steps: list[tuple[Definition, list[_Register]]] = []
+        self.ops = _Operators(self, "")
+
+    def call(self, op: Definition, values: Sequence[Any]) -> Any:
+        if not _is_plain(op) or any(each.type.optional for each in op.outputs):
+            raise TypeError("a program cannot hold this op")
+        values = op.normalize(
+            [
+                [each] if type(each) is _Register and argument.type.is_list else each
+                for argument, each in zip(op.schema.arguments, values, strict=True)
+            ],
+            (_Register,),
+        )
+        self.steps.append((op, [self._register(op, *each) for each in enumerate(values)]))
+        made = [_Register(each.type) for each in op.outputs]
+        self.results += made
+        return made[0] if len(made) == 1 else tuple(made)
+
+    def _register(self, op: Definition, index: int, value: Any) -> _Register:
+        kind = op.schema.arguments[index].type
+        items = value if type(value) is tuple else (value,)
+        if not any(type(each) is _Register for each in items):
+            if kind.is_tensor and value is not None:
+                raise TypeError("a constant is no tensor")
+            self.constants.append(_Register(kind, (op, index, value)))
+            return self.constants[-1]
+        if len(items) > 1 or (items[0]._type.base, items[0]._type.is_list) != (
+            kind.base,
+            kind.is_list,
+        ):
+            raise TypeError("the value would need converting")
+        return items[0]
+
+
+class _Operators:
+    """`xp.ops`, or a name under it."""
+
+    def __init__(self, recorder: _Recorder, name: str) -> None:
+        self._recorder, self._name = recorder, name
+
+    def __getattr__(self, name: str) -> _Operators:
+        self._recorder.names.add(name)
+        return _Operators(self._recorder, f"{self._name}::{name}" if self._name else name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        op = registry.get(self._name)
+        return self._recorder.call(op, op.bind(args, kwargs))

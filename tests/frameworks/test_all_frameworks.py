@@ -117,7 +117,7 @@ def test_a_gradient_that_the_backward_lacks_is_never_zero(framework, graph):
     x, weight, one = (framework.tensor([value]) for value in (2, 3, 1))
     assert framework.gradients("demo::weigh", [x, weight], [0], [one], graph)[0].tolist() == [3]
     # These two do not tell a backward which of its gradients are wanted.
-    if (framework.name, graph) in (("mindspore", False), ("paddle", True)):
+    if framework.name == "mindspore" or (framework.name == "paddle" and graph):
         assert np.isnan(framework.gradients("demo::weigh", [x, weight], [1], [one], graph)[0])
     else:
         with pytest.raises(Exception, match="demo::weigh: has no gradient for 'weight'"):

@@ -132,8 +132,18 @@ def test_first_order(mode):
 
 def test_a_parameter_gets_its_gradient(mode):
     block, x = Block(), ms.Tensor(X)
-    expected = ms.grad(lambda gamma: ops.silu(native_norm(x, gamma)))(ms.Tensor(GAMMA))
+
+    def native(gamma):
+        return ops.silu(native_norm(x, gamma))
+
+    expected = ms.grad(native)(ms.Tensor(GAMMA))
     assert_alike(mode(ms.grad(block, None, block.trainable_params()))(x)[0], expected)
+
+
+def test_a_result_with_no_dimensions_stays_a_tensor(mode):
+    x = ms.Tensor(-2.0)
+    assert_alike(mode(calling(ours.abs))(x), ms.Tensor(2.0))
+    assert_alike(mode(ms.grad(calling(ours.abs)))(x), ms.Tensor(-1.0))
 
 
 def test_second_order(mode):

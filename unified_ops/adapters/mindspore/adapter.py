@@ -9,6 +9,7 @@ from typing import Any
 
 import mindspore
 
+from unified_ops.adapters import facade
 from unified_ops.adapters.functions import facade_function
 from unified_ops.adapters.mindspore import build, classes, graph, target, vmap
 from unified_ops.adapters.mindspore.eager import Eager
@@ -27,7 +28,11 @@ class MindSporeAdapter(Adapter):
         select = Selector(Eager(op).function, functools.partial(graph.specialise, op))
         self._selectors[op] = select
         call = ", ".join([*op.argument_names, "None"])
-        return facade_function("mindspore", op, f"return _uo_select({call})({call})", select=select)
+        body = f"return _uo_select({call})({call})"
+        function = facade_function("mindspore", op, body, select=select)
+        # AMP's rewriter copies the source of a function, unless its module has no file.
+        function.__module__ = facade.operators("mindspore").__name__
+        return function
 
     def classes(self, op: Definition) -> Mapping[str, type]:
         if op.private:

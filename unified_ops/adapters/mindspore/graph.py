@@ -15,7 +15,7 @@ import mindspore
 from unified_ops.adapters import graph_call
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.functions import as_tuple, indented, literal, prefixed
-from unified_ops.adapters.mindspore import amp, graph_helpers, primitives, target, xp
+from unified_ops.adapters.mindspore import amp, build, graph_helpers, primitives, target, xp
 from unified_ops.adapters.mindspore.descriptions import specs_of
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core import gradient
@@ -104,11 +104,22 @@ class GraphOp:
         text = graph_call.encode(op, self.specs, self.outputs)
         node = primitives.node(op.name, text, len(self._inputs), len(self._output_specs))
         primitives.configure(node, self.settings, op, self.specs)
-        if isinstance(node, primitives.CpuNode):
-            node.bprop = self._bprop()
-            return node
         self._namespace["_uo_primitive"] = node
+        if isinstance(node, primitives.CpuNode):
+            if all(spec.ndim for spec in self._output_specs):
+                node.bprop = self._bprop()
+                return node
+            return self._with_scalars(node)
         return self._cell("primitive", self._inputs, self._bprop())
+
+    def _with_scalars(self, node: Any) -> Any:
+        """A graph turns a Custom's 0-d result into a Python number, so the node gives it as [1]."""
+        node.add_prim_attr(primitives.LIFT_ATTRIBUTE, True)
+        pairs = zip(_items("out", len(self._output_specs)), self._output_specs, strict=True)
+        outputs = [y if spec.ndim else _Name(f"_uo_xp.reshape({y}, ())") for y, spec in pairs]
+        lines = [f"out = _uo_primitive({', '.join(self._inputs)})"]
+        self._define("lowered", self._inputs, [*lines, f"return {_source(forms.packed(outputs))}"])
+        return self._cell("lowered", self._inputs, self._bprop())
 
     def _reference_lines(self) -> list[str]:
         op = self.op
@@ -133,6 +144,9 @@ class GraphOp:
         ]
 
     def _bprop(self) -> Callable[..., Any]:
+        return self._deferred("bprop", [*self._inputs, "out", "dout"], self._bprop_lines)
+
+    def _bprop_lines(self) -> list[str]:
         op, count = self.op, len(self._output_specs)
         outputs, cotangents = _names("y", count), _names("g", count)
         everything = [*self._inputs, *outputs, *cotangents]
@@ -161,7 +175,7 @@ class GraphOp:
             for names, whole in ((outputs, "out"), (cotangents, "dout"))
             for name, item in zip(names, _items(whole, count), strict=True)
         ]
-        return self._define("bprop", [*self._inputs, "out", "dout"], [*unpack, f"return {body}"])
+        return [*unpack, f"return {body}"]
 
     def _written_lines(self, outputs: Sequence[_Name], cotangents: Sequence[_Name]) -> list[str]:
         op = self.op
@@ -174,18 +188,9 @@ class GraphOp:
         named.update(op.by_name(values, self._nested(outputs)))
         inputs = [self.specs[index] for index in op.tensor_arguments]
         given = forms.flatten(self._picked("found", inputs, [isinstance(s, list) for s in inputs]))
-        owners = [
-            op.schema.arguments[i].name
-            for i in op.tensor_arguments
-            for _ in forms.flatten([self.specs[i]])
-        ]
         gradients = [
-            f"_uo_helpers.fitted({g}, {t}, {self._refusal(i, gradient.missing_gradient(op, name))})"
-            if spec.dtype.is_floating
-            else f"_uo_xp.zeros_like({t})"
-            for i, (g, t, spec, name) in enumerate(
-                zip(given, self._inputs, self._input_specs, owners, strict=True)
-            )
+            f"_uo_helpers.fit({g}, {t})" if spec.dtype.is_floating else f"_uo_xp.zeros_like({t})"
+            for g, t, spec in zip(given, self._inputs, self._input_specs, strict=True)
         ]
         return [
             f"found = _uo_backward(_uo_xp{self._passed(op.backward, named)})",
@@ -224,7 +229,7 @@ class GraphOp:
             found = [f"found[{index}]" for index in range(len(variables))]
         count = len(self._inputs)
         lines.append(f"return {as_tuple([*found[:count], *zeros, *found[count:]])}")
-        return self._define("second_order", parameters, lines)
+        return self._deferred("second_order", parameters, lambda: lines)
 
     def _gradient_of(self, function: str, arguments: Sequence[str], count: int) -> list[str]:
         """Lines that give the gradients of `function` for its first `count` arguments."""
@@ -252,6 +257,19 @@ class Cell(_uo_Cell):
         source = f"def {name}({', '.join(parameters)}):\n" + indented("\n".join(lines))
         self._namespace[f"_uo_{name}"] = define_function(source, name, self._namespace)
         return self._namespace[f"_uo_{name}"]
+
+    def _deferred(self, name: str, parameters: Sequence[str], lines: Callable[[], list[str]]) -> Any:
+        """A `bprop` whose body is parsed afresh when it is inferred.
+
+        It must share no parsed helper with an earlier graph, whose passes empty their branches.
+        """
+
+        def body(*_: Any) -> Any:
+            build.forget_parsed_functions()
+            return self._define("body", parameters, lines())
+
+        self._namespace["_uo_later"] = primitives.Selector(None, body)
+        return self._define(name, parameters, [f"return _uo_later(t0)({', '.join(parameters)})"])
 
     def _nested(self, names: Sequence[_Name]) -> list[Any]:
         return graph_call.from_node_order(self.op, self.outputs, names)

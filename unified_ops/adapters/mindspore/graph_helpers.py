@@ -10,6 +10,8 @@ from unified_ops.adapters.mindspore import xp
 
 def fit(gradient: Any, like: Any) -> Any:
     """`gradient`, summed over the dimensions along which `like` was broadcast, in its dtype."""
+    if gradient is None:  # It is often computed and then dropped, so it cannot be an error.
+        return xp.full_like(like, xp.nan)
     if gradient.ndim > like.ndim:
         gradient = xp.sum(gradient, axis=tuple(range(gradient.ndim - like.ndim)))
     for axis in range(like.ndim):
@@ -23,13 +25,6 @@ def fit(gradient: Any, like: Any) -> Any:
             apart = gradient.shape[:axis] + (copies, size) + gradient.shape[axis + 1 :]
             gradient = xp.sum(ops.reshape(gradient, apart), axis=axis)
     return xp.astype(gradient, like.dtype)
-
-
-def fitted(gradient: Any, like: Any, refuse: Any) -> Any:
-    """As `fit`. Where the backward gave None, a node that fails if the graph needs it."""
-    if gradient is None:
-        return refuse(like)
-    return fit(gradient, like)
 
 
 def item(items: Any, index: int) -> Any:

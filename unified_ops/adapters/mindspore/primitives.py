@@ -13,7 +13,7 @@ from unified_ops.adapters.mindspore import build, sharding, target
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 
-CALL_ATTRIBUTE = "unified_ops_call"
+CALL_ATTRIBUTE, LIFT_ATTRIBUTE = "unified_ops_call", "unified_ops_lift"
 # csrc/kernel_mod.cpp has the same limits.
 _MOST_INPUTS, _MOST_OUTPUTS = 32, 12
 

@@ -95,9 +95,9 @@ class PaddleHarness(Harness):
 
         outputs = _run(run, forms.inputs_of(op, leaves), graph)
         inputs = [leaves[index] for index in wrt]
-        return forms.unflatten(
-            inputs, paddle.grad(outputs, forms.flatten(inputs), forms.flatten(cotangents))
-        )
+        found = paddle.grad(outputs, forms.flatten(inputs), forms.flatten(cotangents))
+        # A write goes through Paddle's own ops, which use the CPU if the device lacks them.
+        return forms.unflatten(inputs, map(self.xp.placed, found) if op.mutated else found)
 
 
 def _copy(tensor: Any) -> Any:

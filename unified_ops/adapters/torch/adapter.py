@@ -69,8 +69,10 @@ def _register(binding: Binding) -> None:
     for schema in dict.fromkeys((kernel, functional)):
         is_functional = schema is functional
         library.impl(schema.name, functools.partial(binding.fake, is_functional), "Meta")
-        rule = functools.partial(binding.batched, is_functional)
-        torch.library.register_vmap(schema.name, rule, lib=library)
+        # torch takes no rule for a keyword-only tensor, and loops over the batch itself.
+        if not any(each.keyword_only and each.type.is_tensor for each in schema.arguments):
+            rule = functools.partial(binding.batched, is_functional)
+            torch.library.register_vmap(schema.name, rule, lib=library)
     if binding.op.mutated:
         library.impl(functional.name, binding.write_copies, "CompositeExplicitAutograd")
 

@@ -27,10 +27,11 @@ def backward(
 
     torch's engine sums each gradient to its input's shape, and casts it.
     """
-    if op.backward is None:
-        return _one_for_each_place(op, _derived(op, values, cotangents), wanted)
-    if not (torch.is_grad_enabled() and gradient.is_opaque(op)):
+    if op.backward and not (torch.is_grad_enabled() and gradient.is_opaque(op)):
         return _written(op, values, outputs, cotangents, wanted)
+    # In forward mode, as under `hessian`, a gradient needs tangents that only the reference has.
+    if op.backward is None or torch.autograd.forward_ad._current_level >= 0:
+        return _one_for_each_place(op, _derived(op, values, cotangents), wanted)
     with torch.no_grad():
         gradients = _written(op, values, outputs, cotangents, wanted)
     return _with_higher_orders(op, values, cotangents, gradients, wanted)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import functools
@@ -13,6 +14,7 @@ from typing import Any
 from unified_ops.testing.simulator import bindings, cann
 
 _SOURCES = Path(__file__).parent / "csrc"
+_kept: list[Any] = []
 
 
 @functools.cache
@@ -46,6 +48,10 @@ def install() -> None:
     _library().aclsimTorchInstall()
     torch._register_device_module("npu", _Npu())
     torch.utils.generate_methods_for_privateuse1_backend()
+    # Under autocast, torch's own ops keep their dtypes here.
+    _kept.append(torch.library.Library("_", "IMPL"))
+    _kept[-1].fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    atexit.register(_library().aclsimTorchDrain)
 
 
 def synchronize() -> None:

@@ -57,7 +57,11 @@ int launch(int count, void** data, int* ranks, int64_t** shapes, Extra* extra) {
 
 std::vector<GraphCall::Shape> infer_shapes(int* ranks, int64_t** shapes, Extra* extra) {
   const Node node(extra->text(kCallAttribute));
-  return node.infer(buffers(0, node.num_inputs(), nullptr, ranks, shapes), {});
+  auto outputs = node.infer(buffers(0, node.num_inputs(), nullptr, ranks, shapes), {});
+  for (GraphCall::Shape& shape : outputs) {
+    if (shape.empty() && extra->has("unified_ops_lift")) shape = {1};
+  }
+  return outputs;
 }
 
 std::vector<int> infer_types(std::vector<int> inputs, Extra* extra) {

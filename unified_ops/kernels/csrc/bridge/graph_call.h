@@ -75,7 +75,9 @@ class GraphCall {
     UoValue* arguments = bind(frame, inputs, device);
     const Plan plan(*op_, arguments);
     const std::vector<Shape> shapes = output_shapes(plan, arguments);
-    const auto fits = [](const Shape& shape, const Buffer& each) { return shape == each.shape; };
+    const auto fits = [](const Shape& shape, const Buffer& each) {
+      return shape == each.shape || (shape.empty() && each.shape == Shape{1});
+    };
     if (!std::equal(shapes.begin(), shapes.end(), outputs.begin(), outputs.end(), fits)) {
       damaged("its results do not have the shapes that inference gives now");
     }

@@ -1,0 +1,11 @@
+"""The ops of the example vendor Acme."""
+
+import unified_ops as uo
+
+from .softcap import softcap
+from .softplus import softplus, softplus_backward
+
+
+@uo.hookimpl
+def unified_ops_operators() -> list[uo.Op]:
+    return [softcap, softplus, softplus_backward]

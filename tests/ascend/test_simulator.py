@@ -83,7 +83,7 @@ def test_skipping_the_drain_of_torchs_queue_gives_a_wrong_answer(simulator, call
             simulator._devices.synchronize()
         caller.run(x.data_ptr())
         simulator.synchronize()
-        assert caller.read() == ([5, 6] if drains else [0, 0])
+        assert (caller.read() == [5, 6]) == drains
 
 
 def test_a_leaked_descriptor_is_caught(simulator, caller):

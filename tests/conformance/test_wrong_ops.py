@@ -48,7 +48,7 @@ def test_a_wrong_gradient(name):
 
 def test_a_wrong_shape():
     op = doubling("shape", lambda x: uo.TensorSpec(x.shape[::-1], x.dtype))
-    with pytest.raises(AssertionError, match=r"the shape \(1, \d\).*inference gave float32\[\d, 1\]"):
+    with pytest.raises(AssertionError, match=r"the shape \(0, 8\).*inference gave float32\[8, 0\]"):
         check_op(op, frameworks=["numpy"])
 
 

@@ -13,7 +13,8 @@ void InitPlugin(CustomRuntimeParams* params) {
   table.size = sizeof table;
 
   const auto nothing = [](auto...) { return C_SUCCESS; };
-  table.set_device = table.get_device = table.synchronize_device = nothing;
+  table.set_device = table.synchronize_device = nothing;
+  table.get_device = [](const C_Device device) { return device->id = 0, C_SUCCESS; };
   table.create_event = nothing;
   table.record_event = nothing;
   table.destroy_event = table.synchronize_event = nothing;

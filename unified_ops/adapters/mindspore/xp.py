@@ -48,9 +48,16 @@ def _binary(function: Any) -> Any:
 
 
 abs, cos, erf, exp, expm1 = map(_unary, (_ops.abs, _ops.cos, _ops.erf, _ops.exp, _ops.expm1))
-log, log1p, sin, sqrt, tanh = map(_unary, (_ops.log, _ops.log1p, _ops.sin, _ops.sqrt, _ops.tanh))
+log, log1p, sin, sqrt = map(_unary, (_ops.log, _ops.log1p, _ops.sin, _ops.sqrt))
 isfinite, isinf, isnan = map(_unary, (_ops.isfinite, _ops.isinf, _ops.isnan))
 maximum, minimum, pow = map(_binary, (_ops.maximum, _ops.minimum, _ops.pow))
+
+
+def tanh(x: Any) -> Any:
+    """On the CPU, MindSpore's own is right to four digits only."""
+    negative = x < 0
+    small = expm1(where(negative, x, -x) * 2)
+    return where(negative, small, -small) / (small + 2)
 
 
 @_ops.constexpr

@@ -1,0 +1,93 @@
+"""The kernel library and the ACLNN caller under the sanitizers, and on AArch64 under qemu."""
+
+import functools
+import platform
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support import ROOT, require_program, run
+from support.catalog import BUILT_INS
+from support.replay import ReplayHarness
+
+import unified_ops.numpy  # noqa: F401  # The oracle's home.
+from unified_ops.core import registry
+from unified_ops.kernels import isa
+from unified_ops.testing.conformance.cases import Cases
+from unified_ops.testing.conformance.checks import Checks
+
+CSRC, HERE = ROOT / "unified_ops/kernels/csrc", Path(__file__).parent
+RUNTIME = [*CSRC.glob("runtime/*.cpp"), *CSRC.glob("aclnn/*.cpp")]
+KERNELS = sorted(CSRC.glob("cpu/*.cpp"))
+STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{CSRC}/include"]
+
+
+class Build:
+    def __init__(self, folder, compiler, isa_flags, runner=()):
+        self.folder, self.compiler, self.runner = folder, compiler, list(runner)
+        self.isa_flags = isa_flags
+        self.object = functools.cache(self._compile)
+
+    def _compile(self, source):
+        output = self.folder / f"{source.parent.name}_{source.stem}.o"
+        flags = self.isa_flags if source in KERNELS else ["-Wno-psabi"]
+        run([*self.compiler, *STRICT, *flags, "-c", source, "-o", output], timeout=500)
+        return output
+
+    def program(self, main, kernels=()):
+        """The command that runs it."""
+        with ThreadPoolExecutor(2) as pool:
+            objects = list(pool.map(self.object, [HERE / main, *RUNTIME, *kernels]))
+        output = self.folder / Path(main).stem
+        run([*self.compiler, *objects, "-pthread", "-ldl", "-o", output])
+        return [*self.runner, output]
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in ("ASan", "AArch64")],
+)
+def build(request, tmp_path_factory):
+    folder, flags = tmp_path_factory.mktemp(request.param), isa.compiler_flags()
+    if request.param == "ASan":
+        checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+        return Build(folder, ["g++", "-O0", *checks], flags[isa.active()], _fixed_addresses())
+    require_program("aarch64-linux-gnu-g++")
+    require_program("qemu-aarch64")
+    emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+    return Build(folder, ["aarch64-linux-gnu-g++", "-O2"], flags["baseline"], emulator)
+
+
+def _fixed_addresses():
+    """GCC's sanitizers cannot start under some kernels' wider address randomisation."""
+    command = ["setarch", platform.machine(), "-R"]
+    return command if run([*command, "true"], check=False).returncode == 0 else []
+
+
+def test_the_aclnn_caller(build):
+    assert run(build.program("aclnn_test.cpp")).stderr == ""
+
+
+@pytest.mark.timeout(1200)
+def test_every_kernel_forward_and_backward(build):
+    command = build.program("replay.cpp", KERNELS)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        harness = ReplayHarness(process)
+        for op in map(registry.get, BUILT_INS):
+            cases, checks = Cases(op), Checks(op, harness, "cpu")
+            for dtype in cases.dtypes():
+                for case in cases.good(dtype) + cases.at_sizes(dtype, (0, 1, 33, 131)):
+                    checks.values(case)
+                    if op.backward and case.has_gradient:
+                        checks.gradients(case)
+                for layout in ("transposed", "sliced", "broadcast"):
+                    checks.layout(cases.good(dtype)[0], layout)
+    assert process.returncode == 0
+    assert harness.called == {op.name for op in registry.definitions() if "::" not in op.name}
+
+
+def test_the_plan_cache_and_the_threads_under_tsan(tmp_path):
+    compiler, flags = ["g++", "-O1", "-fsanitize=thread"], isa.compiler_flags()["baseline"]
+    command = Build(tmp_path, compiler, flags, _fixed_addresses()).program("replay.cpp", [CSRC / "cpu/abs.cpp"])
+    assert run([*command, "threads"]).stderr == ""

@@ -1,0 +1,76 @@
+"""A harness whose kernels run in native/replay.cpp, however that was compiled."""
+
+import copy
+import functools
+import struct
+
+import numpy as np
+
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.numpy.harness import NumpyHarness
+from unified_ops.adapters.numpy.tensors import TENSORS
+from unified_ops.core import gradient, registry
+
+NONE, TENSOR, INT, FLOAT, BOOLEAN, STRING, _, INT_LIST = range(8)
+
+
+def words(*numbers):
+    return struct.pack(f"{len(numbers)}q", *numbers)
+
+
+def sized(data):
+    return words(len(data)) + data
+
+
+class ReplayHarness(NumpyHarness):
+    def __init__(self, process):
+        self.process, self.called = process, set()
+        self.xp = copy.copy(NumpyHarness.xp)
+        self.xp.ops = self
+
+    def __getattr__(self, name):
+        """As `xp.ops`."""
+        return functools.partial(self._as_function, registry.get(name))
+
+    def _as_function(self, op, *args, **kwargs):
+        return forms.packed(self.call(op, op.normalize(op.bind(args, kwargs))))
+
+    def call(self, op, values, *, graph=False):
+        self.called.add(op.name)
+        values = op.map_tensors(values, np.asarray)
+        specs = forms.results_among(op, op.infer(TENSORS.specs(op, values)))
+        results = [np.zeros(each.shape, TENSORS.native_dtypes[each.dtype]) for each in specs]
+        owners, mutated = [], sum(1 << index for index in op.mutated)
+        message = words(len(values), len(results), mutated, op.elementwise) + sized(op.name.encode())
+        message += b"".join(self._encode(each, owners) for each in [*values, *results])
+        self.process.stdin.write(message)
+        self.process.stdin.flush()
+        assert self.process.stdout.read(1) == b"\0", f"{op.name} failed, or the process died"
+        for memory in owners:
+            memory[:] = np.frombuffer(self.process.stdout.read(memory.size), np.uint8)
+        return forms.with_mutated(op, values, results)
+
+    def gradients(self, op, values, wrt, cotangents, *, graph=False):
+        outputs = self.call(op, op.map_tensors(values, np.copy))
+        wanted = [values[index] if index in wrt else None for index in op.tensor_arguments]
+        found = gradient.run_backward(op, self.xp, values, outputs, cotangents, wanted)
+        return [np.asarray(found[op.tensor_arguments.index(index)]) for index in wrt]
+
+    def _encode(self, value, owners):
+        match value:
+            case None:
+                return words(NONE, 0)
+            case bool() | int():
+                return words(BOOLEAN if isinstance(value, bool) else INT, value)
+            case float():
+                return words(FLOAT) + struct.pack("d", value)
+            case str():
+                return words(STRING, len(value)) + sized(value.encode().ljust(64, b"\0"))
+            case tuple():
+                return words(INT_LIST, len(value)) + sized(words(*value))
+        owner = value if value.base is None else value.base
+        owners.append(owner.ravel("K").view(np.uint8))
+        offset = value.ctypes.data - owner.ctypes.data if value.size else 0
+        strides = [] if value.flags.c_contiguous else [s // value.itemsize for s in value.strides]
+        parts = words(*value.shape), words(*strides), owners[-1].tobytes()
+        return words(TENSOR, self.dtype(value).code, value.ndim, offset) + b"".join(map(sized, parts))

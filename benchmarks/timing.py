@@ -26,6 +26,8 @@ def race(contenders, *, rounds=5, seconds=0.02):
     """The best time of one call for each. They take turns, a batch of about `seconds` at a time."""
     counts, best = {}, {}
     for name, contender in contenders.items():
+        contender.call()  # A first call may plan, import or compile.
+        contender.finish()
         best[name] = _batch(contender, 1)
         if best[name] < seconds:
             best[name] = _batch(contender, 4)

@@ -55,7 +55,12 @@ def check(name, tokens, unwanted=()):
     torch.manual_seed(0)
     x, router = torch.rand(sum(tokens), WIDTH) + 0.1, torch.randn(WIDTH, EXPERTS) / 4
     router[:, list(unwanted)] = -10
-    whole = [x, router, torch.randn(EXPERTS, WIDTH, 2 * HIDDEN), torch.randn(EXPERTS, HIDDEN, WIDTH)]
+    whole = [
+        x,
+        router,
+        torch.randn(EXPERTS, WIDTH, 2 * HIDDEN),
+        torch.randn(EXPERTS, HIDDEN, WIDTH),
+    ]
 
     def share(x, router, gate_up, down):
         return [x.split(tokens)[rank], router, gate_up.chunk(ranks)[rank], down.chunk(ranks)[rank]]

@@ -114,7 +114,20 @@ def test_every_kind_of_parameter_arrives(simulator):
         typed, four_bits = uo.Aclnn.typed, uo.Aclnn.relabel(packed, "int4")
         numbers = typed(0.5, "float"), typed(x.shape[0], "int32_t")
         unused = uo.Aclnn.scratch((3,), "float32")
-        return x, bias, fill, dims, gains, [True, False], mode, dtype, *numbers, four_bits, unused, out
+        return (
+            x,
+            bias,
+            fill,
+            dims,
+            gains,
+            [True, False],
+            mode,
+            dtype,
+            *numbers,
+            four_bits,
+            unused,
+            out,
+        )
 
     define(
         "every_kind(Tensor x, Tensor? bias, Scalar fill, int[] dims, float[] gains, str mode, "

@@ -19,8 +19,14 @@ def test_the_link_to_torch_npu_compiles_against_its_wheel(tmp_path):
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall()
     builder = build.npu_builder(tmp_path / "torch_npu")
     builder.build_dir = tmp_path / "build"
-    wanted = [line.split(" U ")[1] for line in undefined_symbols(builder.build()).splitlines() if "_npu::" in line]
-    offered = run(["nm", "-DC", "--defined-only", tmp_path / "torch_npu/lib/libtorch_npu.so"]).stdout
+    wanted = [
+        line.split(" U ")[1]
+        for line in undefined_symbols(builder.build()).splitlines()
+        if "_npu::" in line
+    ]
+    offered = run(
+        ["nm", "-DC", "--defined-only", tmp_path / "torch_npu/lib/libtorch_npu.so"]
+    ).stdout
     assert any("OpCommand::RunOpApi" in name for name in wanted)
     assert [name for name in wanted if name not in offered] == []
 

@@ -34,7 +34,10 @@ class Caller:
             for each in (address or self.x, self.out)
         ]
         self.size, self.executor = c_uint64(), c_void_p()
-        assert self.api.aclnnAbsGetWorkspaceSize(*self.tensors, byref(self.size), byref(self.executor)) == 0
+        assert (
+            self.api.aclnnAbsGetWorkspaceSize(*self.tensors, byref(self.size), byref(self.executor))
+            == 0
+        )
 
     def launch(self):
         self.workspace = self.allocate(self.size.value) if self.size.value else None

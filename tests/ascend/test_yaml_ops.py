@@ -10,7 +10,9 @@ import unified_ops as uo
 
 FOLDER = ROOT / "tests/fixtures/v0.1"
 uo.register(
-    uo.load_yaml(FOLDER / "functions.yaml", namespace="ported", derivatives=FOLDER / "derivatives.yaml")
+    uo.load_yaml(
+        FOLDER / "functions.yaml", namespace="ported", derivatives=FOLDER / "derivatives.yaml"
+    )
 )
 
 

@@ -39,13 +39,21 @@ def logic(xp, x):
 
 @case
 def reductions(xp, x):
-    y = xp.max(x, axis=0) * xp.min(x, axis=1, keepdims=True) + xp.mean(x, axis=(0, 1)) + xp.sum(x, axis=0)
+    y = (
+        xp.max(x, axis=0) * xp.min(x, axis=1, keepdims=True)
+        + xp.mean(x, axis=(0, 1))
+        + xp.sum(x, axis=0)
+    )
     return y + xp.cumulative_sum(x, axis=1) + xp.astype(xp.argmax(x, axis=0), x.dtype)
 
 
 @case
 def creation(xp, x):
-    y = xp.ones((3, 4), dtype=x.dtype) + xp.zeros((4,), dtype=x.dtype) + xp.full((3, 1), 2, dtype=x.dtype)
+    y = (
+        xp.ones((3, 4), dtype=x.dtype)
+        + xp.zeros((4,), dtype=x.dtype)
+        + xp.full((3, 1), 2, dtype=x.dtype)
+    )
     y = y + xp.arange(4, dtype=x.dtype) * xp.asarray([1.0, 2.0, 3.0, 4.0], dtype=x.dtype)
     tiny = xp.finfo(x.dtype).eps / xp.iinfo(xp.int32).max
     scale = 2 if xp.isdtype(x.dtype, "real floating") else 3
@@ -54,7 +62,9 @@ def creation(xp, x):
 
 @case
 def manipulation(xp, x):
-    cube = xp.stack([x, xp.flip(x, axis=1)], axis=0) * xp.broadcast_to(xp.expand_dims(x, axis=0), (2, 3, 4))
+    cube = xp.stack([x, xp.flip(x, axis=1)], axis=0) * xp.broadcast_to(
+        xp.expand_dims(x, axis=0), (2, 3, 4)
+    )
     turned = xp.moveaxis(xp.permute_dims(cube, (2, 0, 1)), 0, 2)
     wide = xp.concat([turned[0], xp.squeeze(turned[1:], axis=0)], axis=1) * xp.repeat(x, 2, axis=1)
     return xp.matmul(xp.matmul(x, xp.matrix_transpose(x)), xp.reshape(wide, (6, 4))[::2])

@@ -95,4 +95,6 @@ def test_only_a_backward_that_looks_at_no_value_becomes_a_program(backward):
     op.backward(backward)
     program = backward_program(definition_of(op), [False, False], [True])
     # The registers are x, gain, out, grad_out, and the step's result.
-    assert program == (([], [(definition_of("add"), [3, 3, 1])], [4]) if backward is scaled else None)
+    assert program == (
+        ([], [(definition_of("add"), [3, 3, 1])], [4]) if backward is scaled else None
+    )

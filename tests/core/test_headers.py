@@ -23,7 +23,11 @@ def test_comments_and_directives_are_passed_over_in_any_encoding(tmp_path):
     (prototype,) = read_header(tmp_path / "add.h").values()
     assert (prototype.name, prototype.line) == ("aclnnAdd", 4)
     assert list(map(str, prototype.parameters)) == [
-        "aclTensor* self", "aclScalar* alpha", "uint64_t n", "char* mode", "aclTensor* out"
+        "aclTensor* self",
+        "aclScalar* alpha",
+        "uint64_t n",
+        "char* mode",
+        "aclTensor* out",
     ]
 
 

@@ -31,7 +31,9 @@ def test_torch_reads_the_same_names_and_defaults():
         assert (a.name, a.keyword_only, default) == (b.name, b.kwarg_only, b.default_value)
 
 
-@pytest.mark.parametrize(("returns", "names"), [("Tensor", ["out"]), ("(Tensor, Tensor)", ["out0", "out1"])])
+@pytest.mark.parametrize(
+    ("returns", "names"), [("Tensor", ["out"]), ("(Tensor, Tensor)", ["out0", "out1"])]
+)
 def test_unnamed_results(returns, names):
     assert [each.name for each in uo.parse_schema(f"f(Tensor x) -> {returns}").returns] == names
 
@@ -85,7 +87,9 @@ def test_a_schema_survives_printing_and_parsing(attributes, star, space):
     assert uo.parse_schema(str(schema)) == schema
 
 
-@given(st.integers(0, len(FULL)), st.integers(0, 12), st.text("()[]?!*=,.:-> \"'\\1eé\0", max_size=4))
+@given(
+    st.integers(0, len(FULL)), st.integers(0, 12), st.text("()[]?!*=,.:-> \"'\\1eé\0", max_size=4)
+)
 def test_a_damaged_schema_parses_or_is_refused(start, length, insert):
     with contextlib.suppress(uo.SchemaError):
         schema = uo.parse_schema(FULL[:start] + insert + FULL[start + length :])

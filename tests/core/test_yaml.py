@@ -26,7 +26,10 @@ ENTRY = """custom:
 
 def load(text, **options):
     Path("ops.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return {each.name[4:]: definition_of(each) for each in uo.load_yaml("ops.yaml", namespace="ns", **options)}
+    return {
+        each.name[4:]: definition_of(each)
+        for each in uo.load_yaml("ops.yaml", namespace="ns", **options)
+    }
 
 
 def spec(*shape, dtype="float32"):
@@ -58,8 +61,16 @@ def test_an_inherited_size_checks_the_tensor_that_is_given():
         ("{n, n}", "at::ScalarType::Bool", spec(7, 7, dtype="bool")),
         ("'{}'", "self.scalar_type()", spec()),
         ("'{self.size(0) * n, other.numel() / 2}'", "self", spec(14, 1)),
-        ("op_infer::broadcast_ops_npu_output_size(self, other)", "at::native::result_type(self, other)", spec(2, 3)),
-        ("reduce_ops_npu_output_size(self, {0}, true)", "'n > 3 ? at::kLong : at::kInt'", spec(1, 1, dtype="int64")),
+        (
+            "op_infer::broadcast_ops_npu_output_size(self, other)",
+            "at::native::result_type(self, other)",
+            spec(2, 3),
+        ),
+        (
+            "reduce_ops_npu_output_size(self, {0}, true)",
+            "'n > 3 ? at::kLong : at::kInt'",
+            spec(1, 1, dtype="int64"),
+        ),
     ],
 )
 def test_sizes_and_dtypes(size, dtype, expected):
@@ -68,7 +79,8 @@ def test_sizes_and_dtypes(size, dtype, expected):
 
 
 @pytest.mark.parametrize(
-    "size", ["my_own_size(self)", "__import__('pathlib').Path('evaluated').touch()", "self.__class__"]
+    "size",
+    ["my_own_size(self)", "__import__('pathlib').Path('evaluated').touch()", "self.__class__"],
 )
 def test_other_code_is_skipped_by_name_and_never_run(size):
     text = ENTRY.format(size=size, dtype="self")

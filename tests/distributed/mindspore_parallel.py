@@ -17,7 +17,9 @@ loss_and_gradients = mindspore.value_and_grad(model, None, optimizer.parameters)
 
 losses, total = [], ops.AllReduce()
 for batch in batches(10):
-    loss, gradients = loss_and_gradients(*(mindspore.Tensor(np.split(each, 2)[rank]) for each in batch))
+    loss, gradients = loss_and_gradients(
+        *(mindspore.Tensor(np.split(each, 2)[rank]) for each in batch)
+    )
     optimizer(tuple(total(each) / 2 for each in gradients))
     losses.append(total(loss.reshape(1)).item() / 2)
 np.testing.assert_allclose(losses, expected, atol=1e-3)

@@ -22,7 +22,9 @@ ROWS |= {"rotary_embedding": [0, None, None], "scatter_kv_cache": [1, 1, 2, 2, N
 def evaluate(op, given, inputs, whole):
     leaves = [x.requires_grad_() for x in inputs if x.is_floating_point()]
     has_gradient = any(each.differentiable for each in op.outputs)
-    given = values.with_inputs(op, given, [(x if has_gradient else x.detach()).clone() for x in inputs])
+    given = values.with_inputs(
+        op, given, [(x if has_gradient else x.detach()).clone() for x in inputs]
+    )
     with CommDebugMode() as communication:
         returned = values.call_with(facade.function_of("torch", op), op, given)
     outputs = values.flatten(values.as_outputs(op, given, returned))

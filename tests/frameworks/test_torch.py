@@ -159,9 +159,7 @@ def test_an_exported_program_loads_in_a_fresh_process(tmp_path):
 @pytest.mark.parametrize("name", [*DIFFERENTIABLE, "demo::cube", "demo::everything"])
 def test_gradcheck_and_gradgradcheck(name):
     function, inputs = as_function(name, sample(name, "float64", requires_grad=True))
-    if name == "dynamic_quant":  # Its scale is float32, too coarse for a small step.
-        assert torch.autograd.gradcheck(function, inputs, eps=1e-3, atol=1e-4)
-        return
+    assert function(*inputs)[0].requires_grad
     assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
     assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
@@ -264,6 +262,24 @@ def test_kernels_obey_torchs_thread_count(threads):
         assert ours.demo.threads(torch.ones(1 << 20)).item() == threads
     finally:
         torch.set_num_threads(before)
+
+
+def test_a_subclass_and_a_mode_see_the_call():
+    seen = []
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **(kwargs or {}))
+
+    class Mine(torch.Tensor):
+        pass
+
+    x = torch.ones(2)
+    with Watching():
+        ours.abs(x)
+    assert seen == [torch.ops.unified_ops.abs.default]
+    assert type(ours.abs(x.as_subclass(Mine))) is Mine
 
 
 def test_a_sparse_tensor_is_refused():

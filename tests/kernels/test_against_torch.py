@@ -66,12 +66,17 @@ def test_every_op_with_a_peer_is_here():
 def test_the_error_is_within_twice_that_of_torch(name, dtype):
     def sample(wide):
         def convert(x):
-            return torch.tensor(x.array).to(torch.float64 if wide and x.dtype.is_floating else getattr(torch, x.dtype))
+            return torch.tensor(x.array).to(
+                torch.float64 if wide and x.dtype.is_floating else getattr(torch, x.dtype)
+            )
 
         return first_sample(name, convert, dtype, rows=70, width=200)
 
     exact = evaluate(NATIVE[name], sample(True))
-    found, peer = evaluate(getattr(ours, name), sample(False)), evaluate(NATIVE[name], sample(False))
+    found, peer = (
+        evaluate(getattr(ours, name), sample(False)),
+        evaluate(NATIVE[name], sample(False)),
+    )
     for mine, theirs, truth in zip(found, peer, exact, strict=True):
         assert mine.dtype == theirs.dtype
         rounding = torch.finfo(mine.dtype).eps / 2 * truth.norm()
@@ -91,7 +96,9 @@ def test_activations_over_the_whole_range(name, attributes):
     x = whole_range()
     x = x[x.abs() < 1e12]  # Beyond, torch's own gradients overflow.
     exact = evaluate(NATIVE[name], [x.double(), *attributes])
-    found, peer = (evaluate(f, [x.clone(), *attributes]) for f in (getattr(ours, name), NATIVE[name]))
+    found, peer = (
+        evaluate(f, [x.clone(), *attributes]) for f in (getattr(ours, name), NATIVE[name])
+    )
     for mine, theirs, truth in zip(found, peer, exact, strict=True):
         size = truth.abs().clamp(min=1)
         for part in (x < -4, (x >= -4) & (x < 0), (x >= 0) & (x < 4), x >= 4):

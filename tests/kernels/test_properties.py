@@ -36,7 +36,9 @@ def test_a_random_call_agrees_with_the_reference(name, data):
         """The same values, with dimensions in any order and steps of either sign."""
         order = data.draw(st.permutations(range(sample.array.ndim)))
         steps = [data.draw(st.sampled_from([1, 1, 2, -1])) for _ in order]
-        whole = numpy.tensor(np.zeros([sample.shape[d] * abs(steps[d]) for d in order]), sample.dtype)
+        whole = numpy.tensor(
+            np.zeros([sample.shape[d] * abs(steps[d]) for d in order]), sample.dtype
+        )
         view = whole.transpose(np.argsort(order))[(..., *(slice(None, None, s) for s in steps))]
         view[...] = sample.array
         return view
@@ -53,7 +55,9 @@ def test_data_at_an_odd_address():
 
 def test_the_kernels_in_use_are_of_the_chosen_instruction_set():
     flags = set(run(["cat", "/proc/cpuinfo"]).stdout.split())
-    best = "avx512" if {"avx512vl", "avx512bw"} <= flags else "avx2" if "avx2" in flags else "baseline"
+    best = (
+        "avx512" if {"avx512vl", "avx512bw"} <= flags else "avx2" if "avx2" in flags else "baseline"
+    )
     op = definition_of("abs")
     assert op.kernels["cpu"][0].function(op).isa == os.environ.get("UNIFIED_OPS_ISA", best)
 

@@ -27,7 +27,8 @@ thread_local Results expected;
 // Stands in for the Python planner: the results are those that the caller has described.
 UoStatus plan_call(const runtime::Op& op, const UoValue*, bool, runtime::Plan& plan) {
   plan.num_results = expected.count;
-  plan.results = uo::bridge::map_tensors(plan.arena, expected.values, expected.count,
+  plan.results = uo::bridge::map_tensors(
+      plan.arena, expected.values, expected.count,
       [&](UoTensor& each) { each.shape = plan.arena.copy(each.shape, each.ndim); });
   for (int64_t i = 0; i < uo_library()->num_kernels; ++i) {
     const UoKernel& kernel = *uo_library()->kernels[i];
@@ -104,7 +105,8 @@ class Reader {
     const std::string name(spelled.begin(), spelled.end());
     if (!ops[name]) {
       std::vector<runtime::Parameter> parameters(count);
-      for (int64_t i = 0; i < count; ++i) parameters[i].flags = (mutated >> i & 1) * UO_PARAMETER_MUTATED;
+      for (int64_t i = 0; i < count; ++i)
+        parameters[i].flags = (mutated >> i & 1) * UO_PARAMETER_MUTATED;
       ops[name] = &runtime::define_op(name, parameters, {}, elementwise);
     }
     runtime::forget_plans();

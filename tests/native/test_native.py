@@ -46,7 +46,9 @@ class Build:
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in ("ASan", "AArch64")],
+    params=[
+        pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in ("ASan", "AArch64")
+    ],
 )
 def build(request, tmp_path_factory):
     folder, flags = tmp_path_factory.mktemp(request.param), isa.compiler_flags()
@@ -89,5 +91,7 @@ def test_every_kernel_forward_and_backward(build):
 
 def test_the_plan_cache_and_the_threads_under_tsan(tmp_path):
     compiler, flags = ["g++", "-O1", "-fsanitize=thread"], isa.compiler_flags()["baseline"]
-    command = Build(tmp_path, compiler, flags, _fixed_addresses()).program("replay.cpp", [CSRC / "cpu/abs.cpp"])
+    command = Build(tmp_path, compiler, flags, _fixed_addresses()).program(
+        "replay.cpp", [CSRC / "cpu/abs.cpp"]
+    )
     assert run([*command, "threads"]).stderr == ""

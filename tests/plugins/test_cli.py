@@ -14,13 +14,20 @@ def as_json(*arguments, **options):
 
 
 def test_list_and_show():
-    assert {"op": "abs", "package": "unified_ops", "kernels": ["cpu", "ascend"], "gradient": "backward"} in as_json("list")
+    assert {
+        "op": "abs",
+        "package": "unified_ops",
+        "kernels": ["cpu", "ascend"],
+        "gradient": "backward",
+    } in as_json("list")
     assert as_json("show", "abs")["schema"] == "abs(Tensor x) -> Tensor"
     assert "Aclnn('aclnnRmsNorm')" in run_cli("show", "rms_norm").stdout
 
 
 def test_doctor_without_cann_says_so_and_compiles_nothing(tmp_path):
-    report = as_json("doctor", env={"UNIFIED_OPS_CACHE_DIR": tmp_path / "cache", "ASCEND_HOME_PATH": ""})
+    report = as_json(
+        "doctor", env={"UNIFIED_OPS_CACHE_DIR": tmp_path / "cache", "ASCEND_HOME_PATH": ""}
+    )
     assert report["ascend"]["CANN"].startswith("not found")
     assert all(report["frameworks"][name]["version"][0].isdigit() for name in ("torch", "paddle"))
     assert not (tmp_path / "cache").exists()
@@ -85,11 +92,15 @@ aclnnStatus aclnnPlainGetWorkspaceSize(const aclTensor* self, double lambda, acl
 def test_definitions_are_drafted_from_a_header(tmp_path):
     (tmp_path / "aclnn_my_op.h").write_text(HEADER)
     run_cli("new", "vendor-ops", "--from-header", "aclnn_my_op.h")
-    paths = {name: tmp_path / f"vendor-ops/src/vendor_ops/{name}.py" for name in ("my_fused_op", "plain")}
+    paths = {
+        name: tmp_path / f"vendor-ops/src/vendor_ops/{name}.py" for name in ("my_fused_op", "plain")
+    }
     assert [str(runpy.run_path(path)[name].schema) for name, path in paths.items()] == [
         "vendor_ops::my_fused_op(Tensor x, Tensor? bias, Tensor(a2!) state, float scale_value, "
         "int[] dims) -> (Tensor y_out, Tensor mask_out)",
         "vendor_ops::plain(Tensor self, float lambda_) -> Tensor result",
     ]
     assert 'uo.Aclnn.typed(scale_value, "float")' in paths["my_fused_op"].read_text()
-    assert 'ascend=uo.Aclnn("aclnnPlain")' in run_cli("new", "--from-header", "aclnn_my_op.h").stdout
+    assert (
+        'ascend=uo.Aclnn("aclnnPlain")' in run_cli("new", "--from-header", "aclnn_my_op.h").stdout
+    )

@@ -64,7 +64,9 @@ def test_doctor_fails_for_a_broken_plugin(plugin):
 @pytest.mark.parametrize("first", ["good", "unified_ops.numpy"])
 def test_a_plugin_may_be_imported_before_or_after_a_facade(plugin, first):
     env = plugin("good", "import unified_ops.numpy\n" + OFFERS.format(name="good::scale", factor=5))
-    script = f"import {first}, good, numpy, unified_ops.numpy as n; print(n.good.scale(numpy.ones(1)))"
+    script = (
+        f"import {first}, good, numpy, unified_ops.numpy as n; print(n.good.scale(numpy.ones(1)))"
+    )
     assert run_python(script, env=env).stdout == "[5.]\n"
 
 
@@ -98,4 +100,8 @@ def test_a_second_device_takes_over_an_existing_op(plugin, tmp_path):
     """
     env = {**plugin("toy", TOY), "CUSTOM_DEVICE_ROOT": tmp_path / "devices"}
     printed = run_python(script, env=env).stdout
-    assert printed.splitlines()[-3:] == ["toy kernel", "Place(toy:0) [1.0, 2.0]", "Place(cpu) [1.0, 2.0]"]
+    assert printed.splitlines()[-3:] == [
+        "toy kernel",
+        "Place(toy:0) [1.0, 2.0]",
+        "Place(cpu) [1.0, 2.0]",
+    ]

@@ -28,7 +28,9 @@ def test_the_example_with_ops(install, tmp_path):
     package = copy_of("acme_ops", tmp_path)
     env = install(package)
     checked = outcomes(run_cli("check", "--json", env=env))
-    assert checked >= {(f"acme::{op}", name) for op in ("softplus", "softcap") for name in FRAMEWORKS}
+    assert checked >= {
+        (f"acme::{op}", name) for op in ("softplus", "softcap") for name in FRAMEWORKS
+    }
     assert "1 passed" in run([sys.executable, "-m", "pytest", "-q"], env=env, cwd=package).stdout
 
 

@@ -30,8 +30,8 @@ void InitPlugin(CustomRuntimeParams* params) {
   table.device_memory_deallocate = [](const C_Device, void* data, size_t) {
     return std::free(data), C_SUCCESS;
   };
-  table.memory_copy_h2d = table.memory_copy_d2h = table.memory_copy_d2d =
-      [](const C_Device, void* to, const void* from, size_t bytes) {
+  table.memory_copy_h2d = table.memory_copy_d2h =
+      table.memory_copy_d2d = [](const C_Device, void* to, const void* from, size_t bytes) {
         return std::memcpy(to, from, bytes), C_SUCCESS;
       };
 }

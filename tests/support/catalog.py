@@ -12,6 +12,5 @@ DIFFERENTIABLE = [name for name in BUILT_INS if gradient.has_gradient(definition
 def first_sample(name, convert, dtype="float32", **sizes):
     """The values of the op's first sample, with each tensor passed through `convert`."""
     op = definition_of(name)
-    return op.map_tensors(
-        Cases(op).good(dtype)[0].values if not sizes else op.cases(dtype, sizes)[0].values, convert
-    )
+    cases = op.cases(dtype, sizes) or Cases(op).good(dtype)
+    return op.map_tensors(cases[0].values, convert)

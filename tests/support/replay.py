@@ -41,7 +41,9 @@ class ReplayHarness(NumpyHarness):
         specs = forms.results_among(op, op.infer(TENSORS.specs(op, values)))
         results = [np.zeros(each.shape, TENSORS.native_dtypes[each.dtype]) for each in specs]
         owners, mutated = [], sum(1 << index for index in op.mutated)
-        message = words(len(values), len(results), mutated, op.elementwise) + sized(op.name.encode())
+        message = words(len(values), len(results), mutated, op.elementwise) + sized(
+            op.name.encode()
+        )
         message += b"".join(self._encode(each, owners) for each in [*values, *results])
         self.process.stdin.write(message)
         self.process.stdin.flush()
@@ -73,4 +75,6 @@ class ReplayHarness(NumpyHarness):
         offset = value.ctypes.data - owner.ctypes.data if value.size else 0
         strides = [] if value.flags.c_contiguous else [s // value.itemsize for s in value.strides]
         parts = words(*value.shape), words(*strides), owners[-1].tobytes()
-        return words(TENSOR, self.dtype(value).code, value.ndim, offset) + b"".join(map(sized, parts))
+        return words(TENSOR, self.dtype(value).code, value.ndim, offset) + b"".join(
+            map(sized, parts)
+        )

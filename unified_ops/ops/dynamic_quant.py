@@ -29,7 +29,7 @@ def _aclnn_calls(x: Operand, smooth: Operand, y: Operand, scale: Operand) -> Cal
         when=a2_or_later,
         empty="skip",
     ),
-    nondifferentiable=("scale",),
+    nondifferentiable=("y", "scale"),
 )
 def dynamic_quant(x: Spec, smooth: Spec | None) -> tuple[Spec, Spec]:
     """For each row of x * smooth: scale = max(abs(row)) / 127, and y = round(row / scale).

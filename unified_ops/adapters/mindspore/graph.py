@@ -258,7 +258,9 @@ class Cell(_uo_Cell):
         self._namespace[f"_uo_{name}"] = define_function(source, name, self._namespace)
         return self._namespace[f"_uo_{name}"]
 
-    def _deferred(self, name: str, parameters: Sequence[str], lines: Callable[[], list[str]]) -> Any:
+    def _deferred(
+        self, name: str, parameters: Sequence[str], lines: Callable[[], list[str]]
+    ) -> Any:
         """A `bprop` whose body is parsed afresh when it is inferred.
 
         It must share no parsed helper with an earlier graph, whose passes empty their branches.

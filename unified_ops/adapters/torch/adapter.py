@@ -25,14 +25,15 @@ _library = functools.cache(lambda namespace: torch.library.Library(namespace, "F
 class TorchAdapter(Adapter):
     def install(self, op: Definition) -> Callable[..., Any]:
         binding = Binding(op)
-        _register(binding)
+        direct = _register(binding)
         when_imported("torch.distributed.tensor", functools.partial(_add_sharding, binding))
         arguments = ", ".join(map(_passed, op.schema.arguments))
         body = f"""
             if _uo_is_compiling():
                 return _uo_overload({arguments})
             try:
-                return _uo_call({arguments})
+                _uo_result = _uo_direct({", ".join(op.argument_names)})
+                return _uo_call({arguments}) if _uo_result is NotImplemented else _uo_result
             except Exception as _uo_error:
                 raise _uo_explain(_uo_error, {as_tuple(op.argument_names)}) from None
         """
@@ -43,6 +44,7 @@ class TorchAdapter(Adapter):
             is_compiling=torch.compiler.is_dynamo_compiling,
             overload=binding.overloads[0],
             call=binding.overloads[0]._op,
+            direct=direct,
             dtype=native_dtypes,
             explain=binding.explain,
         )
@@ -60,12 +62,15 @@ class TorchAdapter(Adapter):
         return TorchHarness(device)
 
 
-def _register(binding: Binding) -> None:
+def _register(binding: Binding) -> Callable[..., Any]:
+    """Gives the quickest way to call the op."""
     public, kernel, functional = binding.schemas
     library = _library(public.namespace)
     for schema in dict.fromkeys(binding.schemas):
         library.define(str(schema).partition("::")[2], tags=(torch.Tag.pt2_compliant_tag,))
-    build.bridge().bind(binding.op.name, binding, public.name, kernel.name, functional.name)
+    direct = build.bridge().bind(
+        binding.op.name, binding, public.name, kernel.name, functional.name
+    )
     for schema in dict.fromkeys((kernel, functional)):
         is_functional = schema is functional
         library.impl(schema.name, functools.partial(binding.fake, is_functional), "Meta")
@@ -75,6 +80,7 @@ def _register(binding: Binding) -> None:
             torch.library.register_vmap(schema.name, rule, lib=library)
     if binding.op.mutated:
         library.impl(functional.name, binding.write_copies, "CompositeExplicitAutograd")
+    return direct
 
 
 def _add_sharding(binding: Binding) -> None:

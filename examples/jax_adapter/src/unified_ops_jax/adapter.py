@@ -56,7 +56,9 @@ def call(op: extend.Definition, values: Sequence[Any]) -> tuple[Any, ...]:
         tensors, results = saved
         if op.backward is None:
             return jax.vjp(reference, *tensors)[1](cotangents)
-        wanted = jax.tree.map(lambda x: x if jnp.isdtype(x.dtype, "real floating") else None, tensors)
+        wanted = jax.tree.map(
+            lambda x: x if jnp.isdtype(x.dtype, "real floating") else None, tensors
+        )
         given = with_tensors(tensors), results, cotangents, wanted
         return tuple(extend.run_backward(op, xp, *given, missing=_not_a_number))
 

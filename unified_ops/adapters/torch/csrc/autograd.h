@@ -3,8 +3,13 @@
 #ifndef UNIFIED_OPS_TORCH_AUTOGRAD_H_
 #define UNIFIED_OPS_TORCH_AUTOGRAD_H_
 
+#if __has_include(<torch/csrc/autograd/node.h>)  // It is quicker to compile.
+#include <torch/csrc/autograd/node.h>
+#else
 #include <torch/csrc/autograd/function.h>
+#endif
 #include <torch/csrc/autograd/saved_variable.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include "program.h"
 

@@ -3,6 +3,7 @@
 #include <torch/library.h>
 
 #include "autograd.h"
+#include "direct_call.h"
 
 namespace uo::torch_bridge {
 
@@ -130,9 +131,17 @@ void add(const std::string& name, DispatchKey key, const Binding& binding, Extra
                                   std::make_unique<Functor>(binding, extra...)));
 }
 
+OperatorHandle find(const std::string& name) {
+  const size_t dot = name.find('.');
+  const std::string overload = dot == std::string::npos ? "" : name.substr(dot + 1);
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name.substr(0, dot).c_str(),
+                                                        overload.c_str());
+}
+
 // The op `kernel` runs it, and `functional` has its gradient. Both are `name` unless it mutates.
-void bind(const char* op_name, py::object python, const std::string& name,
-          const std::string& kernel, const std::string& functional) {
+// Gives the direct call of `name`.
+py::object bind(const char* op_name, py::object python, const std::string& name,
+                const std::string& kernel, const std::string& functional) {
   const Binding& binding =
       *new Binding{bridge::find_op(op_name), python.release().ptr(), kernel != name};
   add<Run>(kernel, DispatchKey::CompositeExplicitAutograd, binding);
@@ -141,13 +150,11 @@ void bind(const char* op_name, py::object python, const std::string& name,
                           DispatchKey::AutocastXPU, DispatchKey::AutocastPrivateUse1}) {
     add<Autocast>(name, key, binding);
   }
-  if (!binding.mutates) return;
-  add<BumpVersions>(kernel, DispatchKey::ADInplaceOrView, binding);
-  const size_t dot = kernel.find('.');
-  const std::string overload = dot == std::string::npos ? "" : kernel.substr(dot + 1);
-  add<Mutation>(name, DispatchKey::CompositeImplicitAutograd, binding,
-                c10::Dispatcher::singleton().findSchemaOrThrow(kernel.substr(0, dot).c_str(),
-                                                               overload.c_str()));
+  if (binding.mutates) {
+    add<BumpVersions>(kernel, DispatchKey::ADInplaceOrView, binding);
+    add<Mutation>(name, DispatchKey::CompositeImplicitAutograd, binding, find(kernel));
+  }
+  return direct_call(binding.op, find(name));
 }
 
 // Tells the bridge our code for a torch.dtype, and gives the number that stands for it in a call.

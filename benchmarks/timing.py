@@ -22,7 +22,7 @@ def _batch(contender, count):
     return (time.perf_counter() - start) / count
 
 
-def race(contenders, *, rounds=5, seconds=0.02):
+def race(contenders, *, rounds=6, seconds=0.02):
     """The best time of one call for each. They take turns, a batch of about `seconds` at a time."""
     counts, best = {}, {}
     for name, contender in contenders.items():
@@ -36,7 +36,8 @@ def race(contenders, *, rounds=5, seconds=0.02):
     gc.disable()
     try:
         for done in range(rounds):
-            for name, contender in contenders.items():
+            # Back and forth, since a turn inherits the caches that the last one left.
+            for name, contender in list(contenders.items())[:: -1 if done % 2 else 1]:
                 # One that is far behind, and slow to time, cannot become the fastest.
                 if done > 1 and best[name] > max(5 * min(best.values()), seconds):
                     continue

@@ -27,6 +27,8 @@ def _mindspore():
 
     import mindspore  # isort: skip
 
+    # With few cores, its idle queue threads would otherwise hold up each of its own matmuls.
+    mindspore.runtime.launch_blocking()
     return Framework(
         unified_ops.mindspore,
         mindspore.Tensor,

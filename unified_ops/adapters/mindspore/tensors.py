@@ -6,7 +6,7 @@ from unified_ops.adapters.bridges import require_version
 from unified_ops.adapters.values import Tensors
 from unified_ops.core.dtypes import DTYPES
 
-require_version("MindSpore", mindspore.__version__, "2.7")
+require_version("MindSpore", mindspore.__version__, "2.8")
 
 _NAMES = {dtype: "bool_" if dtype == "bool" else dtype.name for dtype in DTYPES.values()}
 

@@ -40,7 +40,7 @@ def builder(
         f"{torch.__version__} {torch.version.git_version} {version}",
         sources,
         [_TORCH / "include", _TORCH / "include/torch/csrc/api/include", *includes],
-        [f"-std={standard}", abi, "-O1", *cflags],
+        [f"-std={standard}", abi, "-O1", "-DNDEBUG", *cflags],
         [*ldflags, *linking(_TORCH / "lib", "c10", "torch_cpu", "torch_python")],
     )
 

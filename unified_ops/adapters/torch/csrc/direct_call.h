@@ -3,62 +3,94 @@
 #define UNIFIED_OPS_TORCH_DIRECT_CALL_H_
 
 #include <ATen/PythonTorchFunctionTLS.h>
+#include <bridge/python_arguments.h>
 
 #include "python.h"
 
-// From python_variable.h, which is slow to compile.
+// From python_variable.h and Exceptions.h, which are slow to compile.
 extern PyObject *THPVariableClass, *ParameterClass;
 PyObject* THPVariable_Wrap(const at::TensorBase& tensor);
+namespace torch {
+void translate_exception_to_python(const std::exception_ptr& error);
+}
 
 namespace uo::torch_bridge {
 
-// False for a value that needs converting, or that may override the call.
-inline bool push_plain(const UoParameter& parameter, PyObject* object, Stack& stack) {
-  const int32_t type = parameter.type;
-  const auto* kind = reinterpret_cast<PyObject*>(Py_TYPE(object));
-  if (object == Py_None) return stack.emplace_back(), parameter.flags & UO_PARAMETER_OPTIONAL;
-  if (parameter.flags & UO_PARAMETER_LIST) return false;
-  if (type == UO_TYPE_TENSOR && (kind == THPVariableClass || kind == ParameterClass)) {
-    static const c10::TypePtr tensor = c10::TensorType::get();
-    stack.push_back(from_python(object, tensor));
-  } else if ((type == UO_TYPE_FLOAT || type == UO_TYPE_SCALAR) && PyFloat_CheckExact(object)) {
-    stack.emplace_back(PyFloat_AS_DOUBLE(object));
-  } else if ((type == UO_TYPE_INT || type == UO_TYPE_SCALAR) && PyLong_CheckExact(object)) {
-    int overflow = 0;
-    stack.emplace_back(int64_t{PyLong_AsLongLongAndOverflow(object, &overflow)});
-    return !overflow;
-  } else if (type == UO_TYPE_BOOL && PyBool_Check(object)) {
-    stack.emplace_back(object == Py_True);
-  } else {
-    return false;
+class DirectCall {
+ public:
+  // A function of all the op's arguments, by position. It gives NotImplemented for an unusual call.
+  static py::object function(const UoOp& op, c10::OperatorHandle handle) {
+    static PyMethodDef method{"call", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(enter)),
+                              METH_FASTCALL, nullptr};
+    const auto self =
+        py::reinterpret_steal<py::object>(PyLong_FromVoidPtr(new DirectCall(op, handle)));
+    return py::reinterpret_steal<py::object>(PyCFunction_New(&method, self.ptr()));
   }
-  return true;
-}
 
-// A function of all the op's arguments, by position. It gives NotImplemented for an unusual call.
-inline py::cpp_function direct_call(const UoOp& op, c10::OperatorHandle handle) {
-  return py::cpp_function([&op, handle](py::args given) -> py::object {
-    Stack stack;
-    stack.reserve(op.num_parameters + op.num_returns);
-    bool plain = !at::impl::torch_function_mode_enabled();
-    for (int32_t i = 0; plain && i < op.num_parameters; ++i) {
-      plain = push_plain(*op.parameters[i], given[i].ptr(), stack);
+ private:
+  DirectCall(const UoOp& op, c10::OperatorHandle handle) : op_(op), handle_(handle) {}
+
+  static PyObject* enter(PyObject* self, PyObject* const* objects, Py_ssize_t count) {
+    try {
+      return static_cast<const DirectCall*>(PyLong_AsVoidPtr(self))->call(objects, count);
+    } catch (py::error_already_set& error) {
+      error.restore();
+    } catch (const std::exception&) {
+      torch::translate_exception_to_python(std::current_exception());
     }
-    if (!plain) return py::reinterpret_borrow<py::object>(Py_NotImplemented);
-    {
-      const py::gil_scoped_release released;
-      handle.callBoxed(stack);
-    }
-    const auto item = [&](size_t i) {
-      if (!stack[i].isTensor()) return torch::jit::toPyObject(std::move(stack[i]));
-      return py::reinterpret_steal<py::object>(THPVariable_Wrap(stack[i].toTensor()));
+    return nullptr;
+  }
+
+  PyObject* call(PyObject* const* objects, Py_ssize_t count) const {
+    bridge::Frame frame;
+    const auto is_plain = [](PyObject* object, UoValue& value) {
+      const auto* kind = reinterpret_cast<PyObject*>(Py_TYPE(object));
+      return value.kind = UO_TENSOR, kind == THPVariableClass || kind == ParameterClass;
     };
-    if (stack.size() <= 1) return stack.empty() ? py::none() : item(0);
+    const UoValue* values = bridge::PythonArguments(frame, is_plain).read(op_, objects, count);
+    if (!values || at::impl::torch_function_mode_enabled()) return Py_NewRef(Py_NotImplemented);
+    Stack stack;
+    stack.reserve(count + op_.num_returns);
+    bool on_cpu = true;
+    for (Py_ssize_t i = 0; i < count; ++i) {
+      if (!push(values[i], objects[i], stack)) return Py_NewRef(Py_NotImplemented);
+      on_cpu = on_cpu && (!stack.back().isTensor() || stack.back().toTensor().is_cpu());
+    }
+    {
+      // A device's queue may wait for the GIL. On the CPU, only a long kernel lets go of it.
+      const bridge::WithoutGil released(!on_cpu);
+      handle_.callBoxed(stack);
+    }
+    if (stack.size() <= 1) return stack.empty() ? Py_NewRef(Py_None) : wrap(stack[0]);
     py::tuple returned(stack.size());
-    for (size_t i = 0; i < stack.size(); ++i) returned[i] = item(i);
-    return returned;
-  });
-}
+    for (size_t i = 0; i < stack.size(); ++i) PyTuple_SET_ITEM(returned.ptr(), i, wrap(stack[i]));
+    return returned.release().ptr();
+  }
+
+  static bool push(const UoValue& value, PyObject* object, Stack& stack) {
+    static const c10::TypePtr tensor = c10::TensorType::get();
+    // clang-format off
+    switch (value.kind) {
+      case UO_NONE: return stack.emplace_back(), true;
+      case UO_TENSOR: return stack.push_back(from_python(object, tensor)), true;
+      case UO_INT: return stack.emplace_back(value.i), true;
+      case UO_FLOAT: return stack.emplace_back(value.f), true;
+      case UO_BOOLEAN: return stack.emplace_back(value.i != 0), true;
+      case UO_STRING: return stack.emplace_back(std::string(value.text, value.size)), true;
+      case UO_INT_LIST: return stack.emplace_back(at::IntArrayRef(value.ints, value.size)), true;
+      default: return false;
+    }
+    // clang-format on
+  }
+
+  static PyObject* wrap(c10::IValue& value) {
+    if (value.isTensor()) return THPVariable_Wrap(value.toTensor());
+    return torch::jit::toPyObject(std::move(value)).release().ptr();
+  }
+
+  const UoOp& op_;
+  const c10::OperatorHandle handle_;
+};
 
 }  // namespace uo::torch_bridge
 

@@ -154,7 +154,7 @@ py::object bind(const char* op_name, py::object python, const std::string& name,
     add<BumpVersions>(kernel, DispatchKey::ADInplaceOrView, binding);
     add<Mutation>(name, DispatchKey::CompositeImplicitAutograd, binding, find(kernel));
   }
-  return direct_call(binding.op, find(name));
+  return DirectCall::function(binding.op, find(name));
 }
 
 // Tells the bridge our code for a torch.dtype, and gives the number that stands for it in a call.

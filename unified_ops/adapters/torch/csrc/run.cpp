@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <bridge/openmp.h>
+#include <bridge/python_arguments.h>
 #include <c10/core/DeviceGuard.h>
 
 #include "bridge.h"
@@ -41,7 +42,9 @@ class Call {
     if (device_.is_cpu()) {
       static const bridge::OpenMp pool("libtorch_cpu.so");
       pool.lend(context);
-      return plan.run(arguments_, allocate(plan), context);
+      const UoValue* results = allocate(plan);
+      const bridge::WithoutGil released(plan.is_long() && PyGILState_Check());
+      return plan.run(arguments_, results, context);
     }
     const c10::DeviceGuard guard(device_);
     lend_device(context);

@@ -19,10 +19,12 @@ using ElementLoop = void (*)(const void* function, char* const* pointers, int64_
 template <class T, class Function, size_t... kInput>
 void element_loop(const void* erased, char* const* pointers, int64_t length) {
   constexpr int64_t kAhead = kPrefetchBytes / sizeof(T);
+  // Several wide streams already keep memory busy, and prefetching only slows them.
+  constexpr bool kPrefetches = sizeof...(kInput) == 1 || sizeof(T) <= 2;
   const Function function = *static_cast<const Function*>(erased);
   map([function](auto& out, auto... inputs) { out = function(inputs...); },
-      Row<T>(reinterpret_cast<T*>(pointers[sizeof...(kInput)]), length, kAhead),
-      Row<const T>(reinterpret_cast<const T*>(pointers[kInput]), length, kAhead)...);
+      Row<T, kPrefetches>(reinterpret_cast<T*>(pointers[sizeof...(kInput)]), length, kAhead),
+      Row<const T, kPrefetches>(reinterpret_cast<const T*>(pointers[kInput]), length, kAhead)...);
 }
 
 template <class T, class Function, size_t... kInput>

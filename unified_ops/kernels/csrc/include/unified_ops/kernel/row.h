@@ -15,7 +15,7 @@ namespace uo {
 inline namespace UO_ISA_NAMESPACE {
 
 // Consecutive elements. A loop reads a Row<const T>, and writes a Row<T> without reading it.
-template <class T>
+template <class T, bool kPrefetches = true>
 class Row {
  public:
   using Element = std::remove_const_t<T>;
@@ -34,7 +34,7 @@ class Row {
 
   template <Order kOrder, class C, bool kTail>
   UO_INLINE Pair<C> read(int64_t at) const {
-    if constexpr (!kTail) prefetch<2 * kLanes<C>>(at);
+    if constexpr (kPrefetches && !kTail) prefetch<2 * kLanes<C>>(at);
     if constexpr (!std::is_const_v<T>) {
       return Pair<C>{};
     } else if constexpr (kTail) {

@@ -5,6 +5,9 @@ import unified_ops.mindspore  # First: it lets MindSpore load in a process that 
 # isort: split
 import mindspore
 
+# With few cores, its idle queue threads would otherwise hold up each of its own matmuls.
+mindspore.runtime.launch_blocking()
+
 ops = unified_ops.mindspore
 Module, ModuleList, tensor = mindspore.nn.Cell, mindspore.nn.CellList, mindspore.Tensor
 concat, silu, softmax = mindspore.ops.cat, mindspore.ops.silu, mindspore.ops.softmax

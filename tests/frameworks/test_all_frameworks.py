@@ -161,6 +161,11 @@ def test_threads_call_at_once_with_shapes_that_nobody_has_seen(framework):
             assert_array_equal(framework.array(y), np.abs(x))
 
 
+def test_an_old_framework_is_refused_with_the_oldest_that_works():
+    script = "import torch; torch.__version__ = '2.5.1'; import unified_ops.torch"
+    assert "needs torch 2.6 or later, but 2.5.1" in run_python(script, check=False).stderr
+
+
 MAKERS = {"torch": "torch.tensor", "mindspore": "mindspore.Tensor", "paddle": "paddle.to_tensor"}
 
 

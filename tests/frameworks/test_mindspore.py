@@ -14,7 +14,8 @@ from support.catalog import BUILT_INS
 from support.frameworks import normal
 
 import unified_ops as uo
-from unified_ops.adapters.mindspore import target
+from unified_ops.adapters.mindspore import sharding, target
+from unified_ops.core.op import definition_of
 from unified_ops.testing import check_op
 
 ours = uo.mindspore
@@ -268,6 +269,19 @@ def test_mindir_loads_in_a_fresh_process_with_another_cache(tmp_path):
         np.testing.assert_allclose(y.asnumpy(), data["y"], atol=1e-5)
     """
     run_python(script, env={"UNIFIED_OPS_CACHE_DIR": tmp_path / "elsewhere"})
+
+
+def test_the_layouts_of_results_follow_from_those_of_the_inputs():
+    op, mesh = definition_of("rms_norm"), ms.Layout((2,), ("rows",))
+    specs = uo.TensorSpec((4, 8), "float32"), uo.TensorSpec((8,), "float32"), 0.25
+
+    def layouts(*given):
+        return sharding.layouts(op, specs, ours.RmsNorm().shard(given).attrs)["out_layout"]
+
+    by_row = mesh("rows", "None")
+    assert layouts(by_row, mesh("None")) == (by_row.to_dict(), by_row.to_dict())
+    with pytest.raises(ValueError, match=r"rms_norm: .* dimensions \[1, 0\]"):
+        layouts(mesh("None", "rows"), mesh("rows"))
 
 
 def test_an_attribute_that_changes_at_run_time_is_refused_in_a_graph():

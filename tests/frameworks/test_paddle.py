@@ -170,6 +170,16 @@ def test_second_order(function, native):
     assert_alike(curvature(function), curvature(native), 1e-3)
 
 
+def test_a_second_order_in_a_graph_is_an_error():
+    def function(x):
+        return ours.silu(x)
+
+    (x,) = leaves(X)
+    y = paddle.jit.to_static(function, full_graph=True)(x)
+    with pytest.raises(Exception, match=r"second order|does not require|stop_gradient|appear"):
+        paddle.grad(paddle.grad(y.sum(), x, create_graph=True)[0].sum(), x)
+
+
 def test_a_saved_tensor_that_was_overwritten_is_an_error():
     x = leaves(X)[0] * 1
     y = ours.silu(x)

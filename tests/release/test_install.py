@@ -9,10 +9,7 @@ from support import ROOT, run
 from support.manual import code_blocks
 
 pytestmark = [pytest.mark.xdist_group("install"), pytest.mark.timeout(1200)]
-# With ccache, these builds reuse the objects of the editable one.
 ENV = {"PYTHONPATH": ""}
-if shutil.which("ccache"):
-    ENV |= {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "CCACHE_BASEDIR": "/"}
 
 
 @pytest.fixture(scope="module")

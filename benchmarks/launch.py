@@ -1,4 +1,4 @@
-"""The host's cost of a cached ACLNN launch, against a hand-written C++ call. No device is involved."""
+"""The host's cost of a cached ACLNN launch, against a hand-written C++ call, with no device."""
 
 import ctypes
 import functools

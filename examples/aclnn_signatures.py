@@ -48,7 +48,8 @@ def _attention_parameters(q, key, value, lengths, out):
 
 
 @uo.op(
-    "example::incremental_attention(Tensor q, Tensor key, Tensor value, SymInt[] lengths) -> Tensor",
+    "example::incremental_attention(Tensor q, Tensor key, Tensor value, SymInt[] lengths) "
+    "-> Tensor",
     ascend=uo.Aclnn("aclnnIncreFlashAttention", _attention_parameters),
 )
 def incremental_attention(q):

@@ -100,9 +100,9 @@ def test_every_kind_of_parameter_arrives(simulator):
     seen = []
     declared = (
         "const aclTensor* x, const aclTensor* biasOptional, const aclScalar* fill, "
-        "const aclIntArray* dims, const aclFloatArray* gains, const aclBoolArray* flags, char* mode, "
-        "aclDataType dtype, float single, int32_t narrow, const aclTensor* packed, "
-        "aclTensor* unused, aclTensor* out"
+        "const aclIntArray* dims, const aclFloatArray* gains, const aclBoolArray* flags, "
+        "char* mode, aclDataType dtype, float single, int32_t narrow, "
+        "const aclTensor* packed, aclTensor* unused, aclTensor* out"
     )
 
     @simulator.operator("aclnnEveryKind", declared)

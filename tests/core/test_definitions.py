@@ -5,6 +5,7 @@ import pytest
 from support import ops  # noqa: F401
 
 import unified_ops as uo
+from unified_ops.core import gradient
 from unified_ops.core.backward_program import backward_program
 from unified_ops.core.dims import UNKNOWN
 from unified_ops.core.op import definition_of
@@ -48,7 +49,7 @@ def test_a_mistake_is_explained(mistake, message):
 
 def test_a_part_cannot_be_added_once_a_framework_has_the_op():
     assert uo.numpy.demo.cube(np.float32(2)) == 8
-    with pytest.raises(RuntimeError, match="Call uo.register after the whole definition"):
+    with pytest.raises(RuntimeError, match=r"Call uo\.register after the whole definition"):
         uo.get_op("demo::cube").backward(lambda xp, grad_out: grad_out)
 
 
@@ -65,7 +66,7 @@ def test_an_unknown_dimension_passes_a_check_and_spreads_through_arithmetic():
     spec = uo.TensorSpec((UNKNOWN, 3, UNKNOWN), "float32")
     (halved,) = definition_of("swiglu").infer([spec, -1])
     assert [type(dim) is int for dim in halved.shape] == [False, True, False]
-    with pytest.raises(ValueError, match="swiglu: .*3"):
+    with pytest.raises(ValueError, match=r"swiglu: .*3"):
         definition_of("swiglu").infer([spec, 1])
 
 
@@ -85,11 +86,15 @@ def by_type(xp, grad_out, gain):
     return xp.ops.abs(grad_out) if isinstance(gain, int) else xp.ops.sign(grad_out)
 
 
+def by_identity(xp, grad_out, gain):
+    return xp.ops.abs(grad_out) if gain is True else xp.ops.sign(grad_out)
+
+
 def by_formula(xp, grad_out, gain):
     return grad_out * gain
 
 
-@pytest.mark.parametrize("backward", [scaled, by_value, by_type, by_formula])
+@pytest.mark.parametrize("backward", [scaled, by_value, by_type, by_identity, by_formula])
 def test_only_a_backward_that_looks_at_no_value_becomes_a_program(backward):
     op = define("a::f(Tensor x, Scalar gain) -> Tensor")
     op.backward(backward)
@@ -98,3 +103,13 @@ def test_only_a_backward_that_looks_at_no_value_becomes_a_program(backward):
     assert program == (
         ([], [(definition_of("add"), [3, 3, 1])], [4]) if backward is scaled else None
     )
+
+
+def statistic(xp, x):
+    return xp.ops.rms_norm(x, x)[1]
+
+
+def test_a_statistic_is_found_in_a_backwards_helper():
+    op = define("a::f(Tensor x) -> Tensor")
+    op.backward(lambda xp, grad_out, x: grad_out * statistic(xp, x))
+    assert gradient.is_opaque(definition_of(op))

@@ -11,7 +11,8 @@ import unified_ops as uo
 FULL = (
     "acme::pad.circular(Tensor self, Tensor? bias, Tensor(a!) state, Tensor(b!)[] more, "
     "SymInt[] sizes, int[2] pads=1, float[]? gains=None, *, Scalar value=-0.5, "
-    'str mode="a b", ScalarType? dtype=None, bool flag=True) -> (Tensor y, Tensor? mask, Tensor[] rest)'
+    'str mode="a b", ScalarType? dtype=None, bool flag=True) '
+    "-> (Tensor y, Tensor? mask, Tensor[] rest)"
 )
 
 

@@ -140,6 +140,12 @@ def test_a_write_that_overlaps_what_it_reads_uses_the_old_values(framework):
     assert_array_equal(framework.array(x)[1:], data[1:] + data[:-1])
 
 
+def test_one_tensor_cannot_be_written_as_two_arguments(framework):
+    x = framework.tensor([1])
+    with pytest.raises(ValueError, match=r"demo::swap: 'x' and 'y' .* share memory"):
+        framework.ops.demo.swap(x, x)
+
+
 def test_a_tensor_that_overlaps_itself_cannot_be_written():
     torch = Framework("torch")
     with pytest.raises(ValueError, match=r"add_: 'x' .*share memory"):

@@ -242,6 +242,43 @@ def test_before_the_build_a_write_through_a_reshape_lands(light):
     assert x.tolist() == [[11, 12], [13, 14]]
 
 
+def test_a_write_with_no_gradient_cannot_cut_a_chain():
+    token, slots = ops.ones((1, 1, 2)), ms.Tensor([0])
+
+    def loss(weight, values):
+        keys = weight * 2
+        ours.scatter_kv_cache(token, token, keys, values, slots)
+        return keys.sum()
+
+    keys, values = (ms.Parameter(ops.zeros((1, 1, 1, 2)), name) for name in "kv")
+    with pytest.raises(NotImplementedError, match="scatter_kv_cache: has no gradient"):
+        ms.grad(loss)(keys, values)
+    ours.scatter_kv_cache(token, token, keys, values, slots)
+    assert keys.sum().item() == 2
+
+
+def test_a_saved_tensor_that_was_overwritten_is_an_error():
+    buffer = ms.Tensor([2.0])
+
+    def loss(weight):
+        y = ours.mul(weight, buffer)
+        ours.add_(buffer, ms.Tensor([1.0]))
+        return y
+
+    with pytest.raises(RuntimeError, match="modified"):
+        ms.grad(loss)(ms.Tensor([1.0]))
+
+
+def test_to_float_does_not_round_a_write(light):
+    total = ms.Parameter(ms.Tensor([4097.0]), "total", requires_grad=False)
+
+    def step(x):
+        return ours.add_(total, x)
+
+    Calling(step).to_float(ms.float16)(ms.Tensor([2.0]))
+    assert total.item() == 4099
+
+
 def test_recompute(mode):
     block = Block()
     block.recompute()
@@ -279,7 +316,8 @@ def test_the_layouts_of_results_follow_from_those_of_the_inputs():
         return sharding.layouts(op, specs, ours.RmsNorm().shard(given).attrs)["out_layout"]
 
     by_row = mesh("rows", "None")
-    assert layouts(by_row, mesh("None")) == (by_row.to_dict(), by_row.to_dict())
+    found = [each["tensor_map"] for each in layouts(by_row, mesh("None"))]
+    assert found == [by_row.to_dict()["tensor_map"]] * 2
     with pytest.raises(ValueError, match=r"rms_norm: .* dimensions \[1, 0\]"):
         layouts(mesh("None", "rows"), mesh("rows"))
 

@@ -6,6 +6,7 @@ import paddle.nn.functional as F
 import pytest
 from numpy.testing import assert_allclose
 from paddle.distributed.fleet.utils import recompute
+from paddle.jit.sot.utils import min_graph_size_guard, strict_mode_guard
 from paddle.static import InputSpec
 from support import ops, run_python  # noqa: F401
 from support.frameworks import normal
@@ -23,7 +24,8 @@ MODES = {
 
 @pytest.fixture(params=MODES)
 def mode(request):
-    return MODES[request.param]
+    with min_graph_size_guard(0):  # Or else SOT would run these small functions eagerly.
+        yield MODES[request.param]
 
 
 def block(x, gamma):
@@ -70,14 +72,15 @@ def test_a_whole_graph_with_unknown_dimensions():
 
 
 def test_sot_keeps_our_ops_in_one_graph(monkeypatch):
-    from paddle.jit.sot.utils import min_graph_size_guard, strict_mode_guard
-
     from unified_ops.adapters.paddle import eager
 
-    monkeypatch.setattr(eager, "call", None)
+    def function(x, gamma):
+        return ours.demo.cube(ours.abs(ours.mul(x, gamma)))
+
+    monkeypatch.setattr(eager, "call", None)  # Only an eager call of the reference needs it.
     with min_graph_size_guard(0), strict_mode_guard(True):
-        found = with_gradients(paddle.jit.to_static(block, full_graph=False), X, GAMMA)
-    assert_alike(found, with_gradients(native_block, X, GAMMA))
+        found = with_gradients(paddle.jit.to_static(function, full_graph=False), X, GAMMA)
+    assert_alike(found, with_gradients(lambda x, gamma: (x * gamma).abs() ** 3, X, GAMMA))
 
 
 def test_a_scalar_in_a_graph(mode):
@@ -108,6 +111,15 @@ def test_a_write_that_nothing_reads_still_happens(mode):
     x = paddle.to_tensor([1.0, 2.0])
     mode(step)(x, paddle.to_tensor([10.0]))
     assert x.tolist() == [11, 12]
+
+
+def test_a_graph_refuses_a_write_with_a_gradient_to_its_input():
+    def step(x, y):
+        return ours.add_(x, y)
+
+    x, y = leaves(X, X)
+    with pytest.raises(NotImplementedError, match="add_: 'x' comes from outside the graph"):
+        paddle.jit.to_static(step, full_graph=True)(x * 1, y)
 
 
 def test_a_write_carries_its_gradient_to_later_reads(mode):
@@ -170,6 +182,24 @@ def test_second_order(function, native):
     assert_alike(curvature(function), curvature(native), 1e-3)
 
 
+@pytest.mark.parametrize(
+    "function", [ours.add, lambda x, y: ours.add_rms_norm(x, y, paddle.ones([8]))[2]]
+)
+def test_two_inputs_that_get_the_same_gradient_accumulate_apart(function):
+    x, y = leaves(X, X)
+    for _ in range(2):
+        function(x, y).sum().backward()
+    assert {*x.grad.flatten().tolist(), *y.grad.flatten().tolist()} == {2}
+
+
+def test_a_list_may_change_before_the_backward():
+    (x,), shape = leaves(X), [8]
+    y = ours.layer_norm(x, shape)[0]
+    shape[:] = 3, 8
+    expected = with_gradients(lambda x: F.layer_norm(x, [8]) ** 3, X)[1:]
+    assert_alike(paddle.grad((y**3).sum(), x), expected)
+
+
 def test_a_second_order_in_a_graph_is_an_error():
     def function(x):
         return ours.silu(x)
@@ -185,7 +215,7 @@ def test_a_saved_tensor_that_was_overwritten_is_an_error():
     y = ours.silu(x)
     with paddle.no_grad():
         ours.add_(x, x)
-    with pytest.raises(Exception, match="silu: .* modified in place"):
+    with pytest.raises(Exception, match=r"silu: .* modified in place"):
         y.sum().backward()
 
 

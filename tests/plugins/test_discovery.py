@@ -80,7 +80,8 @@ def unified_ops_backends():
 
 @uo.hookimpl
 def unified_ops_kernels():
-    kernel = uo.Cpp({str(Path(__file__).with_name("toy_abs.cpp"))!r}, when=lambda device: device.soc == "Toy1")
+    source = {str(Path(__file__).with_name("toy_abs.cpp"))!r}
+    kernel = uo.Cpp(source, when=lambda device: device.soc == "Toy1")
     return [("abs", "toy", kernel)]
 """
 

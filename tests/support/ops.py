@@ -70,6 +70,32 @@ def _(xp, total, x):
     return total + x * x
 
 
+@uo.op("demo::square_(Tensor(a!) x) -> Tensor(a!)", elementwise=True)
+def square_(x):
+    """Its backward needs the value that it overwrites."""
+    return x
+
+
+@square_.reference
+def _(xp, x):
+    return x * x
+
+
+@square_.backward
+def _(xp, grad_out, x):
+    return grad_out * x * 2
+
+
+@uo.op("demo::swap(Tensor(a!) x, Tensor(b!) y) -> ()")
+def swap():
+    """Writes two tensors."""
+
+
+@swap.reference
+def _(xp, x, y):
+    return y * 1, x * 1
+
+
 @uo.op("demo::cast(Tensor x, ScalarType dtype=float64) -> Tensor")
 def cast(x, dtype):
     return uo.TensorSpec(x.shape, dtype)
@@ -124,4 +150,4 @@ def threads():
 
 uo.register([each for each in list(globals().values()) if isinstance(each, uo.Op)])
 CONFORMING = [cube, cube_kernel, cube_opaque, everything, accumulate, cast]
-CONFORMING += [shift_by_scalar, shift_by_tensor]
+CONFORMING += [shift_by_scalar, shift_by_tensor, square_, swap]

@@ -56,6 +56,6 @@ def literal(value: Any) -> str:
     """Source for the value of an attribute."""
     if isinstance(value, tuple):
         return as_tuple(map(literal, value))
-    if isinstance(value, float) and math.isinf(value):
-        return "1e999" if value > 0 else "-1e999"
+    if isinstance(value, float) and not math.isfinite(value):
+        return "1e999" if value > 0 else "-1e999" if value < 0 else "(1e999 - 1e999)"
     return repr(str(value) if isinstance(value, str) else value)

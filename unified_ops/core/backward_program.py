@@ -6,6 +6,8 @@ constants, and then what each step returns.
 
 from __future__ import annotations
 
+import dis
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,7 +27,7 @@ class Program(NamedTuple):
 def backward_program(
     op: Definition, absent: Sequence[bool], wanted: Sequence[bool]
 ) -> Program | None:
-    """For calls whose arguments are None where `absent`. None if the backward does anything else."""
+    """For calls whose arguments are None where `absent`. None if the backward does more."""
     if op.backward is None or not _is_plain(op) or any(y.type.optional for y in op.outputs):
         return None
     types = [each.type for each in op.schema.arguments] + [each.type for each in op.outputs] * 2
@@ -35,11 +37,9 @@ def backward_program(
     outputs, cotangents = given[count : -len(op.outputs)], given[-len(op.outputs) :]
     try:
         found = gradient.call_backward(op, recorder, values, outputs, cotangents, wanted)
-        code = op.backward.function.__code__
+        if not _is_blind(op.backward.function, recorder.names):
+            return None
     except Exception:
-        return None
-    # With a global or a closure, such as isinstance, it could tell a register from a real value.
-    if code.co_freevars or not recorder.names.issuperset(code.co_names):
         return None
     order = [*given, *recorder.constants, *recorder.results]
     numbers = {id(each): number for number, each in enumerate(order)}
@@ -50,6 +50,22 @@ def backward_program(
         [each._origin for each in recorder.constants],
         [(step, [numbers[id(each)] for each in taken]) for step, taken in recorder.steps],
         [numbers[id(each)] if wants else None for each, wants in pairs],
+    )
+
+
+def _is_blind(function: Any, attributes: set[str]) -> bool:
+    """Whether the function has no way to tell a register from a value without the register knowing.
+
+    Such ways are a global such as isinstance, nested code, a pattern, `except`, and `is` with
+    anything but None.
+    """
+    code = function.__code__
+    if code.co_freevars or function.__defaults__ or function.__kwdefaults__:
+        return False
+    return attributes.issuperset(code.co_names) and not any(
+        step.opname.startswith(("MATCH_", "MAKE_FUNCTION", "POP_EXCEPT"))
+        or (step.opname == "IS_OP" and (last.opname, last.argval) != ("LOAD_CONST", None))
+        for last, step in itertools.pairwise(dis.get_instructions(code))
     )
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Sequence
-from types import CodeType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from unified_ops.core import registry
@@ -57,7 +58,7 @@ def is_opaque(op: Definition) -> bool:
         return False
     if not all(op.outputs[index].differentiable for index in needs(op).outputs):
         return True
-    mentioned = _mentioned_names(getattr(op.backward.function, "__code__", None))
+    mentioned = _mentioned_names(op.backward.function, set())
     return "ops" in mentioned and any(
         each.schema.base_name in mentioned and (each.nondifferentiable or not has_gradient(each))
         for each in registry.definitions()
@@ -161,9 +162,21 @@ def sum_to_shape(xp: Any, gradient: Any, shape: Sequence[Any]) -> Any:
     return xp.sum(gradient, axis=tuple(range(extra))) if extra else gradient
 
 
-def _mentioned_names(code: CodeType | None) -> set[str]:
-    inner = [each for each in code.co_consts if isinstance(each, CodeType)] if code else []
-    return set(code.co_names if code else ()).union(*map(_mentioned_names, inner))
+def _mentioned_names(function: Any, seen: set[Any]) -> set[str]:
+    """The names in a function's code, and in that of the helpers that it can reach by name."""
+    if not isinstance(function, FunctionType) or function in seen:
+        return set()
+    seen.add(function)
+    names = _names_in(function.__code__)
+    helpers = [function.__globals__.get(name) for name in names]
+    helpers += [vars(m).get(name) for m in helpers if isinstance(m, ModuleType) for name in names]
+    helpers += inspect.getclosurevars(function).nonlocals.values()
+    return names.union(*(_mentioned_names(each, seen) for each in helpers))
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
+    return set(code.co_names).union(*map(_names_in, inner))
 
 
 @functools.cache

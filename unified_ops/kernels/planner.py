@@ -51,7 +51,7 @@ def own_error(error: BaseException) -> BaseException:
 
 def _flags(argument: Argument) -> int:
     kind = argument.type
-    return _mask(
+    return mask(
         bit
         for bit, holds in enumerate(
             (kind.optional, kind.is_list, kind.optional_items, kind.mutated)
@@ -60,7 +60,7 @@ def _flags(argument: Argument) -> int:
     )
 
 
-def _mask(indices: Iterable[int]) -> int:
+def mask(indices: Iterable[int]) -> int:
     return sum(1 << index for index in set(indices))
 
 
@@ -80,16 +80,14 @@ def _plan(name: str, raw: Sequence[Any], infer_only: bool) -> _Answer:
     used = set(op.inference.parameters)
     placed = not infer_only and device[0] != _ANY_DEVICE
     kernel = choose(op, values, outputs, device, used) if placed else None
-    keyed = _mask(
+    keyed = mask(
         index
         for index, each in enumerate(op.schema.arguments)
         if each.name in used or each.python_name in used
     )
     if kernel is None:
         return _Answer(results, depends_on=keyed)
-    return _Answer(
-        results, kernel.run, kernel.state, _mask(kernel.dense), _mask(kernel.plain), keyed
-    )
+    return _Answer(results, kernel.run, kernel.state, mask(kernel.dense), mask(kernel.plain), keyed)
 
 
 def _decode(argument: Argument, value: Any, devices: dict[tuple[int, int], str]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import mindspore
 
-from unified_ops.adapters import graph_call
+from unified_ops.adapters import graph_call, mutation
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.functions import indented, prefixed
 from unified_ops.adapters.mindspore import amp, autograd, primitives, target, xp
@@ -40,20 +40,17 @@ class Eager:
         """One value for each output, with no write in place and no gradient."""
         op = self.op
         if target.runner() is not None:
-            values = [map_tensors(v, _copy) if i in op.mutated else v for i, v in enumerate(values)]
+            values = mutation.with_copies(op, values, _copy) if op.mutated else values
             returned = self._fast(*values)
             if returned is not NotImplemented:
                 return forms.as_outputs(op, values, returned)
         key = (*map(_key, values),)
-        if key not in self._routes:
-            if len(self._routes) == _ROUTES_KEPT:
+        route = self._routes.get(key)
+        if route is None:
+            if len(self._routes) >= _ROUTES_KEPT:
                 self._routes.clear()
-            self._routes[key] = self._route(TENSORS.specs(op, values))
-        amp.suspend()
-        try:
-            return self._routes[key](values)
-        finally:
-            amp.resume()
+            route = self._routes[key] = self._route(TENSORS.specs(op, values))
+        return route(values)
 
     def _define(self) -> Callable[..., Any]:
         op, names = self.op, ", ".join(self.op.argument_names)
@@ -93,23 +90,32 @@ class Eager:
                 cast = [xp.astype(x, dtype) if x.is_floating_point() else x for x in inputs]
                 values = forms.with_inputs(op, values, cast)
         tracked = autograd.is_tracked(*inputs)
-        if op.mutated:
-            return self._mutate(values, tracked)
-        return forms.packed(autograd.apply(self, values) if tracked else self.outputs(values))
+        amp.suspend()
+        try:
+            if op.mutated:
+                return self._mutate(values, tracked)
+            return forms.packed(autograd.apply(self, values) if tracked else self.outputs(values))
+        finally:
+            amp.resume()
 
     def _mutate(self, values: Sequence[Any], tracked: bool) -> Any:
-        op = self.op
-        if not (tracked and gradient.has_gradient(op)):
+        op, targets = self.op, mutation.targets(self.op, values)
+        if not any(each.differentiable for each in op.outputs):
+            # A leaf is let through, since `mindspore.grad` tracks every argument and Parameter.
+            if tracked and not all(tensor._is_leaf for tensor in targets):
+                raise gradient.missing_gradient(op)
+            tracked = False
+        if not tracked:
             returned = self._fast(*values)
             if returned is not NotImplemented:
                 return returned
         for index in op.mutated:
             _refuse_views(op, index, values[index])
         if tracked:
-            old = [map_tensors(v, _copy) if i in op.mutated else v for i, v in enumerate(values)]
-            outputs = autograd.apply(self, old)
+            outputs = autograd.apply(self, mutation.for_backward(op, values, _copy))
         else:
-            outputs = self.outputs(values)
+            with mindspore._no_grad():
+                outputs = self.outputs(values)
         for tensor, new in forms.writes(op, values, outputs):
             tensor.copy_(new)
         return forms.as_returned(

@@ -84,13 +84,27 @@ class GraphOp:
         ]
         pairs = zip(given, self._input_specs, strict=True)
         cast = [f"_uo_xp.astype({x}, {self._dtype(spec.dtype)})" for x, spec in pairs]
+        places = forms.with_inputs(op, self.specs, range(len(given)))
+        for place in forms.flatten(places[index] for index in self._spoilt_by_writes()):
+            cast[place] = f"_uo_helpers.copy({cast[place]})"
         values = forms.with_inputs(op, self.specs, map(_Name, given))
         outputs = self._nested(_items("_uo_out", len(self._output_specs)))
         lines = [f"_uo_out = _uo_node({', '.join(cast)})"]
-        lines += [f"{old}.copy_({new})" for old, new in forms.writes(op, values, outputs)]
+        # No write may start until every output has been computed from the old values.
+        lines += [
+            f"{old}.copy_(_uo_ms.ops.depend({new}, _uo_out))"
+            for old, new in forms.writes(op, values, outputs)
+        ]
         outputs = forms.with_mutated(op, values, forms.results_among(op, outputs))
         lines.append(f"return {_source(forms.as_returned(op, outputs))}")
         return self._define("entry", [*op.argument_names, "_uo_settings"], lines)
+
+    def _spoilt_by_writes(self) -> Sequence[int]:
+        """The arguments whose old values are needed after a write. Any may be the one written."""
+        op = self.op
+        if op.mutated and not has_kernel(op, self.specs, self.outputs, target.device()):
+            return op.tensor_arguments  # What the reference returns may be one of them.
+        return gradient.saved_arguments(op) if op.mutated and gradient.has_gradient(op) else ()
 
     def node(self) -> Any:
         """What computes the outputs from t0, t1..., with the op's gradient."""

@@ -17,6 +17,8 @@ def fit(gradient: Any, like: Any) -> Any:
     for axis in range(like.ndim):
         size, given = like.shape[axis], gradient.shape[axis]
         if ops.isconstant(size) and ops.isconstant(given):
+            if size != given and size != 1:
+                raise ValueError("unified_ops: a backward gave a gradient of the wrong shape")
             if size != given:
                 gradient = xp.sum(gradient, axis=axis, keepdims=True)
         elif not ops.isconstant(size) or size == 1:
@@ -25,6 +27,11 @@ def fit(gradient: Any, like: Any) -> Any:
             apart = gradient.shape[:axis] + (copies, size) + gradient.shape[axis + 1 :]
             gradient = xp.sum(ops.reshape(gradient, apart), axis=axis)
     return xp.astype(gradient, like.dtype)
+
+
+def copy(tensor: Any) -> Any:
+    """The compiler would see through a product with 1, and the CPU has no `clone`."""
+    return ops.zeros_like(tensor).copy_(tensor)
 
 
 def item(items: Any, index: int) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from unified_ops.adapters import mutation
 from unified_ops.adapters.functions import facade_function
 from unified_ops.adapters.numpy.tensors import TENSORS
 from unified_ops.adapters.numpy.xp import xp
@@ -62,14 +63,12 @@ def _call(op: Definition, fast: Callable[..., Any], *given: Any) -> Any:
     returned = fast(*usable)
     if returned is NotImplemented:
         return _reference(op, values, usable)
-    for target, written in zip(*(_mutated(op, each) for each in (values, usable)), strict=True):
+    for target, written in zip(
+        *(mutation.targets(op, each) for each in (values, usable)), strict=True
+    ):
         if written is not target:
             target[...] = written
     return returned
-
-
-def _mutated(op: Definition, values: Sequence[Any]) -> list[Any]:
-    return flatten(values[index] for index in op.mutated)
 
 
 def _usable(array: Any) -> np.ndarray:
@@ -82,6 +81,7 @@ def _usable(array: Any) -> np.ndarray:
 
 def _reference(op: Definition, values: Sequence[Any], usable: Sequence[Any]) -> Any:
     specs = op.infer(TENSORS.specs(op, usable))
+    mutation.targets(op, values)
     with np.errstate(all="ignore"):
         computed = run_reference(op, xp, usable, specs)
     outputs = [map_tensors(each, functools.partial(np.array, order="C")) for each in computed]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import paddle
@@ -16,6 +16,15 @@ from unified_ops.adapters.paddle.xp import Namespace
 
 def is_tracked(tensors: Sequence[Any]) -> bool:
     return not all(tensor.stop_gradient for tensor in tensors) and paddle.is_grad_enabled()
+
+
+def unshared(gradients: Iterable[Any], saved: Sequence[Any]) -> list[Any]:
+    """Paddle adds into a gradient in place, so none may share memory with another, or an input."""
+    found: list[Any] = []
+    for each in gradients:
+        is_shared = any(each._is_shared_buffer_with(other) for other in (*saved, *found))
+        found.append(paddle.assign(each) if is_shared else each)
+    return found
 
 
 class _Step(paddle.autograd.PyLayer):
@@ -42,7 +51,7 @@ class _Step(paddle.autograd.PyLayer):
         if any(tensor.inplace_version > v for tensor, v in zip(saved, versions, strict=True)):
             raise differentiation.overwritten(step.name)
         gradients = step.backward(saved, cotangents, wanted)
-        return ([xp.placed(each) for each in itertools.compress(gradients, wanted)],)
+        return (unshared(map(xp.placed, itertools.compress(gradients, wanted)), saved),)
 
 
 class _Engine(differentiation.Engine):

@@ -10,7 +10,7 @@ import paddle
 from paddle import _C_ops
 from paddle.base import core
 
-from unified_ops.adapters import differentiation, precision
+from unified_ops.adapters import differentiation, mutation, precision
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.paddle import array, build
 from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
@@ -37,7 +37,7 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
             differentiation.record(ENGINE, op, values, compute) if tracked else compute(values)
         )
         return forms.packed(outputs)
-    targets = forms.flatten(values[index] for index in op.mutated)
+    targets = mutation.targets(op, values)
     if tracked and any(each.differentiable for each in op.outputs):
         return _mutate_with_gradient(op, values)
     if tracked and is_tracked(targets):
@@ -52,7 +52,7 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
 def outputs_of(op: Definition, values: Sequence[Any]) -> list[Any]:
     """One value for each output, with no write in place. Gradients must be off."""
     if op.mutated:
-        values = _with_copies(op, values)
+        values = mutation.with_copies(op, values, _dense_copy)
     returned = fast_function(op)(*values)
     if returned is NotImplemented:
         return by_reference(op, values)
@@ -91,9 +91,7 @@ def _mutate_with_gradient(op: Definition, values: Sequence[Any]) -> Any:
                 raise OpValueError(
                     f"{op.name}: '{name}' is a leaf that needs a gradient, so cannot be written"
                 )
-    # The write would spoil an old value that the backward reads.
-    overwritten = {id(x) for x in forms.flatten(values[index] for index in op.mutated)}
-    old = op.map_tensors(values, lambda x: _dense_copy(x) if id(x) in overwritten else x)
+    old = mutation.for_backward(op, values, _dense_copy)
     return _write(
         op, values, differentiation.record(ENGINE, op, old, functools.partial(outputs_of, op))
     )
@@ -106,10 +104,6 @@ def _write(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) -> Any
         else:  # Unlike `assign`, this has a gradient of the second order.
             _C_ops.where_(paddle.zeros_like(target, paddle.bool), target, new)
     return forms.as_returned(op, forms.with_mutated(op, values, forms.results_among(op, outputs)))
-
-
-def _with_copies(op: Definition, values: Sequence[Any]) -> list[Any]:
-    return [map_tensors(v, _dense_copy) if i in op.mutated else v for i, v in enumerate(values)]
 
 
 def _dense_copy(tensor: Any) -> Any:

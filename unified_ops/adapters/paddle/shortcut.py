@@ -10,7 +10,7 @@ import paddle
 
 from unified_ops.adapters import differentiation, facade
 from unified_ops.adapters.paddle import array, build
-from unified_ops.adapters.paddle.autograd import ENGINE
+from unified_ops.adapters.paddle.autograd import ENGINE, unshared
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.values import call_with
 from unified_ops.core import gradient
@@ -48,8 +48,15 @@ def _picker(indices: Sequence[int]) -> Picker:
     return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
+def _with_tuples(pick: Picker) -> Picker:
+    """The caller may change a list before the backward runs."""
+    return lambda values: tuple(
+        tuple(each) if type(each) is list else each for each in pick(values)
+    )
+
+
 class _Recipe:
-    """A program, renumbered for registers that hold: attributes, saved tensors, and the rest."""
+    """A program, renumbered for registers that hold attributes, saved tensors, then the rest."""
 
     def __init__(self, op: Definition, program: Program, key: Sequence[bool | None]) -> None:
         self.op, self.key = op, key
@@ -68,7 +75,11 @@ class _Recipe:
             (_positional(step), _picker([*map(order.index, taken)]), len(step.outputs) > 1)
             for step, taken in program.steps
         ]
-        self.gradients = _picker([order.index(n) for n in program.gradients if n is not None])
+        given = [number for number in program.gradients if number is not None]
+        self.gradients = _picker([*map(order.index, given)])
+        self.shares = len(set(given).difference(saved)) < len(given)
+        if any(op.schema.arguments[index].type.is_list for index in attributes):
+            self.attributes = _with_tuples(self.attributes)
 
     def in_general(
         self, attributes: Sequence[Any], forms: Sequence[Any], saved: Any, cotangents: Any
@@ -84,7 +95,8 @@ class _Recipe:
         step = differentiation.OpStep(ENGINE, op, op.normalize(values), None)
         step.outputs = list(cotangents)
         wanted = [not self.key[i] for i in op.tensor_arguments if self.key[i] is not None]
-        return [each for each in step.backward(saved, cotangents, wanted) if each is not None]
+        found = step.backward(saved, cotangents, wanted)
+        return unshared((each for each in found if each is not None), saved)
 
     def fitted(self, gradients: Sequence[Any], forms: Sequence[Any]) -> list[Any]:
         op, xp = self.op, ENGINE.namespace(gradients)
@@ -131,6 +143,8 @@ class _Node(paddle.autograd.PyLayer):
             made = function(*taken(registers))
             registers += made if has_several else (made,)
         gradients = recipe.gradients(registers)
+        if recipe.shares:
+            gradients = unshared(gradients, saved)
         if [(g.shape, g.dtype) for g in gradients] != forms:
             return (recipe.fitted(gradients, forms),)
         return (list(gradients),)

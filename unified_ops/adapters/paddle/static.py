@@ -50,6 +50,8 @@ def define(op: Definition, variants: Sequence[tuple[int, int]] = ()) -> None:
 
 def call(op: Definition, values: Sequence[Any]) -> Any:
     """Add the call to the program that is being built."""
+    if op.mutated:
+        _leave_sot(op)
     specs = TENSORS.specs(op, values)
     outputs, inputs = op.infer(specs), forms.inputs_of(op, values)
     constant = not (is_tracked(inputs) and any(each.differentiable for each in op.outputs))
@@ -57,6 +59,10 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
     written = forms.flatten(values[index] for index in op.mutated) if constant else []
     if is_tracked(written):
         raise gradient.missing_gradient(op)
+    if op.mutated and not constant:
+        _check_tracked_write(op, values)
+        # The gradient node reads the inputs after the write.
+        inputs = [paddle.assign(latest_value(each)) for each in inputs]
     variant = len(forms.flatten(outputs)), len(written)
     define(op, [variant])
     text = graph_call.encode(op, specs, outputs)
@@ -74,6 +80,26 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
             target[...] = new
     latest = [map_tensors(v, latest_value) if i in op.mutated else v for i, v in enumerate(values)]
     return forms.as_returned(op, forms.with_mutated(op, latest, forms.results_among(op, results)))
+
+
+def _leave_sot(op: Definition) -> None:
+    """SOT follows only Paddle's own writes. After a break it makes the call eagerly."""
+    from paddle.jit.sot.infer_meta import VariableCreator
+    from paddle.jit.sot.utils import exceptions
+
+    if paddle.static.default_main_program() is VariableCreator().main_program:
+        raise exceptions.BreakGraphError(exceptions.InferMetaBreak(f"{op.name} writes in place"))
+
+
+def _check_tracked_write(op: Definition, values: Sequence[Any]) -> None:
+    """Refuse a write whose gradient would not reach the tensor's readers outside the graph."""
+    for index in op.mutated:
+        for value in map(latest_value, forms.flatten([values[index]])):
+            if value.get_defining_op().name() in ("pd_op.data", "builtin.parameter"):
+                raise OpNotImplementedError(
+                    f"{op.name}: '{op.argument_names[index]}' comes from outside the graph, so "
+                    "Paddle can write it only with no gradient"
+                )
 
 
 def latest_value(value: Any) -> Any:

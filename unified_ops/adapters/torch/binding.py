@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from unified_ops.adapters import precision
+from unified_ops.adapters import mutation, precision
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.batching import Batch
 from unified_ops.adapters.torch import build, gradients, names
@@ -28,10 +28,6 @@ def dtype_numbers() -> dict[str, int]:
     """What stands for each dtype in a boxed call."""
     add = build.bridge().add_dtype
     return {ours: add(native, ours.code) for ours, native in TENSORS.native_dtypes.items()}
-
-
-def _mask(indices: Iterable[int]) -> int:
-    return sum(1 << index for index in indices)
 
 
 class Binding:
@@ -87,9 +83,8 @@ class Binding:
 
     def write_copies(self, /, *args: Any, **kwargs: Any) -> Any:
         """The kernel of the op that returns new values in place of writing them."""
-        op, values = self.op, list(self.bound(args, kwargs))
-        for index in op.mutated:
-            values[index] = map_tensors(values[index], _dense_copy)
+        op = self.op
+        values = mutation.with_copies(op, self.bound(args, kwargs), _dense_copy)
         results = forms.unpacked(self.call(self.overloads[1], values), len(op.results))
         return forms.packed(forms.with_mutated(op, values, results))
 
@@ -112,6 +107,7 @@ class Binding:
 
     def reference(self, boxed: Sequence[Any]) -> list[Any]:
         op, values = self.op, self._unboxed(boxed)
+        mutation.targets(op, values)
         outputs = self._computed(values)
         for target, new in forms.writes(op, values, outputs):
             target.copy_(new)
@@ -128,17 +124,12 @@ class Binding:
     def mutate_with_gradient(self, boxed: Sequence[Any]) -> list[Any]:
         op, values = self.op, self._unboxed(boxed)
         if not any(each.differentiable for each in op.outputs):
-            if any(x.requires_grad for x in forms.flatten(values[i] for i in op.mutated)):
+            if any(x.requires_grad for x in mutation.targets(op, values)):
                 raise gradient.missing_gradient(op)
             returned = self.call(self.overloads[1], op.map_tensors(values, torch.detach))
             results = forms.unpacked(returned, len(op.results))
         else:
-            # The write below would spoil an old value that the backward reads.
-            overwritten = {id(x) for x in forms.flatten(values[i] for i in op.mutated)}
-            old = list(values)
-            for i in gradient.saved_arguments(op):
-                old[i] = map_tensors(old[i], lambda x: x.clone() if id(x) in overwritten else x)
-            outputs = self.outputs(old)
+            outputs = self.outputs(mutation.for_backward(op, values, torch.clone))
             for target, new in forms.writes(op, values, outputs):
                 target.copy_(new)
             results = forms.results_among(op, outputs)
@@ -176,19 +167,19 @@ class Binding:
         )
 
     def saved_arguments(self) -> int:
-        return _mask(gradient.saved_arguments(self.op))
+        return planner.mask(gradient.saved_arguments(self.op))
 
     def first_order_arguments(self) -> int:
-        return _mask(gradient.needs(self.op).arguments)
+        return planner.mask(gradient.needs(self.op).arguments)
 
     def saved_outputs(self) -> int:
-        return _mask(gradient.needs(self.op).outputs)
+        return planner.mask(gradient.needs(self.op).outputs)
 
     def cotangents(self) -> int:
-        return _mask(gradient.needs(self.op).cotangents)
+        return planner.mask(gradient.needs(self.op).cotangents)
 
     def differentiable(self) -> int:
-        return _mask(i for i, each in enumerate(self.op.outputs) if each.differentiable)
+        return planner.mask(i for i, each in enumerate(self.op.outputs) if each.differentiable)
 
     npu_table = staticmethod(build.npu_table)
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -36,7 +37,8 @@ def run(op: Definition, values: Sequence[Any], specs: Sequence[Any], outputs: An
     leaves = jax.tree.leaves
     inputs = leaves([values[index] for index in op.tensor_arguments])
     forms = jax.tree.map(lambda spec: jax.ShapeDtypeStruct(spec.shape, spec.dtype.name), outputs)
-    places = op.map_tensors(values, lambda _, count=iter(range(len(inputs))): next(count))
+    count = itertools.count()
+    places = op.map_tensors(values, lambda _: next(count))
     written = [
         place
         for each, form in zip(op.outputs, forms, strict=True)

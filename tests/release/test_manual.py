@@ -29,8 +29,8 @@ def test_the_code_of_a_page_runs_as_one_script(page, tmp_path):
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=name_of)
 def test_links_and_named_tests_exist(page):
-    text = page.read_text()
-    links = re.findall(r"\]\((?!#|https?:)([^)#]+)", text)
+    text = re.sub(r"(?s)```.*?```", "", page.read_text())
+    links = re.findall(r"\]\((?!#|https?:)([^)# ]+)[#)]", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
     tests = "".join(path.read_text() for path in ROOT.glob("tests/*/*.py"))
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []

@@ -38,6 +38,7 @@ class Runner : public ms::pynative::PyboostRunner {
       bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor&) {
         input->SetNeedContiguous(false);
         input->ConvertStubNodeToTensor();
+        if (mutated) input->tensor()->BumpVersion();
         if (copied) *input = input->contiguous();
         ++input;
       });

@@ -5,7 +5,6 @@ import functools
 import numpy as np
 import peers
 import torch
-from onnx_peer import onnx_call
 from peers import mindspore, paddle, wait_for_mindspore
 from timing import Contender, race
 from workloads import workloads
@@ -121,6 +120,8 @@ def _peers(name, workload, dtype, backward, threads, chosen):
             continue  # Their CPU builds lack many kernels, above all for bfloat16.
         yield peer, contender
     if "ONNX Runtime" in chosen and dtype == "float32" and not backward:
+        from onnx_peer import onnx_call  # Only this peer needs the `bench` extra.
+
         call = onnx_call(name, workload.arrays, threads)
         if call is not None:
             yield "ONNX Runtime", Contender(call)

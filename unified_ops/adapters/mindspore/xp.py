@@ -55,9 +55,10 @@ maximum, minimum, pow = map(_binary, (_ops.maximum, _ops.minimum, _ops.pow))
 
 def tanh(x: Any) -> Any:
     """On the CPU, MindSpore's own is right to four digits only."""
-    negative = x < 0
-    small = expm1(where(negative, x, -x) * 2)
-    return where(negative, small, -small) / (small + 2)
+    wide = _widened(x)
+    negative = wide < 0
+    small = expm1(where(negative, wide, -wide) * 2)
+    return astype(where(negative, small, -small) / (small + 2), x.dtype)
 
 
 @_ops.constexpr

@@ -11,8 +11,7 @@ import paddle
 from paddle.base import core
 
 from unified_ops.adapters.functions import facade_function
-from unified_ops.adapters.paddle import build, eager, sharding, static
-from unified_ops.adapters.paddle.shortcut import shortcut
+from unified_ops.adapters.paddle import build, eager, sharding, shortcut, static
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.values import inputs_of
 from unified_ops.core.adapter import Adapter
@@ -30,8 +29,6 @@ class PaddleAdapter(Adapter):
             if _uo_is_eager():
                 try:
                     _uo_result = _uo_fast({names})
-                    if _uo_result is NotImplemented:
-                        _uo_result = _uo_shortcut({names})
                 except TypeError:  # Mixed precision may mend it.
                     _uo_result = NotImplemented
                 if _uo_result is not NotImplemented:
@@ -44,7 +41,6 @@ class PaddleAdapter(Adapter):
             body,
             is_eager=paddle.in_dynamic_mode,
             fast=eager.fast_function(op),
-            shortcut=shortcut(op),
             general=functools.partial(_call, op),
         )
         # Both ways of tracing then call the function as it is, on the graph's values.
@@ -65,7 +61,8 @@ class PaddleAdapter(Adapter):
 
 @functools.cache
 def _start() -> None:
-    build.bridge().start(paddle.is_grad_enabled, static.run_in_python)
+    record = shortcut.node_class().apply
+    build.bridge().start(core._has_grad, shortcut.find_recipe, record, static.run_in_python)
     # Where SOT has given up on a graph and calls an op eagerly, it must not trace our Python.
     core.eval_frame_skip_file_prefix((f"{Path(__file__).parents[2]}/", GENERATED_FILES))
 

@@ -24,8 +24,8 @@ from unified_ops.core.reference import run_reference
 
 @functools.cache
 def fast_function(op: Definition) -> Callable[..., Any]:
-    """Runs the kernel, or gives NotImplemented."""
-    return build.bridge().function(op.name, False)
+    """Runs the kernel and records a gradient that has a shortcut, or gives NotImplemented."""
+    return build.bridge().function(op.name)
 
 
 def call(op: Definition, values: Sequence[Any]) -> Any:

@@ -65,6 +65,8 @@ inline phi::DataType their_dtype(UoDType dtype) {
   throw std::runtime_error("Paddle lacks the dtype of a result");
 }
 
+inline bool is_floating(UoDType dtype) { return dtype >= UO_FLOAT16 && dtype <= UO_BFLOAT16; }
+
 inline const Tensor& tensor_of(PyObject* object) {
   return reinterpret_cast<paddle::pybind::TensorObject*>(object)->tensor;
 }

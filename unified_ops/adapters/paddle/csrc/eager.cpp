@@ -1,137 +1,47 @@
-// The Python module: eager calls, which record no gradient.
-#include <bridge/python_arguments.h>
-
-#include "device.h"
+// The Python module.
+#include "shortcut.h"
 
 namespace uo::paddle_bridge {
 namespace {
 
-PyObject *is_grad_enabled, *stop_gradient;
-
-bool is_true(PyObject* owned) {
-  if (!owned) throw std::runtime_error("Paddle could not say whether gradients are wanted");
-  Py_DECREF(owned);
-  return owned == Py_True;
+bool needs_gradient(PyObject* object) {
+  if (paddle::pybind::PyCheckTensor(object)) {
+    return Object(PyObject_GetAttr(object, python->stop_gradient)) != Py_True;
+  }
+  if (!PyTuple_Check(object) && !PyList_Check(object)) return false;
+  const Object items = Object::borrowed(object);
+  return std::any_of(items.begin(), items.end(), needs_gradient);
 }
 
-class Call {
- public:
-  Call(const UoOp& op, bool always) : op_(op), always_(always) {}
-
-  PyObject* run(PyObject* const* objects, Py_ssize_t count) {
-    const auto read = [this](PyObject* object, UoValue& value) { return take(object, value); };
-    arguments_ = bridge::PythonArguments(frame_, read).read(op_, objects, count);
-    if (!arguments_ || inputs_.empty()) return nullptr;
-    if (tracked_ && !always_ && is_true(PyObject_CallNoArgs(is_grad_enabled))) return nullptr;
-    const phi::Place place = place_among(inputs_);
-    bridge::each_tensor(arguments_, op_.num_parameters, [&](const UoTensor& tensor) {
-      if (!tensor.data) const_cast<UoTensor&>(tensor).device = device_of(place);
-    });
-    const bridge::Plan plan(op_, arguments_);
-    if (!plan.has_kernel()) return nullptr;
-
-    Launch launch(place);
-    prepare_arguments(plan);
-    std::vector<Tensor> results;
-    const UoValue* values = plan.results(frame_, [&](UoTensor& result) {
-      describe(results.emplace_back(launch.allocate(result.dtype, result.shape, result.ndim)),
-               result);
-    });
-    {
-      const bridge::WithoutGil released(plan.is_long());
-      plan.run(arguments_, values, launch.context);
-    }
-    auto next = results.begin();
-    return bridge::python_returns(op_, plan, objects,
-                                  [&] { return paddle::pybind::ToPyObject(*next++, false); });
-  }
-
- private:
-  bool take(PyObject* object, UoValue& value) {
-    if (!paddle::pybind::PyCheckTensor(object)) return false;
-    const Tensor& tensor = inputs_.emplace_back(tensor_of(object));
-    if (!tensor.is_dense_tensor() || !dense(tensor).has_allocation()) return false;
-    tracked_ = tracked_ || !is_true(PyObject_GetAttr(object, stop_gradient));
-    const phi::DDim& shape = dense(tensor).dims();
-    const UoDType dtype = our_dtype(tensor.dtype());
-    describe(tensor, frame_.tensor(value, dtype, shape.Get(), shape.size(), nullptr));
-    return dtype != 0;
-  }
-
-  void describe(const Tensor& from, UoTensor& tensor) {
-    const phi::DenseTensor& stored = dense(from);
-    tensor.data = data_of(from);
-    tensor.strides = stored.strides().size() == tensor.ndim ? stored.strides().Get() : nullptr;
-    tensor.device = device_of(stored.place());
-    if (tensor.device.type != UO_DEVICE_ASCEND) return;
-    tensor.storage_offset = stored.meta().offset * 8 / UO_DTYPE_BITS(tensor.dtype);
-    if (!(tensor.format = private_format(stored))) return;
-    const phi::DDim& storage = stored.storage_properties<phi::NPUStorageProperties>().storage_dims;
-    tensor.storage_shape = storage.Get();
-    tensor.storage_ndim = storage.size();
-  }
-
-  void prepare_arguments(const bridge::Plan& plan) {
-    Tensor* input = inputs_.data();
-    for (int32_t i = 0; i < op_.num_parameters; ++i) {
-      const bool mutated = bridge::has_flag(op_, i, UO_PARAMETER_MUTATED);
-      bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor& described) {
-        Tensor& tensor = *input++;
-        if (mutated) tensor.bump_inplace_version();
-        if (described.device.type == UO_DEVICE_CPU) return;
-        if (described.format && (plan->plain_arguments >> i & 1)) {
-          throw std::runtime_error(std::string(op_.name) + ": '" + op_.parameters[i]->name +
-                                   "' has a private storage format that the kernel does not take");
-        }
-        // The runtime refuses a strided tensor that is written, and so no write is lost.
-        if (mutated || !(plan->dense_arguments >> i & 1)) return;
-        describe(kept_.emplace_back(tensor.contiguous()), const_cast<UoTensor&>(described));
-      });
-    }
-  }
-
-  const UoOp& op_;
-  const bool always_;
-  bridge::Frame frame_;
-  const UoValue* arguments_ = nullptr;
-  std::vector<Tensor> inputs_, kept_;
-  bool tracked_ = false;
-};
-
-// Unless `kAlways`, a call that needs a gradient is left to Python.
-template <bool kAlways>
 PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
-  return Call(op, kAlways).run(objects, count);
+  Call call(op, objects, count);
+  if (!call.is_usual()) return nullptr;
+  uint64_t absent = 0, tracked = 0;
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    absent |= uint64_t{objects[i] == Py_None} << i;
+    tracked |= uint64_t{needs_gradient(objects[i])} << i;
+  }
+  if (!tracked || python->is_grad_enabled() != Py_True) return call.run();
+  const Recipe* recipe = Recipe::find(op, absent, tracked);
+  PyObject* returned = recipe ? call.run() : nullptr;
+  return returned ? Node::record(*recipe, objects, count, Object(returned)).release() : nullptr;
 }
 
-template <class Body>
-PyObject* guarded(Body body) try {
-  return body();
-} catch (const std::exception& error) {
-  return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+Object function(PyObject* const* objects, Py_ssize_t) {
+  return Object(bridge::python_function<call>(Object::borrowed(objects[0]).text()));
 }
 
-PyObject* function(PyObject*, PyObject* args) {
-  const char* name;
-  int always;
-  if (!PyArg_ParseTuple(args, "sp", &name, &always)) return nullptr;
-  const auto make =
-      always ? bridge::python_function<call<true>> : bridge::python_function<call<false>>;
-  return guarded([&] { return make(name); });
+Object define(PyObject* const* objects, Py_ssize_t) {
+  const Object name = Object::borrowed(objects[0]);
+  define_node(name.text(), PyLong_AsLong(objects[1]), PyLong_AsLong(objects[2]));
+  return Object::borrowed(Py_None);
 }
 
-PyObject* define(PyObject*, PyObject* args) {
-  const char* name;
-  int outputs, written;
-  if (!PyArg_ParseTuple(args, "sii", &name, &outputs, &written)) return nullptr;
-  return guarded([&] { return define_node(name, outputs, written), Py_NewRef(Py_None); });
-}
-
-PyObject* start(PyObject*, PyObject* args) {
-  if (!PyArg_ParseTuple(args, "OO", &is_grad_enabled, &graph_callback)) return nullptr;
-  Py_INCREF(args);
-  stop_gradient = PyUnicode_InternFromString("stop_gradient");
-  return stop_gradient ? Py_NewRef(Py_None) : nullptr;
+Object start(PyObject* const* objects, Py_ssize_t) {
+  const auto given = [&](int index) { return Object::borrowed(objects[index]); };
+  python = new Python{given(0), given(1), given(2)};
+  graph_callback = given(3).release();
+  return Object::borrowed(Py_None);
 }
 
 }  // namespace
@@ -139,10 +49,10 @@ PyObject* start(PyObject*, PyObject* args) {
 
 PyMODINIT_FUNC PyInit_bridge() {
   using namespace uo::paddle_bridge;
-  static PyMethodDef methods[] = {{"function", function, METH_VARARGS, nullptr},
-                                  {"define", define, METH_VARARGS, nullptr},
-                                  {"start", start, METH_VARARGS, nullptr},
-                                  {}};
+  using uo::bridge::method;
+  static PyMethodDef methods[] = {
+      method<function>("function"),     method<define>("define"),           method<start>("start"),
+      method<Node::forward>("forward"), method<Node::backward>("backward"), {}};
   static PyModuleDef module{
       PyModuleDef_HEAD_INIT, "bridge", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
   return PyModule_Create(&module);

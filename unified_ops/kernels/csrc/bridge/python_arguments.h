@@ -5,9 +5,7 @@
 #ifndef UNIFIED_OPS_BRIDGE_PYTHON_ARGUMENTS_H_
 #define UNIFIED_OPS_BRIDGE_PYTHON_ARGUMENTS_H_
 
-#include <Python.h>
-
-#include "bridge.h"
+#include "python_object.h"
 
 namespace uo::bridge {
 
@@ -129,26 +127,15 @@ PyObject* python_returns(const UoOp& op, const Plan& plan, PyObject* const* argu
 // by returning null.
 template <PyObject* (*kCall)(const UoOp&, PyObject* const*, Py_ssize_t)>
 PyObject* python_function(const char* name) {
-  static constexpr auto call = [](PyObject* self, PyObject* const* objects,
-                                  Py_ssize_t count) -> PyObject* {
-    try {
-      PyObject* returned = kCall(*static_cast<const UoOp*>(PyLong_AsVoidPtr(self)), objects, count);
-      return returned || PyErr_Occurred() ? returned : Py_NewRef(Py_NotImplemented);
-    } catch (const Failure&) {
-      runtime().raise_in_python();
-    } catch (const std::bad_alloc&) {
-      PyErr_NoMemory();
-    } catch (const std::exception& error) {
-      if (!PyErr_Occurred()) PyErr_SetString(PyExc_RuntimeError, error.what());
-    }
-    return nullptr;
-  };
-  static PyMethodDef method{"call", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(+call)),
-                            METH_FASTCALL, nullptr};
-  PyObject* self = PyLong_FromVoidPtr(const_cast<UoOp*>(&find_op(name)));
-  PyObject* function = self ? PyCFunction_New(&method, self) : nullptr;
-  Py_XDECREF(self);
-  return function;
+  static PyMethodDef definition =
+      method("call", [](PyObject* self, PyObject* const* objects, Py_ssize_t count) {
+        return guarded([&] {
+          PyObject* returned = kCall(*static_cast<UoOp*>(PyLong_AsVoidPtr(self)), objects, count);
+          return returned || PyErr_Occurred() ? returned : Py_NewRef(Py_NotImplemented);
+        });
+      });
+  return PyCFunction_New(&definition,
+                         Object(PyLong_FromVoidPtr(const_cast<UoOp*>(&find_op(name)))));
 }
 
 }  // namespace uo::bridge

@@ -46,8 +46,9 @@ def builder(
 
 
 def bridge_builder() -> BridgeBuilder:
-    sources = [_SOURCES / "module.cpp", _SOURCES / "run.cpp"]
-    return builder("the PyTorch bridge", sources, cflags=["-fvisibility=hidden"])
+    sources = [_SOURCES / "module.cpp", _SOURCES / "autograd.cpp"]
+    flags = ["-fvisibility=hidden", "-DAT_PER_OPERATOR_HEADERS"]
+    return builder("the PyTorch bridge", sources, cflags=flags)
 
 
 @functools.cache

@@ -1,14 +1,21 @@
 // What the parts of the PyTorch bridge share.
+//
+// A first import waits for the compiler, and nearly all of that goes into torch's headers. So there
+// are two source files, which compile side by side: one sees the dispatcher, and one autograd.
 #ifndef UNIFIED_OPS_TORCH_BRIDGE_H_
 #define UNIFIED_OPS_TORCH_BRIDGE_H_
 
 #include <ATen/core/Tensor.h>
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <Python.h>
-#include <bridge/bridge.h>
+#include <ATen/core/stack.h>
+#include <bridge/python_object.h>
+
+namespace c10 {
+class OperatorHandle;
+}
 
 namespace uo::torch_bridge {
 
+using bridge::Object;
 using Stack = std::vector<c10::IValue>;
 using Values = c10::ArrayRef<c10::IValue>;
 
@@ -35,8 +42,9 @@ void each_tensor(Values values, Visit&& visit) {
   }
 }
 
-// Plans and runs a call on any device, and leaves the results that alias no argument.
-void run(const Binding& binding, const c10::OperatorHandle& handle, Stack& stack);
+// The handle is never destroyed.
+const c10::OperatorHandle& find_operator(const char* name, const char* overload);
+void call_boxed(const c10::OperatorHandle& handle, Stack& stack);
 
 // The UoDType of each c10::ScalarType, or 0. It is filled in before any op is bound.
 inline UoDType dtype_codes[256];

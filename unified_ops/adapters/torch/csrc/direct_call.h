@@ -3,6 +3,7 @@
 #define UNIFIED_OPS_TORCH_DIRECT_CALL_H_
 
 #include <ATen/PythonTorchFunctionTLS.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <bridge/python_arguments.h>
 
 #include "python.h"
@@ -19,12 +20,9 @@ namespace uo::torch_bridge {
 class DirectCall {
  public:
   // A function of all the op's arguments, by position. It gives NotImplemented for an unusual call.
-  static py::object function(const UoOp& op, c10::OperatorHandle handle) {
-    static PyMethodDef method{"call", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(enter)),
-                              METH_FASTCALL, nullptr};
-    const auto self =
-        py::reinterpret_steal<py::object>(PyLong_FromVoidPtr(new DirectCall(op, handle)));
-    return py::reinterpret_steal<py::object>(PyCFunction_New(&method, self.ptr()));
+  static Object function(const UoOp& op, c10::OperatorHandle handle) {
+    static PyMethodDef method = bridge::method("call", enter);
+    return Object(PyCFunction_New(&method, Object(PyLong_FromVoidPtr(new DirectCall(op, handle)))));
   }
 
  private:

@@ -1,9 +1,11 @@
 // Registers generic kernels with torch's dispatcher. Each does the usual case itself, and leaves
 // the rest to Python.
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
 #include "autograd.h"
 #include "direct_call.h"
+#include "run.h"
 
 namespace uo::torch_bridge {
 
@@ -25,6 +27,17 @@ void Binding::leave_to_python(const char* method, const c10::OperatorHandle& han
 uint64_t Binding::ask_python(const char* method) const {
   const py::gil_scoped_acquire gil;
   return py::handle(python).attr(method)().cast<uint64_t>();
+}
+
+const c10::OperatorHandle& find_operator(const char* name, const char* overload) {
+  return *new c10::OperatorHandle(c10::Dispatcher::singleton().findSchemaOrThrow(name, overload));
+}
+
+void call_boxed(const c10::OperatorHandle& handle, Stack& stack) { handle.callBoxed(stack); }
+
+c10::IValue argument_from_python(py::handle object, const c10::OperatorHandle& handle,
+                                 size_t index) {
+  return from_python(object, handle.schema().arguments()[index].type());
 }
 
 namespace {
@@ -67,8 +80,8 @@ struct Autograd : Kernel {
     };
     if (!tracking.backward) return forward();
     // Asked late, since it depends on ops that may be registered after this one.
-    if (!needs) needs = new Needs(binding);
-    Backward::record(binding, *needs, *stack, handle.schema().returns().size(), forward);
+    if (!needs) needs = find_needs(binding);
+    record(binding, *needs, *stack, handle.schema().returns().size(), forward);
   }
   std::atomic<const Needs*> needs{nullptr};
 };
@@ -131,19 +144,19 @@ void add(const std::string& name, DispatchKey key, const Binding& binding, Extra
                                   std::make_unique<Functor>(binding, extra...)));
 }
 
-OperatorHandle find(const std::string& name) {
+const OperatorHandle& find(const std::string& name) {
   const size_t dot = name.find('.');
   const std::string overload = dot == std::string::npos ? "" : name.substr(dot + 1);
-  return c10::Dispatcher::singleton().findSchemaOrThrow(name.substr(0, dot).c_str(),
-                                                        overload.c_str());
+  return find_operator(name.substr(0, dot).c_str(), overload.c_str());
 }
 
-// The op `kernel` runs it, and `functional` has its gradient. Both are `name` unless it mutates.
-// Gives the direct call of `name`.
-py::object bind(const char* op_name, py::object python, const std::string& name,
-                const std::string& kernel, const std::string& functional) {
+// Takes our name of an op, its Python binding, and three names in torch. The op `kernel` runs it,
+// and `functional` has its gradient. Both are `name` unless it mutates. Gives its direct call.
+Object bind(PyObject* const* objects, Py_ssize_t) {
+  const auto text = [&](int index) { return Object::borrowed(objects[index]).text(); };
+  const std::string name = text(2), kernel = text(3), functional = text(4);
   const Binding& binding =
-      *new Binding{bridge::find_op(op_name), python.release().ptr(), kernel != name};
+      *new Binding{bridge::find_op(text(0)), Py_NewRef(objects[1]), kernel != name};
   add<Run>(kernel, DispatchKey::CompositeExplicitAutograd, binding);
   add<Autograd>(functional, DispatchKey::Autograd, binding);
   for (DispatchKey key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA,
@@ -158,16 +171,21 @@ py::object bind(const char* op_name, py::object python, const std::string& name,
 }
 
 // Tells the bridge our code for a torch.dtype, and gives the number that stands for it in a call.
-int64_t add_dtype(py::handle dtype, UoDType code) {
-  const int64_t number = from_python(dtype, c10::IntType::get()).toInt();
-  dtype_codes[number & 255] = code;
-  return number;
+Object add_dtype(PyObject* const* objects, Py_ssize_t) {
+  const int64_t number = from_python(objects[0], c10::IntType::get()).toInt();
+  dtype_codes[number & 255] = PyLong_AsUnsignedLong(objects[1]);
+  return Object(PyLong_FromLongLong(number));
 }
 
 }  // namespace
 }  // namespace uo::torch_bridge
 
-PYBIND11_MODULE(bridge, module) {
-  module.def("bind", uo::torch_bridge::bind);
-  module.def("add_dtype", uo::torch_bridge::add_dtype);
+PyMODINIT_FUNC PyInit_bridge() {
+  using namespace uo::torch_bridge;
+  using uo::bridge::method;
+  static PyMethodDef methods[] = {
+      method<uo::torch_bridge::bind>("bind"), method<add_dtype>("add_dtype"), {}};
+  static PyModuleDef module{
+      PyModuleDef_HEAD_INIT, "bridge", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
+  return PyModule_Create(&module);
 }

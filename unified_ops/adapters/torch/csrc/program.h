@@ -14,8 +14,7 @@ class Program {
   Program(uint64_t absent, uint64_t wanted, py::handle given) : absent_(absent), wanted_(wanted) {
     if (given.is_none()) return;
     for (py::handle each : item(given, 0)) {
-      const c10::Argument& argument = find(each).schema().arguments()[number(item(each, 2))];
-      constants_.push_back(from_python(item(each, 3), argument.type()));
+      constants_.push_back(argument_from_python(item(each, 3), find(each), number(item(each, 2))));
     }
     for (py::handle each : item(given, 1)) steps_.push_back({find(each), numbers(item(each, 2))});
     gradients_ = numbers(item(given, 2));
@@ -33,7 +32,7 @@ class Program {
       Stack stack;
       stack.reserve(step.taken.size());
       for (int64_t index : step.taken) stack.push_back(registers[index]);
-      step.op.callBoxed(stack);
+      call_boxed(step.op, stack);
       for (c10::IValue& each : stack) registers.push_back(std::move(each));
     }
     for (size_t i = 0; i < gradients_.size(); ++i) {
@@ -46,7 +45,7 @@ class Program {
 
  private:
   struct Step {
-    c10::OperatorHandle op;
+    const c10::OperatorHandle& op;
     std::vector<int64_t> taken;
   };
 
@@ -61,9 +60,9 @@ class Program {
     return found;
   }
 
-  static c10::OperatorHandle find(py::handle named) {
-    return c10::Dispatcher::singleton().findSchemaOrThrow(PyUnicode_AsUTF8(item(named, 0).ptr()),
-                                                          PyUnicode_AsUTF8(item(named, 1).ptr()));
+  static const c10::OperatorHandle& find(py::handle named) {
+    return find_operator(PyUnicode_AsUTF8(item(named, 0).ptr()),
+                         PyUnicode_AsUTF8(item(named, 1).ptr()));
   }
 
   uint64_t absent_, wanted_;

@@ -2,6 +2,7 @@
 #ifndef UNIFIED_OPS_TORCH_PYTHON_H_
 #define UNIFIED_OPS_TORCH_PYTHON_H_
 
+#define PYBIND11_SIMPLE_GIL_MANAGEMENT  // The other kind would compile pybind11's registry too.
 #include <pybind11/pybind11.h>
 
 #include "bridge.h"
@@ -26,6 +27,9 @@ inline py::object to_python(const UoParameter& parameter, const c10::IValue& val
 inline c10::IValue from_python(py::handle object, const c10::TypePtr& type) {
   return torch::jit::toIValue(object, type, std::nullopt);
 }
+
+c10::IValue argument_from_python(py::handle object, const c10::OperatorHandle& handle,
+                                 size_t index);
 
 }  // namespace uo::torch_bridge
 

@@ -1,4 +1,7 @@
 // The kernel of every op: describes torch's values to the runtime, and lends it memory and threads.
+#ifndef UNIFIED_OPS_TORCH_RUN_H_
+#define UNIFIED_OPS_TORCH_RUN_H_
+
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
@@ -10,9 +13,8 @@
 #include "npu.h"
 
 namespace uo::torch_bridge {
-namespace {
 
-c10::ScalarType scalar_type(const UoOp& op, UoDType dtype) {
+inline c10::ScalarType scalar_type(const UoOp& op, UoDType dtype) {
   for (int type = 0; type < 256; ++type) {
     if (dtype_codes[type] == dtype) return static_cast<c10::ScalarType>(type);
   }
@@ -24,7 +26,7 @@ auto native_handle(const Stream& stream, int) -> decltype(stream.native_handle()
   return stream.native_handle();
 }
 
-[[maybe_unused]] void* native_handle(const c10::Stream&, long) {
+inline void* native_handle(const c10::Stream&, long) {
   C10_THROW_ERROR(NotImplementedError, "kernels on this device need a newer version of torch");
 }
 
@@ -196,7 +198,7 @@ class Call {
   std::string problem_;
 };
 
-[[noreturn]] void raise(const bridge::Failure& failure) {
+[[noreturn]] inline void raise(const bridge::Failure& failure) {
   // clang-format off
   switch (failure.status()) {
     case UO_VALUE_ERROR: C10_THROW_ERROR(ValueError, failure.what());
@@ -208,9 +210,8 @@ class Call {
   // clang-format on
 }
 
-}  // namespace
-
-void run(const Binding& binding, const c10::OperatorHandle& handle, Stack& stack) try {
+// Plans and runs a call on any device, and leaves the results that alias no argument.
+inline void run(const Binding& binding, const c10::OperatorHandle& handle, Stack& stack) try {
   Call call(binding, binding.arguments(stack));
   const bridge::Plan plan(binding.op, call.arguments());
   if (!plan.has_kernel()) return binding.leave_to_python("reference", handle, stack);
@@ -222,3 +223,5 @@ void run(const Binding& binding, const c10::OperatorHandle& handle, Stack& stack
 }
 
 }  // namespace uo::torch_bridge
+
+#endif  // UNIFIED_OPS_TORCH_RUN_H_

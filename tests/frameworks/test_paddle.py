@@ -1,5 +1,7 @@
 """In Paddle an op goes wherever a native one does."""
 
+import sys
+
 import numpy as np
 import paddle
 import paddle.nn.functional as F
@@ -206,17 +208,30 @@ def test_a_second_order_in_a_graph_is_an_error():
 
     (x,) = leaves(X)
     y = paddle.jit.to_static(function, full_graph=True)(x)
-    with pytest.raises(Exception, match=r"second order|does not require|stop_gradient|appear"):
+    with pytest.raises(Exception, match=r"does not appear in the backward graph"):
         paddle.grad(paddle.grad(y.sum(), x, create_graph=True)[0].sum(), x)
 
 
-def test_a_saved_tensor_that_was_overwritten_is_an_error():
+@pytest.mark.parametrize(("name", "written"), [("silu", 0), ("softmax", 1)])
+def test_a_saved_tensor_that_was_overwritten_is_an_error(name, written):
     x = leaves(X)[0] * 1
-    y = ours.silu(x)
+    y = getattr(ours, name)(x)
     with paddle.no_grad():
-        ours.add_(x, x)
-    with pytest.raises(Exception, match=r"silu: .* modified in place"):
+        ours.add_((x, y)[written], paddle.ones([8]))
+    with pytest.raises(Exception, match=rf"{name}: .* modified in place"):
         y.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "function", [ours.softmax, lambda x: ours.rms_norm(x, x[0]), lambda x: ours.add_rms_norm(x, x, x[0])]
+)
+def test_a_graph_that_saves_a_result_is_freed_without_a_backward(function):
+    x = leaves(X)[0] * 1
+    before = sys.getrefcount(x)
+    kept = function(x)
+    during = sys.getrefcount(x)
+    del kept
+    assert during > before == sys.getrefcount(x)
 
 
 def test_a_saved_model_loads_in_a_fresh_process_and_in_the_predictor():

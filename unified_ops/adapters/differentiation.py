@@ -36,6 +36,14 @@ class Engine:
     def copy(self, tensor: Any) -> Any:
         raise NotImplementedError
 
+    def is_opaque(self, op: Definition) -> bool:
+        """Whether the op's higher orders must come from its reference."""
+        return gradient.is_opaque(op)
+
+    def saved_arguments(self, op: Definition) -> tuple[int, ...]:
+        needs_all = op.reference is not None and self.is_opaque(op)
+        return op.tensor_arguments if needs_all else gradient.saved_arguments(op)
+
     # Gives a stand-in for a gradient that does not exist. Without it, that is an error.
     missing: Callable[[Any, Any], Any] | None = None
 
@@ -100,7 +108,7 @@ class OpStep(Step):
         compute: Any,
     ) -> None:
         self._engine, self._op, self._compute = engine, op, compute
-        self.name = op.name
+        self.name, self._saved = op.name, engine.saved_arguments(op)
         self._values = op.map_tensors(values, _form)
         self.outputs: list[Any] = []
 
@@ -115,7 +123,7 @@ class OpStep(Step):
             for tensor in flatten([output])
             if not (each.differentiable and dtypes[tensor.dtype].is_floating)
         ]
-        saved = [values[index] for index in gradient.saved_arguments(op)]
+        saved = [values[index] for index in self._saved]
         saved += [outputs[index] for index in gradient.needs(op).outputs]
         return flatten(outputs), flatten(saved), constant
 
@@ -123,9 +131,9 @@ class OpStep(Step):
         self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
     ) -> list[Any]:
         op, engine = self._op, self._engine
-        if op.backward is not None and not (gradient.is_opaque(op) and engine.is_recording()):
+        if op.backward is not None and not (engine.is_opaque(op) and engine.is_recording()):
             return engine.unwrap(self._written(saved, cotangents, wanted))
-        count = len(flatten([self._values[index] for index in gradient.saved_arguments(op)]))
+        count = len(flatten([self._values[index] for index in self._saved]))
 
         def derived(xp: Any, arrays: Sequence[Any]) -> list[Any]:
             gradients = tape.pulled_back(self._reference, count)(xp, arrays)
@@ -150,7 +158,7 @@ class OpStep(Step):
         values, outputs = list(self._values), list(self.outputs)
         supply = iter(wrap(list(saved)))
         for table, indices in (
-            (values, gradient.saved_arguments(op)),
+            (values, self._saved),
             (outputs, gradient.needs(op).outputs),
         ):
             for index in indices:

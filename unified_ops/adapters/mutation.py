@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from unified_ops.adapters.values import flatten
-from unified_ops.core import gradient
 from unified_ops.core.arguments import map_tensors
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpValueError
@@ -29,9 +28,11 @@ def with_copies(op: Definition, values: Sequence[Any], copy: Copy) -> list[Any]:
     return [map_tensors(v, copy) if i in op.mutated else v for i, v in enumerate(values)]
 
 
-def for_backward(op: Definition, values: Sequence[Any], copy: Copy) -> list[Any]:
-    """`values` with a copy of each tensor that the gradient needs and the write would spoil."""
-    written, saved = set(map(id, targets(op, values))), gradient.saved_arguments(op)
+def for_backward(
+    op: Definition, values: Sequence[Any], copy: Copy, saved: Sequence[int]
+) -> list[Any]:
+    """`values` with a copy of each tensor that the write would spoil, among the arguments `saved`."""
+    written = set(map(id, targets(op, values)))
     return [
         map_tensors(value, lambda x: copy(x) if id(x) in written else x) if i in saved else value
         for i, value in enumerate(values)

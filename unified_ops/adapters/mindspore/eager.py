@@ -112,7 +112,8 @@ class Eager:
         for index in op.mutated:
             _refuse_views(op, index, values[index])
         if tracked:
-            outputs = autograd.apply(self, mutation.for_backward(op, values, _copy))
+            old = mutation.for_backward(op, values, _copy, gradient.saved_arguments(op))
+            outputs = autograd.apply(self, old)
         else:
             with mindspore._no_grad():
                 outputs = self.outputs(values)

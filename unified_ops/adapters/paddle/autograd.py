@@ -12,6 +12,8 @@ from unified_ops.adapters import differentiation
 from unified_ops.adapters.paddle import array
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.paddle.xp import Namespace
+from unified_ops.core import gradient
+from unified_ops.core.definition import Definition
 
 
 def is_tracked(tensors: Sequence[Any]) -> bool:
@@ -31,18 +33,20 @@ class _Step(paddle.autograd.PyLayer):
     """The tracked inputs come as one list, and the call inside a function.
 
     Given several tensor arguments, a PyLayer fails if `paddle.grad` asks for only some of them.
+    And it is never freed if it holds one of its own results, whether saved or marked.
     """
 
     @staticmethod
     def forward(ctx: Any, call: Callable[[], Any], tracked: Sequence[Any]) -> Any:
-        step, inputs, wanted = call()
+        step, inputs, wanted, marked = call()
         outputs, saved, constant = step.forward(inputs)
+        saved = [x.detach() if any(x is y for y in outputs) else x for x in saved]
         # A PyLayer does not notice that a saved tensor has been written since.
         versions = [tensor.inplace_version for tensor in saved]
         ctx.state = step, wanted, versions, ENGINE.namespace(inputs)
         ctx.save_for_backward(*saved)
-        if constant:
-            ctx.mark_non_differentiable(*constant)
+        marked += constant
+        ctx.non_differentiable = marked
         return tuple(outputs)
 
     @staticmethod
@@ -59,6 +63,10 @@ class _Engine(differentiation.Engine):
     is_recording = staticmethod(paddle.is_grad_enabled)
     wrap, unwrap = staticmethod(array.wrap), staticmethod(array.unwrap)
 
+    def is_opaque(self, op: Definition) -> bool:
+        # `_Step` saves a result detached.
+        return gradient.is_opaque(op) or bool(gradient.needs(op).outputs)
+
     def namespace(self, tensors: Sequence[Any]) -> Any:
         # Paddle leaves some empty tensors on the host.
         places = [tensor.place for tensor in tensors]
@@ -73,7 +81,9 @@ class _Engine(differentiation.Engine):
             with paddle.no_grad():
                 return step.forward(inputs)[0]
         tracked = list(itertools.compress(inputs, wanted))
-        outputs = _Step.apply(lambda: (step, inputs, wanted), tracked)
+        marked: list[Any] = []
+        outputs = _Step.apply(lambda: (step, inputs, wanted, marked), tracked)
+        marked.clear()
         return outputs if isinstance(outputs, tuple | list) else [outputs]
 
 

@@ -91,7 +91,7 @@ def _mutate_with_gradient(op: Definition, values: Sequence[Any]) -> Any:
                 raise OpValueError(
                     f"{op.name}: '{name}' is a leaf that needs a gradient, so cannot be written"
                 )
-    old = mutation.for_backward(op, values, _dense_copy)
+    old = mutation.for_backward(op, values, _dense_copy, ENGINE.saved_arguments(op))
     return _write(
         op, values, differentiation.record(ENGINE, op, old, functools.partial(outputs_of, op))
     )

@@ -47,7 +47,7 @@ class Recipe:
         self._op, count, outputs = op, len(absent), len(op.outputs)
         self.tracked = [i for i, wants in zip(op.tensor_arguments, wanted, strict=True) if wants]
         self.attributes = [i for i in range(count) if i not in op.tensor_arguments or absent[i]]
-        self.saved = [index for index in gradient.saved_arguments(op) if not absent[index]]
+        self.saved = [index for index in ENGINE.saved_arguments(op) if not absent[index]]
         self.saved += [count + index for index in gradient.needs(op).outputs]
         self.statistics = [not each.differentiable for each in op.outputs]
         self.constants = [value for _, _, value in program.constants]

@@ -129,7 +129,8 @@ class Binding:
             returned = self.call(self.overloads[1], op.map_tensors(values, torch.detach))
             results = forms.unpacked(returned, len(op.results))
         else:
-            outputs = self.outputs(mutation.for_backward(op, values, torch.clone))
+            old = mutation.for_backward(op, values, torch.clone, gradient.saved_arguments(op))
+            outputs = self.outputs(old)
             for target, new in forms.writes(op, values, outputs):
                 target.copy_(new)
             results = forms.results_among(op, outputs)

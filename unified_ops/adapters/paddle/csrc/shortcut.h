@@ -55,7 +55,8 @@ struct Recipe {
   std::vector<Step> steps;
 };
 
-// Paddle publishes no header for its own nodes, so this one is the state of a PyLayer.
+// Paddle publishes no header for its own nodes, so this one is the state of a PyLayer. That is
+// never freed if it holds one of its own results, whether saved or marked as having no gradient.
 class Node {
  public:
   // Gives `returned`, with a gradient.
@@ -67,7 +68,9 @@ class Node {
     node.release();
     // Given several tensor arguments, a PyLayer fails if `paddle.grad` asks for only some of them.
     const auto tracked = [&](size_t i) { return Object::borrowed(arguments[recipe.tracked[i]]); };
-    return python->apply_node(capsule, Object::list(recipe.tracked.size(), tracked));
+    returned = python->apply_node(capsule, Object::list(recipe.tracked.size(), tracked));
+    PyList_SetSlice(of(capsule).marked_, 0, PY_SSIZE_T_MAX, nullptr);
+    return returned;
   }
 
   static Object forward(PyObject* const* objects, Py_ssize_t) {
@@ -112,7 +115,9 @@ class Node {
         PyTuple_Check(returned) ? returned : Object(PyTuple_Pack(1, returned.get()));
     const Object saved = Object::tuple(recipe_.saved.size(), [&](size_t i) {
       const int64_t index = recipe_.saved[i];
-      return index < count_ ? Object::borrowed(arguments_[index]) : outputs.item(index - count_);
+      if (index < count_) return Object::borrowed(arguments_[index]);
+      const Tensor detached(tensor_of(outputs.item(index - count_)).impl());
+      return Object(paddle::pybind::ToPyObject(detached, false));
     });
     // A PyLayer does not notice that a saved tensor has been written since.
     for (PyObject* each : saved) versions_.push_back(version_of(each));
@@ -122,14 +127,12 @@ class Node {
       PyObject* value = arguments_[recipe_.attributes[i]];  // The caller may change a list.
       return PyList_Check(value) ? Object(PyList_AsTuple(value)) : Object::borrowed(value);
     });
-    std::vector<Object> constant;
     for (Py_ssize_t i = 0; i < outputs.size(); ++i) {
       const bool floating = is_floating(our_dtype(tensor_of(outputs.item(i)).dtype()));
-      if (recipe_.statistics[i] || !floating) constant.push_back(outputs.item(i));
+      if (floating && !recipe_.statistics[i]) continue;
+      if (PyList_Append(marked_, outputs.item(i))) throw std::bad_alloc();
     }
-    if (constant.empty()) return returned;
-    set(context, python->non_differentiable,
-        Object::tuple(constant.size(), [&](size_t i) { return constant[i]; }));
+    if (marked_.size()) set(context, python->non_differentiable, marked_);
     return returned;
   }
 
@@ -184,7 +187,7 @@ class Node {
   PyObject* const* arguments_;
   Py_ssize_t count_;
   Object returned_;
-  Object attributes_;
+  Object attributes_, marked_{PyList_New(0)};
   std::vector<Form> forms_;
   std::vector<uint32_t> versions_;
 };

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 from support import FRAMEWORKS
@@ -12,6 +14,16 @@ settings.load_profile("seeded")
 def outside_the_checkout(tmp_path, monkeypatch):
     """MindSpore leaves files where it runs, and a subprocess must import the installed package."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_gradient_left_open():
+    """After any exception inside `mindspore.grad`, MindSpore goes on recording."""
+    yield
+    if primitive := sys.modules.get("mindspore.ops.primitive"):
+        executor = primitive._pynative_executor
+        if executor.grad_flag():
+            executor.clear_res()
 
 
 @pytest.fixture(params=FRAMEWORKS)

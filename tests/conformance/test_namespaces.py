@@ -94,6 +94,39 @@ def test_values_and_gradients(reference):
     check_op(as_op(reference), frameworks=FRAMEWORKS)
 
 
+@uo.op("xp::in_backward(Tensor x, str name) -> Tensor")
+def in_backward(x):
+    return x
+
+
+@in_backward.reference
+def _(xp, x):
+    return x
+
+
+def in_backward_formula(xp, x, name):
+    arguments = {"clip": (x, 0.5, 2), "maximum": (x, x), "minimum": (x, x), "pow": (x, x)}
+    return xp.astype(getattr(xp, name)(*arguments.get(name, (x,))), x.dtype)
+
+
+in_backward.backward(in_backward_formula)
+uo.register(in_backward)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_backward_may_use_the_functions_in_half_precision(framework, dtype):
+    """Unlike a reference, a backward gets its tensors as they are."""
+    from unified_ops.adapters.numpy.xp import xp
+
+    x = np.array([0.25, 0.5, 2.75])
+    tensor, ones = framework.tensor(x, dtype), framework.tensor([1, 1, 1], dtype)
+    for name in namespace.FUNCTIONS["Element-wise"]:
+        if name != "where" and not name.startswith("logical"):
+            (found,) = framework.gradients(in_backward, (tensor, name), [0], [ones])
+            expected = in_backward_formula(xp, x, name)
+            np.testing.assert_allclose(found, expected, rtol=0.02, err_msg=name)
+
+
 def test_every_function_is_covered():
     used = {name for each in REFERENCES for name in each.__code__.co_names}
     assert set(namespace.function_names()) - used == set()

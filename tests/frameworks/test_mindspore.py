@@ -258,15 +258,18 @@ def test_a_write_with_no_gradient_cannot_cut_a_chain():
 
 
 def test_a_saved_tensor_that_was_overwritten_is_an_error():
-    buffer = ms.Tensor([2.0])
+    buffer, one = ms.Tensor([2.0]), ms.Tensor([1.0])
 
     def loss(weight):
+        for _ in range(200):  # The thread that records them falls behind.
+            weight = weight * 1
         y = ours.mul(weight, buffer)
-        ours.add_(buffer, ms.Tensor([1.0]))
+        ours.add_(buffer, one)
         return y
 
-    with pytest.raises(RuntimeError, match="modified"):
-        ms.grad(loss)(ms.Tensor([1.0]))
+    for _ in range(10):
+        with pytest.raises(RuntimeError, match="modified"):
+            ms.grad(loss)(one)
 
 
 def test_to_float_does_not_round_a_write(light):

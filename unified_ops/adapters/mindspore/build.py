@@ -65,7 +65,7 @@ def extension_builder(on_ascend: bool) -> BridgeBuilder:
     parts = ("include", "core/include", "core/mindrt/include", "core/mindrt", "ops", "ops/include")
     parts += ("ops/kernel/include", "ccsrc", "ccsrc/include", "ccsrc/minddata/mindrecord/include")
     libraries = ("core", "ms_backend", "pynative", "pyboost", "ops_host", "hardware_abstract")
-    ldflags = linking(_HOME / "lib", *(f"mindspore_{name}" for name in libraries))
+    ldflags = linking(_HOME / "lib", *(f"mindspore_{n}" for n in (*libraries, "runtime_pipeline")))
     if on_ascend:
         ldflags += linking(
             _HOME / "lib/plugin", ":libmindspore_ascend.so.2", "mindspore_ops_ascend"

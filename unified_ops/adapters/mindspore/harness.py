@@ -7,6 +7,7 @@ from typing import Any
 
 import mindspore
 import numpy as np
+from mindspore.ops.primitive import _pynative_executor as _executor
 
 from unified_ops.adapters import facade
 from unified_ops.adapters import values as forms
@@ -86,7 +87,11 @@ class MindSporeHarness(Harness):
         loss = _function(op, values, lines, extra=["weights"], copies=True)
         positions = tuple(forms.flatten(places[index] for index in wrt))
         differentiate = mindspore.grad(mindspore.jit(loss) if graph else loss, positions)
-        found = differentiate(*inputs, tuple(forms.flatten(cotangents)))
+        try:
+            found = differentiate(*inputs, tuple(forms.flatten(cotangents)))
+        except Exception:
+            _executor.clear_res()  # Or else it would go on recording, and fail later checks.
+            raise
         return forms.unflatten(
             [values[i] for i in wrt], found if isinstance(found, tuple) else [found]
         )

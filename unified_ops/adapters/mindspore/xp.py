@@ -185,12 +185,12 @@ def where(condition: Any, x1: Any, x2: Any) -> Any:
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     if min is not None:
-        x = where(x < min, min, x)
-    return x if max is None else where(x > max, max, x)
+        x = where(_widened(x) < _widened(min), min, x)
+    return x if max is None else where(_widened(x) > _widened(max), max, x)
 
 
 def sign(x: Any) -> Any:
-    return astype(x > 0, x.dtype) - astype(x < 0, x.dtype)
+    return astype(astype(_widened(x) > 0, int32) - astype(_widened(x) < 0, int32), x.dtype)
 
 
 def square(x: Any) -> Any:
@@ -198,15 +198,17 @@ def square(x: Any) -> Any:
 
 
 def floor(x: Any) -> Any:
-    return _ops.floor(x) if isdtype(x.dtype, "real floating") else x
+    return astype(_ops.floor(_widened(x)), x.dtype) if isdtype(x.dtype, "real floating") else x
 
 
 def ceil(x: Any) -> Any:
-    return -floor(-x)
+    return astype(-floor(-_widened(x)), x.dtype)
 
 
 def round(x: Any) -> Any:
-    return _ops.Rint()(_ops.stop_gradient(x)) if isdtype(x.dtype, "real floating") else x
+    if not isdtype(x.dtype, "real floating"):
+        return x
+    return astype(_ops.Rint()(_ops.stop_gradient(_widened(x))), x.dtype)
 
 
 def _is_empty(x: Any) -> builtins.bool:

@@ -3,6 +3,7 @@
 
 #include "device.h"
 #include "include/pynative/utils/pyboost/custom/pyboost_extension.h"
+#include "include/runtime/pipeline/pipeline.h"
 
 namespace uo::mindspore_bridge {
 namespace {
@@ -38,7 +39,7 @@ class Runner : public ms::pynative::PyboostRunner {
       bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor&) {
         input->SetNeedContiguous(false);
         input->ConvertStubNodeToTensor();
-        if (mutated) input->tensor()->BumpVersion();
+        if (mutated) bump_version(*input);
         if (copied) *input = input->contiguous();
         ++input;
       });
@@ -71,6 +72,12 @@ class Runner : public ms::pynative::PyboostRunner {
   void _DispatchLaunchTask() override {
     const bool on_cpu = _device_context_->GetDeviceType() == mindspore::device::DeviceType::kCPU;
     on_cpu ? LaunchKernel() : PyboostRunner::_DispatchLaunchTask();
+  }
+
+  static void bump_version(const ms::Tensor& tensor) {
+    // Earlier ops note the versions of what they save on that stage's thread.
+    mindspore::runtime::Pipeline::Get().WaitBpropStage();
+    tensor.tensor()->BumpVersion();
   }
 
   bool on_device() const { return device_.type != UO_DEVICE_CPU; }

@@ -190,6 +190,15 @@ def test_any_import_order_shares_one_kernel_library(order):
     assert len(code) == 1
 
 
+def test_mindspore_after_paddle_gets_its_own_dnnl_and_no_other_library_does():
+    run_python("""
+        import ctypes, paddle, unified_ops.mindspore, mindspore as ms
+
+        assert ms.ops.conv2d(ms.ops.ones((1, 1, 3, 3)), ms.ops.ones((1, 1, 3, 3))).item() == 9
+        assert not hasattr(ctypes.CDLL(None), "dnnl_version")
+    """)
+
+
 @pytest.mark.parametrize("name", FRAMEWORKS)
 def test_alone_in_a_process_it_forks_and_exits_with_work_queued(name):
     script = f"""

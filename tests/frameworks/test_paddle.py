@@ -223,7 +223,8 @@ def test_a_saved_tensor_that_was_overwritten_is_an_error(name, written):
 
 
 @pytest.mark.parametrize(
-    "function", [ours.softmax, lambda x: ours.rms_norm(x, x[0]), lambda x: ours.add_rms_norm(x, x, x[0])]
+    "function",
+    [ours.softmax, lambda x: ours.rms_norm(x, x[0]), lambda x: ours.add_rms_norm(x, x, x[0])],
 )
 def test_a_graph_that_saves_a_result_is_freed_without_a_backward(function):
     x = leaves(X)[0] * 1

@@ -31,7 +31,7 @@ def with_copies(op: Definition, values: Sequence[Any], copy: Copy) -> list[Any]:
 def for_backward(
     op: Definition, values: Sequence[Any], copy: Copy, saved: Sequence[int]
 ) -> list[Any]:
-    """`values` with a copy of each tensor among the arguments `saved` that the write would spoil."""
+    """`values` with a copy of each tensor in the arguments `saved` that the write would spoil."""
     written = set(map(id, targets(op, values)))
     return [
         map_tensors(value, lambda x: copy(x) if id(x) in written else x) if i in saved else value

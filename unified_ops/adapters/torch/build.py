@@ -46,8 +46,10 @@ def builder(
 
 
 def bridge_builder() -> BridgeBuilder:
-    sources = [_SOURCES / "module.cpp", _SOURCES / "autograd.cpp"]
-    flags = ["-fvisibility=hidden", "-DAT_PER_OPERATOR_HEADERS"]
+    sources = [_SOURCES / f"{name}.cpp" for name in ("module", "autograd", "python_error")]
+    # Both macros cut down what the headers bring in.
+    flags = ["-fvisibility=hidden", "-DAT_PER_OPERATOR_HEADERS", "-DPYBIND11_SIMPLE_GIL_MANAGEMENT"]
+    flags += ["-pipe", "--param=ggc-min-heapsize=1048576"]  # GCC then seldom collects garbage.
     return builder("the PyTorch bridge", sources, cflags=flags)
 
 

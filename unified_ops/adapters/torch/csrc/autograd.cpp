@@ -122,8 +122,7 @@ class Backward : public Node {
     if (!at::GradMode::is_enabled() && by_program(grads, gradients)) return gradients;
     const py::gil_scoped_acquire gil;
     const py::object returned =
-        py::handle(binding_.python)
-            .attr("backward")(arguments(), outputs(), cotangents(grads), wanted());
+        call_python(binding_, "backward", arguments(), outputs(), cotangents(grads), wanted());
     size_t edge = 0;
     for (py::handle each : returned) {
       if (!each.is_none())

@@ -1,7 +1,7 @@
 // What the parts of the PyTorch bridge share.
 //
-// A first import waits for the compiler, and nearly all of that goes into torch's headers. So there
-// are two source files, which compile side by side: one sees the dispatcher, and one autograd.
+// A first import waits for the compiler, and nearly all of that goes into torch's headers. So only
+// two source files see them, and those compile side by side: the dispatcher's, and autograd's.
 #ifndef UNIFIED_OPS_TORCH_BRIDGE_H_
 #define UNIFIED_OPS_TORCH_BRIDGE_H_
 

@@ -16,7 +16,7 @@ void Binding::leave_to_python(const char* method, const c10::OperatorHandle& han
   for (const c10::IValue& each : arguments(stack)) {
     values.append(to_python(*op.parameters[values.size()], each));
   }
-  const py::list returned = py::handle(python).attr(method)(values);
+  const py::list returned = call_python(*this, method, values);
   torch::jit::drop(stack, op.num_parameters);
   size_t index = 0;
   for (const c10::Argument& each : handle.schema().returns()) {
@@ -26,7 +26,7 @@ void Binding::leave_to_python(const char* method, const c10::OperatorHandle& han
 
 uint64_t Binding::ask_python(const char* method) const {
   const py::gil_scoped_acquire gil;
-  return py::handle(python).attr(method)().cast<uint64_t>();
+  return PyLong_AsUnsignedLongLong(call_python(*this, method).ptr());
 }
 
 const c10::OperatorHandle& find_operator(const char* name, const char* overload) {

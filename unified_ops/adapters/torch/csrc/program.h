@@ -79,8 +79,8 @@ class Programs {
       if (each->serves(absent, wanted)) return *each;
     }
     const py::gil_scoped_acquire gil;
-    auto* made =
-        new Program(absent, wanted, py::handle(binding.python).attr("program")(absent, wanted));
+    const py::object given = call_python(binding, "program", py::int_(absent), py::int_(wanted));
+    auto* made = new Program(absent, wanted, given);
     made->next = first_;
     return *(first_ = made);
   }

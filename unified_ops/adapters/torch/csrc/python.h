@@ -2,8 +2,10 @@
 #ifndef UNIFIED_OPS_TORCH_PYTHON_H_
 #define UNIFIED_OPS_TORCH_PYTHON_H_
 
-#define PYBIND11_SIMPLE_GIL_MANAGEMENT  // The other kind would compile pybind11's registry too.
-#include <pybind11/pybind11.h>
+// The whole of pybind11 would add a third to the compile time. python_error.cpp has what these
+// lack.
+#include <pybind11/gil.h>
+#include <pybind11/pytypes.h>
 
 #include "bridge.h"
 
@@ -17,6 +19,14 @@ c10::IValue toIValue(pybind11::handle object, const c10::TypePtr& type,
 namespace uo::torch_bridge {
 
 namespace py = pybind11;
+
+// Calls a method of the op's `Binding` in Python. It needs the GIL.
+template <class... Objects>
+py::object call_python(const Binding& binding, const char* method, const Objects&... objects) {
+  PyObject* returned =
+      PyObject_CallMethodObjArgs(binding.python, py::str(method).ptr(), objects.ptr()..., nullptr);
+  return returned ? py::reinterpret_steal<py::object>(returned) : throw py::error_already_set();
+}
 
 // Lists of attributes become tuples, as the definition's functions expect.
 inline py::object to_python(const UoParameter& parameter, const c10::IValue& value) {

@@ -62,7 +62,7 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
     if op.mutated and not constant:
         _check_tracked_write(op, values)
         # The gradient node reads the inputs after the write.
-        inputs = [paddle.assign(latest_value(each)) for each in inputs]
+        inputs = [_copy(latest_value(each)) for each in inputs]
     variant = len(forms.flatten(outputs)), len(written)
     define(op, [variant])
     text = graph_call.encode(op, specs, outputs)
@@ -80,6 +80,13 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
             target[...] = new
     latest = [map_tensors(v, latest_value) if i in op.mutated else v for i, v in enumerate(values)]
     return forms.as_returned(op, forms.with_mutated(op, latest, forms.results_among(op, results)))
+
+
+def _copy(value: Any) -> Any:
+    """`assign` fails on a device that has no kernel for it. A bias of -0 keeps every sign."""
+    dtype = TENSORS.our_dtypes[value.dtype]
+    is_number = dtype.is_floating or dtype in ("int32", "int64")
+    return paddle.scale(value, 1.0, -0.0) if is_number else paddle.assign(value)
 
 
 def _leave_sot(op: Definition) -> None:

@@ -170,7 +170,9 @@ class _Run:
                 return None
             return f"{type(error).__name__}: {error}"
         except Exception as error:
-            text = "\n".join(str(error).strip().splitlines()[:8])
+            lines = str(error).strip().splitlines()
+            # Some frameworks give the cause first, and some last.
+            text = "\n".join(lines if len(lines) <= 16 else [*lines[:8], "...", *lines[-8:]])
             return text if isinstance(error, AssertionError) else f"{type(error).__name__}: {text}"
         self._outcome.calls += 1
         return None

@@ -1,23 +1,19 @@
 """What a call costs: `abs` on 8 elements, against each framework's own."""
 
+import json
+import os
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 from peers import mindspore, paddle, torch, wait_for_mindspore
+from startup import first_call
 from timing import Contender, race
 
 import unified_ops as uo
 
-_STARTUP = """
-import time, numpy, {0}
-x = {1}(numpy.ones(8, "float32"))
-x.abs().numpy()
-start = time.perf_counter()
-import unified_ops.{0}
-unified_ops.{0}.abs(x).numpy()
-print(time.perf_counter() - start)
-"""
+_DATA = np.linspace(-1, 1, 8, dtype=np.float32)
 
 
 def _cases(ours, native, tensor, differentiate):
@@ -44,10 +40,13 @@ def _mindspore_gradient(function, x):
     return lambda: gradient(x)
 
 
+def _race(finish, ours, native):
+    return race({"ours": Contender(ours, finish), "native": Contender(native, finish)}, rounds=15)
+
+
 def measure(options, threads):
     if threads != min(options.threads):
         return
-    data = np.linspace(-1, 1, 8, dtype=np.float32)
     frameworks = {
         "torch": (uo.torch.abs, torch.abs, torch.tensor, _torch_gradient),
         "mindspore": (uo.mindspore.abs, mindspore.ops.abs, mindspore.Tensor, _mindspore_gradient),
@@ -55,22 +54,25 @@ def measure(options, threads):
     }
     for name, (ours, native, make, differentiate) in frameworks.items():
         finish = wait_for_mindspore if name == "mindspore" else lambda: None
-        cases = list(_cases(ours, native, lambda make=make: make(data), differentiate))
+        cases = list(_cases(ours, native, lambda make=make: make(_DATA), differentiate))
         if name == "mindspore":
-            x = mindspore.Tensor(data)
+            x = mindspore.Tensor(_DATA)
             cases.append(("Abs()(x)", lambda x=x: uo.mindspore.Abs()(x), cases[0][2]))
         for case, *calls in cases:
-            field = dict(
-                zip(("ours", "native"), (Contender(c, finish) for c in calls), strict=True)
-            )
-            yield {"framework": name, "case": case, "seconds": race(field, rounds=15)}
-        script = _STARTUP.format(name, f"{name}.{make.__name__}")
-        runs = [
-            subprocess.check_output([sys.executable, "-c", script], stderr=subprocess.DEVNULL)
-            for _ in range(3)
-        ]
-        yield {
-            "framework": name,
-            "case": "import and first call",
-            "seconds": {"ours": min(map(float, runs))},
-        }
+            yield {"framework": name, "case": case, "seconds": _race(finish, *calls)}
+        seconds = min(first_call(name) for _ in range(3))
+        yield {"framework": name, "case": "import and first call", "seconds": {"ours": seconds}}
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "UNIFIED_OPS_CACHE_DIR": cache}
+        printed = subprocess.check_output([sys.executable, __file__], env=environment)
+    case = "no gradient, before `unified-ops build`"
+    yield {"framework": "mindspore", "case": case, "seconds": json.loads(printed)}
+
+
+if __name__ == "__main__":
+    x = mindspore.Tensor(_DATA)
+    print(
+        json.dumps(
+            _race(wait_for_mindspore, lambda: uo.mindspore.abs(x), lambda: mindspore.ops.abs(x))
+        )
+    )

@@ -58,15 +58,18 @@ def _kernels(records):
         yield _grid("Forward: time over a copy", large, lambda record: f"{over_copy(record):.2f}")
 
 
+def _duration(seconds):
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.2f} us"
+    return f"{seconds * 1e3:.1f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
 def _ratios(title, records, keys):
     def row(record):
         if "megabytes" in record:
             return [f"{record['megabytes']:.1f} MB", "", ""]
         ours, *peer = record["seconds"].values()
-        times = [
-            f"{each * 1e6:.2f} us" if each < 1e-3 else f"{each * 1e3:.1f} ms"
-            for each in (ours, *peer)
-        ]
+        times = list(map(_duration, (ours, *peer)))
         return [*times, f"{ours / peer[0]:.2f}"] if peer else [*times, "", ""]
 
     header = [*map(str.capitalize, keys), "Ours", "Peer", "Ours / peer"]
@@ -84,6 +87,7 @@ def tables(records):
         ("attention", "Attention", ("case", "dtype", "threads")),
         ("calls", "Cost of a call", ("framework", "case")),
         ("launch", "Host cost of an ACLNN launch", ("case",)),
+        ("builds", "Time to build", ("case",)),
     ):
         if suite(name):
             parts.append(_ratios(title, suite(name), keys))

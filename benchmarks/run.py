@@ -10,7 +10,7 @@ from pathlib import Path
 
 import report
 
-SUITES = ("kernels", "attention", "calls", "launch")
+SUITES = ("kernels", "attention", "calls", "launch", "builds")
 PEERS = ("torch", "torch.compile", "MindSpore", "Paddle", "ONNX Runtime")
 
 

@@ -1,0 +1,25 @@
+"""What our import and first call add to a framework's own, in a new process."""
+
+import os
+import subprocess
+import sys
+
+_MAKERS = {"torch": "tensor", "mindspore": "Tensor", "paddle": "to_tensor"}
+_SCRIPT = """
+import time, numpy, {0}
+x = {0}.{1}(numpy.ones(8, "float32"))
+x.abs().numpy()
+start = time.perf_counter()
+import unified_ops.{0}
+unified_ops.{0}.abs(x).numpy()
+print(time.perf_counter() - start)
+"""
+
+
+def first_call(framework, cache=None):
+    # An installed package has its bytecode, so a checkout must be allowed to keep its own.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    if cache:
+        environment["UNIFIED_OPS_CACHE_DIR"] = str(cache)
+    command = [sys.executable, "-c", _SCRIPT.format(framework, _MAKERS[framework])]
+    return float(subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL))

@@ -70,6 +70,19 @@ def test_a_plugin_may_be_imported_before_or_after_a_facade(plugin, first):
     assert run_python(script, env=env).stdout == "[5.]\n"
 
 
+def test_one_thread_may_import_a_plugin_while_another_discovers_it(plugin):
+    slow = "import time, __main__, unified_ops\n__main__.started.set()\ntime.sleep(1)\n"
+    env = plugin("slow", f"{slow}unified_ops.list_ops()\n{OFFERS.format(name='slow::f', factor=2)}")
+    script = """
+        import threading, unified_ops
+        started = threading.Event()
+        threading.Thread(target=__import__, args=["slow"]).start()
+        started.wait()
+        assert "slow::f" in unified_ops.list_ops()
+    """
+    run_python(script, env=env, timeout=60)
+
+
 TOY = f"""
 import unified_ops as uo
 from unified_ops.extend import Backend

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
+import importlib
 import warnings
 from collections.abc import Callable, Iterable
 from importlib import metadata
@@ -47,6 +49,13 @@ class Catalog:
         self._contested: dict[str, str] = {}
         self._waiting: list[metadata.EntryPoint] | None = None
         self._discovering = False
+
+    def wait_for_imports(self) -> None:
+        """Let other threads finish importing plugins. They may need the lock, so do not hold it."""
+        waiting = discovery.entry_points() if self._waiting is None else self._waiting
+        for entry in () if self._discovering else filter(discovery.is_importing, waiting):
+            with contextlib.suppress(Exception):  # `discover` reports it.
+                importlib.import_module(entry.module)
 
     def discover(self) -> None:
         """Load each plugin that has not been loaded yet. A plugin's own import may lead here."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -19,7 +21,7 @@ from unified_ops.core.op import Op, definition_of
 
 
 class StillImporting(Exception):
-    """The plugin's own import led here, so its hooks are not all defined yet."""
+    """The plugin is being imported, so its hooks are not all defined yet."""
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Offer:
     kernels: list[tuple[str, str, Kernel]] = field(default_factory=list)
 
 
+@functools.cache
 def entry_points() -> list[metadata.EntryPoint]:
     """Every plugin, ours first, in an order that does not depend on the file system."""
     found = metadata.entry_points(group=hooks.PROJECT)
@@ -49,11 +52,17 @@ def package_of(entry: metadata.EntryPoint) -> str:
     return entry.dist.name if entry.dist else entry.value
 
 
+def is_importing(entry: metadata.EntryPoint) -> bool:
+    """Whether the body of the plugin's module is running, in this thread or in another."""
+    spec = getattr(sys.modules.get(entry.module), "__spec__", None)
+    return getattr(spec, "_initializing", False)
+
+
 def load(entry: metadata.EntryPoint) -> Offer:
     """Import one plugin and call its hooks. Anything that it raises goes through."""
-    plugin = entry.load()
-    if getattr(getattr(plugin, "__spec__", None), "_initializing", False):
+    if is_importing(entry):
         raise StillImporting
+    plugin = entry.load()
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
     manager.register(plugin, entry.name)

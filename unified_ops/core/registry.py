@@ -20,6 +20,7 @@ _lock = threading.RLock()
 @contextmanager
 def catalog() -> Iterator[Catalog]:
     """The process's one catalog, locked, with the plugins loaded."""
+    _catalog.wait_for_imports()
     with _lock:
         _catalog.discover()
         yield _catalog

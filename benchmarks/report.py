@@ -73,9 +73,9 @@ def _ratios(title, records, keys):
         return [*times, f"{ours / peer[0]:.2f}"] if peer else [*times, "", ""]
 
     header = [*map(str.capitalize, keys), "Ours", "Peer", "Ours / peer"]
-    return _table(
-        title, header, [[*(str(each[key]) for key in keys), *row(each)] for each in records]
-    )
+    rows = [[*(str(each[key]) for key in keys), *row(each)] for each in records]
+    width = len(header) if any(each[-1] for each in rows) else -2
+    return _table(title, header[:width], [each[:width] for each in rows])
 
 
 def tables(records):

@@ -272,6 +272,23 @@ def test_a_saved_tensor_that_was_overwritten_is_an_error():
             ms.grad(loss)(one)
 
 
+def test_threads_may_make_the_first_calls_of_a_process_at_once():
+    run_python("""
+        import threading, mindspore as ms, unified_ops.mindspore as ours
+        from concurrent.futures import ThreadPoolExecutor
+
+        inputs, barrier = [ms.Tensor([-1.0 * k]) for k in range(8)], threading.Barrier(8)
+
+        def work(x):
+            barrier.wait()
+            return [ours.abs(x) for _ in range(200)]
+
+        with ThreadPoolExecutor(8) as pool:
+            for k, results in enumerate(list(pool.map(work, inputs))):
+                assert {y.asnumpy().item() for y in results} == {k}
+    """)
+
+
 def test_to_float_does_not_round_a_write(light):
     total = ms.Parameter(ms.Tensor([4097.0]), "total", requires_grad=False)
 

@@ -1,6 +1,8 @@
 // Eager calls through one PyboostRunner: the fast path on the CPU, and the only one on Ascend.
 #include <bridge/python_arguments.h>
 
+#include <mutex>
+
 #include "device.h"
 #include "include/pynative/utils/pyboost/custom/pyboost_extension.h"
 #include "include/runtime/pipeline/pipeline.h"
@@ -118,6 +120,14 @@ class Runner : public ms::pynative::PyboostRunner {
   std::vector<ms::Tensor> tensors_;
 };
 
+// MindSpore's queue takes one producer at a time, yet DispatchOp lets go of the GIL.
+void dispatch(const std::shared_ptr<mindspore::runtime::AsyncTask>& task) {
+  static std::mutex mutex;
+  const bridge::WithoutGil released;
+  const std::lock_guard lock(mutex);
+  mindspore::pynative::DispatchOp(task);
+}
+
 PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
   namespace tensor = mindspore::tensor;
   const auto runner = std::make_shared<Runner>(op);
@@ -127,7 +137,7 @@ PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
   bridge::each_tensor(plan->results, plan->num_results,
                       [&](const UoTensor&) { futures.emplace_back(false); });
   const auto promises = tensor::TransformVectorPromise(futures);
-  mindspore::pynative::DispatchOp(std::make_shared<mindspore::pynative::PassthroughFrontendTask>(
+  dispatch(std::make_shared<mindspore::pynative::PassthroughFrontendTask>(
       [runner, promises] { tensor::SetPromise(promises, runner->submit()); },
       [promises] { tensor::SetException(promises); }));
   auto next = futures.begin();

@@ -154,16 +154,16 @@ def test_a_tensor_that_overlaps_itself_cannot_be_written():
 
 def test_threads_call_at_once_with_shapes_that_nobody_has_seen(framework):
     barrier = threading.Barrier(4)
+    # Made here, since MindSpore's own ops may abort when several threads call them.
+    arrays = [[normal(n, 1009, seed=seed) for n in range(1, 70)] for seed in range(4)]
+    shares = [[(x, framework.tensor(x)) for x in share] for share in arrays]
 
-    def work(seed):
-        inputs = [
-            (x, framework.tensor(x)) for x in (normal(n, 1009, seed=seed) for n in range(1, 70))
-        ]
+    def work(inputs):
         barrier.wait()
         return [(x, framework.ops.abs(tensor)) for x, tensor in inputs]
 
     with ThreadPoolExecutor(4) as pool:
-        for x, y in itertools.chain(*pool.map(work, range(4))):
+        for x, y in itertools.chain(*pool.map(work, shares)):
             assert_array_equal(framework.array(y), np.abs(x))
 
 

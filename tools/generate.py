@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from unified_ops.adapters.functions import literal
+from unified_ops.adapters.mindspore.classes import class_name
 from unified_ops.cli.listing import gradient_of
 from unified_ops.core import registry
 from unified_ops.core.definition import Definition
@@ -46,9 +47,8 @@ def declarations(op: Definition, framework: str) -> str:
         return text
     tensors = parameters(each for each in op.schema.arguments if each.type.is_tensor)
     attributes = parameters(each for each in op.schema.arguments if not each.type.is_tensor)
-    name = op.name.title().replace("_", "") + "_" * op.name.endswith("_")
     return f"""{text}
-class {name}(Custom):
+class {class_name(op)}(Custom):
     def __init__({", ".join(["self", *attributes])}) -> None: ...
     def __call__({", ".join(["self", *tensors])}) -> {result}: ...
 """

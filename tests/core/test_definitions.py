@@ -98,7 +98,7 @@ def by_formula(xp, grad_out, gain):
 def test_only_a_backward_that_looks_at_no_value_becomes_a_program(backward):
     op = define("a::f(Tensor x, Scalar gain) -> Tensor")
     op.backward(backward)
-    program = backward_program(definition_of(op), [False, False], [True])
+    program = backward_program(definition_of(op), absent=0b00, tracked=0b01)
     # The registers are x, gain, out, grad_out, and the step's result.
     assert program == (
         ([], [(definition_of("add"), [3, 3, 1])], [4]) if backward is scaled else None

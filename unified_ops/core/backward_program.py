@@ -24,16 +24,18 @@ class Program(NamedTuple):
     gradients: list[int | None]
 
 
-def backward_program(
-    op: Definition, absent: Sequence[bool], wanted: Sequence[bool]
-) -> Program | None:
-    """For calls whose arguments are None where `absent`. None if the backward does more."""
+def backward_program(op: Definition, absent: int, tracked: int) -> Program | None:
+    """For calls whose `absent` arguments are None, and whose `tracked` ones want a gradient.
+
+    Bit i of a mask stands for argument i. Gives None if the backward does more than call ops.
+    """
     if op.backward is None or not _is_plain(op) or any(y.type.optional for y in op.outputs):
         return None
     types = [each.type for each in op.schema.arguments] + [each.type for each in op.outputs] * 2
     given = [_Register(kind) for kind in types]
-    count, recorder = len(absent), _Recorder()
-    values = [None if gone else each for each, gone in zip(given, absent, strict=False)]
+    count, recorder = len(op.schema.arguments), _Recorder()
+    values = [None if absent >> index & 1 else given[index] for index in range(count)]
+    wanted = [bool(tracked >> index & 1) for index in op.tensor_arguments]
     outputs, cotangents = given[count : -len(op.outputs)], given[-len(op.outputs) :]
     try:
         found = gradient.call_backward(op, recorder, values, outputs, cotangents, wanted)

@@ -53,12 +53,14 @@ isfinite, isinf, isnan = map(_unary, (_ops.isfinite, _ops.isinf, _ops.isnan))
 maximum, minimum, pow = map(_binary, (_ops.maximum, _ops.minimum, _ops.pow))
 
 
-def tanh(x: Any) -> Any:
+def _tanh(x: Any) -> Any:
     """On the CPU, MindSpore's own is right to four digits only."""
-    wide = _widened(x)
-    negative = wide < 0
-    small = expm1(where(negative, wide, -wide) * 2)
-    return astype(where(negative, small, -small) / (small + 2), x.dtype)
+    negative = x < 0
+    small = expm1(where(negative, x, -x) * 2)
+    return where(negative, small, -small) / (small + 2)
+
+
+tanh = _unary(_tanh)
 
 
 @_ops.constexpr
@@ -189,26 +191,27 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     return x if max is None else where(_widened(x) > _widened(max), max, x)
 
 
-def sign(x: Any) -> Any:
-    return astype(astype(_widened(x) > 0, int32) - astype(_widened(x) < 0, int32), x.dtype)
-
-
 def square(x: Any) -> Any:
     return x * x
 
 
-def floor(x: Any) -> Any:
-    return astype(_ops.floor(_widened(x)), x.dtype) if isdtype(x.dtype, "real floating") else x
+def _sign(x: Any) -> Any:
+    return astype(x > 0, int32) - astype(x < 0, int32)
 
 
-def ceil(x: Any) -> Any:
-    return astype(-floor(-_widened(x)), x.dtype)
+def _floor(x: Any) -> Any:
+    return _ops.floor(x) if isdtype(x.dtype, "real floating") else x
 
 
-def round(x: Any) -> Any:
-    if not isdtype(x.dtype, "real floating"):
-        return x
-    return astype(_ops.Rint()(_ops.stop_gradient(_widened(x))), x.dtype)
+def _ceil(x: Any) -> Any:
+    return -_floor(-x)
+
+
+def _round(x: Any) -> Any:
+    return _ops.Rint()(_ops.stop_gradient(x)) if isdtype(x.dtype, "real floating") else x
+
+
+sign, floor, ceil, round = map(_unary, (_sign, _floor, _ceil, _round))
 
 
 def _is_empty(x: Any) -> builtins.bool:

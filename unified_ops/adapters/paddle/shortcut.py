@@ -29,25 +29,22 @@ def node_class() -> Any:
     return type(paddle.autograd.PyLayer)("unified_ops", (paddle.autograd.PyLayer,), steps)
 
 
-def find_recipe(name: str, absent_mask: int, tracked_mask: int) -> Recipe | None:
+def find_recipe(name: str, absent: int, tracked: int) -> Recipe | None:
     """Bit i of a mask stands for argument i."""
     op = registry.get(name)
-    absent = [bool(absent_mask >> index & 1) for index in range(len(op.schema.arguments))]
-    wanted = [bool(tracked_mask >> index & 1) for index in op.tensor_arguments]
-    program = backward_program(op, absent, wanted)
-    return program and Recipe(op, program, absent, wanted)
+    program = backward_program(op, absent, tracked)
+    return program and Recipe(op, program, absent, tracked)
 
 
 class Recipe:
     """A program, renumbered for registers that hold attributes, saved tensors, then the rest."""
 
-    def __init__(
-        self, op: Definition, program: Program, absent: Sequence[bool], wanted: Sequence[bool]
-    ) -> None:
-        self._op, count, outputs = op, len(absent), len(op.outputs)
-        self.tracked = [i for i, wants in zip(op.tensor_arguments, wanted, strict=True) if wants]
-        self.attributes = [i for i in range(count) if i not in op.tensor_arguments or absent[i]]
-        self.saved = [index for index in ENGINE.saved_arguments(op) if not absent[index]]
+    def __init__(self, op: Definition, program: Program, absent: int, tracked: int) -> None:
+        self._op, count, outputs = op, len(op.schema.arguments), len(op.outputs)
+        present = [index for index in op.tensor_arguments if not absent >> index & 1]
+        self.tracked = [index for index in present if tracked >> index & 1]
+        self.attributes = [index for index in range(count) if index not in present]
+        self.saved = [index for index in ENGINE.saved_arguments(op) if index in present]
         self.saved += [count + index for index in gradient.needs(op).outputs]
         self.statistics = [not each.differentiable for each in op.outputs]
         self.constants = [value for _, _, value in program.constants]

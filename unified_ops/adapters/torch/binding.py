@@ -150,12 +150,7 @@ class Binding:
 
     def program(self, absent: int, wanted: int) -> tuple[Any, ...] | None:
         """The backward as csrc/program.h runs it. Bit i of a mask stands for argument i."""
-        op = self.op
-        found = backward_program(
-            op,
-            [bool(absent >> index & 1) for index in range(len(op.schema.arguments))],
-            [bool(wanted >> index & 1) for index in op.tensor_arguments],
-        )
+        found = backward_program(self.op, absent, wanted)
         if found is None:
             return None
         return (

@@ -56,13 +56,22 @@ int64_t word() {
   return read;
 }
 
+// Begins on a cache line, as a framework's tensor does.
+template <class T>
+struct Aligned {
+  using value_type = T;
+  T* allocate(size_t size) { return static_cast<T*>(operator new(size, std::align_val_t{64})); }
+  void deallocate(T* block, size_t) { operator delete(block, std::align_val_t{64}); }
+};
+using Bytes = std::vector<char, Aligned<char>>;
+
 class Reader {
  public:
   // Each is a heap block of exactly its size, so that the sanitizer sees any overrun.
-  std::deque<std::vector<char>> buffers;
+  std::deque<Bytes> buffers;
 
-  std::vector<char> bytes() {
-    std::vector<char> read(word());
+  Bytes bytes() {
+    Bytes read(word());
     if (!read.empty() && std::fread(read.data(), read.size(), 1, stdin) != 1) std::exit(1);
     return read;
   }
@@ -88,7 +97,7 @@ class Reader {
 
  private:
   const int64_t* words() {
-    const std::vector<char> read = bytes();
+    const Bytes read = bytes();
     if (read.empty()) return nullptr;
     return frame_.copy(reinterpret_cast<const int64_t*>(read.data()), read.size() / 8);
   }
@@ -101,7 +110,7 @@ class Reader {
   while (true) {
     const int64_t count = word(), results = word(), mutated = word(), elementwise = word();
     Reader reader;
-    const std::vector<char> spelled = reader.bytes();
+    const Bytes spelled = reader.bytes();
     const std::string name(spelled.begin(), spelled.end());
     if (!ops[name]) {
       std::vector<runtime::Parameter> parameters(count);
@@ -110,9 +119,10 @@ class Reader {
       ops[name] = &runtime::define_op(name, parameters, {}, elementwise);
     }
     runtime::forget_plans();
+    runtime::streaming_bytes = std::rand() % 2 ? 0 : INT64_MAX;
     const UoValue* arguments = reader.values(count);
     std::putchar(call(*ops[name], arguments, {reader.values(results), int32_t(results)}));
-    for (const std::vector<char>& each : reader.buffers) {
+    for (const Bytes& each : reader.buffers) {
       if (!each.empty()) std::fwrite(each.data(), each.size(), 1, stdout);
     }
     std::fflush(stdout);
@@ -135,6 +145,13 @@ int from_many_threads() {
         frame.tensor(argument, UO_FLOAT32, shape, 2, x.data());
         frame.tensor(result, UO_FLOAT32, shape, 2, y.data());
         wrong += call(abs, &argument, {&result, 1}) || y != std::vector<float>(x.size(), 2);
+        if (n % 200) continue;
+        const UoRuntime& table = *uo_runtime(UO_ABI_VERSION);
+        auto* large = static_cast<volatile int*>(table.allocate_large(UO_LARGE_BYTES << n % 3 / 2));
+        *large = seed;
+        std::this_thread::yield();
+        wrong += *large != seed;
+        table.free_large(const_cast<int*>(large));
       }
     });
   }

@@ -123,7 +123,16 @@ class Launch {
   Tensor allocate(UoDType dtype, const int64_t* shape, size_t ndim) const {
     const auto tensor = std::make_shared<phi::DenseTensor>();
     tensor->Resize(phi::DDim(shape, static_cast<int>(ndim)));
-    device_.Alloc(tensor.get(), their_dtype(dtype));
+    const size_t bytes = tensor->numel() * (UO_DTYPE_BITS(dtype) / 8);
+    const bool is_large = bytes >= UO_LARGE_BYTES && device_.GetPlace() == phi::CPUPlace();
+    if (void* data = is_large ? bridge::runtime().allocate_large(bytes) : nullptr) {
+      const auto free = [](phi::Allocation* block) { bridge::runtime().free_large(block->ptr()); };
+      tensor->ResetHolderWithType(
+          std::make_shared<phi::Allocation>(data, bytes, free, phi::CPUPlace()),
+          their_dtype(dtype));
+    } else {
+      device_.Alloc(tensor.get(), their_dtype(dtype));
+    }
     return Tensor(tensor);
   }
 

@@ -7,6 +7,7 @@
 #include <ATen/ops/empty.h>
 #include <bridge/openmp.h>
 #include <bridge/python_arguments.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
 
 #include "bridge.h"
@@ -28,6 +29,22 @@ auto native_handle(const Stream& stream, int) -> decltype(stream.native_handle()
 
 inline void* native_handle(const c10::Stream&, long) {
   C10_THROW_ERROR(NotImplementedError, "kernels on this device need a newer version of torch");
+}
+
+// Frees with the block's own address for its context, as torch needs to clone or share it.
+inline at::Tensor empty_on_cpu(at::IntArrayRef shape, c10::ScalarType type, size_t bytes) {
+  c10::Allocator* usual = c10::GetCPUAllocator();
+  // The profiler, and an allocator that the user has put in, must see every block.
+  const bool is_ours = bytes >= UO_LARGE_BYTES && usual == c10::GetDefaultCPUAllocator() &&
+                       !c10::memoryProfilingEnabled();
+  void* data = is_ours ? bridge::runtime().allocate_large(bytes) : nullptr;
+  if (!data) return at::detail::empty_cpu(shape, type);
+  c10::DataPtr block(data, data, bridge::runtime().free_large, at::kCPU);
+  c10::Storage storage({}, bytes, std::move(block), usual, /*resizable=*/true);
+  at::Tensor tensor = at::detail::empty_cpu({0}, type);
+  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
+  return tensor;
 }
 
 class Call {
@@ -125,7 +142,7 @@ class Call {
     return plan.results(frame_, [&](UoTensor& result) {
       const at::IntArrayRef shape(result.shape, result.ndim);
       const c10::ScalarType type = scalar_type(op_, result.dtype);
-      results_.push_back(device_.is_cpu() ? at::Tensor(at::detail::empty_cpu(shape, type))
+      results_.push_back(device_.is_cpu() ? empty_on_cpu(shape, type, bridge::dense_bytes(result))
                                           : at::empty(shape, at::device(device_).dtype(type)));
       describe(results_.back(), result);
     });

@@ -4,13 +4,14 @@
 namespace {
 
 using uo::Row;
+using uo::Sink;
 
 void add_rms_norm(uo::Context& context, uo::Tensor x, uo::Tensor residual, uo::Tensor gamma,
                   double eps, uo::Tensor y, uo::Tensor rstd, uo::Tensor total) {
   dispatch_with_parameters(x.dtype(), gamma.dtype(), [&](auto data, auto parameter) {
     using T = decltype(data);
     using P = decltype(parameter);
-    const auto row = [eps](Row<const T> x, Row<const T> residual, Row<const P> gamma, Row<T> y,
+    const auto row = [eps](Row<const T> x, Row<const T> residual, Row<const P> gamma, Sink<T> y,
                            Row<uo::Compute<T>> rstd, Row<T> total) {
       uo::map([](auto x, auto residual, auto& total) { total = x + residual; }, x, residual, total);
       // The total is normalised as it was stored, since that is what the gradient will see.

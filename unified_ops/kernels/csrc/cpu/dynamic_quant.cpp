@@ -6,10 +6,11 @@
 namespace {
 
 using uo::Row;
+using uo::Sink;
 
 // The values are the product of the `factors`: x alone, or x and smooth.
 template <class T, class... Factors>
-void quantize_row(Row<int8_t> y, float& scale, Factors... factors) {
+void quantize_row(Sink<int8_t> y, float& scale, Factors... factors) {
   using C = uo::Compute<T>;
   constexpr C kInfinity = __builtin_inff();
   C peak = uo::maximum(
@@ -17,7 +18,7 @@ void quantize_row(Row<int8_t> y, float& scale, Factors... factors) {
         const auto magnitude = uo::abs((each * ...));
         return uo::min(magnitude, uo::like(magnitude, kInfinity));  // NaN becomes infinity.
       },
-      factors...);
+      factors.without_prefetch()...);
   if (peak == kInfinity) {
     peak = uo::sum([](auto& sum, auto... each) { sum += uo::abs((each * ...)); }, factors...);
   }
@@ -48,12 +49,11 @@ void dynamic_quant(uo::Context& context, uo::Tensor x, std::optional<uo::Tensor>
   ++column.ndim;
   uo::dispatch(uo::kFloats, x.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    const auto plain = [](Row<const T> x, Row<int8_t> y, Row<float> scale) {
+    const auto plain = [](Row<const T> x, Sink<int8_t> y, Row<float> scale) {
       quantize_row<T>(y, scale[0], x);
     };
-    const auto smoothed = [](Row<const T> x, Row<const T> smooth, Row<int8_t> y, Row<float> scale) {
-      quantize_row<T>(y, scale[0], x, smooth);
-    };
+    const auto smoothed = [](Row<const T> x, Row<const T> smooth, Sink<int8_t> y,
+                             Row<float> scale) { quantize_row<T>(y, scale[0], x, smooth); };
     if (smooth) return uo::for_each_row(context, 1, smoothed, x, *smooth, y, uo::Tensor(&column));
     uo::for_each_row(context, 1, plain, x, y, uo::Tensor(&column));
   });

@@ -4,6 +4,7 @@
 namespace {
 
 using uo::Row;
+using uo::Sink;
 using Optional = std::optional<uo::Tensor>;
 
 // A weight or a bias. An absent one is its neutral value, broadcast to the normalised shape.
@@ -41,14 +42,14 @@ Moments moments_about(uo::Compute<T> shift, Row<const T> x) {
         sum += x;
         energy = uo::fma(x, x, energy);
       },
-      x);
+      x.without_prefetch());
   const double mean = sum / x.size();
   const double variance = energy / x.size() - mean * mean;
   return {mean, variance < 0 ? 0 : variance};
 }
 
 template <class T, class P, class C = uo::Compute<T>>
-void forward_row(Row<const T> x, Row<const P> weight, Row<const P> bias, double eps, Row<T> y,
+void forward_row(Row<const T> x, Row<const P> weight, Row<const P> bias, double eps, Sink<T> y,
                  C& mean, C& rstd) {
   // One pass does for a row that is roughly centred. Otherwise the variance has cancelled or
   // overflowed, and a second pass takes the moments about the mean that the first one found.
@@ -74,7 +75,7 @@ void layer_norm(uo::Context& context, uo::Tensor x, uo::List<int64_t> shape, Opt
     using T = decltype(data);
     using P = decltype(parameter);
     using C = uo::Compute<T>;
-    const auto row = [eps](Row<const T> x, Row<const P> weight, Row<const P> bias, Row<T> y,
+    const auto row = [eps](Row<const T> x, Row<const P> weight, Row<const P> bias, Sink<T> y,
                            Row<C> mean,
                            Row<C> rstd) { forward_row(x, weight, bias, eps, y, mean[0], rstd[0]); };
     uo::for_each_row(context, shape.size(), row, x, Parameter<P>(weight, shape, 1).tensor(),
@@ -85,7 +86,7 @@ UO_KERNEL(layer_norm, uo::kFloats, uo::kStrided);
 
 template <class T, class P, class C = uo::Compute<T>>
 void backward_row(Row<const T> x, Row<const T> grad_y, Row<const P> weight, Row<const C> means,
-                  Row<const C> rstds, Row<T> grad_x, uo::Total<T> grad_weight,
+                  Row<const C> rstds, Sink<T> grad_x, uo::Total<T> grad_weight,
                   uo::Total<T> grad_bias) {
   const C mean = means[0], rstd = rstds[0];
   const auto [sum, projection] = uo::sums<2>(

@@ -1,6 +1,5 @@
 // moe_permute and its gradient.
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "indices.h"
@@ -39,9 +38,11 @@ void moe_permute(uo::Context& context, uo::Tensor tokens, uo::Tensor experts, uo
   const auto* from = static_cast<const char*>(tokens.raw_data());
   auto* to = static_cast<char*>(permuted.raw_data());
   if (bytes == 0) return;
+  const bool streams = context.should_stream((tokens.size(0) + experts.numel()) * bytes);
   uo::parallel_for(context, experts.numel(), tokens.size(1), [&](int64_t begin, int64_t end) {
+    const uo::detail::Streaming streaming(streams);
     for (int64_t i = begin; i < end; ++i) {
-      std::memcpy(to + places[i] * bytes, from + i / k * bytes, bytes);
+      streaming.copy(to + places[i] * bytes, from + i / k * bytes, bytes);
     }
   });
 }

@@ -36,7 +36,7 @@ void moe_unpermute_backward(uo::Context& context, uo::Tensor grad_out, uo::Tenso
       return uo::Row<const T>(matrix.data<T>() + index * width, width, 1024 / sizeof(T));
     };
     uo::parallel_for(context, count, 3 * width, [&](int64_t begin, int64_t end) {
-      WeightedRows<T> gradient;
+      WeightedRows<T> gradient(context.should_stream(2 * permuted.numel() * sizeof(T)));
       for (int64_t p = begin; p < end; ++p) {
         for (int64_t i = readers.first[p]; i != Readers::kEnd; i = readers.next[i]) {
           const auto dot = [](auto& sum, auto a, auto b) { sum = uo::fma(a, b, sum); };

@@ -16,8 +16,9 @@ void dispatch_with_parameters(UoDType data, UoDType parameters, Body body) {
 
 // Writes one row of rms_norm, and returns its rstd.
 template <class T, class P>
-uo::Compute<T> rms_norm_row(uo::Row<const T> x, uo::Row<const P> gamma, double eps, uo::Row<T> y) {
-  const double energy = uo::sum([](auto& sum, auto x) { sum = uo::fma(x, x, sum); }, x);
+uo::Compute<T> rms_norm_row(uo::Row<const T> x, uo::Row<const P> gamma, double eps, uo::Sink<T> y) {
+  const double energy =
+      uo::sum([](auto& sum, auto x) { sum = uo::fma(x, x, sum); }, x.without_prefetch());
   const uo::Compute<T> rstd = 1 / __builtin_sqrt(energy / x.size() + eps);
   uo::map([=](auto x, auto gamma, auto& y) { y = x * rstd * gamma; }, x, gamma, y);
   return rstd;

@@ -4,15 +4,15 @@
 namespace {
 
 using uo::Row;
+using uo::Sink;
 
 void rms_norm(uo::Context& context, uo::Tensor x, uo::Tensor gamma, double eps, uo::Tensor y,
               uo::Tensor rstd) {
   dispatch_with_parameters(x.dtype(), gamma.dtype(), [&](auto data, auto parameter) {
     using T = decltype(data);
     using P = decltype(parameter);
-    const auto row = [eps](Row<const T> x, Row<const P> gamma, Row<T> y, Row<uo::Compute<T>> rstd) {
-      rstd[0] = rms_norm_row(x, gamma, eps, y);
-    };
+    const auto row = [eps](Row<const T> x, Row<const P> gamma, Sink<T> y,
+                           Row<uo::Compute<T>> rstd) { rstd[0] = rms_norm_row(x, gamma, eps, y); };
     uo::for_each_row(context, gamma.ndim(), row, x, gamma, y, rstd);
   });
 }
@@ -20,7 +20,7 @@ UO_KERNEL(rms_norm, uo::kFloats, uo::kStrided);
 
 template <class T, class P, class C = uo::Compute<T>>
 void backward_row(Row<const T> x, Row<const T> grad_y, Row<const P> gamma, Row<const C> statistic,
-                  Row<T> grad_x, uo::Total<T> grad_gamma) {
+                  Sink<T> grad_x, uo::Total<T> grad_gamma) {
   const C rstd = statistic[0];
   const double projection = uo::sum(
       [=](auto& sum, auto x, auto grad, auto gamma, auto& grad_gamma) {

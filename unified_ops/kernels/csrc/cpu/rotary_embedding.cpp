@@ -4,6 +4,7 @@
 namespace {
 
 using uo::Row;
+using uo::Sink;
 
 // Rotates each pair (a, b) of a row. The gradient applies the transposed rotation.
 template <class T, bool kTransposed>
@@ -16,7 +17,9 @@ struct Rotation {
 
   bool interleaved;
 
-  void operator()(Row<const T> x, Row<const T> cos, Row<const T> sin, Row<T> out) const {
+  void operator()(Row<const T> x, Row<const T> cosines, Row<const T> sines, Sink<T> out) const {
+    // Every head shares them, so they are in the cache.
+    const auto cos = cosines.without_prefetch(), sin = sines.without_prefetch();
     if (interleaved) {
       return uo::map_neighbours(
           [](auto x, auto cos, auto sin, auto& out) {

@@ -7,37 +7,40 @@ namespace {
 
 using uo::Row;
 using uo::Scratch;
+using uo::Sink;
 
 template <class T>
-void forward_row(Row<const T> x, Row<T> out, Scratch<T> powers) {
-  const auto peak = uo::maximum([](auto x) { return x; }, x);
+void forward_row(Row<const T> x, Sink<T> out, Scratch<T> powers) {
+  const auto peak = uo::maximum([](auto x) { return x; }, x.without_prefetch());
   const uo::Compute<T> scale =
       1 /
       uo::sum([=](auto& sum, auto x, auto& power) { sum += power = uo::exp(x - peak); }, x, powers);
   uo::map([=](auto& out, auto power) { out = power * scale; }, out, powers);
 }
 
-// Where nothing is rounded, the result's own row serves as scratch, and one row less is in the
-// cache.
+// Where nothing is rounded or streamed, the result's own row serves as scratch. It is then fetched
+// behind the exponentials.
 template <class T>
 void forward_row_in_place(Row<const T> x, Row<T> out) {
-  const T peak = uo::maximum([](auto x) { return x; }, x);
+  const T peak = uo::maximum([](auto x) { return x; }, x.without_prefetch());
   const T scale =
       1 / uo::sum([=](auto& sum, auto x, auto& out) { sum += out = uo::exp(x - peak); }, x, out);
-  uo::map([=](auto power, auto& out) { out = power * scale; }, out.as_input(), out);
+  uo::map([=](auto power, auto& out) { out = power * scale; }, out.as_input().without_prefetch(),
+          out.without_prefetch());
 }
 
 template <class T>
-constexpr auto forward_function() {
-  if constexpr (uo::kIsHalf<T>) {
-    return forward_row<T>;
-  } else {
-    return forward_row_in_place<T>;
+void forward_rows(uo::Context& context, int64_t row_dims, uo::Tensor x, uo::Tensor out) {
+  if constexpr (!uo::kIsHalf<T>) {
+    if (!context.should_stream(2 * x.numel() * sizeof(T))) {
+      return uo::for_each_row(context, row_dims, forward_row_in_place<T>, x, out);
+    }
   }
+  uo::for_each_row(context, row_dims, forward_row<T>, x, out);
 }
 
 template <class T>
-void backward_row(Row<const T> y, Row<const T> grad_y, Row<T> grad_x) {
+void backward_row(Row<const T> y, Row<const T> grad_y, Sink<T> grad_x) {
   const uo::Compute<T> mean =
       uo::sum([](auto& sum, auto y, auto grad) { sum = uo::fma(y, grad, sum); }, y, grad_y);
   uo::map([=](auto y, auto grad, auto& grad_x) { grad_x = y * (grad - mean); }, y, grad_y, grad_x);
@@ -123,8 +126,7 @@ void softmax(uo::Context& context, uo::Tensor x, int64_t dim, uo::Tensor out) {
   const Axis axis(x, dim);
   uo::dispatch(uo::kFloats, x.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    if (axis.inner == 1)
-      return uo::for_each_row(context, axis.row_dims, forward_function<T>(), x, out);
+    if (axis.inner == 1) return forward_rows<T>(context, axis.row_dims, x, out);
     for_each_columns(context, x, axis, [&](const Columns& columns) {
       forward_columns(columns, x.data<T>(), out.data<T>());
     });

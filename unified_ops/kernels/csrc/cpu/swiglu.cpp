@@ -4,9 +4,10 @@
 namespace {
 
 using uo::Row;
+using uo::Sink;
 
 template <class T>
-void forward_row(Row<const T> x, Row<T> out) {
+void forward_row(Row<const T> x, Sink<T> out) {
   const int64_t half = out.size();
   uo::map([](auto a, auto b, auto& out) { out = a / (1 + uo::exp(-a)) * b; }, x.slice(0, half),
           x.slice(half, half), out);
@@ -20,7 +21,7 @@ void swiglu(uo::Context& context, uo::Tensor x, int64_t dim, uo::Tensor out) {
 UO_KERNEL(swiglu, uo::kFloats, uo::kStrided);
 
 template <class T>
-void backward_row(Row<const T> x, Row<const T> grad_out, Row<T> grad_x) {
+void backward_row(Row<const T> x, Row<const T> grad_out, Sink<T> grad_x) {
   const int64_t half = grad_out.size();
   uo::map(
       [](auto a, auto b, auto grad, auto& grad_a, auto& grad_b) {

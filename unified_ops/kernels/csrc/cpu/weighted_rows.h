@@ -13,12 +13,14 @@ class WeightedRows {
  public:
   using C = uo::Compute<T>;
 
+  explicit WeightedRows(bool streams) : streaming_(streams) {}
+
   void add(const T* row, C weight) { terms_.push_back({row, weight}); }
 
   // Writes the sum of the rows added so far, and forgets them.
   void write_to(T* data, int64_t width) {
     constexpr int64_t kStep = 2 * uo::kLanes<C>;
-    const uo::Row<T> out(data, width, kAhead);
+    const uo::Sink<T> out({data, width, kAhead}, bool(streaming_));
     int64_t at = 0;
     for (; at + kStep <= width; at += kStep) step<false>(out, at);
     if (at < width) step<true>(out, at);
@@ -34,7 +36,7 @@ class WeightedRows {
   };
 
   template <bool kTail>
-  UO_INLINE void step(uo::Row<T> out, int64_t at) const {
+  UO_INLINE void step(uo::Sink<T> out, int64_t at) const {
     constexpr uo::Order kOrder = uo::kCheapestOrder<T>;
     uo::Pair<C> sum{};
     for (const Term& term : terms_) {
@@ -46,6 +48,7 @@ class WeightedRows {
     out.template write<kOrder, C, kTail>(at, sum);
   }
 
+  const uo::detail::Streaming streaming_;
   std::vector<Term> terms_;
 };
 
@@ -55,8 +58,9 @@ void combine_copies(uo::Context& context, const uo::Tensor& source, const Rows& 
                     Weight weight, const uo::Tensor& out) {
   const int64_t width = out.size(1);
   const T* from = source.data<T>();
+  const bool streams = context.should_stream((k + 1) * out.numel() * sizeof(T));
   uo::parallel_for(context, out.size(0), (k + 1) * width, [&](int64_t begin, int64_t end) {
-    WeightedRows<T> sum;
+    WeightedRows<T> sum(streams);
     for (int64_t t = begin; t < end; ++t) {
       for (int64_t i = t * k; i < (t + 1) * k; ++i) sum.add(from + rows[i] * width, weight(i));
       sum.write_to(out.data<T>() + t * width, width);

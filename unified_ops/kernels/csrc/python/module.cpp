@@ -41,6 +41,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("device_name", uo::runtime::device_name);
   module.def("cached_plans", uo::runtime::cached_plans);
   module.def("forget_plans", uo::runtime::forget_plans);
+  module.def("exchange_streaming_bytes",
+             [](int64_t bytes) { return uo::runtime::streaming_bytes.exchange(bytes); });
   uo::python::add_planning(module);
   uo::python::add_numpy(module);
 }

@@ -27,6 +27,7 @@ class Call : public UoCall {
     workspace = allocate;
     launch = submit;
     backend = device.type == UO_DEVICE_ASCEND ? uo_aclnn() : nullptr;
+    streaming_bytes = runtime::streaming_bytes.load(std::memory_order_relaxed);
   }
 
   ~Call() {
@@ -73,12 +74,12 @@ class Call : public UoCall {
   mutable std::vector<void*> blocks_;
 };
 
-// An allocator maps a large result afresh, and faulting it in 4 KiB at a time takes several times
-// as long as a kernel does. Smaller blocks are recycled, and so are mapped already.
+// An allocator may map a large result afresh, and faulting it in 4 KiB at a time takes several
+// times as long as a kernel does. Smaller blocks are recycled, and so are mapped already.
 void ask_for_huge_pages(const UoTensor& result) {
-  constexpr uintptr_t kHugePage = 2 << 20, kMappedAfresh = 32 << 20;
+  constexpr uintptr_t kHugePage = 2 << 20;
   const size_t bytes = bridge::dense_bytes(result);
-  if (bytes < kMappedAfresh) return;
+  if (bytes < UO_LARGE_BYTES) return;
   const uintptr_t begin = reinterpret_cast<uintptr_t>(result.data);
   const uintptr_t first = (begin + kHugePage - 1) / kHugePage * kHugePage;
   madvise(reinterpret_cast<void*>(first), (begin + bytes - first) / kHugePage * kHugePage,

@@ -64,6 +64,7 @@ UO_EXPORT UoStatus fail(UoStatus status, const std::string& message) noexcept;
 UO_EXPORT LastError& last_error();
 UO_EXPORT size_t cached_plans();
 UO_EXPORT void forget_plans();
+UO_EXPORT extern std::atomic<int64_t> streaming_bytes;  // For UoCall. Tests lower it.
 
 const Host* host();
 UoStatus find_op(const char* name, const UoOp** op) noexcept;
@@ -73,6 +74,8 @@ UoStatus infer(const UoOp* op, const UoValue* arguments, const UoPlan** plan) no
 void release(const UoPlan* plan) noexcept;
 UoStatus run(const UoPlan* plan, const UoValue* arguments, const UoValue* results,
              UoContext* context) noexcept;
+void* allocate_large(size_t bytes) noexcept;
+void free_large(void* data) noexcept;
 
 }  // namespace uo::runtime
 

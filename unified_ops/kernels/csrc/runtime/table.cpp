@@ -42,6 +42,8 @@ const UoRuntime* uo_runtime(uint32_t abi_version) {
                                release,
                                run,
                                [] { return last_error().message.c_str(); },
-                               [] { host()->raise(); }};
+                               [] { host()->raise(); },
+                               allocate_large,
+                               free_large};
   return abi_version == UO_ABI_VERSION ? &table : nullptr;
 }

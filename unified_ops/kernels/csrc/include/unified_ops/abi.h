@@ -148,6 +148,8 @@ typedef struct UoCall {
   UoStatus (*launch)(const struct UoCall* call, const UoLaunch* work);
   /* What the library offers kernels of this device, or NULL. On Ascend, a UoAclnn (aclnn_abi.h). */
   const void* backend;
+  /* On the CPU, a kernel that touches this many bytes does better to write past the cache. */
+  int64_t streaming_bytes;
 } UoCall;
 
 enum { UO_ISA_BASELINE = 0, UO_ISA_AVX2 = 1, UO_ISA_AVX512 = 2 };

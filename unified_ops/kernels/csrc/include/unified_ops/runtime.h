@@ -87,6 +87,8 @@ typedef struct UoContext {
   void* stream;
 } UoContext;
 
+enum { UO_LARGE_BYTES = 32 << 20 }; /* The most that glibc's malloc ever recycles. */
+
 typedef struct UoRuntime {
   uint32_t struct_size;
   uint32_t abi_version;
@@ -111,6 +113,11 @@ typedef struct UoRuntime {
   const char* (*last_error)(void);
   /* With the GIL: sets Python's error indicator to this thread's last failure. */
   void (*raise_in_python)(void);
+
+  /* Host memory for a result of UO_LARGE_BYTES or more, or NULL. It is for a framework whose own
+   * allocator would map such a block afresh each time. */
+  void* (*allocate_large)(size_t bytes);
+  void (*free_large)(void* data);
 } UoRuntime;
 
 /* NULL if the library does not speak `abi_version`. */

@@ -50,6 +50,12 @@ class Context {
   UoDevice device() const { return call_->device; }
   int32_t num_threads() const { return call_->num_threads; }
 
+  // Whether a kernel that touches so many bytes should write past the cache.
+  bool should_stream(int64_t bytes) const {
+    const bool is_told = call_->struct_size > offsetof(UoCall, streaming_bytes);
+    return is_told && bytes >= call_->streaming_bytes;
+  }
+
   // Runs task(0) to task(count - 1) side by side and waits. Keep `count` within num_threads().
   // If tasks throw, one of their exceptions is thrown from here.
   template <class Task>

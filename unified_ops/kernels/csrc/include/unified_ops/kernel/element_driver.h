@@ -14,16 +14,18 @@ namespace detail {
 constexpr int64_t kPrefetchBytes = 2048;
 
 // Runs the function over dense runs: those of the inputs, then that of the result.
-using ElementLoop = void (*)(const void* function, char* const* pointers, int64_t length);
+using ElementLoop = void (*)(const void* function, char* const* pointers, int64_t length,
+                             bool streams);
 
 template <class T, class Function, size_t... kInput>
-void element_loop(const void* erased, char* const* pointers, int64_t length) {
+void element_loop(const void* erased, char* const* pointers, int64_t length, bool streams) {
   constexpr int64_t kAhead = kPrefetchBytes / sizeof(T);
   // Several wide streams already keep memory busy, and prefetching only slows them.
   constexpr bool kPrefetches = sizeof...(kInput) == 1 || sizeof(T) <= 2;
   const Function function = *static_cast<const Function*>(erased);
   map([function](auto& out, auto... inputs) { out = function(inputs...); },
-      Row<T, kPrefetches>(reinterpret_cast<T*>(pointers[sizeof...(kInput)]), length, kAhead),
+      Sink<T, kPrefetches>({reinterpret_cast<T*>(pointers[sizeof...(kInput)]), length, kAhead},
+                           streams),
       Row<const T, kPrefetches>(reinterpret_cast<const T*>(pointers[kInput]), length, kAhead)...);
 }
 
@@ -52,7 +54,7 @@ class ChunkedLoop {
           copy_strided(chunks_[k], size_, place, steps_[k], count, size_);
         }
       }
-      loop_(function_, dense, count);
+      loop_(function_, dense, count, /*streams=*/false);
       if (steps_[out] != size_) {
         copy_strided(pointers[out] + at * steps_[out], steps_[out], chunks_[out], size_, count,
                      size_);
@@ -69,6 +71,12 @@ class ChunkedLoop {
   int64_t size_;
   alignas(64) char chunks_[kMaxOperands][kChunkBytes];
 };
+
+inline int64_t bytes_of(const Tensor* tensors, int count) {
+  int64_t bytes = 0;
+  for (int k = 0; k < count; ++k) bytes += tensors[k].numel() * tensors[k].element_size();
+  return bytes;
+}
 
 __attribute__((noinline)) inline void run_elements(const Context& context, ElementLoop loop,
                                                    const void* function, const Tensor* tensors,
@@ -88,13 +96,17 @@ __attribute__((noinline)) inline void run_elements(const Context& context, Eleme
   const Walk walk(out, 0, rank, tensors, count);
   bool dense = true;
   for (int k = 0; k < count; ++k) dense = dense && walk.steps()[k] == size;
+  bool streams = context.should_stream(bytes_of(tensors, count));
+  // What is written in place has just been read, and so is in the cache.
+  for (int k = 0; k < count - 1; ++k) streams = streams && bases[k] != bases[count - 1];
 
   constexpr int64_t kBlock = 128;  // Keeps each thread's share aligned as the tensor is.
   parallel_for(context, ceil_div(walk.size(), kBlock), kBlock, [&](int64_t begin, int64_t end) {
+    const Streaming streaming(streams);
     ChunkedLoop chunked(loop, function, walk.steps(), count, size);
     walk.runs(bases, begin * kBlock, end * kBlock < walk.size() ? end * kBlock : walk.size(),
               [&](char* const* pointers, int64_t length) {
-                dense ? loop(function, pointers, length) : chunked(pointers, length);
+                dense ? loop(function, pointers, length, streams) : chunked(pointers, length);
               });
   });
 }

@@ -6,7 +6,7 @@
 #ifndef UNIFIED_OPS_KERNEL_ROW_H_
 #define UNIFIED_OPS_KERNEL_ROW_H_
 
-#include <unified_ops/kernel/memory.h>
+#include <unified_ops/kernel/streaming.h>
 
 #include <array>
 #include <cinttypes>
@@ -29,6 +29,8 @@ class Row {
   T& operator[](int64_t index) const { return data_[index]; }
   Row slice(int64_t begin, int64_t size) const { return {data_ + begin, size, ahead_}; }
   Row<const T> as_input() const { return {data_, size_}; }
+  // For a short pass, which would only wait for its prefetches. A longer one does them unnoticed.
+  Row<T, false> without_prefetch() const { return {data_, size_}; }
 
   // What follows is for the loops. They take a Pair at a time; a tail has fewer than a whole one.
 
@@ -73,6 +75,34 @@ class Row {
   T* data_;
   int64_t size_;
   int64_t ahead_;
+};
+
+// A row of a result that is written once, by a loop, and not read back. In a large call it is
+// written past the cache.
+template <class T, bool kPrefetches = true>
+class Sink : public Row<T, kPrefetches> {
+ public:
+  using Base = Row<T, kPrefetches>;
+
+  // It may stream only while a detail::Streaming lives.
+  Sink(Base row, bool streams)
+      : Base(row), streams_(streams && detail::can_stream(row.data(), row.size() * sizeof(T))) {}
+
+  Sink slice(int64_t begin, int64_t size) const { return {Base::slice(begin, size), streams_}; }
+
+  template <Order kOrder, class C, bool kTail>
+  UO_INLINE Pair<C> read(int64_t at) const {
+    return streams_ ? Pair<C>{} : Base::template read<kOrder, C, kTail>(at);
+  }
+
+  template <Order kOrder, class C, bool kTail>
+  UO_INLINE void write(int64_t at, Pair<C> pair) const {
+    if (!kTail && streams_) return detail::stream_pair<kOrder, C>(this->data() + at, pair);
+    Base::template write<kOrder, C, kTail>(at, pair);
+  }
+
+ private:
+  bool streams_;
 };
 
 // Unrounded values beside a row of T, which a loop both reads and writes. They lie in the order in

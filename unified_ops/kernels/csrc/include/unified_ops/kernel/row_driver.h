@@ -29,41 +29,51 @@ struct RowRun {
   int64_t step[kMaxOperands];  // Bytes to the next row.
   int64_t width[kMaxOperands];
   int64_t ahead[kMaxOperands];
+  bool streams;
 };
 
 using RowLoop = void (*)(const void* function, const RowRun& run, int64_t rows);
 
 template <class P>
 struct RowParameter {
-  static_assert(sizeof(P) == 0, "a row function takes uo::Row, uo::Total and uo::Scratch");
+  static_assert(sizeof(P) == 0,
+                "a row function takes uo::Row, uo::Sink, uo::Total and uo::Scratch");
 };
 
 template <class T>
 struct RowParameter<Row<T>> {
   static constexpr RowOperand kOperand{
       std::is_const_v<T> ? RowOperand::kInput : RowOperand::kOutput, dtype_of<T>(), nullptr};
-  static UO_INLINE Row<T> make(char* data, int64_t width, int64_t ahead) {
+  static UO_INLINE Row<T> make(char* data, int64_t width, int64_t ahead, bool) {
     return {reinterpret_cast<T*>(data), width, ahead};
+  }
+};
+
+template <class T>
+struct RowParameter<Sink<T>> {
+  static constexpr RowOperand kOperand{RowOperand::kOutput, dtype_of<T>(), nullptr};
+  static UO_INLINE Sink<T> make(char* data, int64_t width, int64_t ahead, bool streams) {
+    return {{reinterpret_cast<T*>(data), width, ahead}, streams};
   }
 };
 
 template <class T>
 struct RowParameter<Scratch<T>> {
   static constexpr RowOperand kOperand{RowOperand::kScratch, dtype_of<Compute<T>>(), nullptr};
-  static UO_INLINE Scratch<T> make(char* data, int64_t width, int64_t) {
+  static UO_INLINE Scratch<T> make(char* data, int64_t width, int64_t, bool) {
     return {reinterpret_cast<Compute<T>*>(data), width};
   }
 };
 
 template <class T>
 struct RowParameter<Total<T>> {
-  static UO_INLINE Total<T> make(char* data, int64_t width, int64_t) {
+  static UO_INLINE Total<T> make(char* data, int64_t width, int64_t, bool) {
     return {reinterpret_cast<Compute<T>*>(data), width};
   }
   static void add(char* partial, char* result, int64_t width) {
     const Row<Compute<T>> sum(reinterpret_cast<Compute<T>*>(result), width);
     map([](auto share, auto before, auto& after) { after = before + share; },
-        make(partial, width, 0), sum.as_input(), sum);
+        make(partial, width, 0, false), sum.as_input(), sum);
   }
   static constexpr RowOperand kOperand{RowOperand::kTotal, dtype_of<Compute<T>>(), add};
 };
@@ -93,7 +103,7 @@ struct RowFunction<void (*)(P...)> {
   static UO_INLINE void call(const Function& function, const RowRun& run, int64_t row,
                              std::index_sequence<k...>) {
     function(RowParameter<std::decay_t<P>>::make(run.data[k] + row * run.step[k], run.width[k],
-                                                 run.ahead[k])...);
+                                                 run.ahead[k], run.streams)...);
   }
 };
 
@@ -118,7 +128,8 @@ class RowDriver {
     }
   }
 
-  __attribute__((noinline)) void run(const Context& context) const {
+  __attribute__((noinline)) void run(const Context& context) {
+    first_.streams = context.should_stream(bytes_of(tensors_, num_tensors_));
     if (total_bytes_) return run_with_totals(context);
     parallel_for(context, rows_.size(), first_.width[0],
                  [this](int64_t begin, int64_t end) { run_rows(begin, end, nullptr); });
@@ -185,6 +196,7 @@ class RowDriver {
 
   __attribute__((noinline)) void run_rows(int64_t begin, int64_t end, char* totals) const {
     const Buffer<char> scratch(scratch_bytes_);
+    const Streaming streaming(first_.streams);
     RowRun run = first_;
     char* held[kMaxOperands] = {};  // The row that each gathered operand's scratch holds.
     bool singly = false;
@@ -273,6 +285,7 @@ class RowDriver {
 //
 //   uo::Row<const T>   a dense row of an input, whatever its strides
 //   uo::Row<T>         a row of a result
+//   uo::Sink<T>        the same, but faster in a large call if the function never reads it back
 //   uo::Total<T>       a sum over all rows, for a result that is one row of uo::Compute<T>
 //   uo::Scratch<T>     after those of the tensors: this thread's own row, as long as the first
 template <class Function, class... Tensors>

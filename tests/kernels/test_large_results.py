@@ -1,0 +1,100 @@
+"""Results that are written past the cache, and whose memory is reused."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_array_equal
+from support import run_python
+from support.catalog import BUILT_INS, DIFFERENTIABLE, first_sample
+from support.frameworks import Framework
+
+import unified_ops as uo
+from unified_ops.kernels.native import native
+
+LARGE = 2**23  # Elements of float32.
+
+
+@pytest.mark.parametrize("width", [64, 70, 8200])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "float64"])
+@pytest.mark.parametrize("name", [each for each in BUILT_INS if each != "attention"])
+def test_streaming_changes_no_bit(name, dtype, width):
+    ours = Framework("torch")  # Its tensors begin on a cache line, as streaming needs.
+
+    def run():
+        given = first_sample(name, lambda x: ours.tensor(x.array, x.dtype), dtype, width=width)
+        if name in DIFFERENTIABLE and not name.endswith("_"):
+            given[0].requires_grad_()
+        found = ours.call(name, *given)
+        if given[0].requires_grad:
+            found = [*found, *torch.autograd.grad(found[0], given[0], found[0].detach())]
+        return [ours.array(y).tobytes() for y in found]
+
+    stored = run()
+    usual = native.exchange_streaming_bytes(0)
+    try:
+        assert run() == stored
+    finally:
+        native.exchange_streaming_bytes(usual)
+
+
+def test_a_large_result_is_right_while_others_come_and_go(framework):
+    data = np.arange(LARGE + 5, dtype="float32")
+    x = framework.tensor(-data)
+    kept = framework.ops.abs(x)
+    for factor in (2, 3):
+        assert_array_equal(framework.array(framework.ops.add(x, x, -1 - factor)), factor * data)
+    assert_array_equal(framework.array(kept), data)
+
+
+def test_a_large_result_is_a_tensor_like_any_other():
+    y = uo.torch.abs(torch.full((LARGE,), -2.0))
+    lazy = y._lazy_clone()
+    lazy[0] = 0
+    y[0] = 2
+    y.resize_(LARGE + 1)[-1] = 3
+    y.share_memory_()
+    assert [each.double().sum() - 2 * LARGE for each in (y, lazy)] == [3, -2]
+
+
+def test_torchs_profiler_sees_a_large_result():
+    x = torch.ones(LARGE)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        uo.torch.abs(x)
+    assert max(each.cpu_memory_usage for each in profile.events()) == 4 * LARGE
+
+
+@pytest.mark.parametrize("name", ["torch", "paddle"])
+def test_a_freed_result_is_reused_and_then_unmapped(name):
+    run_python(f"""
+        import os, resource, time, {name}, unified_ops.{name} as ours
+
+        def megabytes(field):
+            lines = open("/proc/self/smaps_rollup").read().splitlines()
+            return next(int(line.split()[1]) for line in lines if line.startswith(field)) // 1024
+
+        def faults():
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+        x, longer = {name}.ones([4 * {LARGE}]), {name}.ones([5 * {LARGE}])
+        ours.abs(x[:9999])
+        before = megabytes("Rss")
+        y = ours.abs(x)
+        start = faults()
+        del y
+        y = ours.abs(x)
+        assert faults() - start < 32  # Afresh, it would take 64 huge pages.
+        del y
+        assert megabytes("Rss") - megabytes("LazyFree") < before + 16
+        y = ours.abs(longer)
+        assert megabytes("Rss") < before + 160 + 16
+        del y
+        if child := os.fork():
+            assert os.waitpid(child, 0)[1] == 0
+        else:
+            ours.abs(x)
+        for _ in range(600):
+            if megabytes("Rss") < before + 16:
+                os._exit(0)
+            time.sleep(0.1)
+        os._exit(1)
+    """)

@@ -1,0 +1,96 @@
+// Writing past the cache, which saves reading each line of a large result before it is overwritten.
+//
+// An AArch64 core sees such a run of stores for itself, so there these are ordinary ones.
+#ifndef UNIFIED_OPS_KERNEL_STREAMING_H_
+#define UNIFIED_OPS_KERNEL_STREAMING_H_
+
+#include <unified_ops/kernel/memory.h>
+
+namespace uo {
+inline namespace UO_ISA_NAMESPACE {
+namespace detail {
+
+constexpr int64_t kLineBytes = 64;
+
+// A line that is only partly streamed is slow, so a short run must be of whole ones.
+UO_INLINE bool can_stream(const void* to, int64_t bytes) {
+  return reinterpret_cast<uintptr_t>(to) % kLineBytes == 0 &&
+         (bytes % kLineBytes == 0 || bytes > 256 * kLineBytes);
+}
+
+// `to` is aligned to kBytes.
+template <int kBytes>
+UO_INLINE void stream(void* to, const void* from) {
+  using V = Vec<long long, kBytes / 8>;
+  const V value = read<V>(from);
+#if defined(__x86_64__) && defined(__clang__)
+  __builtin_nontemporal_store(value, static_cast<V*>(to));
+#elif defined(__x86_64__)
+  if constexpr (kBytes == 8) __builtin_ia32_movnti64(static_cast<long long*>(to), value[0]);
+  if constexpr (kBytes == 16) __builtin_ia32_movntdq(static_cast<V*>(to), value);
+#if UO_ISA >= 1
+  if constexpr (kBytes == 32) __builtin_ia32_movntdq256(static_cast<V*>(to), value);
+#endif
+#if UO_ISA == 2
+  if constexpr (kBytes == 64) __builtin_ia32_movntdq512(static_cast<V*>(to), value);
+#endif
+#else
+  write(to, value);
+#endif
+}
+
+template <Order kOrder, class C, class T>
+UO_INLINE void stream_pair(T* to, Pair<C> pair) {
+  constexpr int kBytes = 2 * kLanes<C> * sizeof(T);
+  // In the pieces that store_pair writes, so that they stay in registers.
+  constexpr bool kIsOnePiece = (std::is_same_v<T, int8_t> && std::is_same_v<C, float>) ||
+                               (std::is_same_v<T, BFloat16> && kOrder == Order::kAlternate);
+  constexpr int kPiece = kIsOnePiece ? kBytes : kBytes / 2;
+  if constexpr (kPiece < 8 || kPiece > kVectorBytes) {
+    store_pair<kOrder, C>(to, pair);
+  } else {
+    alignas(kPiece) char staged[kBytes];
+    store_pair<kOrder, C>(reinterpret_cast<T*>(staged), pair);
+    stream<kPiece>(to, staged);
+    if constexpr (!kIsOnePiece) stream<kPiece>(to + kLanes<C>, staged + kPiece);
+  }
+}
+
+// Other threads see what this one has streamed only after a fence, which the destructor is.
+class Streaming {
+ public:
+  explicit Streaming(bool is_on) : is_on_(is_on) {}
+  Streaming(const Streaming&) = delete;
+  Streaming& operator=(const Streaming&) = delete;
+  ~Streaming() {
+#if defined(__x86_64__)
+    if (is_on_) __builtin_ia32_sfence();
+#endif
+  }
+
+  explicit operator bool() const { return is_on_; }
+
+  void copy(char* to, const char* from, int64_t bytes) const {
+    int64_t at = 0;
+    if (is_on_ && (bytes >= 16 * kLineBytes || can_stream(to, bytes))) {
+      at = -reinterpret_cast<uintptr_t>(to) % kLineBytes;
+      __builtin_memcpy(to, from, at);
+      for (; at + kLineBytes <= bytes; at += kLineBytes) {
+#pragma GCC unroll 4
+        for (int i = 0; i < kLineBytes; i += kVectorBytes) {
+          stream<kVectorBytes>(to + at + i, from + at + i);
+        }
+      }
+    }
+    if (at < bytes) __builtin_memcpy(to + at, from + at, bytes - at);
+  }
+
+ private:
+  bool is_on_;
+};
+
+}  // namespace detail
+}  // namespace UO_ISA_NAMESPACE
+}  // namespace uo
+
+#endif  // UNIFIED_OPS_KERNEL_STREAMING_H_

@@ -1,0 +1,127 @@
+// Memory for results so large that malloc would map each afresh.
+//
+// The system zeroes fresh pages, which takes longer than most kernels do. So a freed result stays
+// mapped for a second, for the next one of its size. Its pages are the system's to take meanwhile.
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <chrono>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "runtime.h"
+
+namespace uo::runtime {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+constexpr auto kKept = std::chrono::seconds(1);
+constexpr size_t kHugePage = 2 << 20, kPage = 64 << 10;  // The largest ordinary page.
+
+// It stands before the result, in a page that is never given up.
+struct Block {
+  size_t bytes;
+  Clock::time_point freed;
+  Block* next;
+
+  static Block* of(void* data) {
+    return reinterpret_cast<Block*>(static_cast<char*>(data) - kPage);
+  }
+  char* data() { return reinterpret_cast<char*>(this) + kPage; }
+};
+
+Block* map(size_t bytes) {
+  const size_t padded = kPage + bytes + kHugePage;
+  void* mapped = mmap(nullptr, padded, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  char* begin = static_cast<char*>(mapped);
+  const size_t before = -reinterpret_cast<uintptr_t>(begin + kPage) % kHugePage;
+  if (before) munmap(begin, before);
+  munmap(begin + before + kPage + bytes, kHugePage - before);
+  Block* block = new (begin + before) Block{bytes, {}, nullptr};
+  madvise(block->data(), bytes, MADV_HUGEPAGE);
+  return block;
+}
+
+void unmap_all(Block* block) {
+  while (Block* each = block) {
+    block = each->next;
+    munmap(each, kPage + each->bytes);
+  }
+}
+
+class Spares {
+ public:
+  // With none of that size, all go, so that spares never raise the peak of our results' memory.
+  Block* take(size_t bytes) {
+    std::unique_lock lock(mutex_);
+    for (Block** link = &newest_; *link; link = &(*link)->next) {
+      if ((*link)->bytes == bytes) return std::exchange(*link, (*link)->next);
+    }
+    Block* all = std::exchange(newest_, nullptr);
+    lock.unlock();
+    unmap_all(all);
+    return nullptr;
+  }
+
+  bool keep(Block* block) try {
+    const std::lock_guard lock(mutex_);
+    if (!is_swept_) std::thread([this] { sweep(); }).detach();
+    is_swept_ = true;
+    block->freed = Clock::now();
+    block->next = std::exchange(newest_, block);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+
+  void before_fork() { mutex_.lock(); }
+  void in_parent() { mutex_.unlock(); }
+  void in_child() {
+    unmap_all(std::exchange(newest_, nullptr));
+    is_swept_ = false;
+    mutex_.unlock();
+  }
+
+ private:
+  void sweep() {
+    for (bool more = true; more;) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(250));
+      std::unique_lock lock(mutex_);
+      Block** link = &newest_;
+      while (*link && Clock::now() - (*link)->freed < kKept) link = &(*link)->next;
+      Block* expired = std::exchange(*link, nullptr);
+      more = is_swept_ = newest_ != nullptr;
+      lock.unlock();
+      unmap_all(expired);
+    }
+  }
+
+  std::mutex mutex_;
+  Block* newest_ = nullptr;
+  bool is_swept_ = false;
+};
+
+// Never destroyed: a tensor may be freed after every destructor has run.
+Spares& spares = *new Spares;
+[[maybe_unused]] const int watching_forks = pthread_atfork(
+    [] { spares.before_fork(); }, [] { spares.in_parent(); }, [] { spares.in_child(); });
+
+}  // namespace
+
+void* allocate_large(size_t bytes) noexcept {
+  if (bytes > SIZE_MAX / 2) return nullptr;
+  bytes = (bytes + kPage - 1) / kPage * kPage;
+  Block* block = spares.take(bytes);
+  if (!block) block = map(bytes);
+  return block ? block->data() : nullptr;
+}
+
+void free_large(void* data) noexcept {
+  Block* block = Block::of(data);
+  block->next = nullptr;
+  if (madvise(data, block->bytes, MADV_FREE) != 0 || !spares.keep(block)) unmap_all(block);
+}
+
+}  // namespace uo::runtime

@@ -14,7 +14,7 @@ from support.catalog import BUILT_INS
 from support.frameworks import normal
 
 import unified_ops as uo
-from unified_ops.adapters.mindspore import sharding, target
+from unified_ops.adapters.mindspore import build, sharding, target
 from unified_ops.core.op import definition_of
 from unified_ops.testing import check_op
 
@@ -23,24 +23,25 @@ X, GAMMA = normal(3, 8) / 2, normal(8)
 
 
 @pytest.fixture
-def light(monkeypatch):
-    """As before `unified-ops build`."""
+def slow_path(monkeypatch):
+    """As in a release that has no fast path."""
 
     def forget():
         for each in (target.runner.cache_clear, *target.on_change):
             each()
 
-    monkeypatch.setattr(target, "_is_built", lambda: False)
+    monkeypatch.setattr(build, "has_quick_extension", lambda: False)
+    monkeypatch.setattr(build, "has_extension", lambda: False)
     forget()
     yield
     forget()
 
 
-@pytest.fixture(params=["PyNative", "PyNative, not built", "jit", "GRAPH_MODE"])
+@pytest.fixture(params=["PyNative", "PyNative, no fast path", "jit", "GRAPH_MODE"])
 def mode(request):
     """Turns a function into what runs it in one of MindSpore's modes."""
-    if request.param == "PyNative, not built":
-        request.getfixturevalue("light")
+    if request.param == "PyNative, no fast path":
+        request.getfixturevalue("slow_path")
     if request.param == "GRAPH_MODE":
         ms.set_context(mode=ms.GRAPH_MODE)
         request.addfinalizer(lambda: ms.set_context(mode=ms.PYNATIVE_MODE))
@@ -110,7 +111,7 @@ def assert_alike(actual, expected, tolerance=1e-4):
 
 
 @pytest.mark.parametrize("name", [*BUILT_INS, demo_ops.everything.name])
-def test_conformance_before_the_fast_path_is_built(light, name):
+def test_conformance_without_the_fast_path(slow_path, name):
     check_op(name, frameworks=["mindspore"], graphs=False)
     assert target.runner() is None
 
@@ -230,13 +231,13 @@ def test_a_write_through_a_view_lands():
     assert x.tolist() == [[101, 102], [213, 224]]
 
 
-def test_before_the_build_a_write_through_a_view_is_refused(light):
+def test_without_the_fast_path_a_write_through_a_view_is_refused(slow_path):
     x = ms.Tensor([[1.0, 2.0], [3.0, 4.0]])
     with pytest.raises(NotImplementedError, match="add_: 'x' is a view"):
         ours.add_(x[1], ms.Tensor([10.0, 20.0]))
 
 
-def test_before_the_build_a_write_through_a_reshape_lands(light):
+def test_without_the_fast_path_a_write_through_a_reshape_lands(slow_path):
     x = ms.Tensor([[1.0, 2.0], [3.0, 4.0]])
     ours.add_(x.view(4), ms.Tensor([10.0]))
     assert x.tolist() == [[11, 12], [13, 14]]
@@ -289,7 +290,7 @@ def test_threads_may_make_the_first_calls_of_a_process_at_once():
     """)
 
 
-def test_to_float_does_not_round_a_write(light):
+def test_to_float_does_not_round_a_write(slow_path):
     total = ms.Parameter(ms.Tensor([4097.0]), "total", requires_grad=False)
 
     def step(x):

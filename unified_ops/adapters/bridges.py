@@ -10,6 +10,9 @@ from pathlib import Path
 from unified_ops.core.errors import PluginError
 from unified_ops.kernels.builder import INCLUDE_DIR, OpBuilder, python_include
 
+# For a bridge that a first call waits for. GCC then seldom collects garbage.
+QUICK_CFLAGS = ("-pipe", "--param=ggc-min-heapsize=1048576")
+
 
 class BridgeBuilder(OpBuilder):
     """`system_includes` are a framework's headers: unwatched, so its `version` names the build."""

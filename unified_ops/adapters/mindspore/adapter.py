@@ -40,17 +40,16 @@ class MindSporeAdapter(Adapter):
         return {classes.class_name(op): classes.define_class(op, self._selectors[op])}
 
     def build(self) -> Sequence[Path]:
-        builders = [build.trampoline_builder()]
-        if build.has_extension():
-            builders.append(build.extension_builder(target.is_ascend()))
-        return [each.build() for each in builders]
+        builders = build.trampoline_builder(), build.eager_builder(target.is_ascend())
+        return [each.build() for each in builders if each]
 
     def describe(self) -> Mapping[str, str]:
-        built = build.has_extension() and build.extension_builder(target.is_ascend())._cached()
+        builder = build.eager_builder(target.is_ascend())
+        state = "built" if builder and builder._cached() else "not built: run `unified-ops build`"
         return {
             "version": mindspore.__version__,
             "target": mindspore.get_context("device_target"),
-            "fast path": "built" if built else "not built: run `unified-ops build`",
+            "fast path": state if builder else f"needs MindSpore {build.EXTENSION_VERSION}",
         }
 
     def harness(self, device: str) -> Harness:

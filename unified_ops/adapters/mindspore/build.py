@@ -1,4 +1,7 @@
-"""Compile and load the trampoline, which is small, and the extension, which takes a minute."""
+"""Compile and load the trampoline, for graphs on the CPU, and the extension, for all else.
+
+The whole extension takes a minute to compile. Its eager part for the CPU takes a few seconds.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from typing import Any
 import mindspore
 from mindspore._c_expression import typing as ms_typing
 
-from unified_ops.adapters.bridges import BridgeBuilder, linking, require_version
+from unified_ops.adapters.bridges import QUICK_CFLAGS, BridgeBuilder, linking, require_version
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.kernels.builder import load_extension
 
@@ -57,35 +60,69 @@ def has_extension() -> bool:
     return mindspore.__version__.startswith(f"{EXTENSION_VERSION}.")
 
 
+def has_quick_extension() -> bool:
+    """Whether csrc/runner_declarations.h describes this very release."""
+    return mindspore.__version__ == "2.10.0"
+
+
+def quick_extension_builder() -> BridgeBuilder:
+    flags = ["-DUO_CPU_ONLY", "-fvisibility=hidden", *QUICK_CFLAGS]
+    return _against_headers("MindSpore's fast path", ["runner.cpp"], flags, [])
+
+
 def extension_builder(on_ascend: bool) -> BridgeBuilder:
     """For MindSpore's Ascend target, or for its CPU target."""
+    name, sources = "the MindSpore extension", ["runner.cpp", "kernel_mod.cpp"]
+    if not on_ascend:
+        return _against_headers(name, sources, [], [])
+    ldflags = linking(_HOME / "lib/plugin", ":libmindspore_ascend.so.2", "mindspore_ops_ascend")
+    return _against_headers(f"{name} for Ascend", sources, ["-DUO_ASCEND_TARGET"], ldflags)
+
+
+def eager_builder(on_ascend: bool) -> BridgeBuilder | None:
+    """What serves PyNative mode on that target, if anything does in this release."""
+    if has_quick_extension() and not on_ascend:
+        return quick_extension_builder()
+    return extension_builder(on_ascend) if has_extension() else None
+
+
+def _against_headers(
+    name: str, sources: list[str], cflags: list[str], ldflags: list[str]
+) -> BridgeBuilder:
     inner = _HOME / "include" / "mindspore"
     outer = ("", "third_party", "third_party/robin_hood_hashing", "third_party/securec/include")
     parts: tuple[str, ...]
     parts = ("include", "core/include", "core/mindrt/include", "core/mindrt", "ops", "ops/include")
     parts += ("ops/kernel/include", "ccsrc", "ccsrc/include", "ccsrc/minddata/mindrecord/include")
     libraries = ("core", "ms_backend", "pynative", "pyboost", "ops_host", "hardware_abstract")
-    ldflags = linking(_HOME / "lib", *(f"mindspore_{n}" for n in (*libraries, "runtime_pipeline")))
-    if on_ascend:
-        ldflags += linking(
-            _HOME / "lib/plugin", ":libmindspore_ascend.so.2", "mindspore_ops_ascend"
-        )
+    own = linking(_HOME / "lib", *(f"mindspore_{n}" for n in (*libraries, "runtime_pipeline")))
     return BridgeBuilder(
-        "MindSpore's fast path" + " for Ascend" * on_ascend,
+        name,
         mindspore.__version__,
-        [_SOURCES / "runner.cpp", _SOURCES / "kernel_mod.cpp"],
+        [_SOURCES / each for each in sources],
         [*(_HOME / "include" / each for each in outer), *(inner / each for each in parts)],
-        [*_CFLAGS, "-DENABLE_FAST_HASH_TABLE=1", "-O1", *["-DUO_ASCEND_TARGET"] * on_ascend],
-        ldflags,
+        [*_CFLAGS, "-DENABLE_FAST_HASH_TABLE=1", "-O1", *cflags],
+        [*own, *ldflags],
     )
+
+
+@functools.cache
+def quick_extension() -> Any:
+    return _load(quick_extension_builder())
 
 
 @functools.cache
 def extension(on_ascend: bool) -> Any:
     require_version("MindSpore, to run on Ascend,", mindspore.__version__, EXTENSION_VERSION)
-    module = load_extension(extension_builder(on_ascend).build(), "extension")
+    return _load(extension_builder(on_ascend))
+
+
+def _load(builder: BridgeBuilder) -> Any:
+    module = load_extension(builder.build(), "extension")
     for code, type_id in _type_ids():
         module.add_dtype(code, type_id)
+    set_versions = mindspore._c_expression._unsafe_set_version_counter
+    module.bump_versions_with(lambda tensor: set_versions([tensor], [tensor._version + 1]))
     return module
 
 

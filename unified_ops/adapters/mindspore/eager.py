@@ -33,6 +33,7 @@ class Eager:
         self.op = op
         self._routes: dict[Any, Route] = {}
         self._fast: Callable[..., Any] = self._first_call
+        self._wait: Callable[[], None] = lambda: None
         self.function = self._define()
         target.on_change.append(self._forget)
 
@@ -56,6 +57,8 @@ class Eager:
         op, names = self.op, ", ".join(self.op.argument_names)
         tensors = ", ".join(op.argument_names[index] for index in op.tensor_arguments)
         body = f"""
+            # Asking a pending tensor anything would sleep, and this wait is much shorter.
+            _uo_eager._wait()
             if not _uo_tracked({tensors}):
                 try:
                     _uo_result = _uo_eager._fast({names})
@@ -77,7 +80,7 @@ class Eager:
     def _first_call(self, *values: Any) -> Any:
         runner = target.runner()
         fast = runner.function(self.op.name) if runner else lambda *_: NotImplemented
-        self._fast = fast
+        self._fast, self._wait = fast, runner.wait_for_frontend if runner else self._wait
         return fast(*values)
 
     def _general(self, *given: Any) -> Any:
@@ -161,5 +164,5 @@ def _refuse_views(op: Definition, index: int, value: Any) -> None:
         if not (whole and tensor.is_contiguous()):
             raise OpNotImplementedError(
                 f"{op.name}: '{op.schema.arguments[index].name}' is a view, which MindSpore can "
-                "write only by a kernel, with no gradient, and after `unified-ops build`"
+                "write only by a kernel, with no gradient, and on the fast path"
             )

@@ -99,7 +99,7 @@ class MindSporeHarness(Harness):
     def declines(self, op: Definition, feature: str) -> str | None:
         has_kernel = self._device == "cpu" and target.runner() and "cpu" in op.kernels
         if feature == "views" and op.mutated and not has_kernel:
-            return "a write through a view needs `unified-ops build`, and a CPU kernel"
+            return "a write through a view needs the fast path, and a CPU kernel"
         return None
 
 

@@ -43,9 +43,11 @@ def is_ascend() -> bool:
 
 @functools.cache
 def runner() -> Any:
-    """The extension, or None. On the CPU a first call never waits for it to be compiled."""
+    """The extension, or None. On the CPU a first call waits only for the quick one to compile."""
     if device()[0] == "npu":
         module = kernel_mods()
+    elif device()[0] == "cpu" and build.has_quick_extension():
+        module = build.quick_extension()
     elif device()[0] == "cpu" and build.has_extension() and _is_built():
         module = build.extension(False)
     else:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from unified_ops.adapters.bridges import BridgeBuilder, linking, require_version
+from unified_ops.adapters.bridges import QUICK_CFLAGS, BridgeBuilder, linking, require_version
 from unified_ops.core.errors import BuildError
 from unified_ops.kernels.builder import load_extension
 
@@ -49,8 +49,7 @@ def bridge_builder() -> BridgeBuilder:
     sources = [_SOURCES / f"{name}.cpp" for name in ("module", "autograd", "python_error")]
     # Both macros cut down what the headers bring in.
     flags = ["-fvisibility=hidden", "-DAT_PER_OPERATOR_HEADERS", "-DPYBIND11_SIMPLE_GIL_MANAGEMENT"]
-    flags += ["-pipe", "--param=ggc-min-heapsize=1048576"]  # GCC then seldom collects garbage.
-    return builder("the PyTorch bridge", sources, cflags=flags)
+    return builder("the PyTorch bridge", sources, cflags=[*flags, *QUICK_CFLAGS])
 
 
 @functools.cache

@@ -4,7 +4,6 @@
 
 #include <atomic>
 
-#include "include/runtime/hardware_abstract/device_context/device_context_manager.h"
 #include "node.h"
 #include "utils/ms_context.h"
 
@@ -37,6 +36,13 @@ inline void require_plain(const UoOp& op, const std::string& format) {
                                             ". In MindSpore, convert it to ND first");
 }
 
+// MindSpore's memory on its target. It is set along with the graph primitives.
+struct Pool {
+  void* (*allocate)(size_t bytes, uint32_t stream_id);
+  void (*free)(void* block);
+};
+inline Pool pool;
+
 // One launch. Under the simulator it takes the Ascend path, with MindSpore's CPU target beneath it.
 class Launch {
  public:
@@ -45,12 +51,16 @@ class Launch {
     return {UO_DEVICE_ASCEND, static_cast<int32_t>(setting(mindspore::MS_CTX_DEVICE_ID))};
   }
 
+  static const std::string& target() {
+    return mindspore::MsContext::GetInstance()->get_param<std::string>(
+        mindspore::MS_CTX_DEVICE_TARGET);
+  }
+
   Launch(UoDevice device, void* stream, uint32_t stream_id)
       : context(bridge::context_for(setting(mindspore::MS_CTX_RUNTIME_NUM_THREADS))),
         stream_id_(stream_id) {
     if (device.type != UO_DEVICE_ASCEND) return;
-    target_ = mindspore::MsContext::GetInstance()->get_param<std::string>(
-        mindspore::MS_CTX_DEVICE_TARGET);
+    target_ = target();
     if (simulated()) check_acl("aclrtSetDevice", acl<int(int)>("aclrtSetDevice")(device.index));
     context.stream = simulated() ? nullptr : stream;
     context.user = this;
@@ -66,7 +76,7 @@ class Launch {
   // The pool hands a block out again only for later work on the same stream.
   ~Launch() {
     if (simulated()) acl<int(void*)>("aclrtSynchronizeStream")(nullptr);
-    for (void* block : blocks_) pool().FreeMemory(block);
+    for (void* block : blocks_) pool.free(block);
   }
 
   void copy(void* to, const void* from, size_t bytes) const {
@@ -87,18 +97,11 @@ class Launch {
   // The CPU's ops know nothing of the simulator's stream, so each launch waits for it.
   bool simulated() const { return target_ == "CPU"; }
 
-  mindspore::device::DeviceResManager& pool() const {
-    auto& manager = mindspore::device::DeviceContextManager::GetInstance();
-    const mindspore::device::DeviceContextKey key{mindspore::device::GetDeviceTypeByName(target_),
-                                                  setting(mindspore::MS_CTX_DEVICE_ID)};
-    return *manager.GetOrCreateDeviceContext(key)->device_res_manager_;
-  }
-
   void* allocate(size_t bytes) {
     blocks_.reserve(blocks_.size() + 1);
     // Ascend's pool aligns its blocks, but that of the CPU does not.
     constexpr size_t kAlignment = 64;
-    char* block = static_cast<char*>(pool().AllocateMemory(bytes + kAlignment, stream_id_));
+    char* block = static_cast<char*>(pool.allocate(bytes + kAlignment, stream_id_));
     if (block) blocks_.push_back(block);
     return block + -reinterpret_cast<uintptr_t>(block) % kAlignment;
   }

@@ -1,6 +1,7 @@
 // Graph nodes on Ascend: one KernelMod, under a primitive for each number of inputs and outputs.
 #include "device.h"
 #include "include/kernel/ascend/custom/kernel_mod_impl/custom_kernel_factory.h"
+#include "include/runtime/hardware_abstract/device_context/device_context_manager.h"
 #include "kernel/cpu/cpu_kernel.h"
 #include "ops/op_def.h"
 
@@ -13,6 +14,15 @@ using Tensors = std::vector<kernel::KernelTensor*>;
 
 // primitives.py has the same limits.
 constexpr int kMostInputs = 32, kMostOutputs = 12;
+
+mindspore::device::DeviceResManager& resources() {
+  namespace device = mindspore::device;
+  const device::DeviceContextKey key{device::GetDeviceTypeByName(Launch::target()),
+                                     static_cast<uint32_t>(Launch::device(true).index)};
+  return *device::DeviceContextManager::GetInstance()
+              .GetOrCreateDeviceContext(key)
+              ->device_res_manager_;
+}
 
 std::string text_of(const mindspore::PrimitivePtr& primitive) {
   return mindspore::GetValue<std::string>(primitive->GetAttr(kCallAttribute));
@@ -113,6 +123,8 @@ void register_on_ascend([[maybe_unused]] const std::string& name) {
 }  // namespace
 
 void register_kernel_mods(bool on_ascend) {
+  pool = {[](size_t bytes, uint32_t stream) { return resources().AllocateMemory(bytes, stream); },
+          [](void* block) { resources().FreeMemory(block); }};
   for (int inputs = 1; inputs <= kMostInputs; ++inputs) {
     for (int outputs = 1; outputs <= kMostOutputs; ++outputs) {
       const std::string name =

@@ -1,18 +1,29 @@
 // Eager calls through one PyboostRunner: the fast path on the CPU, and the only one on Ascend.
+//
+// As MindSpore's views do, a call waits for the frontend thread and then does that thread's work
+// itself. So a mistake is reported at once, and the kernel still runs later, in its turn.
 #include <bridge/python_arguments.h>
 
 #include <mutex>
 
 #include "device.h"
-#include "include/pynative/utils/pyboost/custom/pyboost_extension.h"
 #include "include/runtime/pipeline/pipeline.h"
+
+#ifdef UO_CPU_ONLY
+#include "runner_declarations.h"
+#else
+#include "include/pynative/utils/pyboost/custom/pyboost_extension.h"
+#endif
 
 namespace uo::mindspore_bridge {
 namespace {
 
 namespace py = pybind11;
 
+using mindspore::runtime::Pipeline;
+
 std::atomic<bool> on_ascend{false};
+PyObject* bump_version = nullptr;  // A Python function of a tensor. It is never released.
 
 // It owns a copy of the call, since MindSpore launches it later and on another thread.
 class Runner : public ms::pynative::PyboostRunner {
@@ -31,68 +42,70 @@ class Runner : public ms::pynative::PyboostRunner {
 
   const bridge::Plan& planned() const { return *plan_; }
 
-  // On MindSpore's frontend thread, in order with its own ops.
-  std::vector<mindspore::tensor::TensorPtr> submit() {
+  void bump_versions() const {
+    PyObject* const* object = objects_.data();
+    for (int32_t i = 0; i < op_.num_parameters; ++i) {
+      bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor&) {
+        PyObject* tensor = *object++;
+        if (!bridge::has_flag(op_, i, UO_PARAMETER_MUTATED)) return;
+        // Earlier ops note the versions of what they save on these stages' threads.
+        Pipeline::Get().WaitFrontendAndBprop();
+        bridge::Object::borrowed(bump_version)(tensor);
+      });
+    }
+  }
+
+  // Queues the launch, and gives its results. The frontend thread must be idle.
+  std::vector<ms::Tensor> submit() {
     ms::Tensor* input = tensors_.data();
     for (int32_t i = 0; i < op_.num_parameters; ++i) {
-      const bool mutated = bridge::has_flag(op_, i, UO_PARAMETER_MUTATED);
       // On the CPU the runtime makes any copy. A copy of what is written would lose the write.
-      const bool copied = on_device() && !mutated && (planned()->dense_arguments >> i & 1);
+      const bool copied = on_device() && !bridge::has_flag(op_, i, UO_PARAMETER_MUTATED) &&
+                          (planned()->dense_arguments >> i & 1);
       bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor&) {
-        input->SetNeedContiguous(false);
-        input->ConvertStubNodeToTensor();
-        if (mutated) bump_version(*input);
         if (copied) *input = input->contiguous();
         ++input;
       });
     }
     std::vector<ms::Tensor> results;
-    std::vector<mindspore::tensor::TensorPtr> values;
     bridge::each_tensor(planned()->results, planned()->num_results, [&](const UoTensor& each) {
       results.emplace_back(static_cast<ms::TypeId>(type_ids.of(each.dtype)),
                            ShapeVector(each.shape, each.shape + each.ndim));
-      values.push_back(results.back().tensor());
     });
     Run(tensors_, results);
-    return values;
+    return results;
   }
 
   // Both phases run here, since an op may need any number of workspaces.
   void LaunchKernel() override {
-    const ms::Tensor* input = inputs().data();
-    const ms::Tensor* output = outputs().data();
+    const ms::Tensor* input = _inputs_.data();
+    const ms::Tensor* output = _outputs_.data();
     const UoValue* arguments = bridge::map_tensors(frame_, arguments_, op_.num_parameters,
                                                    [&](UoTensor& each) { locate(*input++, each); });
     const UoValue* results =
         planned().results(frame_, [&](UoTensor& each) { locate(*output++, each); });
-    Launch launch(device_, stream(), stream_id());
+    Launch launch(device_, _stream_, _stream_id_);
     planned().run(arguments, results, launch.context);
   }
 
  private:
   // On the CPU target MindSpore's own kernels skip the launch queue, and would overtake ours in it.
   void _DispatchLaunchTask() override {
-    const bool on_cpu = _device_context_->GetDeviceType() == mindspore::device::DeviceType::kCPU;
-    on_cpu ? LaunchKernel() : PyboostRunner::_DispatchLaunchTask();
-  }
-
-  static void bump_version(const ms::Tensor& tensor) {
-    // Earlier ops note the versions of what they save on that stage's thread.
-    mindspore::runtime::Pipeline::Get().WaitBpropStage();
-    tensor.tensor()->BumpVersion();
+    Launch::target() == "CPU" ? LaunchKernel() : PyboostRunner::_DispatchLaunchTask();
   }
 
   bool on_device() const { return device_.type != UO_DEVICE_CPU; }
 
   bool take(PyObject* object, UoValue& value) {
     if (!mindspore::tensor::IsPyObjectTensorPy(object)) return false;
-    const auto borrowed = py::reinterpret_borrow<py::object>(object);
-    const auto& python = mindspore::tensor::ConvertPyObject2TensorPyType(borrowed)->value;
-    const ShapeVector& shape = python.GetShape();
-    const UoDType dtype = type_ids.dtype(python.GetDataType());
+    const ms::Tensor& tensor = tensors_.emplace_back(py::handle(object).cast<ms::Tensor>());
+    objects_.push_back(object);
+    tensor.SetNeedContiguous(false);
+    tensor.ConvertStubNodeToTensor();
+    const ShapeVector& shape = tensor.shape();
+    const UoDType dtype = type_ids.dtype(tensor.data_type());
     frame_.tensor(value, dtype, frame_.copy(shape.data(), shape.size()), shape.size(), nullptr)
         .device = device_;
-    tensors_.push_back(py::handle(object).cast<ms::Tensor>());
     return dtype != 0;
   }
 
@@ -118,30 +131,29 @@ class Runner : public ms::pynative::PyboostRunner {
   const UoValue* arguments_ = nullptr;
   std::optional<bridge::Plan> plan_;
   std::vector<ms::Tensor> tensors_;
+  std::vector<PyObject*> objects_;  // Of the tensors, and good only until the call returns.
 };
 
-// MindSpore's queue takes one producer at a time, yet DispatchOp lets go of the GIL.
-void dispatch(const std::shared_ptr<mindspore::runtime::AsyncTask>& task) {
+// MindSpore's queues take one producer at a time, yet it lets go of the GIL while it fills them.
+std::unique_lock<std::mutex> take_turn() {
   static std::mutex mutex;
-  const bridge::WithoutGil released;
-  const std::lock_guard lock(mutex);
-  mindspore::pynative::DispatchOp(task);
+  std::unique_lock lock(mutex, std::try_to_lock);
+  if (!lock) {
+    const bridge::WithoutGil released;
+    lock.lock();
+  }
+  Pipeline::Get().WaitFrontend();
+  return lock;
 }
 
 PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
-  namespace tensor = mindspore::tensor;
   const auto runner = std::make_shared<Runner>(op);
   if (!runner->plan(objects, count)) return nullptr;
-  const bridge::Plan& plan = runner->planned();
-  std::vector<tensor::TensorWrapper> futures;
-  bridge::each_tensor(plan->results, plan->num_results,
-                      [&](const UoTensor&) { futures.emplace_back(false); });
-  const auto promises = tensor::TransformVectorPromise(futures);
-  dispatch(std::make_shared<mindspore::pynative::PassthroughFrontendTask>(
-      [runner, promises] { tensor::SetPromise(promises, runner->submit()); },
-      [promises] { tensor::SetException(promises); }));
-  auto next = futures.begin();
-  return bridge::python_returns(op, plan, objects, [&] { return next++->value(); });
+  runner->bump_versions();
+  const std::vector<ms::Tensor> results = (take_turn(), runner->submit());
+  auto next = results.begin();
+  return bridge::python_returns(op, runner->planned(), objects,
+                                [&] { return py::cast(*next++).release().ptr(); });
 }
 
 }  // namespace
@@ -154,5 +166,9 @@ PYBIND11_MODULE(extension, module) {
   });
   module.def("add_dtype", [](UoDType dtype, int type_id) { type_ids.add(dtype, type_id); });
   module.def("use_ascend", [](bool chosen) { on_ascend = chosen; });
+  module.def("bump_versions_with", [](py::object bump) { bump_version = bump.release().ptr(); });
+  module.def("wait_for_frontend", [] { Pipeline::Get().WaitFrontend(); });
+#ifndef UO_CPU_ONLY
   module.def("register_kernel_mods", register_kernel_mods);
+#endif
 }

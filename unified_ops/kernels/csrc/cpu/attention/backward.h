@@ -63,8 +63,9 @@ class Backward {
   void attend(int64_t column, int64_t width, int64_t key, int64_t count) {
     problem_.k.read_block(problem_.key_at(group_, key), count, keys_);
     problem_.v.read_block(problem_.key_at(group_, key), count, values_);
-    Product(as_is(keys_), queries_across_, count, width_, width).write_to(weights_);
-    Product(as_is(values_), grads_across_, count, value_width_, width).write_to(grad_scores_);
+    multiplier_.write(as_is(keys_), queries_across_, {count, width_, width}, problem_.gain(),
+                      weights_);
+    multiplier_.write(as_is(values_), grads_across_, {count, value_width_, width}, 1, grad_scores_);
     problem_.hide(group_, column, width, key, count, weights_);
     for (int64_t j = 0; j < count; ++j) {
       C *const weights = weights_[j], *const grads = grad_scores_[j];
@@ -79,9 +80,10 @@ class Backward {
       std::fill_n(weights_[j], width, C{});
       std::fill_n(grad_scores_[j], width, C{});
     }
-    Product(as_is(weights_), grads_, count, width, value_width_).add_to(grad_values_, key);
-    Product(as_is(grad_scores_), queries_, count, width, width_).add_to(grad_keys_, key);
-    Product(transposed(keys_), grad_scores_, width_, count, width).add_to(grad_queries_);
+    multiplier_.add(as_is(weights_), grads_, {count, width, value_width_}, 1, grad_values_, key);
+    multiplier_.add(as_is(grad_scores_), queries_, {count, width, width_}, problem_.gain(),
+                    grad_keys_, key);
+    multiplier_.add(transposed(keys_), grad_scores_, {width_, count, width}, 1, grad_queries_);
   }
 
   void finish(int64_t column, int64_t width) {
@@ -96,7 +98,8 @@ class Backward {
   const int64_t width_, value_width_, tile_, block_;
   Group group_{};
   C lse_[kTile] = {}, centre_[kTile] = {};
-  Matrix<C> row_{1, std::max(width_, value_width_)};
+  Multiplier<C> multiplier_{problem_.unit, std::max({problem_.widest(), kKeys, kTile})};
+  Matrix<C> row_{1, problem_.widest()};
   // With a row for each column:
   Matrix<C> queries_{tile_, width_}, grads_{tile_, value_width_};
   // With the columns along the lanes:

@@ -35,7 +35,8 @@ class TiledForward {
         keys_(std::min(kKeys, problem.keys), problem.k.width()),
         values_(std::min(kKeys, problem.keys), problem.v.width()),
         scores_(kKeys, kPanel),
-        row_(1, std::max(problem.q.width(), problem.v.width())) {
+        row_(1, problem.widest()),
+        multiplier_(problem.unit, std::max({problem.widest(), kKeys, kPanel})) {
     for (int64_t c = 0; c < std::min(kTile, problem.columns); c += kPanel) {
       panels_.emplace_back(problem);
     }
@@ -86,10 +87,12 @@ class TiledForward {
   }
 
   void attend(Panel& panel, int64_t column, int64_t width, int64_t key, int64_t count) {
-    Product(as_is(keys_), panel.queries, count, problem_.q.width(), width).write_to(scores_);
+    multiplier_.write(as_is(keys_), panel.queries, {count, problem_.q.width(), width},
+                      problem_.gain(), scores_);
     problem_.hide(group_, column, width, key, count, scores_);
     for (int64_t c = 0; c < width; c += uo::kLanes<C>) weigh(panel, c, count);
-    Product(transposed(values_), scores_, problem_.v.width(), count, width).add_to(panel.sums);
+    multiplier_.add(transposed(values_), scores_, {problem_.v.width(), count, width}, 1,
+                    panel.sums);
   }
 
   // Turns one vector of columns from scores into weights, and rescales what they have summed.
@@ -125,6 +128,7 @@ class TiledForward {
   const Results<C>& results_;
   Group group_{};
   Matrix<C> keys_, values_, scores_, row_;
+  Multiplier<C> multiplier_;
   std::deque<Panel> panels_;
 };
 
@@ -159,7 +163,7 @@ class RowForward {
         weigh(c, count, peak[c], total[c]);
       }
       problem_.v.read_block(problem_.key_at(group, key), count, values_);
-      Product(as_is(scores_), values_, columns, count, problem_.v.width()).add_to(sums_);
+      Product<C>(as_is(scores_), values_, columns, count, problem_.v.width()).add_to(sums_);
     }
     for (int64_t c = 0; c < columns; ++c) {
       results_.write(problem_.query_at(group, c), sums_[c], peak[c], total[c]);

@@ -59,11 +59,18 @@ Factor<C> transposed(const Matrix<C>& matrix) {
   return {matrix[0], 1, matrix.stride()};
 }
 
-template <class C>
+template <class V>
+UO_INLINE V multiply_add(V a, V b, V sum) {
+  return uo::fma(a, b, sum);
+}
+
+// `gain` times the product. `kStep` multiplies two vectors of operands, and adds that to sums of C.
+template <class C, class Operand = C, auto kStep = multiply_add<uo::Vec<C>>>
 class Product {
  public:
-  Product(Factor<C> left, const Matrix<C>& right, int64_t rows, int64_t inner, int64_t columns)
-      : left_(left), right_(right), rows_(rows), inner_(inner), columns_(columns) {}
+  Product(Factor<Operand> left, const Matrix<Operand>& right, int64_t rows, int64_t inner,
+          int64_t columns, C gain = 1)
+      : left_(left), right_(right), rows_(rows), inner_(inner), columns_(columns), gain_(gain) {}
 
   void write_to(Matrix<C>& result) const { run<false>(result[0], result.stride()); }
   void add_to(Matrix<C>& result, int64_t row = 0) const { run<true>(result[row], result.stride()); }
@@ -95,16 +102,16 @@ class Product {
     const int64_t row_step = left_.row_step, inner_step = left_.inner_step, down = right_.stride();
     for (int64_t row = 0; row < rows_; row += kStepRows) {
       V sums[kStepRows][kVectors] = {};
-      const C* left = left_.data + row * row_step;
-      const C* right = right_[0] + column;
+      const Operand* left = left_.data + row * row_step;
+      const Operand* right = right_[0] + column;
 #pragma GCC unroll 2
       for (int64_t i = inner_; i > 0; --i, left += inner_step, right += down) {
 #pragma GCC unroll 4
         for (int r = 0; r < kStepRows; ++r) {
-          const V factor = uo::splat<V>(left[r * row_step]);
+          const auto factor = uo::splat<uo::Vec<Operand>>(left[r * row_step]);
 #pragma GCC unroll 4
           for (int v = 0; v < kVectors; ++v) {
-            sums[r][v] = uo::fma(factor, uo::load(right + v * kLanes), sums[r][v]);
+            sums[r][v] = kStep(factor, uo::load<Operand>(right + v * kLanes), sums[r][v]);
           }
         }
       }
@@ -113,15 +120,17 @@ class Product {
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {
           C* place = result + (row + r) * stride + column + v * kLanes;
-          uo::store(place, kAdd ? uo::load(place) + sums[r][v] : sums[r][v]);
+          const V sum = sums[r][v], gain = uo::splat<V>(gain_);
+          uo::store(place, kAdd ? uo::fma(sum, gain, uo::load(place)) : sum * gain);
         }
       }
     }
   }
 
-  Factor<C> left_;
-  const Matrix<C>& right_;
+  Factor<Operand> left_;
+  const Matrix<Operand>& right_;
   int64_t rows_, inner_, columns_;
+  C gain_;
 };
 
 }  // namespace

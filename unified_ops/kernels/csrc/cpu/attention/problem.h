@@ -7,7 +7,7 @@
 
 #include <atomic>
 
-#include "matrix.h"
+#include "multiplier.h"
 
 namespace {
 
@@ -86,12 +86,19 @@ struct Problem {
         columns(queries * sharing),
         causal(is_causal),
         scale(factor.value_or(1 / __builtin_sqrt(std::max<int64_t>(q.width(), 1)))) {
+    // The packed factors grow with the square of the width, and few columns do not repay them.
+    if (query.dtype() == UO_BFLOAT16 && widest() <= 512 && columns >= 16) unit = bfloat16_unit();
     if (!given_mask) return;
     mask = static_cast<const uint8_t*>(given_mask->raw_data());
     for (int d = -1; d >= -given_mask->ndim(); --d) {
       mask_steps[4 + d] = given_mask->size(d) == 1 ? 0 : given_mask->stride(d);
     }
   }
+
+  int64_t widest() const { return std::max(q.width(), v.width()); }
+
+  // A query that is to be rounded cannot take the scale, so its products do.
+  C gain() const { return unit == Bfloat16Unit::kNone ? 1 : scale; }
 
   Group group(int64_t index) const { return {index / key_heads, index % key_heads}; }
   Place query_at(Group group, int64_t column) const {
@@ -106,6 +113,7 @@ struct Problem {
 
   void read_scaled_query(Group group, int64_t column, C* to) const {
     q.read(query_at(group, column), to);
+    if (unit != Bfloat16Unit::kNone) return;
     for (int64_t d = 0; d < q.width(); ++d) to[d] *= scale;
   }
 
@@ -149,6 +157,7 @@ struct Problem {
   int64_t key_heads, groups, sharing, queries, keys, columns;
   bool causal;
   C scale;
+  Bfloat16Unit unit = Bfloat16Unit::kNone;
   const uint8_t* mask = nullptr;
   int64_t mask_steps[4] = {};
 };

@@ -1,0 +1,163 @@
+// One thread's matrix products: in the working type, or with the factors rounded to bfloat16.
+#ifndef UNIFIED_OPS_CPU_ATTENTION_MULTIPLIER_H_
+#define UNIFIED_OPS_CPU_ATTENTION_MULTIPLIER_H_
+
+#include "bfloat16_units.h"
+
+namespace {
+
+struct Extents {
+  int64_t rows, inner, columns;
+};
+
+// Two factors as pairs of bfloat16, padded with zeros. Any pairing will do if both have the same,
+// so a value goes with the one that is a vector further along the inner dimension.
+class PackedFactors {
+ public:
+  static constexpr int64_t kLanes = uo::kLanes<float>, kBlock = 32;
+
+  explicit PackedFactors(int64_t most)
+      : left(round_up(most, kBlock), pairs_in(most)),
+        right(pairs_in(most), round_up(most, kBlock)) {}
+
+  static int64_t pairs_in(int64_t inner) { return round_up(inner, 2 * kLanes) / 2; }
+
+  void pack(Factor<float> from_left, const Matrix<float>& from_right, Extents size) {
+    for (int64_t i = 0; i < pairs_in(size.inner); ++i) {
+      for (int64_t c = 0; c < size.columns; c += kLanes) {
+        uo::store(right[i] + c, across(from_right[0] + c, from_right.stride(), i, size.inner));
+      }
+    }
+    from_left.inner_step == 1 ? pack_left(from_left, size) : pack_transposed_left(from_left, size);
+  }
+
+  Matrix<uint32_t> left, right;
+
+ private:
+  using V = uo::Vec<float>;
+
+  // To the nearest. No NaN here has low bits that could carry: each comes from bfloat16 data.
+  static UO_INLINE Pairs paired(V low, V high) {
+    return ((Pairs)low + 0x8000) >> 16 | (((Pairs)high + 0x8000) & 0xffff0000u);
+  }
+
+  // The pairs numbered `pair`, where the inner dimension runs down the rows.
+  static UO_INLINE Pairs across(const float* from, int64_t stride, int64_t pair, int64_t inner) {
+    const auto row = [=](int64_t i) { return i < inner ? uo::load(from + i * stride) : V{}; };
+    const int64_t first = pair + pair / kLanes * kLanes;
+    return paired(row(first), row(first + kLanes));
+  }
+
+  void pack_left(Factor<float> from, Extents size) {
+    for (int64_t row = 0; row < round_up(size.rows, kStepRows); ++row) {
+      const float* values = from.data + row * from.row_step;
+      const auto part = [&](int64_t i) {
+        if (i + kLanes <= size.inner) return uo::load(values + i);
+        return i < size.inner ? uo::load(values + i, size.inner - i) : V{};
+      };
+      for (int64_t i = 0; i < size.inner; i += 2 * kLanes) {
+        uo::store(left[row] + i / 2, paired(part(i), part(i + kLanes)));
+      }
+    }
+  }
+
+  void pack_transposed_left(Factor<float> from, Extents size) {
+    for (int64_t row = 0; row < size.rows; row += kLanes) {
+      for (int64_t i = 0; i < pairs_in(size.inner); i += kLanes) {
+        Pairs square[kLanes];
+#pragma GCC unroll 16
+        for (int k = 0; k < kLanes; ++k) {
+          square[k] = across(from.data + row, from.inner_step, i + k, size.inner);
+        }
+        transpose(square);
+#pragma GCC unroll 16
+        for (int k = 0; k < kLanes; ++k) uo::store(left[row + k] + i, square[k]);
+      }
+    }
+  }
+
+  // Interleaving the upper half of the rows with the lower, log2(kLanes) times over.
+  static UO_INLINE void transpose(Pairs (&square)[kLanes]) {
+    const Pairs lane = uo::iota<Pairs>(), zipped = (lane >> 1) + (lane & 1) * uint32_t{kLanes};
+#pragma GCC unroll 4
+    for (int done = 1; done < kLanes; done *= 2) {
+      Pairs next[kLanes];
+#pragma GCC unroll 8
+      for (int k = 0; k < kLanes / 2; ++k) {
+        const Pairs upper = square[k], lower = square[k + kLanes / 2];
+        next[2 * k] = __builtin_shuffle(upper, lower, zipped);
+        next[2 * k + 1] = __builtin_shuffle(upper, lower, zipped + uint32_t{kLanes / 2});
+      }
+#pragma GCC unroll 16
+      for (int k = 0; k < kLanes; ++k) square[k] = next[k];
+    }
+  }
+};
+
+template <class C>
+class Multiplier {
+ public:
+  // `most` bounds each extent of every product.
+  Multiplier(Bfloat16Unit unit, int64_t most)
+      : unit_(unit), packed_(unit == Bfloat16Unit::kNone ? 0 : most) {}
+
+  void write(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result) {
+    run<false>(left, right, size, gain, result, 0);
+  }
+  void add(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result,
+           int64_t row = 0) {
+    run<true>(left, right, size, gain, result, row);
+  }
+
+ private:
+  template <bool kAdd>
+  void run(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result,
+           int64_t row) {
+    const auto finish = [&](auto product) {
+      kAdd ? product.add_to(result, row) : product.write_to(result);
+    };
+#if UO_HAS_BFLOAT16_UNITS
+    if constexpr (std::is_same_v<C, float>) {
+      if (unit_ != Bfloat16Unit::kNone) {
+        packed_.pack(left, right, size);
+        size.inner = PackedFactors::pairs_in(size.inner);
+#if UO_ISA == 2
+        if (unit_ == Bfloat16Unit::kTiles) return by_tiles<kAdd>(size, gain, result, row);
+#endif
+        return finish(Product<C, uint32_t, dot_add>(as_is(packed_.left), packed_.right, size.rows,
+                                                    size.inner, size.columns, gain));
+      }
+    }
+#endif
+    finish(Product<C>(left, right, size.rows, size.inner, size.columns, gain));
+  }
+
+#if UO_HAS_BFLOAT16_UNITS && UO_ISA == 2
+  template <bool kAdd>
+  void by_tiles(Extents size, float gain, Matrix<float>& result, int64_t first) const {
+    constexpr int64_t kSide = Tiles::kSide;
+    static_assert(kSide == PackedFactors::kBlock);
+    const Tiles tiles;
+    alignas(64) float block[kSide][kSide];
+    for (int64_t row = 0; row < size.rows; row += kSide) {
+      for (int64_t column = 0; column < size.columns; column += kSide) {
+        tiles.multiply(packed_.left, row, packed_.right, column, size.inner, block);
+        for (int64_t r = 0; r < std::min(kSide, size.rows - row); ++r) {
+          for (int64_t c = 0; c < std::min(kSide, size.columns - column); c += uo::kLanes<float>) {
+            float* place = result[first + row + r] + column + c;
+            const auto sum = uo::load(block[r] + c) * gain;
+            uo::store(place, kAdd ? uo::load(place) + sum : sum);
+          }
+        }
+      }
+    }
+  }
+#endif
+
+  Bfloat16Unit unit_;
+  PackedFactors packed_;
+};
+
+}  // namespace
+
+#endif  // UNIFIED_OPS_CPU_ATTENTION_MULTIPLIER_H_

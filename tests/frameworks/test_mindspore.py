@@ -290,6 +290,25 @@ def test_threads_may_make_the_first_calls_of_a_process_at_once():
     """)
 
 
+@pytest.mark.parametrize("module", ["multiprocessing", "mindspore.multiprocessing"])
+def test_a_forked_worker_reads_a_result_that_was_still_queued(module):
+    run_python(f"""
+        import signal, mindspore as ms, unified_ops.mindspore as ours, {module} as processes
+
+        def work():
+            signal.alarm(30)
+            assert ours.abs(queued[-1]).asnumpy().min() == (-queued[-1]).asnumpy().min() == 2
+
+        x = -ms.ops.ones((512, 1024))
+        queued = [ours.add(x, x) for _ in range(50)]
+        worker = processes.Process(target=work)
+        worker.start()
+        worker.join()
+        assert worker.exitcode == 0
+        work()
+    """)
+
+
 def test_to_float_does_not_round_a_write(slow_path):
     total = ms.Parameter(ms.Tensor([4097.0]), "total", requires_grad=False)
 

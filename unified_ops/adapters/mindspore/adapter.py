@@ -11,7 +11,7 @@ import mindspore
 
 from unified_ops.adapters import facade
 from unified_ops.adapters.functions import facade_function
-from unified_ops.adapters.mindspore import build, classes, graph, target, vmap
+from unified_ops.adapters.mindspore import build, classes, forking, graph, target, vmap
 from unified_ops.adapters.mindspore.eager import Eager
 from unified_ops.adapters.mindspore.primitives import Selector
 from unified_ops.core.adapter import Adapter
@@ -61,6 +61,7 @@ class MindSporeAdapter(Adapter):
 @functools.cache
 def _start() -> None:
     vmap.register()
+    forking.watch()
     # A saved graph may need its nodes before any call.
     build.trampoline()
     if target.is_ascend():

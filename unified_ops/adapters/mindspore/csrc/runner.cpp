@@ -3,6 +3,7 @@
 // As MindSpore's views do, a call waits for the frontend thread and then does that thread's work
 // itself. So a mistake is reported at once, and the kernel still runs later, in its turn.
 #include <bridge/python_arguments.h>
+#include <pthread.h>
 
 #include <mutex>
 
@@ -137,6 +138,8 @@ class Runner : public ms::pynative::PyboostRunner {
 // MindSpore's queues take one producer at a time, yet it lets go of the GIL while it fills them.
 std::unique_lock<std::mutex> take_turn() {
   static std::mutex mutex;
+  [[maybe_unused]] static const int watching_forks =
+      pthread_atfork(nullptr, nullptr, [] { new (&mutex) std::mutex; });
   std::unique_lock lock(mutex, std::try_to_lock);
   if (!lock) {
     const bridge::WithoutGil released;

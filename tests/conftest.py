@@ -26,6 +26,13 @@ def no_gradient_left_open():
             executor.clear_res()
 
 
+@pytest.fixture(params=["numpy", *FRAMEWORKS])
+def framework_or_numpy(request):
+    from support.frameworks import Framework
+
+    return Framework(request.param)
+
+
 @pytest.fixture(params=FRAMEWORKS)
 def framework(request):
     from support.frameworks import Framework

@@ -130,6 +130,16 @@ def test_squares_that_overflow_float16_are_summed_in_float32(framework):
     assert_allclose(framework.array(framework.ops.rms_norm(x, gamma, 0.0)[0]), [[0.2, 2.8]], 1e-3)
 
 
+def test_a_large_mean_and_values_that_are_not_finite(framework):
+    # By hand: two points lie one standard deviation to each side of their mean.
+    y = framework.ops.layer_norm(framework.tensor([[1e6, 1e6 + 0.25] * 20]), [40], eps=0.0)[0]
+    assert_allclose(framework.array(y), [[-1, 1] * 20], 1e-6)
+    logits = framework.tensor([[1e38, -1e38, -np.inf], [np.nan, 0, np.inf]])
+    assert_array_equal(framework.array(framework.ops.softmax(logits)), [[1, 0, 0], [np.nan] * 3])
+    experts = framework.array(framework.ops.moe_gating_topk(logits, 3)[1])
+    assert np.sort(experts).tolist() == [[0, 1, 2]] * 2
+
+
 def test_a_write_that_overlaps_what_it_reads_uses_the_old_values(framework):
     data = normal(300, 300)
     x = framework.tensor(data)
@@ -146,10 +156,12 @@ def test_one_tensor_cannot_be_written_as_two_arguments(framework):
         framework.ops.demo.swap(x, x)
 
 
-def test_a_tensor_that_overlaps_itself_cannot_be_written():
-    torch = Framework("torch")
-    with pytest.raises(ValueError, match=r"add_: 'x' .*share memory"):
-        torch.ops.add_(torch.tensor([1]).expand(4), torch.tensor([1, 2, 3, 4]))
+def test_a_tensor_that_overlaps_itself_cannot_be_written(framework):
+    base, y = framework.tensor([1]), framework.tensor([1, 2, 3, 4])
+    x = base.as_strided([4], [0]) if framework.name == "paddle" else base.broadcast_to((4,))
+    with pytest.raises(Exception, match=r"add_: 'x' .*share memory"):
+        framework.array(framework.ops.add_(x, y))
+    assert framework.array(base).tolist() == [1]
 
 
 def test_threads_call_at_once_with_shapes_that_nobody_has_seen(framework):
@@ -212,8 +224,7 @@ def test_alone_in_a_process_it_forks_and_exits_with_work_queued(name):
         if os.fork() == 0:
             signal.alarm(30)
             right = unified_ops.numpy.abs(data).min() == 2
-            # After a bare fork, MindSpore's own ops hang.
-            right &= {name == "mindspore"} or ours.abs(x).numpy().min() == 2
+            right &= ours.abs(x).numpy().min() == 2
             os._exit(0 if right else 1)
         assert os.wait()[1] == 0
         queued = [ours.silu(x) for _ in range(200)]

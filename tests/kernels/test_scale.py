@@ -1,56 +1,75 @@
 """Very large tensors, very many calls, and other threads."""
 
-import sys
 import threading
+import time
 
 import numpy as np
 import pytest
-from support import run_python
-from support.frameworks import Framework
-
-import unified_ops as uo
+from support import FRAMEWORKS, ROOT, ops, run_python  # noqa: F401
 
 
-def test_more_than_two_to_the_31_elements():
-    x = np.zeros(2**31 + 70, np.int8)  # Its pages are never touched, but for the last.
-    x[-1] = -5
-    y = uo.numpy.abs(x)
-    assert (y[-1], np.count_nonzero(y)) == (5, 1)
-
-
-def test_offsets_beyond_two_to_the_31():
-    rows = np.zeros((3, 2**30 + 8), np.float16)[:, :4]
-    rows[2] = [0, 0, 0, 8]
-    assert uo.numpy.rms_norm(rows, np.ones(4, np.float16))[0][2].tolist() == [0, 0, 0, 2]
-
-
-def test_memory_stays_flat_as_shapes_keep_changing():
-    script = """
-        import resource, numpy as np, unified_ops.numpy as ours
-        for count in range(1, 100_001):
-            ours.abs(np.empty((0, count), "float32"))
-            if count in (20_000, 100_000):
-                print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+def run_in(name, script):
+    """In a process of its own, which gives its memory back. `ours` is the Framework."""
+    start = f"""
+        import sys, numpy as np
+        sys.path.insert(0, {str(ROOT / "tests")!r})
+        from support.frameworks import Framework
+        ours = Framework({name!r})
     """
-    early, late = map(int, run_python(script).stdout.split())
-    assert late - early < 1024  # Kilobytes. Keeping each plan would take some 50 MB.
+    return run_python(start + script).stdout
 
 
-@pytest.mark.parametrize("name", ["numpy", "torch", "paddle"])  # MindSpore has a thread for them.
-def test_a_long_kernel_lets_other_threads_run(name):
-    framework = Framework(name)
-    x, started, ran = framework.tensor(np.ones((1, 8, 1024, 64))), threading.Lock(), []
-    framework.ops.attention(x, x, x)
-    started.acquire()
-    other = threading.Thread(target=lambda: ran.append(started.acquire()))
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1000)  # Now only a release of the GIL lets the other thread run.
-    try:
-        other.start()
-        started.release()
-        for _ in range(20):
-            ran or framework.ops.attention(x, x, x)
-        assert ran
-    finally:
-        sys.setswitchinterval(interval)
-        other.join()
+@pytest.mark.xdist_group("gigabytes")
+@pytest.mark.parametrize("name", ["numpy", *FRAMEWORKS])
+def test_more_than_two_to_the_31_elements(name):
+    script = """
+        data = np.zeros(2**31 + 70, np.int8)  # Its pages are never touched, but for the last.
+        data[-2:] = -4, -5
+        x = ours.sharing(data)
+        y = ours.ops.abs(x)
+        found = np.from_dlpack(y) if ours.name == "paddle" else ours.array(y)
+        assert (found[-1], np.count_nonzero(found)) == (5, 2)
+        assert ours.array(ours.ops.abs(x[:: 2**30 + 34])).tolist() == [0, 0, 4]
+    """
+    run_in(name, script)
+
+
+@pytest.mark.xdist_group("gigabytes")
+@pytest.mark.parametrize("name", ["numpy", *FRAMEWORKS])
+def test_rows_at_offsets_beyond_two_to_the_31(name):
+    script = """
+        data = np.zeros((3, 2**30 + 8), np.float16)
+        data[2, 3] = 8
+        y = ours.ops.rms_norm(ours.sharing(data)[:, :4], ours.tensor([1] * 4, "float16"))[0]
+        assert ours.array(y)[2].tolist() == [0, 0, 0, 2]
+    """
+    run_in(name, script)
+
+
+@pytest.mark.parametrize("name", ["numpy", *FRAMEWORKS])
+def test_memory_stays_flat_as_shapes_keep_changing(name):
+    script = """
+        for count in range(100_000):
+            data = np.empty((0, count + 1), "int8")
+            # Paddle's from_dlpack leaks.
+            y = ours.ops.abs(ours.tensor(data, "int8") if ours.name == "paddle" else ours.sharing(data))
+            if count % 100 == 99:
+                ours.array(y)  # An asynchronous framework's queue would hold the tensors.
+            if count in (29_999, 99_999):
+                print(open("/proc/self/status").read().partition("VmRSS:")[2].split()[0])
+    """
+    early, late = map(int, run_in(name, script).split())
+    assert late - early < 4096  # Kilobytes. Keeping each plan would take some 45 MB.
+
+
+def test_a_long_kernel_lets_other_threads_run(framework_or_numpy):
+    ours, flags = framework_or_numpy, np.zeros(2, np.int8)
+
+    def answer():
+        while not flags[0]:
+            time.sleep(0.001)
+        flags[1] = 1
+
+    threading.Thread(target=answer, daemon=True).start()
+    answered = ours.ops.demo.handshake(ours.tensor(np.ones(2**20)), flags.ctypes.data)
+    assert ours.array(answered).tolist() == [1]

@@ -1,8 +1,10 @@
-"""The README's example in a fresh environment, outside the checkout, with one framework."""
+"""The manual's first examples in a fresh environment, outside the checkout, with one framework."""
 
 import shutil
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 
 import pytest
 from support import ROOT, run
@@ -10,50 +12,62 @@ from support.manual import code_blocks
 
 pytestmark = [pytest.mark.xdist_group("install"), pytest.mark.timeout(1200)]
 ENV = {"PYTHONPATH": ""}
+DISTRIBUTIONS = {"torch": "torch", "mindspore": "mindspore", "paddle": "paddlepaddle"}
+PAGES = {"torch": "README.md", "mindspore": "docs/mindspore.md", "paddle": "docs/paddle.md"}
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """It has `source`, a repository of the working tree, and `venv`, which has only torch."""
-    import torch
-
-    folder = tmp_path_factory.mktemp("install")
+def source(tmp_path_factory):
+    """A repository of the working tree."""
+    folder = tmp_path_factory.mktemp("source")
     listed = run(["git", "ls-files", "-zco", "--exclude-standard"], cwd=ROOT).stdout.split("\0")
     for name in filter(lambda name: (ROOT / name).is_file(), listed):
-        (folder / "source" / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, folder / "source" / name)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
     author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init"], ["add", "."], [*author, "commit", "-m", "all"]):
-        run(["git", *command], cwd=folder / "source")
-    run([sys.executable, "-m", "venv", folder / "venv"])
-    pip(folder, "install", "--no-compile", f"torch=={torch.__version__.partition('+')[0]}")
+        run(["git", *command], cwd=folder)
     return folder
 
 
-def pip(folder, *arguments):
-    run([folder / "venv/bin/pip", *arguments], env=ENV, timeout=900)
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    """Built from the sdist."""
+    folder = tmp_path_factory.mktemp("dist")
+    run([sys.executable, "-m", "build", "--outdir", folder, source], env=ENV, timeout=900)
+    return next(folder.glob("*.whl"))
 
 
-def check_installed(folder):
-    # Other frameworks are absent, and the example asserts its own results.
-    example = code_blocks(ROOT / "README.md", "python")[0]
-    script = f"{example}\nassert '/venv/' in unified_ops.__file__"
-    run([folder / "venv/bin/python", "-c", script], env=ENV)
-    assert "not installed" in run([folder / "venv/bin/unified-ops", "doctor"], env=ENV).stdout
-    pip(folder, "uninstall", "--yes", "unified_ops")
+def check_install(folder, framework, requirement):
+    """Two ranks start on a cold cache, whose path is awkward."""
+    python, example = folder / "venv/bin/python", folder / "example.py"
+    run([sys.executable, "-m", "venv", folder / "venv"])
+    name = DISTRIBUTIONS[framework]
+    pinned = f"{name}=={metadata.version(name).partition('+')[0]}"
+    run([python, "-m", "pip", "install", "--no-compile", pinned, requirement], env=ENV, timeout=900)
+    # The example asserts its own results.
+    text = code_blocks(ROOT / PAGES[framework], "python")[0]
+    example.write_text(f"{text}\nimport unified_ops\nassert '/venv/' in unified_ops.__file__")
+    env = {**ENV, "UNIFIED_OPS_CACHE_DIR": folder / "缓存 $HOME: here"}
+    with ThreadPoolExecutor(2) as pool:
+        ranks = list(pool.map(lambda _: run([python, example], env=env), range(2)))
+    said = [line for each in ranks for line in each.stderr.splitlines() if ": compiling" in line]
+    assert len(said) == len(set(said)) > 0
+    report = run([folder / "venv/bin/unified-ops", "doctor"], env=env).stdout
+    assert report.count("not installed") == 2
+    shutil.rmtree(folder / "venv")
 
 
-def test_from_the_sdist_by_way_of_a_wheel(folder, tmp_path):
-    run([sys.executable, "-m", "build", "--sdist", "--outdir", tmp_path, folder / "source"])
-    pip(folder, "wheel", "--no-deps", next(tmp_path.glob("*.tar.gz")))
-    wheel = next(tmp_path.glob("*.whl"))
+def test_the_wheel_has_what_compilers_and_editors_need(wheel):
     wanted = ["py.typed", "torch.pyi", "kernels/libunified_ops.so", "cli/templates/hooks.py.in"]
     wanted += ["kernels/csrc/include/unified_ops/kernel.h", "adapters/paddle/csrc/eager.cpp"]
     assert {f"unified_ops/{name}" for name in wanted} <= set(zipfile.ZipFile(wheel).namelist())
-    pip(folder, "install", wheel)
-    check_installed(folder)
 
 
-def test_from_a_git_url(folder):
-    pip(folder, "install", f"git+file://{folder}/source")
-    check_installed(folder)
+@pytest.mark.parametrize("framework", PAGES)
+def test_from_the_sdist_by_way_of_a_wheel(wheel, tmp_path, framework):
+    check_install(tmp_path, framework, f"{wheel}[{framework}]")
+
+
+def test_from_a_git_url(source, tmp_path):
+    check_install(tmp_path, "torch", f"git+file://{source}")

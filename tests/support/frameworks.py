@@ -19,6 +19,25 @@ class Framework:
         held = "float32" if dtype in ("float16", "bfloat16") else dtype
         return self.harness.tensor(np.array(values, held), dtypes.dtype(dtype))
 
+    def sharing(self, array):
+        """A tensor over the array's own memory."""
+        package = importlib.import_module(self.name)
+        if self.name == "numpy":
+            return array
+        if self.name == "paddle":
+            return package.from_dlpack(array)
+        return (
+            package.from_numpy(array) if self.name == "torch" else package.Tensor.from_numpy(array)
+        )
+
+    def permuted(self, tensor, order):
+        order = tuple(map(int, order))
+        if len(order) < 2:
+            return tensor
+        return (
+            tensor.transpose(order) if self.name in ("numpy", "paddle") else tensor.permute(order)
+        )
+
     def call(self, name, *args, graph=False, **kwargs):
         """The op's outputs, as a list."""
         op = definition_of(name)

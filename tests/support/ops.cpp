@@ -2,6 +2,8 @@
 #include <unified_ops/kernel.h>
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 void power3(uo::Tensor x, uo::Tensor out) {
   std::transform(x.data<float>(), x.data<float>() + x.numel(), out.data<float>(),
@@ -34,3 +36,14 @@ void threads(uo::Context& context, uo::Tensor, uo::Tensor out) {
   out.data<float>()[0] = context.num_threads();
 }
 UO_KERNEL(threads);
+
+// Raises the first of two flags, and says whether anyone then raised the second.
+void handshake(uo::Tensor, int64_t address, uo::Tensor out) {
+  volatile char* flags = reinterpret_cast<char*>(address);
+  flags[0] = 1;
+  for (int i = 0; i < 20000 && !flags[1]; ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  out.data<float>()[0] = flags[1];
+}
+UO_KERNEL(handshake);

@@ -148,6 +148,11 @@ def threads():
     return uo.TensorSpec((1,), "float32")
 
 
+@uo.op("demo::handshake(Tensor x, int address) -> Tensor", cpu=kernel("handshake"))
+def handshake():
+    return uo.TensorSpec((1,), "float32")
+
+
 uo.register([each for each in list(globals().values()) if isinstance(each, uo.Op)])
 CONFORMING = [cube, cube_kernel, cube_opaque, everything, accumulate, cast]
 CONFORMING += [shift_by_scalar, shift_by_tensor, square_, swap]

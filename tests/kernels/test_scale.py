@@ -52,7 +52,8 @@ def test_memory_stays_flat_as_shapes_keep_changing(name):
         for count in range(100_000):
             data = np.empty((0, count + 1), "int8")
             # Paddle's from_dlpack leaks.
-            y = ours.ops.abs(ours.tensor(data, "int8") if ours.name == "paddle" else ours.sharing(data))
+            x = ours.tensor(data, "int8") if ours.name == "paddle" else ours.sharing(data)
+            y = ours.ops.abs(x)
             if count % 100 == 99:
                 ours.array(y)  # An asynchronous framework's queue would hold the tensors.
             if count in (29_999, 99_999):

@@ -46,7 +46,7 @@ def builder(
 
 
 def bridge_builder() -> BridgeBuilder:
-    sources = [_SOURCES / f"{name}.cpp" for name in ("module", "autograd", "python_error")]
+    sources = [_SOURCES / "module.cpp", _SOURCES / "autograd.cpp"]
     # Both macros cut down what the headers bring in.
     flags = ["-fvisibility=hidden", "-DAT_PER_OPERATOR_HEADERS", "-DPYBIND11_SIMPLE_GIL_MANAGEMENT"]
     return builder("the PyTorch bridge", sources, cflags=[*flags, *QUICK_CFLAGS])

@@ -2,12 +2,32 @@
 #ifndef UNIFIED_OPS_TORCH_PYTHON_H_
 #define UNIFIED_OPS_TORCH_PYTHON_H_
 
-// The whole of pybind11 would add a third to the compile time. python_error.cpp has what these
-// lack.
+// The whole of pybind11 would add a third to the compile time.
 #include <pybind11/gil.h>
 #include <pybind11/pytypes.h>
 
 #include "bridge.h"
+
+// torch carries a Python exception as pybind11's class, which those two headers leave unfinished.
+template <class Text>
+Text pybind11::handle::cast() const {
+  const char* text = PyUnicode_AsUTF8(ptr());
+  return text ? text : (PyErr_Clear(), "?");
+}
+
+namespace uo::torch_bridge {
+// Holds the GIL, and sets aside any error that Python has pending.
+using InPython = std::pair<pybind11::gil_scoped_acquire, pybind11::error_scope>;
+}  // namespace uo::torch_bridge
+
+inline const char* pybind11::error_already_set::what() const noexcept {
+  return uo::torch_bridge::InPython(), m_fetched_error->error_string().c_str();
+}
+
+inline void pybind11::error_already_set::m_fetched_error_deleter(
+    detail::error_fetch_and_normalize* error) {
+  uo::torch_bridge::InPython(), delete error;
+}
 
 // Their own header, pybind_utils.h, would double the time that a first import compiles for.
 namespace torch::jit {

@@ -98,3 +98,10 @@ def test_a_freed_result_is_reused_and_then_unmapped(name):
             time.sleep(0.1)
         os._exit(1)
     """)
+
+
+@pytest.mark.parametrize("size", [2**19, 2**19 + 511, 3 * 2**18 + 1])
+def test_an_interleaved_pass_reaches_every_element_once(size):
+    x, y = np.arange(size, dtype="float32"), np.full(size, 2, "float32")
+    assert_array_equal(uo.numpy.mul(x, y), 2 * np.arange(size))
+    assert_array_equal(uo.numpy.add_(x, y), 2 + np.arange(size))

@@ -49,11 +49,13 @@ def test_rows_at_offsets_beyond_two_to_the_31(name):
 @pytest.mark.parametrize("name", ["numpy", *FRAMEWORKS])
 def test_memory_stays_flat_as_shapes_keep_changing(name):
     script = """
+        def empty(shape):
+            if ours.name == "paddle":  # It leaks whenever it makes a tensor from an array.
+                return sys.modules["paddle"].empty(shape, "int8")
+            return ours.sharing(np.empty(shape, "int8"))
+
         for count in range(100_000):
-            data = np.empty((0, count + 1), "int8")
-            # Paddle's from_dlpack leaks.
-            x = ours.tensor(data, "int8") if ours.name == "paddle" else ours.sharing(data)
-            y = ours.ops.abs(x)
+            y = ours.ops.abs(empty((0, count + 1)))
             if count % 100 == 99:
                 ours.array(y)  # An asynchronous framework's queue would hold the tensors.
             if count in (29_999, 99_999):

@@ -13,20 +13,33 @@ namespace detail {
 // How far ahead of a loop a stream of memory is prefetched.
 constexpr int64_t kPrefetchBytes = 2048;
 
+// How a loop goes through a run.
+enum class Pass {
+  kPlain,
+  kInterleaved,  // Four parts take turns, which keeps more lines on their way from the last cache.
+  kStreaming     // It writes past the cache.
+};
+
 // Runs the function over dense runs: those of the inputs, then that of the result.
-using ElementLoop = void (*)(const void* function, char* const* pointers, int64_t length,
-                             bool streams);
+using ElementLoop = void (*)(const void* function, char* const* pointers, int64_t length, Pass);
 
 template <class T, class Function, size_t... kInput>
-void element_loop(const void* erased, char* const* pointers, int64_t length, bool streams) {
-  constexpr int64_t kAhead = kPrefetchBytes / sizeof(T);
+void element_loop(const void* erased, char* const* pointers, int64_t length, Pass pass) {
+  constexpr int64_t kAhead = kPrefetchBytes / sizeof(T), kTurn = 512 / sizeof(T), kParts = 4;
   // Several wide streams already keep memory busy, and prefetching only slows them.
   constexpr bool kPrefetches = sizeof...(kInput) == 1 || sizeof(T) <= 2;
   const Function function = *static_cast<const Function*>(erased);
-  map([function](auto& out, auto... inputs) { out = function(inputs...); },
-      Sink<T, kPrefetches>({reinterpret_cast<T*>(pointers[sizeof...(kInput)]), length, kAhead},
-                           streams),
-      Row<const T, kPrefetches>(reinterpret_cast<const T*>(pointers[kInput]), length, kAhead)...);
+  const T* const inputs[] = {reinterpret_cast<const T*>(pointers[kInput])...};
+  T* const result = reinterpret_cast<T*>(pointers[sizeof...(kInput)]);
+  const int64_t rounds = pass == Pass::kInterleaved ? length / (kParts * kTurn) : 0;
+  // The last turn takes all that is left.
+  for (int64_t turn = 0, last = rounds * kParts; turn <= last; ++turn) {
+    const int64_t at = (turn < last ? turn % kParts * rounds + turn / kParts : last) * kTurn;
+    const int64_t count = turn < last ? kTurn : length - at;
+    map([function](auto& out, auto... each) { out = function(each...); },
+        Sink<T, kPrefetches>({result + at, count, kAhead}, pass == Pass::kStreaming),
+        Row<const T, kPrefetches>(inputs[kInput] + at, count, kAhead)...);
+  }
 }
 
 template <class T, class Function, size_t... kInput>
@@ -54,7 +67,7 @@ class ChunkedLoop {
           copy_strided(chunks_[k], size_, place, steps_[k], count, size_);
         }
       }
-      loop_(function_, dense, count, /*streams=*/false);
+      loop_(function_, dense, count, Pass::kPlain);
       if (steps_[out] != size_) {
         copy_strided(pointers[out] + at * steps_[out], steps_[out], chunks_[out], size_, count,
                      size_);
@@ -78,6 +91,20 @@ inline int64_t bytes_of(const Tensor* tensors, int count) {
   return bytes;
 }
 
+inline Pass choose_pass(const Context& context, const Tensor* tensors, int count) {
+  constexpr int64_t kInnerCacheBytes = 2 << 20;
+  const int64_t bytes = bytes_of(tensors, count);
+  if (bytes < kInnerCacheBytes && !context.should_stream(bytes)) return Pass::kPlain;
+  const Tensor& out = tensors[count - 1];
+  for (int k = 0; k < count - 1; ++k) {
+    if (tensors[k].raw_data() != out.raw_data()) continue;
+    // What is written in place has just been read, and so is in the cache.
+    const bool from_memory = context.should_stream(bytes - bytes_of(&out, 1));
+    return from_memory ? Pass::kPlain : Pass::kInterleaved;
+  }
+  return context.should_stream(bytes) ? Pass::kStreaming : Pass::kInterleaved;
+}
+
 __attribute__((noinline)) inline void run_elements(const Context& context, ElementLoop loop,
                                                    const void* function, const Tensor* tensors,
                                                    int count) {
@@ -96,17 +123,15 @@ __attribute__((noinline)) inline void run_elements(const Context& context, Eleme
   const Walk walk(out, 0, rank, tensors, count);
   bool dense = true;
   for (int k = 0; k < count; ++k) dense = dense && walk.steps()[k] == size;
-  bool streams = context.should_stream(bytes_of(tensors, count));
-  // What is written in place has just been read, and so is in the cache.
-  for (int k = 0; k < count - 1; ++k) streams = streams && bases[k] != bases[count - 1];
+  const Pass pass = choose_pass(context, tensors, count);
 
   constexpr int64_t kBlock = 128;  // Keeps each thread's share aligned as the tensor is.
   parallel_for(context, ceil_div(walk.size(), kBlock), kBlock, [&](int64_t begin, int64_t end) {
-    const Streaming streaming(streams);
+    const Streaming streaming(pass == Pass::kStreaming);
     ChunkedLoop chunked(loop, function, walk.steps(), count, size);
     walk.runs(bases, begin * kBlock, end * kBlock < walk.size() ? end * kBlock : walk.size(),
               [&](char* const* pointers, int64_t length) {
-                dense ? loop(function, pointers, length, streams) : chunked(pointers, length);
+                dense ? loop(function, pointers, length, pass) : chunked(pointers, length);
               });
   });
 }

@@ -88,7 +88,10 @@ class Sink : public Row<T, kPrefetches> {
   Sink(Base row, bool streams)
       : Base(row), streams_(streams && detail::can_stream(row.data(), row.size() * sizeof(T))) {}
 
-  Sink slice(int64_t begin, int64_t size) const { return {Base::slice(begin, size), streams_}; }
+  // A loop that streams to two places far apart can take eight times as long.
+  Sink slice(int64_t begin, int64_t size) const {
+    return {Base::slice(begin, size), streams_ && this->size() * sizeof(T) <= 1024};
+  }
 
   template <Order kOrder, class C, bool kTail>
   UO_INLINE Pair<C> read(int64_t at) const {

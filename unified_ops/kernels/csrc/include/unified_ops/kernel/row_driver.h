@@ -94,16 +94,20 @@ struct RowFunction<void (*)(P...)> {
 
   template <class Function>
   static void loop(const void* function, const RowRun& run, int64_t rows) {
-    for (int64_t row = 0; row < rows; ++row) {
-      call(*static_cast<const Function*>(function), run, row, std::index_sequence_for<P...>{});
-    }
+    call(*static_cast<const Function*>(function), run, rows, std::index_sequence_for<P...>{});
   }
 
   template <class Function, size_t... k>
-  static UO_INLINE void call(const Function& function, const RowRun& run, int64_t row,
+  static UO_INLINE void call(const Function& function, const RowRun& run, int64_t rows,
                              std::index_sequence<k...>) {
-    function(RowParameter<std::decay_t<P>>::make(run.data[k] + row * run.step[k], run.width[k],
-                                                 run.ahead[k], run.streams)...);
+    // Copies, which the compiler knows that no store of the function's can change.
+    char* data[] = {run.data[k]...};
+    const int64_t step[] = {run.step[k]...}, width[] = {run.width[k]...},
+                  ahead[] = {run.ahead[k]...};
+    for (const bool streams = run.streams; rows > 0; --rows) {
+      function(RowParameter<std::decay_t<P>>::make(data[k], width[k], ahead[k], streams)...);
+      if (rows > 1) ((data[k] += step[k]), ...);
+    }
   }
 };
 

@@ -157,7 +157,7 @@ UO_INLINE V abs(V x) {
 // -1, 0 or 1, and 0 for NaN.
 template <class V, class = Lane<V>>
 UO_INLINE V sign(V x) {
-  return x > 0 ? like(x, 1) : x < 0 ? like(x, -1) : V{};
+  return (V)(((x > 0) & (Mask<V>)like(x, 1)) | ((x < 0) & (Mask<V>)like(x, -1)));
 }
 
 template <class V, class = Lane<V>>

@@ -273,9 +273,12 @@ def test_a_saved_tensor_that_was_overwritten_is_an_error():
             ms.grad(loss)(one)
 
 
-def test_threads_may_make_the_first_calls_of_a_process_at_once():
-    run_python("""
+@pytest.mark.parametrize("fast", [True, False])
+def test_threads_may_make_the_first_calls_of_a_process_at_once(fast):
+    run_python(f"""
         import threading, mindspore as ms, unified_ops.mindspore as ours
+        from unified_ops.adapters.mindspore import build
+        build.has_extension = build.has_quick_extension = lambda: {fast}
         from concurrent.futures import ThreadPoolExecutor
 
         inputs, barrier = [ms.Tensor([-1.0 * k]) for k in range(8)], threading.Barrier(8)
@@ -286,7 +289,7 @@ def test_threads_may_make_the_first_calls_of_a_process_at_once():
 
         with ThreadPoolExecutor(8) as pool:
             for k, results in enumerate(list(pool.map(work, inputs))):
-                assert {y.asnumpy().item() for y in results} == {k}
+                assert all(y.asnumpy().item() == k for y in results)
     """)
 
 

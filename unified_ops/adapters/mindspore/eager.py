@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,8 @@ from unified_ops.kernels.choice import choose
 
 _ROUTES_KEPT = 1024
 _copy = autograd.copy
+# MindSpore's queues take one producer at a time, yet it lets go of the GIL while it fills them.
+_one_at_a_time = threading.RLock()
 Route = Callable[[Sequence[Any]], list[Any]]
 
 
@@ -136,7 +139,8 @@ class Eager:
         node = primitives.CpuNode(op.name, graph_call.encode(op, specs, outputs), count)
 
         def run(values: Sequence[Any]) -> list[Any]:
-            returned = node(*forms.inputs_of(op, values))
+            with _one_at_a_time:
+                returned = node(*forms.inputs_of(op, values))
             return graph_call.from_node_order(op, outputs, forms.unpacked(returned, count))
 
         return run

@@ -37,8 +37,9 @@ def test_streaming_changes_no_bit(name, dtype, width):
         native.exchange_streaming_bytes(usual)
 
 
-def test_a_large_result_is_right_while_others_come_and_go(framework):
-    data = np.arange(LARGE + 5, dtype="float32")
+@pytest.mark.parametrize("size", [LARGE // 8, LARGE])
+def test_a_large_result_is_right_while_others_come_and_go(framework, size):
+    data = np.arange(size + 5, dtype="float32")
     x = framework.tensor(-data)
     kept = framework.ops.abs(x)
     for factor in (2, 3):
@@ -46,14 +47,16 @@ def test_a_large_result_is_right_while_others_come_and_go(framework):
     assert_array_equal(framework.array(kept), data)
 
 
-def test_a_large_result_is_a_tensor_like_any_other():
-    y = uo.torch.abs(torch.full((LARGE,), -2.0))
+@pytest.mark.parametrize("size", [LARGE // 8, LARGE])
+def test_a_large_result_is_a_tensor_like_any_other(size):
+    y = uo.torch.abs(torch.full((size,), -2.0))
+    assert y.data_ptr() % 64 == 0
     lazy = y._lazy_clone()
     lazy[0] = 0
     y[0] = 2
-    y.resize_(LARGE + 1)[-1] = 3
+    y.resize_(size + 1)[-1] = 3
     y.share_memory_()
-    assert [each.double().sum() - 2 * LARGE for each in (y, lazy)] == [3, -2]
+    assert [each.double().sum() - 2 * size for each in (y, lazy)] == [3, -2]
 
 
 def test_torchs_profiler_sees_a_large_result():

@@ -147,7 +147,7 @@ int from_many_threads() {
         wrong += call(abs, &argument, {&result, 1}) || y != std::vector<float>(x.size(), 2);
         if (n % 200) continue;
         const UoRuntime& table = *uo_runtime(UO_ABI_VERSION);
-        auto* large = static_cast<volatile int*>(table.allocate_large(UO_LARGE_BYTES << n % 3 / 2));
+        auto* large = static_cast<volatile int*>(table.allocate_large((16 << 20) << n % 3));
         *large = seed;
         std::this_thread::yield();
         wrong += *large != seed;

@@ -1,11 +1,15 @@
-// Memory for results so large that malloc would map each afresh.
+// Memory for large results, such that one which is freed serves the next of its size.
 //
-// The system zeroes fresh pages, which takes longer than most kernels do. So a freed result stays
-// mapped for a second, for the next one of its size. Its pages are the system's to take meanwhile.
+// posix_memalign, which frameworks use, asks for more than was freed, and so takes turns among
+// several blocks that crowd the cache. Plain malloc does not.
+//
+// The largest blocks malloc maps afresh, and zeroing them takes longer than most kernels do. So a
+// freed one stays mapped here for a second. Its pages are the system's to take meanwhile.
 #include <pthread.h>
 #include <sys/mman.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -108,9 +112,22 @@ Spares& spares = *new Spares;
 [[maybe_unused]] const int watching_forks = pthread_atfork(
     [] { spares.before_fork(); }, [] { spares.in_parent(); }, [] { spares.in_child(); });
 
+// What malloc gave, or null for a Block, whose page is zeros.
+void*& origin_of(void* data) { return static_cast<void**>(data)[-1]; }
+
+void* from_malloc(size_t bytes) {
+  constexpr size_t kAlignment = 64;
+  char* origin = static_cast<char*>(std::malloc(bytes + kAlignment));
+  if (!origin) return nullptr;
+  void* data = origin + kAlignment - reinterpret_cast<uintptr_t>(origin) % kAlignment;
+  origin_of(data) = origin;
+  return data;
+}
+
 }  // namespace
 
 void* allocate_large(size_t bytes) noexcept {
+  if (bytes < kMappedAfresh) return from_malloc(bytes);
   if (bytes > SIZE_MAX / 2) return nullptr;
   bytes = (bytes + kPage - 1) / kPage * kPage;
   Block* block = spares.take(bytes);
@@ -119,6 +136,7 @@ void* allocate_large(size_t bytes) noexcept {
 }
 
 void free_large(void* data) noexcept {
+  if (void* origin = origin_of(data)) return std::free(origin);
   Block* block = Block::of(data);
   block->next = nullptr;
   if (madvise(data, block->bytes, MADV_FREE) != 0 || !spares.keep(block)) unmap_all(block);

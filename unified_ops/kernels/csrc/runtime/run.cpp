@@ -28,6 +28,8 @@ class Call : public UoCall {
     launch = submit;
     backend = device.type == UO_DEVICE_ASCEND ? uo_aclnn() : nullptr;
     streaming_bytes = runtime::streaming_bytes.load(std::memory_order_relaxed);
+    // Each thread has its own way to the cache, but they share the one to memory.
+    if (num_threads > 1 && streaming_bytes < INT64_MAX / 2) streaming_bytes += streaming_bytes / 3;
   }
 
   ~Call() {
@@ -79,7 +81,7 @@ class Call : public UoCall {
 void ask_for_huge_pages(const UoTensor& result) {
   constexpr uintptr_t kHugePage = 2 << 20;
   const size_t bytes = bridge::dense_bytes(result);
-  if (bytes < UO_LARGE_BYTES) return;
+  if (bytes < kMappedAfresh) return;
   const uintptr_t begin = reinterpret_cast<uintptr_t>(result.data);
   const uintptr_t first = (begin + kHugePage - 1) / kHugePage * kHugePage;
   madvise(reinterpret_cast<void*>(first), (begin + bytes - first) / kHugePage * kHugePage,

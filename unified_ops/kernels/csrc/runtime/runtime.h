@@ -12,6 +12,8 @@
 
 namespace uo::runtime {
 
+constexpr size_t kMappedAfresh = 32 << 20;  // glibc's malloc recycles no block of this size.
+
 struct Parameter {
   std::string name;
   int32_t type;

@@ -87,7 +87,7 @@ typedef struct UoContext {
   void* stream;
 } UoContext;
 
-enum { UO_LARGE_BYTES = 32 << 20 }; /* The most that glibc's malloc ever recycles. */
+enum { UO_LARGE_BYTES = 1 << 20 };
 
 typedef struct UoRuntime {
   uint32_t struct_size;
@@ -115,7 +115,7 @@ typedef struct UoRuntime {
   void (*raise_in_python)(void);
 
   /* Host memory for a result of UO_LARGE_BYTES or more, or NULL. It is for a framework whose own
-   * allocator would map such a block afresh each time. */
+   * allocator would not reuse the block of the last one. */
   void* (*allocate_large)(size_t bytes);
   void (*free_large)(void* data);
 } UoRuntime;

@@ -55,8 +55,15 @@ def test_it_runs_on_the_current_stream(simulator):
 def test_it_runs_on_its_tensors_device():
     y = ours.abs(torch.tensor([-3.0]).to("npu:1"))
     assert (str(y.device), y.tolist(), torch.npu.current_device()) == ("npu:1", [3], 0)
-    with pytest.raises(ValueError, match=r"add: 'x' is on the device npu:1, but 'y' is on cpu"):
-        ours.add(y, torch.ones(1))
+
+
+@pytest.mark.parametrize("name", ["torch", "paddle"])  # MindSpore has one device in a process.
+def test_tensors_on_two_devices_are_refused_and_the_next_call_works(name):
+    npu = Framework(name, "npu")
+    x = npu.tensor([1])
+    with pytest.raises(ValueError, match=r"add: 'x' is on .*npu.*'y' is on .*cpu"):
+        npu.ops.add(x, x.cpu())
+    assert npu.array(npu.ops.add(x, x)).tolist() == [2]
 
 
 def test_a_strided_input_goes_without_a_copy_and_the_result_is_dense(launched):

@@ -21,7 +21,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 constexpr auto kKept = std::chrono::seconds(1);
-constexpr size_t kHugePage = 2 << 20, kPage = 64 << 10;  // The largest ordinary page.
+constexpr size_t kPage = 64 << 10;  // The largest ordinary page.
 
 // It stands before the result, in a page that is never given up.
 struct Block {

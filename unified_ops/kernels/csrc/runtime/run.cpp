@@ -79,7 +79,6 @@ class Call : public UoCall {
 // An allocator may map a large result afresh, and faulting it in 4 KiB at a time takes several
 // times as long as a kernel does. Smaller blocks are recycled, and so are mapped already.
 void ask_for_huge_pages(const UoTensor& result) {
-  constexpr uintptr_t kHugePage = 2 << 20;
   const size_t bytes = bridge::dense_bytes(result);
   if (bytes < kMappedAfresh) return;
   const uintptr_t begin = reinterpret_cast<uintptr_t>(result.data);

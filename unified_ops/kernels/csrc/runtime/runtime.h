@@ -12,6 +12,7 @@
 
 namespace uo::runtime {
 
+constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kMappedAfresh = 32 << 20;  // glibc's malloc recycles no block of this size.
 
 struct Parameter {

@@ -154,20 +154,31 @@ UO_INLINE Vec<float> erf(Vec<float> x) {
   return copysign(a < 1 ? near_zero : 1 - detail::bounded_exp2(log2_erfc), x);
 }
 
+namespace detail {
+
+// The normal distribution's mass beyond `a`, which is not negative, as 2^rest * power.
+struct NormalTail {
+  UO_INLINE explicit NormalTail(Vec<float> a) {
+    a = min(a, like(a, 13));  // Here the power's exponent reaches zero, and so the power does.
+    // The logarithm to base two is slope * a - 1.
+    const Vec<float> slope = polynomial(a, -1.151109f, -0.4591658f, -0.052647866f, 0.0073054507f,
+                                        -0.00032992294f, -0.00010871372f, 2.5725767e-05f,
+                                        -2.5012528e-06f, 1.1763507e-07f, -2.1798594e-09f);
+    constexpr float kBiased = kRounder + 127 - 1;
+    const Vec<float> rounded = fma(slope, a, like(a, kBiased));
+    rest = fma(slope, a, kBiased - rounded);
+    power = (Vec<float>)((Vec<uint32_t>)rounded << 23);
+  }
+  Vec<float> rest, power;
+};
+
+}  // namespace detail
+
 // (1 + erf(x / sqrt(2))) / 2, within 1e-7. It is cheaper than that formula, and where the formula
-// cancels to nothing, below -5, it is still right to 2%. For NaN it gives zero.
+// cancels to nothing, from -5 to -12.9, it is still right to 3%. For NaN it gives zero.
 UO_INLINE Vec<float> normal_cdf(Vec<float> x) {
-  constexpr float kLastNormal = 12.5f;  // The tail beyond is below 4e-36, and is taken as zero.
-  const Vec<float> a = abs(x);
-  const Vec<float> higher =
-      detail::split_polynomial(a, -0.052647866f, 0.0073054507f, -0.00032992294f, -0.00010871372f,
-                               2.5725767e-05f, -2.5012528e-06f, 1.1763507e-07f, -2.1798594e-09f);
-  const Vec<float> power =
-      fma(fma(fma(higher, a, like(a, -0.4591658f)), a, like(a, -1.151109f)), a, like(a, -1));
-  const Vec<float> rounded = power + detail::kRounder;
-  const Vec<float> scaled =
-      detail::scale_normal(detail::exp2_fraction(power - (rounded - detail::kRounder)), rounded);
-  const Vec<float> tail = a < kLastNormal ? scaled : Vec<float>{};
+  const detail::NormalTail parts(abs(x));
+  const Vec<float> tail = detail::exp2_fraction(parts.rest) * parts.power;
   return x > 0 ? 1 - tail : tail;
 }
 

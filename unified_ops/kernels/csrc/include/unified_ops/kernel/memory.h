@@ -163,13 +163,23 @@ constexpr Order kCheapestOrder = std::is_same_v<T, BFloat16> ? Order::kAlternate
 
 namespace detail {
 
+// The upper halves of the lanes of both vectors, in turn.
+UO_INLINE Vec<uint16_t> upper_halves(Bits even, Bits odd) {
+#if UO_ISA == 1
+  constexpr int kOddLanes = 0xaa;
+  return (Vec<uint16_t>)__builtin_ia32_pblendw256((Vec<short>)(even >> 16), (Vec<short>)odd,
+                                                  kOddLanes);
+#else
+  return (Vec<uint16_t>)((even >> 16) | (odd & 0xffff0000u));
+#endif
+}
+
 // Rounds both vectors at once, in 16-bit lanes. A NaN must be quiet, as any computed one is.
 UO_INLINE Vec<uint16_t> alternate_bfloat16(Vec<float> even, Vec<float> odd) {
   using Halves = Vec<uint16_t>;
 #if UO_ISA == 1
   constexpr int kOddLanes = 0xaa;
-  const auto kept =
-      __builtin_ia32_pblendw256((Vec<short>)((Bits)even >> 16), (Vec<short>)odd, kOddLanes);
+  const auto kept = (Vec<short>)upper_halves((Bits)even, (Bits)odd);
   const auto dropped =
       __builtin_ia32_pblendw256((Vec<short>)even, (Vec<short>)((Bits)odd << 16), kOddLanes);
   const Vec<short> up = ((dropped | (kept & 1)) ^ short{-0x8000}) > 0;
@@ -177,7 +187,7 @@ UO_INLINE Vec<uint16_t> alternate_bfloat16(Vec<float> even, Vec<float> odd) {
   const auto rounded = (Halves)__builtin_ia32_psubsw256(kept, up);
   return rounded > (Halves)kept ? rounded : (Halves)kept;
 #else
-  const auto kept = (Halves)(((Bits)even >> 16) | ((Bits)odd & 0xffff0000u));
+  const auto kept = upper_halves((Bits)even, (Bits)odd);
   const auto dropped = (Halves)(((Bits)even & 0xffffu) | ((Bits)odd << 16));
   // No carry may leave a NaN's payload.
   return ((dropped | (kept & 1)) > 0x8000) & ((kept | 0x8000) != 0xffff) ? kept + 1 : kept;
@@ -242,6 +252,21 @@ UO_INLINE void store_pair(T* to, Pair<C> pair) {
     store(to, __builtin_shuffle(pair.first, pair.second, low));
     store(to + kLanes<C>, __builtin_shuffle(pair.first, pair.second, low + kLanes<C> / 2));
   }
+}
+
+namespace detail {
+
+// The bits of a Pair whose upper halves are rounded already.
+struct RoundedPair {
+  Bits first, second;
+};
+
+}  // namespace detail
+
+template <Order kOrder, class C>
+UO_INLINE void store_pair(BFloat16* to, detail::RoundedPair pair) {
+  static_assert(kOrder == Order::kAlternate);
+  detail::write(to, detail::upper_halves(pair.first, pair.second));
 }
 
 // Uninitialised memory for `size` elements, aligned to a cache line. Unlike a workspace it may be

@@ -52,8 +52,8 @@ class Row {
     }
   }
 
-  template <Order kOrder, class C, bool kTail>
-  UO_INLINE void write(int64_t at, Pair<C> pair) const {
+  template <Order kOrder, class C, bool kTail, class P = Pair<C>>
+  UO_INLINE void write(int64_t at, P pair) const {
     if constexpr (!std::is_const_v<T> && kTail) {
       detail::Tail<T, 2 * kLanes<C>> tail{};
       store_pair<kOrder, C>(tail.items, pair);
@@ -95,16 +95,19 @@ class Sink : public Row<T, kPrefetches> {
 
   template <Order kOrder, class C, bool kTail>
   UO_INLINE Pair<C> read(int64_t at) const {
-    return streams_ ? Pair<C>{} : Base::template read<kOrder, C, kTail>(at);
+    return streams() ? Pair<C>{} : Base::template read<kOrder, C, kTail>(at);
   }
 
-  template <Order kOrder, class C, bool kTail>
-  UO_INLINE void write(int64_t at, Pair<C> pair) const {
-    if (!kTail && streams_) return detail::stream_pair<kOrder, C>(this->data() + at, pair);
+  template <Order kOrder, class C, bool kTail, class P = Pair<C>>
+  UO_INLINE void write(int64_t at, P pair) const {
+    if (!kTail && streams()) return detail::stream_pair<kOrder, C>(this->data() + at, pair);
     Base::template write<kOrder, C, kTail>(at, pair);
   }
 
  private:
+  // A loop that streams waits for memory, and so can afford the jump.
+  UO_INLINE bool streams() const { return __builtin_expect(streams_, false); }
+
   bool streams_;
 };
 
@@ -181,21 +184,23 @@ struct Loop {
                                                          int64_t begin, int64_t end, V initial,
                                                          Function function, Combine combine,
                                                          First first, Rest... rest) {
-    // Four sets of states take turns, so that no step waits for the one before it.
+    // Four sets of states take turns, so that no step waits for the one before it. They move one
+    // vector at a time, or the compiler may keep them in memory.
     struct States {
       V of[sizeof...(kState)];
     };
-    States a{{(void(kState), initial)...}}, b = a, c = a, d = a;
+    States a, b, c, d;
+    ((a.of[kState] = b.of[kState] = c.of[kState] = d.of[kState] = initial), ...);
     const auto body = [&](auto&... pairs) {
       function(a.of[kState]..., pairs.first...);
       function(b.of[kState]..., pairs.second...);
-      std::swap(a, c);
-      std::swap(b, d);
+      (std::swap(a.of[kState], c.of[kState]), ...);
+      (std::swap(b.of[kState], d.of[kState]), ...);
     };
     int64_t at = begin;
     for (; at + kStep <= end; at += kStep) step<kOrder, false>(at, body, first, rest...);
     if (at < end) {
-      const States old_a = a, old_b = b;
+      const States old_a{{a.of[kState]...}}, old_b{{b.of[kState]...}};
       step<kOrder, true>(at, body, first, rest...);
       const V place = iota<V>() * (kOrder == Order::kAlternate ? 2 : 1);
       const V second_place = place + (kOrder == Order::kAlternate ? 1 : kLanes<C>);

@@ -167,8 +167,11 @@ class RowDriver {
     first_.data[k] = static_cast<char*>(tensor.raw_data());
     first_.step[k] = step;
     first_.width[k] = width;
-    first_.ahead[k] =
-        gathered_[k] ? 0 : bytes_ahead(step, width * element_size(k)) / element_size(k);
+    // A result is dense, and is written in one pass. A whole row ahead would crowd the cache.
+    const int64_t ahead = operands_[k].role == RowOperand::kOutput
+                              ? kPrefetchBytes
+                              : bytes_ahead(step, width * element_size(k));
+    first_.ahead[k] = gathered_[k] ? 0 : ahead / element_size(k);
   }
 
   void describe_scratch(int k) {

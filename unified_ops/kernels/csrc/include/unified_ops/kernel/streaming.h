@@ -39,8 +39,8 @@ UO_INLINE void stream(void* to, const void* from) {
 #endif
 }
 
-template <Order kOrder, class C, class T>
-UO_INLINE void stream_pair(T* to, Pair<C> pair) {
+template <Order kOrder, class C, class T, class P>
+UO_INLINE void stream_pair(T* to, P pair) {
   constexpr int kBytes = 2 * kLanes<C> * sizeof(T);
   // In the pieces that store_pair writes, so that they stay in registers.
   constexpr bool kIsOnePiece = (std::is_same_v<T, int8_t> && std::is_same_v<C, float>) ||

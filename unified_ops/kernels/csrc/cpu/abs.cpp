@@ -1,21 +1,16 @@
 // abs and its gradient.
-#include <unified_ops/kernel.h>
+#include "half_bits.h"
 
 namespace {
 
 constexpr auto kTypes = uo::kFloats | uo::kSignedIntegers;
 
 void abs(uo::Context& context, uo::Tensor x, uo::Tensor out) {
-  if (x.dtype() != UO_BFLOAT16 && x.dtype() != UO_FLOAT16) {
-    constexpr auto kOthers = uo::Types<float, double>{} | uo::kSignedIntegers;
-    return uo::for_each_element(context, kOthers, [](auto x) { return uo::abs(x); }, x, out);
+  if (is_half(x.dtype())) {
+    return for_each_bits(context, [](auto bits) { return bits & 0x7fff; }, x, out);
   }
-  // Clearing the sign bit needs no conversion to float and back.
-  UoTensor from = *x.raw(), to = *out.raw();
-  from.dtype = to.dtype = UO_INT16;
-  uo::for_each_element(
-      context, uo::Types<int16_t>{}, [](auto bits) { return bits & 0x7fff; }, uo::Tensor(&from),
-      uo::Tensor(&to));
+  const auto element = [](auto x) { return uo::abs(x); };
+  uo::for_each_element(context, kWideFloats | uo::kSignedIntegers, element, x, out);
 }
 UO_KERNEL(abs, kTypes, uo::kStrided);
 

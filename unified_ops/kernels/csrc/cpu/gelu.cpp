@@ -1,5 +1,6 @@
 // gelu and its gradient.
-#include <unified_ops/kernel.h>
+#include "exponential.h"
+#include "tabulated.h"
 
 namespace {
 
@@ -8,13 +9,25 @@ constexpr double kLinear = 1.5957691216057308;  // 2 * sqrt(2 / pi)
 constexpr double kCubic = kLinear * 0.044715;
 constexpr double kPeakDensity = 0.3989422804014327;  // 1 / sqrt(2 * pi)
 
+// x * uo::normal_cdf(x), in fewer steps.
+UO_INLINE uo::Vec<float> exact_gelu(uo::Vec<float> x) {
+  const auto magnitude = uo::abs(x);
+  const uo::detail::NormalTail tail(magnitude);
+  // Within 1e-7 of -2^rest.
+  const auto fraction = uo::polynomial(tail.rest, -1.0f, -0.693147f, -0.24022247f, -0.05550711f,
+                                       -0.009671291f, -0.0013269521f);
+  const auto step = (uo::Vec<int32_t>)x < 0 ? uo::like(x, -0.0) : uo::like(x, 1);
+  return magnitude * uo::fma(fraction, tail.power, step);
+}
+
+UO_INLINE uo::Vec<double> exact_gelu(uo::Vec<double> x) { return x * uo::normal_cdf(x); }
+
 void gelu(uo::Context& context, uo::Tensor x, std::string_view approximate, uo::Tensor out) {
-  const auto exact = [](auto x) { return x * uo::normal_cdf(x); };
   const auto by_tanh = [](auto x) {
-    return x / (1 + uo::exp(x * uo::polynomial(x * x, -kLinear, -kCubic)));
+    return x / logistic_divisor(x * uo::polynomial(x * x, kLinear, kCubic));
   };
-  if (approximate == "tanh") return uo::for_each_element(context, uo::kFloats, by_tanh, x, out);
-  uo::for_each_element(context, uo::kFloats, exact, x, out);
+  if (approximate == "tanh") return for_each_tabulated(context, by_tanh, x, out);
+  for_each_tabulated(context, [](auto x) { return exact_gelu(x); }, x, out);
 }
 UO_KERNEL(gelu, uo::kFloats, uo::kStrided);
 

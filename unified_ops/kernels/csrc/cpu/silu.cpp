@@ -1,10 +1,11 @@
 // silu and its gradient.
-#include <unified_ops/kernel.h>
+#include "exponential.h"
+#include "tabulated.h"
 
 namespace {
 
 void silu(uo::Context& context, uo::Tensor x, uo::Tensor out) {
-  uo::for_each_element(context, uo::kFloats, [](auto x) { return x / (1 + uo::exp(-x)); }, x, out);
+  for_each_tabulated(context, [](auto x) { return x / logistic_divisor(x); }, x, out);
 }
 UO_KERNEL(silu, uo::kFloats, uo::kStrided);
 

@@ -1,5 +1,7 @@
 // swiglu and its gradient. A row is all dimensions from `dim` on, so its halves are those of `dim`.
-#include <unified_ops/kernel.h>
+#include "exponential.h"
+#include "inlined.h"
+#include "ties_away.h"
 
 namespace {
 
@@ -9,13 +11,14 @@ using uo::Sink;
 template <class T>
 void forward_row(Row<const T> x, Sink<T> out) {
   const int64_t half = out.size();
-  uo::map([](auto a, auto b, auto& out) { out = a / (1 + uo::exp(-a)) * b; }, x.slice(0, half),
-          x.slice(half, half), out);
+  uo::map([](auto a, auto b, auto& out) { out = a / logistic_divisor<kPrecisionFor<T>>(a) * b; },
+          x.slice(0, half), x.slice(half, half), ties_away(out));
 }
 
 void swiglu(uo::Context& context, uo::Tensor x, int64_t dim, uo::Tensor out) {
   uo::dispatch(uo::kFloats, x.dtype(), [&](auto zero) {
-    uo::for_each_row(context, x.ndim() - x.axis(dim), forward_row<decltype(zero)>, x, out);
+    uo::for_each_row(context, x.ndim() - x.axis(dim), Inlined<forward_row<decltype(zero)>>{}, x,
+                     out);
   });
 }
 UO_KERNEL(swiglu, uo::kFloats, uo::kStrided);
@@ -36,8 +39,8 @@ void backward_row(Row<const T> x, Row<const T> grad_out, Sink<T> grad_x) {
 void swiglu_backward(uo::Context& context, uo::Tensor grad_out, uo::Tensor x, int64_t dim,
                      uo::Tensor grad_x) {
   uo::dispatch(uo::kFloats, x.dtype(), [&](auto zero) {
-    uo::for_each_row(context, x.ndim() - x.axis(dim), backward_row<decltype(zero)>, x, grad_out,
-                     grad_x);
+    uo::for_each_row(context, x.ndim() - x.axis(dim), Inlined<backward_row<decltype(zero)>>{}, x,
+                     grad_out, grad_x);
   });
 }
 UO_KERNEL(swiglu_backward, uo::kFloats, uo::kStrided);

@@ -15,7 +15,8 @@ void add_rms_norm(uo::Context& context, uo::Tensor x, uo::Tensor residual, uo::T
                            Row<uo::Compute<T>> rstd, Row<T> total) {
       uo::map([](auto x, auto residual, auto& total) { total = x + residual; }, x, residual, total);
       // The total is normalised as it was stored, since that is what the gradient will see.
-      rstd[0] = rms_norm_row(total.as_input(), gamma, eps, y);
+      Lookahead<Energy> this_row_alone;
+      rstd[0] = rms_norm_row(this_row_alone, total.as_input(), gamma, eps, y);
     };
     uo::for_each_row(context, gamma.ndim(), row, x, residual, gamma, y, rstd, total);
   });

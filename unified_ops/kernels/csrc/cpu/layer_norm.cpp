@@ -1,4 +1,5 @@
 // layer_norm and its gradient.
+#include "inlined.h"
 #include "normalization.h"
 
 namespace {
@@ -29,43 +30,59 @@ class Parameter {
   UoTensor constant_{};
 };
 
-// Of a row less `shift`.
 struct Moments {
   double mean, variance;
 };
 
-template <class T>
-Moments moments_about(uo::Compute<T> shift, Row<const T> x) {
+// Of what `shifted` makes of each element. The rest is as Lookahead has it.
+template <class Shifted, class First, class Work, class... Rows>
+Moments moments_of(Shifted shifted, First x, Work work, Rows... rows) {
   const auto [sum, energy] = uo::sums<2>(
-      [=](auto& sum, auto& energy, auto x) {
-        x -= shift;
+      [=](auto& sum, auto& energy, auto x, auto&... others) {
+        x = shifted(x);
         sum += x;
         energy = uo::fma(x, x, energy);
+        work(others...);
       },
-      x.without_prefetch());
+      x, rows...);
   const double mean = sum / x.size();
   const double variance = energy / x.size() - mean * mean;
   return {mean, variance < 0 ? 0 : variance};
 }
 
-template <class T, class P, class C = uo::Compute<T>>
-void forward_row(Row<const T> x, Row<const P> weight, Row<const P> bias, double eps, Sink<T> y,
-                 C& mean, C& rstd) {
-  // One pass does for a row that is roughly centred. Otherwise the variance has cancelled or
-  // overflowed, and a second pass takes the moments about the mean that the first one found.
-  C shift = 0;
-  Moments moments = moments_about(shift, x);
-  if (!(4 * moments.mean * moments.mean <= moments.variance &&
-        moments.variance < __builtin_inf())) {
-    shift = moments.mean;
-    moments = moments_about(shift, x);
+struct MomentsAboutZero {
+  using Result = Moments;
+
+  template <class... Arguments>
+  static Result over(Arguments... arguments) {
+    return moments_of([](auto x) { return x; }, arguments...);
   }
+};
+
+template <class T, class P, class C = uo::Compute<T>>
+UO_INLINE void forward_row(Lookahead<MomentsAboutZero>& lookahead, Row<const T> x,
+                           Row<const P> weight, Row<const P> bias, double eps, Sink<T> y, C& mean,
+                           C& rstd) {
+  // One pass does for a row that is roughly centred.
+  Moments moments = lookahead.reduce(x);
+  if (4 * moments.mean * moments.mean <= moments.variance && moments.variance < __builtin_inf()) {
+    const C centre = mean = moments.mean;
+    const C gain = rstd = reciprocal_deviation(moments.variance, eps);
+    return lookahead.map(
+        x,
+        [=](auto x, auto weight, auto bias, auto& y) {
+          y = uo::fma((x - centre) * gain, weight, bias);
+        },
+        x.without_prefetch(), weight.without_prefetch(), bias.without_prefetch(), ties_away<P>(y));
+  }
+  // The variance has cancelled or overflowed, so the moments are taken again, about the mean.
+  const C shift = moments.mean;
+  moments = moments_of([=](auto x) { return x - shift; }, x.without_prefetch(), [] {});
   mean = shift + moments.mean;
-  rstd = 1 / __builtin_sqrt(moments.variance + eps);
-  const C rest = moments.mean;
-  uo::map([=, rstd = rstd](auto x, auto weight, auto bias,
-                           auto& y) { y = uo::fma((x - shift - rest) * rstd, weight, bias); },
-          x, weight, bias, y);
+  const C rest = moments.mean, gain = rstd = reciprocal_deviation(moments.variance, eps);
+  uo::map([=](auto x, auto weight, auto bias,
+              auto& y) { y = uo::fma((x - shift - rest) * gain, weight, bias); },
+          x, weight.without_prefetch(), bias.without_prefetch(), ties_away<P>(y));
 }
 
 void layer_norm(uo::Context& context, uo::Tensor x, uo::List<int64_t> shape, Optional weight,
@@ -75,9 +92,11 @@ void layer_norm(uo::Context& context, uo::Tensor x, uo::List<int64_t> shape, Opt
     using T = decltype(data);
     using P = decltype(parameter);
     using C = uo::Compute<T>;
-    const auto row = [eps](Row<const T> x, Row<const P> weight, Row<const P> bias, Sink<T> y,
-                           Row<C> mean,
-                           Row<C> rstd) { forward_row(x, weight, bias, eps, y, mean[0], rstd[0]); };
+    const auto row = [eps](Lookahead<MomentsAboutZero>& lookahead, Row<const T> x,
+                           Row<const P> weight, Row<const P> bias, Sink<T> y, Row<C> mean,
+                           Row<C> rstd) {
+      forward_row(lookahead, x, weight, bias, eps, y, mean[0], rstd[0]);
+    };
     uo::for_each_row(context, shape.size(), row, x, Parameter<P>(weight, shape, 1).tensor(),
                      Parameter<P>(bias, shape, -0.0f).tensor(), y, mean, rstd);
   });
@@ -113,7 +132,7 @@ void layer_norm_backward(uo::Context& context, uo::Tensor grad_y, uo::Tensor x,
                          uo::Tensor grad_x, uo::Tensor grad_weight, uo::Tensor grad_bias) {
   dispatch_with_parameters(x.dtype(), weight.value_or(x).dtype(), [&](auto data, auto parameter) {
     using P = decltype(parameter);
-    uo::for_each_row(context, shape.size(), backward_row<decltype(data), P>, x, grad_y,
+    uo::for_each_row(context, shape.size(), Inlined<backward_row<decltype(data), P>>{}, x, grad_y,
                      Parameter<P>(weight, shape, 1).tensor(), mean, rstd, grad_x, grad_weight,
                      grad_bias);
   });

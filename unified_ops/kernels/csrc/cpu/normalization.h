@@ -2,7 +2,8 @@
 #ifndef UNIFIED_OPS_CPU_NORMALIZATION_H_
 #define UNIFIED_OPS_CPU_NORMALIZATION_H_
 
-#include <unified_ops/kernel.h>
+#include "lookahead.h"
+#include "ties_away.h"
 
 namespace {
 
@@ -14,13 +15,33 @@ void dispatch_with_parameters(UoDType data, UoDType parameters, Body body) {
   });
 }
 
+// `eps` is the one way for a NaN with any payload to reach `ties_away`.
+inline double reciprocal_deviation(double variance, double eps) {
+  return eps == eps ? 1 / __builtin_sqrt(variance + eps) : __builtin_nan("");
+}
+
+struct Energy {
+  using Result = double;
+
+  template <class First, class Work, class... Rows>
+  static Result over(First x, Work work, Rows... rows) {
+    return uo::sum(
+        [=](auto& sum, auto x, auto&... others) {
+          sum = uo::fma(x, x, sum);
+          work(others...);
+        },
+        x, rows...);
+  }
+};
+
 // Writes one row of rms_norm, and returns its rstd.
 template <class T, class P>
-uo::Compute<T> rms_norm_row(uo::Row<const T> x, uo::Row<const P> gamma, double eps, uo::Sink<T> y) {
-  const double energy =
-      uo::sum([](auto& sum, auto x) { sum = uo::fma(x, x, sum); }, x.without_prefetch());
-  const uo::Compute<T> rstd = 1 / __builtin_sqrt(energy / x.size() + eps);
-  uo::map([=](auto x, auto gamma, auto& y) { y = x * rstd * gamma; }, x, gamma, y);
+UO_INLINE uo::Compute<T> rms_norm_row(Lookahead<Energy>& energies, uo::Row<const T> x,
+                                      uo::Row<const P> gamma, double eps, uo::Sink<T> y) {
+  const uo::Compute<T> rstd = reciprocal_deviation(energies.reduce(x) / x.size(), eps);
+  energies.map(
+      x, [=](auto x, auto gamma, auto& y) { y = x * rstd * gamma; }, x.without_prefetch(),
+      gamma.without_prefetch(), ties_away<P>(y));
   return rstd;
 }
 

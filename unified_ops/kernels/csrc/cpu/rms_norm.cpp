@@ -1,4 +1,5 @@
 // rms_norm and its gradient.
+#include "inlined.h"
 #include "normalization.h"
 
 namespace {
@@ -11,8 +12,10 @@ void rms_norm(uo::Context& context, uo::Tensor x, uo::Tensor gamma, double eps, 
   dispatch_with_parameters(x.dtype(), gamma.dtype(), [&](auto data, auto parameter) {
     using T = decltype(data);
     using P = decltype(parameter);
-    const auto row = [eps](Row<const T> x, Row<const P> gamma, Sink<T> y,
-                           Row<uo::Compute<T>> rstd) { rstd[0] = rms_norm_row(x, gamma, eps, y); };
+    const auto row = [eps](Lookahead<Energy>& energies, Row<const T> x, Row<const P> gamma,
+                           Sink<T> y, Row<uo::Compute<T>> rstd) {
+      rstd[0] = rms_norm_row(energies, x, gamma, eps, y);
+    };
     uo::for_each_row(context, gamma.ndim(), row, x, gamma, y, rstd);
   });
 }
@@ -38,8 +41,9 @@ void backward_row(Row<const T> x, Row<const T> grad_y, Row<const P> gamma, Row<c
 void rms_norm_backward(uo::Context& context, uo::Tensor grad_y, uo::Tensor x, uo::Tensor gamma,
                        uo::Tensor rstd, uo::Tensor grad_x, uo::Tensor grad_gamma) {
   dispatch_with_parameters(x.dtype(), gamma.dtype(), [&](auto data, auto parameter) {
-    uo::for_each_row(context, gamma.ndim(), backward_row<decltype(data), decltype(parameter)>, x,
-                     grad_y, gamma, rstd, grad_x, grad_gamma);
+    uo::for_each_row(context, gamma.ndim(),
+                     Inlined<backward_row<decltype(data), decltype(parameter)>>{}, x, grad_y, gamma,
+                     rstd, grad_x, grad_gamma);
   });
 }
 UO_KERNEL(rms_norm_backward, uo::kFloats, uo::kStrided);

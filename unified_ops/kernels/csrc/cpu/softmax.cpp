@@ -1,7 +1,10 @@
 // softmax and its gradient: along rows for the last dimension, and down columns for any other.
-#include <unified_ops/kernel.h>
-
 #include <algorithm>
+
+#include "exponential.h"
+#include "inlined.h"
+#include "lookahead.h"
+#include "ties_away.h"
 
 namespace {
 
@@ -9,34 +12,57 @@ using uo::Row;
 using uo::Scratch;
 using uo::Sink;
 
+// A loop stores a Scratch back even if its function takes that by value.
 template <class T>
-void forward_row(Row<const T> x, Sink<T> out, Scratch<T> powers) {
-  const auto peak = uo::maximum([](auto x) { return x; }, x.without_prefetch());
-  const uo::Compute<T> scale =
-      1 /
-      uo::sum([=](auto& sum, auto x, auto& power) { sum += power = uo::exp(x - peak); }, x, powers);
-  uo::map([=](auto& out, auto power) { out = power * scale; }, out, powers);
+struct Unchanged : Scratch<T> {
+  template <uo::Order, class C, bool>
+  UO_INLINE void write(int64_t, uo::Pair<C>) const {}
+};
+
+template <class T>
+struct Peak {
+  using Result = uo::Compute<T>;
+
+  template <class First, class Work, class... Rows>
+  static Result over(First x, Work work, Rows... rows) {
+    return uo::maximum([=](auto x, auto&... others) { return work(others...), x; }, x, rows...);
+  }
+};
+
+// Writes the odds of each element, and returns what turns them into probabilities.
+template <class T, class Powers>
+uo::Compute<T> write_odds(Row<const T> x, uo::Compute<T> peak, Powers powers) {
+  const auto term = [=](auto& sum, auto x, auto& power) {
+    sum += power = odds<kPrecisionFor<T>>(x - peak).value();
+  };
+  return 1 / uo::sum(term, x, powers);
+}
+
+template <class T>
+void forward_row(Lookahead<Peak<T>>& peaks, Row<const T> x, Sink<T> out, Scratch<T> powers) {
+  const auto scale = write_odds(x, peaks.reduce(x), powers);
+  peaks.map(
+      x, [=](auto& out, auto power) { out = power * scale; }, ties_away(out), Unchanged<T>{powers});
 }
 
 // Where nothing is rounded or streamed, the result's own row serves as scratch. It is then fetched
 // behind the exponentials.
 template <class T>
-void forward_row_in_place(Row<const T> x, Row<T> out) {
-  const T peak = uo::maximum([](auto x) { return x; }, x.without_prefetch());
-  const T scale =
-      1 / uo::sum([=](auto& sum, auto x, auto& out) { sum += out = uo::exp(x - peak); }, x, out);
-  uo::map([=](auto power, auto& out) { out = power * scale; }, out.as_input().without_prefetch(),
-          out.without_prefetch());
+void forward_row_in_place(Lookahead<Peak<T>>& peaks, Row<const T> x, Row<T> out) {
+  const T scale = write_odds(x, peaks.reduce(x), out);
+  peaks.map(
+      x, [=](auto power, auto& out) { out = power * scale; }, out.as_input().without_prefetch(),
+      out.without_prefetch());
 }
 
 template <class T>
 void forward_rows(uo::Context& context, int64_t row_dims, uo::Tensor x, uo::Tensor out) {
   if constexpr (!uo::kIsHalf<T>) {
     if (!context.should_stream(2 * x.numel() * sizeof(T))) {
-      return uo::for_each_row(context, row_dims, forward_row_in_place<T>, x, out);
+      return uo::for_each_row(context, row_dims, Inlined<forward_row_in_place<T>>{}, x, out);
     }
   }
-  uo::for_each_row(context, row_dims, forward_row<T>, x, out);
+  uo::for_each_row(context, row_dims, Inlined<forward_row<T>>{}, x, out);
 }
 
 template <class T>
@@ -140,7 +166,8 @@ void softmax_backward(uo::Context& context, uo::Tensor grad_out, uo::Tensor out,
   uo::dispatch(uo::kFloats, out.dtype(), [&](auto zero) {
     using T = decltype(zero);
     if (axis.inner == 1) {
-      return uo::for_each_row(context, axis.row_dims, backward_row<T>, out, grad_out, grad_x);
+      return uo::for_each_row(context, axis.row_dims, Inlined<backward_row<T>>{}, out, grad_out,
+                              grad_x);
     }
     for_each_columns(context, out, axis, [&](const Columns& columns) {
       backward_columns(columns, out.data<T>(), grad_out.data<T>(), grad_x.data<T>());

@@ -64,7 +64,10 @@ def test_the_kernels_in_use_are_of_the_chosen_instruction_set():
 
 @pytest.mark.parametrize("name", isa.supported()[:-1])
 def test_every_lower_instruction_set(name):
-    files = [ROOT / "tests/kernels" / f"test_{each}.py" for each in ("properties", "against_torch")]
+    files = [
+        ROOT / "tests/kernels" / f"test_{each}.py"
+        for each in ("properties", "against_torch", "shortcuts")
+    ]
     chosen = "not (every_lower or mindspore or paddle or torch-)"  # One library serves them all.
     command = [sys.executable, "-m", "pytest", "-qx", *files, "-k", chosen]
     assert " passed" in run(command, env={"UNIFIED_OPS_ISA": name}).stdout

@@ -148,3 +148,11 @@ def test_scatter_kv_cache_by_hand():
     tokens = torch.tensor([1.0, 2.0, 3.0]).view(3, 1, 1)
     ours.scatter_kv_cache(tokens, -tokens, keys, values, torch.tensor([3, -1, 0]))
     assert (keys.flatten().tolist(), values.flatten().tolist()) == ([3, 0, 0, 1], [-3, 0, 0, -1])
+
+
+@pytest.mark.parametrize("queries", [1, 8, 9])
+def test_the_weights_in_the_gradient_of_attention_sum_to_one_for_huge_scores(queries):
+    generator = torch.manual_seed(0)
+    q, k, v = (3000 * torch.randn(4, 1, n, 64, generator=generator) for n in (queries, 16, 16))
+    (grad_v,) = torch.autograd.grad(ours.attention(q, k, v.requires_grad_())[0].sum(), v)
+    torch.testing.assert_close(grad_v.sum(2), torch.full((4, 1, 64), float(queries)))

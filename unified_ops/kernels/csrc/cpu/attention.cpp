@@ -16,7 +16,7 @@ void attention(uo::Context& context, Tensor q, Tensor k, Tensor v, std::optional
     using C = decltype(zero);
     const Problem<C> problem(q, k, v, mask, causal, scale);
     const Results<C> results{Rows<C>(out), Rows<C>(lse)};
-    if (problem.columns <= RowForward<C>::kMostColumns) {
+    if (problem.columns <= kFewColumns) {
       return problem.template share<RowForward<C>>(context, problem.groups, results);
     }
     const int64_t tiles = problem.groups * TiledForward<C>::tiles(problem);

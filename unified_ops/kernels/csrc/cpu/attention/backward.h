@@ -63,8 +63,13 @@ class Backward {
   void attend(int64_t column, int64_t width, int64_t key, int64_t count) {
     problem_.k.read_block(problem_.key_at(group_, key), count, keys_);
     problem_.v.read_block(problem_.key_at(group_, key), count, values_);
-    multiplier_.write(as_is(keys_), queries_across_, {count, width_, width}, problem_.gain(),
-                      weights_);
+    if (problem_.columns <= kFewColumns) {
+      dot_rows(queries_, keys_, {width, width_, count},
+               [this](int64_t c, int64_t j, C score) { weights_[j][c] = score; });
+    } else {
+      multiplier_.write(as_is(keys_), queries_across_, {count, width_, width}, problem_.gain(),
+                        weights_);
+    }
     multiplier_.write(as_is(values_), grads_across_, {count, value_width_, width}, 1, grad_scores_);
     problem_.hide(group_, column, width, key, count, weights_);
     for (int64_t j = 0; j < count; ++j) {

@@ -136,7 +136,7 @@ class TiledForward {
 template <class C>
 class RowForward {
  public:
-  static constexpr int64_t kMostColumns = 8, kKeys = 32;
+  static constexpr int64_t kKeys = 32;
 
   RowForward(const Problem<C>& problem, const Results<C>& results)
       : problem_(problem),
@@ -150,14 +150,15 @@ class RowForward {
   void operator()(int64_t item) {
     const Group group = problem_.group(item);
     const int64_t columns = problem_.columns;
-    C peak[kMostColumns], total[kMostColumns] = {};
+    C peak[kFewColumns], total[kFewColumns] = {};
     std::fill_n(peak, columns, Problem<C>::kHidden);
     sums_.clear();
     for (int64_t c = 0; c < columns; ++c) problem_.read_scaled_query(group, c, queries_[c]);
     for (int64_t key = 0; key < problem_.keys; key += kKeys) {
       const int64_t count = std::min(kKeys, problem_.keys - key);
       problem_.k.read_block(problem_.key_at(group, key), count, keys_);
-      for (int64_t c = 0; c < columns; c += kStepRows) score(c, count);
+      dot_rows(queries_, keys_, {columns, problem_.q.width(), count},
+               [this](int64_t c, int64_t j, C score) { scores_[c][j] = score; });
       for (int64_t c = 0; c < columns; ++c) {
         problem_.hide(group, c, key, count, scores_[c], 1);
         weigh(c, count, peak[c], total[c]);
@@ -171,25 +172,6 @@ class RowForward {
   }
 
  private:
-  using V = uo::Vec<C>;
-
-  void score(int64_t column, int64_t count) {
-    const int64_t width = problem_.q.width(), step = queries_.stride();
-    const C* queries = queries_[column];
-    for (int64_t j = 0; j < count; ++j) {
-      V sums[kStepRows] = {};
-      const C* key = keys_[j];
-      for (int64_t d = 0; d < width; d += uo::kLanes<C>) {
-#pragma GCC unroll 4
-        for (int c = 0; c < kStepRows; ++c) {
-          sums[c] = uo::fma(uo::load(key + d), uo::load(queries + c * step + d), sums[c]);
-        }
-      }
-#pragma GCC unroll 4
-      for (int c = 0; c < kStepRows; ++c) scores_[column + c][j] = uo::reduce_sum(sums[c]);
-    }
-  }
-
   void weigh(int64_t c, int64_t count, C& peak, C& total) {
     const uo::Row<C> scores(scores_[c], count), sums(sums_[c], problem_.v.width());
     const C before = peak;

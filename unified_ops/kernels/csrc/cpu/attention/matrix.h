@@ -133,6 +133,32 @@ class Product {
   C gain_;
 };
 
+struct Extents {
+  int64_t rows, inner, columns;
+};
+
+// Calls `write(i, j, dot product of left[i] and right[j])`, for whole steps of rows of `left`. The
+// inner dimension lies along the lanes, which suits a product with few rows.
+template <class C, class Write>
+void dot_rows(const Matrix<C>& left, const Matrix<C>& right, Extents size, Write write) {
+  const int64_t step = left.stride();
+  for (int64_t i = 0; i < size.rows; i += kStepRows) {
+    const C* rows = left[i];
+    for (int64_t j = 0; j < size.columns; ++j) {
+      uo::Vec<C> sums[kStepRows] = {};
+      const C* other = right[j];
+      for (int64_t d = 0; d < size.inner; d += uo::kLanes<C>) {
+#pragma GCC unroll 4
+        for (int r = 0; r < kStepRows; ++r) {
+          sums[r] = uo::fma(uo::load(other + d), uo::load(rows + r * step + d), sums[r]);
+        }
+      }
+#pragma GCC unroll 4
+      for (int r = 0; r < kStepRows; ++r) write(i + r, j, uo::reduce_sum(sums[r]));
+    }
+  }
+}
+
 }  // namespace
 
 #endif  // UNIFIED_OPS_CPU_ATTENTION_MATRIX_H_

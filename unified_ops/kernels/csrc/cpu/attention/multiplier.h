@@ -6,10 +6,6 @@
 
 namespace {
 
-struct Extents {
-  int64_t rows, inner, columns;
-};
-
 // Two factors as pairs of bfloat16, padded with zeros. Any pairing will do if both have the same,
 // so a value goes with the one that is a vector further along the inner dimension.
 class PackedFactors {

@@ -11,6 +11,10 @@
 
 namespace {
 
+// Up to this many columns, as in decoding, scores come from `dot_rows`. The backward must round
+// them as the forward did, since it takes the exponential of any difference.
+constexpr int64_t kFewColumns = 8;
+
 struct Place {
   int64_t batch, head, position;
 };

@@ -297,6 +297,10 @@ def test_threads_may_make_the_first_calls_of_a_process_at_once(fast):
 def test_a_forked_worker_reads_a_result_that_was_still_queued(module):
     run_python(f"""
         import signal, mindspore as ms, unified_ops.mindspore as ours, {module} as processes
+        from concurrent.futures import ThreadPoolExecutor
+
+        idle = ThreadPoolExecutor()
+        idle.submit(int).result()
 
         def work():
             signal.alarm(30)
@@ -310,6 +314,42 @@ def test_a_forked_worker_reads_a_result_that_was_still_queued(module):
         assert worker.exitcode == 0
         work()
     """)
+
+
+def test_a_fork_keeps_the_error_of_a_queued_op():
+    run_python("""
+        import os, signal, pytest, mindspore as ms, unified_ops.mindspore as ours
+
+        x, rows = ms.ops.ones((2, 4)), ms.Tensor([0, 99], ms.int32)
+        bad = ours.moe_unpermute(x, rows, ms.ops.ones((2, 1)))
+        child = os.fork()
+        signal.alarm(30)
+        with pytest.raises(Exception, match="'rows' holds 99"):
+            bad.asnumpy()
+        assert ours.abs(-x).asnumpy().min() == 1
+        assert os.wait()[1] == 0 if child else os._exit(0)
+    """)
+
+
+@pytest.mark.parametrize("function", ["ours.abs", "ms.Tensor.abs"])
+def test_a_fork_goes_through_while_another_thread_runs_ops(function):
+    script = f"""
+        import os, threading, time, mindspore as ms, unified_ops.mindspore as ours
+
+        def work():
+            while not done:
+                {function}(x)
+
+        x, done = ours.abs(ms.ops.ones(64)), False
+        thread = threading.Thread(target=work)
+        thread.start()
+        for _ in range(10):
+            time.sleep(0.01)
+            assert os.wait()[1] == 0 if os.fork() else os._exit(0)
+        done = True
+        thread.join()
+    """
+    run_python(script, timeout=120)
 
 
 def test_to_float_does_not_round_a_write(slow_path):

@@ -7,35 +7,77 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 import threading
+from collections.abc import Callable
 
 import mindspore
 from mindspore._c_expression import fork_utils
 
+_QUEUES = 5  # Each may hold an error.
+# A thread whose innermost frame is in one of these modules is idle.
+_WAITING_ROOMS = {
+    "threading",
+    "queue",
+    "selectors",
+    "multiprocessing.connection",
+    "multiprocessing.pool",
+    "multiprocessing.synchronize",
+    "concurrent.futures.thread",
+}
 _prepared = threading.local()
 
 
 def watch() -> None:
-    os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)
+    os.register_at_fork(
+        before=_before,
+        after_in_parent=lambda: _after(fork_utils.parent_at_fork),
+        after_in_child=lambda: _after(fork_utils.child_at_fork),
+    )
 
 
 def _before() -> None:
-    _prepared.by_us = False
-    # The handlers drain the queues, which only their producer may do. A device survives no fork.
-    is_main = threading.current_thread() is threading.main_thread()
-    if is_main and mindspore.get_context("device_target") == "CPU" and not _is_mindspores_fork():
-        fork_utils.prepare_before_fork()
-        _prepared.by_us = True
+    _prepared.by_us, _prepared.error = False, None
+    # A device survives no fork.
+    on_cpu = mindspore.get_context("device_target") == "CPU"
+    if not on_cpu or not _is_only_producer() or _is_mindspores_fork():
+        return
+    for _ in range(_QUEUES + 1):
+        try:
+            fork_utils.prepare_before_fork()
+        except Exception as error:  # That of a queued op. Python would drop it if it were raised.
+            _prepared.error = _prepared.error or error
+        else:
+            _prepared.by_us = True
+            return
 
 
-def _in_parent() -> None:
+def _after(handler: Callable[[], None]) -> None:
     if _prepared.by_us:
-        fork_utils.parent_at_fork()
+        handler()
+    error, _prepared.error = _prepared.error, None
+    if error is not None:
+        _queue(error)
 
 
-def _in_child() -> None:
-    if _prepared.by_us:
-        fork_utils.child_at_fork()
+def _queue(error: Exception) -> None:
+    """Queue an op that fails, so that whoever next reads a result gets the error."""
+
+    def fail(_: object) -> None:
+        raise error
+
+    mindspore.ops.Custom(fail, lambda shape: shape, lambda dtype: dtype, "pyfunc")(
+        mindspore.Tensor([0.0])
+    )
+
+
+def _is_only_producer() -> bool:
+    """The handlers drain the queues, and hang if another thread is filling them."""
+    stacks = sys._current_frames()
+    del stacks[threading.get_ident()]
+    return threading.current_thread() is threading.main_thread() and all(
+        frame.f_globals.get("__name__") in _WAITING_ROOMS for frame in stacks.values()
+    )
 
 
 def _is_mindspores_fork() -> bool:

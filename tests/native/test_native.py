@@ -1,6 +1,7 @@
-"""The kernel library and the ACLNN caller under the sanitizers, and on AArch64 under qemu."""
+"""The kernel library and the ACLNN caller: under the sanitizers, on AArch64, and from GCC 9.4."""
 
 import functools
+import os
 import platform
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -47,7 +48,8 @@ class Build:
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in ("ASan", "AArch64")
+        pytest.param(each, marks=pytest.mark.xdist_group(each))
+        for each in ("ASan", "AArch64", "GCC9")
     ],
 )
 def build(request, tmp_path_factory):
@@ -55,6 +57,9 @@ def build(request, tmp_path_factory):
     if request.param == "ASan":
         checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
         return Build(folder, ["g++", "-O0", *checks], flags[isa.active()], _fixed_addresses())
+    if request.param == "GCC9":
+        compiler = os.environ.get("OLDEST_CXX") or pytest.skip("OLDEST_CXX names no g++ 9.4")
+        return Build(folder, [compiler, "-O2"], flags[isa.active()])
     require_program("aarch64-linux-gnu-g++")
     require_program("qemu-aarch64")
     emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]

@@ -149,10 +149,9 @@ void for_each_element(const Context& context, Types<T...> types, const Function&
   static_assert(kCount >= 2 && kCount <= detail::kMaxOperands, "give 1 to 9 inputs and a result");
   const Tensor all[] = {tensors...};
   detail::ElementLoop loop = nullptr;
-  dispatch(types, all[kCount - 1].dtype(), [&](auto zero) {
-    loop =
-        detail::element_loop_for<decltype(zero), Function>(std::make_index_sequence<kCount - 1>{});
-  });
+  const std::make_index_sequence<kCount - 1> inputs;  // GCC 9 crashes on this inside the lambda.
+  dispatch(types, all[kCount - 1].dtype(),
+           [&](auto zero) { loop = detail::element_loop_for<decltype(zero), Function>(inputs); });
   detail::run_elements(context, loop, &function, all, kCount);
 }
 

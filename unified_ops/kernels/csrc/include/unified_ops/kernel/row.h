@@ -53,7 +53,7 @@ class Row {
   }
 
   template <Order kOrder, class C, bool kTail, class P = Pair<C>>
-  UO_INLINE void write(int64_t at, P pair) const {
+  UO_INLINE void write(int64_t at, [[maybe_unused]] P pair) const {
     if constexpr (!std::is_const_v<T> && kTail) {
       detail::Tail<T, 2 * kLanes<C>> tail{};
       store_pair<kOrder, C>(tail.items, pair);

@@ -18,6 +18,11 @@
 #define UO_ISA_NAMESPACE baseline
 #endif
 
+// GCC 9 fails to compile such a function inside one that is flattened, as the loops are.
+#if defined(__clang__) || __GNUC__ >= 10
 #define UO_INLINE inline __attribute__((always_inline))
+#else
+#define UO_INLINE inline
+#endif
 
 #endif  // UNIFIED_OPS_KERNEL_TARGET_H_

@@ -184,7 +184,7 @@ UO_INLINE V sqrt(V x) {
 namespace detail {
 
 template <int kDistance, class V, class Combine>
-UO_INLINE Lane<V> reduce(V x, Combine combine) {
+UO_INLINE Lane<V> reduce(V x, [[maybe_unused]] Combine combine) {
   if constexpr (kDistance == 0) {
     return x[0];
   } else {

@@ -297,10 +297,9 @@ def test_threads_may_make_the_first_calls_of_a_process_at_once(fast):
 def test_a_forked_worker_reads_a_result_that_was_still_queued(module):
     run_python(f"""
         import signal, mindspore as ms, unified_ops.mindspore as ours, {module} as processes
-        from concurrent.futures import ThreadPoolExecutor
+        import threading, time
 
-        idle = ThreadPoolExecutor()
-        idle.submit(int).result()
+        threading.Thread(target=lambda: time.sleep(1000), daemon=True).start()
 
         def work():
             signal.alarm(30)
@@ -334,20 +333,20 @@ def test_a_fork_keeps_the_error_of_a_queued_op():
 @pytest.mark.parametrize("function", ["ours.abs", "ms.Tensor.abs"])
 def test_a_fork_goes_through_while_another_thread_runs_ops(function):
     script = f"""
-        import os, threading, time, mindspore as ms, unified_ops.mindspore as ours
+        import os, mindspore as ms, unified_ops.mindspore as ours
+        from concurrent.futures import ThreadPoolExecutor
 
         def work():
-            while not done:
+            for _ in range(3000):
                 {function}(x)
 
-        x, done = ours.abs(ms.ops.ones(64)), False
-        thread = threading.Thread(target=work)
-        thread.start()
-        for _ in range(10):
-            time.sleep(0.01)
-            assert os.wait()[1] == 0 if os.fork() else os._exit(0)
-        done = True
-        thread.join()
+        x = ours.abs(ms.ops.ones(64))
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(work).result()
+            for _ in range(10):
+                running = pool.submit(work)
+                assert os.wait()[1] == 0 if os.fork() else os._exit(0)
+                running.result()
     """
     run_python(script, timeout=120)
 

@@ -31,7 +31,8 @@ EXTENSION_VERSION = "2.10"
 
 def trampoline_builder() -> BridgeBuilder:
     flags = (*_CFLAGS, "-fvisibility=hidden")
-    return BridgeBuilder("the MindSpore bridge", "", [_SOURCES / "trampoline.cpp"], cflags=flags)
+    sources = [_SOURCES / "trampoline.cpp", _SOURCES / "producers.cpp"]
+    return BridgeBuilder("the MindSpore bridge", "", sources, cflags=flags)
 
 
 @functools.cache
@@ -54,6 +55,20 @@ def forget_parsed_functions() -> None:
     symbol = "_ZN9mindspore5parse14data_converter16ClearObjectCacheEv"
     if clear := getattr(ctypes.PyDLL(mindspore._c_expression.__file__), symbol, None):
         clear()
+
+
+def is_producer(thread: int) -> bool:
+    """Whether that thread is known to have run an op or read a result."""
+    if not has_extension():
+        return False
+    library = ctypes.CDLL(mindspore._c_expression.__file__)
+    names = ("24thread_id_to_wait_level_E", "12level_mutex_E")
+    members = [
+        getattr(library, f"_ZN9mindspore7runtime11AsyncRQueue{each}", None) for each in names
+    ]
+    function = trampoline()[0].uo_is_producer
+    function.restype = ctypes.c_bool
+    return all(members) and function(*members, ctypes.c_ulong(thread))
 
 
 def has_extension() -> bool:

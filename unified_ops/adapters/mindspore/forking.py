@@ -14,17 +14,9 @@ from collections.abc import Callable
 import mindspore
 from mindspore._c_expression import fork_utils
 
+from unified_ops.adapters.mindspore import build
+
 _QUEUES = 5  # Each may hold an error.
-# A thread whose innermost frame is in one of these modules is idle.
-_WAITING_ROOMS = {
-    "threading",
-    "queue",
-    "selectors",
-    "multiprocessing.connection",
-    "multiprocessing.pool",
-    "multiprocessing.synchronize",
-    "concurrent.futures.thread",
-}
 _prepared = threading.local()
 
 
@@ -73,11 +65,9 @@ def _queue(error: Exception) -> None:
 
 def _is_only_producer() -> bool:
     """The handlers drain the queues, and hang if another thread is filling them."""
-    stacks = sys._current_frames()
-    del stacks[threading.get_ident()]
-    return threading.current_thread() is threading.main_thread() and all(
-        frame.f_globals.get("__name__") in _WAITING_ROOMS for frame in stacks.values()
-    )
+    others = sys._current_frames().keys() - {threading.get_ident()}
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and not any(map(build.is_producer, others))
 
 
 def _is_mindspores_fork() -> bool:

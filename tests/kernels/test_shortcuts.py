@@ -95,6 +95,11 @@ def test_swiglu_and_softmax_of_every_half_value(dtype):
     assert_nearest(ours.softmax(gated.T.contiguous()), wide.T.softmax(-1))
 
 
+def test_swiglu_with_an_open_gate_rounds_as_a_product_does():
+    b = torch.linspace(1, 2, 129).bfloat16()
+    assert_same(ours.swiglu(torch.cat([torch.full_like(b, 24), b])), 24 * b)
+
+
 def test_softmax_gives_subnormals_and_exact_zeros_and_ones():
     x = torch.stack([torch.zeros(3000), torch.linspace(-120, -85, 3000)], 1)
     torch.testing.assert_close(

@@ -1,7 +1,6 @@
 // swiglu and its gradient. A row is all dimensions from `dim` on, so its halves are those of `dim`.
 #include "exponential.h"
 #include "inlined.h"
-#include "ties_away.h"
 
 namespace {
 
@@ -12,7 +11,7 @@ template <class T>
 void forward_row(Row<const T> x, Sink<T> out) {
   const int64_t half = out.size();
   uo::map([](auto a, auto b, auto& out) { out = a / logistic_divisor<kPrecisionFor<T>>(a) * b; },
-          x.slice(0, half), x.slice(half, half), ties_away(out));
+          x.slice(0, half), x.slice(half, half), out);
 }
 
 void swiglu(uo::Context& context, uo::Tensor x, int64_t dim, uo::Tensor out) {

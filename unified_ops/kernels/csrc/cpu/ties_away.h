@@ -1,7 +1,8 @@
-// A cheaper rounding to bfloat16, for results that are inexact before they are rounded.
+// A cheaper rounding to bfloat16, for results that have been scaled by a statistic of their row.
 //
 // It is to the nearest value too, but a tie goes away from zero, which takes four instructions and
-// not ten. A sum or a product of two bfloat16 values is often a true tie, and must not use it.
+// not ten. Ties are then rare, unless the statistic is a power of two. A sum or a product of two
+// bfloat16 values is often one, and there a bias would build up.
 #ifndef UNIFIED_OPS_CPU_TIES_AWAY_H_
 #define UNIFIED_OPS_CPU_TIES_AWAY_H_
 

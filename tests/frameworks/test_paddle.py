@@ -85,6 +85,18 @@ def test_sot_keeps_our_ops_in_one_graph(monkeypatch):
     assert_alike(found, with_gradients(lambda x, gamma: (x * gamma).abs() ** 3, X, GAMMA))
 
 
+@pytest.mark.parametrize("size", [2**19, 2**23 + 5])
+def test_large_results_in_a_graph_outlive_later_runs(size):
+    def step(x):
+        return ours.add(ours.abs(x), x, 3)
+
+    traced = paddle.jit.to_static(step, full_graph=True)
+    data = np.arange(size, dtype="float32") % 1000
+    results = [traced(paddle.to_tensor(factor * data)) for factor in (1, -1, 2)]
+    for found, factor in zip(results, (4, -2, 8), strict=True):
+        np.testing.assert_array_equal(found.numpy(), factor * data)
+
+
 def test_a_scalar_in_a_graph(mode):
     def magnitude(x):
         return ours.abs(x)

@@ -10,6 +10,7 @@ import ctypes
 import fcntl
 import functools
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -57,9 +58,9 @@ def forget_parsed_functions() -> None:
         clear()
 
 
-def is_producer(thread: int) -> bool:
-    """Whether that thread is known to have run an op or read a result."""
-    if not has_extension():
+def any_is_producer(threads: Collection[int]) -> bool:
+    """Whether one of those threads is known to have run an op or read a result."""
+    if not threads or not has_extension():
         return False
     library = ctypes.CDLL(mindspore._c_expression.__file__)
     names = ("24thread_id_to_wait_level_E", "12level_mutex_E")
@@ -68,7 +69,7 @@ def is_producer(thread: int) -> bool:
     ]
     function = trampoline()[0].uo_is_producer
     function.restype = ctypes.c_bool
-    return all(members) and function(*members, ctypes.c_ulong(thread))
+    return all(members) and any(function(*members, ctypes.c_ulong(each)) for each in threads)
 
 
 def has_extension() -> bool:

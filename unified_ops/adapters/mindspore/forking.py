@@ -67,7 +67,7 @@ def _is_only_producer() -> bool:
     """The handlers drain the queues, and hang if another thread is filling them."""
     others = sys._current_frames().keys() - {threading.get_ident()}
     is_main = threading.current_thread() is threading.main_thread()
-    return is_main and not any(map(build.is_producer, others))
+    return is_main and not build.any_is_producer(others)
 
 
 def _is_mindspores_fork() -> bool:

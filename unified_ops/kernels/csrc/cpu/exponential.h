@@ -24,7 +24,7 @@ struct Factors {
   UO_INLINE explicit Factors(uo::Vec<float> x) {
     static_assert(kFactor == 1 || kFactor == 2);
     constexpr float kBiased = uo::detail::kRounder + 127 + kShift - kFactor / 2;
-    constexpr float kEven = kFactor, kOdd = kSign * kFactor;
+    [[maybe_unused]] constexpr float kEven = kFactor, kOdd = kSign * kFactor;
     const auto rounded = uo::fma(x, uo::like(x, kSign * 1.442695f), uo::like(x, kBiased));
     const auto n = rounded - kBiased;
     const auto less = [n](auto x, float step) { return uo::fma(n, uo::like(x, -kSign * step), x); };
@@ -35,8 +35,7 @@ struct Factors {
                           ? less(x, 0.6931472f)
                           : less(less(x, 0.693359375f), -2.1219444e-4f);
     if constexpr (kPrecision == Precision::kFull) {
-      fraction = uo::polynomial(rest, kEven, kOdd, kEven * 0.49999994f, kOdd * 0.16666521f,
-                                kEven * 0.041668277f, kOdd * 0.008368687f, kEven * 0.0013819824f);
+      fraction = uo::detail::exp_fraction<kSign, kFactor>(rest);
     } else if constexpr (kPrecision == Precision::kSum) {
       fraction = uo::polynomial(rest, kEven, kOdd * 0.9999997f, kEven * 0.4999915f,
                                 kOdd * 0.16667648f, kEven * 0.041897874f, kOdd * 0.008289736f);
@@ -61,31 +60,24 @@ UO_INLINE V logistic_divisor(V x) {
   }
 }
 
+template <class V>
+struct Odds {
+  UO_INLINE V value() const { return fraction * power; }
+  UO_INLINE V plus(V sum) const { return uo::fma(fraction, power, sum); }
+
+  V fraction, power;
+};
+
 // exp(x) for an x that is not positive, times a constant that cancels in softmax. The constant
 // keeps it a normal number for as long as the probability is not zero.
 template <Precision kPrecision, class V>
-struct Odds {
-  UO_INLINE explicit Odds(V x) : parts_(uo::max(uo::like(x, -110.2f), x)) {}
-  UO_INLINE V value() const { return parts_.fraction * parts_.power; }
-  UO_INLINE V plus(V sum) const { return uo::fma(parts_.fraction, parts_.power, sum); }
-
- private:
-  Factors<kPrecision, 1, 32> parts_;
-};
-
-template <Precision kPrecision>
-struct Odds<kPrecision, uo::Vec<double>> {
-  UO_INLINE explicit Odds(uo::Vec<double> x) : value_(uo::exp(x)) {}
-  UO_INLINE uo::Vec<double> value() const { return value_; }
-  UO_INLINE uo::Vec<double> plus(uo::Vec<double> sum) const { return value_ + sum; }
-
- private:
-  uo::Vec<double> value_;
-};
-
-template <Precision kPrecision, class V>
-UO_INLINE Odds<kPrecision, V> odds(V x) {
-  return Odds<kPrecision, V>(x);
+UO_INLINE Odds<V> odds(V x) {
+  if constexpr (std::is_same_v<uo::Lane<V>, double>) {
+    return {uo::exp(x), uo::like(x, 1)};
+  } else {
+    const Factors<kPrecision, 1, 32> parts(uo::max(uo::like(x, -110.2f), x));
+    return {parts.fraction, parts.power};
+  }
 }
 
 }  // namespace

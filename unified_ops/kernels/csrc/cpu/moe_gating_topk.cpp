@@ -57,7 +57,8 @@ void backward_row(Row<const T> logits, Row<const T> grad, Row<const Expert> expe
     mean += static_cast<C>(grad[j]) * probability(logits[experts[j]], peak, total);
   }
   const C scale = -mean / total;
-  uo::map([=](auto& out, auto power) { out = power * scale; }, grad_logits, powers);
+  uo::map([=](auto& out, auto power) { out = power * scale; }, grad_logits,
+          uo::detail::unchanged(powers));
   for (int64_t j = 0; j < grad.size(); ++j) {
     double own = 0;  // An expert may be listed more than once.
     for (int64_t i = 0; i < grad.size(); ++i) own += experts[i] == experts[j] ? C(grad[i]) : 0;

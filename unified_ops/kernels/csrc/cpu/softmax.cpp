@@ -11,13 +11,7 @@ namespace {
 using uo::Row;
 using uo::Scratch;
 using uo::Sink;
-
-// A loop stores a Scratch back even if its function takes that by value.
-template <class T>
-struct Unchanged : Scratch<T> {
-  template <uo::Order, class C, bool>
-  UO_INLINE void write(int64_t, uo::Pair<C>) const {}
-};
+using uo::detail::unchanged;
 
 template <class T>
 struct Peak {
@@ -42,7 +36,7 @@ template <class T>
 void forward_row(Lookahead<Peak<T>>& peaks, Row<const T> x, Sink<T> out, Scratch<T> powers) {
   const auto scale = write_odds(x, peaks.reduce(x), powers);
   peaks.map(
-      x, [=](auto& out, auto power) { out = power * scale; }, ties_away(out), Unchanged<T>{powers});
+      x, [=](auto& out, auto power) { out = power * scale; }, ties_away(out), unchanged(powers));
 }
 
 // Where nothing is rounded or streamed, the result's own row serves as scratch. It is then fetched
@@ -102,11 +96,11 @@ void forward_columns(const Columns& columns, const T* x, T* out) {
   }
   for (int64_t i = 0; i < columns.length; ++i) {
     uo::map([](auto x, auto peak, auto& sum) { sum += uo::exp(x - peak); }, columns.row(x, i),
-            peak.row(), sum.row());
+            unchanged(peak), sum.row());
   }
   for (int64_t i = 0; i < columns.length; ++i) {
     uo::map([](auto x, auto peak, auto sum, auto& out) { out = uo::exp(x - peak) / sum; },
-            columns.row(x, i), peak.row(), sum.row(), columns.row(out, i));
+            columns.row(x, i), unchanged(peak), unchanged(sum), columns.row(out, i));
   }
 }
 
@@ -119,7 +113,7 @@ void backward_columns(const Columns& columns, const T* y, const T* grad_y, T* gr
   }
   for (int64_t i = 0; i < columns.length; ++i) {
     uo::map([](auto y, auto grad, auto mean, auto& grad_x) { grad_x = y * (grad - mean); },
-            columns.row(y, i), columns.row(grad_y, i), mean.row(), columns.row(grad_x, i));
+            columns.row(y, i), columns.row(grad_y, i), unchanged(mean), columns.row(grad_x, i));
   }
 }
 

@@ -34,7 +34,7 @@ class PackedFactors {
 
   // To the nearest. No NaN here has low bits that could carry: each comes from bfloat16 data.
   static UO_INLINE Pairs paired(V low, V high) {
-    return ((Pairs)low + 0x8000) >> 16 | (((Pairs)high + 0x8000) & 0xffff0000u);
+    return (Pairs)uo::detail::upper_halves((Pairs)low + 0x8000, (Pairs)high + 0x8000);
   }
 
   // The pairs numbered `pair`, where the inner dimension runs down the rows.

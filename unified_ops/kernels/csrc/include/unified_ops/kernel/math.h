@@ -67,6 +67,14 @@ UO_INLINE Vec<float> bounded_exp2(Vec<float> x) {
   return scale(exp2_fraction(x - n), n);
 }
 
+// kFactor * exp(kSign * x), for x within ln 2 / 2 of zero.
+template <int kSign = 1, int kFactor = 1>
+UO_INLINE Vec<float> exp_fraction(Vec<float> x) {
+  constexpr float kEven = kFactor, kOdd = kSign * kFactor;
+  return polynomial(x, kEven, kOdd, kEven * 0.49999994f, kOdd * 0.16666521f, kEven * 0.041668277f,
+                    kOdd * 0.008368687f, kEven * 0.0013819824f);
+}
+
 // exp(x) is `fraction` times two to the power `rounded - kRounder`.
 struct Exponential {
   UO_INLINE explicit Exponential(Vec<float> x)
@@ -74,8 +82,7 @@ struct Exponential {
     const Vec<float> n = rounded - kRounder;
     // ln 2 in two parts, the first so short that its product with n is exact.
     const Vec<float> r = fma(n, like(x, 2.1219444e-4f), fma(n, like(x, -0.693359375f), x));
-    fraction = polynomial(r, 1.0f, 1.0f, 0.49999994f, 0.16666521f, 0.041668277f, 0.008368687f,
-                          0.0013819824f);
+    fraction = exp_fraction(r);
   }
   Vec<float> rounded, fraction;
 };

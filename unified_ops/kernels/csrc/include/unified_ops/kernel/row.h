@@ -143,6 +143,18 @@ class Scratch {
 
 namespace detail {
 
+template <class T>
+struct Unchanged : Scratch<T> {
+  template <Order, class C, bool>
+  UO_INLINE void write(int64_t, Pair<C>) const {}
+};
+
+// For a loop that only reads it, and would otherwise store it back.
+template <class T>
+UO_INLINE Unchanged<T> unchanged(const Scratch<T>& scratch) {
+  return {scratch};
+}
+
 template <class First, class... Rest>
 struct Loop {
   using C = Compute<typename First::Element>;

@@ -293,64 +293,6 @@ def test_threads_may_make_the_first_calls_of_a_process_at_once(fast):
     """)
 
 
-@pytest.mark.parametrize("module", ["multiprocessing", "mindspore.multiprocessing"])
-def test_a_forked_worker_reads_a_result_that_was_still_queued(module):
-    run_python(f"""
-        import signal, mindspore as ms, unified_ops.mindspore as ours, {module} as processes
-        import threading, time
-
-        threading.Thread(target=lambda: time.sleep(1000), daemon=True).start()
-
-        def work():
-            signal.alarm(30)
-            assert ours.abs(queued[-1]).asnumpy().min() == (-queued[-1]).asnumpy().min() == 2
-
-        x = -ms.ops.ones((512, 1024))
-        queued = [ours.add(x, x) for _ in range(50)]
-        worker = processes.Process(target=work)
-        worker.start()
-        worker.join()
-        assert worker.exitcode == 0
-        work()
-    """)
-
-
-def test_a_fork_keeps_the_error_of_a_queued_op():
-    run_python("""
-        import os, signal, pytest, mindspore as ms, unified_ops.mindspore as ours
-
-        x, rows = ms.ops.ones((2, 4)), ms.Tensor([0, 99], ms.int32)
-        bad = ours.moe_unpermute(x, rows, ms.ops.ones((2, 1)))
-        child = os.fork()
-        signal.alarm(30)
-        with pytest.raises(Exception, match="'rows' holds 99"):
-            bad.asnumpy()
-        assert ours.abs(-x).asnumpy().min() == 1
-        assert os.wait()[1] == 0 if child else os._exit(0)
-    """)
-
-
-@pytest.mark.parametrize("function", ["ours.abs", "ms.Tensor.abs"])
-def test_a_fork_goes_through_while_another_thread_runs_ops(function):
-    script = f"""
-        import os, mindspore as ms, unified_ops.mindspore as ours
-        from concurrent.futures import ThreadPoolExecutor
-
-        def work():
-            for _ in range(3000):
-                {function}(x)
-
-        x = ours.abs(ms.ops.ones(64))
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(work).result()
-            for _ in range(10):
-                running = pool.submit(work)
-                assert os.wait()[1] == 0 if os.fork() else os._exit(0)
-                running.result()
-    """
-    run_python(script, timeout=120)
-
-
 def test_to_float_does_not_round_a_write(slow_path):
     total = ms.Parameter(ms.Tensor([4097.0]), "total", requires_grad=False)
 

@@ -10,7 +10,6 @@ import ctypes
 import fcntl
 import functools
 import os
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,7 @@ EXTENSION_VERSION = "2.10"
 
 def trampoline_builder() -> BridgeBuilder:
     flags = (*_CFLAGS, "-fvisibility=hidden")
-    sources = [_SOURCES / "trampoline.cpp", _SOURCES / "producers.cpp"]
+    sources = [_SOURCES / "trampoline.cpp", _SOURCES / "workers.cpp"]
     return BridgeBuilder("the MindSpore bridge", "", sources, cflags=flags)
 
 
@@ -56,20 +55,6 @@ def forget_parsed_functions() -> None:
     symbol = "_ZN9mindspore5parse14data_converter16ClearObjectCacheEv"
     if clear := getattr(ctypes.PyDLL(mindspore._c_expression.__file__), symbol, None):
         clear()
-
-
-def any_is_producer(threads: Collection[int]) -> bool:
-    """Whether one of those threads is known to have run an op or read a result."""
-    if not threads or not has_extension():
-        return False
-    library = ctypes.CDLL(mindspore._c_expression.__file__)
-    names = ("24thread_id_to_wait_level_E", "12level_mutex_E")
-    members = [
-        getattr(library, f"_ZN9mindspore7runtime11AsyncRQueue{each}", None) for each in names
-    ]
-    function = trampoline()[0].uo_is_producer
-    function.restype = ctypes.c_bool
-    return all(members) and any(function(*members, ctypes.c_ulong(each)) for each in threads)
 
 
 def has_extension() -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -26,6 +27,7 @@ _ROUTES_KEPT = 1024
 _copy = autograd.copy
 # MindSpore's queues take one producer at a time, yet it lets go of the GIL while it fills them.
 _one_at_a_time = threading.RLock()
+os.register_at_fork(after_in_child=_one_at_a_time._at_fork_reinit)  # type: ignore[attr-defined]
 Route = Callable[[Sequence[Any]], list[Any]]
 
 

@@ -1,59 +1,85 @@
 """Keep MindSpore's threads alive in the child of a fork, where every op would otherwise hang.
 
-MindSpore has handlers for that, but runs them only for `mindspore.multiprocessing`.
+MindSpore has handlers for that, but runs them only for `mindspore.multiprocessing`. The parent's
+replaces the queues, which hangs if another thread fills one meanwhile. So beside other threads the
+parent only waits for its queues, and both handlers run in the child, which is alone.
 """
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import mindspore
-from mindspore._c_expression import fork_utils
+from mindspore._c_expression import PyNativeExecutor_, fork_utils
 
-from unified_ops.adapters.mindspore import build
+from unified_ops.adapters.mindspore import workers
 
-_QUEUES = 5  # Each may hold an error.
-_prepared = threading.local()
+_BUSY_SECONDS = 0.02  # Of CPU time. A thread that only wakes now and then takes less.
+
+
+class _Sequel(NamedTuple):
+    """What is left to do after the fork."""
+
+    in_parent: Callable[[], None] = lambda: None
+    in_child: Callable[[], None] = lambda: None
+
+
+_forking = threading.local()
 
 
 def watch() -> None:
     os.register_at_fork(
         before=_before,
-        after_in_parent=lambda: _after(fork_utils.parent_at_fork),
-        after_in_child=lambda: _after(fork_utils.child_at_fork),
+        after_in_parent=lambda: vars(_forking).pop("sequel", _Sequel()).in_parent(),
+        after_in_child=lambda: vars(_forking).pop("sequel", _Sequel()).in_child(),
     )
 
 
 def _before() -> None:
-    _prepared.by_us, _prepared.error = False, None
-    # A device survives no fork.
-    on_cpu = mindspore.get_context("device_target") == "CPU"
-    if not on_cpu or not _is_only_producer() or _is_mindspores_fork():
+    on_cpu = mindspore.get_context("device_target") == "CPU"  # A device survives no fork.
+    is_main = threading.current_thread() is threading.main_thread()
+    if not on_cpu or not is_main or _is_mindspores_fork():
         return
-    for _ in range(_QUEUES + 1):
-        try:
-            fork_utils.prepare_before_fork()
-        except Exception as error:  # That of a queued op. Python would drop it if it were raised.
-            _prepared.error = _prepared.error or error
-        else:
-            _prepared.by_us = True
-            return
+    found = workers.find() if len(sys._current_frames()) > 1 else None
+    _forking.sequel = _prepare_beside_threads(found) if found else _prepare_alone()
 
 
-def _after(handler: Callable[[], None]) -> None:
-    if _prepared.by_us:
+def _prepare_alone() -> _Sequel:
+    error = _take_error()
+    fork_utils.prepare_before_fork()
+
+    def resume(handler: Callable[[], None]) -> None:
         handler()
-    error, _prepared.error = _prepared.error, None
-    if error is not None:
         _queue(error)
 
+    return _Sequel(
+        lambda: resume(fork_utils.parent_at_fork), lambda: resume(fork_utils.child_at_fork)
+    )
 
-def _queue(error: Exception) -> None:
+
+def _take_error() -> Exception | None:
+    """Wait for the queues, and return the error of an op in them. Python drops a hook's errors."""
+    error = None
+    for _ in range(workers.QUEUES + 1):  # Each queue may hold one.
+        try:
+            PyNativeExecutor_.get_instance().sync()
+            break
+        except Exception as caught:
+            error = error or caught
+    return error
+
+
+def _queue(error: Exception | None) -> None:
     """Queue an op that fails, so that whoever next reads a result gets the error."""
+    if error is None:
+        return
 
     def fail(_: object) -> None:
         raise error
@@ -63,11 +89,44 @@ def _queue(error: Exception) -> None:
     )
 
 
-def _is_only_producer() -> bool:
-    """The handlers drain the queues, and hang if another thread is filling them."""
-    others = sys._current_frames().keys() - {threading.get_ident()}
-    is_main = threading.current_thread() is threading.main_thread()
-    return is_main and not build.any_is_producer(others)
+def _prepare_beside_threads(found: workers.Workers) -> _Sequel:
+    """The child is left as it is if another thread is at work, since that may be holding locks."""
+    others = [each for each in threading.enumerate() if each is not threading.current_thread()]
+    users = [each for each in others if each.ident and found.know(each.ident)]
+    start = _cpu_seconds(users)
+    while not found.are_idle():
+        if _cpu_seconds(users) - start > _BUSY_SECONDS:
+            return _Sequel()
+        time.sleep(0.001)
+    if any(map(_is_inside_mindspore, users)):
+        return _Sequel()
+
+    def revive() -> None:
+        if found.were_at_rest():
+            error = _take_error()
+            found.abandon()
+            found.start_compiler()
+            _prepare_alone().in_child()
+            _queue(error)
+
+    found.stop_compiler()
+    found.await_at_fork(each.native_id or 0 for each in users)
+    return _Sequel(found.start_compiler, revive)
+
+
+def _cpu_seconds(threads: Iterable[threading.Thread]) -> float:
+    total = 0.0
+    for each in threads:
+        # Linux's clock of that thread. pthread_getcpuclockid may crash once it has ended.
+        with contextlib.suppress(OSError):
+            total += time.clock_gettime(~(each.native_id or 0) << 3 | 6)
+    return total
+
+
+def _is_inside_mindspore(thread: threading.Thread) -> bool:
+    """Such a thread may sleep while a graph runs for it."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    return frame is not None and frame.f_globals.get("__name__", "").startswith("mindspore.")
 
 
 def _is_mindspores_fork() -> bool:

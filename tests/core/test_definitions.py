@@ -79,7 +79,7 @@ def scaled(xp, grad_out, gain):
 
 
 def by_value(xp, grad_out, gain):
-    return xp.ops.abs(grad_out) if gain == 1 else xp.ops.sign(grad_out)
+    return xp.ops.abs(grad_out) if gain > 1 else xp.ops.sign(grad_out)
 
 
 def by_type(xp, grad_out, gain):
@@ -101,8 +101,15 @@ def test_only_a_backward_that_looks_at_no_value_becomes_a_program(backward):
     program = backward_program(definition_of(op), absent=0b00, tracked=0b01)
     # The registers are x, gain, out, grad_out, and the step's result.
     assert program == (
-        ([], [(definition_of("add"), [3, 3, 1])], [4]) if backward is scaled else None
+        ([], [(definition_of("add"), [3, 3, 1])], [4], []) if backward is scaled else None
     )
+
+
+def test_a_backward_that_compares_an_attribute_is_a_program_for_calls_where_it_is_equal():
+    op = define("a::f(Tensor x, Scalar gain) -> Tensor")
+    op.backward(lambda xp, grad_out, gain: grad_out if gain != 0 else xp.zeros_like(grad_out))
+    program = backward_program(definition_of(op), absent=0b00, tracked=0b01)
+    assert program == ([], [(None, [3])], [4], [(1, 0)])
 
 
 def statistic(xp, x):

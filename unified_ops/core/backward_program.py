@@ -20,8 +20,9 @@ class Program(NamedTuple):
     """`gradients` has a register for each of `op.tensor_arguments`, or None if it is not wanted."""
 
     constants: list[tuple[Definition, int, Any]]  # Each is that argument of that op.
-    steps: list[tuple[Definition, list[int]]]
+    steps: list[tuple[Definition | None, list[int]]]  # A step with no op is `zeros_like`.
     gradients: list[int | None]
+    conditions: list[tuple[int, int]]  # It serves a call only if each argument equals its number.
 
 
 def backward_program(op: Definition, absent: int, tracked: int) -> Program | None:
@@ -34,6 +35,9 @@ def backward_program(op: Definition, absent: int, tracked: int) -> Program | Non
     types = [each.type for each in op.schema.arguments] + [each.type for each in op.outputs] * 2
     given = [_Register(kind) for kind in types]
     count, recorder = len(op.schema.arguments), _Recorder()
+    for index, kind in enumerate(types[:count]):
+        if kind.base in ("int", "float", "Scalar") and not kind.is_list:
+            given[index] = _Number(kind, index, recorder.conditions)
     values = [None if absent >> index & 1 else given[index] for index in range(count)]
     wanted = [bool(tracked >> index & 1) for index in op.tensor_arguments]
     outputs, cotangents = given[count : -len(op.outputs)], given[-len(op.outputs) :]
@@ -52,6 +56,7 @@ def backward_program(op: Definition, absent: int, tracked: int) -> Program | Non
         [each._origin for each in recorder.constants],
         [(step, [numbers[id(each)] for each in taken]) for step, taken in recorder.steps],
         [numbers[id(each)] if wants else None for each, wants in pairs],
+        recorder.conditions,
     )
 
 
@@ -92,22 +97,48 @@ class _Register:
     __bool__ = __eq__ = __hash__ = __repr__ = _refuse
 
 
+class _Number(_Register):
+    """One that may also be compared with a small int, which it then claims to equal."""
+
+    __slots__ = ("_conditions", "_index")
+
+    def __init__(self, kind: Type, index: int, conditions: list[tuple[int, int]]) -> None:
+        super().__init__(kind)
+        self._index, self._conditions = index, conditions
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not int or abs(other) >= 2**31:
+            raise TypeError("the backward looks at a value")
+        self._conditions.append((self._index, other))
+        return True
+
+    __hash__ = _Register.__hash__
+
+
 class _Recorder:
-    """An `xp` that has `ops` alone."""
+    """An `xp` that has `ops` and `zeros_like` alone."""
 
     def __init__(self) -> None:
-        self.names = {"ops"}
+        self.names = {"ops", "zeros_like"}
+        self.conditions: list[tuple[int, int]] = []
         self.constants: list[_Register] = []
         self.results: list[_Register] = []
-        self.steps: list[tuple[Definition, list[_Register]]] = []
+        self.steps: list[tuple[Definition | None, list[_Register]]] = []
         self.ops = _Operators(self, "")
+
+    def zeros_like(self, x: _Register, /) -> _Register:
+        if not x._type.is_tensor:
+            raise TypeError("only a tensor has zeros like it")
+        self.steps.append((None, [x]))
+        self.results.append(_Register(x._type))
+        return self.results[-1]
 
     def call(self, op: Definition, values: Sequence[Any]) -> Any:
         if not _is_plain(op) or any(each.type.optional for each in op.outputs):
             raise TypeError("a program cannot hold this op")
         values = op.normalize(
             [
-                [each] if type(each) is _Register and argument.type.is_list else each
+                [each] if isinstance(each, _Register) and argument.type.is_list else each
                 for argument, each in zip(op.schema.arguments, values, strict=True)
             ],
             (_Register,),
@@ -120,7 +151,7 @@ class _Recorder:
     def _register(self, op: Definition, index: int, value: Any) -> _Register:
         kind = op.schema.arguments[index].type
         items = value if type(value) is tuple else (value,)
-        if not any(type(each) is _Register for each in items):
+        if not any(isinstance(each, _Register) for each in items):
             if kind.is_tensor and value is not None:
                 raise TypeError("a constant is no tensor")
             self.constants.append(_Register(kind, (op, index, value)))

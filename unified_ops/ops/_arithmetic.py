@@ -31,7 +31,3 @@ def scaled(xp: Namespace, y: Array, alpha: float) -> Array:
     if isinstance(alpha, float) and xp.isdtype(y.dtype, "integral"):
         uo.check(False, f"'alpha' is {alpha}, but must be an int for integers", error=TypeError)
     return y * alpha
-
-
-def add_gradients(grad_out: Array, alpha: float) -> tuple[Array, Array]:
-    return grad_out, grad_out if alpha == 1 else grad_out * alpha

@@ -2,7 +2,7 @@
 
 import unified_ops as uo
 
-from ._arithmetic import SIGNED_DTYPES, add_gradients, broadcast_result, scaled
+from ._arithmetic import SIGNED_DTYPES, broadcast_result, scaled
 from ._types import Array, Namespace, Sampler, Samples, Spec
 
 
@@ -28,7 +28,7 @@ def _(xp: Namespace, x: Array, y: Array, alpha: float) -> Array:
 
 @add_.backward
 def _(xp: Namespace, grad_out: Array, alpha: float) -> Array:
-    return add_gradients(grad_out, alpha)
+    return grad_out, grad_out if alpha == 1 else grad_out * alpha
 
 
 @add_.samples(dtypes=SIGNED_DTYPES)

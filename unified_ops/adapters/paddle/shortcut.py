@@ -48,11 +48,12 @@ class Recipe:
         self.saved += [count + index for index in gradient.needs(op).outputs]
         self.statistics = [not each.differentiable for each in op.outputs]
         self.constants = [value for _, _, value in program.constants]
+        self.conditions = program.conditions
 
-        made = len(program.constants) + sum(len(step.outputs) for step, _ in program.steps)
+        made = len(program.constants) + sum(len(s.outputs) if s else 1 for s, _ in program.steps)
         order = [*self.attributes, *self.saved, *range(count + outputs, count + 2 * outputs + made)]
         self.steps = [
-            (step.name, _positional(step), [*map(order.index, taken)])
+            (step and step.name, _positional(step) if step else _zeros, [*map(order.index, taken)])
             for step, taken in program.steps
         ]
         given = [number for number in program.gradients if number is not None]
@@ -88,6 +89,10 @@ class Recipe:
 
 def _form(form: tuple[list[int], int]) -> differentiation.Form:
     return differentiation.Form(form[0], _DTYPES[form[1]])
+
+
+def _zeros(like: Any) -> Any:
+    return ENGINE.namespace([like]).zeros_like(like).tensor
 
 
 def _positional(op: Definition) -> Callable[..., Any]:

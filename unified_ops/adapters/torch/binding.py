@@ -158,8 +158,9 @@ class Binding:
                 (*names.dispatcher_name(step), index, value)
                 for step, index, value in found.constants
             ],
-            [(*names.dispatcher_name(step), taken) for step, taken in found.steps],
+            [(step and names.dispatcher_name(step), taken) for step, taken in found.steps],
             [-1 if each is None else each for each in found.gradients],
+            found.conditions,
         )
 
     def saved_arguments(self) -> int:

@@ -23,7 +23,7 @@ PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
   }
   if (!tracked || python->is_grad_enabled() != Py_True) return call.run();
   const Recipe* recipe = Recipe::find(op, absent, tracked);
-  PyObject* returned = recipe ? call.run() : nullptr;
+  PyObject* returned = recipe && recipe->applies(objects) ? call.run() : nullptr;
   return returned ? Node::record(*recipe, objects, count, Object(returned)).release() : nullptr;
 }
 

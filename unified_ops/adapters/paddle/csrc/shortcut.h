@@ -24,7 +24,7 @@ inline const Python* python = nullptr;
 // A `Recipe` of shortcut.py. It is never destroyed.
 struct Recipe {
   struct Step {
-    const UoOp& op;
+    const UoOp* op;  // Null if only the function serves.
     Object function;
     Indices taken;
   };
@@ -32,9 +32,20 @@ struct Recipe {
   explicit Recipe(const Object& source) : source(source) {
     for (PyObject* each : source.attribute("steps")) {
       const Object step = Object::borrowed(each);
-      const UoOp& op = bridge::find_op(step.item(0).text());
+      const UoOp* op = step.item(0) == Py_None ? nullptr : &bridge::find_op(step.item(0).text());
       steps.push_back({op, step.item(1), step.item(2).numbers()});
     }
+  }
+
+  bool applies(PyObject* const* arguments) const {
+    for (PyObject* each : conditions) {
+      PyObject* value = arguments[PyLong_AsLong(PyTuple_GetItem(each, 0))];
+      const bool is_number = PyLong_CheckExact(value) || PyFloat_CheckExact(value);
+      if (!is_number || !PyObject_RichCompareBool(value, PyTuple_GetItem(each, 1), Py_EQ)) {
+        return false;
+      }
+    }
+    return true;
   }
 
   // Null if the call needs the general route. Bit i of a mask stands for argument i.
@@ -47,7 +58,8 @@ struct Recipe {
 
   Indices indices(const char* name) const { return source.attribute(name).numbers(); }
 
-  const Object source, constants = source.attribute("constants");
+  const Object source, constants = source.attribute("constants"),
+                       conditions = source.attribute("conditions");
   const Indices tracked = indices("tracked"), attributes = indices("attributes"),
                 saved = indices("saved"), statistics = indices("statistics"),
                 gradients = indices("gradients");
@@ -152,7 +164,7 @@ class Node {
     for (const Recipe::Step& step : recipe_.steps) {
       const auto taken = [&](size_t i) { return registers[step.taken[i]]; };
       Object made = run(step, Object::tuple(step.taken.size(), taken));
-      step.op.num_returns > 1 ? append(made) : registers.push_back(std::move(made));
+      step.op&& step.op->num_returns > 1 ? append(made) : registers.push_back(std::move(made));
     }
     bool fits = !recipe_.shares;
     const Object found = Object::list(forms_.size(), [&](size_t i) {
@@ -165,7 +177,8 @@ class Node {
 
   static Object run(const Recipe::Step& step, const Object& values) {
     try {
-      if (PyObject* made = Call(step.op, values.begin(), values.size()).run()) return Object(made);
+      PyObject* made = step.op ? Call(*step.op, values.begin(), values.size()).run() : nullptr;
+      if (made) return Object(made);
     } catch (const bridge::Failure& failure) {
       if (failure.status() != UO_TYPE_ERROR) throw;  // Mixed precision may mend that one.
     }

@@ -140,7 +140,7 @@ class Backward : public Node {
         wanted |= 1ull << i;
     }
     const Program& program = needs_.programs.find(binding_, absent_, wanted);
-    if (!program.exists()) return false;
+    if (!program.applies([&](size_t i) -> auto& { return arguments_[i].attribute; })) return false;
     const auto boxed = [](at::Tensor tensor) {
       return tensor.defined() ? c10::IValue(std::move(tensor)) : c10::IValue();
     };

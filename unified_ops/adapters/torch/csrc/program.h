@@ -2,6 +2,8 @@
 #ifndef UNIFIED_OPS_TORCH_PROGRAM_H_
 #define UNIFIED_OPS_TORCH_PROGRAM_H_
 
+#include <ATen/ops/zeros_like.h>
+
 #include <atomic>
 
 #include "python.h"
@@ -16,23 +18,44 @@ class Program {
     for (py::handle each : item(given, 0)) {
       constants_.push_back(argument_from_python(item(each, 3), find(each), number(item(each, 2))));
     }
-    for (py::handle each : item(given, 1)) steps_.push_back({find(each), numbers(item(each, 2))});
+    for (py::handle each : item(given, 1)) {
+      const py::handle name = item(each, 0);
+      steps_.push_back({name.is_none() ? nullptr : &find(name), numbers(item(each, 1))});
+    }
     gradients_ = numbers(item(given, 2));
+    for (py::handle each : item(given, 3)) conditions_.push_back(numbers(each));
   }
 
   bool serves(uint64_t absent, uint64_t wanted) const {
     return absent == absent_ && wanted == wanted_;
   }
-  bool exists() const { return !gradients_.empty(); }
+
+  // `argument(i)` is the value of a call's argument that is no tensor.
+  template <class Argument>
+  bool applies(Argument argument) const {
+    for (const std::vector<int64_t>& each : conditions_) {
+      const c10::IValue& value = argument(each[0]);
+      const int64_t expected = each[1];
+      if (value.isInt() ? value.toInt() != expected
+                        : !value.isDouble() || value.toDouble() != expected) {
+        return false;
+      }
+    }
+    return !gradients_.empty();
+  }
 
   // `registers` holds the arguments, the outputs and their cotangents.
   void run(Stack& registers, std::vector<at::Tensor>& gradients) const {
     for (const c10::IValue& each : constants_) registers.push_back(each);
     for (const Step& step : steps_) {
+      if (!step.op) {
+        registers.push_back(at::zeros_like(registers[step.taken[0]].toTensor()));
+        continue;
+      }
       Stack stack;
       stack.reserve(step.taken.size());
       for (int64_t index : step.taken) stack.push_back(registers[index]);
-      call_boxed(step.op, stack);
+      call_boxed(*step.op, stack);
       for (c10::IValue& each : stack) registers.push_back(std::move(each));
     }
     for (size_t i = 0; i < gradients_.size(); ++i) {
@@ -45,7 +68,7 @@ class Program {
 
  private:
   struct Step {
-    const c10::OperatorHandle& op;
+    const c10::OperatorHandle* op;  // Null for zeros_like.
     std::vector<int64_t> taken;
   };
 
@@ -69,6 +92,7 @@ class Program {
   Stack constants_;
   std::vector<Step> steps_;
   std::vector<int64_t> gradients_;
+  std::vector<std::vector<int64_t>> conditions_;
 };
 
 // The programs of one op, which are never freed. Bit i of a mask stands for argument i.

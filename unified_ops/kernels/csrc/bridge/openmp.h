@@ -2,8 +2,6 @@
 #ifndef UNIFIED_OPS_BRIDGE_OPENMP_H_
 #define UNIFIED_OPS_BRIDGE_OPENMP_H_
 
-#include <atomic>
-
 #include "bridge.h"
 
 namespace uo::bridge {
@@ -13,13 +11,15 @@ class OpenMp {
  public:
   explicit OpenMp(const char* library)
       : parallel_(loaded_symbol<Parallel>(library, "GOMP_parallel")),
-        max_threads_(loaded_symbol<int()>(library, "omp_get_max_threads")) {}
+        max_threads_(loaded_symbol<int()>(library, "omp_get_max_threads")),
+        team_size_(loaded_symbol<int()>(library, "omp_get_num_threads")),
+        member_(loaded_symbol<int()>(library, "omp_get_thread_num")) {}
 
   int32_t max_threads() const { return max_threads_ ? max_threads_() : 1; }
 
   // Where the library has no OpenMP, this leaves the context to the runtime's own pool.
   void lend(UoContext& context) const {
-    if (!parallel_) return;
+    if (!parallel_ || !team_size_ || !member_) return;
     context.user = const_cast<OpenMp*>(this);
     context.parallel = run;
   }
@@ -28,24 +28,29 @@ class OpenMp {
   using Parallel = void(void (*body)(void*), void* data, unsigned threads, unsigned flags);
 
   struct Job {
+    const OpenMp& pool;
     UoTask task;
     void* closure;
     int32_t count;
-    std::atomic<int32_t> next{0};
   };
 
   static void run(UoContext* context, int32_t count, UoTask task, void* closure) {
-    Job job{task, closure, count};
+    Job job{*static_cast<const OpenMp*>(context->user), task, closure, count};
+    // Each thread gets the part that the framework's own ops give it, which is still in its cache.
     const auto work = [](void* data) {
-      Job& job = *static_cast<Job*>(data);
-      for (int32_t i; (i = job.next.fetch_add(1)) < job.count;) job.task(job.closure, i);
+      const Job& job = *static_cast<Job*>(data);
+      for (int64_t i = job.pool.member_(); i < job.count; i += job.pool.team_size_()) {
+        job.task(job.closure, static_cast<int32_t>(i));
+      }
     };
     // A smaller team than usual would make GNU OpenMP end threads, and start them again later.
-    static_cast<const OpenMp*>(context->user)->parallel_(work, &job, context->num_threads, 0);
+    job.pool.parallel_(work, &job, context->num_threads, 0);
   }
 
   Parallel* parallel_;
   int (*max_threads_)();
+  int (*team_size_)();
+  int (*member_)();
 };
 
 }  // namespace uo::bridge

@@ -77,6 +77,13 @@ def indexing(xp, x):
     return xp.scatter(y, rows, x * x, accumulate=True) + xp.scatter(x, rows[:2], y[1:])
 
 
+@case
+def eight_dimensions(xp, x):
+    deep = xp.reshape(x, (1, 3, 1, 2, 1, 1, 1, 2))
+    wide = xp.concat([deep[..., 1:], xp.repeat(deep, 2, axis=-1)[:, :, :, :, :1]], axis=-1)
+    return xp.reshape(wide[0, ..., 1::2] * wide[-1, :, :, :, :, :, :, :2], (3, 4))
+
+
 def as_op(reference):
     op = uo.op(f"xp::{reference.__name__}(Tensor x) -> Tensor")(shaped)
     op.reference(reference)

@@ -6,15 +6,18 @@ Paddle's CPU build has next to no arithmetic for half-precision or narrow intege
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle import _C_ops
 
 from unified_ops.adapters.paddle.tensors import OUR_DTYPES
 
+MOST_SLICED = 6  # Paddle slices no tensor of a higher rank.
 _COMPUTED_IN = {
     paddle.float16: paddle.float32,
     paddle.bfloat16: paddle.float32,
@@ -117,6 +120,25 @@ def matmul(first: Any, second: Any) -> Array:
     return Array(cast(paddle.matmul(*tensors), dtype))
 
 
+def around(shape: Sequence[int], axis: int) -> list[int]:
+    """Three dimensions, of which `axis` is the second."""
+    return [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])]
+
+
+def _sliced_by_axis(tensor: Any, parts: tuple[Any, ...]) -> Any:
+    result = np.broadcast_to(0, tensor.shape)[parts].shape  # NumPy also checks the index.
+    if 0 in result:
+        return filled(result, 0, tensor.dtype, tensor.place)
+    shape, axis = list(tensor.shape), 0
+    taking = [each for each in parts if each is not None]
+    for part in taking:
+        if part is not ...:
+            tensor = _C_ops.reshape(tensor, around(shape, axis))[:, part]
+            shape[axis] = tensor.shape[1] if type(part) is slice else 1
+        axis += len(shape) - len(taking) + 1 if part is ... else 1
+    return _C_ops.reshape(tensor, list(result))
+
+
 def _arithmetic(function: Callable[..., Any], floating: bool = False) -> tuple[Any, Any]:
     """An operator and its reflection."""
     return (
@@ -185,6 +207,9 @@ class Array:
 
     def __getitem__(self, index: Any) -> Array:
         parts = index if isinstance(index, tuple) else (index,)
+        is_basic = all(each is None or each is ... or type(each) in (int, slice) for each in parts)
+        if self.ndim > MOST_SLICED and is_basic:
+            return Array(_sliced_by_axis(self.tensor, parts))
         return Array(self.tensor[tuple(unwrap(parts))] if parts else self.tensor)
 
     def __bool__(self) -> bool:

@@ -256,6 +256,11 @@ class Namespace:
     def concat(self, arrays: Sequence[Any], *, axis: int | None = 0) -> Array:
         if axis is None:
             arrays, axis = [self.reshape(x, (-1,)) for x in arrays], 0
+        if arrays[0].ndim > array.MOST_SLICED:  # The gradient slices.
+            (axis,) = _axes(axis, arrays[0].ndim)
+            shape = np.concatenate([np.empty(x.shape, "V0") for x in arrays], axis).shape
+            flat = [self.reshape(x, array.around(x.shape, axis)) for x in arrays]
+            return self.reshape(self.concat(flat, axis=1), shape)
         dtype = functools.reduce(array.promote, (x.dtype for x in arrays))
         return Array(paddle.concat([cast(unwrap(x), dtype) for x in arrays], axis=axis))
 
@@ -266,9 +271,10 @@ class Namespace:
         if axis is None:
             x, axis = self.reshape(x, (-1,)), 0
         (axis,) = _axes(axis, x.ndim)
-        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        copies = self.broadcast_to(self.expand_dims(x, axis + 1), (*before, size, repeats, *after))
-        return self.reshape(copies, (*before, size * repeats, *after))
+        before, size, after = array.around(x.shape, axis)
+        rows = self.reshape(x, (before, size, 1, after))
+        copies = self.broadcast_to(rows, (before, size, repeats, after))
+        return self.reshape(copies, (*x.shape[:axis], size * repeats, *x.shape[axis + 1 :]))
 
     def flip(self, x: Any, *, axis: Any = None) -> Array:
         return apply(lambda x: paddle.flip(x, _axes(axis, x.ndim)), x)

@@ -37,6 +37,23 @@ def test_the_facade_shows_its_ops(framework):
         framework.ops.rmsnorm  # noqa: B018
 
 
+@in_both_modes
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_the_tables_of_rotary_embedding_get_gradients_at_rank_eight(framework, interleaved, graph):
+    x, table = framework.tensor(np.ones((1,) * 6 + (2, 4))), framework.tensor([1] * 4)
+    (found,) = framework.gradients(
+        "rotary_embedding", (x, table, table * 1, interleaved), [2], [x], graph
+    )
+    assert found.tolist() == ([-2, 2, -2, 2] if interleaved else [-2, -2, 2, 2])
+
+
+def test_a_backward_that_compares_an_attribute_follows_each_call(framework):
+    x, y, grad = (framework.tensor([1, 2]) for _ in range(3))
+    for alpha in (1, 3, 1.0, 1.5, 0, 1):
+        found = framework.gradients("add", (x, y, alpha), [0, 1], [grad])
+        assert_array_equal(found, [[1, 2], [alpha, 2 * alpha]])
+
+
 def test_an_overload_is_chosen_by_its_arguments(framework):
     x, shift = framework.tensor([1, 2]), framework.ops.demo.shift
     assert framework.array(shift(x, 10)).tolist() == [11, 12]

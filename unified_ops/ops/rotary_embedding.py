@@ -29,7 +29,8 @@ def _check_operands(x: Spec, cos: Spec, sin: Spec) -> None:
 
 def _rotated(xp: Namespace, x: Array, interleaved: bool) -> Array:
     if interleaved:
-        return xp.reshape(xp.stack([-x[..., 1::2], x[..., 0::2]], axis=-1), x.shape)
+        pairs = xp.reshape(x, (-1, 2))
+        return xp.reshape(xp.concat([-pairs[:, 1:], pairs[:, :1]], axis=-1), x.shape)
     half = x.shape[-1] // 2
     return xp.concat([-x[..., half:], x[..., :half]], axis=-1)
 
@@ -103,6 +104,12 @@ def _(xp: Namespace, x: Array, cos: Array, sin: Array, interleaved: bool) -> Arr
     return x * cos + _rotated(xp, x, interleaved) * sin
 
 
+def _wide_product(xp: Namespace, x: Array, y: Array) -> Array:
+    """It is rounded only after the sum over the rows that share a table."""
+    wide = xp.float64 if x.dtype == xp.float64 else xp.float32
+    return xp.ops.mul(xp.astype(x, wide, copy=False), xp.astype(y, wide, copy=False))
+
+
 @rotary_embedding.backward
 def _(
     xp: Namespace,
@@ -115,8 +122,8 @@ def _(
 ) -> tuple[Array, Array, Array]:
     return (
         xp.ops.rotary_embedding_backward(grad_out, cos, sin, interleaved),
-        xp.ops.mul(grad_out, x) if "cos" in needs_grad else None,
-        xp.ops.mul(grad_out, _rotated(xp, x, interleaved)) if "sin" in needs_grad else None,
+        _wide_product(xp, grad_out, x) if "cos" in needs_grad else None,
+        _wide_product(xp, grad_out, _rotated(xp, x, interleaved)) if "sin" in needs_grad else None,
     )
 
 

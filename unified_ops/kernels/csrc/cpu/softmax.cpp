@@ -11,6 +11,7 @@ namespace {
 using uo::Row;
 using uo::Scratch;
 using uo::Sink;
+using uo::detail::add_carrying;
 using uo::detail::unchanged;
 
 template <class T>
@@ -90,26 +91,28 @@ struct PerColumn : Scratch<T> {
 
 template <class T>
 void forward_columns(const Columns& columns, const T* x, T* out) {
-  const PerColumn<T> peak(columns, -__builtin_inff()), sum(columns, 0);
+  const PerColumn<T> peak(columns, -__builtin_inff()), sum(columns, 0), lost(columns, 0);
+  const auto odds_of = [](auto x) { return odds<kPrecisionFor<T>>(x).value(); };
   for (int64_t i = 0; i < columns.length; ++i) {
     uo::map([](auto x, auto& peak) { peak = uo::max(x, peak); }, columns.row(x, i), peak.row());
   }
   for (int64_t i = 0; i < columns.length; ++i) {
-    uo::map([](auto x, auto peak, auto& sum) { sum += uo::exp(x - peak); }, columns.row(x, i),
-            unchanged(peak), sum.row());
+    uo::map([=](auto x, auto peak, auto& sum,
+                auto& lost) { add_carrying(sum, lost, odds_of(x - peak)); },
+            columns.row(x, i), unchanged(peak), sum.row(), lost.row());
   }
   for (int64_t i = 0; i < columns.length; ++i) {
-    uo::map([](auto x, auto peak, auto sum, auto& out) { out = uo::exp(x - peak) / sum; },
+    uo::map([=](auto x, auto peak, auto sum, auto& out) { out = odds_of(x - peak) / sum; },
             columns.row(x, i), unchanged(peak), unchanged(sum), columns.row(out, i));
   }
 }
 
 template <class T>
 void backward_columns(const Columns& columns, const T* y, const T* grad_y, T* grad_x) {
-  const PerColumn<T> mean(columns, 0);
+  const PerColumn<T> mean(columns, 0), lost(columns, 0);
   for (int64_t i = 0; i < columns.length; ++i) {
-    uo::map([](auto y, auto grad, auto& mean) { mean = uo::fma(y, grad, mean); }, columns.row(y, i),
-            columns.row(grad_y, i), mean.row());
+    uo::map([](auto y, auto grad, auto& mean, auto& lost) { add_carrying(mean, lost, y * grad); },
+            columns.row(y, i), columns.row(grad_y, i), mean.row(), lost.row());
   }
   for (int64_t i = 0; i < columns.length; ++i) {
     uo::map([](auto y, auto grad, auto mean, auto& grad_x) { grad_x = y * (grad - mean); },

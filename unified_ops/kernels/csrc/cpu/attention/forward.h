@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "problem.h"
+#include "history.h"
 
 namespace {
 
@@ -27,7 +27,7 @@ template <class C>
 class TiledForward {
  public:
   static constexpr int64_t kPanel = kStepVectors * uo::kLanes<C>;
-  static constexpr int64_t kTile = round_up(192, kPanel), kKeys = 96;
+  static constexpr int64_t kTile = round_up(192, kPanel), kKeys = 96, kStretch = 16 * kKeys;
 
   TiledForward(const Problem<C>& problem, const Results<C>& results)
       : problem_(problem),
@@ -62,7 +62,11 @@ class TiledForward {
       problem_.v.read_block(problem_.key_at(group_, key), count, values_);
       each_panel([&](Panel& panel, int64_t column, int64_t width) {
         const int64_t seen = std::min(count, problem_.reach(column + width - 1) - key);
-        if (seen > 0) attend(panel, column, width, key, seen);
+        if (seen <= 0) return;
+        for (int64_t c = 0; key > 0 && key % kStretch == 0 && c < width; ++c) {
+          panel.history.take(c, panel.running(c));
+        }
+        attend(panel, column, width, key, seen);
       });
     }
     each_panel([&](Panel& panel, int64_t column, int64_t width) { finish(panel, column, width); });
@@ -71,8 +75,13 @@ class TiledForward {
  private:
   struct Panel {
     explicit Panel(const Problem<C>& problem)
-        : queries(problem.q.width(), kPanel), sums(problem.v.width(), kPanel) {}
+        : queries(problem.q.width(), kPanel),
+          sums(problem.v.width(), kPanel),
+          history(kPanel, problem.v.width()) {}
+    Running<C> running(int64_t c) { return {sums[0] + c, sums.stride(), peak[c], total[c]}; }
+
     Matrix<C> queries, sums;
+    History<C> history;
     C peak[kPanel], total[kPanel];
   };
 
@@ -82,6 +91,7 @@ class TiledForward {
       for (int64_t d = 0; d < problem_.q.width(); ++d) panel.queries[d][c] = row_[0][d];
     }
     panel.sums.clear();
+    panel.history.clear();
     std::fill_n(panel.peak, kPanel, Problem<C>::kHidden);
     std::fill_n(panel.total, kPanel, C{});
   }
@@ -119,6 +129,7 @@ class TiledForward {
 
   void finish(Panel& panel, int64_t column, int64_t width) {
     for (int64_t c = 0; c < width; ++c) {
+      panel.history.restore(c, panel.running(c));
       for (int64_t d = 0; d < problem_.v.width(); ++d) row_[0][d] = panel.sums[d][c];
       results_.write(problem_.query_at(group_, column + c), row_[0], panel.peak[c], panel.total[c]);
     }
@@ -136,7 +147,7 @@ class TiledForward {
 template <class C>
 class RowForward {
  public:
-  static constexpr int64_t kKeys = 32;
+  static constexpr int64_t kKeys = 32, kStretch = 16 * kKeys;
 
   RowForward(const Problem<C>& problem, const Results<C>& results)
       : problem_(problem),
@@ -145,14 +156,17 @@ class RowForward {
         keys_(kKeys, problem.k.width()),
         values_(kKeys, problem.v.width()),
         scores_(problem.columns, kKeys),
-        sums_(problem.columns, problem.v.width()) {}
+        sums_(problem.columns, problem.v.width()),
+        history_(problem.columns, problem.v.width()) {}
 
   void operator()(int64_t item) {
     const Group group = problem_.group(item);
     const int64_t columns = problem_.columns;
     C peak[kFewColumns], total[kFewColumns] = {};
     std::fill_n(peak, columns, Problem<C>::kHidden);
+    const auto running = [&](int64_t c) { return Running<C>{sums_[c], 1, peak[c], total[c]}; };
     sums_.clear();
+    history_.clear();
     for (int64_t c = 0; c < columns; ++c) problem_.read_scaled_query(group, c, queries_[c]);
     for (int64_t key = 0; key < problem_.keys; key += kKeys) {
       const int64_t count = std::min(kKeys, problem_.keys - key);
@@ -160,6 +174,7 @@ class RowForward {
       dot_rows(queries_, keys_, {columns, problem_.q.width(), count},
                [this](int64_t c, int64_t j, C score) { scores_[c][j] = score; });
       for (int64_t c = 0; c < columns; ++c) {
+        if (key > 0 && key % kStretch == 0) history_.take(c, running(c));
         problem_.hide(group, c, key, count, scores_[c], 1);
         weigh(c, count, peak[c], total[c]);
       }
@@ -167,6 +182,7 @@ class RowForward {
       Product<C>(as_is(scores_), values_, columns, count, problem_.v.width()).add_to(sums_);
     }
     for (int64_t c = 0; c < columns; ++c) {
+      history_.restore(c, running(c));
       results_.write(problem_.query_at(group, c), sums_[c], peak[c], total[c]);
     }
   }
@@ -190,6 +206,7 @@ class RowForward {
   const Problem<C>& problem_;
   const Results<C>& results_;
   Matrix<C> queries_, keys_, values_, scores_, sums_;
+  History<C> history_;
 };
 
 }  // namespace

@@ -40,6 +40,15 @@ UO_INLINE V split_polynomial(V x, float c0, Higher... higher) {
   return fma(alternate_terms(square, higher...), x, alternate_terms(square, c0, higher...));
 }
 
+// Kahan's sum: `lost` carries what each addition rounds away into the next.
+template <class V>
+UO_INLINE void add_carrying(V& sum, V& lost, V term) {
+  const V before = sum, carried = term + lost;
+  sum += carried;
+  lost = carried - (sum - before);
+  lost = abs(lost) < __builtin_inff() ? lost : V{};  // An infinite sum must not turn into NaN.
+}
+
 // Adding this rounds a small float to a whole number, which the low bits of the sum then hold.
 constexpr float kRounder = 0x1.8p23f;
 

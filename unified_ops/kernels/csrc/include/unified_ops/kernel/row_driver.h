@@ -3,6 +3,7 @@
 #define UNIFIED_OPS_KERNEL_ROW_DRIVER_H_
 
 #include <unified_ops/kernel/element_driver.h>
+#include <unified_ops/kernel/math.h>
 
 namespace uo {
 inline namespace UO_ISA_NAMESPACE {
@@ -19,8 +20,8 @@ namespace detail {
 struct RowOperand {
   enum Role { kInput, kOutput, kTotal, kScratch } role;
   UoDType dtype;
-  // For a Total: adds a partial sum to the result.
-  void (*add)(char* partial, char* result, int64_t width);
+  // For a Total: adds a partial sum to the result, with what earlier additions `lost`.
+  void (*add)(char* partial, char* lost, char* result, int64_t width);
 };
 
 // Some consecutive rows, for each parameter.
@@ -70,10 +71,12 @@ struct RowParameter<Total<T>> {
   static UO_INLINE Total<T> make(char* data, int64_t width, int64_t, bool) {
     return {reinterpret_cast<Compute<T>*>(data), width};
   }
-  static void add(char* partial, char* result, int64_t width) {
+  static void add(char* partial, char* lost, char* result, int64_t width) {
     const Row<Compute<T>> sum(reinterpret_cast<Compute<T>*>(result), width);
-    map([](auto share, auto before, auto& after) { after = before + share; },
-        make(partial, width, 0, false), sum.as_input(), sum);
+    map([](auto share, auto& lost, auto before,
+           auto& after) { add_carrying(after = before, lost, share); },
+        unchanged(make(partial, width, 0, false)), make(lost, width, 0, false), sum.as_input(),
+        sum);
   }
   static constexpr RowOperand kOperand{RowOperand::kTotal, dtype_of<Compute<T>>(), add};
 };
@@ -231,16 +234,18 @@ class RowDriver {
 
   // Rows are summed in blocks whose size depends on the shape alone, and the blocks are added to
   // the result in order, so the threads change no bit of it. They take a few blocks each at a
-  // time, which bounds the scratch at one row, or 16 KiB if that is more.
+  // time, which bounds the scratch of each at one row, or 16 KiB if that is more.
   void run_with_totals(const Context& context) const {
     const int64_t rows = rows_.size();
-    // Rounding errors are least with as many blocks as there are rows in one.
+    // The rounding errors within blocks of this size add up to less than that of the result.
     const int64_t block = rows > 1024 ? static_cast<int64_t>(__builtin_sqrt(rows)) : 32;
     const int64_t blocks = ceil_div(rows, block);
     const int64_t each = total_bytes_ < 16384 ? 16384 / total_bytes_ : 1;
     const int64_t most = each * threads_for(context, blocks, block * first_.width[0]);
     const int64_t wave = most < blocks ? most : blocks;
-    const Buffer<char> partials(wave * total_bytes_);
+    const Buffer<char> partials((wave + 1) * total_bytes_);
+    char* const lost = partials.data() + wave * total_bytes_;
+    __builtin_memset(lost, 0, total_bytes_);
     each_total(
         [&](int k) { __builtin_memset(first_.data[k], 0, first_.width[k] * element_size(k)); });
     for (int64_t done = 0; done < blocks; done += wave) {
@@ -256,7 +261,8 @@ class RowDriver {
       for (int64_t i = 0; i < count; ++i) {
         char* partial = partials.data() + i * total_bytes_;
         each_total([&](int k) {
-          operands_[k].add(partial + offset_[k], first_.data[k], first_.width[k]);
+          operands_[k].add(partial + offset_[k], lost + offset_[k], first_.data[k],
+                           first_.width[k]);
         });
       }
     }

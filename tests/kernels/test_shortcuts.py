@@ -146,8 +146,18 @@ def test_dynamic_quant_rounds_the_exact_quotient(dtype, size):
     assert_same(ours.dynamic_quant(x), (y.to(torch.int8), scale))
 
 
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_dynamic_quant_of_every_half_value_under_every_peak(dtype):
+    values = every_value(dtype)
+    peaks = values[(values >= 1) & (values < 2)]
+    values = values[(values.abs() > 2**-9) & (values.abs() < 2)]
+    x = torch.where(values.abs() <= peaks[:, None], values, 0)
+    scale = peaks.float() / torch.tensor([127.0])
+    assert_same(ours.dynamic_quant(x), ((x / scale[:, None]).round().to(torch.int8), scale))
+
+
 @pytest.mark.parametrize("levels", [1, 5, 10_000])
-@pytest.mark.parametrize("width", [9, 64, 203, 4096])
+@pytest.mark.parametrize("width", [9, 21, 64, 203, 4096])
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_the_experts_are_those_of_a_stable_sort(dtype, width, levels):
     x = (torch.randint(levels, (20, width), generator=torch.manual_seed(0)) * 9 / levels).to(dtype)

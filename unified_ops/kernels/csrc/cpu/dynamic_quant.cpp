@@ -9,12 +9,25 @@ namespace {
 using uo::Row;
 using uo::Sink;
 
-// Adding the constant leaves no bits for a fraction.
-template <class V>
-UO_INLINE V round_to_even(V x) {
-  constexpr uo::Lane<V> kRounder = std::is_same_v<uo::Lane<V>, float> ? 0x1.8p23 : 0x1.8p52;
-  return x + kRounder - kRounder;
-}
+// Adding it leaves no bits for a fraction, so the lowest bits are the nearest whole number.
+template <class C>
+constexpr C kRounder = std::is_same_v<C, float> ? 0x1.8p23 : 0x1.8p52;
+
+// A row of int8 that is given each value plus kRounder.
+struct Biased : Sink<int8_t> {
+  template <uo::Order kOrder, class C, bool kTail>
+  UO_INLINE void write(int64_t at, uo::Pair<C> pair) const {
+    if constexpr (std::is_same_v<C, float>) {
+      using uo::detail::Bits;
+      const Bits bias =
+          kOrder == uo::Order::kHalves ? (Bits)uo::like(pair.first, kRounder<C>) : Bits{};
+      Sink::write<kOrder, C, kTail>(
+          at, uo::detail::RoundedPair{(Bits)pair.first - bias, (Bits)pair.second - bias});
+    } else {
+      Sink::write<kOrder, C, kTail>(at, {pair.first - kRounder<C>, pair.second - kRounder<C>});
+    }
+  }
+};
 
 // The values are the product of the `factors`: x alone, or x and smooth.
 template <class T, class... Factors>
@@ -36,14 +49,30 @@ void quantize_row(Sink<int8_t> y, float& scale, Factors... factors) {
   const auto quantize = [divisor](auto value) {
     // A subnormal scale is coarse, so 127 can be passed.
     const auto ratio = uo::max(uo::like(value, -127), value / divisor);
-    return round_to_even(uo::min(uo::like(value, 127), ratio));
+    return uo::min(uo::like(value, 127), ratio) + kRounder<C>;
   };
   if constexpr (sizeof...(factors) == 1) {
-    uo::map([=](auto x, auto& y) { y = quantize(x); }, factors..., y);
+    uo::map([=](auto x, auto& y) { y = quantize(x); }, factors..., Biased{y});
   } else {
-    uo::map([=](auto x, auto smooth, auto& y) { y = quantize(x * smooth); }, factors..., y);
+    uo::map([=](auto x, auto smooth, auto& y) { y = quantize(x * smooth); }, factors..., Biased{y});
   }
 }
+
+// A row of bfloat16 that a loop does not widen: both vectors of a Pair hold the bits of all of it.
+struct Unwidened : Row<const uo::BFloat16> {
+  template <uo::Order, class C, bool kTail>
+  UO_INLINE uo::Pair<C> read(int64_t at) const {
+    const auto [even, odd] = Row::read<uo::Order::kAlternate, C, kTail>(at);
+    if constexpr (kTail) {
+      const auto bits =
+          (uo::Vec<C>)uo::detail::upper_halves((uo::detail::Bits)even, (uo::detail::Bits)odd);
+      return {bits, bits};
+    } else {
+      const auto bits = uo::detail::read<uo::Vec<C>>(data() + at);
+      return {bits, bits};
+    }
+  }
+};
 
 // The largest magnitude. The bits are compared as integers, among which a NaN is largest of all.
 template <class T>
@@ -52,26 +81,56 @@ struct Magnitude {
 
   template <class First, class Work, class... Rows>
   static Result over(First x, Work work, Rows... rows) {
-    using V = uo::Vec<Result>;
-    using Bits = uo::Mask<V>;
-    Bits peaks{};
-    uo::map(
-        [&peaks, work](auto x, auto&... others) {
-          peaks = uo::max((Bits)uo::abs(x), peaks);
-          work(others...);
-        },
-        x, rows...);
-    return uo::bit_cast<Result>(uo::reduce_max(peaks));
+    using Bits = uo::Mask<uo::Vec<Result>>;
+    if constexpr (std::is_same_v<T, uo::BFloat16>) {
+      uo::Vec<int16_t> peaks{};
+      uo::map_neighbours(
+          [&peaks, work](auto x, auto&... others) {
+            peaks = uo::max((uo::Vec<int16_t>)x.first & 0x7fff, peaks);
+            work(others.first...);
+            work(others.second...);
+          },
+          Unwidened{{x.data(), x.size(), x.ahead()}}, rows...);
+      const Bits both = (Bits)peaks;
+      return uo::bit_cast<Result>(uo::reduce_max(uo::max(both >> 16, both & 0xffff)) << 16);
+    } else {
+      Bits peaks{};
+      uo::map(
+          [&peaks, work](auto x, auto&... others) {
+            peaks = uo::max((Bits)uo::abs(x), peaks);
+            work(others...);
+          },
+          x, rows...);
+      return uo::bit_cast<Result>(uo::reduce_max(peaks));
+    }
   }
 };
+
+// A factor that rounds each half-precision value of a row as dividing by an inexact `scale` does.
+//
+// With at most 11 bits in a value and in the peak, 127 * value / peak is no nearer to a tie than
+// 2^-19 of its size, unless it is one. 127 is prime, so the only tie is then 63.5, and the factor
+// is moved by 2^-21 to the side on which the quotient falls.
+inline float factor_for(float peak, float scale) {
+  return (peak / scale < 127 ? 127 * (1 - 0x1p-21f) : 127 * (1 + 0x1p-21f)) / peak;
+}
 
 // The same with no smooth, and less work where the scale is a normal number.
 template <class T>
 void plain_row(Lookahead<Magnitude<T>>& peaks, Row<const T> x, Sink<int8_t> y, Row<float> scale) {
-  scale[0] = peaks.reduce(x) / 127;
+  using C = uo::Compute<T>;
+  const C peak = peaks.reduce(x), divisor = scale[0] = peak / 127;
   if (!__builtin_isnormal(scale[0])) return quantize_row<T>(y, scale[0], x);
-  const uo::Compute<T> divisor = scale[0];
-  peaks.map(x, [=](auto x, auto& y) { y = round_to_even(x / divisor); }, x.without_prefetch(), y);
+  const auto write = [&](auto quantize) {
+    peaks.map(x, [=](auto x, auto& y) { y = quantize(x); }, x.without_prefetch(), Biased{y});
+  };
+  if constexpr (uo::kIsHalf<T>) {
+    if (divisor * 127.0 != peak) {
+      const auto factor = uo::splat<uo::Vec<C>>(factor_for(peak, divisor));
+      return write([=](auto x) { return uo::fma(x, factor, uo::like(x, kRounder<C>)); });
+    }
+  }
+  write([=](auto x) { return x / divisor + kRounder<C>; });
 }
 
 void dynamic_quant(uo::Context& context, uo::Tensor x, std::optional<uo::Tensor> smooth,

@@ -1,7 +1,6 @@
 // moe_gating_topk and its gradient.
 #include "exponential.h"
 #include "indices.h"
-#include "inlined.h"
 #include "ranking.h"
 
 namespace {
@@ -11,15 +10,24 @@ using uo::Row;
 template <class T, class C = uo::Compute<T>>
 void forward_row(Ranking<T>& ranking, Row<const T> logits, Row<T> weights, int32_t* experts) {
   ranking.rank(logits, weights.size());
-  const C peak = ranking.peak();
+  const C peak = ranking.value(0);
   const auto term = [=](auto& sum, auto logit) {
     sum = odds<kPrecisionFor<T, Precision::kSum>>(logit - peak).plus(sum);
   };
   const C total = uo::sum(term, logits);
-  for (int64_t j = 0; j < weights.size(); ++j) weights[j] = logits[experts[j] = ranking.index(j)];
-  uo::map([=](auto logit,
-              auto& weight) { weight = odds<Precision::kFull>(logit - peak).value() / total; },
-          weights.as_input().without_prefetch(), weights.without_prefetch());
+  constexpr int64_t kLanes = uo::kLanes<C>;
+  for (int64_t at = 0; at < weights.size(); at += kLanes) {
+    const int64_t count = std::min(kLanes, weights.size() - at);
+    uo::Vec<C> chosen{};
+#pragma GCC unroll 16
+    for (int64_t j = 0; j < kLanes; ++j) {
+      const int64_t rank = at + std::min(j, count - 1);
+      experts[rank] = ranking.index(rank);
+      chosen[j] = ranking.value(rank);
+    }
+    const auto shares = odds<Precision::kFull>(chosen - peak).value() / total;
+    count == kLanes ? uo::store(&weights[at], shares) : uo::store(&weights[at], shares, count);
+  }
 }
 
 void moe_gating_topk(uo::Context& context, uo::Tensor logits, int64_t k, uo::Tensor weights,
@@ -45,34 +53,49 @@ double probability(T logit, C peak, double total) {
   return __builtin_exp(static_cast<C>(logit) - peak) / total;
 }
 
+// `own` has room for a value for each logit.
 template <class T, class Expert, class C = uo::Compute<T>>
-void backward_row(Row<const T> logits, Row<const T> grad, Row<const Expert> experts,
-                  Row<T> grad_logits, uo::Scratch<T> powers) {
+void backward_row(Row<const T> logits, const T* grad, Row<const Expert> experts, Row<T> grad_logits,
+                  uo::Scratch<T> powers, double* own) {
   const C peak = uo::maximum([](auto logit) { return logit; }, logits);
   const double total =
       uo::sum([=](auto& sum, auto logit, auto& power) { sum += power = uo::exp(logit - peak); },
               logits, powers);
   double mean = 0;
-  for (int64_t j = 0; j < grad.size(); ++j) {
+  for (int64_t j = 0; j < experts.size(); ++j) own[experts[j]] = 0;
+  for (int64_t j = 0; j < experts.size(); ++j) {
+    own[experts[j]] += static_cast<C>(grad[j]);  // An expert may be listed more than once.
     mean += static_cast<C>(grad[j]) * probability(logits[experts[j]], peak, total);
   }
   const C scale = -mean / total;
   uo::map([=](auto& out, auto power) { out = power * scale; }, grad_logits,
           uo::detail::unchanged(powers));
-  for (int64_t j = 0; j < grad.size(); ++j) {
-    double own = 0;  // An expert may be listed more than once.
-    for (int64_t i = 0; i < grad.size(); ++i) own += experts[i] == experts[j] ? C(grad[i]) : 0;
-    grad_logits[experts[j]] = C(probability(logits[experts[j]], peak, total) * (own - mean));
+  for (int64_t j = 0; j < experts.size(); ++j) {
+    const int64_t expert = experts[j];
+    grad_logits[expert] = C(probability(logits[expert], peak, total) * (own[expert] - mean));
   }
 }
 
 void moe_gating_topk_backward(uo::Context& context, uo::Tensor grad_weights, uo::Tensor logits,
                               uo::Tensor experts, uo::Tensor grad_logits) {
-  Indices("experts", experts).within(0, logits.size(-1));
+  const int64_t width = logits.size(-1), k = experts.size(-1);
+  Indices("experts", experts).within(0, width);
+  if (width == 0) return;
   uo::dispatch(uo::kFloats, logits.dtype(), [&](auto zero) {
     uo::dispatch(uo::kIndices, experts.dtype(), [&](auto index) {
-      uo::for_each_row(context, 1, Inlined<backward_row<decltype(zero), decltype(index)>>{}, logits,
-                       grad_weights, experts, grad_logits);
+      using T = decltype(zero);
+      using Expert = decltype(index);
+      uo::parallel_for(context, logits.numel() / width, width, [&](int64_t begin, int64_t end) {
+        const uo::Buffer<uo::Compute<T>> powers(uo::Scratch<T>::capacity(width));
+        const uo::Buffer<double> own(width);
+        for (int64_t t = begin; t < end; ++t) {
+          backward_row<T, Expert>({logits.data<T>() + t * width, width, width},
+                                  grad_weights.data<T>() + t * k,
+                                  {experts.data<Expert>() + t * k, k},
+                                  {grad_logits.data<T>() + t * width, width, width},
+                                  {powers.data(), width}, own.data());
+        }
+      });
     });
   });
 }

@@ -9,6 +9,21 @@
 
 namespace {
 
+// Bit i says whether lane i of the mask is set.
+template <class M>
+UO_INLINE uint32_t lane_bits(M mask) {
+  if constexpr (sizeof(uo::Lane<M>) == 4) {
+#if UO_ISA == 2
+    return __builtin_ia32_cvtd2mask512((uo::Vec<int>)mask);
+#elif UO_ISA == 1
+    return __builtin_ia32_movmskps256((uo::Vec<float>)mask);
+#elif defined(__x86_64__)
+    return __builtin_ia32_movmskps((uo::Vec<float>)mask);
+#endif
+  }
+  return uo::reduce_sum(mask & 1 << uo::iota<M>());
+}
+
 template <class T>
 class Ranking {
  public:
@@ -20,45 +35,33 @@ class Ranking {
 
   // Afterwards, `index(j)` is where the j-th largest is, for any j below k.
   void rank(uo::Row<const T> logits, int64_t k) {
-    const C floor = lower_bound(logits, k);
-    C* const values = values_.data();
-    int32_t* const indices = indices_.data();
-    int64_t count = 0;
-    int64_t at = 0;
-    for (; at + kStep <= logits.size(); at += kStep) {
-      const auto [first, second] = uo::load_pair<kOrder, C>(logits.data() + at);
-      const Mask of_first = ~(first < floor), of_second = ~(second < floor);
-      if (!uo::any(of_first | of_second)) continue;
-      for (uint32_t bits = places(of_first, of_second); bits; bits &= bits - 1) {
-        indices[count++] = static_cast<int32_t>(at + __builtin_ctz(bits));
-      }
-    }
-    for (; at < logits.size(); ++at) {
-      indices[count] = static_cast<int32_t>(at);
-      count += !(static_cast<C>(logits[at]) < floor);
-    }
+    const int64_t count = collect(logits, lower_bound(logits, k));
     for (int64_t i = 0; i < count; ++i) {
-      const C logit = logits[indices[i]];
-      values[i] = logit == logit ? logit : kInfinity;
+      const C logit = logits[indices_.data()[i]];
+      values_.data()[i] = logit == logit ? logit : kInfinity;
     }
-    sort(count, k);
+    count <= kFew ? sort_by_counting(count) : sort_by_heap(count, k);
   }
 
   int32_t index(int64_t j) const { return indices_.data()[order_.data()[j]]; }
-  C peak() const { return values_.data()[order_.data()[0]]; }
+  C value(int64_t j) const { return values_.data()[order_.data()[j]]; }
 
  private:
   using V = uo::Vec<C>;
   using Mask = uo::Mask<V>;
-  static constexpr int kLanes = uo::kLanes<C>, kStep = 2 * kLanes;
+  static constexpr int kLanes = uo::kLanes<C>, kStep = 2 * kLanes, kBlock = 64, kFew = 8 * kLanes;
   static constexpr uo::Order kOrder = uo::kCheapestOrder<T>;
   static constexpr C kInfinity = __builtin_inff();
 
-  // One bit for each element of a Pair, in the order of the row.
-  static UO_INLINE uint32_t places(Mask first, Mask second) {
-    constexpr bool kAlternates = kOrder == uo::Order::kAlternate;
-    const Mask bits = 1 << uo::iota<Mask>() * (kAlternates ? 2 : 1);
-    return uo::reduce_sum((first & bits) | (second & bits << (kAlternates ? 1 : kLanes)));
+  // For each lane of two vectors, how many of the first `count` values are larger.
+  UO_INLINE std::pair<Mask, Mask> larger_than(uo::Pair<C> own, int64_t count) const {
+    Mask first{}, second{};
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) {
+      first -= values_.data()[i] > own.first;
+      second -= values_.data()[i] > own.second;
+    }
+    return {first, second};
   }
 
   // Each lane's maximum is another logit, so the k-th of those is at most the k-th of all.
@@ -71,32 +74,67 @@ class Ranking {
       second = uo::max(pair.second, second);
     }
     uo::store_pair<uo::Order::kHalves, C>(values_.data(), {first, second});
-    sort(kStep, k);
-    return values_.data()[order_.data()[k - 1]];
+    const auto [over_first, over_second] = larger_than({first, second}, kStep);
+    const Mask limit = uo::splat<Mask>(k);
+    const V none = uo::splat<V>(-kInfinity);
+    return -uo::reduce_max(
+        uo::max(over_first < limit ? -first : none, over_second < limit ? -second : none));
   }
 
-  // Sets `order_` to the places of the k largest of `count` values, in falling order.
-  void sort(int64_t count, int64_t k) {
-    C* const values = values_.data();
-    int32_t* const order = order_.data();
-    if (count > 8 * kLanes) {
-      std::iota(order, order + count, 0);
-      return std::partial_sort(order, order + k, order + count, [values](int32_t a, int32_t b) {
-        return values[a] > values[b] || (values[a] == values[b] && a < b);
-      });
-    }
-    // A few are ranked faster by counting those that beat each, which takes no branch.
-    for (int first = 0; first < count; first += kLanes) {
-      const int64_t lanes = std::min<int64_t>(kLanes, count - first);
-      // The padding ranks last, since it loses its ties too.
-      const V own =
-          uo::iota<V>() < uo::splat<V>(lanes) ? uo::load(values + first) : uo::splat<V>(-kInfinity);
-      Mask rank{}, earlier = uo::iota<Mask>() + first;
-      for (int i = 0; i < count; ++i, earlier -= 1) {
-        rank -= (values[i] > own) | ((values[i] == own) & (earlier > 0));
+  // Lists the logits that are not below `floor` in `indices_`, and returns their number.
+  int64_t collect(uo::Row<const T> logits, C floor) {
+    int32_t* const indices = indices_.data();
+    int64_t count = 0;
+    const auto list = [&](int64_t at, int length) {
+      uint64_t bits = 0;
+#pragma GCC unroll 8
+      for (int i = 0; i < length; i += kLanes) {
+        bits |= uint64_t{lane_bits(~(uo::load(logits.data() + at + i) < floor))} << i;
       }
-      for (int lane = 0; lane < kLanes; ++lane) order[rank[lane]] = first + lane;
+      for (; bits; bits &= bits - 1) indices[count++] = at + __builtin_ctzll(bits);
+    };
+    int64_t at = 0;
+    for (; at + kBlock <= logits.size(); at += kBlock) {
+      Mask found{};
+#pragma GCC unroll 4
+      for (int i = 0; i < kBlock; i += kStep) {
+        const auto [first, second] = uo::load_pair<kOrder, C>(logits.data() + at + i);
+        found |= ~(first < floor) | ~(second < floor);
+      }
+      if (uo::any(found)) list(at, kBlock);
     }
+    const int rest = (logits.size() - at) / kLanes * kLanes;
+    list(at, rest);
+    for (at += rest; at < logits.size(); ++at) {
+      indices[count] = static_cast<int32_t>(at);
+      count += !(static_cast<C>(logits[at]) < floor);
+    }
+    return count;
+  }
+
+  // These two set `order_` to the places of the largest of `count` values, in falling order.
+
+  void sort_by_counting(int64_t count) {
+    uint8_t taken[kFew] = {};  // Equal values have one count, and take its places in turn.
+    for (int first = 0; first < count; first += kStep) {
+      uo::Lane<Mask> counts[kStep];
+      const auto [low, high] =
+          larger_than(uo::load_pair<uo::Order::kHalves, C>(values_.data() + first), count);
+      uo::store(counts, low);
+      uo::store(counts + kLanes, high);
+      for (int i = 0; i < std::min<int64_t>(kStep, count - first); ++i) {
+        order_.data()[counts[i] + taken[counts[i]]++] = first + i;
+      }
+    }
+  }
+
+  void sort_by_heap(int64_t count, int64_t k) {
+    const C* const values = values_.data();
+    int32_t* const order = order_.data();
+    std::iota(order, order + count, 0);
+    std::partial_sort(order, order + k, order + count, [values](int32_t a, int32_t b) {
+      return values[a] > values[b] || (values[a] == values[b] && a < b);
+    });
   }
 
   uo::Buffer<C> values_;

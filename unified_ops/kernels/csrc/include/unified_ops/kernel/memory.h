@@ -76,6 +76,14 @@ struct Tail {
       write(bytes() + at, __builtin_ia32_loaddquqi512_mask(reinterpret_cast<const char*>(from) + at,
                                                            Vec<char>{}, mask(count, at)));
     }
+#elif UO_ISA == 1
+    const char* const source = reinterpret_cast<const char*>(from);
+#pragma GCC unroll 4
+    for (size_t at = 0; at < N * sizeof(T); at += 32) {
+      const auto* words = reinterpret_cast<const Vec<int>*>(source + at);
+      write(bytes() + at, __builtin_ia32_maskloadd256(words, whole_words(count, at)));
+    }
+    copy_odd_end(bytes(), source, count);
 #else
     __builtin_memset(bytes(), 0, N * sizeof(T));
     __builtin_memcpy(bytes(), from, count * sizeof(T));
@@ -88,12 +96,31 @@ struct Tail {
       __builtin_ia32_storedquqi512_mask(reinterpret_cast<char*>(to) + at,
                                         read<Vec<char>>(bytes() + at), mask(count, at));
     }
+#elif UO_ISA == 1
+    char* const target = reinterpret_cast<char*>(to);
+#pragma GCC unroll 4
+    for (size_t at = 0; at < N * sizeof(T); at += 32) {
+      auto* words = reinterpret_cast<Vec<int>*>(target + at);
+      __builtin_ia32_maskstored256(words, whole_words(count, at), read<Vec<int>>(bytes() + at));
+    }
+    copy_odd_end(target, bytes(), count);
 #else
     __builtin_memcpy(to, bytes(), count * sizeof(T));
 #endif
   }
 
   UO_INLINE char* bytes() { return reinterpret_cast<char*>(items); }
+
+  // AVX2 masks words of four bytes.
+  static UO_INLINE Vec<int> whole_words(int64_t count, int at) {
+    return iota<Vec<int>>() + at / 4 < static_cast<int>(count * sizeof(T) / 4);
+  }
+
+  static UO_INLINE void copy_odd_end(char* to, const char* from, int64_t count) {
+    const size_t size = count * sizeof(T), words = size / 4 * 4;
+    if (size & 2) __builtin_memcpy(to + words, from + words, 2);
+    if (size & 1) to[size - 1] = from[size - 1];
+  }
 
   static UO_INLINE uint64_t mask(int64_t count, int at) {
     const int64_t left = count * int64_t{sizeof(T)} - at;
@@ -194,11 +221,10 @@ UO_INLINE Vec<uint16_t> alternate_bfloat16(Vec<float> even, Vec<float> odd) {
 #endif
 }
 
-// Whole numbers from -128 to 127. The compiler would narrow them one lane at a time.
+// Numbers from -128 to 127, which the compiler would narrow one lane at a time. In the alternate
+// order, only the lower half of each lane counts.
 template <Order kOrder>
-UO_INLINE void store_bytes(int8_t* to, Pair<float> pair) {
-  const auto first = __builtin_convertvector(pair.first, Vec<int>);
-  const auto second = __builtin_convertvector(pair.second, Vec<int>);
+UO_INLINE void store_bytes(int8_t* to, Vec<int> first, Vec<int> second) {
 #if UO_ISA == 1
   constexpr int kHalvesInOrder = 0xd8;
   const auto joined =
@@ -240,7 +266,8 @@ UO_INLINE Pair<C> load_pair(const T* from) {
 template <Order kOrder, class C, class T>
 UO_INLINE void store_pair(T* to, Pair<C> pair) {
   if constexpr (std::is_same_v<T, int8_t> && std::is_same_v<C, float>) {
-    detail::store_bytes<kOrder>(to, pair);
+    detail::store_bytes<kOrder>(to, __builtin_convertvector(pair.first, Vec<int>),
+                                __builtin_convertvector(pair.second, Vec<int>));
   } else if constexpr (kOrder == Order::kHalves) {
     store(to, pair.first);
     store(to + kLanes<C>, pair.second);
@@ -256,7 +283,8 @@ UO_INLINE void store_pair(T* to, Pair<C> pair) {
 
 namespace detail {
 
-// The bits of a Pair whose upper halves are rounded already.
+// A Pair that is rounded already: to bfloat16 in the upper half of each lane, or as store_bytes
+// takes it.
 struct RoundedPair {
   Bits first, second;
 };
@@ -267,6 +295,11 @@ template <Order kOrder, class C>
 UO_INLINE void store_pair(BFloat16* to, detail::RoundedPair pair) {
   static_assert(kOrder == Order::kAlternate);
   detail::write(to, detail::upper_halves(pair.first, pair.second));
+}
+
+template <Order kOrder, class C>
+UO_INLINE void store_pair(int8_t* to, detail::RoundedPair pair) {
+  detail::store_bytes<kOrder>(to, (Vec<int>)pair.first, (Vec<int>)pair.second);
 }
 
 // Uninitialised memory for `size` elements, aligned to a cache line. Unlike a workspace it may be

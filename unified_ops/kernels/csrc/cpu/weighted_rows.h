@@ -19,11 +19,15 @@ class WeightedRows {
 
   // Writes the sum of the rows added so far, and forgets them.
   void write_to(T* data, int64_t width) {
-    constexpr int64_t kStep = 2 * uo::kLanes<C>;
     const uo::Sink<T> out({data, width, kAhead}, bool(streaming_));
-    int64_t at = 0;
-    for (; at + kStep <= width; at += kStep) step<false>(out, at);
-    if (at < width) step<true>(out, at);
+    // A few terms are kept in registers.
+    if (terms_.size() == 1) {
+      write(out, std::array{terms_[0]});
+    } else if (terms_.size() == 2) {
+      write(out, std::array{terms_[0], terms_[1]});
+    } else {
+      write<const std::vector<Term>&>(out, terms_);
+    }
     terms_.clear();
   }
 
@@ -35,11 +39,20 @@ class WeightedRows {
     C weight;
   };
 
-  template <bool kTail>
-  UO_INLINE void step(uo::Sink<T> out, int64_t at) const {
+  template <class Terms>
+  static void write(uo::Sink<T> out, Terms terms) {
+    constexpr int64_t kStep = 2 * uo::kLanes<C>;
+    int64_t at = 0;
+    for (; at + kStep <= out.size(); at += kStep) step<false>(out, terms, at);
+    if (at < out.size()) step<true>(out, terms, at);
+  }
+
+  template <bool kTail, class Terms>
+  static UO_INLINE void step(uo::Sink<T> out, const Terms& terms, int64_t at) {
     constexpr uo::Order kOrder = uo::kCheapestOrder<T>;
     uo::Pair<C> sum{};
-    for (const Term& term : terms_) {
+#pragma GCC unroll 2
+    for (const Term& term : terms) {
       const uo::Row<const T> row(term.row, out.size(), kAhead);
       const auto pair = row.template read<kOrder, C, kTail>(at);
       const auto weight = uo::like(pair.first, term.weight);

@@ -105,7 +105,7 @@ class Sink : public Row<T, kPrefetches> {
   }
 
  private:
-  // A loop that streams waits for memory, and so can afford the jump.
+  // The flags in isa_flags.json let the compiler make a copy of each loop for either answer.
   UO_INLINE bool streams() const { return __builtin_expect(streams_, false); }
 
   bool streams_;
@@ -186,6 +186,7 @@ struct Loop {
   static UO_INLINE void run(Body body, First first, Rest... rest) {
     const int64_t end = size(first, rest...);
     int64_t at = 0;
+#pragma GCC unroll 2
     for (; at + kStep <= end; at += kStep) step<kDealt, false>(at, body, first, rest...);
     if (at < end) step<kDealt, true>(at, body, first, rest...);
   }
@@ -196,8 +197,10 @@ struct Loop {
                                                          int64_t begin, int64_t end, V initial,
                                                          Function function, Combine combine,
                                                          First first, Rest... rest) {
-    // Four sets of states take turns, so that no step waits for the one before it. They move one
-    // vector at a time, or the compiler may keep them in memory.
+    // Four chains take turns, so that no step waits for the one before it. Several states are
+    // chains enough in two sets, and in four would not fit the registers. They move one vector at
+    // a time, or the compiler may keep them in memory.
+    constexpr bool kRotates = sizeof...(kState) == 1;
     struct States {
       V of[sizeof...(kState)];
     };
@@ -206,21 +209,27 @@ struct Loop {
     const auto body = [&](auto&... pairs) {
       function(a.of[kState]..., pairs.first...);
       function(b.of[kState]..., pairs.second...);
-      (std::swap(a.of[kState], c.of[kState]), ...);
-      (std::swap(b.of[kState], d.of[kState]), ...);
     };
     int64_t at = begin;
-    for (; at + kStep <= end; at += kStep) step<kOrder, false>(at, body, first, rest...);
+#pragma GCC unroll 2
+    for (; at + kStep <= end; at += kStep) {
+      step<kOrder, false>(at, body, first, rest...);
+      if constexpr (kRotates) std::swap(a.of[0], c.of[0]), std::swap(b.of[0], d.of[0]);
+    }
+    if constexpr (kRotates)
+      a.of[0] = combine(a.of[0], c.of[0]), b.of[0] = combine(b.of[0], d.of[0]);
+    ((c.of[kState] = combine(a.of[kState], b.of[kState])), ...);
     if (at < end) {
-      const States old_a{{a.of[kState]...}}, old_b{{b.of[kState]...}};
+      ((a.of[kState] = b.of[kState] = initial), ...);
       step<kOrder, true>(at, body, first, rest...);
       const V place = iota<V>() * (kOrder == Order::kAlternate ? 2 : 1);
       const V second_place = place + (kOrder == Order::kAlternate ? 1 : kLanes<C>);
       const V count = splat<V>(end - at);
-      ((c.of[kState] = place < count ? c.of[kState] : old_a.of[kState]), ...);
-      ((d.of[kState] = second_place < count ? d.of[kState] : old_b.of[kState]), ...);
+      ((a.of[kState] = place < count ? a.of[kState] : initial), ...);
+      ((b.of[kState] = second_place < count ? b.of[kState] : initial), ...);
+      ((c.of[kState] = combine(c.of[kState], combine(a.of[kState], b.of[kState]))), ...);
     }
-    return {combine(combine(a.of[kState], b.of[kState]), combine(c.of[kState], d.of[kState]))...};
+    return {c.of[kState]...};
   }
 };
 

@@ -92,3 +92,24 @@ def test_a_fork_goes_through_while_another_thread_runs_ops(function):
                 running.result()
     """
     run_python(script, timeout=120)
+
+
+@pytest.mark.parametrize(
+    "start", ["_thread.start_new_thread(work, ())", "threading.Thread(target=work).start()"]
+)
+def test_a_fork_does_not_wait_for_a_thread_that_keeps_the_queues_full(start):
+    script = f"""
+        import _thread, os, threading, time, mindspore as ms, unified_ops.mindspore as ours
+
+        def work():
+            while True:
+                ours.attention(q, q, q)
+                started.set()
+                time.sleep(0.01)
+
+        q, started = ms.ops.ones((1, 8, 2048, 64)), threading.Event()
+        {start}
+        started.wait()
+        os._exit(os.wait()[1] if os.fork() else 0)
+    """
+    run_python(script, timeout=120)

@@ -7,21 +7,21 @@ parent only waits for its queues, and both handlers run in the child, which is a
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import mindspore
-from mindspore._c_expression import PyNativeExecutor_, fork_utils
+from mindspore._c_expression import fork_utils
+from mindspore.ops.primitive import _pynative_executor as _executor
 
 from unified_ops.adapters.mindspore import workers
 
-_BUSY_SECONDS = 0.02  # Of CPU time. A thread that only wakes now and then takes less.
+_PATIENCE_SECONDS = 0.25  # Only with threads that are awake. A fork waits for its own thread's ops.
 
 
 class _Sequel(NamedTuple):
@@ -69,7 +69,7 @@ def _take_error() -> Exception | None:
     error = None
     for _ in range(workers.QUEUES + 1):  # Each queue may hold one.
         try:
-            PyNativeExecutor_.get_instance().sync()
+            _executor.sync()
             break
         except Exception as caught:
             error = error or caught
@@ -91,14 +91,8 @@ def _queue(error: Exception | None) -> None:
 
 def _prepare_beside_threads(found: workers.Workers) -> _Sequel:
     """The child is left as it is if another thread is at work, since that may be holding locks."""
-    others = [each for each in threading.enumerate() if each is not threading.current_thread()]
-    users = [each for each in others if each.ident and found.know(each.ident)]
-    start = _cpu_seconds(users)
-    while not found.are_idle():
-        if _cpu_seconds(users) - start > _BUSY_SECONDS:
-            return _Sequel()
-        time.sleep(0.001)
-    if any(map(_is_inside_mindspore, users)):
+    users = _wait_for_queues(found)
+    if users is None or any(map(_is_inside_mindspore, users)):
         return _Sequel()
 
     def revive() -> None:
@@ -110,22 +104,33 @@ def _prepare_beside_threads(found: workers.Workers) -> _Sequel:
             _queue(error)
 
     found.stop_compiler()
-    found.await_at_fork(each.native_id or 0 for each in users)
+    found.await_at_fork(users.values())
     return _Sequel(found.start_compiler, revive)
 
 
-def _cpu_seconds(threads: Iterable[threading.Thread]) -> float:
-    total = 0.0
-    for each in threads:
-        # Linux's clock of that thread. pthread_getcpuclockid may crash once it has ended.
-        with contextlib.suppress(OSError):
-            total += time.clock_gettime(~(each.native_id or 0) << 3 | 6)
-    return total
+def _wait_for_queues(found: workers.Workers) -> dict[int, int] | None:
+    """The native id of each other thread that has used MindSpore, or None if they may be busy."""
+    deadline, first = time.monotonic() + _PATIENCE_SECONDS, None
+    while True:
+        threads = set(filter(found.know, sys._current_frames())) - {threading.get_ident()}
+        native_ids = {each.ident: each.native_id or 0 for each in threading.enumerate()}
+        try:
+            users = {each: native_ids[each] for each in sorted(threads)}
+            # Linux's clock of each thread. pthread_getcpuclockid may crash once one has ended.
+            spent = [time.clock_gettime(~each << 3 | 6) for each in users.values()]
+        except (KeyError, OSError):  # `threading` did not start it, or it has just ended.
+            spent = None
+        if spent is not None and found.are_idle():
+            return users
+        first = spent if first is None else first
+        if time.monotonic() > deadline and (spent is None or spent != first):
+            return None
+        time.sleep(0.001)
 
 
-def _is_inside_mindspore(thread: threading.Thread) -> bool:
+def _is_inside_mindspore(thread: int) -> bool:
     """Such a thread may sleep while a graph runs for it."""
-    frame = sys._current_frames().get(thread.ident or 0)
+    frame = sys._current_frames().get(thread)
     return frame is not None and frame.f_globals.get("__name__", "").startswith("mindspore.")
 
 

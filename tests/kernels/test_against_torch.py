@@ -121,6 +121,10 @@ def test_layer_norm_of_a_large_mean_with_a_small_spread(mean):
     assert (mine - truth).abs().max() <= 2 * (theirs - truth).abs().max()
 
 
+def test_layer_norm_of_the_mean_is_zero():
+    assert ours.layer_norm(torch.tensor([[-10.0, 3, 16]]), [3])[0][0, 1] == 0
+
+
 INF, NAN = float("inf"), float("nan")
 EXTREMES = torch.tensor(
     [[NAN, 1, 2, 3], [INF, 1, 2, 3], [-INF, 1, 2, 3], [-INF] * 4, [1e38, -1e38, 0, -0.0], [0] * 4]

@@ -24,6 +24,7 @@ def _(xp: Namespace, x: Array, y: Array, alpha: float) -> Array:
 
 @add.backward
 def _(xp: Namespace, grad_out: Array, alpha: float) -> Array:
+    # A helper shared with add_ would keep this from running in a bridge.
     return grad_out, grad_out if alpha == 1 else grad_out * alpha
 
 

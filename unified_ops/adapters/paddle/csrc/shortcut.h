@@ -164,7 +164,8 @@ class Node {
     for (const Recipe::Step& step : recipe_.steps) {
       const auto taken = [&](size_t i) { return registers[step.taken[i]]; };
       Object made = run(step, Object::tuple(step.taken.size(), taken));
-      step.op&& step.op->num_returns > 1 ? append(made) : registers.push_back(std::move(made));
+      const bool several = step.op && step.op->num_returns > 1;
+      several ? append(made) : registers.push_back(std::move(made));
     }
     bool fits = !recipe_.shares;
     const Object found = Object::list(forms_.size(), [&](size_t i) {

@@ -11,7 +11,7 @@ using uo::Sink;
 
 // Adding it leaves no bits for a fraction, so the lowest bits are the nearest whole number.
 template <class C>
-constexpr C kRounder = std::is_same_v<C, float> ? 0x1.8p23 : 0x1.8p52;
+constexpr C kRounder = std::is_same_v<C, float> ? uo::detail::kRounder : 0x1.8p52;
 
 // A row of int8 that is given each value plus kRounder.
 struct Biased : Sink<int8_t> {
@@ -63,14 +63,10 @@ struct Unwidened : Row<const uo::BFloat16> {
   template <uo::Order, class C, bool kTail>
   UO_INLINE uo::Pair<C> read(int64_t at) const {
     const auto [even, odd] = Row::read<uo::Order::kAlternate, C, kTail>(at);
-    if constexpr (kTail) {
-      const auto bits =
-          (uo::Vec<C>)uo::detail::upper_halves((uo::detail::Bits)even, (uo::detail::Bits)odd);
-      return {bits, bits};
-    } else {
-      const auto bits = uo::detail::read<uo::Vec<C>>(data() + at);
-      return {bits, bits};
-    }
+    using uo::detail::Bits;
+    const auto bits = kTail ? (uo::Vec<C>)uo::detail::upper_halves((Bits)even, (Bits)odd)
+                            : uo::detail::read<uo::Vec<C>>(data() + at);
+    return {bits, bits};
   }
 };
 

@@ -66,13 +66,12 @@ UO_INLINE void forward_row(Lookahead<MomentsAboutZero>& lookahead, Row<const T> 
   // One pass does for a row that is roughly centred.
   Moments moments = lookahead.reduce(x);
   if (4 * moments.mean * moments.mean <= moments.variance && moments.variance < __builtin_inf()) {
-    mean = moments.mean;
-    const C gain = rstd = reciprocal_deviation(moments.variance, eps),
-            offset = -moments.mean * gain;
+    const C centre = mean = moments.mean;
+    const C gain = rstd = reciprocal_deviation(moments.variance, eps);
     return lookahead.map(
         x,
         [=](auto x, auto weight, auto bias, auto& y) {
-          y = uo::fma(uo::fma(x, uo::like(x, gain), uo::like(x, offset)), weight, bias);
+          y = uo::fma((x - centre) * gain, weight, bias);
         },
         x.without_prefetch(), weight.without_prefetch(), bias.without_prefetch(), ties_away<P>(y));
   }

@@ -80,7 +80,6 @@ void moe_gating_topk_backward(uo::Context& context, uo::Tensor grad_weights, uo:
                               uo::Tensor experts, uo::Tensor grad_logits) {
   const int64_t width = logits.size(-1), k = experts.size(-1);
   Indices("experts", experts).within(0, width);
-  if (width == 0) return;
   uo::dispatch(uo::kFloats, logits.dtype(), [&](auto zero) {
     uo::dispatch(uo::kIndices, experts.dtype(), [&](auto index) {
       using T = decltype(zero);

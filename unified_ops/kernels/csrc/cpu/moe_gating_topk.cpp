@@ -9,8 +9,7 @@ using uo::Row;
 
 template <class T, class C = uo::Compute<T>>
 void forward_row(Ranking<T>& ranking, Row<const T> logits, Row<T> weights, int32_t* experts) {
-  ranking.rank(logits, weights.size());
-  const C peak = ranking.value(0);
+  const C *const largest = ranking.rank(logits, weights.size(), experts), peak = largest[0];
   const auto term = [=](auto& sum, auto logit) {
     sum = odds<kPrecisionFor<T, Precision::kSum>>(logit - peak).plus(sum);
   };
@@ -18,14 +17,7 @@ void forward_row(Ranking<T>& ranking, Row<const T> logits, Row<T> weights, int32
   constexpr int64_t kLanes = uo::kLanes<C>;
   for (int64_t at = 0; at < weights.size(); at += kLanes) {
     const int64_t count = std::min(kLanes, weights.size() - at);
-    uo::Vec<C> chosen{};
-#pragma GCC unroll 16
-    for (int64_t j = 0; j < kLanes; ++j) {
-      const int64_t rank = at + std::min(j, count - 1);
-      experts[rank] = ranking.index(rank);
-      chosen[j] = ranking.value(rank);
-    }
-    const auto shares = odds<Precision::kFull>(chosen - peak).value() / total;
+    const auto shares = odds<Precision::kFull>(uo::load(largest + at) - peak).value() / total;
     count == kLanes ? uo::store(&weights[at], shares) : uo::store(&weights[at], shares, count);
   }
 }

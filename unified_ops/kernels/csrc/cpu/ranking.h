@@ -31,20 +31,26 @@ class Ranking {
 
   // For rows of `width` logits.
   explicit Ranking(int64_t width)
-      : values_(width + kStep), indices_(width + kStep), order_(width + kStep) {}
+      : values_(width + kStep),
+        indices_(width + kStep),
+        order_(width + kStep),
+        largest_(width + kStep) {}
 
-  // Afterwards, `index(j)` is where the j-th largest is, for any j below k.
-  void rank(uo::Row<const T> logits, int64_t k) {
+  // Writes the `places` of the k largest, and returns their values, padded to whole vectors.
+  const C* rank(uo::Row<const T> logits, int64_t k, int32_t* places) {
     const int64_t count = collect(logits, lower_bound(logits, k));
     for (int64_t i = 0; i < count; ++i) {
       const C logit = logits[indices_.data()[i]];
       values_.data()[i] = logit == logit ? logit : kInfinity;
     }
     count <= kFew ? sort_by_counting(count) : sort_by_heap(count, k);
+    uo::store(largest_.data() + k / kLanes * kLanes, V{});
+    for (int64_t j = 0; j < k; ++j) {
+      places[j] = indices_.data()[order_.data()[j]];
+      largest_.data()[j] = values_.data()[order_.data()[j]];
+    }
+    return largest_.data();
   }
-
-  int32_t index(int64_t j) const { return indices_.data()[order_.data()[j]]; }
-  C value(int64_t j) const { return values_.data()[order_.data()[j]]; }
 
  private:
   using V = uo::Vec<C>;
@@ -139,6 +145,7 @@ class Ranking {
 
   uo::Buffer<C> values_;
   uo::Buffer<int32_t> indices_, order_;
+  uo::Buffer<C> largest_;
 };
 
 }  // namespace

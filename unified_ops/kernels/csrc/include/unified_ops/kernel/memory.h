@@ -6,6 +6,8 @@
 
 #include <unified_ops/kernel/vector.h>
 
+#include <array>
+
 namespace uo {
 inline namespace UO_ISA_NAMESPACE {
 
@@ -236,13 +238,15 @@ UO_INLINE void store_bytes(int8_t* to, Vec<int> first, Vec<int> second) {
       (Vec<long long>)__builtin_ia32_packsswb256(joined, joined), kHalvesInOrder);
   __builtin_memcpy(to, &bytes, 16);
 #else
-  using Words = Vec<uint16_t, kLanes<float>>;
   if constexpr (kOrder == Order::kAlternate) {
+    using Words = Vec<uint16_t, kLanes<float>>;
     write(to, __builtin_convertvector(((Bits)first & 0xff) | (Bits)second << 8, Words));
   } else {
-    using Bytes = Vec<int8_t, kLanes<float>>;
-    write(to, __builtin_convertvector(first, Bytes));
-    write(to + kLanes<float>, __builtin_convertvector(second, Bytes));
+    // It has instructions only for halving the lanes of a whole register.
+    using Both = Vec<int, 2 * kLanes<float>>;
+    const auto both = bit_cast<Both>(std::array{first, second});
+    write(to, __builtin_convertvector(__builtin_convertvector(both, Vec<int16_t>),
+                                      Vec<int8_t, 2 * kLanes<float>>));
   }
 #endif
 }

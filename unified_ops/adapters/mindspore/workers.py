@@ -50,9 +50,8 @@ class Workers:
         awaited = list(threads)
         for name in Path("/proc/self/task").glob("*/comm"):
             with contextlib.suppress(OSError):
-                awaited += (
-                    [int(name.parent.name)] if name.read_bytes().endswith(b"_queue\n") else []
-                )
+                if name.read_bytes().endswith(b"_queue\n"):
+                    awaited.append(int(name.parent.name))
         for each in awaited:
             build.trampoline()[0].uo_await_at_fork(each)
 

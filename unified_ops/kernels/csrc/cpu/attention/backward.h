@@ -85,9 +85,10 @@ class Backward {
       std::fill_n(weights_[j], width, C{});
       std::fill_n(grad_scores_[j], width, C{});
     }
-    multiplier_.add(as_is(weights_), grads_, {count, width, value_width_}, 1, grad_values_, key);
-    multiplier_.add(as_is(grad_scores_), queries_, {count, width, width_}, problem_.gain(),
-                    grad_keys_, key);
+    multiplier_.add_in_halves(as_is(weights_), grads_, {count, width, value_width_}, 1,
+                              grad_values_, key);
+    multiplier_.add_in_halves(as_is(grad_scores_), queries_, {count, width, width_},
+                              problem_.gain(), grad_keys_, key);
     multiplier_.add(transposed(keys_), grad_scores_, {width_, count, width}, 1, grad_queries_);
   }
 

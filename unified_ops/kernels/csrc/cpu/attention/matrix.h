@@ -70,7 +70,22 @@ class Product {
  public:
   Product(Factor<Operand> left, const Matrix<Operand>& right, int64_t rows, int64_t inner,
           int64_t columns, C gain = 1)
-      : left_(left), right_(right), rows_(rows), inner_(inner), columns_(columns), gain_(gain) {}
+      : left_(left),
+        right_(right[0]),
+        down_(right.stride()),
+        rows_(rows),
+        inner_(inner),
+        columns_(columns),
+        gain_(gain) {}
+
+  // The terms from `begin` to `end` of each sum.
+  Product part(int64_t begin, int64_t end) const {
+    Product part = *this;
+    part.left_.data += begin * left_.inner_step;
+    part.right_ += begin * down_;
+    part.inner_ = end - begin;
+    return part;
+  }
 
   void write_to(Matrix<C>& result) const { run<false>(result[0], result.stride()); }
   void add_to(Matrix<C>& result, int64_t row = 0) const { run<true>(result[row], result.stride()); }
@@ -99,11 +114,11 @@ class Product {
 
   template <bool kAdd, int kVectors>
   __attribute__((noinline)) void strip(int64_t column, C* result, int64_t stride) const {
-    const int64_t row_step = left_.row_step, inner_step = left_.inner_step, down = right_.stride();
+    const int64_t row_step = left_.row_step, inner_step = left_.inner_step, down = down_;
     for (int64_t row = 0; row < rows_; row += kStepRows) {
       V sums[kStepRows][kVectors] = {};
       const Operand* left = left_.data + row * row_step;
-      const Operand* right = right_[0] + column;
+      const Operand* right = right_ + column;
 #pragma GCC unroll 2
       for (int64_t i = inner_; i > 0; --i, left += inner_step, right += down) {
 #pragma GCC unroll 4
@@ -128,8 +143,8 @@ class Product {
   }
 
   Factor<Operand> left_;
-  const Matrix<Operand>& right_;
-  int64_t rows_, inner_, columns_;
+  const Operand* right_;
+  int64_t down_, rows_, inner_, columns_;
   C gain_;
 };
 

@@ -104,6 +104,14 @@ class Multiplier {
            int64_t row = 0) {
     run<true>(left, right, size, gain, result, row);
   }
+  // As `add`, in two halves. The rounding error of a sum grows with its length.
+  void add_in_halves(Factor<C> left, const Matrix<C>& right, Extents size, C gain,
+                     Matrix<C>& result, int64_t row) {
+    if (unit_ != Bfloat16Unit::kNone) return add(left, right, size, gain, result, row);
+    const Product<C> product(left, right, size.rows, size.inner, size.columns, gain);
+    product.part(0, size.inner / 2).add_to(result, row);
+    product.part(size.inner / 2, size.inner).add_to(result, row);
+  }
 
  private:
   template <bool kAdd>

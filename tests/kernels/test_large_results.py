@@ -37,6 +37,22 @@ def test_streaming_changes_no_bit(name, dtype, width):
         native.exchange_streaming_bytes(usual)
 
 
+@pytest.mark.parametrize("width", [2047, 2048, 4111])
+def test_megabytes_of_rows_are_copied_whole(width):
+    random = torch.manual_seed(0)
+    tokens = torch.randn(300, width, generator=random).half()
+    experts = torch.randint(8, (300, 2), generator=random)
+    expected = tokens[experts.flatten().argsort(stable=True) // 2]
+    assert torch.equal(uo.torch.moe_permute(tokens, experts)[0], expected)
+
+    slots = torch.randperm(320, generator=random)[:300]
+    caches = [torch.ones(20, 16, 1, width).half() for _ in range(2)]
+    uo.torch.scatter_kv_cache(tokens[:, None], -tokens[:, None], *caches, slots)
+    for cache, rows in zip(caches, (tokens, -tokens), strict=True):
+        expected = torch.ones(320, width).half().index_copy(0, slots, rows)
+        assert torch.equal(cache.view(320, width), expected)
+
+
 @pytest.mark.parametrize("size", [LARGE // 8, LARGE])
 def test_a_large_result_is_right_while_others_come_and_go(framework, size):
     data = np.arange(size + 5, dtype="float32")

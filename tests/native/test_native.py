@@ -1,6 +1,7 @@
 """The kernel library and the ACLNN caller: under the sanitizers, on AArch64, and from GCC 9.4."""
 
 import functools
+import json
 import os
 import platform
 import subprocess
@@ -59,7 +60,8 @@ def build(request, tmp_path_factory):
         return Build(folder, ["g++", "-O0", *checks], flags[isa.active()], _fixed_addresses())
     if request.param == "GCC9":
         compiler = os.environ.get("OLDEST_CXX") or pytest.skip("OLDEST_CXX names no g++ 9.4")
-        return Build(folder, [compiler, "-O2"], flags[isa.active()])
+        tuning = json.loads((CSRC / "isa_flags.json").read_text())["built_in"][isa.active()]
+        return Build(folder, [compiler, "-O2"], [*tuning, *flags[isa.active()]])
     require_program("aarch64-linux-gnu-g++")
     require_program("qemu-aarch64")
     emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]

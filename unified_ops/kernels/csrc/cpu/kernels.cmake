@@ -26,6 +26,9 @@ read_isa_flags(common_flags common)
 foreach(isa IN LISTS instruction_sets)
   list(FIND instruction_sets ${isa} level)
   read_isa_flags(flags ${machine} ${isa})
+  # On x86 GCC's early scheduler can fail on code that it was not tried on, so plugins go without.
+  read_isa_flags(built_in_flags built_in ${isa})
+  list(APPEND flags ${built_in_flags})
   add_library(kernels_${isa} STATIC ${kernel_sources})
   target_compile_definitions(kernels_${isa} PRIVATE UO_ISA=${level})
   # The kernels spell out their vectors, so -O3 would only add compile time.

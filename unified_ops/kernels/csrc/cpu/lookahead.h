@@ -50,7 +50,7 @@ template <class Reduction, class... P>
 struct uo::detail::RowFunction<void (*)(Lookahead<Reduction>&, P...)>
     : RowFunction<void (*)(P...)> {
   template <class Function>
-  static void loop(const void* erased, const RowRun& run, int64_t rows) {
+  __attribute__((flatten)) static void loop(const void* erased, const RowRun& run, int64_t rows) {
     const Function function = *static_cast<const Function*>(erased);
     Lookahead<Reduction> lookahead(rows, run.step[0]);
     RowFunction<void (*)(P...)>::call([&](P... each) { function(lookahead, each...); }, run, rows,

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "copier.h"
 #include "indices.h"
 #include "weighted_rows.h"
 
@@ -38,11 +39,10 @@ void moe_permute(uo::Context& context, uo::Tensor tokens, uo::Tensor experts, uo
   const auto* from = static_cast<const char*>(tokens.raw_data());
   auto* to = static_cast<char*>(permuted.raw_data());
   if (bytes == 0) return;
-  const bool streams = context.should_stream((tokens.size(0) + experts.numel()) * bytes);
   uo::parallel_for(context, experts.numel(), tokens.size(1), [&](int64_t begin, int64_t end) {
-    const uo::detail::Streaming streaming(streams);
+    const Copier copier(context, (tokens.size(0) + experts.numel()) * bytes);
     for (int64_t i = begin; i < end; ++i) {
-      streaming.copy(to + places[i] * bytes, from + i / k * bytes, bytes);
+      copier.copy(to + places[i] * bytes, from + i / k * bytes, bytes);
     }
   });
 }

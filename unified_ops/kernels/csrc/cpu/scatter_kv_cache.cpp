@@ -1,9 +1,8 @@
 // scatter_kv_cache.
+#include "copier.h"
 #include "indices.h"
 
 namespace {
-
-using uo::detail::Streaming;
 
 // Copies tokens from [tokens, heads, width] to [blocks, block_size, heads, width], at any strides.
 class Writer {
@@ -22,13 +21,13 @@ class Writer {
     }
   }
 
-  void write(int64_t token, int64_t slot, const Streaming& streaming) const {
+  void write(int64_t token, int64_t slot, const Copier& copier) const {
     const int64_t place = slot / block_size_ * to_step_[0] + slot % block_size_ * to_step_[1];
     for (int64_t head = 0; head < heads_ && width_; ++head) {
       char* to = to_ + place + head * to_step_[2];
       const char* from = from_ + token * from_step_[0] + head * from_step_[1];
       if (to_step_[3] == size_ && from_step_[2] == size_) {
-        streaming.copy(to, from, width_ * size_);
+        copier.copy(to, from, width_ * size_);
       } else {
         uo::detail::copy_strided(to, to_step_[3], from, from_step_[2], width_, size_);
       }
@@ -48,16 +47,14 @@ void scatter_kv_cache(uo::Context& context, uo::Tensor key, uo::Tensor value, uo
       Indices("slots", slots).within(INT64_MIN, key_cache.size(0) * key_cache.size(1));
   const Writer keys(key, key_cache), values(value, value_cache);
   const int32_t threads = uo::threads_for(context, places.size(), 2 * key.size(1) * key.size(2));
-  const bool streams =
-      context.should_stream(2 * (key.numel() + value.numel()) * key.element_size());
   // A slot belongs to one thread, so that the last token for it wins.
   context.parallel(threads, [&](int32_t thread) {
-    const Streaming streaming(streams);
+    const Copier copier(context, 2 * (key.numel() + value.numel()) * key.element_size());
     for (int64_t token = 0; token < places.size(); ++token) {
       const int64_t slot = places[token];
       if (slot < 0 || slot % threads != thread) continue;
-      keys.write(token, slot, streaming);
-      values.write(token, slot, streaming);
+      keys.write(token, slot, copier);
+      values.write(token, slot, copier);
     }
   });
 }

@@ -13,6 +13,9 @@ namespace detail {
 // How far ahead of a loop a stream of memory is prefetched.
 constexpr int64_t kPrefetchBytes = 2048;
 
+// A call that touches more is served by the last cache, or by memory.
+constexpr int64_t kInnerCacheBytes = 2 << 20;
+
 // How a loop goes through a run.
 enum class Pass {
   kPlain,
@@ -26,8 +29,8 @@ using ElementLoop = void (*)(const void* function, char* const* pointers, int64_
 template <class T, class Function, size_t... kInput>
 void element_loop(const void* erased, char* const* pointers, int64_t length, Pass pass) {
   constexpr int64_t kAhead = kPrefetchBytes / sizeof(T), kTurn = 512 / sizeof(T), kParts = 4;
-  // Several wide streams already keep memory busy, and prefetching only slows them.
-  constexpr bool kPrefetches = sizeof...(kInput) == 1 || sizeof(T) <= 2;
+  // Several wide streams keep a Zen 3 busy, and prefetching only slows them. A Xeon needs it.
+  constexpr bool kPrefetches = UO_ISA == 2 || sizeof...(kInput) == 1 || sizeof(T) <= 2;
   const Function function = *static_cast<const Function*>(erased);
   const T* const inputs[] = {reinterpret_cast<const T*>(pointers[kInput])...};
   T* const result = reinterpret_cast<T*>(pointers[sizeof...(kInput)]);
@@ -91,8 +94,15 @@ inline int64_t bytes_of(const Tensor* tensors, int count) {
   return bytes;
 }
 
+// Interleaving speeds up a Zen 3, and can nearly halve the speed of a Xeon.
+inline Pass pass_from_last_cache() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("amd")) return Pass::kInterleaved;
+#endif
+  return Pass::kPlain;
+}
+
 inline Pass choose_pass(const Context& context, const Tensor* tensors, int count) {
-  constexpr int64_t kInnerCacheBytes = 2 << 20;
   const int64_t bytes = bytes_of(tensors, count);
   if (bytes < kInnerCacheBytes && !context.should_stream(bytes)) return Pass::kPlain;
   const Tensor& out = tensors[count - 1];
@@ -100,9 +110,9 @@ inline Pass choose_pass(const Context& context, const Tensor* tensors, int count
     if (tensors[k].raw_data() != out.raw_data()) continue;
     // What is written in place has just been read, and so is in the cache.
     const bool from_memory = context.should_stream(bytes - bytes_of(&out, 1));
-    return from_memory ? Pass::kPlain : Pass::kInterleaved;
+    return from_memory ? Pass::kPlain : pass_from_last_cache();
   }
-  return context.should_stream(bytes) ? Pass::kStreaming : Pass::kInterleaved;
+  return context.should_stream(bytes) ? Pass::kStreaming : pass_from_last_cache();
 }
 
 __attribute__((noinline)) inline void run_elements(const Context& context, ElementLoop loop,

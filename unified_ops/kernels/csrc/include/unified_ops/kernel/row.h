@@ -106,7 +106,7 @@ class Sink : public Row<T, kPrefetches> {
 
  private:
   // The flags in isa_flags.json let the compiler make a copy of each loop for either answer.
-  UO_INLINE bool streams() const { return __builtin_expect(streams_, false); }
+  UO_INLINE bool streams() const { return detail::kCanStream && __builtin_expect(streams_, false); }
 
   bool streams_;
 };
@@ -175,19 +175,46 @@ struct Loop {
   // Reads the rows at `at`, lets `body(pairs...)` work on that, and writes them.
   template <Order kDealt, bool kTail, class Body>
   static UO_INLINE void step(int64_t at, Body body, First first, Rest... rest) {
-    [&](Pair<C> head, PairFor<Rest>... others) {
+    [&](Pair<C> head, PairFor<Rest>... others) UO_INLINE_LAMBDA {
       body(head, others...);
       first.template write<kDealt, C, kTail>(at, head);
       (rest.template write<kDealt, C, kTail>(at, others), ...);
     }(first.template read<kDealt, C, kTail>(at), rest.template read<kDealt, C, kTail>(at)...);
   }
 
+  // Two steps that read all before they write any, so that the compiler can interleave their work.
+  template <Order kDealt, class Body>
+  static UO_INLINE void double_step(int64_t at, Body body, First first, Rest... rest) {
+    [&](Pair<C> head, PairFor<Rest>... others) UO_INLINE_LAMBDA {
+      const auto both = [&](auto&... next) UO_INLINE_LAMBDA {
+        body(head, others...);
+        body(next...);
+        first.template write<kDealt, C, false>(at, head);
+        (rest.template write<kDealt, C, false>(at, others), ...);
+      };
+      step<kDealt, false>(at + kStep, both, first, rest...);
+    }(first.template read<kDealt, C, false>(at), rest.template read<kDealt, C, false>(at)...);
+  }
+
+  // Takes the whole steps from `at` to `end`, and returns where they stop.
+  template <Order kDealt, class Body>
+  static UO_INLINE int64_t whole_steps(int64_t at, int64_t end, Body body, First first,
+                                       Rest... rest) {
+    // A Xeon looks too few instructions ahead to overlap two long steps for itself.
+    if constexpr (UO_ISA == 2 && std::is_same_v<C, float>) {
+      for (; at + 2 * kStep <= end; at += 2 * kStep) double_step<kDealt>(at, body, first, rest...);
+      if (at + kStep <= end) step<kDealt, false>(at, body, first, rest...), at += kStep;
+    } else {
+#pragma GCC unroll 2
+      for (; at + kStep <= end; at += kStep) step<kDealt, false>(at, body, first, rest...);
+    }
+    return at;
+  }
+
   template <Order kDealt, class Body>
   static UO_INLINE void run(Body body, First first, Rest... rest) {
     const int64_t end = size(first, rest...);
-    int64_t at = 0;
-#pragma GCC unroll 2
-    for (; at + kStep <= end; at += kStep) step<kDealt, false>(at, body, first, rest...);
+    const int64_t at = whole_steps<kDealt>(0, end, body, first, rest...);
     if (at < end) step<kDealt, true>(at, body, first, rest...);
   }
 
@@ -206,16 +233,15 @@ struct Loop {
     };
     States a, b, c, d;
     ((a.of[kState] = b.of[kState] = c.of[kState] = d.of[kState] = initial), ...);
-    const auto body = [&](auto&... pairs) {
+    const auto body = [&](auto&... pairs) UO_INLINE_LAMBDA {
       function(a.of[kState]..., pairs.first...);
       function(b.of[kState]..., pairs.second...);
     };
-    int64_t at = begin;
-#pragma GCC unroll 2
-    for (; at + kStep <= end; at += kStep) {
-      step<kOrder, false>(at, body, first, rest...);
+    const auto in_turn = [&](auto&... pairs) UO_INLINE_LAMBDA {
+      body(pairs...);
       if constexpr (kRotates) std::swap(a.of[0], c.of[0]), std::swap(b.of[0], d.of[0]);
-    }
+    };
+    const int64_t at = whole_steps<kOrder>(begin, end, in_turn, first, rest...);
     if constexpr (kRotates)
       a.of[0] = combine(a.of[0], c.of[0]), b.of[0] = combine(b.of[0], d.of[0]);
     ((c.of[kState] = combine(a.of[kState], b.of[kState])), ...);
@@ -241,7 +267,7 @@ struct Loop {
 template <class Function, class... Rows>
 __attribute__((flatten)) inline void map(Function function, Rows... rows) {
   using Loop = detail::Loop<Rows...>;
-  const auto body = [function](auto&... pairs) {
+  const auto body = [function](auto&... pairs) UO_INLINE_LAMBDA {
     function(pairs.first...);
     function(pairs.second...);
   };

@@ -96,7 +96,7 @@ struct RowFunction<void (*)(P...)> {
       ((RowParameter<std::decay_t<P>>::kOperand.role == RowOperand::kScratch) + ...);
 
   template <class Function>
-  static void loop(const void* function, const RowRun& run, int64_t rows) {
+  __attribute__((flatten)) static void loop(const void* function, const RowRun& run, int64_t rows) {
     call(*static_cast<const Function*>(function), run, rows, std::index_sequence_for<P...>{});
   }
 

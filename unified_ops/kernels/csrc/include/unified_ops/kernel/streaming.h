@@ -12,6 +12,12 @@ namespace detail {
 
 constexpr int64_t kLineBytes = 64;
 
+#if defined(__x86_64__)
+constexpr bool kCanStream = true;
+#else
+constexpr bool kCanStream = false;
+#endif
+
 // A line that is only partly streamed is slow, so a short run must be of whole ones.
 UO_INLINE bool can_stream(const void* to, int64_t bytes) {
   return reinterpret_cast<uintptr_t>(to) % kLineBytes == 0 &&
@@ -69,21 +75,6 @@ class Streaming {
   }
 
   explicit operator bool() const { return is_on_; }
-
-  void copy(char* to, const char* from, int64_t bytes) const {
-    int64_t at = 0;
-    if (is_on_ && (bytes >= 16 * kLineBytes || can_stream(to, bytes))) {
-      at = -reinterpret_cast<uintptr_t>(to) % kLineBytes;
-      __builtin_memcpy(to, from, at);
-      for (; at + kLineBytes <= bytes; at += kLineBytes) {
-#pragma GCC unroll 4
-        for (int i = 0; i < kLineBytes; i += kVectorBytes) {
-          stream<kVectorBytes>(to + at + i, from + at + i);
-        }
-      }
-    }
-    if (at < bytes) __builtin_memcpy(to + at, from + at, bytes - at);
-  }
 
  private:
   bool is_on_;

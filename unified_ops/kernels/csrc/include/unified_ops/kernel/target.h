@@ -20,9 +20,10 @@
 
 // GCC 9 fails to compile such a function inside one that is flattened, as the loops are.
 #if defined(__clang__) || __GNUC__ >= 10
-#define UO_INLINE inline __attribute__((always_inline))
+#define UO_INLINE_LAMBDA __attribute__((always_inline))
 #else
-#define UO_INLINE inline
+#define UO_INLINE_LAMBDA
 #endif
+#define UO_INLINE inline UO_INLINE_LAMBDA
 
 #endif  // UNIFIED_OPS_KERNEL_TARGET_H_

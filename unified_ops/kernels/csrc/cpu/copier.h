@@ -1,0 +1,48 @@
+// Copying rows, in the way that suits the size of the whole call.
+#ifndef UNIFIED_OPS_CPU_COPIER_H_
+#define UNIFIED_OPS_CPU_COPIER_H_
+
+#include <unified_ops/kernel.h>
+
+namespace {
+
+// Each thread needs its own.
+class Copier {
+ public:
+  // For a call that reads and writes `bytes` in all.
+  Copier(const uo::Context& context, int64_t bytes)
+      : streaming_(context.should_stream(bytes)),
+        prefetches_(UO_ISA == 2 && bytes >= uo::detail::kInnerCacheBytes) {}
+
+  void copy(char* to, const char* from, int64_t bytes) const {
+    using namespace uo::detail;
+    int64_t at = 0;
+    if (streaming_ && (bytes >= 16 * kLineBytes || can_stream(to, bytes))) {
+      at = -reinterpret_cast<uintptr_t>(to) % kLineBytes;
+      __builtin_memcpy(to, from, at);
+      for (; at + kLineBytes <= bytes; at += kLineBytes) {
+#pragma GCC unroll 4
+        for (int i = 0; i < kLineBytes; i += uo::kVectorBytes) {
+          stream<uo::kVectorBytes>(to + at + i, from + at + i);
+        }
+      }
+    } else if (prefetches_ && bytes >= 2 * kPrefetchBytes) {
+      // On a Xeon, memcpy takes half as long again.
+      for (int64_t i = 0; i < kPrefetchBytes; i += kLineBytes) __builtin_prefetch(to + i);
+      for (; at + uo::kVectorBytes <= bytes; at += uo::kVectorBytes) {
+        __builtin_prefetch(from + at + kPrefetchBytes);
+        __builtin_prefetch(to + (at + kPrefetchBytes < bytes ? at + kPrefetchBytes : at));
+        write(to + at, read<uo::Vec<char>>(from + at));
+      }
+    }
+    if (at < bytes) __builtin_memcpy(to + at, from + at, bytes - at);
+  }
+
+ private:
+  const uo::detail::Streaming streaming_;
+  const bool prefetches_;
+};
+
+}  // namespace
+
+#endif  // UNIFIED_OPS_CPU_COPIER_H_

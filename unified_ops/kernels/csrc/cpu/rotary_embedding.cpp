@@ -7,7 +7,7 @@ using uo::Row;
 using uo::Sink;
 
 // Rotates each pair (a, b) of a row. The gradient applies the transposed rotation.
-template <class T, bool kTransposed>
+template <class T, bool kTransposed, bool kInterleaved>
 struct Rotation {
   template <class V>
   static UO_INLINE void rotate(V a, V b, V cos_a, V cos_b, V sin_a, V sin_b, V& out_a, V& out_b) {
@@ -15,12 +15,10 @@ struct Rotation {
     out_b = uo::fma(kTransposed ? -a : a, kTransposed ? sin_a : sin_b, b * cos_b);
   }
 
-  bool interleaved;
-
   void operator()(Row<const T> x, Row<const T> cosines, Row<const T> sines, Sink<T> out) const {
     // Every head shares them, so they are in the cache.
     const auto cos = cosines.without_prefetch(), sin = sines.without_prefetch();
-    if (interleaved) {
+    if (kInterleaved) {
       return uo::map_neighbours(
           [](auto x, auto cos, auto sin, auto& out) {
             rotate(x.first, x.second, cos.first, cos.second, sin.first, sin.second, out.first,
@@ -39,8 +37,10 @@ template <bool kTransposed>
 void apply(uo::Context& context, uo::Tensor x, uo::Tensor cos, uo::Tensor sin, bool interleaved,
            uo::Tensor out) {
   uo::dispatch(uo::kFloats, x.dtype(), [&](auto zero) {
-    uo::for_each_row(context, 1, Rotation<decltype(zero), kTransposed>{interleaved}, x, cos, sin,
-                     out);
+    using T = decltype(zero);
+    const auto each_row = [&](auto row) { uo::for_each_row(context, 1, row, x, cos, sin, out); };
+    interleaved ? each_row(Rotation<T, kTransposed, true>{})
+                : each_row(Rotation<T, kTransposed, false>{});
   });
 }
 

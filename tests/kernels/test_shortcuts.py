@@ -162,6 +162,7 @@ def test_dynamic_quant_of_every_half_value_under_every_peak(dtype):
 def test_the_experts_are_those_of_a_stable_sort(dtype, width, levels):
     x = (torch.randint(levels, (20, width), generator=torch.manual_seed(0)) * 9 / levels).to(dtype)
     x[1, 2:], x[2, ::4], x[3, -1], x[3, 1] = -INF, NAN, NAN, INF
+    x[4, width // 2], x[5, 0], x[6, width // 3] = NAN, -NAN, INF
     order = x.nan_to_num(INF, INF, -INF).argsort(dim=-1, descending=True, stable=True)
     for k in (1, 8, min(40, width), width):
         weights, experts = ours.moe_gating_topk(x, k)

@@ -80,6 +80,32 @@ UO_INLINE Odds<V> odds(V x) {
   }
 }
 
+// `scale` times two to the fractional part of (j - kBack) / 16, for each j.
+template <int kBack, int... j>
+UO_INLINE uo::Vec<float, 16> sixteenths(double scale, std::integer_sequence<int, j...>) {
+  return uo::Vec<float, 16>{
+      static_cast<float>(scale * __builtin_exp2(((j - kBack) & 15) / 16.0))...};
+}
+
+// `sum` plus the odds of x, where the sum will hold the odds of zero too.
+template <Precision kPrecision, class V>
+UO_INLINE V add_odds(V x, V sum) {
+  if constexpr (kPrecision == Precision::kHalf && sizeof x == 64) {
+    // exp(x) is 2^n * exp(u). With n a whole number of sixteenths that leaves u near one, exp(u)
+    // is a multiple of u^2 + kOffset to within 1e-6.
+    constexpr int kBack = 23;
+    constexpr float kRounder = uo::detail::kRounder / 16, kOffset = 0.99983867f;
+    const V table = sixteenths<kBack>(1.35925056 * 0x1p32, std::make_integer_sequence<int, 16>{});
+    x = uo::max(uo::like(x, -100), x);
+    const V rounded = uo::fma(x, uo::like(x, 1.442695f), uo::like(x, kRounder));
+    const V n = rounded - (kRounder + kBack / 16.0f), u = uo::fma(n, uo::like(x, -0.6931472f), x);
+    const V power = uo::detail::scale(__builtin_shuffle(table, (uo::Mask<V>)rounded), n);
+    return uo::fma(uo::fma(u, u, uo::like(x, kOffset)), power, sum);
+  } else {
+    return odds<kPrecision>(x).plus(sum);
+  }
+}
+
 }  // namespace
 
 #endif  // UNIFIED_OPS_CPU_EXPONENTIAL_H_

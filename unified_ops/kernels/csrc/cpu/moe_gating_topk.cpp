@@ -9,11 +9,14 @@ using uo::Row;
 
 template <class T, class C = uo::Compute<T>>
 void forward_row(Ranking<T>& ranking, Row<const T> logits, Row<T> weights, int32_t* experts) {
-  const C *const largest = ranking.rank(logits, weights.size(), experts), peak = largest[0];
+  const C* const largest = ranking.rank(logits, weights.size(), experts, /*finds_nan=*/false);
+  const C peak = largest[0];
   const auto term = [=](auto& sum, auto logit) {
-    sum = odds<kPrecisionFor<T, Precision::kSum>>(logit - peak).plus(sum);
+    sum = add_odds<kPrecisionFor<T, Precision::kSum>>(logit - peak, sum);
   };
   const C total = uo::sum(term, logits);
+  // Every weight is then NaN, but the experts are still owed.
+  if (total != total) ranking.rank(logits, weights.size(), experts, /*finds_nan=*/true);
   constexpr int64_t kLanes = uo::kLanes<C>;
   for (int64_t at = 0; at < weights.size(); at += kLanes) {
     const int64_t count = std::min(kLanes, weights.size() - at);

@@ -9,19 +9,21 @@
 
 namespace {
 
-// Bit i says whether lane i of the mask is set.
-template <class M>
-UO_INLINE uint32_t lane_bits(M mask) {
-  if constexpr (sizeof(uo::Lane<M>) == 4) {
+// Bit i says whether lane i is at least `floor`, or is NaN.
+template <class V>
+UO_INLINE uint32_t not_below(V x, uo::Lane<V> floor) {
+  if constexpr (uo::detail::kIsFloatVector<V>) {
 #if UO_ISA == 2
-    return __builtin_ia32_cvtd2mask512((uo::Vec<int>)mask);
+    constexpr int kNotLess = 5;
+    return __builtin_ia32_cmpps512_mask(x, uo::like(x, floor), kNotLess, -1,
+                                        uo::detail::kCurrentRounding);
 #elif UO_ISA == 1
-    return __builtin_ia32_movmskps256((uo::Vec<float>)mask);
+    return __builtin_ia32_movmskps256((V)(x < floor)) ^ 0xff;
 #elif defined(__x86_64__)
-    return __builtin_ia32_movmskps((uo::Vec<float>)mask);
+    return __builtin_ia32_movmskps((V)(x < floor)) ^ 0xf;
 #endif
   }
-  return uo::reduce_sum(mask & 1 << uo::iota<M>());
+  return uo::reduce_sum(~(x < floor) & 1 << uo::iota<uo::Mask<V>>());
 }
 
 template <class T>
@@ -34,11 +36,15 @@ class Ranking {
       : values_(width + kStep),
         indices_(width + kStep),
         order_(width + kStep),
-        largest_(width + kStep) {}
+        largest_(width + kStep),
+        block_peaks_(width / kBlock * kLanes) {}
 
   // Writes the `places` of the k largest, and returns their values, padded to whole vectors.
-  const C* rank(uo::Row<const T> logits, int64_t k, int32_t* places) {
-    const int64_t count = collect(logits, lower_bound(logits, k));
+  // It is faster if it may pass over a NaN.
+  const C* rank(uo::Row<const T> logits, int64_t k, int32_t* places, bool finds_nan) {
+    const bool is_bounded = k <= kStep && logits.size() >= 2 * kStep;
+    const C floor = is_bounded ? lower_bound(logits, k) : -kInfinity;
+    const int64_t count = collect(logits, floor, /*skips=*/is_bounded && !finds_nan);
     for (int64_t i = 0; i < count; ++i) {
       const C logit = logits[indices_.data()[i]];
       values_.data()[i] = logit == logit ? logit : kInfinity;
@@ -59,26 +65,40 @@ class Ranking {
   static constexpr uo::Order kOrder = uo::kCheapestOrder<T>;
   static constexpr C kInfinity = __builtin_inff();
 
+  static UO_INLINE Mask count_if(Mask holds, Mask count) {
+    return UO_ISA == 2 ? (holds ? count + 1 : count) : count - holds;
+  }
+
   // For each lane of two vectors, how many of the first `count` values are larger.
   UO_INLINE std::pair<Mask, Mask> larger_than(uo::Pair<C> own, int64_t count) const {
     Mask first{}, second{};
 #pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) {
-      first -= values_.data()[i] > own.first;
-      second -= values_.data()[i] > own.second;
+      first = count_if(values_.data()[i] > own.first, first);
+      second = count_if(values_.data()[i] > own.second, second);
     }
     return {first, second};
   }
 
-  // Each lane's maximum is another logit, so the k-th of those is at most the k-th of all.
+  // Each lane's maximum is another logit, so the k-th of those is at most the k-th of all. It also
+  // keeps the maxima of each block.
   C lower_bound(uo::Row<const T> logits, int64_t k) {
-    if (k > kStep || logits.size() < 2 * kStep) return -kInfinity;
-    V first = uo::splat<V>(-kInfinity), second = first;
-    for (int64_t at = 0; at + kStep <= logits.size(); at += kStep) {
-      const auto pair = uo::load_pair<kOrder, C>(logits.data() + at);
-      first = uo::max(pair.first, first);
-      second = uo::max(pair.second, second);
+    const auto pair_at = [=](int64_t at) { return uo::load_pair<kOrder, C>(logits.data() + at); };
+    const auto larger = [](uo::Pair<C> a, uo::Pair<C> b) {
+      return uo::Pair<C>{uo::max(a.first, b.first), uo::max(a.second, b.second)};
+    };
+    uo::Pair<C> peaks{uo::splat<V>(-kInfinity), uo::splat<V>(-kInfinity)};
+    int64_t at = 0;
+    for (C* kept = block_peaks_.data(); at + kBlock <= logits.size();
+         at += kBlock, kept += kLanes) {
+      uo::Pair<C> block = pair_at(at);
+#pragma GCC unroll 4
+      for (int i = kStep; i < kBlock; i += kStep) block = larger(pair_at(at + i), block);
+      uo::store(kept, uo::max(block.first, block.second));
+      peaks = larger(block, peaks);
     }
+    for (; at + kStep <= logits.size(); at += kStep) peaks = larger(pair_at(at), peaks);
+    const auto [first, second] = peaks;
     uo::store_pair<uo::Order::kHalves, C>(values_.data(), {first, second});
     const auto [over_first, over_second] = larger_than({first, second}, kStep);
     const Mask limit = uo::splat<Mask>(k);
@@ -87,28 +107,26 @@ class Ranking {
         uo::max(over_first < limit ? -first : none, over_second < limit ? -second : none));
   }
 
-  // Lists the logits that are not below `floor` in `indices_`, and returns their number.
-  int64_t collect(uo::Row<const T> logits, C floor) {
-    int32_t* const indices = indices_.data();
-    int64_t count = 0;
+  // Lists the logits that are not below `floor` in `indices_`, and returns their number. If it
+  // `skips`, it looks only at the blocks whose maxima say so.
+  int64_t collect(uo::Row<const T> logits, C floor, bool skips) {
+    int32_t *const indices = indices_.data(), *const blocks = order_.data();
+    int64_t count = 0, chosen = 0;
     const auto list = [&](int64_t at, int length) {
       uint64_t bits = 0;
 #pragma GCC unroll 8
       for (int i = 0; i < length; i += kLanes) {
-        bits |= uint64_t{lane_bits(~(uo::load(logits.data() + at + i) < floor))} << i;
+        bits |= uint64_t{not_below(uo::load(logits.data() + at + i), floor)} << i;
       }
       for (; bits; bits &= bits - 1) indices[count++] = at + __builtin_ctzll(bits);
     };
-    int64_t at = 0;
-    for (; at + kBlock <= logits.size(); at += kBlock) {
-      Mask found{};
-#pragma GCC unroll 4
-      for (int i = 0; i < kBlock; i += kStep) {
-        const auto [first, second] = uo::load_pair<kOrder, C>(logits.data() + at + i);
-        found |= ~(first < floor) | ~(second < floor);
-      }
-      if (uo::any(found)) list(at, kBlock);
+    // A branch on each block would be mispredicted for every logit that is found.
+    for (int64_t block = 0; block < logits.size() / kBlock; ++block) {
+      blocks[chosen] = static_cast<int32_t>(block);
+      chosen += !skips || not_below(uo::load(block_peaks_.data() + block * kLanes), floor);
     }
+    for (int64_t i = 0; i < chosen; ++i) list(blocks[i] * kBlock, kBlock);
+    int64_t at = logits.size() / kBlock * kBlock;
     const int rest = (logits.size() - at) / kLanes * kLanes;
     list(at, rest);
     for (at += rest; at < logits.size(); ++at) {
@@ -145,7 +163,7 @@ class Ranking {
 
   uo::Buffer<C> values_;
   uo::Buffer<int32_t> indices_, order_;
-  uo::Buffer<C> largest_;
+  uo::Buffer<C> largest_, block_peaks_;
 };
 
 }  // namespace

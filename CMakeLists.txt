@@ -33,6 +33,8 @@ if(UO_PYTHON)
   file(GLOB python_sources CONFIGURE_DEPENDS ${CSRC}/python/*.cpp)
   pybind11_add_module(_native NO_EXTRAS ${python_sources})
   target_link_libraries(_native PRIVATE unified_ops ${CMAKE_DL_LIBS})
+  # As one unit, since nearly all its compile time is pybind11's.
+  set_target_properties(_native PROPERTIES UNITY_BUILD ON)
   set_target_properties(_native PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
   if(NOT SKBUILD_STATE STREQUAL "editable")
     install(TARGETS unified_ops _native LIBRARY DESTINATION unified_ops/kernels)

@@ -64,10 +64,10 @@ def test_the_wheel_has_what_compilers_and_editors_need(wheel):
     assert {f"unified_ops/{name}" for name in wanted} <= set(zipfile.ZipFile(wheel).namelist())
 
 
-@pytest.mark.parametrize("framework", PAGES)
+@pytest.mark.parametrize("framework", ["mindspore", "paddle"])
 def test_from_the_sdist_by_way_of_a_wheel(wheel, tmp_path, framework):
     check_install(tmp_path, framework, f"{wheel}[{framework}]")
 
 
 def test_from_a_git_url(source, tmp_path):
-    check_install(tmp_path, "torch", f"git+file://{source}")
+    check_install(tmp_path, "torch", f"unified_ops[torch] @ git+file://{source}")

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
@@ -11,7 +12,9 @@ from support import ROOT, run
 from support.manual import code_blocks
 
 pytestmark = [pytest.mark.xdist_group("install"), pytest.mark.timeout(1200)]
-ENV = {"PYTHONPATH": ""}
+# Where ccache is in use, these builds then share the checkout's objects. A base of "/" would make
+# the paths of the system's headers depend on a folder's depth.
+ENV = {"PYTHONPATH": "", "CCACHE_BASEDIR": tempfile.gettempdir()}
 DISTRIBUTIONS = {"torch": "torch", "mindspore": "mindspore", "paddle": "paddlepaddle"}
 PAGES = {"torch": "README.md", "mindspore": "docs/mindspore.md", "paddle": "docs/paddle.md"}
 
@@ -70,4 +73,4 @@ def test_from_the_sdist_by_way_of_a_wheel(wheel, tmp_path, framework):
 
 
 def test_from_a_git_url(source, tmp_path):
-    check_install(tmp_path, "torch", f"unified_ops[torch] @ git+file://{source}")
+    check_install(tmp_path, "torch", f"unified_ops[torch] @ git+file://localhost{source}")

@@ -12,7 +12,7 @@ class Copier {
   // For a call that reads and writes `bytes` in all.
   Copier(const uo::Context& context, int64_t bytes)
       : streaming_(context.should_stream(bytes)),
-        prefetches_(UO_ISA == 2 && bytes >= uo::detail::kInnerCacheBytes) {}
+        loops_(UO_ISA == 2 && bytes >= uo::detail::kInnerCacheBytes) {}
 
   void copy(char* to, const char* from, int64_t bytes) const {
     using namespace uo::detail;
@@ -26,12 +26,13 @@ class Copier {
           stream<uo::kVectorBytes>(to + at + i, from + at + i);
         }
       }
-    } else if (prefetches_ && bytes >= 2 * kPrefetchBytes) {
+    } else if (loops_ && bytes >= 2 * kPrefetchBytes) {
       // On a Xeon, memcpy takes half as long again.
-      for (int64_t i = 0; i < kPrefetchBytes; i += kLineBytes) __builtin_prefetch(to + i);
+      const int64_t ahead = cached_prefetch_bytes();
+      for (int64_t i = 0; i < ahead; i += kLineBytes) __builtin_prefetch(to + i);
       for (; at + uo::kVectorBytes <= bytes; at += uo::kVectorBytes) {
-        __builtin_prefetch(from + at + kPrefetchBytes);
-        __builtin_prefetch(to + (at + kPrefetchBytes < bytes ? at + kPrefetchBytes : at));
+        __builtin_prefetch(from + at + ahead);
+        __builtin_prefetch(to + (at + ahead < bytes ? at + ahead : at));
         write(to + at, read<uo::Vec<char>>(from + at));
       }
     }
@@ -40,7 +41,7 @@ class Copier {
 
  private:
   const uo::detail::Streaming streaming_;
-  const bool prefetches_;
+  const bool loops_;
 };
 
 }  // namespace

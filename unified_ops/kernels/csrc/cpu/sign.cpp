@@ -10,10 +10,10 @@ void sign(uo::Context& context, uo::Tensor x, uo::Tensor out) {
     const auto bits_of = [&](float value) -> int16_t {
       return x.dtype() == UO_BFLOAT16 ? uo::BFloat16(value).bits : uo::Float16(value).bits;
     };
-    const auto element = [one = bits_of(1), infinity = bits_of(__builtin_inff())](auto bits) {
-      const auto magnitude = bits & 0x7fff;
-      return (magnitude == 0) | (magnitude > infinity) ? decltype(bits){}
-                                                       : (bits ^ magnitude) | one;
+    // Modulo 2^15, the negated bits of zero and of NaN are those below infinity's.
+    const int16_t lowest = -bits_of(__builtin_inff()) & 0x7fff;
+    const auto element = [one = bits_of(1), lowest](auto bits) {
+      return (-bits & 0x7fff) < lowest ? decltype(bits){} : (bits & int16_t{-0x8000}) | one;
     };
     return for_each_bits(context, element, x, out);
   }

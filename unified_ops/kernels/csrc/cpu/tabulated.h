@@ -66,10 +66,12 @@ const Table* table_of(Function function) {
 // As uo::for_each_element over uo::kFloats, and with the same bits.
 template <class Function>
 void for_each_tabulated(uo::Context& context, Function function, uo::Tensor x, uo::Tensor out) {
-  // A smaller call would wait for the table's lines, and AVX-512 computes sixteen at a time.
+  // A smaller call would wait for the table's lines.
   constexpr int64_t kFewest = 1 << 14;
+  // With AVX-512 a Xeon computes faster than it looks up. A Zen 4 takes two turns for each vector.
+  const bool pays = UO_ISA != 2 || uo::detail::is_amd();
   const Table* table = nullptr;
-  if (UO_ISA != 2 && is_half(x.dtype()) && x.numel() >= kFewest) {
+  if (pays && is_half(x.dtype()) && x.numel() >= kFewest) {
     uo::dispatch(kHalves, x.dtype(),
                  [&](auto zero) { table = table_of<decltype(zero)>(function); });
   }

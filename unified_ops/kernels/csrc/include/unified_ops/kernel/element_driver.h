@@ -4,17 +4,12 @@
 
 #include <unified_ops/kernel/parallel.h>
 #include <unified_ops/kernel/row.h>
+#include <unified_ops/kernel/tuning.h>
 #include <unified_ops/kernel/walk.h>
 
 namespace uo {
 inline namespace UO_ISA_NAMESPACE {
 namespace detail {
-
-// How far ahead of a loop a stream of memory is prefetched.
-constexpr int64_t kPrefetchBytes = 2048;
-
-// A call that touches more is served by the last cache, or by memory.
-constexpr int64_t kInnerCacheBytes = 2 << 20;
 
 // How a loop goes through a run.
 enum class Pass {
@@ -28,7 +23,9 @@ using ElementLoop = void (*)(const void* function, char* const* pointers, int64_
 
 template <class T, class Function, size_t... kInput>
 void element_loop(const void* erased, char* const* pointers, int64_t length, Pass pass) {
-  constexpr int64_t kAhead = kPrefetchBytes / sizeof(T), kTurn = 512 / sizeof(T), kParts = 4;
+  constexpr int64_t kTurn = 512 / sizeof(T), kParts = 4;
+  const int64_t ahead =
+      (pass == Pass::kStreaming ? kPrefetchBytes : cached_prefetch_bytes()) / sizeof(T);
   // Several wide streams keep a Zen 3 busy, and prefetching only slows them. A Xeon needs it.
   constexpr bool kPrefetches = UO_ISA == 2 || sizeof...(kInput) == 1 || sizeof(T) <= 2;
   const Function function = *static_cast<const Function*>(erased);
@@ -40,8 +37,8 @@ void element_loop(const void* erased, char* const* pointers, int64_t length, Pas
     const int64_t at = (turn < last ? turn % kParts * rounds + turn / kParts : last) * kTurn;
     const int64_t count = turn < last ? kTurn : length - at;
     map([function](auto& out, auto... each) { out = function(each...); },
-        Sink<T, kPrefetches>({result + at, count, kAhead}, pass == Pass::kStreaming),
-        Row<const T, kPrefetches>(inputs[kInput] + at, count, kAhead)...);
+        Sink<T, kPrefetches>({result + at, count, ahead}, pass == Pass::kStreaming),
+        Row<const T, kPrefetches>(inputs[kInput] + at, count, ahead)...);
   }
 }
 
@@ -94,25 +91,18 @@ inline int64_t bytes_of(const Tensor* tensors, int count) {
   return bytes;
 }
 
-// Interleaving speeds up a Zen 3, and can nearly halve the speed of a Xeon.
-inline Pass pass_from_last_cache() {
-#if defined(__x86_64__)
-  if (__builtin_cpu_is("amd")) return Pass::kInterleaved;
-#endif
-  return Pass::kPlain;
-}
-
 inline Pass choose_pass(const Context& context, const Tensor* tensors, int count) {
   const int64_t bytes = bytes_of(tensors, count);
   if (bytes < kInnerCacheBytes && !context.should_stream(bytes)) return Pass::kPlain;
+  const Pass cached = interleaves() ? Pass::kInterleaved : Pass::kPlain;
   const Tensor& out = tensors[count - 1];
   for (int k = 0; k < count - 1; ++k) {
     if (tensors[k].raw_data() != out.raw_data()) continue;
     // What is written in place has just been read, and so is in the cache.
     const bool from_memory = context.should_stream(bytes - bytes_of(&out, 1));
-    return from_memory ? Pass::kPlain : pass_from_last_cache();
+    return from_memory ? Pass::kPlain : cached;
   }
-  return context.should_stream(bytes) ? Pass::kStreaming : pass_from_last_cache();
+  return context.should_stream(bytes) ? Pass::kStreaming : cached;
 }
 
 __attribute__((noinline)) inline void run_elements(const Context& context, ElementLoop loop,

@@ -15,6 +15,14 @@ struct Rotation {
     out_b = uo::fma(kTransposed ? -a : a, kTransposed ? sin_a : sin_b, b * cos_b);
   }
 
+  template <int kHalf>
+  static constexpr auto half_of_rotation =
+      [](auto a, auto b, auto cos_a, auto cos_b, auto sin_a, auto sin_b, auto& out) {
+        decltype(a) both[2];
+        rotate(a, b, cos_a, cos_b, sin_a, sin_b, both[0], both[1]);
+        out = both[kHalf];
+      };
+
   void operator()(Row<const T> x, Row<const T> cosines, Row<const T> sines, Sink<T> out) const {
     // Every head shares them, so they are in the cache.
     const auto cos = cosines.without_prefetch(), sin = sines.without_prefetch();
@@ -27,9 +35,19 @@ struct Rotation {
           x, cos, sin, out);
     }
     const int64_t half = x.size() / 2;
-    uo::map([](auto&... vectors) { rotate(vectors...); }, x.slice(0, half), x.slice(half, half),
-            cos.slice(0, half), cos.slice(half, half), sin.slice(0, half), sin.slice(half, half),
-            out.slice(0, half), out.slice(half, half));
+    const auto a = x.slice(0, half), b = x.slice(half, half);
+    const auto pass = [&](auto function, auto a, auto b, auto... sinks) {
+      uo::map(function, a, b, cos.slice(0, half), cos.slice(half, half), sin.slice(0, half),
+              sin.slice(half, half), sinks...);
+    };
+    if constexpr (uo::kIsHalf<T>) {
+      pass([](auto&... vectors) { rotate(vectors...); }, a, b, out.slice(0, half),
+           out.slice(half, half));
+    } else {
+      // With nothing to widen twice, two passes are faster: memory is then gone through in order.
+      pass(half_of_rotation<0>, a, b.without_prefetch(), out.slice(0, half));
+      pass(half_of_rotation<1>, a.without_prefetch(), b, out.slice(half, half));
+    }
   }
 };
 

@@ -95,13 +95,13 @@ struct Mutation : Kernel {
     if (tracking.backward || tracking.forward) {
       return binding.leave_to_python("mutate_with_gradient", handle, *stack);
     }
-    Stack results(given.begin(), given.end()), returns;
-    write.callBoxed(results);
-    auto next = results.begin();
-    for (int32_t alias : c10::ArrayRef(binding.op.return_aliases, binding.op.num_returns)) {
-      returns.push_back(alias < 0 ? std::move(*next++) : given[alias]);
+    const c10::ArrayRef aliases(binding.op.return_aliases, binding.op.num_returns);
+    c10::SmallVector<c10::IValue, 4> returns;
+    for (int32_t alias : aliases) returns.push_back(alias < 0 ? c10::IValue() : given[alias]);
+    write.callBoxed(*stack);
+    for (size_t i = aliases.size(); i-- > 0;) {
+      if (aliases[i] < 0) returns[i] = torch::jit::pop(*stack);
     }
-    torch::jit::drop(*stack, given.size());
     for (c10::IValue& each : returns) stack->push_back(std::move(each));
   }
   OperatorHandle write;

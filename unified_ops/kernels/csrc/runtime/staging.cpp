@@ -46,6 +46,7 @@ bool Staging::overlaps_a_write(int32_t index, const UoTensor& tensor) const {
     if (!is_mutated(other)) continue;
     int own = other == index;  // A mutated tensor meets itself once.
     bridge::each_tensor(given_ + other, 1, [&](const UoTensor& written) {
+      if (&tensor == &written && own > 0) return void(--own);
       if (!may_overlap(tensor, written)) return;
       const bool same = same_elements(tensor, written);
       if (!is_mutated(index)) return void(overlaps |= !(same && op_.elementwise));

@@ -105,6 +105,12 @@ inline Pass choose_pass(const Context& context, const Tensor* tensors, int count
   return context.should_stream(bytes) ? Pass::kStreaming : cached;
 }
 
+inline bool is_dense_like(const Tensor& tensor, const Tensor& other) {
+  bool same = tensor.ndim() == other.ndim();
+  for (int d = 0; same && d < other.ndim(); ++d) same = tensor.shape()[d] == other.shape()[d];
+  return same && tensor.is_dense();
+}
+
 __attribute__((noinline)) inline void run_elements(const Context& context, ElementLoop loop,
                                                    const void* function, const Tensor* tensors,
                                                    int count) {
@@ -112,6 +118,7 @@ __attribute__((noinline)) inline void run_elements(const Context& context, Eleme
   const int64_t size = out.element_size();
   char* bases[kMaxOperands];
   int64_t rank = 0;
+  bool is_one_run = true;
   for (int k = 0; k < count; ++k) {
     if (tensors[k].dtype() != out.dtype()) {
       fail(UO_TYPE_ERROR, "the kernel takes tensors of one dtype, but got %s and %s",
@@ -119,11 +126,17 @@ __attribute__((noinline)) inline void run_elements(const Context& context, Eleme
     }
     bases[k] = static_cast<char*>(tensors[k].raw_data());
     if (tensors[k].ndim() > rank) rank = tensors[k].ndim();
+    is_one_run = is_one_run && is_dense_like(tensors[k], out);
   }
+  const Pass pass = choose_pass(context, tensors, count);
+  // In a small call, setting up the walk would take as long as the loop.
+  if (is_one_run && pass == Pass::kPlain && threads_for(context, out.numel(), 1) == 1) {
+    return out.numel() ? loop(function, bases, out.numel(), pass) : void();
+  }
+
   const Walk walk(out, 0, rank, tensors, count);
   bool dense = true;
   for (int k = 0; k < count; ++k) dense = dense && walk.steps()[k] == size;
-  const Pass pass = choose_pass(context, tensors, count);
 
   constexpr int64_t kBlock = 128;  // Keeps each thread's share aligned as the tensor is.
   parallel_for(context, ceil_div(walk.size(), kBlock), kBlock, [&](int64_t begin, int64_t end) {

@@ -167,6 +167,12 @@ def test_a_write_that_overlaps_what_it_reads_uses_the_old_values(framework):
     assert_array_equal(framework.array(x)[1:], data[1:] + data[:-1])
 
 
+def test_a_written_tensor_keeps_its_place_among_the_results(framework):
+    x = framework.tensor([4])
+    returned = framework.ops.demo.halve_(x)
+    assert [framework.array(each).tolist() for each in (x, *returned)] == [[2], [4], [2], [-4]]
+
+
 def test_one_tensor_cannot_be_written_as_two_arguments(framework):
     x = framework.tensor([1])
     with pytest.raises(ValueError, match=r"demo::swap: 'x' and 'y' .* share memory"):

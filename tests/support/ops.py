@@ -96,6 +96,17 @@ def _(xp, x, y):
     return y * 1, x * 1
 
 
+@uo.op("demo::halve_(Tensor(a!) x) -> (Tensor old, Tensor(a!) new, Tensor negated)")
+def halve_(x):
+    """Returns what it writes between two other results."""
+    return x, x, x
+
+
+@halve_.reference
+def _(xp, x):
+    return x * 1, x / 2, -x
+
+
 @uo.op("demo::cast(Tensor x, ScalarType dtype=float64) -> Tensor")
 def cast(x, dtype):
     return uo.TensorSpec(x.shape, dtype)

@@ -1,9 +1,9 @@
 """attention against torch's scaled_dot_product_attention: 32 and 8 heads, of width 128."""
 
 import functools
-import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import torch
 from timing import Contender, race
@@ -50,7 +50,8 @@ def measure(options, threads):
 
 def _extra_megabytes():
     def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        # getrusage would start from the parent's peak, which could hide ours.
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
     unified_ops.torch.attention(*_operands(256, 256, torch.float32), causal=True)
     operands = _operands(16384, 16384, torch.float32)

@@ -54,15 +54,15 @@ def test_memory_stays_flat_as_shapes_keep_changing(name):
                 return sys.modules["paddle"].empty(shape, "int8")
             return ours.sharing(np.empty(shape, "int8"))
 
-        for count in range(45_000):
+        for count in range(100_000):
             y = ours.ops.abs(empty((0, count + 1)))
             if count % 100 == 99:
                 ours.array(y)  # An asynchronous framework's queue would hold the tensors.
-            if count in (19_999, 44_999):
+            if count in (29_999, 99_999):
                 print(open("/proc/self/status").read().partition("VmRSS:")[2].split()[0])
     """
     early, late = map(int, run_in(name, script).split())
-    assert late - early < 4096  # Kilobytes. Keeping each plan would take some 16 MB.
+    assert late - early < 4096  # Kilobytes. Keeping each plan would take some 45 MB.
 
 
 def test_a_long_kernel_lets_other_threads_run(framework_or_numpy):

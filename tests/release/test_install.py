@@ -67,7 +67,7 @@ def test_the_wheel_has_what_compilers_and_editors_need(wheel):
     assert {f"unified_ops/{name}" for name in wanted} <= set(zipfile.ZipFile(wheel).namelist())
 
 
-@pytest.mark.parametrize("framework", ["mindspore", "paddle"])
+@pytest.mark.parametrize("framework", PAGES)
 def test_from_the_sdist_by_way_of_a_wheel(wheel, tmp_path, framework):
     check_install(tmp_path, framework, f"{wheel}[{framework}]")
 

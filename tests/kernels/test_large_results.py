@@ -66,7 +66,7 @@ def test_a_large_result_is_right_while_others_come_and_go(framework, size):
 @pytest.mark.parametrize("size", [LARGE // 8, LARGE])
 def test_a_large_result_is_a_tensor_like_any_other(size):
     y = uo.torch.abs(torch.full((size,), -2.0))
-    assert y.data_ptr() % 64 == 0
+    assert y.data_ptr() % 4096 == 0
     lazy = y._lazy_clone()
     lazy[0] = 0
     y[0] = 2
@@ -124,3 +124,27 @@ def test_an_interleaved_pass_reaches_every_element_once(size):
     x, y = np.arange(size, dtype="float32"), np.full(size, 2, "float32")
     assert_array_equal(uo.numpy.mul(x, y), 2 * np.arange(size))
     assert_array_equal(uo.numpy.add_(x, y), 2 + np.arange(size))
+
+
+@pytest.mark.parametrize("start", [1, 7, 15, 31])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)
+def test_an_in_place_pass_that_starts_inside_a_line_reaches_every_element_once(dtype, start):
+    x = (torch.arange(3 * 5000) % 100).to(dtype).view(3, 5000)
+    expected = x.clone()
+    for part in (np.s_[0, start:-3], np.s_[:, start:-3]):
+        expected[part] += 1
+        uo.torch.add_(x[part], torch.ones_like(x[part]))
+        assert torch.equal(x, expected)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_threads_that_help_each_other_reach_every_element_once(threads):
+    x, usual = torch.zeros(2**21 + 77), torch.get_num_threads()
+    ones = torch.ones_like(x)
+    torch.set_num_threads(threads)
+    try:
+        for _ in range(20):
+            uo.torch.add_(x, ones)
+    finally:
+        torch.set_num_threads(usual)
+    assert (x == 20).all()

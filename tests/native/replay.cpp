@@ -138,7 +138,7 @@ int from_many_threads() {
     threads.emplace_back([&, seed] {
       for (int64_t i = 0; i < 10000; ++i) {
         const int64_t n = (i + seed * 100) % 10000;
-        const int64_t shape[] = {n % 200 ? 0 : 1, n % 200 ? n : 100000 + n};
+        const int64_t shape[] = {n % 200 ? 0 : 1, n % 200 ? n : 300000 + n};
         std::vector<float> x(shape[0] * shape[1], -2), y(x.size());
         Frame frame;
         UoValue argument, result;

@@ -18,7 +18,7 @@ class Copier {
     using namespace uo::detail;
     int64_t at = 0;
     if (streaming_ && (bytes >= 16 * kLineBytes || can_stream(to, bytes))) {
-      at = -reinterpret_cast<uintptr_t>(to) % kLineBytes;
+      at = bytes_to_line(to);
       __builtin_memcpy(to, from, at);
       for (; at + kLineBytes <= bytes; at += kLineBytes) {
 #pragma GCC unroll 4
@@ -30,7 +30,8 @@ class Copier {
       // On a Xeon, memcpy takes half as long again.
       const int64_t ahead = cached_prefetch_bytes();
       for (int64_t i = 0; i < ahead; i += kLineBytes) __builtin_prefetch(to + i);
-      for (; at + uo::kVectorBytes <= bytes; at += uo::kVectorBytes) {
+      write(to, read<uo::Vec<char>>(from));
+      for (at = bytes_to_line(to); at + uo::kVectorBytes <= bytes; at += uo::kVectorBytes) {
         __builtin_prefetch(from + at + ahead);
         __builtin_prefetch(to + (at + ahead < bytes ? at + ahead : at));
         write(to + at, read<uo::Vec<char>>(from + at));

@@ -39,12 +39,13 @@ void moe_permute(uo::Context& context, uo::Tensor tokens, uo::Tensor experts, uo
   const auto* from = static_cast<const char*>(tokens.raw_data());
   auto* to = static_cast<char*>(permuted.raw_data());
   if (bytes == 0) return;
-  uo::parallel_for(context, experts.numel(), tokens.size(1), [&](int64_t begin, int64_t end) {
-    const Copier copier(context, (tokens.size(0) + experts.numel()) * bytes);
-    for (int64_t i = begin; i < end; ++i) {
-      copier.copy(to + places[i] * bytes, from + i / k * bytes, bytes);
-    }
-  });
+  uo::detail::balanced_for(
+      context, experts.numel(), tokens.size(1), [&](int64_t begin, int64_t end) {
+        const Copier copier(context, (tokens.size(0) + experts.numel()) * bytes);
+        for (int64_t i = begin; i < end; ++i) {
+          copier.copy(to + places[i] * bytes, from + i / k * bytes, bytes);
+        }
+      });
 }
 UO_KERNEL(moe_permute, uo::kFloats);
 

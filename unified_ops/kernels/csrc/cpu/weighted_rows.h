@@ -72,7 +72,7 @@ void combine_copies(uo::Context& context, const uo::Tensor& source, const Rows& 
   const int64_t width = out.size(1);
   const T* from = source.data<T>();
   const bool streams = context.should_stream((k + 1) * out.numel() * sizeof(T));
-  uo::parallel_for(context, out.size(0), (k + 1) * width, [&](int64_t begin, int64_t end) {
+  uo::detail::balanced_for(context, out.size(0), (k + 1) * width, [&](int64_t begin, int64_t end) {
     WeightedRows<T> sum(streams);
     for (int64_t t = begin; t < end; ++t) {
       for (int64_t i = t * k; i < (t + 1) * k; ++i) sum.add(from + rows[i] * width, weight(i));

@@ -116,7 +116,10 @@ Spares& spares = *new Spares;
 void*& origin_of(void* data) { return static_cast<void**>(data)[-1]; }
 
 void* from_malloc(size_t bytes) {
-  constexpr size_t kAlignment = 64;
+  // A load waits for an earlier store whose address has the same lowest twelve bits. So a loop can
+  // take twice as long if its result lies a few lines further into a page than an input does, as
+  // neighbouring blocks do. Nothing lies less far into a page than its start.
+  constexpr size_t kAlignment = 4096;
   char* origin = static_cast<char*>(std::malloc(bytes + kAlignment));
   if (!origin) return nullptr;
   void* data = origin + kAlignment - reinterpret_cast<uintptr_t>(origin) % kAlignment;

@@ -129,9 +129,21 @@ __attribute__((noinline)) inline void run_elements(const Context& context, Eleme
     is_one_run = is_one_run && is_dense_like(tensors[k], out);
   }
   const Pass pass = choose_pass(context, tensors, count);
+  // A store across two lines costs more than a load does, and cannot stream. So a long run takes
+  // what lies before the result's first whole line apart.
+  const auto run_dense = [&](char* const* pointers, int64_t length) {
+    const int64_t head = bytes_to_line(pointers[count - 1]);
+    if (head == 0 || head % size != 0 || length * size < 64 * kLineBytes) {
+      return loop(function, pointers, length, pass);
+    }
+    loop(function, pointers, head / size, Pass::kPlain);
+    char* rest[kMaxOperands];
+    for (int k = 0; k < count; ++k) rest[k] = pointers[k] + head;
+    loop(function, rest, length - head / size, pass);
+  };
   // In a small call, setting up the walk would take as long as the loop.
   if (is_one_run && pass == Pass::kPlain && threads_for(context, out.numel(), 1) == 1) {
-    return out.numel() ? loop(function, bases, out.numel(), pass) : void();
+    return out.numel() ? run_dense(bases, out.numel()) : void();
   }
 
   const Walk walk(out, 0, rank, tensors, count);
@@ -139,12 +151,12 @@ __attribute__((noinline)) inline void run_elements(const Context& context, Eleme
   for (int k = 0; k < count; ++k) dense = dense && walk.steps()[k] == size;
 
   constexpr int64_t kBlock = 128;  // Keeps each thread's share aligned as the tensor is.
-  parallel_for(context, ceil_div(walk.size(), kBlock), kBlock, [&](int64_t begin, int64_t end) {
+  balanced_for(context, ceil_div(walk.size(), kBlock), kBlock, [&](int64_t begin, int64_t end) {
     const Streaming streaming(pass == Pass::kStreaming);
     ChunkedLoop chunked(loop, function, walk.steps(), count, size);
     walk.runs(bases, begin * kBlock, end * kBlock < walk.size() ? end * kBlock : walk.size(),
               [&](char* const* pointers, int64_t length) {
-                dense ? loop(function, pointers, length, pass) : chunked(pointers, length);
+                dense ? run_dense(pointers, length) : chunked(pointers, length);
               });
   });
 }

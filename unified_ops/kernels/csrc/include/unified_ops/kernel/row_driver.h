@@ -138,7 +138,7 @@ class RowDriver {
   __attribute__((noinline)) void run(const Context& context) {
     first_.streams = context.should_stream(bytes_of(tensors_, num_tensors_));
     if (total_bytes_) return run_with_totals(context);
-    parallel_for(context, rows_.size(), first_.width[0],
+    balanced_for(context, rows_.size(), first_.width[0],
                  [this](int64_t begin, int64_t end) { run_rows(begin, end, nullptr); });
   }
 

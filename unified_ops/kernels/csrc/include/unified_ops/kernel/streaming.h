@@ -18,10 +18,14 @@ constexpr bool kCanStream = true;
 constexpr bool kCanStream = false;
 #endif
 
+// From `place` to the start of the next line, or zero if it is one.
+UO_INLINE int64_t bytes_to_line(const void* place) {
+  return -reinterpret_cast<uintptr_t>(place) % kLineBytes;
+}
+
 // A line that is only partly streamed is slow, so a short run must be of whole ones.
 UO_INLINE bool can_stream(const void* to, int64_t bytes) {
-  return reinterpret_cast<uintptr_t>(to) % kLineBytes == 0 &&
-         (bytes % kLineBytes == 0 || bytes > 256 * kLineBytes);
+  return bytes_to_line(to) == 0 && (bytes % kLineBytes == 0 || bytes > 256 * kLineBytes);
 }
 
 // `to` is aligned to kBytes.

@@ -1,11 +1,15 @@
 """Sums of very many terms keep their digits, in every framework."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from numpy.testing import assert_allclose, assert_array_equal
 from support.frameworks import normal
+
+import unified_ops as uo
 
 
 def exact_attention(*arrays, mask=None):
@@ -70,3 +74,31 @@ def test_the_gradient_of_a_half_precision_table_is_rounded_after_its_sum(framewo
     )
     found = framework.gradients("rotary_embedding", (x, cos, sin), [1, 2], [grad])
     assert_array_equal(found, [[300, 600], [-600, 300]])
+
+
+def errors_over_torchs(grad, *given):
+    """Those of attention's result, and then of its three gradients."""
+
+    def evaluate(function, dtype):
+        leaves = [each.to(dtype).requires_grad_() for each in given]
+        out = function(*leaves)
+        return out, *torch.autograd.grad(out, leaves, grad.to(dtype))
+
+    native = functools.partial(F.scaled_dot_product_attention, enable_gqa=True)
+    exact, peer = evaluate(native, torch.float64), evaluate(native, torch.float32)
+    found = evaluate(lambda *leaves: uo.torch.attention(*leaves)[0], torch.float32)
+    return [
+        (mine - truth).norm() / (theirs - truth).norm()
+        for mine, theirs, truth in zip(found, peer, exact, strict=True)
+    ]
+
+
+def test_attention_of_wide_heads():
+    given = torch.randn(4, 1, 2, 128, 512, generator=torch.manual_seed(0)) + 1
+    assert all(each <= 2 for each in errors_over_torchs(*given))
+
+
+def test_the_gradients_of_keys_that_very_many_queries_share():
+    ones = torch.ones(1, 16, 8192, 32)
+    k, v = torch.randn(2, 1, 1, 4, 32, generator=torch.manual_seed(0)) + 1
+    assert all(each <= 2 for each in errors_over_torchs(ones, ones, k, v)[2:])

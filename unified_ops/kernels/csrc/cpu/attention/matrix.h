@@ -31,6 +31,16 @@ class Matrix {
   int64_t stride() const { return stride_; }
   void clear() { std::fill_n(memory_.data(), rows_ * stride_, C{}); }
 
+  // Adds its first `count` rows to those of an equally wide matrix from `row` on, and clears them.
+  // It takes whole steps, as a product does, so `row` must begin one.
+  void move_into(Matrix& sums, int64_t row, int64_t count) {
+    C *const from = memory_.data(), *const to = sums[row];
+    for (int64_t i = 0, end = round_up(count, kStepRows) * stride_; i < end; i += uo::kLanes<C>) {
+      uo::store(to + i, uo::load(to + i) + uo::load(from + i));
+      uo::store(from + i, uo::Vec<C>{});
+    }
+  }
+
  private:
   // Rows a power of two apart would all compete for a few sets of the cache.
   static int64_t stride_for(int64_t columns) {
@@ -88,7 +98,7 @@ class Product {
   }
 
   void write_to(Matrix<C>& result) const { run<false>(result[0], result.stride()); }
-  void add_to(Matrix<C>& result, int64_t row = 0) const { run<true>(result[row], result.stride()); }
+  void add_to(Matrix<C>& result) const { run<true>(result[0], result.stride()); }
 
  private:
   using V = uo::Vec<C>;

@@ -98,27 +98,20 @@ class Multiplier {
       : unit_(unit), packed_(unit == Bfloat16Unit::kNone ? 0 : most) {}
 
   void write(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result) {
-    run<false>(left, right, size, gain, result, 0);
+    run<false>(left, right, size, gain, result);
   }
-  void add(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result,
-           int64_t row = 0) {
-    run<true>(left, right, size, gain, result, row);
-  }
-  // As `add`, in two halves. The rounding error of a sum grows with its length.
-  void add_in_halves(Factor<C> left, const Matrix<C>& right, Extents size, C gain,
-                     Matrix<C>& result, int64_t row) {
-    if (unit_ != Bfloat16Unit::kNone) return add(left, right, size, gain, result, row);
-    const Product<C> product(left, right, size.rows, size.inner, size.columns, gain);
-    product.part(0, size.inner / 2).add_to(result, row);
-    product.part(size.inner / 2, size.inner).add_to(result, row);
+  void add(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result) {
+    run<true>(left, right, size, gain, result);
   }
 
  private:
+  // The rounding error of a sum grows with its length, so a longer one is taken in parts.
+  static constexpr int64_t kTerms = 64;
+
   template <bool kAdd>
-  void run(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result,
-           int64_t row) {
+  void run(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result) {
     const auto finish = [&](auto product) {
-      kAdd ? product.add_to(result, row) : product.write_to(result);
+      kAdd ? product.add_to(result) : product.write_to(result);
     };
 #if UO_HAS_BFLOAT16_UNITS
     if constexpr (std::is_same_v<C, float>) {
@@ -126,19 +119,24 @@ class Multiplier {
         packed_.pack(left, right, size);
         size.inner = PackedFactors::pairs_in(size.inner);
 #if UO_ISA == 2
-        if (unit_ == Bfloat16Unit::kTiles) return by_tiles<kAdd>(size, gain, result, row);
+        if (unit_ == Bfloat16Unit::kTiles) return by_tiles<kAdd>(size, gain, result);
 #endif
         return finish(Product<C, uint32_t, dot_add>(as_is(packed_.left), packed_.right, size.rows,
                                                     size.inner, size.columns, gain));
       }
     }
 #endif
-    finish(Product<C>(left, right, size.rows, size.inner, size.columns, gain));
+    const Product<C> product(left, right, size.rows, size.inner, size.columns, gain);
+    const int64_t parts = std::max<int64_t>(uo::ceil_div(size.inner, kTerms), 1);
+    finish(product.part(0, size.inner / parts));
+    for (int64_t i = 1; i < parts; ++i) {
+      product.part(size.inner * i / parts, size.inner * (i + 1) / parts).add_to(result);
+    }
   }
 
 #if UO_HAS_BFLOAT16_UNITS && UO_ISA == 2
   template <bool kAdd>
-  void by_tiles(Extents size, float gain, Matrix<float>& result, int64_t first) const {
+  void by_tiles(Extents size, float gain, Matrix<float>& result) const {
     constexpr int64_t kSide = Tiles::kSide;
     static_assert(kSide == PackedFactors::kBlock);
     const Tiles tiles;
@@ -148,7 +146,7 @@ class Multiplier {
         tiles.multiply(packed_.left, row, packed_.right, column, size.inner, block);
         for (int64_t r = 0; r < std::min(kSide, size.rows - row); ++r) {
           for (int64_t c = 0; c < std::min(kSide, size.columns - column); c += uo::kLanes<float>) {
-            float* place = result[first + row + r] + column + c;
+            float* place = result[row + r] + column + c;
             const auto sum = uo::load(block[r] + c) * gain;
             uo::store(place, kAdd ? uo::load(place) + sum : sum);
           }

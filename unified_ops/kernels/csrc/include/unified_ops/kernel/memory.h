@@ -192,9 +192,19 @@ constexpr Order kCheapestOrder = std::is_same_v<T, BFloat16> ? Order::kAlternate
 
 namespace detail {
 
+#if UO_ISA == 2
+// `into`, with the bytes that `mask` picks taken from the other half of the same lane of `from`.
+UO_INLINE Vec<uint16_t> swap_halves_into(Bits into, Bits from, uint64_t mask) {
+  return (Vec<uint16_t>)__builtin_ia32_pshufb512_mask((Vec<char>)from, iota<Vec<char>>() ^ 2,
+                                                      (Vec<char>)into, mask);
+}
+#endif
+
 // The upper halves of the lanes of both vectors, in turn.
 UO_INLINE Vec<uint16_t> upper_halves(Bits even, Bits odd) {
-#if UO_ISA == 1
+#if UO_ISA == 2
+  return swap_halves_into(odd, even, 0x3333333333333333);
+#elif UO_ISA == 1
   constexpr int kOddLanes = 0xaa;
   return (Vec<uint16_t>)__builtin_ia32_pblendw256((Vec<short>)(even >> 16), (Vec<short>)odd,
                                                   kOddLanes);
@@ -206,7 +216,16 @@ UO_INLINE Vec<uint16_t> upper_halves(Bits even, Bits odd) {
 // Rounds both vectors at once, in 16-bit lanes. A NaN must be quiet, as any computed one is.
 UO_INLINE Vec<uint16_t> alternate_bfloat16(Vec<float> even, Vec<float> odd) {
   using Halves = Vec<uint16_t>;
-#if UO_ISA == 1
+#if UO_ISA == 2
+  constexpr int kAbove = 6;
+  const auto kept = (Vec<short>)upper_halves((Bits)even, (Bits)odd);
+  const auto dropped = (Vec<short>)swap_halves_into((Bits)even, (Bits)odd, 0xcccccccccccccccc);
+  const auto up =
+      __builtin_ia32_ucmpw512_mask(dropped | (kept & 1), splat<Vec<short>>(-0x8000), kAbove, -1);
+  // Saturation, and then the maximum, stop a carry out of a NaN's payload.
+  const auto rounded = (Halves)__builtin_ia32_paddsw512_mask(kept, splat<Vec<short>>(1), kept, up);
+  return rounded > (Halves)kept ? rounded : (Halves)kept;
+#elif UO_ISA == 1
   constexpr int kOddLanes = 0xaa;
   const auto kept = (Vec<short>)upper_halves((Bits)even, (Bits)odd);
   const auto dropped =
@@ -223,8 +242,8 @@ UO_INLINE Vec<uint16_t> alternate_bfloat16(Vec<float> even, Vec<float> odd) {
 #endif
 }
 
-// Numbers from -128 to 127, which the compiler would narrow one lane at a time. In the alternate
-// order, only the lower half of each lane counts.
+// Numbers from -128 to 127, which the compiler would narrow one lane at a time. Only the lower half
+// of each lane counts, but for Order::kHalves on AVX2, which saturates.
 template <Order kOrder>
 UO_INLINE void store_bytes(int8_t* to, Vec<int> first, Vec<int> second) {
 #if UO_ISA == 1
@@ -241,6 +260,10 @@ UO_INLINE void store_bytes(int8_t* to, Vec<int> first, Vec<int> second) {
   if constexpr (kOrder == Order::kAlternate) {
     using Words = Vec<uint16_t, kLanes<float>>;
     write(to, __builtin_convertvector(((Bits)first & 0xff) | (Bits)second << 8, Words));
+  } else if constexpr (UO_ISA == 2) {
+    using Words = Vec<int16_t>;
+    const Words both = __builtin_shuffle((Words)first, (Words)second, 2 * iota<Words>());
+    write(to, __builtin_convertvector(both, Vec<int8_t, 2 * kLanes<float>>));
   } else {
     // It has instructions only for halving the lanes of a whole register.
     using Both = Vec<int, 2 * kLanes<float>>;

@@ -19,8 +19,10 @@ struct Biased : Sink<int8_t> {
   UO_INLINE void write(int64_t at, uo::Pair<C> pair) const {
     if constexpr (std::is_same_v<C, float>) {
       using uo::detail::Bits;
-      const Bits bias =
-          kOrder == uo::Order::kHalves ? (Bits)uo::like(pair.first, kRounder<C>) : Bits{};
+      // Only AVX2 narrows by saturating. Elsewhere the lowest bits are all that is read.
+      const Bits bias = UO_ISA == 1 && kOrder == uo::Order::kHalves
+                            ? (Bits)uo::like(pair.first, kRounder<C>)
+                            : Bits{};
       Sink::write<kOrder, C, kTail>(
           at, uo::detail::RoundedPair{(Bits)pair.first - bias, (Bits)pair.second - bias});
     } else {
@@ -124,6 +126,16 @@ void plain_row(Lookahead<Magnitude<T>>& peaks, Row<const T> x, Sink<int8_t> y, R
     if (divisor * 127.0 != peak) {
       const auto factor = uo::splat<uo::Vec<C>>(factor_for(peak, divisor));
       return write([=](auto x) { return uo::fma(x, factor, uo::like(x, kRounder<C>)); });
+    }
+  } else if constexpr (UO_ISA > 0 && std::is_same_v<T, float>) {
+    // One correction by the exact remainder gives the bits of the quotient (Brisebarre, Muller and
+    // Raina, 2004). Under a tiny divisor, that remainder would underflow.
+    if (divisor > 0x1p-70f) {
+      const auto inverse = uo::splat<uo::Vec<C>>(1 / divisor);
+      return write([=](auto x) {
+        const auto rough = x * inverse, remainder = uo::fma(rough, uo::like(x, -divisor), x);
+        return uo::fma(remainder, inverse, rough) + kRounder<C>;
+      });
     }
   }
   write([=](auto x) { return x / divisor + kRounder<C>; });

@@ -106,6 +106,21 @@ def test_activations_over_the_whole_range(name, attributes):
             assert errors[0] <= 2 * max(errors[1], 2**-24)
 
 
+@pytest.mark.parametrize(
+    ("name", "attributes"), [("silu", ()), ("gelu", ("none",)), ("gelu", ("tanh",))]
+)
+@pytest.mark.parametrize("ends", [(-4, -2), (-0.01, 0), (1, 2)], ids=str)
+def test_activations_where_their_errors_come_nearest_to_twice_torchs(name, attributes, ends):
+    x = torch.linspace(*ends, 500_000)
+    exact = evaluate(NATIVE[name], [x.double(), *attributes])
+    found, peer = (
+        evaluate(f, [x.clone(), *attributes]) for f in (getattr(ours, name), NATIVE[name])
+    )
+    for mine, theirs, truth in zip(found, peer, exact, strict=True):
+        assert (mine - truth).norm() <= 2 * (theirs - truth).norm()
+        assert (mine - truth).abs().max() <= 2 * (theirs - truth).abs().max()
+
+
 def test_softmax_over_the_whole_range_of_exp():
     x = torch.stack([torch.zeros(200_000), torch.linspace(-87, 0, 200_000)], 1)
     truth = x.double().softmax(-1)

@@ -86,6 +86,22 @@ def test_the_tail_of_gelu_does_not_cancel():
     assert_same(ours.gelu(torch.tensor([-14, -1e30, 1e30, INF])), torch.tensor([0, 0, 1e30, INF]))
 
 
+def test_gelu_and_its_slope_do_not_depend_on_the_values_beside_them():
+    def evaluate(x):
+        y = ours.gelu(x.requires_grad_())
+        return torch.stack([y, *torch.autograd.grad(y.sum(), x)])
+
+    x = torch.linspace(-14, 14, 2**16 + 1)
+    x[::1001] = NAN
+    order = torch.randperm(len(x), generator=torch.manual_seed(0))
+    shuffled, found = evaluate(x[order]), evaluate(x)
+    assert_same(shuffled, found[:, order])
+    wide = x.detach().double().requires_grad_()
+    truth = ACTIVATIONS["gelu"][1](wide)
+    truth = torch.stack([truth, *torch.autograd.grad(truth.sum(), wide)])
+    torch.testing.assert_close(found.double(), truth, rtol=2e-7, atol=3e-7, equal_nan=True)
+
+
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_swiglu_and_softmax_of_every_half_value(dtype):
     x = every_value(dtype)
@@ -144,6 +160,15 @@ def test_dynamic_quant_rounds_the_exact_quotient(dtype, size):
     scale = x.float().abs().amax(-1) / torch.tensor([127.0])
     y = (x.float() / scale[:, None]).nan_to_num(0, 0, 0).round().clamp(-127, 127)
     assert_same(ours.dynamic_quant(x), (y.to(torch.int8), scale))
+
+
+@pytest.mark.parametrize("size", [1, 2**-69, 2**-71, 2**-110, 2**119])
+def test_dynamic_quant_of_the_float32_values_around_every_tie(size):
+    peaks = (torch.rand(300, 1, generator=torch.manual_seed(0)) + 1) * 127 * float(size)
+    scale = peaks / torch.tensor([127.0])
+    ties = (scale * (torch.arange(-127, 127) + 0.5)).view(torch.int32)
+    x = torch.cat([peaks, *((ties + step).view(torch.float32) for step in range(-2, 3))], 1)
+    assert_same(ours.dynamic_quant(x), ((x / scale).round().to(torch.int8), scale[:, 0]))
 
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)

@@ -12,7 +12,7 @@ void forward_row(Ranking<T>& ranking, Row<const T> logits, Row<T> weights, int32
   const C* const largest = ranking.rank(logits, weights.size(), experts, /*finds_nan=*/false);
   const C peak = largest[0];
   const auto term = [=](auto& sum, auto logit) {
-    sum = add_odds<kPrecisionFor<T, Precision::kSum>>(logit - peak, sum);
+    sum = odds<kPrecisionFor<T, Precision::kSum>>(logit - peak).plus(sum);
   };
   const C total = uo::sum(term, logits);
   // Every weight is then NaN, but the experts are still owed.
@@ -32,13 +32,14 @@ void moe_gating_topk(uo::Context& context, uo::Tensor logits, int64_t k, uo::Ten
     uo::fail(UO_VALUE_ERROR, "'logits' has more experts than int32 can number");
   uo::dispatch(uo::kFloats, logits.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    uo::parallel_for(context, logits.numel() / width, width, [&](int64_t begin, int64_t end) {
-      Ranking<T> ranking(width);
-      for (int64_t t = begin; t < end; ++t) {
-        forward_row<T>(ranking, {logits.data<T>() + t * width, width, width},
-                       {weights.data<T>() + t * k, k}, experts.data<int32_t>() + t * k);
-      }
-    });
+    uo::detail::balanced_for(
+        context, logits.numel() / width, width, [&](int64_t begin, int64_t end) {
+          Ranking<T> ranking(width);
+          for (int64_t t = begin; t < end; ++t) {
+            forward_row<T>(ranking, {logits.data<T>() + t * width, width, width},
+                           {weights.data<T>() + t * k, k}, experts.data<int32_t>() + t * k);
+          }
+        });
   });
 }
 UO_KERNEL(moe_gating_topk, uo::kFloats);

@@ -5,14 +5,20 @@
 namespace {
 
 void silu(uo::Context& context, uo::Tensor x, uo::Tensor out) {
-  for_each_tabulated(context, [](auto x) { return x / logistic_divisor(x); }, x, out);
+  const auto element = [](auto x) { return x / logistic_divisor(x); };
+#if UO_ISA == 2  // Its short exponential is faster than a table in memory.
+  const auto of_half = [](auto x) { return x / logistic_divisor<Precision::kHalf>(x); };
+  if (is_half(x.dtype())) return uo::for_each_element(context, kHalves, of_half, x, out);
+  uo::for_each_element(context, kWideFloats, element, x, out);
+#else
+  for_each_tabulated(context, element, x, out);
+#endif
 }
 UO_KERNEL(silu, uo::kFloats, uo::kStrided);
 
 void silu_backward(uo::Context& context, uo::Tensor grad_out, uo::Tensor x, uo::Tensor grad_x) {
   const auto element = [](auto grad, auto x) {
-    const auto gate = uo::logistic(x);
-    return grad * uo::fma(x, gate.slope, gate.value);
+    return grad * uo::detail::Gate(x).slope_of_product(x);
   };
   uo::for_each_element(context, uo::kFloats, element, grad_out, x, grad_x);
 }

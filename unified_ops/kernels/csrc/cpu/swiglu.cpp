@@ -27,9 +27,9 @@ void backward_row(Row<const T> x, Row<const T> grad_out, Sink<T> grad_x) {
   const int64_t half = grad_out.size();
   uo::map(
       [](auto a, auto b, auto grad, auto& grad_a, auto& grad_b) {
-        const auto gate = uo::logistic(a);
-        grad_a = grad * b * uo::fma(a, gate.slope, gate.value);
-        grad_b = grad * (a * gate.value);
+        const uo::detail::Gate gate(a);
+        grad_a = grad * b * gate.slope_of_product(a);
+        grad_b = grad * (a * gate.open);
       },
       x.slice(0, half), x.slice(half, half), grad_out, grad_x.slice(0, half),
       grad_x.slice(half, half));

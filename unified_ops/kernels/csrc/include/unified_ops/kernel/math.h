@@ -217,12 +217,30 @@ struct Logistic {
   V value, slope;
 };
 
-// Both come from exp(-|x|), which neither overflows nor cancels in 1 - value.
+namespace detail {
+
+// 1 / (1 + exp(-x)), and what it lacks of one. Both come from exp(-|x|), so that nothing overflows
+// or cancels.
+template <class V>
+struct Gate {
+  UO_INLINE explicit Gate(V x) {
+    const V e = exp(copysign(x, like(x, -1)));
+    open = (x < 0 ? e : like(x, 1)) / (1 + e);
+    shut = x < 0 ? 1 - open : e * open;
+  }
+
+  // The derivative of x * open. As a sum of two products it would have twice the error.
+  UO_INLINE V slope_of_product(V x) const { return open * fma(x, shut, like(x, 1)); }
+
+  V open, shut;
+};
+
+}  // namespace detail
+
 template <class V>
 UO_INLINE Logistic<V> logistic(V x) {
-  const V e = exp(copysign(x, like(x, -1)));
-  const V larger = 1 / (1 + e), smaller = e * larger;
-  return {x < 0 ? smaller : larger, smaller * larger};
+  const detail::Gate<V> gate(x);
+  return {gate.open, gate.open * gate.shut};
 }
 
 template <class V, class = Lane<V>>

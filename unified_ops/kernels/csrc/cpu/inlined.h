@@ -12,7 +12,7 @@ struct Inlined;
 
 template <auto kFunction, class... P>
 struct Inlined<kFunction, void (*)(P...)> {
-  __attribute__((flatten)) void operator()(P... rows) const { kFunction(rows...); }
+  void operator()(P... rows) const { kFunction(rows...); }
 };
 
 }  // namespace

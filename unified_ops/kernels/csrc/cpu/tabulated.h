@@ -21,9 +21,11 @@ inline void look_up(const void* table, char* const* pointers, int64_t length,
   auto* to = reinterpret_cast<uint16_t*>(pointers[1]);
   const bool streams =
       pass == uo::detail::Pass::kStreaming && uo::detail::can_stream(to, length * sizeof *to);
+  const int64_t ahead = pass == uo::detail::Pass::kStreaming ? uo::detail::kPrefetchBytes
+                                                             : uo::detail::cached_prefetch_bytes();
   int64_t at = 0;
   for (; at + kLine <= length; at += kLine) {
-    __builtin_prefetch(reinterpret_cast<const char*>(from + at) + uo::detail::kPrefetchBytes);
+    __builtin_prefetch(reinterpret_cast<const char*>(from + at) + ahead);
 #pragma GCC unroll 4
     for (int64_t i = at; i < at + kLine; i += 8) {
       // Filling the lanes of a vector that exists is faster than building one, or than a gather.

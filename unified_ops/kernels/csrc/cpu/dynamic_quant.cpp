@@ -127,9 +127,10 @@ void plain_row(Lookahead<Magnitude<T>>& peaks, Row<const T> x, Sink<int8_t> y, R
       const auto factor = uo::splat<uo::Vec<C>>(factor_for(peak, divisor));
       return write([=](auto x) { return uo::fma(x, factor, uo::like(x, kRounder<C>)); });
     }
-  } else if constexpr (UO_ISA > 0 && std::is_same_v<T, float>) {
+  } else if constexpr (UO_ISA == 2 && std::is_same_v<T, float>) {
     // One correction by the exact remainder gives the bits of the quotient (Brisebarre, Muller and
-    // Raina, 2004). Under a tiny divisor, that remainder would underflow.
+    // Raina, 2004). Under a tiny divisor, that remainder would underflow. With AVX2, dividing is
+    // faster.
     if (divisor > 0x1p-70f) {
       const auto inverse = uo::splat<uo::Vec<C>>(1 / divisor);
       return write([=](auto x) {

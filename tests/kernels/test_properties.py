@@ -25,7 +25,7 @@ def test_a_random_call_agrees_with_the_reference(framework_or_numpy, name, data)
     dtype = data.draw(st.sampled_from(Cases(op).dtypes()))
     sampler = Sampler(dtype, {}, 0)
     list(sampler.cases(op))
-    sizes = {key: data.draw(st.integers(0, 70), key) for key in sampler.defaults}
+    sizes = {key: data.draw(st.integers(0, 70), label=key) for key in sampler.defaults}
     cases = op.cases(dtype, sizes, seed=data.draw(st.integers(0, 99)))
     case = data.draw(st.sampled_from([each for each in cases if each.culprit is None]))
     assume(Cases(op).is_valid(case))

@@ -1,11 +1,13 @@
 """Defining and registering an op, and inference."""
 
+import functools
+
 import numpy as np
 import pytest
 from support import ops  # noqa: F401
 
 import unified_ops as uo
-from unified_ops.core import gradient
+from unified_ops.core import gradient_policy
 from unified_ops.core.backward_program import backward_program
 from unified_ops.core.dims import UNKNOWN
 from unified_ops.core.op import definition_of
@@ -117,6 +119,8 @@ def statistic(xp, x):
 
 
 def test_a_statistic_is_found_in_a_backwards_helper():
-    op = define("a::f(Tensor x) -> Tensor")
-    op.backward(lambda xp, grad_out, x: grad_out * statistic(xp, x))
-    assert gradient.is_opaque(definition_of(op))
+    op = define("a::f(Tensor x, Tensor y) -> Tensor")
+    op.reference(lambda xp, x, y: x * y)
+    helper = functools.partial(statistic)
+    op.backward(lambda xp, grad_out, x: (grad_out * helper(xp, x), None))
+    assert gradient_policy.saved_arguments(definition_of(op)) == (0, 1)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from unified_ops.adapters.values import Tensors, flatten, inputs_of, unflatten, with_inputs
-from unified_ops.core import gradient, tape
+from unified_ops.core import gradient, gradient_policy, tape
 from unified_ops.core.arguments import map_tensors
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpRuntimeError
@@ -36,13 +36,11 @@ class Engine:
     def copy(self, tensor: Any) -> Any:
         raise NotImplementedError
 
-    def is_opaque(self, op: Definition) -> bool:
-        """Whether the op's higher orders must come from its reference."""
-        return gradient.is_opaque(op)
+    # Whether a saved result comes back with no gradient.
+    results_are_detached = False
 
     def saved_arguments(self, op: Definition) -> tuple[int, ...]:
-        needs_all = op.reference is not None and self.is_opaque(op)
-        return op.tensor_arguments if needs_all else gradient.saved_arguments(op)
+        return gradient_policy.saved_arguments(op, self.results_are_detached)
 
     # Gives a stand-in for a gradient that does not exist. Without it, that is an error.
     missing: Callable[[Any, Any], Any] | None = None
@@ -107,14 +105,14 @@ class OpStep(Step):
         values: Sequence[Any],
         compute: Any,
     ) -> None:
-        self._engine, self._op, self._compute = engine, op, compute
-        self.name, self._saved = op.name, engine.saved_arguments(op)
-        self._values = op.map_tensors(values, _form)
+        self.engine, self.op, self._compute = engine, op, compute
+        self.name, self.saved = op.name, engine.saved_arguments(op)
+        self.values = op.map_tensors(values, _form)
         self.outputs: list[Any] = []
 
     def forward(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
-        op, dtypes = self._op, self._engine.tensors.our_dtypes
-        values = with_inputs(op, self._values, inputs)
+        op, dtypes = self.op, self.engine.tensors.our_dtypes
+        values = with_inputs(op, self.values, inputs)
         outputs = self._compute(values)
         self.outputs = [map_tensors(each, _form) for each in outputs]
         constant = [
@@ -123,57 +121,68 @@ class OpStep(Step):
             for tensor in flatten([output])
             if not (each.differentiable and dtypes[tensor.dtype].is_floating)
         ]
-        saved = [values[index] for index in self._saved]
+        saved = [values[index] for index in self.saved]
         saved += [outputs[index] for index in gradient.needs(op).outputs]
         return flatten(outputs), flatten(saved), constant
 
     def backward(
         self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
     ) -> list[Any]:
-        op, engine = self._op, self._engine
-        if op.backward is not None and not (engine.is_opaque(op) and engine.is_recording()):
-            return engine.unwrap(self._written(saved, cotangents, wanted))
-        count = len(flatten([self._values[index] for index in self._saved]))
+        return gradient_policy.gradients(self.op, _Backward(self, saved, cotangents, wanted))
 
-        def derived(xp: Any, arrays: Sequence[Any]) -> list[Any]:
-            gradients = tape.pulled_back(self._reference, count)(xp, arrays)
-            return list(itertools.compress(gradients, wanted))
 
-        def written(*_: Any) -> list[Any]:
-            return flatten(self._written(saved, cotangents, wanted))
+class _Backward(gradient_policy.Backward[list[Any]]):
+    """Gives what `OpStep.backward` does."""
 
-        step = FunctionStep(engine, self.name, derived, written if op.backward else derived)
-        supply = iter(step.run([*saved[:count], *cotangents]))
-        return [next(supply) if wants else None for wants in wanted]
+    def __init__(
+        self, step: OpStep, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> None:
+        self._step, self._saved, self._cotangents, self._wanted = step, saved, cotangents, wanted
+        engine = step.engine
+        self.xp, self.is_recorded = engine.namespace(cotangents), engine.is_recording()
+        self.results_are_detached = engine.results_are_detached
 
-    def _reference(self, xp: Any, arrays: Sequence[Any]) -> list[Any]:
-        op = self._op
-        values = with_inputs(op, self._values, arrays) if op.reference else ()
-        return flatten(tape.reference_on(xp, op, values))
+    def written(self, xp: Any) -> list[Any]:
+        return self._step.engine.unwrap(self._written(xp))
 
-    def _written(
-        self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
-    ) -> list[Any]:
-        op, wrap, xp = self._op, self._engine.wrap, self._engine.namespace(cotangents)
-        values, outputs = list(self._values), list(self.outputs)
-        supply = iter(wrap(list(saved)))
-        for table, indices in (
-            (values, self._saved),
-            (outputs, gradient.needs(op).outputs),
-        ):
+    def derived(self) -> list[Any]:
+        return self._as_one_step(self._reference_gradient())
+
+    def linked(self) -> list[Any]:
+        return self._as_one_step(lambda xp, _: flatten(self._written(xp)))
+
+    def _as_one_step(self, value: tape.Function) -> list[Any]:
+        step = self._step
+        count = len(flatten([step.values[index] for index in step.saved]))
+        node = FunctionStep(step.engine, step.name, self._reference_gradient(), value)
+        supply = iter(node.run([*self._saved[:count], *self._cotangents]))
+        return [next(supply) if wants else None for wants in self._wanted]
+
+    def _reference_gradient(self) -> tape.Function:
+        op, values, saved, wanted = self._step.op, self._step.values, self._step.saved, self._wanted
+
+        def function(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+            if refusal := gradient_policy.why_not_derived(op, saved):
+                raise refusal
+            return list(itertools.compress(tape.reference_gradient(op, values)(xp, arrays), wanted))
+
+        return function
+
+    def _written(self, xp: Any) -> list[Any]:
+        step, op, wrap = self._step, self._step.op, self._step.engine.wrap
+        values, outputs = list(step.values), list(step.outputs)
+        supply = iter(wrap(list(self._saved)))
+        for table, indices in ((values, step.saved), (outputs, gradient.needs(op).outputs)):
             for index in indices:
                 table[index] = map_tensors(table[index], lambda _: next(supply))
-        forms = [self._values[index] for index in op.tensor_arguments]
-        specs = unflatten(
-            forms, [f if w else None for f, w in zip(flatten(forms), wanted, strict=True)]
-        )
-        grads = unflatten(self.outputs, wrap(list(cotangents)))
-        gradients = gradient.run_backward(
-            op, xp, values, outputs, grads, specs, self._engine.missing
-        )
+        forms = [step.values[index] for index in op.tensor_arguments]
+        pairs = zip(flatten(forms), self._wanted, strict=True)
+        specs = unflatten(forms, [form if wants else None for form, wants in pairs])
+        grads = unflatten(step.outputs, wrap(list(self._cotangents)))
+        found = gradient.run_backward(op, xp, values, outputs, grads, specs, step.engine.missing)
         return [
             each
-            for form, given in zip(forms, gradients, strict=True)
+            for form, given in zip(forms, found, strict=True)
             for place, each in zip(_places(form), _places(given, form), strict=True)
             if place is not None
         ]
@@ -201,6 +210,7 @@ class FunctionStep(Step):
     def forward(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         # A node's outputs must be tensors of their own, and two gradients are often the same one.
         outputs = [self._engine.copy(each) for each in self._computed(inputs)]
+        del self._value  # It may hold tensors, which only the framework should save.
         dtypes = self._engine.tensors.our_dtypes
         return outputs, list(inputs), [y for y in outputs if not dtypes[y.dtype].is_floating]
 

@@ -22,6 +22,7 @@ from unified_ops.core.errors import (
     UnknownOpError,
 )
 from unified_ops.core.hooks import PROJECT
+from unified_ops.core.schema import python_name
 
 RESERVED_NAMESPACES = (PROJECT, "aten", "prim", "prims")
 
@@ -41,6 +42,8 @@ class Catalog:
 
     def __init__(self) -> None:
         self.ops: dict[str, Definition] = {}
+        # By namespace, and by the name that they share in Python.
+        self.overloads: dict[tuple[str | None, str], list[Definition]] = {}
         self.adapters: dict[str, Adapter | str] = {}
         self.backends: dict[str, Backend] = {}
         self.problems: list[Problem] = []
@@ -98,6 +101,8 @@ class Catalog:
         self._check(op, package)
         op.package = package
         self.ops[op.name] = op
+        shared_name = op.schema.namespace, python_name(op.schema.base_name)
+        self.overloads.setdefault(shared_name, []).append(op)
         for subscriber in list(self.subscribers):
             subscriber(op)
 

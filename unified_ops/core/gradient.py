@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import itertools
 from collections.abc import Callable, Sequence
-from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from unified_ops.core import registry
 from unified_ops.core.arguments import tensors_in
 from unified_ops.core.callback import naming
 from unified_ops.core.definition import Definition, Output
@@ -45,32 +42,6 @@ def needs(op: Definition) -> Needs:
 def has_gradient(op: Definition) -> bool:
     is_defined = op.backward is not None or op.reference is not None
     return is_defined and any(output.differentiable for output in op.outputs)
-
-
-@functools.cache
-def is_opaque(op: Definition) -> bool:
-    """Whether differentiating the backward itself would fail, or give a wrong higher order.
-
-    That is so if it uses a statistic, which carries no gradient, or an op that has none. Higher
-    orders then differentiate the forward reference, and so need every input.
-    """
-    if op.backward is None:
-        return False
-    if not all(op.outputs[index].differentiable for index in needs(op).outputs):
-        return True
-    mentioned = _mentioned_names(op.backward.function, set())
-    return "ops" in mentioned and any(
-        each.schema.base_name in mentioned and (each.nondifferentiable or not has_gradient(each))
-        for each in registry.definitions()
-    )
-
-
-@functools.cache
-def saved_arguments(op: Definition) -> tuple[int, ...]:
-    """The tensor arguments that gradients of every order need."""
-    if op.reference is not None and is_opaque(op):
-        return op.tensor_arguments
-    return tuple(index for index in needs(op).arguments if index in op.tensor_arguments)
 
 
 def call_backward(
@@ -160,23 +131,6 @@ def sum_to_shape(xp: Any, gradient: Any, shape: Sequence[Any]) -> Any:
     if spread:
         gradient = xp.sum(gradient, axis=spread, keepdims=True)
     return xp.sum(gradient, axis=tuple(range(extra))) if extra else gradient
-
-
-def _mentioned_names(function: Any, seen: set[Any]) -> set[str]:
-    """The names in a function's code, and in that of the helpers that it can reach by name."""
-    if not isinstance(function, FunctionType) or function in seen:
-        return set()
-    seen.add(function)
-    names = _names_in(function.__code__)
-    helpers = [function.__globals__.get(name) for name in names]
-    helpers += [vars(m).get(name) for m in helpers if isinstance(m, ModuleType) for name in names]
-    helpers += inspect.getclosurevars(function).nonlocals.values()
-    return names.union(*(_mentioned_names(each, seen) for each in helpers))
-
-
-def _names_in(code: CodeType) -> set[str]:
-    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
-    return set(code.co_names).union(*map(_names_in, inner))
 
 
 @functools.cache

@@ -53,6 +53,11 @@ def get(name: str) -> Definition:
         return known.get(name)
 
 
+def overloads(namespace: str | None, name: str) -> list[Definition]:
+    """The ops that share this name in Python, of those that are loaded."""
+    return _catalog.overloads.get((namespace, name), [])
+
+
 def definitions() -> list[Definition]:
     """Every registered op, the private ones too."""
     with catalog() as known:

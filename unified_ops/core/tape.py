@@ -6,14 +6,17 @@ tape needs neither, and a tape over a tape gives the next order.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from unified_ops.core import gradient, namespace, registry
+from unified_ops.core import gradient, gradient_policy, namespace
 from unified_ops.core.arguments import map_tensors, tensors_in
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition import Definition, Output
 from unified_ops.core.derivatives import OPERATORS, RULES
+from unified_ops.core.operators import Operators, function_in
 from unified_ops.core.reference import run_reference
 from unified_ops.core.spec import TensorSpec
 
@@ -31,10 +34,14 @@ def pulled_back(function: Function, count: int) -> Function:
     def pull_back(xp: Any, arrays: Sequence[Any]) -> list[Any]:
         tape = Tape(xp)
         inputs = [Traced(tape, x, active=tape.is_floating(x)) for x in arrays[:count]]
-        for output, cotangent in zip(function(tape, inputs), arrays[count:], strict=True):
-            output.receive(cotangent)
-        for step in reversed(tape.steps):
-            step()
+        # The steps and the tape refer to each other, so each step is dropped as soon as it can be.
+        try:
+            for output, cotangent in zip(function(tape, inputs), arrays[count:], strict=True):
+                output.receive(cotangent)
+            while tape.steps:
+                tape.steps.pop()()
+        finally:
+            tape.steps.clear()
         return [xp.zeros_like(x.value) if x.cotangent is None else x.cotangent for x in inputs]
 
     return pull_back
@@ -83,7 +90,10 @@ class Tape:
     def __init__(self, inner: Any) -> None:
         self.inner = inner
         self.steps: list[Callable[[], None]] = []
-        self.ops = _Operators(self, "")
+
+    @property
+    def ops(self) -> Operators:
+        return Operators(self._call)
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.inner, name)
@@ -120,6 +130,110 @@ class Tape:
             self.steps.append(step)
         return result
 
+    def _call(self, op: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        values = op.normalize(op.bind(args, kwargs))
+        if op.backward is None or op.mutated:
+            outputs = reference_on(self, op, values)
+        else:
+            named = {name: _untraced(value) for name, value in kwargs.items()}
+            returned = function_in(self.inner.ops, op)(*_untraced(args), **named)
+            outputs = self._record(op, values, returned if len(op.outputs) > 1 else [returned])
+        count = len(op.schema.returns)
+        return outputs[0] if count == 1 else tuple(outputs[:count])
+
+    def _record(self, op: Definition, values: Sequence[Any], plain: Sequence[Any]) -> list[Any]:
+        """The results of an op that has a backward, as arrays whose gradient it gives."""
+        sources = [_active(values[index]) for index in op.tensor_arguments]
+        is_active = bool(_flat(sources))
+
+        def traced(output: Output, y: Any) -> Traced:
+            return Traced(
+                self, y, active=is_active and output.differentiable and self.is_floating(y)
+            )
+
+        pairs = zip(op.outputs, plain, strict=True)
+        outputs = [map_tensors(y, functools.partial(traced, each)) for each, y in pairs]
+
+        def cotangent(y: Traced) -> Any:
+            return self.inner.zeros_like(y.value) if y.cotangent is None else y.cotangent
+
+        def step() -> None:
+            if all(y.cotangent is None for y in _flat(outputs)):
+                return
+            cotangents = [map_tensors(y, cotangent) for y in outputs]
+            backward = _Backward(op, self.inner, _untraced(values), plain, cotangents, sources)
+            shares = gradient_policy.gradients(op, backward)
+            for source, share in zip(_flat(sources), shares, strict=True):
+                source.receive(share)
+
+        if is_active:
+            self.steps.append(step)
+        return outputs
+
+
+class _Backward(gradient_policy.Backward[list[Any]]):
+    """Gives a gradient for each of `sources`, the active arrays among the tensor arguments."""
+
+    def __init__(
+        self,
+        op: Definition,
+        xp: Any,
+        values: Sequence[Any],
+        outputs: Sequence[Any],
+        cotangents: Sequence[Any],
+        sources: Sequence[Any],
+    ) -> None:
+        self._op, self._given, self._sources = op, (values, outputs, cotangents), sources
+        self.xp, self.is_recorded = xp, isinstance(xp, Tape)
+
+    def written(self, xp: Any) -> list[Any]:
+        return _flat(gradient.run_backward(self._op, xp, *self._given, self._sources))
+
+    def derived(self) -> list[Any]:
+        op, (values, _, cotangents) = self._op, self._given
+        inputs = _flat(values[index] for index in op.tensor_arguments)
+        found = reference_gradient(op, values)(self.xp, [*inputs, *_flat(cotangents)])
+        wanted = [
+            source is not None
+            for index, each in zip(op.tensor_arguments, self._sources, strict=True)
+            for x, source in zip(_places(values[index]), _places(each), strict=True)
+            if x is not None
+        ]
+        return list(itertools.compress(found, wanted))
+
+    def linked(self) -> list[Any]:
+        xp, given = self.xp, self._given
+        while isinstance(xp, Tape):
+            xp, given = xp.inner, _untraced(given)
+        values = _flat(gradient.run_backward(self._op, xp, *given, self._sources))
+        return [_with_value(*pair) for pair in zip(self.derived(), values, strict=True)]
+
+
+def _with_value(array: Any, value: Any) -> Any:
+    """An array that holds `value`, and has the gradient of `array` on every tape."""
+    if not isinstance(array, Traced):
+        return value
+    result = Traced(array.tape, _with_value(array.value, value), active=array.active)
+
+    def step() -> None:
+        if result.cotangent is not None:
+            array.receive(result.cotangent)
+
+    array.tape.steps.append(step)
+    return result
+
+
+def _active(value: Any) -> Any:
+    return map_tensors(value, lambda x: x if isinstance(x, Traced) and x.active else None)
+
+
+def _places(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _flat(values: Iterable[Any]) -> list[Any]:
+    return [array for value in values for array in tensors_in(value)]
+
 
 def _untraced(value: Any) -> Any:
     if type(value) in (list, tuple):
@@ -127,28 +241,23 @@ def _untraced(value: Any) -> Any:
     return value.value if isinstance(value, Traced) else value
 
 
-class _Operators:
-    """`xp.ops` on a tape, or a name under it. An op is differentiated through its reference."""
+def reference_gradient(op: Definition, values: Sequence[Any]) -> Function:
+    """The gradient of the op's reference, for the attributes in `values`.
 
-    def __init__(self, tape: Tape, name: str) -> None:
-        self.__tape, self.__name = tape, name
+    It takes each tensor of the call, then a cotangent for each tensor among the outputs.
+    """
 
-    def __getattr__(self, name: str) -> _Operators:
-        known = any(each.name.partition(".")[0] == self.__name for each in registry.definitions())
-        prefix = self.__name and self.__name + ("." if known else "::")
-        return _Operators(self.__tape, prefix + name)
+    def reference(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+        supply = iter(arrays)
+        return _flat(reference_on(xp, op, op.map_tensors(values, lambda _: next(supply))))
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        op = registry.get(self.__name)
-        outputs = reference_on(self.__tape, op, op.normalize(op.bind(args, kwargs)))
-        count = len(op.schema.returns)
-        return outputs[0] if count == 1 else tuple(outputs[:count])
+    return pulled_back(reference, len(_flat(values[index] for index in op.tensor_arguments)))
 
 
 def reference_on(xp: Any, op: Definition, values: Sequence[Any]) -> list[Any]:
     """The op's outputs by its reference, in an `xp` that may be a tape."""
-    if op.reference is None:
-        raise gradient.missing_higher_order(op) if op.backward else gradient.missing_gradient(op)
+    if refusal := gradient_policy.why_not_derived(op, op.tensor_arguments):
+        raise refusal
     names = {
         getattr(xp, name, None): name for name in (*namespace.DTYPES, "complex64", "complex128")
     }

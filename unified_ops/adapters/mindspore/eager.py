@@ -15,7 +15,7 @@ from unified_ops.adapters import values as forms
 from unified_ops.adapters.functions import indented, prefixed
 from unified_ops.adapters.mindspore import amp, autograd, primitives, target, xp
 from unified_ops.adapters.mindspore.tensors import TENSORS
-from unified_ops.core import gradient
+from unified_ops.core import gradient, gradient_policy
 from unified_ops.core.arguments import map_tensors
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
@@ -120,7 +120,7 @@ class Eager:
         for index in op.mutated:
             _refuse_views(op, index, values[index])
         if tracked:
-            old = mutation.for_backward(op, values, _copy, gradient.saved_arguments(op))
+            old = mutation.for_backward(op, values, _copy, gradient_policy.saved_arguments(op))
             outputs = autograd.apply(self, old)
         else:
             with mindspore._no_grad():

@@ -18,7 +18,7 @@ from unified_ops.adapters.functions import as_tuple, indented, literal, prefixed
 from unified_ops.adapters.mindspore import amp, build, graph_helpers, primitives, target, xp
 from unified_ops.adapters.mindspore.descriptions import specs_of
 from unified_ops.adapters.mindspore.tensors import TENSORS
-from unified_ops.core import gradient
+from unified_ops.core import gradient, gradient_policy
 from unified_ops.core.callback import Callback
 from unified_ops.core.definition import Definition
 from unified_ops.core.dtypes import DType
@@ -104,7 +104,9 @@ class GraphOp:
         op = self.op
         if op.mutated and not has_kernel(op, self.specs, self.outputs, target.device()):
             return op.tensor_arguments  # What the reference returns may be one of them.
-        return gradient.saved_arguments(op) if op.mutated and gradient.has_gradient(op) else ()
+        return (
+            gradient_policy.saved_arguments(op) if op.mutated and gradient.has_gradient(op) else ()
+        )
 
     def node(self) -> Any:
         """What computes the outputs from t0, t1..., with the op's gradient."""
@@ -177,13 +179,11 @@ class GraphOp:
             body = f"_uo_derived({', '.join([*self._inputs, *cotangents])})"
         else:
             self._define("written", everything, self._written_lines(outputs, cotangents))
-            if gradient.is_opaque(op):
+            if True:
                 self._namespace["_uo_linked"] = self._cell(
                     "written", everything, self._second_order(outputs, cotangents)
                 )
-            body = (
-                f"_uo_{'linked' if gradient.is_opaque(op) else 'written'}({', '.join(everything)})"
-            )
+            body = f"_uo_{'linked' if True else 'written'}({', '.join(everything)})"
         unpack = [
             f"{name} = {item}"
             for names, whole in ((outputs, "out"), (cotangents, "dout"))

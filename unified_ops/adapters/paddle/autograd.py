@@ -12,8 +12,6 @@ from unified_ops.adapters import differentiation
 from unified_ops.adapters.paddle import array
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.paddle.xp import Namespace
-from unified_ops.core import gradient
-from unified_ops.core.definition import Definition
 
 
 def is_tracked(tensors: Sequence[Any]) -> bool:
@@ -62,10 +60,7 @@ class _Engine(differentiation.Engine):
     tensors = TENSORS
     is_recording = staticmethod(paddle.is_grad_enabled)
     wrap, unwrap = staticmethod(array.wrap), staticmethod(array.unwrap)
-
-    def is_opaque(self, op: Definition) -> bool:
-        # `_Step` saves a result detached.
-        return gradient.is_opaque(op) or bool(gradient.needs(op).outputs)
+    results_are_detached = True  # By `_Step`.
 
     def namespace(self, tensors: Sequence[Any]) -> Any:
         # Paddle leaves some empty tensors on the host.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,12 +13,12 @@ from paddle import _C_ops
 from paddle.base import core
 from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 
-from unified_ops.adapters import graph_call
+from unified_ops.adapters import differentiation, graph_call
 from unified_ops.adapters import values as forms
-from unified_ops.adapters.paddle import array, build, eager
+from unified_ops.adapters.paddle import build, eager
 from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
 from unified_ops.adapters.paddle.tensors import TENSORS
-from unified_ops.core import gradient, tape
+from unified_ops.core import gradient
 from unified_ops.core.arguments import map_tensors
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
@@ -142,28 +143,21 @@ def _gradients(op: Definition, values: Sequence[Any], rest: Sequence[Any]) -> li
     inputs, half = forms.inputs_of(op, values), len(rest) // 2
     xp, specs = ENGINE.namespace(inputs), op.infer(TENSORS.specs(op, values))
     filled = [
-        xp.zeros_like(y) if g is None else array.wrap(g)
+        xp.zeros_like(y).tensor if g is None else g
         for y, g in zip(rest[:half], rest[half:], strict=True)
     ]
-    cotangents = graph_call.from_node_order(op, specs, filled)
-    arrays = array.wrap(list(values))
-    if op.backward is None:
-
-        def reference(xp: Any, traced: Sequence[Any]) -> list[Any]:
-            return forms.flatten(tape.reference_on(xp, op, forms.with_inputs(op, values, traced)))
-
-        given = [*forms.inputs_of(op, arrays), *forms.flatten(cotangents)]
-        found = tape.pulled_back(reference, len(inputs))(xp, given)
-    else:
-        outputs = graph_call.from_node_order(op, specs, array.wrap(list(rest[:half])))
-        wanted = [arrays[index] for index in op.tensor_arguments]
-        found = forms.flatten(
-            gradient.run_backward(op, xp, arrays, outputs, cotangents, wanted, _missing)
-        )
-    return [paddle.assign(each).contiguous() for each in array.unwrap(found)]
+    outputs = graph_call.from_node_order(op, specs, rest[:half])
+    step = differentiation.OpStep(_GRAPH_ENGINE, op, values, lambda _: outputs)
+    cotangents = forms.flatten(graph_call.from_node_order(op, specs, filled))
+    found = step.backward(step.forward(inputs)[1], cotangents, [True] * len(inputs))
+    return [paddle.assign(each).contiguous() for each in found]
 
 
 def _missing(xp: Any, spec: Any) -> Any:
     """A gradient node is not told which of its results the graph uses."""
     is_floating = TENSORS.our_dtypes[spec.dtype].is_floating
     return gradient.not_a_number(xp, spec) if is_floating else xp.zeros_like(spec)
+
+
+_GRAPH_ENGINE = copy.copy(ENGINE)
+_GRAPH_ENGINE.missing = _missing

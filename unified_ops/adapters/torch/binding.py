@@ -14,7 +14,7 @@ from unified_ops.adapters.batching import Batch
 from unified_ops.adapters.torch import build, gradients, names
 from unified_ops.adapters.torch.tensors import TENSORS, infer
 from unified_ops.adapters.torch.xp import namespace_for
-from unified_ops.core import gradient
+from unified_ops.core import gradient, gradient_policy
 from unified_ops.core.arguments import map_tensors
 from unified_ops.core.backward_program import backward_program
 from unified_ops.core.definition import Definition
@@ -129,7 +129,9 @@ class Binding:
             returned = self.call(self.overloads[1], op.map_tensors(values, torch.detach))
             results = forms.unpacked(returned, len(op.results))
         else:
-            old = mutation.for_backward(op, values, torch.clone, gradient.saved_arguments(op))
+            old = mutation.for_backward(
+                op, values, torch.clone, gradient_policy.saved_arguments(op)
+            )
             outputs = self.outputs(old)
             for target, new in forms.writes(op, values, outputs):
                 target.copy_(new)
@@ -164,7 +166,7 @@ class Binding:
         )
 
     def saved_arguments(self) -> int:
-        return planner.mask(gradient.saved_arguments(self.op))
+        return planner.mask(gradient_policy.saved_arguments(self.op))
 
     def first_order_arguments(self) -> int:
         return planner.mask(gradient.needs(self.op).arguments)

@@ -10,7 +10,8 @@ import torch
 from unified_ops.adapters.torch.tensors import infer
 from unified_ops.adapters.torch.xp import namespace_for
 from unified_ops.adapters.values import flatten, inputs_of, unflatten, with_inputs
-from unified_ops.core import gradient
+from unified_ops.core import gradient, gradient_policy
+from unified_ops.core.arguments import map_tensors
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpRuntimeError, describe
 from unified_ops.core.reference import run_reference
@@ -27,27 +28,58 @@ def backward(
 
     torch's engine sums each gradient to its input's shape, and casts it.
     """
-    if op.backward and not (torch.is_grad_enabled() and gradient.is_opaque(op)):
-        return _written(op, values, outputs, cotangents, wanted)
-    # In forward mode, as under `hessian`, a gradient needs tangents that only the reference has.
-    if op.backward is None or torch.autograd.forward_ad._current_level >= 0:
-        return _one_for_each_place(op, _derived(op, values, cotangents), wanted)
-    with torch.no_grad():
-        gradients = _written(op, values, outputs, cotangents, wanted)
-    return _with_higher_orders(op, values, cotangents, gradients, wanted)
+    return gradient_policy.gradients(op, _Backward(op, values, outputs, cotangents, wanted))
 
 
-def _written(
-    op: Definition,
-    values: Sequence[Any],
-    outputs: Sequence[Any],
-    cotangents: Sequence[Any],
-    wanted: Sequence[Any],
-) -> list[Any]:
-    xp = namespace_for(cotangents)
-    flags = [any(each) if type(each) is list else each for each in wanted]
-    gradients = gradient.call_backward(op, xp, values, outputs, cotangents, flags)
-    return _one_for_each_place(op, gradients, wanted)
+class _Backward(gradient_policy.Backward[list[Any]]):
+    def __init__(
+        self,
+        op: Definition,
+        values: Sequence[Any],
+        outputs: Sequence[Any],
+        cotangents: Sequence[Any],
+        wanted: Sequence[Any],
+    ) -> None:
+        self._op, self._values, self._outputs = op, values, outputs
+        self._cotangents, self._wanted = cotangents, wanted
+        self.xp, self.is_recorded = namespace_for(cotangents), torch.is_grad_enabled()
+
+    def written(self, xp: Any) -> list[Any]:
+        return self._written(xp, self._values, self._outputs, self._cotangents)
+
+    def derived(self) -> list[Any]:
+        op = self._op
+        return _one_for_each_place(op, _derived(op, self._values, self._cotangents), self._wanted)
+
+    def linked(self) -> list[Any]:
+        op, values, cotangents, wanted = self._op, self._values, self._cotangents, self._wanted
+        constants = (
+            [map_tensors(y, torch.detach) for y in ys] for ys in (self._outputs, cotangents)
+        )
+        gradients = self._written(self.xp, op.map_tensors(values, torch.detach), *constants)
+        inputs, present = inputs_of(op, values), flatten(gradients)
+        refusal = gradient_policy.why_not_derived(op, gradient_policy.saved_arguments(op))
+        if refusal is None:
+            targets = _places([values[index] for index in op.tensor_arguments])
+            pairs = zip(gradients, targets, strict=True)
+            present = [g.sum_to_size(x.shape).to(x.dtype) for g, x in pairs if g is not None]
+        # In forward mode, as under `hessian`, the tangents are needed at once.
+        if torch.autograd.forward_ad._current_level >= 0:
+            return unflatten(gradients, map(_WithValue.apply, flatten(self.derived()), present))
+
+        def first_order(tensors: list[Any]) -> list[Any]:
+            if refusal:
+                raise refusal
+            given = with_inputs(op, values, tensors), unflatten(cotangents, tensors[len(inputs) :])
+            return flatten(_one_for_each_place(op, _derived(op, *given), wanted))
+
+        linked = _Linked.apply(first_order, len(present), *present, *inputs, *flatten(cotangents))
+        return unflatten(gradients, linked)
+
+    def _written(self, xp: Any, *given: Sequence[Any]) -> list[Any]:
+        flags = [any(each) if type(each) is list else each for each in self._wanted]
+        found = gradient.call_backward(self._op, xp, given[0], given[1], given[2], flags)
+        return _one_for_each_place(self._op, found, self._wanted)
 
 
 def _one_for_each_place(
@@ -128,8 +160,8 @@ def _places(values: Sequence[Any]) -> list[Any]:
 
 def _derived(op: Definition, values: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
     """The reference's gradient for each tensor argument."""
-    if op.reference is None:
-        raise gradient.missing_gradient(op)
+    if refusal := gradient_policy.why_not_derived(op, gradient_policy.saved_arguments(op)):
+        raise refusal
     inputs, specs = inputs_of(op, values), infer(op, values)
 
     def forward(aliases: list[Any]) -> list[Any]:
@@ -141,28 +173,26 @@ def _derived(op: Definition, values: Sequence[Any], cotangents: Sequence[Any]) -
     return unflatten([values[index] for index in op.tensor_arguments], gradients)
 
 
-def _with_higher_orders(
-    op: Definition,
-    values: Sequence[Any],
-    cotangents: Sequence[Any],
-    gradients: list[Any],
-    wanted: Sequence[Any],
-) -> list[Any]:
-    """`gradients`, linked to a graph in which the forward reference gives their own gradients."""
-    inputs, present = inputs_of(op, values), [each for each in gradients if each is not None]
+class _WithValue(torch.autograd.Function):
+    """Gives `value`, with the gradient and the tangent of `tensor`."""
 
-    def first_order(tensors: list[Any]) -> list[Any]:
-        if op.reference is None:
-            raise gradient.missing_higher_order(op)
-        given = with_inputs(op, values, tensors), unflatten(cotangents, tensors[len(inputs) :])
-        return flatten(_one_for_each_place(op, _derived(op, *given), wanted))
+    generate_vmap_rule = True
 
-    if op.reference is not None:
-        targets = _places([values[index] for index in op.tensor_arguments])
-        pairs = zip(gradients, targets, strict=True)
-        present = [g.sum_to_size(x.shape).to(x.dtype) for g, x in pairs if g is not None]
-    linked = _Linked.apply(first_order, len(present), *present, *inputs, *flatten(cotangents))
-    return unflatten(gradients, linked)
+    @staticmethod
+    def forward(tensor: Any, value: Any) -> Any:
+        return value.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Any) -> tuple[Any, None]:
+        return cotangent, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Any, _: Any) -> Any:
+        return tangent
 
 
 class _Linked(torch.autograd.Function):

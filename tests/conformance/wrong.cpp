@@ -1,6 +1,9 @@
 // Kernels of 2 * x, each with a mistake that the kit must find.
 #include <unified_ops/kernel.h>
 
+#include <csignal>
+#include <cstdlib>
+
 namespace {
 
 void doubled(uo::Tensor x, uo::Tensor out, int64_t count) {
@@ -27,5 +30,21 @@ UO_KERNEL(ignores_strides, uo::kStrided);
 
 void wrong_signature(uo::Tensor, double, uo::Tensor) {}
 UO_KERNEL(wrong_signature);
+
+void faults(uo::Tensor x, uo::Tensor out) {
+  if (x.numel() == 32) std::raise(SIGSEGV);
+  doubled(x, out, x.numel());
+}
+UO_KERNEL(faults);
+
+void aborts(uo::Tensor x, uo::Tensor out) {
+  if (x.numel() == 32) std::abort();
+  doubled(x, out, x.numel());
+}
+UO_KERNEL(aborts);
+
+// This one is right, for the tests of which calls a kernel gets.
+void right(uo::Tensor x, uo::Tensor out) { doubled(x, out, x.numel()); }
+UO_KERNEL(right);
 
 }  // namespace

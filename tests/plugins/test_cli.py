@@ -54,6 +54,42 @@ def test_a_failure_has_a_message_and_an_exit_code(arguments, code, message):
     assert message in finished.stdout + finished.stderr and "Traceback" not in finished.stderr
 
 
+MIXED = """
+import os
+import unified_ops as uo
+
+crashes = uo.op("mixed::crashes(Tensor x) -> Tensor")(lambda x: x)
+crashes.reference(lambda xp, x: os.abort() if x.shape == (3, 7) else x * 2)
+fine = uo.op("mixed::fine(Tensor x) -> Tensor")(lambda x: x)
+fine.reference(lambda xp, x: x * 2)
+npu = uo.op("mixed::npu(Tensor x) -> Tensor", ascend=uo.Aclnn("aclnnAbs"))(lambda x: x)
+
+@uo.hookimpl
+def unified_ops_operators():
+    return [crashes, fine, npu]
+"""
+
+
+def test_check_reports_each_check_and_goes_on_after_a_crash(plugin):
+    env = plugin("mixed", MIXED)
+    finished = run_cli("check", "mixed", "abs", "-f", "numpy", "--json", env=env, check=False)
+    report = json.loads(finished.stdout)
+    assert (finished.returncode, report["passed"]) == (1, False)
+    crashes, fine, npu, built_in = report["outcomes"]
+    assert [each["status"] for each in (crashes, fine, npu)] == ["failed", "passed", "skipped"]
+    assert "SIGABRT" in crashes["failures"][0] and "[3, 7])" in crashes["failures"][0]
+    assert (fine["kernel_calls"], fine["reference_calls"]) == (0, fine["calls"])
+    assert built_in["kernel_calls"] > 0
+    checks = {each["check"]: (each["status"], each["reason"]) for each in built_in["checks"]}
+    assert checks["values"] == checks["kernels"] == ("passed", None)
+    assert checks["second order"] == ("skipped", "numpy has no gradients")
+
+    printed = run_cli("check", "mixed::fine", "mixed::npu", "-f", "numpy", env=env).stdout
+    rows = [" ".join(line.split()) for line in printed.splitlines()]
+    assert "mixed::fine numpy sliced inputs 1 0 1 passed" in rows
+    assert "mixed::npu numpy cpu 0 0 0 skipped" in rows and "Try --device npu" in printed
+
+
 def test_new_overwrites_nothing(tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/pyproject.toml").write_text("precious")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +14,10 @@ import typer
 
 from unified_ops.cli import doctor, output, selection
 from unified_ops.core import plugins
-from unified_ops.testing.conformance.kit import Outcome, run_kit
+from unified_ops.core.definition import Definition
+from unified_ops.testing.conformance import crashes
+from unified_ops.testing.conformance.kit import run_kit
+from unified_ops.testing.conformance.outcome import Outcome, Result
 
 _DEVICE_REPORT = Path("unified-ops-report.json")
 
@@ -36,57 +41,102 @@ def check(
         raise typer.BadParameter("--simulate goes with --device npu")
     report = report or (None if device == "cpu" else _DEVICE_REPORT)
     with output.stdout_reserved():
-        outcomes = _run(names, frameworks, device, simulate, graphs)
+        ops = selection.ops_under_work(names)
+        job = _Job(ops, frameworks or None, device, simulate, graphs, describes=bool(report))
+        outcomes, environment = job.run()
         problems = [] if names else [str(each) for each in plugins.problems()]
         found: dict[str, Any] = {
             "passed": not problems and not any(each.failures for each in outcomes),
             "device": device,
             "simulated": simulate,
             "problems": problems,
-            "outcomes": list(map(dataclasses.asdict, outcomes)),
+            "outcomes": list(map(_as_json, outcomes)),
         }
         if report:
-            report.write_text(json.dumps({**found, **doctor.environment()}, indent=2) + "\n")
+            report.write_text(json.dumps({**found, **environment}, indent=2) + "\n")
             output.progress(f"The report is in {report}")
     output.print_json(found) if as_json else _print(outcomes, problems, simulate)
     raise typer.Exit(int(not found["passed"]))
 
 
-def _run(
-    names: Sequence[str] | None,
-    frameworks: Sequence[str] | None,
-    device: str,
-    simulate: bool,
-    graphs: bool,
-) -> list[Outcome]:
-    from unified_ops.testing.simulator import SimulatorError, simulate_ascend
+@dataclasses.dataclass
+class _Job:
+    ops: Sequence[Definition]
+    frameworks: Sequence[str] | None
+    device: str
+    simulate: bool
+    graphs: bool
+    describes: bool
 
-    simulator = simulate_ascend() if simulate else None
-    ops, outcomes = selection.ops_under_work(names), []
-    for number, op in enumerate(ops, 1):
-        output.progress(f"[{number}/{len(ops)}] {op.name}")
-        for outcome in run_kit(op, frameworks=frameworks or None, device=device, graphs=graphs):
-            outcomes.append(outcome)
+    def run(self) -> tuple[list[Outcome], dict[str, Any]]:
+        """The outcomes and the environment. After a crash, a new child takes the next op."""
+        # A framework's threads would be missing in a child.
+        can_fork = sys.modules.keys().isdisjoint(set(plugins.adapter_names()) - {"numpy"})
+        outcomes: list[Outcome] = []
+        environment: dict[str, Any] = {}
+        start = 0
+        while True:
+            work = functools.partial(self._work, start)
             try:
-                if simulator:
-                    simulator.verify()
-            except SimulatorError as error:
-                outcome.failures.append(str(error))
-    return outcomes
+                for item in crashes.isolated(work) if can_fork else work():
+                    outcomes.append(item) if isinstance(item, Outcome) else environment.update(item)
+                return outcomes, environment
+            except crashes.Crash as crash:
+                outcomes.append(crash.as_outcome())
+                start = [op.name for op in self.ops].index(outcomes[-1].op) + 1
+
+    def _work(self, start: int) -> Iterator[Outcome | Mapping[str, Any]]:
+        from unified_ops.testing.simulator import SimulatorError, simulate_ascend
+
+        simulator = simulate_ascend() if self.simulate else None
+        for number, op in enumerate(self.ops[start:], start + 1):
+            output.progress(f"[{number}/{len(self.ops)}] {op.name}")
+            for outcome in run_kit(
+                op, frameworks=self.frameworks, device=self.device, graphs=self.graphs
+            ):
+                try:
+                    if simulator:
+                        simulator.verify()
+                except SimulatorError as error:
+                    outcome.failures.append(str(error))
+                yield outcome
+        if self.describes:
+            yield doctor.environment()
+
+
+def _as_json(outcome: Outcome) -> dict[str, Any]:
+    totals = ("status", "calls", "kernel_calls", "reference_calls")
+    return dataclasses.asdict(outcome) | {key: getattr(outcome, key) for key in totals}
 
 
 def _print(outcomes: Sequence[Outcome], problems: Sequence[str], simulated: bool) -> None:
-    rows = [
-        {
-            "op": each.op,
-            "framework": each.framework,
-            "device": each.device + " (simulated)" * simulated,
+    def counted(each: Outcome | Result) -> dict[str, Any]:
+        return {
             "calls": each.calls,
-            "result": "FAILED" if each.failures else "passed",
+            "kernel": each.kernel_calls,
+            "reference": each.reference_calls,
+            "result": "FAILED" if each.status == "failed" else each.status,
         }
-        for each in outcomes
-    ]
-    output.print_table(rows)
+
+    output.print_table(
+        [
+            {"op": each.op, "framework": each.framework, "check": result.check}
+            | counted(result)
+            | {"skipped_because": result.reason if result.status == "skipped" else ""}
+            for each in outcomes
+            for result in ([] if each.skipped else each.checks)
+        ]
+    )
+    output.print_table(
+        [
+            {"op": each.op, "framework": each.framework}
+            | {"device": each.device + " (simulated)" * simulated}
+            | counted(each)
+            for each in outcomes
+        ]
+    )
+    for text in dict.fromkeys(f"{each.op}: {each.skipped}" for each in outcomes if each.skipped):
+        print(f"skipped: {text}")
     for text in dict.fromkeys(f"{each.op}: {note}" for each in outcomes for note in each.notes):
         print(f"note: {text}")
     for text in [

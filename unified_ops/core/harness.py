@@ -67,6 +67,22 @@ class Harness:
         """The gradient for each argument in `wrt`, given a cotangent or None for each output."""
         raise NotImplementedError
 
+    def second_gradients(
+        self,
+        op: Definition,
+        values: Sequence[Any],
+        wrt: Sequence[int],
+        cotangents: Sequence[Any],
+        directions: Sequence[Any],
+    ) -> list[Any]:
+        """Differentiate `gradients` again, eagerly, with `directions` as their cotangents.
+
+        It gives a gradient for each argument in `wrt`, and then one for each of `cotangents`: None
+        where that is None, and zeros where nothing depends on it. Without this method, the kit
+        skips the second order.
+        """
+        raise NotImplementedError
+
     def declines(self, op: Definition, feature: str) -> str | None:
         """The documented reason why `op` has no "views", "gradients" or "graphs" here, if any."""
         return None

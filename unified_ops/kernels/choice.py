@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from unified_ops.core import plugins
@@ -13,7 +13,7 @@ from unified_ops.core.backend import Backend, Device
 from unified_ops.core.callback import naming
 from unified_ops.core.definition import Definition
 from unified_ops.core.dims import is_known
-from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsWarning
+from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsError, UnifiedOpsWarning
 from unified_ops.core.inference import describe_call
 from unified_ops.core.kernel import Declined, Kernel, Prepared, Request
 from unified_ops.core.spec import TensorSpec
@@ -28,18 +28,26 @@ def choose(
     outputs: tuple[Any, ...],
     device: tuple[str, int],
     used: set[str],
+    chosen: Callable[[Kernel], None] | None = None,
 ) -> Prepared | None:
-    """The first kernel that takes the call. `used` collects the attributes that decided it."""
+    """The plan of the first kernel that takes the call, which `chosen` is told of.
+
+    `used` collects the attributes that decided it.
+    """
     refusals: list[tuple[Kernel, Declined]] = []
     for backend in _backends(device[0]):
         request = Request(op, values, outputs, _device(backend, device[1]))
         for kernel in op.kernels.get(backend.name, ()):
             try:
                 with naming(op.name):
-                    return _prepare(kernel, request, used)
+                    prepared = _prepare(kernel, request, used)
             except Declined as refusal:
                 used.update(refusal.depends_on)
                 refusals.append((kernel, refusal))
+                continue
+            if chosen is not None:
+                chosen(kernel)
+            return prepared
     _fall_back(op, values, device[0], refusals)
     return None
 
@@ -55,6 +63,23 @@ def has_kernel(
     specs = op.map_tensors(values, settled)
     results = tuple(map_tensors(output, settled) for output in outputs)
     return choose(op, specs, results, device, set()) is not None
+
+
+def kernels_on(op: Definition, device_type: str) -> list[Kernel]:
+    """The op's kernels for this kind of device, in the order in which they are asked."""
+    return [kernel for each in _backends(device_type) for kernel in op.kernels.get(each.name, ())]
+
+
+def why_declined(
+    op: Definition, kernel: Kernel, values: tuple[Any, ...], device_type: str
+) -> str | None:
+    """Why one of `kernels_on` does not take a call on the first such device, or None if it does."""
+    backend = next(b for b in _backends(device_type) if kernel in op.kernels.get(b.name, ()))
+    try:
+        _prepare(kernel, Request(op, values, op.infer(values), _device(backend, 0)), set())
+    except (Declined, UnifiedOpsError) as reason:
+        return str(reason)
+    return None
 
 
 def _prepare(kernel: Kernel, request: Request, used: set[str]) -> Prepared:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from unified_ops.core import dtypes, registry
@@ -10,6 +11,7 @@ from unified_ops.core.callback import naming
 from unified_ops.core.definition import Definition
 from unified_ops.core.dims import UNKNOWN, is_known
 from unified_ops.core.errors import STATUS_ERRORS, OpValueError, UnifiedOpsError
+from unified_ops.core.kernel import Kernel
 from unified_ops.core.schema import Argument
 from unified_ops.core.spec import TensorSpec
 from unified_ops.kernels.choice import choose
@@ -19,6 +21,7 @@ from unified_ops.kernels.native import native
 _TYPES = {"Tensor": 0, "int": 1, "SymInt": 1, "float": 2, "bool": 3, "str": 4, "Scalar": 5}
 _TYPES["ScalarType"] = 6
 _ANY_DEVICE = "any"  # As in csrc/bridge/graph_call.h.
+_observers: dict[tuple[Definition, str], Callable[[Kernel], None]] = {}
 
 
 class _Answer(NamedTuple):
@@ -47,6 +50,21 @@ def own_error(error: BaseException) -> BaseException:
     """Our exception, if `error` is a framework's wrapping of this thread's last failure."""
     ours = native.take_error()
     return ours if ours is not None and str(ours)[:200] in str(error) else error
+
+
+@contextlib.contextmanager
+def observed(op: Definition, device_type: str) -> Iterator[set[Kernel]]:
+    """Gives the kernels that bridges get plans for, in any thread, while the context is open.
+
+    No kernel runs without a plan, and the cache of plans is emptied first, so none is missed.
+    """
+    kernels: set[Kernel] = set()
+    _observers[op, device_type] = kernels.add
+    native.forget_plans()
+    try:
+        yield kernels
+    finally:
+        _observers.pop((op, device_type), None)
 
 
 def _flags(argument: Argument) -> int:
@@ -79,7 +97,8 @@ def _plan(name: str, raw: Sequence[Any], infer_only: bool) -> _Answer:
     ]
     used = set(op.inference.parameters)
     placed = not infer_only and device[0] != _ANY_DEVICE
-    kernel = choose(op, values, outputs, device, used) if placed else None
+    observer = _observers.get((op, device[0]))
+    kernel = choose(op, values, outputs, device, used, observer) if placed else None
     keyed = mask(
         index
         for index, each in enumerate(op.schema.arguments)

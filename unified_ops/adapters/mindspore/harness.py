@@ -67,40 +67,67 @@ class MindSporeHarness(Harness):
         *,
         graph: bool = False,
     ) -> list[Any]:
-        inputs = forms.inputs_of(op, values)
-        places = forms.with_inputs(op, values, range(len(inputs)))
-        count = len(op.schema.returns)
-        wholes = [
-            f"a{each.argument}"
-            if each.argument is not None
-            else f"out[{i}]"
-            if count > 1
-            else "out"
-            for i, each in enumerate(op.outputs)
-        ]
-        ys = [
-            f"{whole}[{item}]" if isinstance(given, list) else whole
-            for whole, given in zip(wholes, cotangents, strict=True)
-            for item, _ in enumerate(forms.flatten([given]))
-        ]
-        lines = [f"return _uo_helpers.weighted_sum({as_tuple(ys)}, weights)"]
-        loss = _function(op, values, lines, extra=["weights"], copies=True)
-        positions = tuple(forms.flatten(places[index] for index in wrt))
+        loss, positions = _loss(op, values, wrt, cotangents)
         differentiate = mindspore.grad(mindspore.jit(loss) if graph else loss, positions)
-        try:
-            found = differentiate(*inputs, tuple(forms.flatten(cotangents)))
-        except Exception:
-            _executor.clear_res()  # Or else it would go on recording, and fail later checks.
-            raise
-        return forms.unflatten(
-            [values[i] for i in wrt], found if isinstance(found, tuple) else [found]
-        )
+        given = *forms.inputs_of(op, values), tuple(forms.flatten(cotangents))
+        return forms.unflatten([values[i] for i in wrt], _gradients(differentiate, *given))
+
+    def second_gradients(
+        self,
+        op: Definition,
+        values: Sequence[Any],
+        wrt: Sequence[int],
+        cotangents: Sequence[Any],
+        directions: Sequence[Any],
+    ) -> list[Any]:
+        loss, positions = _loss(op, values, wrt, cotangents)
+        inputs, weights = forms.inputs_of(op, values), forms.flatten(cotangents)
+        count = len(inputs)
+
+        def slope(*tensors: Any) -> Any:
+            first = _gradients(mindspore.grad(loss, positions), *tensors[:count], tensors[count:])
+            return graph_helpers.weighted_sum(first, tuple(forms.flatten(directions)))
+
+        differentiate = mindspore.grad(slope, (*positions, *range(count, count + len(weights))))
+        found = _gradients(differentiate, *inputs, *weights)
+        return forms.unflatten([*(values[i] for i in wrt), *cotangents], found)
 
     def declines(self, op: Definition, feature: str) -> str | None:
         has_kernel = self._device == "cpu" and target.runner() and "cpu" in op.kernels
         if feature == "views" and op.mutated and not has_kernel:
             return "a write through a view needs the fast path, and a CPU kernel"
         return None
+
+
+def _gradients(differentiate: Callable[..., Any], *given: Any) -> tuple[Any, ...]:
+    try:
+        found = differentiate(*given)
+    except Exception:
+        _executor.clear_res()  # Or else it would go on recording, and fail later checks.
+        raise
+    return found if isinstance(found, tuple) else (found,)
+
+
+def _loss(
+    op: Definition, values: Sequence[Any], wrt: Sequence[int], cotangents: Sequence[Any]
+) -> tuple[Callable[..., Any], tuple[int, ...]]:
+    """A function of the call's tensors and a tuple of cotangents, and where `wrt` is among them."""
+    inputs = forms.inputs_of(op, values)
+    places = forms.with_inputs(op, values, range(len(inputs)))
+    count = len(op.schema.returns)
+    wholes = [
+        f"a{each.argument}" if each.argument is not None else f"out[{i}]" if count > 1 else "out"
+        for i, each in enumerate(op.outputs)
+    ]
+    ys = [
+        f"{whole}[{item}]" if isinstance(given, list) else whole
+        for whole, given in zip(wholes, cotangents, strict=True)
+        for item, _ in enumerate(forms.flatten([given]))
+    ]
+    lines = [f"return _uo_helpers.weighted_sum({as_tuple(ys)}, weights)"]
+    loss = _function(op, values, lines, extra=["weights"], copies=True)
+    positions = tuple(forms.flatten(places[index] for index in wrt))
+    return loss, positions
 
 
 def _function(

@@ -80,28 +80,62 @@ class PaddleHarness(Harness):
         *,
         graph: bool = False,
     ) -> list[Any]:
-        leaves = [map_tensors(v, _leaf) if i in wrt else v for i, v in enumerate(values)]
-
-        def run(*tensors: Any) -> list[Any]:
-            # A leaf may not be written in place.
-            given = forms.with_inputs(op, values, tensors)
-            given = tuple(
-                map_tensors(v, _copy) if i in op.mutated else v for i, v in enumerate(given)
-            )
-            returned = forms.call_with(facade.function_of("paddle", op), op, given)
-            pairs = zip(forms.as_outputs(op, given, returned), cotangents, strict=True)
-            outputs = forms.flatten(y for y, each in pairs if each is not None)
-            return list(map(static.latest_value, outputs)) if graph else outputs
-
-        outputs = _run(run, forms.inputs_of(op, leaves), graph)
-        inputs = [leaves[index] for index in wrt]
+        inputs, outputs = _forward(op, values, wrt, cotangents, graph)
         found = paddle.grad(outputs, forms.flatten(inputs), forms.flatten(cotangents))
         # A write goes through Paddle's own ops, which use the CPU if the device lacks them.
         return forms.unflatten(inputs, map(self.xp.placed, found) if op.mutated else found)
 
+    def second_gradients(
+        self,
+        op: Definition,
+        values: Sequence[Any],
+        wrt: Sequence[int],
+        cotangents: Sequence[Any],
+        directions: Sequence[Any],
+    ) -> list[Any]:
+        inputs, outputs = _forward(op, values, wrt, cotangents, graph=False)
+        weights = [map_tensors(each, _leaf) for each in cotangents]
+        first = paddle.grad(
+            outputs, forms.flatten(inputs), forms.flatten(weights), create_graph=True
+        )
+        leaves = forms.flatten([*inputs, *weights])
+        pairs = zip(first, forms.flatten(directions), strict=True)
+        found = [None] * len(leaves)
+        if kept := [(g, v) for g, v in pairs if not g.stop_gradient]:
+            gradients, along = map(list, zip(*kept, strict=True))
+            found = paddle.grad(gradients, leaves, along, allow_unused=True)
+        filled = [
+            paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)
+        ]
+        return forms.unflatten([*inputs, *weights], filled)
+
+
+def _forward(
+    op: Definition,
+    values: Sequence[Any],
+    wrt: Sequence[int],
+    cotangents: Sequence[Any],
+    graph: bool,
+) -> tuple[list[Any], list[Any]]:
+    """The leaves for `wrt`, and the results that have a cotangent."""
+    leaves = [map_tensors(v, _leaf) if i in wrt else v for i, v in enumerate(values)]
+
+    def run(*tensors: Any) -> list[Any]:
+        # A leaf may not be written in place.
+        given = forms.with_inputs(op, values, tensors)
+        given = tuple(map_tensors(v, _copy) if i in op.mutated else v for i, v in enumerate(given))
+        returned = forms.call_with(facade.function_of("paddle", op), op, given)
+        pairs = zip(forms.as_outputs(op, given, returned), cotangents, strict=True)
+        outputs = forms.flatten(y for y, each in pairs if each is not None)
+        return list(map(static.latest_value, outputs)) if graph else outputs
+
+    return [leaves[index] for index in wrt], _run(run, forms.inputs_of(op, leaves), graph)
+
 
 def _copy(tensor: Any) -> Any:
-    return paddle.assign(tensor) if paddle.in_dynamic_mode() else tensor * 1
+    """`assign` has no second order, and the CPU has no product in half precision."""
+    is_wide = tensor.dtype in (paddle.float32, paddle.float64)
+    return paddle.assign(tensor) if paddle.in_dynamic_mode() and not is_wide else tensor * 1
 
 
 def _leaf(tensor: Any) -> Any:

@@ -66,15 +66,46 @@ class TorchHarness(Harness):
         *,
         graph: bool = False,
     ) -> list[Any]:
-        leaves = list(values)
-        for index in wrt:
-            leaves[index] = map_tensors(values[index], lambda x: x.detach().requires_grad_())
+        inputs, ys = self._forward(op, values, wrt, cotangents, graph)
+        return unflatten(inputs, torch.autograd.grad(ys, flatten(inputs), flatten(cotangents)))
+
+    def second_gradients(
+        self,
+        op: Definition,
+        values: Sequence[Any],
+        wrt: Sequence[int],
+        cotangents: Sequence[Any],
+        directions: Sequence[Any],
+    ) -> list[Any]:
+        inputs, ys = self._forward(op, values, wrt, cotangents, graph=False)
+        weights = [map_tensors(each, _leaf) for each in cotangents]
+        first = torch.autograd.grad(ys, flatten(inputs), flatten(weights), create_graph=True)
+        pairs = [(g, v) for g, v in zip(first, flatten(directions), strict=True) if g.requires_grad]
+        leaves = [*inputs, *weights]
+        found = torch.autograd.grad(
+            [g for g, _ in pairs], flatten(leaves), [v for _, v in pairs], materialize_grads=True
+        )
+        return unflatten(leaves, found)
+
+    def _forward(
+        self,
+        op: Definition,
+        values: Sequence[Any],
+        wrt: Sequence[int],
+        cotangents: Sequence[Any],
+        graph: bool,
+    ) -> tuple[list[Any], list[Any]]:
+        """The leaves for `wrt`, and the results that have a cotangent."""
+        leaves = [map_tensors(v, _leaf) if i in wrt else v for i, v in enumerate(values)]
         # A leaf may not be written in place.
         copies = with_inputs(op, leaves, [x.clone() for x in inputs_of(op, leaves)])
         outputs = self.call(op, copies, graph=graph)
         ys = flatten(y for y, each in zip(outputs, cotangents, strict=True) if each is not None)
-        inputs = [leaves[index] for index in wrt]
-        return unflatten(inputs, torch.autograd.grad(ys, flatten(inputs), flatten(cotangents)))
+        return [leaves[index] for index in wrt], ys
+
+
+def _leaf(tensor: Any) -> Any:
+    return tensor.detach().requires_grad_()
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,4 +1,7 @@
-"""The checks of one call in one framework. Each raises if the op fails it."""
+"""The checks of one call in one framework. Each raises if the op fails it.
+
+One that cannot judge a call returns the reason.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,7 @@ from unified_ops.testing.conformance.comparison import Mismatch, compare, tolera
 from unified_ops.testing.conformance.oracle import Oracle
 
 oracle_of = functools.lru_cache(maxsize=4096)(Oracle)
+_NOTHING_VARIES = "no sample has both an input and a result with a gradient"
 
 
 class Checks:
@@ -51,11 +55,13 @@ class Checks:
                 tolerance = tolerance_of([harness.dtype(actual)])
                 compare("a result", harness.array(actual), harness.array(expected), tolerance)
 
-    def gradients(self, case: Case, *, graph: bool = False) -> None:
+    def gradients(self, case: Case, *, graph: bool = False) -> str | None:
         op, harness, oracle = self._op, self._harness, oracle_of(self._op, case)
-        if not (oracle.wrt and forms.flatten(oracle.cotangents)) or oracle.gradients is None:
-            return
-        wrt = [index for index in oracle.wrt if op.argument_names[index] not in case.constants]
+        wrt = oracle.varied
+        if not (wrt and forms.flatten(oracle.cotangents)):
+            return _NOTHING_VARIES
+        if oracle.gradients is None:
+            return "it has no reference, and no sample that is small and that a CPU kernel takes"
         make = functools.partial(layouts.dense, harness)
         cotangents = [map_tensors(each, make) for each in oracle.cotangents]
         values = self._tensors(case.values, layouts.dense)
@@ -68,6 +74,34 @@ class Checks:
                 what = f"the gradient of '{op.argument_names[index]}'"
                 self._check_kind(what, actual, sample.dtype)
                 compare(what, harness.array(actual), expected, max(tolerance, 1e-5), least_scale=1)
+        return None
+
+    def second_order(self, case: Case) -> str | None:
+        op, harness, oracle = self._op, self._harness, oracle_of(self._op, case)
+        if not (oracle.varied and forms.flatten(oracle.cotangents)):
+            return _NOTHING_VARIES
+        if all(np.isnan(each).all() for each in forms.flatten(oracle.second_gradients)):
+            return "the reference's finite differences do not settle on its samples"
+        make = functools.partial(layouts.dense, harness)
+        found = harness.second_gradients(
+            op,
+            self._tensors(case.values, layouts.dense),
+            oracle.varied,
+            [map_tensors(each, make) for each in oracle.cotangents],
+            [map_tensors(each, make) for each in oracle.directions],
+        )
+        names = [op.argument_names[index] for index in oracle.varied]
+        names += [f"grad_{name}" for name in op.output_names]
+        tolerance = max(4 * self._tolerance(case), 1e-3)
+        for name, gradient, exact in zip(names, found, oracle.second_gradients, strict=True):
+            for tensor, expected in zip(*map(forms.flatten, ([gradient], [exact])), strict=True):
+                actual = harness.array(tensor)
+                if actual.shape == expected.shape:
+                    expected = np.where(np.isnan(expected), actual, expected)
+                compare(
+                    f"the second order for '{name}'", actual, expected, tolerance, least_scale=1
+                )
+        return None
 
     def refusal(self, case: Case) -> None:
         op, harness = self._op, self._harness

@@ -21,6 +21,8 @@ from unified_ops.testing.conformance.cases import size_of, specs_of
 
 # Above this many elements, a tape over the reference stands in for finite differences.
 _MOST_DIFFERENCES = 256
+# The second order is worked out for at most this many elements of each input.
+_MOST_SECOND_DIFFERENCES = 24
 
 
 class Oracle:
@@ -28,13 +30,14 @@ class Oracle:
         self._op, self._case = op, case
         self.specs = op.infer(specs_of(op, case))
         self._values = op.map_tensors(case.values, _exact)
-        # The arguments whose gradients are checked.
+        # The arguments that have gradients, and those of them that the sample lets us check.
         self.wrt = [
             index
             for index in op.tensor_arguments
             if (tensors := forms.flatten([case.values[index]]))
             and all(each.dtype.is_floating for each in tensors)
         ]
+        self.varied = [i for i in self.wrt if op.argument_names[i] not in case.constants]
 
     @functools.cached_property
     def outputs(self) -> list[Any] | None:
@@ -78,6 +81,26 @@ class Oracle:
             )
         return [found[index] for index in self.wrt]
 
+    @functools.cached_property
+    def directions(self) -> list[Any]:
+        """Random data like each of `varied`."""
+        sampler = Sampler("float32", {}, 2)
+        return [
+            map_tensors(self._case.values[i], lambda x: sampler.tensor(*x.shape, dtype=x.dtype))
+            for i in self.varied
+        ]
+
+    @functools.cached_property
+    def second_gradients(self) -> list[Any]:
+        """What `Harness.second_gradients` should give, and NaN where that is not known.
+
+        They are finite differences alone, since adapters use the tape for their own second order.
+        """
+        inputs = [map_tensors(self._values[i], self._second_differences) for i in self.varied]
+        with np.errstate(all="ignore"):
+            slopes = map(_settled, self._slopes(4e-6), self._slopes(1e-6))
+            return [*inputs, *forms.unflatten(self.cotangents, slopes)]
+
     @property
     def is_exact(self) -> bool:
         """Whether `gradients` were computed in float64."""
@@ -106,6 +129,43 @@ class Oracle:
             triples = zip(*sides, cotangents, strict=True)
             gradient[place] = sum(((up - down) * g).sum() for up, down, g in triples) / (2 * step)
         return gradient
+
+    def _slopes(self, step: float) -> list[np.ndarray]:
+        """The derivative along `directions` of each result that has a cotangent."""
+        inputs = [self._values[index] for index in self.varied]
+        sides = []
+        for shift in (step, -step):
+            pairs = zip(forms.flatten(inputs), forms.flatten(self.directions), strict=True)
+            moved = forms.unflatten(inputs, [np.asarray(x + shift * _exact(v)) for x, v in pairs])
+            given = dict(zip(self.varied, moved, strict=True))
+            outputs = self._evaluate([given.get(i, each) for i, each in enumerate(self._values)])
+            results = zip(outputs, self.cotangents, strict=True)
+            sides.append(forms.flatten(y for y, g in results if g is not None))
+        return [(up - down) / (2 * step) for up, down in zip(*sides, strict=True)]
+
+    def _second_differences(self, array: np.ndarray) -> np.ndarray:
+        cotangents = [_exact(each) for each in forms.flatten(self.cotangents)]
+
+        def difference(place: tuple[Any, ...], step: float) -> float:
+            centre, sides = array[place], []
+            for array[place] in (centre + step, centre - step):
+                sides.append(self._slopes(step))
+            array[place] = centre
+            triples = zip(*sides, cotangents, strict=True)
+            return sum(((up - down) * g).sum() for up, down, g in triples) / (2 * step)
+
+        found = np.full(array.shape, np.nan)
+        count = min(array.size, _MOST_SECOND_DIFFERENCES)
+        with np.errstate(all="ignore"):
+            for position in np.linspace(0, array.size - 1, count).round().astype(int):
+                place = np.unravel_index(position, array.shape)
+                found[place] = _settled(difference(place, 4e-4), difference(place, 1e-4))
+        return found
+
+
+def _settled(coarse: Any, fine: Any) -> np.ndarray:
+    """A difference, or NaN where it depends on the step, as it does near a kink."""
+    return np.where(np.isclose(coarse, fine, 1e-4, 1e-4), fine, np.nan)
 
 
 def _exact(tensor: SampleTensor) -> np.ndarray:

@@ -1,0 +1,150 @@
+"""The kit's checks, in the order in which they run, and the calls that each is made on.
+
+To add one, write its function of one call, and give it an entry in `SUITE`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from unified_ops.core import gradient
+from unified_ops.core.definition import Definition
+from unified_ops.core.dtypes import DType
+from unified_ops.core.harness import Harness
+from unified_ops.core.samples import Case
+from unified_ops.testing.conformance.cases import Cases
+from unified_ops.testing.conformance.checks import Checks
+
+# Empty, one, and odd lengths on both sides of the widest vector step.
+_EDGE_SIZES = (0, 1, 7, 33, 131)
+_FEW_EDGE_SIZES = (0, 1, 33)
+
+
+class Skipped(Exception):
+    """A check does not apply, for the reason given."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One op in one framework. `dtypes` are those of its samples that the framework has."""
+
+    op: Definition
+    framework: str
+    harness: Harness
+    device: str
+    graphs: bool
+    cases: Cases
+    dtypes: Sequence[DType]
+
+    @functools.cached_property
+    def checks(self) -> Checks:
+        return Checks(self.op, self.harness, self.device)
+
+    @property
+    def good(self) -> list[Case]:
+        return [case for dtype in self.dtypes for case in self.cases.good(dtype)]
+
+
+class Check(NamedTuple):
+    """`calls` gives the cases, or raises `Skipped`.
+
+    `run` checks one. It raises if the op fails, and returns a reason if it could not judge that
+    case. The check is skipped if one in `after` failed. With `shrinks`, smaller cases are tried
+    after a failure. Without `computes`, the calls are not meant to reach a kernel or the reference.
+    """
+
+    title: str
+    calls: Callable[[Subject], Sequence[Case]]
+    run: Callable[[Subject, Case], str | None]
+    after: tuple[str, ...] = ("values",)
+    shrinks: bool = False
+    computes: bool = True
+
+
+def _all_sizes(subject: Subject) -> list[Case]:
+    cases, dtypes = subject.cases, subject.dtypes
+    if subject.framework == "numpy":
+        return subject.good + [c for dtype in dtypes for c in cases.at_sizes(dtype, _EDGE_SIZES)]
+    return subject.good + cases.at_sizes(dtypes[0], _FEW_EDGE_SIZES)
+
+
+def _values(subject: Subject, case: Case) -> None:
+    checks = subject.checks
+    (checks.bounds if subject.framework == "numpy" else checks.values)(case)
+
+
+def _layout(name: str) -> Check:
+    return Check(
+        f"{name} inputs",
+        lambda subject: subject.cases.good(subject.dtypes[0]),
+        lambda subject, case: subject.checks.layout(case, name),
+    )
+
+
+def _bad(subject: Subject) -> list[Case]:
+    bad = subject.cases.bad(subject.dtypes[0])
+    if found := [case for case in bad if subject.device == "cpu" or not case.in_kernel]:
+        return found
+    raise Skipped("only a CPU kernel refuses its bad samples" if bad else "it has no bad sample")
+
+
+def _smooth(subject: Subject, cases: Sequence[Case]) -> list[Case]:
+    if not subject.harness.has_gradients:
+        raise Skipped(f"{subject.framework} has no gradients")
+    if not gradient.has_gradient(subject.op):
+        raise Skipped("it has no gradient")
+    if found := [case for case in cases if case.has_gradient]:
+        return found
+    raise Skipped("every sample is without a gradient")
+
+
+def _for_second_order(subject: Subject) -> list[Case]:
+    # Kernels take float32 most often, and half precision would hide a small term.
+    dtypes = [each for each in ("float32", "float64") if each in subject.dtypes] or subject.dtypes
+    cases = _smooth(subject, subject.cases.good(dtypes[0]))
+    if subject.op.reference is None:
+        raise Skipped("it has no reference, from which to work out a second order")
+    if type(subject.harness).second_gradients is Harness.second_gradients:
+        raise Skipped(f"{type(subject.harness).__name__} does not define second_gradients")
+    return cases
+
+
+def _in_graph(subject: Subject, cases: Sequence[Case]) -> Sequence[Case]:
+    if not subject.harness.has_graphs:
+        raise Skipped(f"{subject.framework} has no graphs")
+    if not subject.graphs:
+        raise Skipped("graphs were turned off")
+    return cases[:1]
+
+
+SUITE = (
+    Check("values", _all_sizes, _values, after=(), shrinks=True),
+    *map(_layout, ("transposed", "sliced", "offset", "broadcast")),
+    Check("errors", _bad, lambda subject, case: subject.checks.refusal(case), computes=False),
+    Check(
+        "gradients",
+        lambda subject: _smooth(subject, _all_sizes(subject)),
+        lambda subject, case: subject.checks.gradients(case),
+        shrinks=True,
+    ),
+    Check(
+        "second order",
+        _for_second_order,
+        lambda subject, case: subject.checks.second_order(case),
+        after=("values", "gradients"),
+    ),
+    Check(
+        "graph mode",
+        lambda subject: _in_graph(subject, subject.good),
+        lambda subject, case: subject.checks.values(case, graph=True),
+    ),
+    Check(
+        "gradients in graph mode",
+        lambda subject: _in_graph(subject, _smooth(subject, _all_sizes(subject))),
+        lambda subject, case: subject.checks.gradients(case, graph=True),
+        after=("values", "gradients"),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Seeded programs that mix our ops with a framework's own, and what each should give."""

@@ -1,0 +1,136 @@
+"""Run scripts: in this process, or in a worker whose crash or hang we survive."""
+
+from __future__ import annotations
+
+import importlib.util
+import itertools
+import multiprocessing
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+import warnings
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+
+_serial = itertools.count()
+# Compilers keep every graph that they have made.
+_SCRIPTS_PER_WORKER = 250
+
+
+@dataclass(frozen=True)
+class Raised:
+    """`messages` are those of the exception and of its causes."""
+
+    kind: str
+    messages: tuple[str, ...]
+    trace: str
+
+
+@dataclass(frozen=True)
+class Died:
+    cause: str
+    log: str
+
+
+Outcome = list[dict[str, np.ndarray]] | Raised | Died
+
+
+def run_here(source: str) -> Outcome:
+    """The script runs as a module in a real file, since compilers read their source from there."""
+    name = f"unified_ops_program_{next(_serial)}"
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        path = Path(folder, f"{name}.py")
+        path.write_text(source)
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+            return [module.observe(**data) for data in module.CALLS]
+        except Exception as error:
+            _end_recording()
+            return Raised(type(error).__name__, _messages(error), traceback.format_exc(-6))
+
+
+def _messages(error: BaseException | None) -> tuple[str, ...]:
+    return () if error is None else (str(error), *_messages(error.__cause__ or error.__context__))
+
+
+def _end_recording() -> None:
+    """After any exception inside `mindspore.grad`, MindSpore goes on recording."""
+    if primitive := sys.modules.get("mindspore.ops.primitive"):
+        executor = primitive._pynative_executor
+        if executor.grad_flag():
+            executor.clear_res()
+
+
+class Worker:
+    """A process that runs one script after another, and is replaced when it dies."""
+
+    def __init__(self, timeout: float = 300) -> None:
+        self._timeout = timeout
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name, "log")
+        self._process: subprocess.Popen[bytes] | None = None
+        self._served = 0
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+        self._folder.cleanup()
+
+    def run(self, source: str) -> Outcome:
+        if self._served >= _SCRIPTS_PER_WORKER:
+            self.stop()
+        process = self._process = self._process or self._start()
+        self._served += 1
+        self._log.write_bytes(b"")
+        try:
+            self._connection.send(source)
+            if self._connection.poll(self._timeout):
+                return self._connection.recv()
+            cause = f"no answer in {self._timeout:g} s"
+        except (EOFError, OSError):
+            code = process.wait()
+            cause = f"exit code {code}" if code >= 0 else signal.strsignal(-code) or "a signal"
+        self.stop()
+        return Died(cause, self._log.read_text(errors="replace")[-3000:])
+
+    def stop(self) -> None:
+        """The next script gets a new process."""
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+            self._connection.close()
+        self._process, self._served = None, 0
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        self._connection, theirs = multiprocessing.Pipe()
+        code = f"from {__name__} import serve; serve({theirs.fileno()})"
+        with theirs, self._log.open("ab") as log:
+            return subprocess.Popen(
+                [sys.executable, "-X", "faulthandler", "-c", code],
+                cwd=self._folder.name,  # MindSpore leaves files where it runs.
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+            )
+
+
+def serve(descriptor: int) -> None:
+    connection = Connection(descriptor)
+    while True:
+        try:
+            source = connection.recv()
+        except EOFError:
+            return
+        connection.send(run_here(source))

@@ -1,0 +1,275 @@
+"""The statements and inputs that programs are made of.
+
+Each op stands beside its formula in native ops, which is written from the op's documentation.
+A matrix is 4 by 4, a row has the shape (4,), and a column (4, 1).
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from unified_ops.testing.programs.program import Backward, Form, Input
+
+PLUGIN = "unified_ops.testing.programs.plugin"
+_ANY = "matrix|row|column"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`inputs` are beside those of `random_inputs`. A script imports `modules` for the ops."""
+
+    forms: tuple[Form, ...]
+    inputs: tuple[Input, ...] = ()
+    backwards: tuple[Backward, ...] = ("none", "first", "repeated", "second")
+    modules: tuple[str, ...] = ()
+
+
+def form(signature: str, native: str, **options: Any) -> Form:
+    """`signature` is like "a b:row|column -> r". A name with no kind is a matrix."""
+    takes, gives = (
+        {name: kind or "matrix" for name, _, kind in (word.partition(":") for word in side.split())}
+        for side in signature.split("->")
+    )
+    for key in ("saves", "writes", "constants"):
+        options[key] = tuple(options.get(key, "").split())
+    if "op" in options:
+        options.setdefault("ours", f"{', '.join(gives)} = call" if gives else "call")
+    kinds = {name: tuple(kind.split("|")) for name, kind in takes.items()}
+    return Form(native, kinds, gives, **options)
+
+
+def _op(name: str, arguments: Mapping[str, str], signature: str, native: str, **more: Any) -> Form:
+    return form(signature, native, op=name, arguments=arguments, **more)
+
+
+def random_inputs(rng: np.random.Generator) -> tuple[Input, ...]:
+    def data(*shape: int) -> tuple[np.ndarray, ...]:
+        return tuple(rng.uniform(-2, 2, (2, *shape)).round(3).astype(np.float32))
+
+    return (
+        Input("x", "matrix", "leaf", data(4, 4)),
+        Input("y", "matrix", "leaf", data(4, 4)),
+        Input("w", "row", "leaf", data(4)),
+        Input("buffer", "matrix", "constant", data(4, 4)),
+        Input("memory", "matrix", "state", data(4, 4)),
+        Input("keys", "cache", "state", data(2, 2, 1, 4)),
+        Input("values", "cache", "state", data(2, 2, 1, 4)),
+    )
+
+
+NATIVE = (
+    form("a -> r", "r = a * 0.75", weight=2),
+    form("a -> r", "r = tanh(a)", saves="r"),
+    form("a -> r", "r = sin(a)", saves="a"),
+    form("a -> r", "r = stop(a) * 0.5", constants="r"),
+    form(f"a b:{_ANY} -> r", "r = a + b", weight=2),
+    form(f"a b:{_ANY} -> r", "r = a * b", saves="a b"),
+    form("a b -> r", "r = matmul(a, b) * 0.25", saves="a b"),
+    form("a -> r:column", "r = row_mean(a)", weight=0.5),
+    form("a -> r", "r = transposed(a)", alias="view", weight=1.5),
+    form("a -> r", "r = a.reshape((2, 8)).reshape((4, 4))", alias="view", weight=0.5),
+    form("a -> r:row", "r = a[1]", alias="view"),
+    form("a -> r:row", "r = a[:, 2]", alias="view"),
+    form("a b ->", "increase(a, b)", writes="a", weight=2),
+    form("a b ->", "assign(a, b * 0.5)", writes="a"),
+    form("a:row b:row ->", "increase(a, b)", writes="a"),
+)
+
+_RMS = "_s = 1 / sqrt(row_mean({x} * {x}) + 0.25); r = {x} * _s * g; s = stop(_s)"
+_HEADS = "{}.reshape((1, 1, 4, 4))"
+_TOKENS = "stop({})[:2].reshape((2, 1, 4))"
+# The first token goes to slot 3, and the second to slot 0. `place` is that as a matrix.
+_SCATTER = (
+    "assign({0}, ({0}.reshape((4, 4)) * (1 - row_mean(place) * 4) + matmul(place, stop({1})))"
+    ".reshape((2, 2, 1, 4)))"
+)
+
+BUILT_IN = (
+    _op("abs", {"x": "a"}, "a -> r", "r = absolute(a)", saves="a", weight=2),
+    _op("sign", {"x": "a"}, "a -> r", "r = signum(a)", weight=0.5),
+    _op("add", {"x": "a", "y": "b"}, f"a b:{_ANY} -> r", "r = a + b"),
+    _op("add", {"x": "a", "y": "b", "alpha": "0.5"}, "a b -> r", "r = a + b * 0.5"),
+    _op("mul", {"x": "a", "y": "b"}, f"a b:{_ANY} -> r", "r = a * b", saves="a b", weight=2),
+    _op("silu", {"x": "a"}, "a -> r", "r = a * sigmoid(a)", saves="a", weight=2),
+    _op(
+        "gelu",
+        {"x": "a", "approximate": "'tanh'"},
+        "a -> r",
+        "r = a * 0.5 * (1 + tanh((a + a * a * a * 0.044715) * 0.7978845608028654))",
+        saves="a",
+    ),
+    _op("softmax", {"x": "a"}, "a -> r", "r = softmax(a)", saves="r"),
+    _op(
+        "swiglu",
+        {"x": "beside(a, b)"},
+        "a b -> r",
+        "_a = a * 0.5; r = _a * sigmoid(_a * 2) * (b * 2)",
+    ),
+    _op(
+        "rms_norm",
+        {"x": "a", "gamma": "g", "eps": "0.25"},
+        "a g:row -> r s:column",
+        _RMS.format(x="a"),
+        saves="a g",
+        constants="s",
+    ),
+    _op(
+        "add_rms_norm",
+        {"x": "a", "residual": "b", "gamma": "g", "eps": "0.25"},
+        "a b g:row -> r s:column t",
+        "t = a + b; " + _RMS.format(x="t"),
+        saves="g t",
+        constants="s",
+        weight=1.5,
+    ),
+    _op(
+        "layer_norm",
+        {"x": "a", "normalized_shape": "(4,)", "weight": "g", "eps": "0.25"},
+        "a g:row -> r m:column s:column",
+        "_m = row_mean(a); _d = a - _m; _s = 1 / sqrt(row_mean(_d * _d) + 0.25); "
+        "r = (a * _s - _m * _s) * g; m = stop(_m); s = stop(_s)",
+        saves="a g",
+        constants="m s",
+    ),
+    _op(
+        "rotary_embedding",
+        {"x": "a", "cos": "b", "sin": "c"},
+        "a b c -> r",
+        "r = a * b + beside(-a[:, 2:], a[:, :2]) * c",
+        saves="a b c",
+        weight=0.5,
+    ),
+    _op(
+        "attention",
+        {"q": _HEADS.format("a"), "k": _HEADS.format("b"), "v": _HEADS.format("c")},
+        "a b c -> r",
+        "r = matmul(softmax(matmul(a, transposed(b)) * 0.5), c)",
+        ours="r = call[0].reshape((4, 4))",
+        saves="a b c r",
+        weight=0.5,
+    ),
+    _op(
+        "moe_gating_topk",
+        {"logits": "a", "k": "1"},
+        "a -> r:column",
+        "r = row_max(softmax(a))",
+        ours="r, _experts = call",
+        saves="a r",
+        weight=0.5,
+    ),
+    _op(
+        "moe_permute",
+        {"tokens": "a", "experts": "experts"},
+        "a -> r",
+        "r = matmul(order, a)",
+        ours="r, _rows = call",
+        weight=0.5,
+    ),
+    _op(
+        "moe_unpermute",
+        {"permuted": "a", "rows": "rows", "weights": "b"},
+        "a b:column -> r",
+        "r = matmul(transposed(order), a) * b",
+        saves="a b",
+    ),
+    _op(
+        "dynamic_quant",
+        {"x": "a"},
+        "a -> r:column",
+        "r = stop(row_max(absolute(a)))",
+        ours="r = call[1].reshape((4, 1)) * 127",
+        constants="r",
+        weight=0.5,
+    ),
+    _op("add_", {"x": "a", "y": "b"}, f"a b:{_ANY} ->", "increase(a, b)", writes="a", weight=4),
+    _op("add_", {"x": "a", "y": "b"}, "a:row b:row ->", "increase(a, b)", writes="a", weight=2),
+    _op(
+        "add_",
+        {"x": "a", "y": "b", "alpha": "-0.5"},
+        "a b -> r",
+        "r = increase(a, b * -0.5)",
+        writes="a",
+        alias="same",
+        weight=2,
+    ),
+    _op(
+        "scatter_kv_cache",
+        {
+            "key": _TOKENS.format("a"), "value": _TOKENS.format("b"),
+            "key_cache": "k", "value_cache": "v", "slots": "slots",
+        },
+        "a b k:cache v:cache ->",
+        f"{_SCATTER.format('k', 'a')}; {_SCATTER.format('v', 'b')}",
+        writes="k v",
+        constants="k v",
+        weight=2,
+    ),
+    _op("abs", {"x": "a"}, "a:cache -> r", "r = absolute(a).reshape((4, 4))",
+        ours="r = call.reshape((4, 4))", saves="r"),
+)  # fmt: skip
+
+_PLUGINS = (
+    _op("programs::soft", {"x": "a", "gain": "0.5"}, "a -> r", "r = tanh(a * 0.5) + a", saves="a"),
+    _op("programs::wave", {"x": "a"}, "a -> r", "r = a * sin(a)", saves="a"),
+    _op(
+        "programs::centre",
+        {"x": "a"},
+        "a -> m:column r t",
+        "_m = row_mean(a); m = stop(_m); r = a - _m; t = a * 2",
+        constants="m",
+    ),
+    _op("programs::unit", {"x": "a"}, "a -> r", "r = a / sqrt(row_mean(a * a) + 0.25)", saves="a"),
+    _op(
+        "programs::fan",
+        {"xs": "[a, b]"},
+        "a b -> r t",
+        "r = a * 0.5 * 2; t = b - a * 0.5",
+        saves="a b",
+        weight=0.5,
+    ),
+    _op(
+        "programs::fan",
+        {"xs": "[a, b]", "bias": "c"},
+        "a b c:row -> r t",
+        "r = a + c; t = b - a * 0.5",
+        saves="a b c",
+        weight=0.5,
+    ),
+    _op(
+        "programs::blend",
+        {"average": "a", "x": "b"},
+        "a b ->",
+        "increase(a, (b - a) * 0.5)",
+        saves="b",
+        writes="a",
+        weight=2,
+    ),
+    _op("programs::sin_", {"x": "a"}, "a ->", "increase(a, sin(a * 0.5 * 2) - a)", writes="a"),
+    _op(
+        "programs::swap",
+        {"x": "a", "y": "b"},
+        "a b ->",
+        "_d = b - a; increase(a, _d); increase(b, -_d)",
+        writes="a b",
+    ),
+)
+
+# Tensors that any form may name.
+FIXED = {
+    "slots": np.array([3, 0], np.int64),
+    "place": np.array([[0, 1, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0], [1, 0, 0, 0]], np.float32),
+    "experts": np.array([[2], [0], [1], [0]], np.int32),
+    "rows": np.array([3, 0, 2, 1], np.int32),
+    "order": np.array([[0, 1, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0], [1, 0, 0, 0]], np.float32),
+    "two": np.array(2, np.int32),
+}
+
+
+def everything() -> Vocabulary:
+    importlib.import_module(PLUGIN)
+    return Vocabulary((*NATIVE, *BUILT_IN, *_PLUGINS), modules=(PLUGIN,))

@@ -17,6 +17,7 @@ Rule = Callable[..., Any]
 OPERATORS = {name: name for name in ("add", "sub", "mul", "truediv", "pow", "matmul", "mod")}
 OPERATORS.update({name: name for name in ("neg", "pos", "abs", "floordiv", "invert")})
 OPERATORS.update({name: name for name in ("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "xor")})
+OPERATORS.update({name: name for name in ("lshift", "rshift")})
 
 
 def _same(xp: Any, g: Any, *_: Any, **__: Any) -> Any:
@@ -42,7 +43,7 @@ def _sum(xp: Any, g: Any, y: Any, x: Any, *, axis: Any = None, **_: Any) -> Any:
 
 
 def _mean(xp: Any, g: Any, y: Any, x: Any, *, axis: Any = None, **_: Any) -> Any:
-    return _sum(xp, g, y, x, axis=axis) / max(math.prod(x.shape[i] for i in _axes(x, axis)), 1)
+    return _sum(xp, g, y, x, axis=axis) / math.prod(x.shape[i] for i in _axes(x, axis))
 
 
 def _extreme(xp: Any, g: Any, y: Any, x: Any, *, axis: Any = None, **_: Any) -> Any:
@@ -118,8 +119,6 @@ def _gathered(select: Callable[..., Any]) -> Rule:
 
     def rule(xp: Any, g: Any, y: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         size, count = math.prod(x.shape), math.prod(g.shape)
-        if count == 0:
-            return xp.zeros_like(x)
         positions = select(xp, xp.reshape(xp.arange(size), tuple(x.shape)), *args, **kwargs)
         flat = (xp.reshape(each, (count,)) for each in (positions, g))
         sums = xp.scatter(xp.zeros((size,), dtype=g.dtype), *flat, accumulate=True)
@@ -160,7 +159,7 @@ RULES: dict[str, tuple[Any, ...]] = {
     "sub": (_same, lambda xp, g, *_: -g),
     "mul": (lambda xp, g, y, a, b: g * b, lambda xp, g, y, a, b: g * a),
     "truediv": (lambda xp, g, y, a, b: g / b, lambda xp, g, y, a, b: -g * y / b),
-    "mod": (_same, lambda xp, g, y, a, b: -g * xp.floor(a / b)),
+    "mod": (_same, lambda xp, g, y, a, b: -g * (a // b)),
     "pow": (_base, _exponent),
     "matmul": (_left_factor, _right_factor),
     "neg": (lambda xp, g, *_: -g,),

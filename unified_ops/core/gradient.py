@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from unified_ops.core.arguments import tensors_in
 from unified_ops.core.callback import naming
 from unified_ops.core.definition import Definition, Output
-from unified_ops.core.dims import is_known, is_one
+from unified_ops.core.dims import Unknown, is_known, is_one
 from unified_ops.core.errors import OpNotImplementedError, OpRuntimeError, describe
 from unified_ops.core.inference import one_for_each
 from unified_ops.core.reference import with_native_dtypes
@@ -124,10 +124,21 @@ def sum_to_shape(xp: Any, gradient: Any, shape: Sequence[Any]) -> Any:
         for axis, dim in enumerate(shape, extra)
         if is_one(dim) and not is_one(gradient.shape[axis])
     )
-    if not spread and not extra:
+    # Only when the graph runs is it known whether such a dimension is 1.
+    undecided = [
+        (axis, dim)
+        for axis, dim in enumerate(shape, extra)
+        if isinstance(dim, Unknown) and dim is not gradient.shape[axis]
+    ]
+    if not spread and not extra and not undecided:
         return gradient
     if gradient.dtype in (xp.float16, xp.bfloat16):
         gradient = xp.astype(gradient, xp.float32)
+    for axis, dim in undecided:
+        dims = gradient.shape
+        copies = (dims[axis] + (dim == 0)) // (dim + (dim == 0))
+        apart = xp.reshape(gradient, (*dims[:axis], copies, dim, *dims[axis + 1 :]))
+        gradient = xp.sum(apart, axis=axis)
     if spread:
         gradient = xp.sum(gradient, axis=spread, keepdims=True)
     return xp.sum(gradient, axis=tuple(range(extra))) if extra else gradient

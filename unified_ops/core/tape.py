@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -66,8 +67,29 @@ class Traced:
     def __getitem__(self, index: Any) -> Any:
         return self.tape.apply("getitem", operator.getitem, (self, index), {})
 
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def mT(self) -> Traced:
+        return self.tape.matrix_transpose(self)
+
+    @property
+    def T(self) -> Traced:
+        return self.tape.permute_dims(self, tuple(range(self.ndim))[::-1])
+
+    def __len__(self) -> int:
+        return len(self.value)
+
     def __bool__(self) -> bool:
         return bool(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __index__(self) -> int:
+        return operator.index(self.value)
 
 
 def _add_operator(name: str, rule: str) -> None:

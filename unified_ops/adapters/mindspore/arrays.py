@@ -1,0 +1,46 @@
+"""The `xp` of references and backwards in PyNative mode."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mindspore
+import numpy as np
+
+from unified_ops.adapters import facade
+from unified_ops.adapters.mindspore.array_kernels import Primitives, primitive
+from unified_ops.core.dtypes import DType
+from unified_ops.core.xp.array import unwrap
+from unified_ops.core.xp.functions import Facade, Namespace
+
+__all__ = ["unwrap", "wrap", "xp"]
+
+
+class _Eager(Primitives):
+    tensor_class = mindspore.Tensor
+
+    def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Any:
+        return primitive(name, *settings)(*args)
+
+    def result(self, results: Any, index: int) -> Any:
+        return results[index]
+
+    def operators(self, xp: Any) -> Any:
+        return Facade(facade.operators("mindspore"), xp.wrap)
+
+    def number(self, value: Any, dtype: DType) -> Any:
+        with np.errstate(over="ignore"):
+            return self.constant(np.array(value, dtype.name))
+
+    def constant(self, data: Any) -> Any:
+        return mindspore.Tensor(data)
+
+    def item(self, tensor: Any) -> Any:
+        return tensor.asnumpy().item()
+
+    def detach(self, tensor: Any) -> Any:
+        return mindspore.ops.stop_gradient(tensor)
+
+
+xp = Namespace(_Eager())
+wrap = xp.wrap

@@ -1,0 +1,215 @@
+"""Turn a function written in `xp` into source that MindSpore can compile and differentiate.
+
+The function runs on stand-in arrays, which write down a call of a primitive for each step. Where it
+branches on a dynamic dimension or on data, it runs once for each way, and the source branches too.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import mindspore
+import numpy as np
+
+from unified_ops.adapters import graph_call
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.functions import indented
+from unified_ops.adapters.mindspore.array_kernels import Primitives, primitive
+from unified_ops.adapters.mindspore.script import Condition, Fork, Name, Number, Real, Script
+from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.core.definition import Definition
+from unified_ops.core.dims import UNKNOWN, NeedsKnownDimension, is_known
+from unified_ops.core.dtypes import DType
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.operators import Operators
+from unified_ops.core.source import define_function
+from unified_ops.core.spec import TensorSpec
+from unified_ops.core.xp.array import Array, unwrap
+from unified_ops.core.xp.functions import Namespace
+from unified_ops.core.xp.kernels import Shape
+
+Function = Callable[[Any, list[Any]], Sequence[Any]]
+# Gives what computes an op's outputs, in node order, from its tensors. It writes nothing.
+NodeFor = Callable[[Definition, Sequence[Any]], Any]
+
+_MOST_PATHS = 64
+_ARRAYS = forms.Tensors("xp", (Array,), TENSORS.native_dtypes)
+_SIGNS = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+}
+
+
+def trace(function: Function, specs: Sequence[TensorSpec], node_for: NodeFor) -> Callable[..., Any]:
+    """A function of t0, t1... that returns a tuple: what `function(xp, arrays)` gives.
+
+    `node_for(op, specs)` serves the calls of `xp.ops`. A result may be one of the inputs.
+    """
+    namespace: dict[str, Any] = {}
+    errors: list[Exception] = []
+    paths = 0
+
+    def block(choices: tuple[bool, ...]) -> str:
+        nonlocal paths
+        kernels = _Writer(Script(choices, namespace), node_for, Name("t0") if specs else None)
+        inputs = [kernels.array(Name(f"t{index}"), spec) for index, spec in enumerate(specs)]
+        lines = kernels.script.lines
+        try:
+            results = unwrap(list(function(kernels.xp, inputs)))
+            lines.append(f"return {kernels.script.source(results)}")
+        except Fork as fork:
+            paths += 1
+            if paths == _MOST_PATHS or len(choices) == _MOST_PATHS // 4:
+                raise NeedsKnownDimension(
+                    "a MindSpore graph cannot loop on a value that it knows only when it runs"
+                ) from None
+            ways = (indented(block((*choices, way))) for way in (True, False))
+            lines.append(f"if {fork.args[0]}:\n{next(ways)}else:\n{next(ways)}")
+        except Exception as error:
+            if not choices or isinstance(error, NeedsKnownDimension):
+                raise
+            errors.append(error)
+            lines.append(f"raise RuntimeError({str(error)!r})")
+        return "\n".join(lines)
+
+    body = block(())
+    if len(errors) > paths:
+        raise errors[0]
+    parameters = ", ".join(f"t{index}" for index in range(len(specs)))
+    return define_function(f"def traced({parameters}):\n{indented(body)}", "traced", namespace)
+
+
+class _Writer(Primitives):
+    """Its tensors are the names of variables."""
+
+    tensor_class = Name
+    symbols = (Number, Real)
+
+    def __init__(self, script: Script, node_for: NodeFor, anchor: Name | None) -> None:
+        """`anchor` is any input."""
+        self.script, self._node_for, self._anchor = script, node_for, anchor
+        self._primitives: dict[Any, Name] = {}
+        self._constants: dict[Any, Name] = {}
+        # The variables that the compiler can work out.
+        self._fixed: set[Name] = set()
+        self.xp = Namespace(self)
+
+    def array(self, name: Name, spec: TensorSpec) -> Array:
+        shape = tuple(dim if is_known(dim) else None for dim in spec.shape)
+        return Array(self.xp, name, self.completed(name, shape), self.dtypes[spec.dtype])
+
+    def _primitive(self, name: str, *settings: Any) -> Name:
+        key = name, settings
+        if key not in self._primitives:
+            self._primitives[key] = self.script.closed_over(primitive(name, *settings))
+        return self._primitives[key]
+
+    def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Any:
+        result = self._called(self._primitive(name, *settings), args)
+        if all(each in self._fixed for each in forms.flatten(args) if isinstance(each, Name)):
+            self._fixed.add(result)
+        return result
+
+    def elementwise(self, name: str, *tensors: Any) -> Any:
+        # The compiler drops the addition of a constant zero, and so leaves a -0 as it was.
+        if name == "add" and not self._fixed.isdisjoint(tensors):
+            other, fixed = sorted(tensors, key=self._fixed.__contains__)
+            return self.call("Sub", other, self.call("Neg", fixed))
+        return super().elementwise(name, *tensors)
+
+    def _called(self, callee: Any, args: Sequence[Any]) -> Name:
+        return self.script.assign(f"{{}}({', '.join(['{}'] * len(args))})", callee, *args)
+
+    def result(self, results: Any, index: int) -> Any:
+        return self.script.assign("{}[{}]", results, index)
+
+    def completed(self, tensor: Any, shape: Shape) -> Shape:
+        def read(axis: int) -> Any:
+            return self.script.number(Number, "{}({})[{}]", self._primitive("Shape"), tensor, axis)
+
+        return tuple(read(axis) if dim is None else dim for axis, dim in enumerate(shape))
+
+    def joined(self, first: Any, second: Any) -> Any:
+        for larger, smaller in ((first, second), (second, first)):
+            if smaller.sources <= larger.sources:
+                return larger
+        found = first + (first == 1) * (second - 1)
+        found.sources = first.sources | second.sources
+        return found
+
+    def python_type(self, symbol: Any) -> type:
+        return float if isinstance(symbol, Real) else bool if isinstance(symbol, Condition) else int
+
+    def number(self, value: Any, dtype: DType) -> Any:
+        xp = self.xp
+        if isinstance(value, Real):
+            widest = xp.float64 if self.is_on_cpu else xp.float32
+            operands = (xp.asarray(each, dtype=widest) for each in (value.first, value.second))
+            return xp.astype(_SIGNS[value.sign](*operands), dtype).tensor
+        if isinstance(value, Number):
+            exact = self.call("ScalarToTensor", value + 0, mindspore.int64)
+            return exact if dtype == "int64" else self.cast(exact, dtype)
+        key = repr(value), dtype
+        if key not in self._constants:
+            with np.errstate(over="ignore"):
+                self._constants[key] = self.constant(np.array(value, dtype.name))
+        return self._constants[key]
+
+    def constant(self, data: Any) -> Any:
+        name = self.script.closed_over(mindspore.Tensor(data))
+        if data.dtype.kind == "f" and np.isnan(data).any() and self._anchor:
+            # The compiler takes a NaN for 0 in a sum and for 1 in a product, so it must not see one.
+            return self.call("Depend", name, self.detach(self._anchor))
+        self._fixed.add(name)
+        return name
+
+    def item(self, tensor: Any) -> Any:
+        return _Element(self.script.number(Condition, "{}", tensor))
+
+    def operators(self, xp: Any) -> Any:
+        return Operators(self._call_op)
+
+    def _call_op(self, op: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        given = op.bind(args, kwargs)
+        for argument, value in zip(op.schema.arguments, given, strict=True):
+            if any(isinstance(each, self.symbols) for each in forms.flatten([value])):
+                raise OpNotImplementedError(
+                    f"{op.name}: in a MindSpore graph, '{argument.name}' must be a constant"
+                )
+        values = _ARRAYS.checked(op, given)
+        specs = op.map_tensors(values, _spec)
+        inferred = op.infer(specs)
+        wanted = graph_call.in_node_order(op, inferred)
+        out = self._called(self._node_for(op, specs), unwrap(forms.inputs_of(op, values)))
+        arrays = [
+            self.array(self.result(out, index) if len(wanted) > 1 else out, spec)
+            for index, spec in enumerate(wanted)
+        ]
+        outputs = graph_call.from_node_order(op, inferred, arrays)
+        for written, new in forms.writes(op, values, outputs):
+            written.tensor = new.tensor
+        return forms.as_returned(op, outputs)
+
+
+def _spec(x: Array) -> TensorSpec:
+    return TensorSpec([dim if is_known(dim) else UNKNOWN for dim in x.shape], x.kind)
+
+
+class _Element:
+    """The one element of an array. A graph can branch on it, but Python cannot have its value."""
+
+    def __init__(self, truth: Condition) -> None:
+        self._truth = truth
+
+    def __bool__(self) -> bool:
+        return bool(self._truth)
+
+    def __index__(self) -> int:
+        return self._truth.__index__()

@@ -1,0 +1,117 @@
+"""An array of `xp`: a framework's tensor, with the standard's operators in place of its own."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NoReturn
+
+from unified_ops.core.dtypes import DType
+from unified_ops.core.errors import OpTypeError
+from unified_ops.core.xp import indexing
+from unified_ops.core.xp.kernels import Shape
+
+
+def _operator(name: str) -> Any:
+    return lambda self, *other: self.xp._apply(name, self, *other)
+
+
+def _with_reflection(name: str) -> tuple[Any, Any]:
+    return _operator(name), lambda self, other: self.xp._apply(name, other, self)
+
+
+class Array:
+    """A tensor, as a reference or a backward sees it. `dtype` is the framework's, `kind` ours."""
+
+    __slots__ = ("dtype", "shape", "tensor", "xp")
+    # NumPy's scalars then leave an operator to us.
+    __array_ufunc__ = None
+
+    def __init__(self, xp: Any, tensor: Any, shape: Shape, dtype: Any) -> None:
+        self.xp, self.tensor, self.shape, self.dtype = xp, tensor, shape, dtype
+
+    @property
+    def kind(self) -> DType:
+        return self.xp._our_dtypes[self.dtype]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def mT(self) -> Array:
+        return self.xp.matrix_transpose(self)
+
+    @property
+    def T(self) -> Array:
+        return self.xp.permute_dims(self, tuple(range(self.ndim))[::-1])
+
+    __add__, __radd__ = _with_reflection("add")
+    __sub__, __rsub__ = _with_reflection("subtract")
+    __mul__, __rmul__ = _with_reflection("multiply")
+    __truediv__, __rtruediv__ = _with_reflection("divide")
+    __floordiv__, __rfloordiv__ = _with_reflection("floor_divide")
+    __mod__, __rmod__ = _with_reflection("remainder")
+    __and__, __rand__ = _with_reflection("bitwise_and")
+    __or__, __ror__ = _with_reflection("bitwise_or")
+    __xor__, __rxor__ = _with_reflection("bitwise_xor")
+    __lshift__, __rlshift__ = _with_reflection("bitwise_left_shift")
+    __rshift__, __rrshift__ = _with_reflection("bitwise_right_shift")
+    __lt__, __le__, __eq__ = map(_operator, ("less", "less_equal", "equal"))
+    __gt__, __ge__, __ne__ = map(_operator, ("greater", "greater_equal", "not_equal"))
+    __neg__, __abs__, __invert__ = map(_operator, ("negative", "abs", "bitwise_invert"))
+
+    def __pos__(self) -> Array:
+        return self
+
+    def __pow__(self, exponent: Any) -> Array:
+        return self.xp.pow(self, exponent)
+
+    def __rpow__(self, base: Any) -> Array:
+        return self.xp.pow(base, self)
+
+    def __matmul__(self, other: Any) -> Array:
+        return self.xp.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return self.xp.matmul(other, self)
+
+    def __getitem__(self, index: Any) -> Array:
+        return indexing.indexed(self.xp, self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise OpTypeError("an array of xp cannot be written to. Use xp.where or xp.scatter")
+
+    def __iter__(self) -> Any:
+        return (self[index] for index in range(len(self)))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise OpTypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self.xp._item(self))
+
+    def __int__(self) -> int:
+        return int(self.xp._item(self))
+
+    def __float__(self) -> float:
+        return float(self.xp._item(self))
+
+    def __index__(self) -> int:
+        return self.xp._item(self).__index__()
+
+    def __repr__(self) -> str:
+        return f"Array({self.tensor!r})"
+
+
+def unwrap(value: Any) -> Any:
+    """`value` with a tensor in place of each array, those in lists and tuples included."""
+    kind = type(value)
+    if kind is Array:
+        return value.tensor
+    return kind([unwrap(item) for item in value]) if kind is list or kind is tuple else value

@@ -1,0 +1,287 @@
+"""The step from an array to a kernel: operands, their dtypes, and the shape of the result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from unified_ops.core.dims import is_known
+from unified_ops.core.dtypes import DTYPES, DType
+from unified_ops.core.errors import OpNotImplementedError, OpTypeError, OpValueError, describe
+from unified_ops.core.xp import promotion, shapes
+from unified_ops.core.xp.array import Array
+from unified_ops.core.xp.kernels import Kernels, Shape
+from unified_ops.core.xp.promotion import BOOL, FLOAT32, INT64
+
+_COMPARISONS = frozenset(("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"))
+_QUESTIONS = _COMPARISONS | {"isfinite", "isinf", "isnan"}
+_FLOATING = frozenset(
+    ("cos", "divide", "erf", "exp", "expm1", "log", "log1p", "sin", "sqrt", "tanh")
+)
+_ON_BOOLS = {
+    "bitwise_and": "logical_and",
+    "bitwise_or": "logical_or",
+    "bitwise_xor": "not_equal",
+    "bitwise_invert": "logical_not",
+}
+# The result of each reduction for no elements. The others have none.
+_UNITS = {"sum": 0, "all": True, "any": False}
+
+
+class Basis:
+    """What the functions of `xp`, and the formulas that mend a kernel, are made of."""
+
+    def __init__(self, kernels: Kernels) -> None:
+        self._kernels = kernels
+        self._our_dtypes = {native: ours for ours, native in kernels.dtypes.items()}
+
+    def wrap(self, value: Any) -> Any:
+        """`value` with an array in place of each tensor, those in lists and tuples included."""
+        kind = type(value)
+        if kind is list or kind is tuple:
+            return kind([self.wrap(item) for item in value])
+        if isinstance(value, self._kernels.tensor_class):
+            return Array(self, value, self._kernels.shape(value), value.dtype)
+        return value
+
+    def _made(self, tensor: Any, shape: Shape, kind: DType) -> Array:
+        if any(dim is None for dim in shape):
+            shape = self._kernels.completed(tensor, shape)
+        return Array(self, tensor, shape, self._kernels.dtypes[kind])
+
+    def _kind(self, dtype: Any) -> DType:
+        kind = dtype if isinstance(dtype, DType) else self._our_dtypes.get(dtype)
+        if kind not in self._kernels.dtypes:
+            raise OpTypeError(f"{dtype!r} is not a dtype of this xp")
+        return kind
+
+    def _wide(self, kind: DType) -> DType:
+        return self._kernels.computed_in.get(kind, kind)
+
+    def _operand(self, value: Any) -> Any:
+        """An array, or else a Python number or a symbol."""
+        if type(value) is Array or type(value) in promotion.DEFAULTS:
+            return value
+        if isinstance(value, self._kernels.symbols):
+            return value
+        if isinstance(value, self._kernels.tensor_class):
+            return self.wrap(value)
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, np.ndarray):
+            return self._constant(value, None)
+        raise OpTypeError(f"xp takes an array or a number here, got {describe(value)}")
+
+    def _python_type(self, number: Any) -> type:
+        known = type(number) in promotion.DEFAULTS
+        return type(number) if known else self._kernels.python_type(number)
+
+    def _result_kind(self, operands: Sequence[Any]) -> DType:
+        kind = BOOL
+        for each in operands:
+            if type(each) is Array:
+                kind = promotion.promote(kind, each.kind)
+        for each in operands:
+            if type(each) is not Array:
+                kind = promotion.with_number(kind, self._python_type(each))
+        return kind
+
+    def _array(self, value: Any, kind: DType | None = None) -> Array:
+        """An array or a number as an array, in `kind` if that is given."""
+        value = self._operand(value)
+        if type(value) is Array:
+            return value if kind is None else self._cast(value, kind)
+        kind = kind or promotion.DEFAULTS[self._python_type(value)]
+        if not promotion.holds(kind, value):
+            raise OpValueError(f"the number {value} is beyond the range of {kind}")
+        made = FLOAT32 if kind.is_half else kind
+        return self._cast(self._made(self._kernels.number(value, made), (), made), kind)
+
+    def _constant(self, data: Any, kind: DType | None) -> Array:
+        if data.dtype.name not in DTYPES:
+            raise OpTypeError(f"xp cannot make an array of {data.dtype} values")
+        kind = kind or DTYPES[data.dtype.name]
+        if self._skips(data.shape):
+            return self._full(data.shape, 0, kind)
+        made = FLOAT32 if kind.is_half else kind
+        tensor = self._kernels.constant(np.array(data, made.name))
+        return self._cast(self._made(tensor, data.shape, made), kind)
+
+    def _skips(self, *given: Shape) -> bool:
+        """Whether one of these shapes is empty, and so must be kept from the kernels."""
+        return not self._kernels.takes_empty and any(map(shapes.is_empty, given))
+
+    def _full(self, shape: Shape, value: Any, kind: DType) -> Array:
+        if any(is_known(dim) and dim < 0 for dim in shape):
+            raise OpValueError(f"the shape {shape} has a negative dimension")
+        if self._skips(shape):
+            if any(dim is None for dim in shape):
+                raise OpNotImplementedError(f"xp cannot work out the shape {shape} in a graph")
+            return self._made(self._kernels.empty(shape, kind), shape, kind)
+        return self._broadcast(self._array(value, kind), shape)
+
+    def _cast(self, x: Array, kind: DType) -> Array:
+        old = x.kind
+        if old is kind:
+            return x
+        if self._skips(x.shape):
+            return self._full(x.shape, 0, kind)
+        if kind is BOOL:
+            return self._apply("not_equal", x, 0)
+        if FLOAT32 not in (old, kind) and any(self._wide(k) is FLOAT32 for k in (old, kind)):
+            x = self._cast(x, FLOAT32)
+        return self._made(self._kernels.cast(x.tensor, kind), x.shape, kind)
+
+    def _widened(self, x: Array) -> Array:
+        return self._cast(x, self._wide(x.kind))
+
+    def _moved_in(self, kind: DType) -> DType:
+        return kind if kind is BOOL else self._wide(kind)
+
+    def _moved(self, kernel: Callable[..., Any], x: Array, shape: Shape, *args: Any) -> Array:
+        """The result of a kernel that only moves the elements of `x`."""
+        if self._skips(shape):
+            return self._full(shape, 0, x.kind)
+        wide = self._cast(x, self._moved_in(x.kind))
+        return self._cast(self._made(kernel(wide.tensor, *args), shape, wide.kind), x.kind)
+
+    def _common_shape(self, *given: Shape) -> Shape:
+        return shapes.broadcast(given, self._kernels.joined)
+
+    def _broadcast(self, x: Array, shape: Shape) -> Array:
+        if shapes.same(x.shape, shape):
+            return x
+        return self._moved(self._kernels.broadcast, x, shape, shape, self._moved_in(x.kind))
+
+    def _reshape(self, x: Array, shape: Shape) -> Array:
+        result = shapes.reshaped(x.shape, shape)
+        if shapes.same(x.shape, result):
+            return x
+        if self._skips(x.shape, result):
+            return self._full(result, 0, x.kind)
+        given = tuple(-1 if dim is None else dim for dim in result)
+        return self._made(self._kernels.reshape(x.tensor, given), result, x.kind)
+
+    def _detach(self, x: Array) -> Array:
+        return Array(self, self._kernels.detach(x.tensor), x.shape, x.dtype)
+
+    def _item(self, x: Array) -> Any:
+        if any(shapes.differ(dim, 1) for dim in x.shape):
+            raise OpValueError(f"an array of shape {x.shape} is not one number")
+        return self._kernels.item((x if x.kind is BOOL else self._widened(x)).tensor)
+
+    def _positions(self, indices: Any, size: Any) -> Array:
+        """`indices`, counted from the front."""
+        indices = self._array(indices)
+        if not indices.kind.is_integer:
+            raise OpTypeError(f"indices must be integers, got {indices.kind}")
+        indices = self._cast(indices, INT64)
+        return indices + self._cast(indices < 0, INT64) * size
+
+    def _apply(self, name: str, *values: Any) -> Array:
+        """The standard's element-wise function of that name."""
+        operands = [self._operand(value) for value in values]
+        kind = self._result_kind(operands)
+        if name in _FLOATING and promotion.kind(kind) < 2:
+            kind = FLOAT32
+        if name.startswith("bitwise") and promotion.kind(kind) > 1:
+            raise OpTypeError(f"{name} takes integers, got {kind}")
+        if kind is BOOL and name in _ON_BOOLS:
+            name = _ON_BOOLS[name]
+        if not all(promotion.holds(kind, each) for each in operands):
+            if name not in _COMPARISONS:
+                raise OpValueError(f"{name} got a number beyond the range of {kind}: {values}")
+            kind = INT64
+        is_logical = name.startswith("logical")
+        result = BOOL if is_logical or name in _QUESTIONS else kind
+        shape = self._common_shape(*(x.shape for x in operands if type(x) is Array), ())
+        if self._skips(shape):
+            return self._full(shape, 0, result)
+        if name in _COMPARISONS:  # A number is compared as the array's dtype holds it.
+            operands = [self._array(x, kind) if kind.is_half else x for x in operands]
+        wide = BOOL if is_logical else self._wide(kind)
+        arrays = [self._array(each, wide) for each in operands]
+        formula = self._kernels.formula(name, wide)
+        # The faults of a division are those of a zero divisor.
+        if formula is None or (name == "divide" and type(values[1]) in (int, float) and values[1]):
+            return self._cast(self._kernel(name, *arrays, shape=shape), result)
+        return self._cast(formula(self, *arrays), result)
+
+    def _kernel(self, name: str, *arrays: Array, shape: Shape | None = None) -> Array:
+        """The framework's own element-wise function."""
+        if shape is None:
+            shape = self._common_shape(*(x.shape for x in arrays))
+        tensor = self._kernels.elementwise(name, *(x.tensor for x in arrays))
+        return self._made(tensor, shape, BOOL if name in _QUESTIONS else arrays[0].kind)
+
+    def _where(self, condition: Any, first: Any, second: Any) -> Array:
+        operands = [self._operand(first), self._operand(second)]
+        kind = self._result_kind(operands)
+        arrays = [self._array(condition, BOOL)]
+        arrays += [self._widened(self._array(x, kind)) for x in operands]
+        shape = self._common_shape(*(x.shape for x in arrays))
+        if self._skips(shape):
+            return self._full(shape, 0, kind)
+        if not self._kernels.broadcasts:
+            arrays = [self._broadcast(x, shape) for x in arrays]
+        tensor = self._kernels.where(*(x.tensor for x in arrays))
+        return self._cast(self._made(tensor, shape, self._wide(kind)), kind)
+
+    def _reduce(self, name: str, x: Array, axis: Any, keepdims: bool) -> Array:
+        axes = tuple(sorted(shapes.axes_of(axis, x.ndim)))
+        shape = shapes.reduced(x.shape, axes, keepdims)
+        if not axes:
+            return x
+        if name not in _UNITS:
+            self._refuse_empty(name, x, axes)
+        if self._skips(x.shape):
+            return self._full(shape, _UNITS.get(name, 0), x.kind)
+        wide = x if name in ("all", "any") else self._widened(x)
+        formula = self._kernels.formula(name, wide.kind)
+        found = formula(self, wide, axes) if formula else self._reduction(name, wide, axes)
+        count = math.prod(x.shape[each] for each in axes)
+        if not (is_known(count) or self._kernels.takes_empty):
+            # The result for no elements is left unwritten. With no unit, the reshape fails instead.
+            if name in _UNITS:
+                found = self._where(self._array(count == 0), _UNITS[name], found)
+            else:
+                found = self._reshape(found, (*found.shape, 0 + (count > 0)))
+        return self._reshape(self._cast(found, x.kind), shape)
+
+    def _reduction(self, name: str, x: Array, axes: tuple[int, ...]) -> Array:
+        """The framework's own reduction."""
+        tensor = self._kernels.reduce(name, x.tensor, axes)
+        return self._made(tensor, shapes.reduced(x.shape, axes, False), x.kind)
+
+    def _refuse_empty(self, name: str, x: Array, axes: Sequence[int]) -> None:
+        if shapes.is_empty(tuple(x.shape[axis] for axis in axes)):
+            raise OpValueError(f"an array of shape {x.shape} has no {name} along the axes {axes}")
+
+    def _along(self, name: str, x: Array, axis: int) -> Array:
+        """`argmax`, `argsort` or `cumulative_sum`."""
+        shape, kind = self._form_along(name, x, axis)
+        if self._skips(x.shape):
+            return self._full(shape, 0, kind)
+        wide = self._widened(x)
+        formula = self._kernels.formula(name, wide.kind)
+        found = formula(self, wide, axis) if formula else self._kernel_along(name, wide, axis)
+        return self._cast(found, kind)
+
+    def _kernel_along(self, name: str, x: Array, axis: int) -> Array:
+        return self._made(
+            self._kernels.along(name, x.tensor, axis), *self._form_along(name, x, axis)
+        )
+
+    @staticmethod
+    def _form_along(name: str, x: Array, axis: int) -> tuple[Shape, DType]:
+        shape = shapes.replaced(x.shape, axis) if name == "argmax" else x.shape
+        return shape, INT64 if name.startswith("arg") else x.kind
+
+    def _product(self, first: Array, second: Array) -> Array:
+        """The framework's own product of two stacks of matrices."""
+        stack = self._common_shape(first.shape[:-2], second.shape[:-2])
+        tensor = self._kernels.matmul(first.tensor, second.tensor)
+        return self._made(tensor, (*stack, first.shape[-2], second.shape[-1]), first.kind)

@@ -1,0 +1,184 @@
+"""The standard's answers, built from a framework's plainer kernels where its own one strays.
+
+Each takes an `xp` and the arrays that the kernel would get. A framework may differentiate a
+formula, so a correction has no gradient, and no branch of a `where` that is left out overflows.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.xp.kernels import Formula
+
+
+def in_float64(name: str) -> Formula:
+    """For a kernel that loses digits in float32."""
+    return lambda xp, *arrays: xp._apply(name, *(xp.astype(x, xp.float64) for x in arrays))
+
+
+def sign(xp: Any, x: Any) -> Any:
+    """For a kernel that gives 0 for NaN."""
+    return xp.where(xp.isnan(x), math.nan, xp._kernel("sign", xp._detach(x)))
+
+
+def extreme(name: str) -> Formula:
+    """For a `maximum` or `minimum` that drops a NaN."""
+    return lambda xp, a, b: xp.where(xp.isnan(a) | xp.isnan(b), math.nan, xp._kernel(name, a, b))
+
+
+def reduced_extreme(name: str) -> Formula:
+    """For a `max` or `min` that drops a NaN."""
+
+    def reduce(xp: Any, x: Any, axes: tuple[int, ...]) -> Any:
+        return xp.where(xp.any(xp.isnan(x), axis=axes), math.nan, xp._reduction(name, x, axes))
+
+    return reduce
+
+
+def argmax(xp: Any, x: Any, axis: int) -> Any:
+    """The first NaN wins."""
+    x = xp._detach(x)
+    missing = xp.isnan(x)
+    found = xp._kernel_along("argmax", x, axis)
+    return xp.where(xp.any(missing, axis=axis), xp.argmax(missing, axis=axis), found)
+
+
+def argsort(xp: Any, x: Any, axis: int) -> Any:
+    """NaN comes last, and never reaches a kernel whose comparisons it would derail."""
+    x = xp._detach(x)
+    missing = xp.isnan(x)
+    order = xp._kernel_along("argsort", xp.where(missing, math.inf, x), axis)
+    last = xp.argsort(xp.take_along_axis(missing, order, axis=axis), axis=axis)
+    return xp.take_along_axis(order, last, axis=axis)
+
+
+def expm1(xp: Any, x: Any) -> Any:
+    """For a kernel that subtracts 1 from `exp`."""
+    is_small = xp.abs(x) < 0.5
+    tangent = xp.tanh(xp.where(is_small, x, 0) * 0.5)
+    return xp.where(is_small, xp._kernel("divide", tangent + tangent, 1 - tangent), xp.exp(x) - 1)
+
+
+def log1p(xp: Any, x: Any) -> Any:
+    """For a kernel that adds 1 first. What that sum rounds away is added back."""
+    total = 1 + x
+    lost = xp._detach(xp._kernel("divide", x - (total - 1), total))
+    # Subtracting from the negated logarithm keeps the sign of a zero.
+    return -(-xp.log(total) - xp.where(xp.abs(x) < 1, lost, 0))
+
+
+def divide(xp: Any, a: Any, b: Any) -> Any:
+    """For a kernel that takes a zero divisor as positive, and NaN over it as an infinity."""
+    side = xp._kernel("sign", xp._detach(b) ** -1)
+    return xp._kernel("divide", a, b) * xp.where(b == 0, xp.where(xp.isnan(a), math.nan, side), 1)
+
+
+def _halves(xp: Any, x: Any) -> tuple[Any, Any]:
+    """Two float64s of 26 bits each that add up to `x`, after Veltkamp."""
+    is_huge = xp.abs(x) > 2.0**900
+    small = xp.where(is_huge, x * 2.0**-100, x)
+    spread = small * (2.0**27 + 1)
+    high = spread - (spread - small)
+    high = xp.where(is_huge, high * 2.0**100, high)
+    return high, x - high
+
+
+def _float_divmod(xp: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    """Python's `divmod` of float64s with no gradient. It is exact for quotients below 2**52."""
+    quotient = xp.floor(a / b)
+    product, (q1, q2), (b1, b2) = quotient * b, _halves(xp, quotient), _halves(xp, b)
+    error = q1 * b1 - product + q1 * b2 + q2 * b1 + q2 * b2  # Dekker's, of the product.
+    rest = xp.where(quotient == 0, a, a - product - error)
+    is_over = (rest != 0) & ((rest < 0) != (b < 0)) & (b != 0) & xp.isfinite(rest)
+    quotient = xp.where(is_over, quotient - 1, quotient)
+    return xp.where(xp.isinf(a) & (b != 0), math.nan, quotient), xp.where(is_over, rest + b, rest)
+
+
+def _plain_float64(xp: Any, *arrays: Any) -> list[Any]:
+    return [xp.astype(xp._detach(x), xp.float64) for x in arrays]
+
+
+def float_floor_divide(xp: Any, a: Any, b: Any) -> Any:
+    """For a kernel that rounds the quotient before it takes the floor."""
+    return _float_divmod(xp, *_plain_float64(xp, a, b))[0]
+
+
+def float_remainder(xp: Any, a: Any, b: Any) -> Any:
+    """For a kernel that subtracts a rounded product."""
+    wide = _plain_float64(xp, a, b)
+    quotient, rest = _float_divmod(xp, *wide)
+    if xp.any((xp.abs(quotient) >= 2.0**52) & (wide[1] != 0)):
+        raise OpNotImplementedError(
+            "this framework has no exact a % b of floats where a / b is beyond 2**52"
+        )
+    # These two are zero, and carry the gradients.
+    da, db = (xp.where(xp.isfinite(x), x - xp._detach(x), 0) for x in (a, b))
+    rest = rest + (da - db * xp.where(xp.isfinite(quotient), quotient, 0))
+    return xp.where(rest == 0, xp.where(b < 0, -1.0, 1.0), 1.0) * rest
+
+
+def integer_floor_divide(xp: Any, a: Any, b: Any, *, through_floats: bool = False) -> Any:
+    """No divisor that traps reaches the kernel. As in NumPy, a zero divisor gives 0."""
+    is_special = (b == 0) | (b == -1)
+    divisor = xp.where(is_special, 1, b)
+    quotient = xp._kernel("floor_divide", a, divisor)
+    if through_floats:  # The quotient has 53 bits. What it leaves is divided again.
+        quotient = quotient + xp._kernel("floor_divide", a - quotient * divisor, divisor)
+        rest = a - quotient * divisor
+        is_over = (rest != 0) & ((rest < 0) != (divisor < 0))
+        is_under = xp.where(divisor < 0, rest <= divisor, rest >= divisor)
+        quotient = quotient - xp.astype(is_over, a.dtype) + xp.astype(is_under, a.dtype)
+    return xp.where(is_special, a * b, quotient)
+
+
+def integer_remainder(xp: Any, a: Any, b: Any) -> Any:
+    return xp.where(b == 0, 0, a - (a // b) * b)
+
+
+def integer_pow(xp: Any, base: Any, exponent: Any) -> Any:
+    """By squaring, for a kernel that goes through floats. A negative power is rounded to zero."""
+    vanishes = (exponent < 0) & (base != 1) & (base != -1)
+    # Beyond 63, only the powers of -1, 0 and 1 are in range, and those go by parity.
+    exponent = xp.where((exponent < 0) | (exponent > 63), 62 + (exponent & 1), exponent)
+    power = xp.where((exponent & 1) != 0, base, 1)
+    for bit in range(1, 6):
+        base = base * base
+        power = xp.where((exponent & 1 << bit) != 0, power * base, power)
+    return xp.where(vanishes, 0, power)
+
+
+def integer_sum(xp: Any, x: Any, axes: tuple[int, ...]) -> Any:
+    """For a kernel that adds up in floats."""
+    for axis in reversed(axes):
+        sums = xp.cumulative_sum(x, axis=axis, dtype=x.dtype, include_initial=True)
+        x = sums[(*[slice(None)] * axis, -1)]
+    return x
+
+
+def integer_matmul(xp: Any, a: Any, b: Any) -> Any:
+    """For a framework that multiplies only matrices of floats."""
+    products = xp.expand_dims(a, axis=-1) * xp.expand_dims(b, axis=-3)
+    return xp.sum(products, axis=-2, dtype=a.dtype)
+
+
+def bitwise_invert(xp: Any, x: Any) -> Any:
+    return -1 - x
+
+
+def _power_of_two(xp: Any, exponent: Any, most: int) -> Any:
+    powers = xp.asarray([1 << bit for bit in range(most + 1)], dtype=exponent.dtype)
+    return xp.take(powers, xp.clip(exponent, 0, most))
+
+
+def bitwise_left_shift(xp: Any, x: Any, count: Any) -> Any:
+    most = x.kind.bits - 2
+    return xp.where(count > most + 1, 0, x * _power_of_two(xp, count, most)) * xp.where(
+        count > most, xp.asarray(2, dtype=x.dtype), 1
+    )
+
+
+def bitwise_right_shift(xp: Any, x: Any, count: Any) -> Any:
+    most = x.kind.bits - 2
+    return xp.where(count > most, -xp.astype(x < 0, x.dtype), x // _power_of_two(xp, count, most))

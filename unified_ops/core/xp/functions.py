@@ -1,0 +1,414 @@
+"""The functions of `xp`."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from unified_ops.core import namespace
+from unified_ops.core.dims import is_known, is_one
+from unified_ops.core.dtypes import DType
+from unified_ops.core.errors import OpTypeError, OpValueError
+from unified_ops.core.xp import promotion, shapes
+from unified_ops.core.xp.array import Array, unwrap
+from unified_ops.core.xp.basis import Basis
+from unified_ops.core.xp.kernels import Kernels
+from unified_ops.core.xp.promotion import BOOL, FLOAT32, INT64
+
+Flag = builtins.bool
+
+
+class Facade:
+    """`xp.ops`, or a name under it: a framework's facade, taking and giving arrays."""
+
+    def __init__(self, target: Any, wrap: Callable[[Any], Any]) -> None:
+        self.__target, self.__wrap = target, wrap
+
+    def __getattr__(self, name: str) -> Facade:
+        return Facade(getattr(self.__target, name), self.__wrap)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            kwargs = {name: unwrap(value) for name, value in kwargs.items()}
+        return self.__wrap(self.__target(*unwrap(args), **kwargs))
+
+
+def _elementwise(name: str) -> Any:
+    return lambda self, *values: self._apply(name, *values)
+
+
+def _rounding(name: str) -> Any:
+    def rounded(self: Namespace, x: Any) -> Array:
+        x = self._array(x)
+        return self._apply(name, x) if promotion.kind(x.kind) > 1 else x
+
+    return rounded
+
+
+def _question(name: str, of_integers: Flag) -> Any:
+    def ask(self: Namespace, x: Any) -> Array:
+        x = self._array(x)
+        if promotion.kind(x.kind) > 1:
+            return self._apply(name, x)
+        return self._full(x.shape, of_integers, BOOL)
+
+    return ask
+
+
+def _reduction(name: str, kind: DType | None = None) -> Any:
+    def reduce(self: Namespace, x: Any, *, axis: Any = None, keepdims: Flag = False) -> Array:
+        return self._reduce(name, self._array(x, kind), axis, keepdims)
+
+    return reduce
+
+
+class Namespace(Basis):
+    """An `xp`. Its functions also take the framework's bare tensors, and always give arrays."""
+
+    e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
+    bfloat16: Any = None
+
+    def __init__(self, kernels: Kernels) -> None:
+        super().__init__(kernels)
+        dtypes: Mapping[Any, Any] = kernels.dtypes
+        vars(self).update({str(ours): native for ours, native in dtypes.items()})
+
+    @functools.cached_property
+    def ops(self) -> Any:
+        return self._kernels.operators(self)
+
+    def _chosen(self, dtype: Any, default: DType) -> DType:
+        return default if dtype is None else self._kind(dtype)
+
+    # Creation
+
+    def asarray(self, obj: Any, *, dtype: Any = None, copy: Any = None) -> Array:
+        kind = None if dtype is None else self._kind(dtype)
+        if not isinstance(obj, list | tuple | range):
+            return self._array(obj, kind)
+        if self._are_numbers(obj):
+            data = np.asarray(obj)
+            return self._constant(data, kind or (FLOAT32 if data.dtype == np.float64 else None))
+        return self.stack([self.asarray(item, dtype=dtype) for item in obj])
+
+    def _are_numbers(self, obj: Any) -> Flag:
+        if isinstance(obj, list | tuple | range):
+            return all(map(self._are_numbers, obj))
+        return isinstance(obj, int | float | complex | np.generic)
+
+    def arange(self, start: Any, stop: Any = None, step: Any = 1, *, dtype: Any = None) -> Array:
+        bounds = [self._operand(x) for x in ((0, start) if stop is None else (start, stop))]
+        start, stop, step = *bounds, self._operand(step)
+        default = self._result_kind((start, stop, step, 0))
+        if type(step) in (int, float) and step == 0:
+            raise OpValueError("the step of arange cannot be 0")
+        if all(type(each) in (int, float) for each in (start, stop, step)):
+            return self._constant(np.arange(start, stop, step), self._chosen(dtype, default))
+        if default is not INT64:
+            raise OpTypeError("in a graph, arange over a dimension not known yet takes integers")
+        span = stop - start
+        count = span if is_one(step) else -(-span // step)
+        counted = self._made(self._kernels.count_to(count), (None,), INT64)
+        return self._cast(counted * step + start, self._chosen(dtype, default))
+
+    def full(self, shape: Any, fill_value: Any, *, dtype: Any = None) -> Array:
+        kind = self._chosen(dtype, self._result_kind([self._operand(fill_value)]))
+        return self._full(shapes.as_shape(shape), fill_value, kind)
+
+    def zeros(self, shape: Any, *, dtype: Any = None) -> Array:
+        return self._full(shapes.as_shape(shape), 0, self._chosen(dtype, FLOAT32))
+
+    def ones(self, shape: Any, *, dtype: Any = None) -> Array:
+        return self._full(shapes.as_shape(shape), 1, self._chosen(dtype, FLOAT32))
+
+    def full_like(self, x: Any, fill_value: Any, *, dtype: Any = None) -> Array:
+        return self.full(tuple(x.shape), fill_value, dtype=x.dtype if dtype is None else dtype)
+
+    def zeros_like(self, x: Any, *, dtype: Any = None) -> Array:
+        return self.full_like(x, 0, dtype=dtype)
+
+    def ones_like(self, x: Any, *, dtype: Any = None) -> Array:
+        return self.full_like(x, 1, dtype=dtype)
+
+    def tril(self, x: Any, *, k: int = 0) -> Array:
+        return self.where(self._diagonals(x) <= k, x, False)
+
+    def triu(self, x: Any, *, k: int = 0) -> Array:
+        return self.where(self._diagonals(x) >= k, x, False)
+
+    def _diagonals(self, x: Any) -> Array:
+        rows, columns = (self.arange(x.shape[axis]) for axis in shapes.axes_of((-2, -1), x.ndim))
+        return columns - self.expand_dims(rows, axis=1)
+
+    # Data types
+
+    def astype(self, x: Any, dtype: Any, *, copy: Any = True) -> Array:
+        return self._array(x, self._kind(dtype))
+
+    def finfo(self, type: Any) -> promotion.Limits:
+        dtype = type.dtype if isinstance(type, Array | self._kernels.tensor_class) else type
+        return promotion.limits(self._kind(dtype))._replace(dtype=dtype)
+
+    iinfo = finfo
+
+    def isdtype(self, dtype: Any, kind: Any) -> Flag:
+        return namespace.is_kind(self._our_dtypes, dtype, kind)
+
+    # Element-wise
+
+    cos, erf, exp, expm1 = map(_elementwise, ("cos", "erf", "exp", "expm1"))
+    log, log1p, sin, sqrt, tanh = map(_elementwise, ("log", "log1p", "sin", "sqrt", "tanh"))
+    abs, sign, maximum, minimum = map(_elementwise, ("abs", "sign", "maximum", "minimum"))
+    logical_and, logical_or = map(_elementwise, ("logical_and", "logical_or"))
+    logical_not = _elementwise("logical_not")
+    ceil, floor, round = map(_rounding, ("ceil", "floor", "round"))
+    isnan, isinf = _question("isnan", False), _question("isinf", False)
+    isfinite = _question("isfinite", True)
+
+    def square(self, x: Any) -> Array:
+        return self._apply("multiply", x, x)
+
+    def pow(self, x1: Any, x2: Any) -> Array:
+        base, exponent = self._operand(x1), self._operand(x2)
+        if type(base) is not Array or type(exponent) not in (int, float):
+            return self._apply("pow", base, exponent)
+        base = self._cast(base, self._result_kind((base, exponent)))
+        if exponent < 0 and base.kind.is_integer:
+            raise OpValueError(f"an array of {base.kind} has no power of {exponent}")
+        if exponent in (0, 1, 2):
+            return base * base if exponent == 2 else base if exponent else self.ones_like(base)
+        return self._apply("pow", base, exponent)
+
+    def where(self, condition: Any, x1: Any, x2: Any) -> Array:
+        return self._where(condition, x1, x2)
+
+    def clip(self, x: Any, min: Any = None, max: Any = None) -> Array:
+        x = clipped = self._array(x)
+        for bound, beyond in ((min, "less"), (max, "greater")):
+            bound = None if bound is None else self._operand(bound)
+            if bound is None or not promotion.holds(x.kind, bound):
+                continue
+            # A bound that is NaN wins.
+            replaced = self._apply(beyond, clipped, bound)
+            if type(bound) is Array or (type(bound) is float and math.isnan(bound)):
+                replaced = replaced | self.isnan(bound)
+            clipped = self.where(replaced, bound, clipped)
+        is_same_kind = promotion.kind(clipped.kind) == promotion.kind(x.kind)
+        return self._cast(clipped, x.kind) if is_same_kind else clipped
+
+    # Reductions
+
+    max, min = map(_reduction, ("max", "min"))
+    all, any = _reduction("all", BOOL), _reduction("any", BOOL)
+
+    def _summand(self, x: Any, dtype: Any) -> Array:
+        x = self._array(x)
+        return self._cast(x, self._chosen(dtype, INT64 if promotion.kind(x.kind) < 2 else x.kind))
+
+    def sum(self, x: Any, *, axis: Any = None, dtype: Any = None, keepdims: Flag = False) -> Array:
+        return self._reduce("sum", self._summand(x, dtype), axis, keepdims)
+
+    def mean(self, x: Any, *, axis: Any = None, keepdims: Flag = False) -> Array:
+        x = self._array(x)
+        kind = promotion.with_number(x.kind, float)
+        count = math.prod(x.shape[each] for each in shapes.axes_of(axis, x.ndim))
+        total = self._reduce("sum", self._cast(x, promotion.promote(kind, FLOAT32)), axis, keepdims)
+        return self._cast(total / count, kind)
+
+    def argmax(self, x: Any, *, axis: int | None = None, keepdims: Flag = False) -> Array:
+        x = self._array(x)
+        axes = shapes.axes_of(axis, x.ndim)
+        self._refuse_empty("argmax", x, axes)
+        rows, along = (self.reshape(x, (-1,)), 0) if axis is None else (x, axes[0])
+        found = self._along("argmax", rows, along)
+        return self._reshape(found, shapes.reduced(x.shape, axes, keepdims))
+
+    def cumulative_sum(
+        self, x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: Flag = False
+    ) -> Array:
+        x = self._summand(x, dtype)
+        axis = shapes.axis_of(axis or 0, x.ndim)
+        if include_initial:
+            initial = self._full(shapes.replaced(x.shape, axis, 1), 0, x.kind)
+            x = self.concat([initial, x], axis=axis)
+        return self._along("cumulative_sum", x, axis)
+
+    # Linear algebra
+
+    def matmul(self, x1: Any, x2: Any) -> Array:
+        x1, x2 = self._array(x1), self._array(x2)
+        if not x1.ndim or not x2.ndim or shapes.differ(x1.shape[-1], x2.shape[-2:][0]):
+            raise OpValueError(f"matmul cannot multiply the shapes {x1.shape} and {x2.shape}")
+        if x2.ndim == 1:
+            return self.squeeze(self.matmul(x1, self.expand_dims(x2, axis=1)), axis=-1)
+        if x1.ndim == 1:
+            return self.squeeze(self.matmul(self.expand_dims(x1, axis=0), x2), axis=-2)
+        if x1.ndim > x2.ndim == 2 and not self._kernels.broadcasts:
+            rows = self._reshape(x1, (math.prod(x1.shape[:-1]), x1.shape[-1]))
+            return self._reshape(self.matmul(rows, x2), (*x1.shape[:-1], x2.shape[1]))
+        kind = self._result_kind((x1, x2))
+        stack = self._common_shape(x1.shape[:-2], x2.shape[:-2])
+        if self._skips(x1.shape, x2.shape):
+            return self._full((*stack, x1.shape[-2], x2.shape[-1]), 0, kind)
+        wide = self._wide(kind)
+        factors = [self._cast(x, wide) for x in (x1, x2)]
+        if not self._kernels.broadcasts:
+            factors = [self._broadcast(x, (*stack, *x.shape[-2:])) for x in factors]
+        formula = self._kernels.formula("matmul", wide)
+        return self._cast(formula(self, *factors) if formula else self._product(*factors), kind)
+
+    def matrix_transpose(self, x: Any) -> Array:
+        return self.moveaxis(x, -1, -2)
+
+    # Manipulation
+
+    def reshape(self, x: Any, shape: Sequence[int], *, copy: Any = None) -> Array:
+        return self._reshape(self._array(x), shapes.as_shape(shape))
+
+    def permute_dims(self, x: Any, axes: Sequence[int]) -> Array:
+        x = self._array(x)
+        order = shapes.axes_of(axes, x.ndim)
+        if len(order) != x.ndim:
+            raise OpValueError(f"the axes {axes} are no order of {x.ndim} dimensions")
+        if order == tuple(range(x.ndim)):
+            return x
+        return self._moved(self._kernels.permute, x, tuple(x.shape[i] for i in order), order)
+
+    def moveaxis(self, x: Any, source: Any, destination: Any) -> Array:
+        places = (shapes.axes_of(each, x.ndim) for each in (destination, source))
+        moved = dict(zip(*places, strict=True))
+        rest = (axis for axis in range(x.ndim) if axis not in moved.values())
+        return self.permute_dims(x, [moved[i] if i in moved else next(rest) for i in range(x.ndim)])
+
+    def expand_dims(self, x: Any, axis: Any = 0) -> Array:
+        x = self._array(x)
+        ndim = x.ndim + len(shapes.as_shape(axis))
+        axes, dims = shapes.axes_of(axis, ndim), iter(x.shape)
+        return self._reshape(x, tuple(1 if i in axes else next(dims) for i in range(ndim)))
+
+    def squeeze(self, x: Any, axis: Any) -> Array:
+        x = self._array(x)
+        axes = shapes.axes_of(axis, x.ndim)
+        if any(shapes.differ(x.shape[each], 1) for each in axes):
+            raise OpValueError(f"the axis {axis} of the shape {x.shape} cannot be squeezed")
+        return self._reshape(x, shapes.reduced(x.shape, axes, False))
+
+    def broadcast_to(self, x: Any, shape: Sequence[int]) -> Array:
+        x, dims = self._array(x), shapes.as_shape(shape)
+        pairs = zip(x.shape[::-1], dims[::-1], strict=False)
+        if x.ndim > len(dims) or any(shapes.differ(a, b) and a != 1 for a, b in pairs):
+            raise OpValueError(f"an array of shape {x.shape} does not broadcast to {dims}")
+        return self._broadcast(x, dims)
+
+    def concat(self, arrays: Sequence[Any], *, axis: int | None = 0) -> Array:
+        parts = [self.reshape(x, (-1,)) if axis is None else self._array(x) for x in arrays]
+        if not parts:
+            raise OpValueError("there must be at least one array to join")
+        kind, shape = self._result_kind(parts), parts[0].shape
+        axis = shapes.axis_of(axis or 0, len(shape))
+        for part in parts:
+            others = (shapes.replaced(each, axis) for each in (shape, part.shape))
+            if part.ndim != len(shape) or any(map(shapes.differ, *others)):
+                raise OpValueError(f"the shapes {shape} and {part.shape} cannot be joined")
+        shape = shapes.replaced(shape, axis, sum(x.shape[axis] for x in parts))
+        if self._skips(shape):
+            return self._full(shape, 0, kind)
+        if len(shape) > self._kernels.most_sliced:
+            rows = [self._reshape(x, shapes.around(x.shape, axis)) for x in parts]
+            return self._reshape(self.concat(rows, axis=1), shape)
+        wide = self._wide(kind)
+        tensors = [self._cast(x, wide).tensor for x in parts if not self._skips(x.shape)]
+        return self._cast(self._made(self._kernels.concat(tensors, axis), shape, wide), kind)
+
+    def stack(self, arrays: Sequence[Any], *, axis: int = 0) -> Array:
+        return self.concat([self.expand_dims(x, axis=axis) for x in arrays], axis=axis)
+
+    def flip(self, x: Any, *, axis: Any = None) -> Array:
+        x = self._array(x)
+        for each in shapes.axes_of(axis, x.ndim):
+            x = self._moved(functools.partial(self._kernels.along, "flip"), x, x.shape, each)
+        return x
+
+    def repeat(self, x: Any, repeats: Any, *, axis: int | None = None) -> Array:
+        x = self.reshape(x, (-1,)) if axis is None else self._array(x)
+        axis, repeats = shapes.axis_of(axis or 0, x.ndim), self._operand(repeats)
+        if type(repeats) is Array or (is_known(repeats) and repeats < 0):
+            raise OpValueError(f"'repeats' must be a count, got {repeats}")
+        before, size, after = shapes.around(x.shape, axis)
+        rows = self._reshape(x, (before, size, 1, after))
+        copies = self._broadcast(rows, (before, size, repeats, after))
+        return self._reshape(copies, shapes.replaced(x.shape, axis, size * repeats))
+
+    # Sorting and indexing
+
+    def argsort(
+        self, x: Any, *, axis: int = -1, descending: Flag = False, stable: Flag = True
+    ) -> Array:
+        x = self._array(x)
+        axis = shapes.axis_of(axis, x.ndim)
+        if not descending:
+            return self._along("argsort", x, axis)
+        order = self._along("argsort", self.flip(x, axis=axis), axis)
+        return (x.shape[axis] - 1) - self.flip(order, axis=axis)
+
+    def sort(
+        self, x: Any, *, axis: int = -1, descending: Flag = False, stable: Flag = True
+    ) -> Array:
+        return self.take_along_axis(x, self.argsort(x, axis=axis, descending=descending), axis=axis)
+
+    def take(self, x: Any, indices: Any, *, axis: int | None = None) -> Array:
+        x = self._array(x)
+        axis = shapes.axis_of(axis or 0, x.ndim)
+        positions = self._positions(indices, x.shape[axis])
+        flat = self._reshape(positions, (positions.size,))
+        found = self._gathered(self._kernels.take, x, flat, axis, (flat.size,))
+        return self._reshape(found, shapes.replaced(x.shape, axis, *positions.shape))
+
+    def take_along_axis(self, x: Any, indices: Any, *, axis: int = -1) -> Array:
+        x = self._array(x)
+        axis = shapes.axis_of(axis, x.ndim)
+        positions = self._positions(indices, x.shape[axis])
+        if positions.ndim != x.ndim:
+            raise OpValueError(f"indices of shape {positions.shape} do not fit the shape {x.shape}")
+        rest = self._common_shape(*(shapes.replaced(a.shape, axis, 1) for a in (x, positions)))
+        if all(dim is not None for dim in rest):
+            x, positions = (
+                self._broadcast(a, shapes.replaced(rest, axis, a.shape[axis]))
+                for a in (x, positions)
+            )
+        return self._gathered(
+            self._kernels.take_along, x, positions, axis, (positions.shape[axis],)
+        )
+
+    def _gathered(self, kernel: Any, x: Array, positions: Array, axis: int, count: Any) -> Array:
+        shape = shapes.replaced(x.shape, axis, *count)
+        if shapes.is_empty(x.shape) and all(map(is_known, shape)) and not shapes.is_empty(shape):
+            raise OpValueError(f"nothing can be taken along the axis {axis} of the shape {x.shape}")
+        return self._moved(kernel, x, shape, positions.tensor, axis)
+
+    def scatter(
+        self, x: Any, indices: Any, values: Any, *, axis: int = 0, accumulate: Flag = False
+    ) -> Array:
+        x = self._array(x)
+        axis = shapes.axis_of(axis, x.ndim)
+        positions = self._positions(indices, x.shape[axis])
+        count = positions.size
+        spread = self.broadcast_to(
+            self.asarray(values, dtype=x.dtype), shapes.replaced(x.shape, axis, *positions.shape)
+        )
+        if shapes.is_empty(spread.shape):
+            return x
+        if shapes.is_empty(x.shape):
+            raise OpValueError(f"nothing can be put along the axis {axis} of the shape {x.shape}")
+        rows = self._reshape(spread, shapes.replaced(x.shape, axis, count))
+        target, rows = (self.moveaxis(self._widened(each), axis, 0) for each in (x, rows))
+        flat = self._reshape(positions, (count,))
+        tensor = self._kernels.scatter(target.tensor, flat.tensor, rows.tensor, accumulate)
+        return self._cast(
+            self.moveaxis(self._made(tensor, target.shape, target.kind), 0, axis), x.kind
+        )

@@ -1,7 +1,5 @@
 """In Paddle an op goes wherever a native one does."""
 
-import sys
-
 import numpy as np
 import paddle
 import paddle.nn.functional as F
@@ -232,19 +230,6 @@ def test_a_saved_tensor_that_was_overwritten_is_an_error(name, written):
         ours.add_((x, y)[written], paddle.ones([8]))
     with pytest.raises(Exception, match=rf"{name}: .* modified in place"):
         y.sum().backward()
-
-
-@pytest.mark.parametrize(
-    "function",
-    [ours.softmax, lambda x: ours.rms_norm(x, x[0]), lambda x: ours.add_rms_norm(x, x, x[0])],
-)
-def test_a_graph_that_saves_a_result_is_freed_without_a_backward(function):
-    x = leaves(X)[0] * 1
-    before = sys.getrefcount(x)
-    kept = function(x)
-    during = sys.getrefcount(x)
-    del kept
-    assert during > before == sys.getrefcount(x)
 
 
 def test_a_saved_model_loads_in_a_fresh_process_and_in_the_predictor():

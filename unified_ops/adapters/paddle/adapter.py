@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import functools
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 import paddle
+from paddle import _C_ops
 from paddle.base import core
 
 from unified_ops.adapters.functions import facade_function
-from unified_ops.adapters.paddle import build, eager, sharding, shortcut, static
+from unified_ops.adapters.paddle import autograd, build, eager, sharding, shortcut, sot, static
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.values import inputs_of
 from unified_ops.core.adapter import Adapter
 from unified_ops.core.definition import Definition
 from unified_ops.core.harness import Harness
-from unified_ops.core.source import GENERATED_FILES
 
 
 class PaddleAdapter(Adapter):
@@ -61,21 +63,27 @@ class PaddleAdapter(Adapter):
 
 @functools.cache
 def _start() -> None:
-    record = shortcut.node_class().apply
-    build.bridge().start(core._has_grad, shortcut.find_recipe, record, static.run_in_python)
-    # Where SOT has given up on a graph and calls an op eagerly, it must not trace our Python.
-    core.eval_frame_skip_file_prefix((f"{Path(__file__).parents[2]}/", GENERATED_FILES))
+    build.bridge().start(
+        core._has_grad,
+        core._set_has_grad,
+        _C_ops._run_custom_op,
+        autograd.refuse_overwritten,
+        sot.untraced(shortcut.find_recipe),
+        sot.untraced(static.run_in_python),
+        _explain,
+    )
+    core.load_op_meta_info_and_register_op(build.bridge().__file__)
+    sot.skip_our_files()
 
 
+def _explain(error: BaseException, trace: TracebackType | None = None) -> bytes:
+    """An exception as text, which is all that passes through Paddle's own code."""
+    lines = *traceback.format_exception_only(error), *traceback.format_tb(trace)
+    return "".join(lines).encode(errors="replace")
+
+
+@sot.untraced
 def _call(op: Definition, *given: Any) -> Any:
-    tracer = core.set_eval_frame(None)  # Nor the op's reference.
-    try:
-        return _untraced_call(op, given)
-    finally:
-        core.set_eval_frame(tracer)
-
-
-def _untraced_call(op: Definition, given: Sequence[Any]) -> Any:
     values = eager.for_mixed_precision(op, TENSORS.checked(op, given))
     if not paddle.in_dynamic_mode():
         return static.call(op, values)

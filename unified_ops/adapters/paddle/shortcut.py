@@ -8,10 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import paddle
-
 from unified_ops.adapters import differentiation, facade
-from unified_ops.adapters.paddle import array, build
+from unified_ops.adapters.paddle import array, sot
 from unified_ops.adapters.paddle.autograd import ENGINE, unshared
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.values import call_with
@@ -22,11 +20,6 @@ from unified_ops.core.definition import Definition
 _DTYPES = {ours.code: native for ours, native in TENSORS.native_dtypes.items()}
 # The shape and the code of the dtype of each tracked argument.
 Forms = Sequence[tuple[list[int], int]]
-
-
-def node_class() -> Any:
-    steps = {name: staticmethod(getattr(build.bridge(), name)) for name in ("forward", "backward")}
-    return type(paddle.autograd.PyLayer)("unified_ops", (paddle.autograd.PyLayer,), steps)
 
 
 def find_recipe(name: str, absent: int, tracked: int) -> Recipe | None:
@@ -41,6 +34,7 @@ class Recipe:
 
     def __init__(self, op: Definition, program: Program, absent: int, tracked: int) -> None:
         self._op, count, outputs = op, len(op.schema.arguments), len(op.outputs)
+        self.name = op.name
         present = [index for index in op.tensor_arguments if not absent >> index & 1]
         self.tracked = [index for index in present if tracked >> index & 1]
         self.attributes = [index for index in range(count) if index not in present]
@@ -58,11 +52,13 @@ class Recipe:
         ]
         given = [number for number in program.gradients if number is not None]
         self.gradients = [*map(order.index, given)]
-        self.shares = len(set(given).difference(self.saved)) < len(given)
+        first_made = len(order) - made
+        self.shared = [
+            each < first_made or each in self.gradients[:index]
+            for index, each in enumerate(self.gradients)
+        ]
 
-    def refuse(self) -> None:
-        raise differentiation.overwritten(self._op.name)
-
+    @sot.untraced
     def in_general(
         self, attributes: Sequence[Any], forms: Forms, saved: Any, cotangents: Any
     ) -> list[Any]:
@@ -76,15 +72,17 @@ class Recipe:
         step.outputs = list(cotangents)
         wanted = [i in self.tracked for i in op.tensor_arguments if i not in self.attributes]
         found = step.backward(saved, cotangents, wanted)
-        return unshared((each for each in found if each is not None), saved)
+        return unshared((each for each in found if each is not None), (*saved, *cotangents))
 
-    def fitted(self, gradients: Sequence[Any], forms: Forms, saved: Any) -> list[Any]:
+    def fitted(
+        self, gradients: Sequence[Any], forms: Forms, saved: Any, cotangents: Any
+    ) -> list[Any]:
         op, xp = self._op, ENGINE.namespace(gradients)
         fitted = (
             gradient.fit(op, xp, op.argument_names[index], array.wrap(each), _form(form))
             for index, each, form in zip(self.tracked, gradients, forms, strict=True)
         )
-        return unshared(map(array.unwrap, fitted), saved)
+        return unshared(map(array.unwrap, fitted), (*saved, *cotangents))
 
 
 def _form(form: tuple[list[int], int]) -> differentiation.Form:

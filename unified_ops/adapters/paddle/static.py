@@ -10,12 +10,11 @@ from typing import Any
 
 import paddle
 from paddle import _C_ops
-from paddle.base import core
 from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 
 from unified_ops.adapters import differentiation, graph_call
 from unified_ops.adapters import values as forms
-from unified_ops.adapters.paddle import build, eager
+from unified_ops.adapters.paddle import build, eager, sot
 from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.core import gradient
@@ -41,18 +40,16 @@ def define(op: Definition, variants: Sequence[tuple[int, int]] = ()) -> None:
         counts = _USUAL_OUTPUTS if varies else [len(op.outputs)]
         written = _USUAL_OUTPUTS if varies and op.mutated else [len(op.mutated)]
         variants = [(count, each) for count in counts for each in {0, *written} if each <= count]
-    missing = [each for each in variants if node_name(op, *each) not in _defined]
-    for variant in missing:
-        build.bridge().define(node_name(op, *variant), *variant)
-        _defined.add(node_name(op, *variant))
-    if missing:
-        core.load_op_meta_info_and_register_op(build.bridge().__file__)
+    for variant in variants:
+        if (name := node_name(op, *variant)) not in _defined:
+            build.bridge().define(name, *variant)
+            _defined.add(name)
 
 
 def call(op: Definition, values: Sequence[Any]) -> Any:
     """Add the call to the program that is being built."""
     if op.mutated:
-        _leave_sot(op)
+        sot.break_graph_for_write(op)
     specs = TENSORS.specs(op, values)
     outputs, inputs = op.infer(specs), forms.inputs_of(op, values)
     constant = not (is_tracked(inputs) and any(each.differentiable for each in op.outputs))
@@ -90,15 +87,6 @@ def _copy(value: Any) -> Any:
     return paddle.scale(value, 1.0, -0.0) if is_number else paddle.assign(value)
 
 
-def _leave_sot(op: Definition) -> None:
-    """SOT follows only Paddle's own writes. After a break it makes the call eagerly."""
-    from paddle.jit.sot.infer_meta import VariableCreator
-    from paddle.jit.sot.utils import exceptions
-
-    if paddle.static.default_main_program() is VariableCreator().main_program:
-        raise exceptions.BreakGraphError(exceptions.InferMetaBreak(f"{op.name} writes in place"))
-
-
 def _check_tracked_write(op: Definition, values: Sequence[Any]) -> None:
     """Refuse a write whose gradient would not reach the tensor's readers outside the graph."""
     for index in op.mutated:
@@ -116,20 +104,17 @@ def latest_value(value: Any) -> Any:
     return value if written is None else written
 
 
-def run_in_python(kind: str, text: str, tensors: list[Any]) -> list[Any] | bytes:
-    """Run a node that has no kernel, or a gradient. A failure is given as its message."""
-    try:
-        op, template = graph_call.decode(text)
-        count = len(forms.inputs_of(op, template))
-        values = forms.with_inputs(op, template, tensors[:count])
-        if kind == "second":
-            raise OpNotImplementedError(f"{op.name}: in Paddle, a second order needs eager mode")
-        with _eager_mode(tensors[0].place):
-            if kind == "reference":
-                return graph_call.in_node_order(op, eager.by_reference(op, values))
-            return _gradients(op, values, tensors[count:])
-    except Exception as error:
-        return f"{type(error).__name__}: {error}".encode(errors="replace")
+def run_in_python(kind: str, text: str, tensors: list[Any]) -> list[Any]:
+    """Run a node that has no kernel, or a gradient."""
+    op, template = graph_call.decode(text)
+    count = len(forms.inputs_of(op, template))
+    values = forms.with_inputs(op, template, tensors[:count])
+    if kind == "second":
+        raise OpNotImplementedError(f"{op.name}: in Paddle, a second order needs eager mode")
+    with _eager_mode(tensors[0].place):
+        if kind == "reference":
+            return graph_call.in_node_order(op, eager.by_reference(op, values))
+        return _gradients(op, values, tensors[count:])
 
 
 @contextlib.contextmanager

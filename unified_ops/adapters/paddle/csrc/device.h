@@ -4,6 +4,7 @@
 
 #include <Python.h>
 #include <bridge/openmp.h>
+#include <bridge/python_object.h>
 
 #include "paddle/phi/api/include/context_pool.h"
 #include "paddle/phi/api/include/tensor.h"
@@ -29,6 +30,7 @@ class DeviceManager {
 
 namespace uo::paddle_bridge {
 
+using bridge::Object;
 using paddle::Tensor;
 
 constexpr std::pair<UoDType, phi::DataType> kDtypes[] = {
@@ -67,8 +69,12 @@ inline phi::DataType their_dtype(UoDType dtype) {
 
 inline bool is_floating(UoDType dtype) { return dtype >= UO_FLOAT16 && dtype <= UO_BFLOAT16; }
 
-inline const Tensor& tensor_of(PyObject* object) {
+inline Tensor& tensor_of(PyObject* object) {
   return reinterpret_cast<paddle::pybind::TensorObject*>(object)->tensor;
+}
+
+inline Object object_of(const Tensor& tensor) {
+  return Object(paddle::pybind::ToPyObject(tensor, false));
 }
 
 inline phi::DenseTensor& dense(const Tensor& tensor) {
@@ -156,7 +162,7 @@ class Launch {
 inline PyObject* graph_callback = nullptr;
 
 // Defines the custom op `name` with that many outputs, of which the last `written` are inputs that
-// it writes in place. Paddle must then be told to load it.
+// it writes in place.
 void define_node(const std::string& name, int outputs, int written);
 
 }  // namespace uo::paddle_bridge

@@ -5,9 +5,7 @@ namespace uo::paddle_bridge {
 namespace {
 
 bool needs_gradient(PyObject* object) {
-  if (paddle::pybind::PyCheckTensor(object)) {
-    return Object(PyObject_GetAttr(object, python->stop_gradient)) != Py_True;
-  }
+  if (paddle::pybind::PyCheckTensor(object)) return is_tracked(object);
   if (!PyTuple_Check(object) && !PyList_Check(object)) return false;
   const Object items = Object::borrowed(object);
   return std::any_of(items.begin(), items.end(), needs_gradient);
@@ -24,7 +22,31 @@ PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
   if (!tracked || python->is_grad_enabled() != Py_True) return call.run();
   const Recipe* recipe = Recipe::find(op, absent, tracked);
   PyObject* returned = recipe && recipe->applies(objects) ? call.run() : nullptr;
-  return returned ? Node::record(*recipe, objects, count, Object(returned)).release() : nullptr;
+  if (!returned) return nullptr;
+  Object owned(returned);
+  Shortcut::record(*recipe, objects, count, owned);
+  return owned.release();
+}
+
+class PythonBackward : public Backward {
+ public:
+  explicit PythonBackward(Object function) : function_(std::move(function)) {}
+
+  Object gradients(const Object& saved, const Object& cotangents, bool) const override {
+    return function_(saved, cotangents);
+  }
+
+ private:
+  const Object function_;
+};
+
+// Takes the op's name, its backward, and lists: the tracked inputs, the saved tensors, the outputs,
+// and whether each of those is differentiable.
+Object attach(PyObject* const* objects, Py_ssize_t) {
+  const auto given = [&](int index) { return Object::borrowed(objects[index]); };
+  Node::attach(given(0), std::make_unique<PythonBackward>(given(1)), given(2), given(3), given(4),
+               [&](size_t i) { return given(5).item(i) == Py_True; });
+  return Object::borrowed(Py_None);
 }
 
 Object function(PyObject* const* objects, Py_ssize_t) {
@@ -39,8 +61,10 @@ Object define(PyObject* const* objects, Py_ssize_t) {
 
 Object start(PyObject* const* objects, Py_ssize_t) {
   const auto given = [&](int index) { return Object::borrowed(objects[index]); };
-  python = new Python{given(0), given(1), given(2)};
-  graph_callback = given(3).release();
+  python = new Python{given(0), given(1), given(2), given(3), given(4)};
+  graph_callback = given(5).release();
+  explain_error = given(6).release();
+  Node::define();
   return Object::borrowed(Py_None);
 }
 
@@ -50,9 +74,11 @@ Object start(PyObject* const* objects, Py_ssize_t) {
 PyMODINIT_FUNC PyInit_bridge() {
   using namespace uo::paddle_bridge;
   using uo::bridge::method;
-  static PyMethodDef methods[] = {
-      method<function>("function"),     method<define>("define"),           method<start>("start"),
-      method<Node::forward>("forward"), method<Node::backward>("backward"), {}};
+  static PyMethodDef methods[] = {method<function>("function"),
+                                  method<define>("define"),
+                                  method<start>("start"),
+                                  method<attach>("attach"),
+                                  {}};
   static PyModuleDef module{
       PyModuleDef_HEAD_INIT, "bridge", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
   return PyModule_Create(&module);

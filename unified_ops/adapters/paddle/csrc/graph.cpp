@@ -4,7 +4,8 @@
 #include <map>
 
 #include "device.h"
-#include "paddle/common/enforce.h"
+#include "errors.h"
+#include "paddle/fluid/pir/dialect/operator/ir/op_dialect.h"
 #include "paddle/phi/api/ext/op_meta_info.h"
 #include "paddle/phi/common/memory_utils.h"
 
@@ -14,16 +15,6 @@ namespace {
 using bridge::GraphCall;
 using Attributes = std::vector<paddle::any>;
 using Shapes = std::vector<GraphCall::Shape>;
-
-// Any exception but its own makes Paddle abort the process.
-template <class Body>
-auto guarded(Body body) {
-  try {
-    return body();
-  } catch (const std::exception& error) {
-    PADDLE_THROW(common::errors::InvalidArgument("%s", error.what()));
-  }
-}
 
 const std::string& text_of(const Attributes& attributes) {
   return paddle::any_cast<const std::string&>(attributes.at(0));
@@ -42,36 +33,23 @@ void deliver(const Tensor& result, Tensor& output) {
   output.defined() ? void(dense(output) = dense(result)) : output.set_impl(result.impl());
 }
 
-// Gives `graph_callback(kind, text, inputs)`, which is a tensor for each output or else a message.
+// Gives `graph_callback(kind, text, inputs)`, which is a tensor for each output.
 std::vector<Tensor> ask_python(const char* kind, paddle::CustomOpKernelContext& context) {
-  const PyGILState_STATE gil = PyGILState_Ensure();
   const std::vector<Tensor>& inputs = *context.AllMutableInput();
-  std::vector<Tensor>& outputs = *context.AllMutableOutput();
-  PyObject* list = PyList_New(inputs.size());
-  for (size_t i = 0; list && i < inputs.size(); ++i) {
-    // A tensor of its own, so that nothing done to it in Python reaches the graph's.
-    const bool present = inputs[i].defined() && dense(inputs[i]).has_allocation();
-    const auto alias = [&] { return Tensor(std::make_shared<phi::DenseTensor>(dense(inputs[i]))); };
-    PyList_SET_ITEM(list, i,
-                    present ? paddle::pybind::ToPyObject(alias(), false) : Py_NewRef(Py_None));
-  }
-  PyObject* returned =
-      PyObject_CallFunction(graph_callback, "ssN", kind, text_of(context.Attrs()).c_str(), list);
-  std::string problem = "unified_ops: a graph's call of Python failed";
   std::vector<Tensor> results;
-  if (!returned) {
-    PyErr_Print();
-  } else if (PyBytes_Check(returned)) {
-    problem = PyBytes_AS_STRING(returned);
-  } else if (size_t(PyList_Size(returned)) == outputs.size()) {
-    problem.clear();
-    for (size_t i = 0; i < outputs.size(); ++i)
-      results.push_back(tensor_of(PyList_GET_ITEM(returned, i)));
-  }
-  Py_XDECREF(returned);
-  PyGILState_Release(gil);
-  if (!problem.empty()) throw std::runtime_error(problem);
-  return results;
+  in_python([&] {
+    const Object given = Object::list(inputs.size(), [&](size_t i) {
+      if (!inputs[i].has_allocation()) return Object::borrowed(Py_None);
+      // A tensor of its own, so that nothing done to it in Python reaches the graph's.
+      return object_of(Tensor(std::make_shared<phi::DenseTensor>(dense(inputs[i]))));
+    });
+    const char* text = text_of(context.Attrs()).c_str();
+    const Object returned(PyObject_CallFunction(graph_callback, "ssO", kind, text, given.get()));
+    for (PyObject* each : returned) results.push_back(tensor_of(each));
+  });
+  if (results.size() == context.AllMutableOutput()->size()) return results;
+  throw std::runtime_error("the graph's call \"" + text_of(context.Attrs()) +
+                           "\" has another number of results now");
 }
 
 void leave_to_python(const char* kind, paddle::CustomOpKernelContext& context) {
@@ -159,9 +137,7 @@ std::vector<phi::DataType> infer_dtypes(const std::vector<phi::DataType>&,
   });
 }
 
-}  // namespace
-
-void define_node(const std::string& name, int count, int written) {
+void describe_node(const std::string& name, int count, int written) {
   using Names = std::vector<std::string>;
   const std::string inputs = paddle::Vec("X");
   const Names attributes{"call: std::string"};
@@ -200,6 +176,17 @@ void define_node(const std::string& name, int count, int written) {
       .Outputs({paddle::Grad(inputs) + paddle::kDoubleGradNewOutSuffix})
       .Attrs(Names(attributes))
       .SetKernelFn([](auto* context) { guarded([&] { leave_to_python("second", *context); }); });
+}
+
+}  // namespace
+
+// `load_op_meta_info_and_register_op` would go over every op each time. It would also tell eager
+// mode of the op, where each call of a custom op takes longer for each one that is known.
+void define_node(const std::string& name, int count, int written) {
+  describe_node(name, count, written);
+  auto& dialect =
+      *pir::IrContext::Instance()->GetOrRegisterDialect<paddle::dialect::CustomOpDialect>();
+  for (const auto& each : paddle::OpMetaInfoMap::Instance()[name]) dialect.RegisterCustomOp(each);
 }
 
 }  // namespace uo::paddle_bridge

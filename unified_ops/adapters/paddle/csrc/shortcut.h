@@ -1,25 +1,15 @@
-// The node of a call whose backward only calls other ops. shortcut.py describes each such backward.
+// A backward that only calls other ops, run with no Python. shortcut.py describes each.
 #ifndef UNIFIED_OPS_PADDLE_SHORTCUT_H_
 #define UNIFIED_OPS_PADDLE_SHORTCUT_H_
 
 #include <map>
 
+#include "autograd.h"
 #include "call.h"
 
 namespace uo::paddle_bridge {
 
-using bridge::Object;
 using Indices = std::vector<int64_t>;
-
-// What the Python side supplies. It is set before any call, and never released.
-struct Python {
-  Object is_grad_enabled, find_recipe, apply_node;
-  Object stop_gradient = name("stop_gradient"), container = name("container"),
-         non_differentiable = name("non_differentiable"), state = name("state");
-
-  static Object name(const char* text) { return Object(PyUnicode_InternFromString(text)); }
-};
-inline const Python* python = nullptr;
 
 // A `Recipe` of shortcut.py. It is never destroyed.
 struct Recipe {
@@ -58,101 +48,44 @@ struct Recipe {
 
   Indices indices(const char* name) const { return source.attribute(name).numbers(); }
 
-  const Object source, constants = source.attribute("constants"),
+  const Object source, name = source.attribute("name"), constants = source.attribute("constants"),
                        conditions = source.attribute("conditions");
   const Indices tracked = indices("tracked"), attributes = indices("attributes"),
                 saved = indices("saved"), statistics = indices("statistics"),
-                gradients = indices("gradients");
-  const bool shares = source.attribute("shares") == Py_True;
+                gradients = indices("gradients"), shared = indices("shared");
   std::vector<Step> steps;
 };
 
-// Paddle publishes no header for its own nodes, so this one is the state of a PyLayer. That is
-// never freed if it holds one of its own results, whether saved or marked as having no gradient.
-class Node {
+class Shortcut : public Backward {
  public:
-  // Gives `returned`, with a gradient.
-  static Object record(const Recipe& recipe, PyObject* const* arguments, Py_ssize_t count,
-                       Object returned) {
-    auto node = std::make_unique<Node>(recipe, arguments, count, std::move(returned));
-    const auto destroy = [](PyObject* capsule) { delete &of(capsule); };
-    const Object capsule(PyCapsule_New(node.get(), nullptr, destroy));
-    node.release();
-    // Given several tensor arguments, a PyLayer fails if `paddle.grad` asks for only some of them.
-    const auto tracked = [&](size_t i) { return Object::borrowed(arguments[recipe.tracked[i]]); };
-    returned = python->apply_node(capsule, Object::list(recipe.tracked.size(), tracked));
-    PyList_SetSlice(of(capsule).marked_, 0, PY_SSIZE_T_MAX, nullptr);
-    return returned;
-  }
-
-  static Object forward(PyObject* const* objects, Py_ssize_t) {
-    set(objects[0], python->state, objects[1]);
-    return of(objects[1]).save(objects[0]);
-  }
-
-  static Object backward(PyObject* const* objects, Py_ssize_t count) {
-    const Object capsule(PyObject_GetAttr(objects[0], python->state));
-    const Object saved(PyObject_GetAttr(objects[0], python->container));
-    const auto cotangent = [&](size_t i) { return Object::borrowed(objects[i + 1]); };
-    const Object gradients = of(capsule).gradients(saved, Object::tuple(count - 1, cotangent));
-    return Object(PyTuple_Pack(1, gradients.get()));
-  }
-
-  Node(const Recipe& recipe, PyObject* const* arguments, Py_ssize_t count, Object returned)
-      : recipe_(recipe), arguments_(arguments), count_(count), returned_(std::move(returned)) {}
-
- private:
-  using Form = std::pair<phi::DDim, phi::DataType>;
-
-  static Node& of(PyObject* capsule) {
-    return *static_cast<Node*>(PyCapsule_GetPointer(capsule, nullptr));
-  }
-
-  static void set(PyObject* context, PyObject* name, PyObject* value) {
-    if (PyObject_SetAttr(context, name, value)) throw std::runtime_error("a PyLayer failed");
-  }
-
-  static Form form_of(PyObject* object) {
-    return {tensor_of(object).dims(), tensor_of(object).dtype()};
-  }
-
-  static uint32_t version_of(PyObject* object) {
-    if (!paddle::pybind::PyCheckTensor(object)) return 0;  // A hook may unpack anything.
-    return const_cast<Tensor&>(tensor_of(object)).current_inplace_version();
-  }
-
-  Object save(PyObject* context) {
-    const Object returned = std::move(returned_);
+  // Gives a gradient to what the call has `returned`.
+  static void record(const Recipe& recipe, PyObject* const* arguments, Py_ssize_t count,
+                     const Object& returned) {
     const Object outputs =
         PyTuple_Check(returned) ? returned : Object(PyTuple_Pack(1, returned.get()));
-    const Object saved = Object::tuple(recipe_.saved.size(), [&](size_t i) {
-      const int64_t index = recipe_.saved[i];
-      if (index < count_) return Object::borrowed(arguments_[index]);
-      const Tensor detached(tensor_of(outputs.item(index - count_)).impl());
-      return Object(paddle::pybind::ToPyObject(detached, false));
-    });
-    // A PyLayer does not notice that a saved tensor has been written since.
-    for (PyObject* each : saved) versions_.push_back(version_of(each));
-    set(context, python->container, saved);  // A hook may replace the tuple's members.
-    for (int64_t index : recipe_.tracked) forms_.push_back(form_of(arguments_[index]));
-    attributes_ = Object::tuple(recipe_.attributes.size(), [&](size_t i) {
-      PyObject* value = arguments_[recipe_.attributes[i]];  // The caller may change a list.
-      return PyList_Check(value) ? Object(PyList_AsTuple(value)) : Object::borrowed(value);
-    });
-    for (Py_ssize_t i = 0; i < outputs.size(); ++i) {
-      const bool floating = is_floating(our_dtype(tensor_of(outputs.item(i)).dtype()));
-      if (floating && !recipe_.statistics[i]) continue;
-      if (PyList_Append(marked_, outputs.item(i))) throw std::bad_alloc();
-    }
-    if (marked_.size()) set(context, python->non_differentiable, marked_);
-    return returned;
+    const auto chosen = [&](const Indices& indices) {
+      return Object::list(indices.size(), [&](size_t i) {
+        const int64_t index = indices[i];
+        return index < count ? Object::borrowed(arguments[index]) : outputs.item(index - count);
+      });
+    };
+    const auto is_differentiable = [&](size_t i) {
+      return !recipe.statistics[i] && is_floating(our_dtype(tensor_of(outputs.item(i)).dtype()));
+    };
+    Node::attach(recipe.name, std::make_unique<Shortcut>(recipe, arguments), chosen(recipe.tracked),
+                 chosen(recipe.saved), outputs, is_differentiable);
   }
 
-  Object gradients(const Object& saved, const Object& cotangents) const {
-    for (size_t i = 0; i < versions_.size(); ++i) {
-      if (version_of(saved.item(i)) > versions_[i]) recipe_.source.attribute("refuse")();
-    }
-    if (python->is_grad_enabled() == Py_True) {
+  Shortcut(const Recipe& recipe, PyObject* const* arguments) : recipe_(recipe) {
+    for (int64_t index : recipe_.tracked) forms_.push_back(form_of(arguments[index]));
+    attributes_ = Object::tuple(recipe_.attributes.size(), [&](size_t i) {
+      PyObject* value = arguments[recipe_.attributes[i]];  // The caller may change a list.
+      return PyList_Check(value) ? Object(PyList_AsTuple(value)) : Object::borrowed(value);
+    });
+  }
+
+  Object gradients(const Object& saved, const Object& cotangents, bool recorded) const override {
+    if (recorded) {
       return recipe_.source.attribute("in_general")(attributes_, forms(), saved, cotangents);
     }
     std::vector<Object> registers;
@@ -167,13 +100,21 @@ class Node {
       const bool several = step.op && step.op->num_returns > 1;
       several ? append(made) : registers.push_back(std::move(made));
     }
-    bool fits = !recipe_.shares;
+    bool fits = true;
     const Object found = Object::list(forms_.size(), [&](size_t i) {
       const Object& gradient = registers[recipe_.gradients[i]];
       fits = fits && paddle::pybind::PyCheckTensor(gradient) && form_of(gradient) == forms_[i];
-      return gradient;
+      if (!fits || !recipe_.shared[i]) return gradient;
+      return object_of(paddle::experimental::assign(tensor_of(gradient)));
     });
-    return fits ? found : recipe_.source.attribute("fitted")(found, forms(), saved);
+    return fits ? found : recipe_.source.attribute("fitted")(found, forms(), saved, cotangents);
+  }
+
+ private:
+  using Form = std::pair<phi::DDim, phi::DataType>;
+
+  static Form form_of(PyObject* object) {
+    return {tensor_of(object).dims(), tensor_of(object).dtype()};
   }
 
   static Object run(const Recipe::Step& step, const Object& values) {
@@ -197,13 +138,8 @@ class Node {
   }
 
   const Recipe& recipe_;
-  // These three are needed only until `save`.
-  PyObject* const* arguments_;
-  Py_ssize_t count_;
-  Object returned_;
-  Object attributes_, marked_{PyList_New(0)};
+  Object attributes_;
   std::vector<Form> forms_;
-  std::vector<uint32_t> versions_;
 };
 
 }  // namespace uo::paddle_bridge

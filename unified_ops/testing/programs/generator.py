@@ -50,7 +50,7 @@ def generate(seed: int, mode: Mode, vocabulary: Vocabulary, risk: float = 0.1) -
 
 class _Draw:
     def __init__(self, rng: random.Random, mode: Mode, vocabulary: Vocabulary, risk: float) -> None:
-        self._rng, self._mode, self._forms = rng, mode, vocabulary.forms
+        self._rng, self._mode = rng, mode
         self._names = (f"v{index}" for index in itertools.count(1))
         self._allowed = {each for each in Hazard if each in mode.safe or rng.random() < risk}
         backwards = [each for each in mode.backwards if each in vocabulary.backwards]
@@ -61,6 +61,13 @@ class _Draw:
             backward=rng.choices(backwards, [_BACKWARDS[each] for each in backwards])[0],
             variant=rng.choices(list(mode.variants), list(mode.variants.values()))[0],
         )
+        self._forms = [
+            each
+            for each in vocabulary.forms
+            if self._is_differentiable(str(each.arguments) if each.op else each.native)
+        ]
+        # How often a hook acts in a second order depends on what each backward has saved.
+        self._has_hooks = mode.hooks and self._start.backward in ("first", "repeated")
 
     def program(self) -> Program:
         program, length = self._start, self._rng.randint(3, 7)
@@ -92,12 +99,17 @@ class _Draw:
         return self._step(kinds)
 
     def _suits(self, construct: Construct, depth: int) -> bool:
-        backward = self._start.backward
         if construct in RECOMPUTED or construct == "saved hooks":
-            # Only torch differentiates these twice, and then not the reentrant kind.
-            is_general = self._mode.framework == "torch" and construct != "reentrant"
-            return depth == 0 and (backward == "first" or (is_general and backward != "none"))
-        return True
+            backward = self._start.backward
+            # These free what they have saved, so only torch's other kinds take a second backward.
+            is_kept = self._mode.framework == "torch" and construct != "reentrant"
+            if depth or backward == "none" or (backward == "repeated" and not is_kept):
+                return False
+        return self._is_differentiable(construct)
+
+    def _is_differentiable(self, text: str) -> bool:
+        faulty = self._mode.first_order_only if self._start.backward == "second" else ()
+        return not any(word in text for word in faulty)
 
     def _step(self, kinds: dict[str, str]) -> Step:
         rng, present = self._rng, set(kinds.values())
@@ -109,7 +121,7 @@ class _Draw:
         styles: list[Style] = ["module", "name"]
         if self._mode.framework == "mindspore":
             styles.append("class")
-        hooked = self._mode.hooks and self._start.backward != "none" and rng.random() < 0.08
+        hooked = self._has_hooks and rng.random() < 0.08
         return Step(form, operands, results, rng.choice(styles) if form.op else "native", hooked)
 
     def _block(self, construct: Construct, kinds: dict[str, str], depth: int) -> Block:

@@ -23,6 +23,7 @@ class Hazard(enum.Enum):
 
     VIEW = "a write to a view, or to a tensor that has one"
     ARGUMENT = "a write to an argument"
+    FLOW = "a native write, in a branch or a loop on data, to a tensor from outside it"
     SAVED = "a native write to a tensor that a backward needs"
     OURS_TO_SAVED = "our write to a tensor that a backward needs"
 
@@ -56,6 +57,7 @@ class Analysis:
     def __init__(self, program: Program) -> None:
         self.hazards: set[Hazard] = set()
         self._backward = program.backward != "none"
+        self._outside_flow: list[_Memory] = []
         self.scope: Scope = {}
         for each in program.given:
             is_leaf = each.role == "leaf"
@@ -114,6 +116,8 @@ class Analysis:
             self.hazards.add(Hazard.VIEW)
         if memory.role == "constant":
             self.hazards.add(Hazard.ARGUMENT)
+        if step.style == "native" and memory in self._outside_flow:
+            self.hazards.add(Hazard.FLOW)
         if memory.saved:
             self.hazards.add(Hazard.SAVED if step.style == "native" else Hazard.OURS_TO_SAVED)
 
@@ -121,7 +125,9 @@ class Analysis:
         operands = [_find(scope, name) for name in block.operands]
         if any(each.kind != "matrix" for each in operands):
             raise Invalid("a block takes a matrix")
-        inner = dict(scope)
+        inner, outside = dict(scope), self._outside_flow
+        if block.construct in ("if", "while"):
+            self._outside_flow = [each.memory for each in scope.values()]
         if block.construct in RECOMPUTED:
             taken = [_find(scope, name) for name in free_names(block.arms[0].body)]
             inner = {name: replace(each, writable=False) for name, each in scope.items()}
@@ -133,6 +139,7 @@ class Analysis:
             inner[block.result] = replace(operands[0], writable=False)
             inner[block.result] = Variable("matrix", self._arm(block.arms[0], inner), False)
         found = [self._arm(arm, inner) for arm in block.arms]
+        self._outside_flow = outside
         memory = _Memory(
             has_gradient=all(each.has_gradient for each in found),
             saved=any(each.saved for each in found),
@@ -141,6 +148,8 @@ class Analysis:
         )
         if any(each.has_gradient for each in found) != memory.has_gradient:
             raise Invalid("only one arm has a gradient")
+        if block.construct == "while" and operands[0].memory.has_gradient != memory.has_gradient:
+            raise Invalid("a graph's loop cannot gain a gradient, or lose one")
         if block.construct in RECOMPUTED and not memory.has_gradient:
             raise Invalid("there is nothing to recompute")
         scope[block.result] = Variable("matrix", memory, block.construct not in RECOMPUTED)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from unified_ops.testing.programs.hazards import Hazard
 from unified_ops.testing.programs.program import Backward, Construct
@@ -67,6 +67,7 @@ DIALECTS = {
         beside="paddle.concat([A, B], -1)",
         transposed="A.transpose([1, 0])",
         assign="A.add_(B - A)",  # Its `assign` has no second order.
+        stop="(A * 1.0).detach()",  # A graph may overwrite what `A.detach()` shares with `A`.
     ),
 }
 
@@ -76,7 +77,8 @@ class Mode:
     """What the framework's own ops can do in one mode.
 
     Its programs meet the hazards in `safe` freely, and the others seldom. `variants` are ways to
-    compile a program, each with its share.
+    compile a program, each with its share. `spellings` replace those of the dialect. No program
+    with a second order has a native statement, or a construct, with a word of `first_order_only`.
     """
 
     framework: str
@@ -86,43 +88,73 @@ class Mode:
     safe: tuple[Hazard, ...] = ()
     hooks: bool = False
     variants: Mapping[str, float] = field(default_factory=lambda: {"": 1})
+    spellings: Dialect = field(default_factory=dict)
+    first_order_only: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         return f"{self.framework}-{self.compiler}"
 
+    @property
+    def dialect(self) -> Dialect:
+        return {**DIALECTS[self.framework], **self.spellings}
+
 
 _ONCE: tuple[Backward, ...] = ("none", "first")
 _FLOW: tuple[Construct, ...] = ("if", "for", "while", "function")
-_EAGER: tuple[Construct, ...] = (*_FLOW, "recompute", "saved hooks")
-_WRITES = (Hazard.VIEW, Hazard.ARGUMENT)
-_JIT = {"grad of jit": 1, "jit of grad": 1}
+# Some compilers drop a write that is a method's call, if its result is unused.
+_BY_INDEX = {"increase": "A[:] = A + B", "assign": "A[:] = B"}
+
+_TORCH = Mode(
+    "torch",
+    "eager",
+    (*_ONCE, "repeated", "second"),
+    (*_FLOW, "recompute", "reentrant", "saved hooks"),
+    safe=(Hazard.VIEW, Hazard.ARGUMENT, Hazard.FLOW),
+    hooks=True,
+    first_order_only=("reentrant",),
+)
+_TORCH_COMPILE = replace(
+    _TORCH,
+    compiler="compile",
+    backwards=(*_ONCE, "repeated"),
+    constructs=(*_FLOW, "recompute"),
+    variants={"aot_eager": 80, "dynamic": 15, "inductor": 5},
+)
+# MindSpore keeps no graph after a backward, so a program's second call is its repeat.
+_MINDSPORE = Mode(
+    "mindspore",
+    "eager",
+    (*_ONCE, "second"),
+    (*_FLOW, "recompute", "saved hooks"),
+    safe=(Hazard.ARGUMENT, Hazard.FLOW),
+    hooks=True,
+    first_order_only=("recompute", "saved hooks", "matmul", "beside", "[1]"),
+)
+_MINDSPORE_GRAPH = replace(
+    _MINDSPORE,
+    compiler="graph",
+    constructs=(*_FLOW, "recompute"),
+    safe=(),
+    first_order_only=("recompute", "while"),
+)
+_PADDLE = replace(
+    _TORCH, framework="paddle", first_order_only=("recompute", "reentrant", "saved hooks")
+)
 
 MODES = {
     mode.name: mode
     for mode in (
-        Mode(
-            "torch", "eager", (*_ONCE, "repeated", "second"), (*_EAGER, "reentrant"), _WRITES, True
-        ),
-        Mode(
-            "torch",
-            "compile",
-            (*_ONCE, "repeated"),
-            (*_FLOW, "recompute"),
-            _WRITES,
-            True,
-            {"aot_eager": 80, "dynamic": 15, "inductor": 5},
-        ),
-        # MindSpore keeps no graph after a backward, so each call of a program is its repeat.
-        Mode("mindspore", "eager", (*_ONCE, "second"), _EAGER, (Hazard.ARGUMENT,), True),
-        Mode("mindspore", "ast", (*_ONCE, "second"), (*_FLOW, "recompute"), (), True, _JIT),
-        Mode("mindspore", "bytecode", _ONCE, _FLOW),
-        Mode("mindspore", "trace", _ONCE, ("for", "function")),
-        Mode("mindspore", "graph", (*_ONCE, "second"), (*_FLOW, "recompute"), (), True),
-        Mode(
-            "paddle", "eager", (*_ONCE, "repeated", "second"), (*_EAGER, "reentrant"), _WRITES, True
-        ),
-        Mode("paddle", "graph", _ONCE, _FLOW),
-        Mode("paddle", "sot", _ONCE, _FLOW),
+        _TORCH,
+        _TORCH_COMPILE,
+        _MINDSPORE,
+        replace(_MINDSPORE_GRAPH, compiler="ast", variants={"grad of jit": 1, "jit of grad": 1}),
+        Mode("mindspore", "bytecode", _ONCE, _FLOW, spellings=_BY_INDEX),
+        Mode("mindspore", "trace", _ONCE, ("for", "function"), spellings=_BY_INDEX),
+        _MINDSPORE_GRAPH,
+        _PADDLE,
+        Mode("paddle", "graph", _ONCE, _FLOW, spellings=_BY_INDEX),
+        Mode("paddle", "sot", _ONCE, _FLOW, spellings=_BY_INDEX),
     )
 }
+NUMPY = Mode("numpy", "eager", ("none",), ())

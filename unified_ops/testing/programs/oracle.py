@@ -16,6 +16,7 @@ from unified_ops.adapters.numpy.xp import xp
 from unified_ops.core import registry
 from unified_ops.core.reference import evaluate
 from unified_ops.testing.programs.hazards import Invalid
+from unified_ops.testing.programs.modes import NUMPY
 from unified_ops.testing.programs.program import Program
 from unified_ops.testing.programs.rendering import Renderer
 from unified_ops.testing.programs.vocabulary import FIXED
@@ -81,7 +82,7 @@ class _Twin:
         self._count = 0
         self._scope: dict[str, Any] = {**FIXED, "np": np, "inf": np.inf, "nan": np.nan}
         self._scope.update(held=self._hold, reference=self._reference)
-        exec(Renderer(program.twin(), "numpy").text, self._scope)
+        exec(Renderer(program.twin(), NUMPY).text, self._scope)
 
     def observe(self, given: Arrays) -> Arrays:
         self._held = []

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from unified_ops.core import registry
 from unified_ops.core.definition import Definition
 from unified_ops.core.schema import python_name
-from unified_ops.testing.programs.modes import DIALECTS, Dialect
+from unified_ops.testing.programs.modes import Dialect, Mode
 from unified_ops.testing.programs.program import (
     FUNCTIONS,
     Block,
@@ -37,10 +37,11 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 
 class Renderer:
-    """`text` defines `program`, and what that calls. With `as_cell`, it is a MindSpore cell."""
+    """`text` defines `program`, and what that calls. In GRAPH_MODE, it is a cell."""
 
-    def __init__(self, program: Program, framework: str, as_cell: bool = False) -> None:
-        self._framework, self._dialect = framework, DIALECTS[framework]
+    def __init__(self, program: Program, mode: Mode) -> None:
+        self._framework, self._dialect = mode.framework, mode.dialect
+        as_cell = mode.name == "mindspore-graph"
         self._serial = itertools.count(1)
         self._names: dict[str, None] = {}
         self._parts: list[str] = []
@@ -105,8 +106,10 @@ class Renderer:
         if block.construct in FUNCTIONS:
             return self._called(block, spelled)
         result, operands = block.result, [spelled.get(name, name) for name in block.operands]
+        # Paddle cannot differentiate a loop on data that ignores what it carries.
+        kept = f" + {result} * 0.25" if block.construct == "while" else ""
         first, *other = (
-            indented([*self._body(arm.body, spelled), f"{result} = {arm.result}"])
+            indented([*self._body(arm.body, spelled), f"{result} = {arm.result}{kept}"])
             for arm in block.arms
         )
         if block.construct == "if":
@@ -151,12 +154,17 @@ class _Substitution(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         return self._values.get(node.id, node)
 
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        value = self.visit(node.value)
+        return value if isinstance(value, ast.stmt) else ast.Expr(value)
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        if isinstance(node.func, ast.Name) and node.func.id in self._dialect:
-            arguments = _Substitution(dict(zip("AB", node.args, strict=False)), {})
-            return arguments.visit(_expression(self._dialect[node.func.id]))
-        return node
+        if not (isinstance(node.func, ast.Name) and node.func.id in self._dialect):
+            return node
+        spelling = ast.parse(self._dialect[node.func.id]).body[0]
+        arguments = _Substitution(dict(zip("AB", node.args, strict=False)), {})
+        return arguments.visit(spelling.value if isinstance(spelling, ast.Expr) else spelling)
 
 
 def _expression(text: str) -> ast.AST:

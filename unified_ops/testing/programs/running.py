@@ -63,11 +63,13 @@ def _messages(error: BaseException | None) -> tuple[str, ...]:
 
 
 def _end_recording() -> None:
-    """After any exception inside `mindspore.grad`, MindSpore goes on recording."""
+    """After any exception inside `mindspore.grad` or a trace, MindSpore goes on recording."""
     if primitive := sys.modules.get("mindspore.ops.primitive"):
         executor = primitive._pynative_executor
         if executor.grad_flag():
             executor.clear_res()
+    if tracer := sys.modules.get("mindspore.graph.jit_context"):
+        tracer.set_jit_context(None)
 
 
 class Worker:
@@ -114,10 +116,12 @@ class Worker:
 
     def _start(self) -> subprocess.Popen[bytes]:
         self._connection, theirs = multiprocessing.Pipe()
-        code = f"from {__name__} import serve; serve({theirs.fileno()})"
+        # MindSpore's tracer reads the source of every frame, which `-c` and `-m` would not give it.
+        main = Path(self._folder.name, "worker.py")
+        main.write_text(f"from {__name__} import serve\n\nserve({theirs.fileno()})\n")
         with theirs, self._log.open("ab") as log:
             return subprocess.Popen(
-                [sys.executable, "-X", "faulthandler", "-c", code],
+                [sys.executable, "-X", "faulthandler", main],
                 cwd=self._folder.name,  # MindSpore leaves files where it runs.
                 stdin=subprocess.DEVNULL,
                 stdout=log,

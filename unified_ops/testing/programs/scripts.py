@@ -47,7 +47,7 @@ if __name__ == "__main__":
 
 def script(program: Program, mode: Mode, modules: Sequence[str] = (), device: str = "cpu") -> str:
     framework = mode.framework
-    text = Renderer(program, framework, as_cell=mode.name == "mindspore-graph").text
+    text = Renderer(program, mode).text
     imports = ["import numpy as np", "from numpy import inf, nan"]
     imports.append(f"import unified_ops.{framework} as ops")
     imports += [f"import {each}" for each in modules if any("::" in op for op in program.ops)]
@@ -149,6 +149,8 @@ class _Driver:
         if program.backward == "none":
             return [self._compiled()], [f"{results} = compiled({given})"]
         is_outer = program.variant == "jit of grad"
+        # MindSpore cannot differentiate a compiled function twice from outside.
+        is_outer |= program.backward == "second" and self._mode.compiler == "ast"
         places = tuple(map(self._arguments.index, self._leaves))
         # With one position, MindSpore returns the gradient itself.
         gradients = f"({self._gradients})" if len(places) > 1 else self._gradients.rstrip(", ")

@@ -192,7 +192,7 @@ BUILT_IN = (
         "add_",
         {"x": "a", "y": "b", "alpha": "-0.5"},
         "a b -> r",
-        "r = increase(a, b * -0.5)",
+        "increase(a, b * -0.5); r = a",
         writes="a",
         alias="same",
         weight=2,
@@ -223,7 +223,13 @@ _PLUGINS = (
         "_m = row_mean(a); m = stop(_m); r = a - _m; t = a * 2",
         constants="m",
     ),
-    _op("programs::unit", {"x": "a"}, "a -> r", "r = a / sqrt(row_mean(a * a) + 0.25)", saves="a"),
+    _op(
+        "programs::unit",
+        {"x": "a"},
+        "a -> r",
+        "r = a * (1 / sqrt(row_mean(a * a) + 0.25))",
+        saves="a",
+    ),
     _op(
         "programs::fan",
         {"xs": "[a, b]"},

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import mindspore
+import numpy as np
 from mindspore import ops
 
 from unified_ops.adapters.mindspore.tensors import TENSORS
@@ -14,7 +15,8 @@ from unified_ops.core.dims import is_known
 from unified_ops.core.dtypes import DType
 from unified_ops.core.xp import formulas
 from unified_ops.core.xp.kernels import WIDENED, Formula, Kernels, Shape
-from unified_ops.core.xp.shapes import replaced
+from unified_ops.core.xp.promotion import FLOAT32, is_narrow_float
+from unified_ops.core.xp.shapes import is_empty, replaced
 
 _PRIMITIVES = {
     **{name: name.title() for name in ("abs", "add", "ceil", "cos", "equal", "erf", "exp")},
@@ -78,13 +80,18 @@ def primitive(name: str, *settings: Any) -> Any:
 
 
 class Primitives(Kernels):
-    dtypes = TENSORS.native_dtypes
+    dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
     computed_in = WIDENED
     takes_empty = broadcasts = False
 
     def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Any:
         """`ops.<name>(*settings)(*args)`."""
         raise NotImplementedError
+
+    def number(self, value: Any, dtype: DType) -> Any:
+        """A 0-d tensor."""
+        with np.errstate(over="ignore"):
+            return self.constant(np.array(value, dtype.name))
 
     def result(self, results: Any, index: int) -> Any:
         """One of the results of a `call`."""
@@ -101,8 +108,13 @@ class Primitives(Kernels):
             return None
         return (_ON_FLOAT32 if dtype == "float32" else _ON_FLOATS).get(name)
 
-    def empty(self, shape: Shape, dtype: DType) -> Any:
-        return self.call("Zeros", shape, self.dtypes[dtype])
+    def full(self, shape: Shape, value: Any, dtype: DType, like: Any = None) -> Any:
+        if is_empty(shape):
+            return self.call("Zeros", shape, self.dtypes[dtype])
+        made = FLOAT32 if is_narrow_float(dtype) else dtype
+        tensor = self.number(value, made)
+        tensor = self.broadcast(tensor, shape, made) if shape else tensor
+        return tensor if made is dtype else self.cast(tensor, dtype)
 
     def count_to(self, stop: Any) -> Any:
         return self.call("Range", 0, stop * (stop > 0), 1, settings=(2**31 - 1,))

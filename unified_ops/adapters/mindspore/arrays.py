@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import mindspore
-import numpy as np
 
 from unified_ops.adapters import facade
 from unified_ops.adapters.mindspore.array_kernels import Primitives, primitive
-from unified_ops.core.dtypes import DType
-from unified_ops.core.xp.array import unwrap
-from unified_ops.core.xp.functions import Facade, Namespace
+from unified_ops.core.xp.array import Facade, unwrap
+from unified_ops.core.xp.functions import Namespace
 
 __all__ = ["unwrap", "wrap", "xp"]
 
@@ -27,10 +25,6 @@ class _Eager(Primitives):
 
     def operators(self, xp: Any) -> Any:
         return Facade(facade.operators("mindspore"), xp.wrap)
-
-    def number(self, value: Any, dtype: DType) -> Any:
-        with np.errstate(over="ignore"):
-            return self.constant(np.array(value, dtype.name))
 
     def constant(self, data: Any) -> Any:
         return mindspore.Tensor(data)

@@ -10,7 +10,7 @@ from unified_ops.core.dims import NeedsKnownDimension, Undecided, Unknown
 
 
 class Fork(BaseException):
-    """Stops a trace at a new branch. It is no Exception, so that an author's handlers pass it on."""
+    """Stops a trace at a new branch. It is no Exception, so an author's handlers pass it on."""
 
 
 class Name(str):

@@ -35,7 +35,7 @@ Function = Callable[[Any, list[Any]], Sequence[Any]]
 NodeFor = Callable[[Definition, Sequence[Any]], Any]
 
 _MOST_PATHS = 64
-_ARRAYS = forms.Tensors("xp", (Array,), TENSORS.native_dtypes)
+ARRAYS = forms.Tensors("xp", (Array,), TENSORS.native_dtypes)
 _SIGNS = {
     "+": operator.add,
     "-": operator.sub,
@@ -158,14 +158,13 @@ class _Writer(Primitives):
             return exact if dtype == "int64" else self.cast(exact, dtype)
         key = repr(value), dtype
         if key not in self._constants:
-            with np.errstate(over="ignore"):
-                self._constants[key] = self.constant(np.array(value, dtype.name))
+            self._constants[key] = super().number(value, dtype)
         return self._constants[key]
 
     def constant(self, data: Any) -> Any:
         name = self.script.closed_over(mindspore.Tensor(data))
         if data.dtype.kind == "f" and np.isnan(data).any() and self._anchor:
-            # The compiler takes a NaN for 0 in a sum and for 1 in a product, so it must not see one.
+            # The compiler takes a NaN for 0 in a sum and for 1 in a product, so it is hidden.
             return self.call("Depend", name, self.detach(self._anchor))
         self._fixed.add(name)
         return name
@@ -183,7 +182,7 @@ class _Writer(Primitives):
                 raise OpNotImplementedError(
                     f"{op.name}: in a MindSpore graph, '{argument.name}' must be a constant"
                 )
-        values = _ARRAYS.checked(op, given)
+        values = ARRAYS.checked(op, given)
         specs = op.map_tensors(values, _spec)
         inferred = op.infer(specs)
         wanted = graph_call.in_node_order(op, inferred)

@@ -11,8 +11,8 @@ import numpy as np
 
 from unified_ops.adapters import mutation
 from unified_ops.adapters.functions import facade_function
+from unified_ops.adapters.numpy.arrays import xp
 from unified_ops.adapters.numpy.tensors import TENSORS
-from unified_ops.adapters.numpy.xp import xp
 from unified_ops.adapters.values import as_returned, flatten, results_among, with_mutated, writes
 from unified_ops.core.adapter import Adapter
 from unified_ops.core.arguments import map_tensors
@@ -20,6 +20,7 @@ from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpValueError
 from unified_ops.core.harness import Harness
 from unified_ops.core.reference import run_reference
+from unified_ops.core.xp.array import unwrap
 from unified_ops.kernels.native import native
 
 
@@ -83,7 +84,7 @@ def _reference(op: Definition, values: Sequence[Any], usable: Sequence[Any]) -> 
     specs = op.infer(TENSORS.specs(op, usable))
     mutation.targets(op, values)
     with np.errstate(all="ignore"):
-        computed = run_reference(op, xp, usable, specs)
+        computed = unwrap(run_reference(op, xp, xp.wrap(usable), specs))
     outputs = [map_tensors(each, functools.partial(np.array, order="C")) for each in computed]
     for target, new in writes(op, values, outputs):
         target[...] = new

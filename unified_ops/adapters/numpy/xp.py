@@ -1,4 +1,4 @@
-"""The `xp` of references and backwards, in NumPy."""
+"""An `xp` on bare NumPy arrays, for the kit's float64 answers. It shares no rule with the rest."""
 
 from __future__ import annotations
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NoReturn
+
+import numpy as np
 
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpTypeError
@@ -24,7 +27,7 @@ class Array:
 
     __slots__ = ("dtype", "shape", "tensor", "xp")
     # NumPy's scalars then leave an operator to us.
-    __array_ufunc__ = None
+    __array_priority__ = 100
 
     def __init__(self, xp: Any, tensor: Any, shape: Shape, dtype: Any) -> None:
         self.xp, self.tensor, self.shape, self.dtype = xp, tensor, shape, dtype
@@ -105,13 +108,38 @@ class Array:
     def __index__(self) -> int:
         return self.xp._item(self).__index__()
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.asarray(self.tensor, dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        """Anything else is the tensor's own, for a reference that is meant for one framework."""
+        if name.startswith("_") or not hasattr(self.tensor, name):
+            raise AttributeError(f"an array of xp has no '{name}'. Use a function of xp")
+        found = getattr(self.tensor, name)
+        return Facade(found, self.xp.wrap) if callable(found) else self.xp.wrap(found)
+
     def __repr__(self) -> str:
         return f"Array({self.tensor!r})"
 
 
 def unwrap(value: Any) -> Any:
     """`value` with a tensor in place of each array, those in lists and tuples included."""
-    kind = type(value)
-    if kind is Array:
+    if isinstance(value, Array):
         return value.tensor
+    kind = type(value)
     return kind([unwrap(item) for item in value]) if kind is list or kind is tuple else value
+
+
+class Facade:
+    """Calls the functions under `target` with tensors for arrays, and converts what they give."""
+
+    def __init__(self, target: Any, wrap: Callable[[Any], Any]) -> None:
+        self.__target, self.__wrap = target, wrap
+
+    def __getattr__(self, name: str) -> Facade:
+        return Facade(getattr(self.__target, name), self.__wrap)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            kwargs = {name: unwrap(value) for name, value in kwargs.items()}
+        return self.__wrap(self.__target(*unwrap(args), **kwargs))

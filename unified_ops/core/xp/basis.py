@@ -10,7 +10,7 @@ import numpy as np
 
 from unified_ops.core.dims import is_known
 from unified_ops.core.dtypes import DTYPES, DType
-from unified_ops.core.errors import OpNotImplementedError, OpTypeError, OpValueError, describe
+from unified_ops.core.errors import OpTypeError, OpValueError, describe
 from unified_ops.core.xp import promotion, shapes
 from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.kernels import Kernels, Shape
@@ -31,12 +31,23 @@ _ON_BOOLS = {
 _UNITS = {"sum": 0, "all": True, "any": False}
 
 
+def _kind_of_result(name: str, kind: DType) -> DType:
+    if name == "abs" and kind.is_complex:
+        return DTYPES[f"float{kind.bits // 2}"]
+    return BOOL if name in _QUESTIONS else kind
+
+
+def _beyond(number: int, kind: DType) -> OpValueError:
+    return OpValueError(f"the number {number} is beyond the range of {kind}")
+
+
 class Basis:
     """What the functions of `xp`, and the formulas that mend a kernel, are made of."""
 
+    _array_class = Array
+
     def __init__(self, kernels: Kernels) -> None:
-        self._kernels = kernels
-        self._our_dtypes = {native: ours for ours, native in kernels.dtypes.items()}
+        self._kernels, self._our_dtypes = kernels, kernels.our_dtypes
 
     def wrap(self, value: Any) -> Any:
         """`value` with an array in place of each tensor, those in lists and tuples included."""
@@ -44,13 +55,13 @@ class Basis:
         if kind is list or kind is tuple:
             return kind([self.wrap(item) for item in value])
         if isinstance(value, self._kernels.tensor_class):
-            return Array(self, value, self._kernels.shape(value), value.dtype)
+            return self._array_class(self, value, self._kernels.shape(value), value.dtype)
         return value
 
     def _made(self, tensor: Any, shape: Shape, kind: DType) -> Array:
         if any(dim is None for dim in shape):
             shape = self._kernels.completed(tensor, shape)
-        return Array(self, tensor, shape, self._kernels.dtypes[kind])
+        return self._array_class(self, tensor, shape, self._kernels.dtypes[kind])
 
     def _kind(self, dtype: Any) -> DType:
         kind = dtype if isinstance(dtype, DType) else self._our_dtypes.get(dtype)
@@ -63,7 +74,7 @@ class Basis:
 
     def _operand(self, value: Any) -> Any:
         """An array, or else a Python number or a symbol."""
-        if type(value) is Array or type(value) in promotion.DEFAULTS:
+        if isinstance(value, Array) or type(value) in promotion.DEFAULTS:
             return value
         if isinstance(value, self._kernels.symbols):
             return value
@@ -82,23 +93,19 @@ class Basis:
     def _result_kind(self, operands: Sequence[Any]) -> DType:
         kind = BOOL
         for each in operands:
-            if type(each) is Array:
+            if isinstance(each, Array):
                 kind = promotion.promote(kind, each.kind)
         for each in operands:
-            if type(each) is not Array:
+            if not isinstance(each, Array):
                 kind = promotion.with_number(kind, self._python_type(each))
         return kind
 
     def _array(self, value: Any, kind: DType | None = None) -> Array:
         """An array or a number as an array, in `kind` if that is given."""
         value = self._operand(value)
-        if type(value) is Array:
+        if isinstance(value, Array):
             return value if kind is None else self._cast(value, kind)
-        kind = kind or promotion.DEFAULTS[self._python_type(value)]
-        if not promotion.holds(kind, value):
-            raise OpValueError(f"the number {value} is beyond the range of {kind}")
-        made = FLOAT32 if kind.is_half else kind
-        return self._cast(self._made(self._kernels.number(value, made), (), made), kind)
+        return self._full((), value, kind or promotion.DEFAULTS[self._python_type(value)])
 
     def _constant(self, data: Any, kind: DType | None) -> Array:
         if data.dtype.name not in DTYPES:
@@ -106,7 +113,7 @@ class Basis:
         kind = kind or DTYPES[data.dtype.name]
         if self._skips(data.shape):
             return self._full(data.shape, 0, kind)
-        made = FLOAT32 if kind.is_half else kind
+        made = FLOAT32 if promotion.is_narrow_float(kind) else kind
         tensor = self._kernels.constant(np.array(data, made.name))
         return self._cast(self._made(tensor, data.shape, made), kind)
 
@@ -114,14 +121,14 @@ class Basis:
         """Whether one of these shapes is empty, and so must be kept from the kernels."""
         return not self._kernels.takes_empty and any(map(shapes.is_empty, given))
 
-    def _full(self, shape: Shape, value: Any, kind: DType) -> Array:
-        if any(is_known(dim) and dim < 0 for dim in shape):
-            raise OpValueError(f"the shape {shape} has a negative dimension")
-        if self._skips(shape):
-            if any(dim is None for dim in shape):
-                raise OpNotImplementedError(f"xp cannot work out the shape {shape} in a graph")
-            return self._made(self._kernels.empty(shape, kind), shape, kind)
-        return self._broadcast(self._array(value, kind), shape)
+    def _full(self, shape: Shape, value: Any, kind: DType, like: Any = None) -> Array:
+        if any(dim is None or (is_known(dim) and dim < 0) for dim in shape):
+            raise OpValueError(f"xp cannot make an array of the shape {shape}")
+        if isinstance(value, Array):
+            return self._broadcast(self._cast(value, kind), shape)
+        if not promotion.holds(kind, value):
+            raise _beyond(value, kind)
+        return self._made(self._kernels.full(shape, value, kind, like), shape, kind)
 
     def _cast(self, x: Array, kind: DType) -> Array:
         old = x.kind
@@ -166,7 +173,7 @@ class Basis:
         return self._made(self._kernels.reshape(x.tensor, given), result, x.kind)
 
     def _detach(self, x: Array) -> Array:
-        return Array(self, self._kernels.detach(x.tensor), x.shape, x.dtype)
+        return self._array_class(self, self._kernels.detach(x.tensor), x.shape, x.dtype)
 
     def _item(self, x: Array) -> Any:
         if any(shapes.differ(dim, 1) for dim in x.shape):
@@ -191,20 +198,31 @@ class Basis:
             raise OpTypeError(f"{name} takes integers, got {kind}")
         if kind is BOOL and name in _ON_BOOLS:
             name = _ON_BOOLS[name]
-        if not all(promotion.holds(kind, each) for each in operands):
-            if name not in _COMPARISONS:
-                raise OpValueError(f"{name} got a number beyond the range of {kind}: {values}")
-            kind = INT64
+        for each in operands:
+            if not promotion.holds(kind, each) and name not in _COMPARISONS:
+                raise _beyond(each, kind)
+            kind = kind if promotion.holds(kind, each) else INT64
         is_logical = name.startswith("logical")
-        result = BOOL if is_logical or name in _QUESTIONS else kind
-        shape = self._common_shape(*(x.shape for x in operands if type(x) is Array), ())
+        result = BOOL if is_logical else _kind_of_result(name, kind)
+        shape = self._common_shape(*(x.shape for x in operands if isinstance(x, Array)))
         if self._skips(shape):
             return self._full(shape, 0, result)
+        if name in ("add", "multiply") and not isinstance(operands[0], Array):
+            operands.reverse()
         if name in _COMPARISONS:  # A number is compared as the array's dtype holds it.
             operands = [self._array(x, kind) if kind.is_half else x for x in operands]
         wide = BOOL if is_logical else self._wide(kind)
-        arrays = [self._array(each, wide) for each in operands]
         formula = self._kernels.formula(name, wide)
+        if (
+            name in self._kernels.takes_numbers
+            and not formula
+            and not isinstance(operands[1], Array)
+        ):
+            tensor = self._kernels.elementwise(
+                name, self._array(operands[0], wide).tensor, operands[1]
+            )
+            return self._cast(self._made(tensor, shape, _kind_of_result(name, wide)), result)
+        arrays = [self._array(each, wide) for each in operands]
         # The faults of a division are those of a zero divisor.
         if formula is None or (name == "divide" and type(values[1]) in (int, float) and values[1]):
             return self._cast(self._kernel(name, *arrays, shape=shape), result)
@@ -215,7 +233,7 @@ class Basis:
         if shape is None:
             shape = self._common_shape(*(x.shape for x in arrays))
         tensor = self._kernels.elementwise(name, *(x.tensor for x in arrays))
-        return self._made(tensor, shape, BOOL if name in _QUESTIONS else arrays[0].kind)
+        return self._made(tensor, shape, _kind_of_result(name, arrays[0].kind))
 
     def _where(self, condition: Any, first: Any, second: Any) -> Array:
         operands = [self._operand(first), self._operand(second)]

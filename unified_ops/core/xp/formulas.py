@@ -54,6 +54,15 @@ def argsort(xp: Any, x: Any, axis: int) -> Any:
     return xp.take_along_axis(order, last, axis=axis)
 
 
+def equal(xp: Any, a: Any, b: Any) -> Any:
+    """For a kernel that lets floats differ a little."""
+    return (a <= b) & (a >= b)
+
+
+def not_equal(xp: Any, a: Any, b: Any) -> Any:
+    return ~equal(xp, a, b)
+
+
 def expm1(xp: Any, x: Any) -> Any:
     """For a kernel that subtracts 1 from `exp`."""
     is_small = xp.abs(x) < 0.5
@@ -115,8 +124,17 @@ def float_remainder(xp: Any, a: Any, b: Any) -> Any:
         )
     # These two are zero, and carry the gradients.
     da, db = (xp.where(xp.isfinite(x), x - xp._detach(x), 0) for x in (a, b))
-    rest = rest + (da - db * xp.where(xp.isfinite(quotient), quotient, 0))
-    return xp.where(rest == 0, xp.where(b < 0, -1.0, 1.0), 1.0) * rest
+    return _signed_like(xp, rest + (da - db * xp.where(xp.isfinite(quotient), quotient, 0)), b)
+
+
+def signed_remainder(xp: Any, a: Any, b: Any) -> Any:
+    """For a kernel whose zero has the sign of the dividend."""
+    return _signed_like(xp, xp._kernel("remainder", a, b), b)
+
+
+def _signed_like(xp: Any, rest: Any, divisor: Any) -> Any:
+    """Adding 0 changes nothing but the sign of -0."""
+    return xp.where(divisor < 0, -(-rest + 0), rest + 0)
 
 
 def integer_floor_divide(xp: Any, a: Any, b: Any, *, through_floats: bool = False) -> Any:

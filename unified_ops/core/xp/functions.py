@@ -5,37 +5,21 @@ from __future__ import annotations
 import builtins
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from unified_ops.core import namespace
 from unified_ops.core.dims import is_known, is_one
-from unified_ops.core.dtypes import DType
+from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.errors import OpTypeError, OpValueError
 from unified_ops.core.xp import promotion, shapes
-from unified_ops.core.xp.array import Array, unwrap
+from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.basis import Basis
-from unified_ops.core.xp.kernels import Kernels
 from unified_ops.core.xp.promotion import BOOL, FLOAT32, INT64
 
 Flag = builtins.bool
-
-
-class Facade:
-    """`xp.ops`, or a name under it: a framework's facade, taking and giving arrays."""
-
-    def __init__(self, target: Any, wrap: Callable[[Any], Any]) -> None:
-        self.__target, self.__wrap = target, wrap
-
-    def __getattr__(self, name: str) -> Facade:
-        return Facade(getattr(self.__target, name), self.__wrap)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs:
-            kwargs = {name: unwrap(value) for name, value in kwargs.items()}
-        return self.__wrap(self.__target(*unwrap(args), **kwargs))
 
 
 def _elementwise(name: str) -> Any:
@@ -71,12 +55,13 @@ class Namespace(Basis):
     """An `xp`. Its functions also take the framework's bare tensors, and always give arrays."""
 
     e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
-    bfloat16: Any = None
 
-    def __init__(self, kernels: Kernels) -> None:
-        super().__init__(kernels)
-        dtypes: Mapping[Any, Any] = kernels.dtypes
-        vars(self).update({str(ours): native for ours, native in dtypes.items()})
+    def __getattr__(self, name: str) -> Any:
+        """The dtypes. bfloat16 is None where the framework lacks it."""
+        if name in DTYPES and (name in self._kernels.dtypes or name == "bfloat16"):
+            found = vars(self)[name] = self._kernels.dtypes.get(DTYPES[name])
+            return found
+        raise AttributeError(f"xp has no '{name}'")
 
     @functools.cached_property
     def ops(self) -> Any:
@@ -107,18 +92,24 @@ class Namespace(Basis):
         default = self._result_kind((start, stop, step, 0))
         if type(step) in (int, float) and step == 0:
             raise OpValueError("the step of arange cannot be 0")
-        if all(type(each) in (int, float) for each in (start, stop, step)):
+        is_constant = all(type(each) in (int, float) for each in (start, stop, step))
+        if is_constant and (default is not INT64 or not range(start, stop, step)):
             return self._constant(np.arange(start, stop, step), self._chosen(dtype, default))
         if default is not INT64:
             raise OpTypeError("in a graph, arange over a dimension not known yet takes integers")
-        span = stop - start
-        count = span if is_one(step) else -(-span // step)
-        counted = self._made(self._kernels.count_to(count), (None,), INT64)
-        return self._cast(counted * step + start, self._chosen(dtype, default))
+        count = stop - start if is_one(step) else -((start - stop) // step)
+        counted = self._made(
+            self._kernels.count_to(count), (count if is_constant else None,), INT64
+        )
+        counted = counted if is_one(step) else counted * step
+        counted = counted if is_known(start) and start == 0 else counted + start
+        return self._cast(counted, self._chosen(dtype, default))
 
     def full(self, shape: Any, fill_value: Any, *, dtype: Any = None) -> Array:
-        kind = self._chosen(dtype, self._result_kind([self._operand(fill_value)]))
-        return self._full(shapes.as_shape(shape), fill_value, kind)
+        value = self._operand(fill_value)
+        return self._full(
+            shapes.as_shape(shape), value, self._chosen(dtype, self._result_kind([value]))
+        )
 
     def zeros(self, shape: Any, *, dtype: Any = None) -> Array:
         return self._full(shapes.as_shape(shape), 0, self._chosen(dtype, FLOAT32))
@@ -127,7 +118,8 @@ class Namespace(Basis):
         return self._full(shapes.as_shape(shape), 1, self._chosen(dtype, FLOAT32))
 
     def full_like(self, x: Any, fill_value: Any, *, dtype: Any = None) -> Array:
-        return self.full(tuple(x.shape), fill_value, dtype=x.dtype if dtype is None else dtype)
+        kind, like = self._kind(x.dtype if dtype is None else dtype), getattr(x, "tensor", None)
+        return self._full(tuple(x.shape), self._operand(fill_value), kind, like)
 
     def zeros_like(self, x: Any, *, dtype: Any = None) -> Array:
         return self.full_like(x, 0, dtype=dtype)
@@ -175,7 +167,7 @@ class Namespace(Basis):
 
     def pow(self, x1: Any, x2: Any) -> Array:
         base, exponent = self._operand(x1), self._operand(x2)
-        if type(base) is not Array or type(exponent) not in (int, float):
+        if not isinstance(base, Array) or type(exponent) not in (int, float):
             return self._apply("pow", base, exponent)
         base = self._cast(base, self._result_kind((base, exponent)))
         if exponent < 0 and base.kind.is_integer:
@@ -195,7 +187,7 @@ class Namespace(Basis):
                 continue
             # A bound that is NaN wins.
             replaced = self._apply(beyond, clipped, bound)
-            if type(bound) is Array or (type(bound) is float and math.isnan(bound)):
+            if isinstance(bound, Array) or (type(bound) is float and math.isnan(bound)):
                 replaced = replaced | self.isnan(bound)
             clipped = self.where(replaced, bound, clipped)
         is_same_kind = promotion.kind(clipped.kind) == promotion.kind(x.kind)
@@ -337,7 +329,7 @@ class Namespace(Basis):
     def repeat(self, x: Any, repeats: Any, *, axis: int | None = None) -> Array:
         x = self.reshape(x, (-1,)) if axis is None else self._array(x)
         axis, repeats = shapes.axis_of(axis or 0, x.ndim), self._operand(repeats)
-        if type(repeats) is Array or (is_known(repeats) and repeats < 0):
+        if isinstance(repeats, Array) or (is_known(repeats) and repeats < 0):
             raise OpValueError(f"'repeats' must be a count, got {repeats}")
         before, size, after = shapes.around(x.shape, axis)
         rows = self._reshape(x, (before, size, 1, after))

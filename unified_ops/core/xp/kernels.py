@@ -30,18 +30,21 @@ class Kernels:
     A dtype is one of ours. A dimension is an int, or one of `symbols` while a graph is built.
     """
 
-    # The framework's own dtype for each of ours, and the class of its tensors.
+    # The framework's own dtype for each of ours, the inverse, and the class of its tensors.
     dtypes: Mapping[DType, Any]
+    our_dtypes: Mapping[Any, DType]
     tensor_class: Any
     # The classes of the numbers that are known only when a graph runs.
     symbols: tuple[type, ...] = ()
     # The dtype in which to work on data of a dtype that the kernels lack. Bools are moved as
     # they are.
     computed_in: ClassVar[Mapping[DType, DType]] = {}
-    # If not, no kernel gets or gives a tensor that is known to be empty, but for `empty`.
+    # If not, no kernel gets or gives a tensor that is known to be empty, but for `full`.
     takes_empty = True
     # If not, the tensors of `where` have one shape, and those of `matmul` one stack.
     broadcasts = True
+    # The element-wise functions whose second operand may be a Python number or a symbol.
+    takes_numbers: frozenset[str] = frozenset()
     # The most dimensions that `slice` and `concat` take.
     most_sliced = MAX_RANK
 
@@ -68,16 +71,15 @@ class Kernels:
         """bool, int or float."""
         raise NotImplementedError
 
-    def number(self, value: Any, dtype: DType) -> Any:
-        """A 0-d tensor of a Python number or a symbol, with every digit that `dtype` holds."""
+    def full(self, shape: Shape, value: Any, dtype: DType, like: Any = None) -> Any:
+        """A Python number or a symbol, with every digit that `dtype` holds, throughout a tensor.
+
+        `like`, if it is given, is a tensor of that shape.
+        """
         raise NotImplementedError
 
     def constant(self, data: Any) -> Any:
         """A tensor of a NumPy array."""
-        raise NotImplementedError
-
-    def empty(self, shape: Shape, dtype: DType) -> Any:
-        """A tensor with no elements."""
         raise NotImplementedError
 
     def count_to(self, stop: Any) -> Any:

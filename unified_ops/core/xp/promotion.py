@@ -18,6 +18,11 @@ def kind(dtype: DType) -> int:
     return 0 if dtype is BOOL else 1 if dtype.is_integer else 3 if dtype.is_complex else 2
 
 
+def is_narrow_float(dtype: DType) -> bool:
+    """Whether NumPy may lack it, so that its constants are made in float32."""
+    return kind(dtype) == 2 and dtype.bits < 32
+
+
 @functools.cache
 def promote(first: DType, second: DType) -> DType:
     """The dtype that holds both."""

@@ -71,7 +71,7 @@ def reduced(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
 
 def broadcast(shapes: Sequence[Shape], joined: Callable[[Any, Any], Any]) -> Shape:
     """`joined` gives the common dimension of two symbols."""
-    result = list(max(shapes, key=len))
+    result = list(max(shapes, key=len, default=()))
     for shape in shapes:
         for axis, dim in enumerate(shape, len(result) - len(shape)):
             other = result[axis]

@@ -1,0 +1,92 @@
+"""The `xp` of references in the NumPy adapter. NumPy 1 promotes by value; these arrays do not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from unified_ops.adapters import facade
+from unified_ops.adapters.numpy.tensors import TENSORS
+from unified_ops.adapters.numpy.xp import xp as bare
+from unified_ops.core.dtypes import DType
+from unified_ops.core.xp import formulas
+from unified_ops.core.xp.array import Facade
+from unified_ops.core.xp.functions import Namespace
+from unified_ops.core.xp.kernels import WIDENED, Formula, Kernels, Shape
+
+_RENAMED = {
+    "bitwise_invert": "invert",
+    "bitwise_left_shift": "left_shift",
+    "bitwise_right_shift": "right_shift",
+}
+
+
+class _Kernels(Kernels):
+    dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
+    tensor_class = np.ndarray
+    computed_in = WIDENED
+
+    def formula(self, name: str, dtype: DType) -> Formula | None:
+        # NumPy raises for a negative exponent, where the other frameworks round to zero.
+        return formulas.integer_pow if name == "pow" and dtype.is_integer else None
+
+    def operators(self, xp: Any) -> Any:
+        return Facade(facade.operators("numpy"), xp.wrap)
+
+    def full(self, shape: Shape, value: Any, dtype: DType, like: Any = None) -> Any:
+        return np.full(shape, value, self.dtypes[dtype])
+
+    def constant(self, data: Any) -> Any:
+        return data
+
+    def count_to(self, stop: Any) -> Any:
+        return np.arange(stop)
+
+    def cast(self, tensor: Any, dtype: DType) -> Any:
+        return tensor.astype(self.dtypes[dtype])
+
+    def elementwise(self, name: str, *tensors: Any) -> Any:
+        function = getattr(bare, name, None) or getattr(np, _RENAMED.get(name, name))
+        return np.asarray(function(*tensors))
+
+    def where(self, condition: Any, first: Any, second: Any) -> Any:
+        return np.where(condition, first, second)
+
+    def reduce(self, name: str, tensor: Any, axes: tuple[int, ...]) -> Any:
+        return np.asarray(getattr(np, name)(tensor, axes), tensor.dtype)
+
+    def along(self, name: str, tensor: Any, axis: int) -> Any:
+        dtype = np.int64 if name.startswith("arg") else tensor.dtype
+        return np.asarray(getattr(bare, name)(tensor, axis=axis), dtype)
+
+    def matmul(self, first: Any, second: Any) -> Any:
+        return first @ second
+
+    def reshape(self, tensor: Any, shape: Shape) -> Any:
+        return tensor.reshape(shape)
+
+    def permute(self, tensor: Any, axes: tuple[int, ...]) -> Any:
+        return tensor.transpose(axes)
+
+    def broadcast(self, tensor: Any, shape: Shape, dtype: DType) -> Any:
+        return np.broadcast_to(tensor, shape)
+
+    def concat(self, tensors: Sequence[Any], axis: int) -> Any:
+        return np.concatenate(tensors, axis)
+
+    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+        return tensor[(*[slice(None)] * axis, part)]
+
+    def take(self, tensor: Any, positions: Any, axis: int) -> Any:
+        return np.take(tensor, positions, axis)
+
+    def take_along(self, tensor: Any, positions: Any, axis: int) -> Any:
+        return np.take_along_axis(tensor, positions, axis)
+
+    def scatter(self, tensor: Any, positions: Any, rows: Any, accumulate: bool) -> Any:
+        return bare.scatter(tensor, positions, rows, accumulate=accumulate)
+
+
+xp = Namespace(_Kernels())

@@ -1,104 +1,263 @@
-"""Every framework's `xp` agrees with NumPy, and so does each function's derivative."""
+"""Every framework's `xp` agrees with array-api-strict, eager and in graphs, with its gradients."""
+
+import functools
+import re
 
 import numpy as np
 import pytest
 from scipy import special
-from support import FRAMEWORKS
+from support.frameworks import Framework
+from support.xp_cases import DIFFERENTIABLE, GROUPS, STRICT, as_numpy, disagreement
 
 import unified_ops as uo
+from unified_ops.adapters import facade
 from unified_ops.core import namespace
-from unified_ops.testing import check_op
+from unified_ops.core.dims import UNKNOWN, is_known
+from unified_ops.core.op import definition_of
+from unified_ops.core.source import define_function
 
-# Each is a reference of x, which has the shape [3, 4] and values from 0.2 to 0.9.
-REFERENCES = []
-
-
-def case(function):
-    REFERENCES.append(function)
-    return function
+GRAPH = pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"])
 
 
-@case
-def smooth(xp, x):
-    y = xp.cos(x) + xp.sin(x) + xp.erf(x) + xp.exp(x) + xp.expm1(x) + xp.log(x) + xp.log1p(x)
-    return y + xp.sqrt(x) + xp.square(x) + xp.tanh(x) + xp.pow(x, x) + x**3 - xp.pi / x * xp.e
+def define(name, group, expected):
+    """An op whose reference gives the group's expressions, each in the dtype that is expected."""
 
+    def inference(arrays):
+        is_static = all(is_known(dim) for x in arrays for dim in x.shape)
+        shapes = (y.shape if is_static else [UNKNOWN] * y.ndim for y in expected)
+        return [uo.TensorSpec(s, y.dtype.name) for s, y in zip(shapes, expected, strict=True)]
 
-@case
-def piecewise(xp, x):
-    y = xp.abs(x - 0.5) + xp.sign(x - 0.5) + xp.ceil(x * 3) + xp.floor(x * 3) + xp.round(x * 3)
-    return y + xp.clip(x, 0.4, 0.6) + xp.maximum(x, 1 - x) + xp.minimum(x, x * x + 0.2)
+    def reference(xp, arrays):
+        found = group.evaluate(xp, arrays)
+        for text, y, wanted in zip(group.expressions, found, expected, strict=True):
+            assert y.dtype == getattr(xp, wanted.dtype.name), text
+        return found
 
-
-@case
-def logic(xp, x):
-    odd = xp.logical_or(xp.isnan(x), xp.logical_or(xp.isinf(x), xp.logical_not(xp.isfinite(x))))
-    rows = xp.logical_and(xp.any(x > 0.7, axis=1, keepdims=True), xp.all(x < xp.inf))
-    return xp.where(odd, xp.full_like(x, 9), x) * xp.astype(rows, x.dtype)
-
-
-@case
-def reductions(xp, x):
-    y = (
-        xp.max(x, axis=0) * xp.min(x, axis=1, keepdims=True)
-        + xp.mean(x, axis=(0, 1))
-        + xp.sum(x, axis=0)
-    )
-    return y + xp.cumulative_sum(x, axis=1) + xp.astype(xp.argmax(x, axis=0), x.dtype)
-
-
-@case
-def creation(xp, x):
-    y = (
-        xp.ones((3, 4), dtype=x.dtype)
-        + xp.zeros((4,), dtype=x.dtype)
-        + xp.full((3, 1), 2, dtype=x.dtype)
-    )
-    y = y + xp.arange(4, dtype=x.dtype) * xp.asarray([1.0, 2.0, 3.0, 4.0], dtype=x.dtype)
-    tiny = xp.finfo(x.dtype).eps / xp.iinfo(xp.int32).max
-    scale = 2 if xp.isdtype(x.dtype, "real floating") else 3
-    return y * xp.tril(x) + xp.triu(x, k=1) * scale + xp.ones_like(x) + xp.zeros_like(x) + tiny
-
-
-@case
-def manipulation(xp, x):
-    cube = xp.stack([x, xp.flip(x, axis=1)], axis=0) * xp.broadcast_to(
-        xp.expand_dims(x, axis=0), (2, 3, 4)
-    )
-    turned = xp.moveaxis(xp.permute_dims(cube, (2, 0, 1)), 0, 2)
-    wide = xp.concat([turned[0], xp.squeeze(turned[1:], axis=0)], axis=1) * xp.repeat(x, 2, axis=1)
-    return xp.matmul(xp.matmul(x, xp.matrix_transpose(x)), xp.reshape(wide, (6, 4))[::2])
-
-
-@case
-def indexing(xp, x):
-    order, rows = xp.argsort(x, axis=1, descending=True), xp.asarray([2, 0, 2])
-    y = xp.take_along_axis(x, order, axis=1) * xp.sort(x, axis=0) + xp.take(x, rows, axis=0)
-    return xp.scatter(y, rows, x * x, accumulate=True) + xp.scatter(x, rows[:2], y[1:])
-
-
-@case
-def eight_dimensions(xp, x):
-    deep = xp.reshape(x, (1, 3, 1, 2, 1, 1, 1, 2))
-    wide = xp.concat([deep[..., 1:], xp.repeat(deep, 2, axis=-1)[:, :, :, :, :1]], axis=-1)
-    return xp.reshape(wide[0, ..., 1::2] * wide[-1, :, :, :, :, :, :, :2], (3, 4))
-
-
-def as_op(reference):
-    op = uo.op(f"xp::{reference.__name__}(Tensor x) -> Tensor")(shaped)
+    op = uo.op(f"xp::{name}(Tensor[] arrays) -> Tensor[]")(inference)
     op.reference(reference)
-    op.samples(lambda s: [s.call(s.tensor(3, 4, low=0.2, high=0.9))], dtypes=["float32", "float64"])
-    return op
+    uo.register(op)
+    return definition_of(op)
 
 
-def shaped(x):
-    uo.check(x.shape == (3, 4), "'x' must be [3, 4]")
+@functools.cache
+def op_of(name):
+    return define(f"group_{name}", GROUPS[name], GROUPS[name].expected())
+
+
+def tensors(framework, arrays):
+    return [framework.tensor(x, x.dtype.name) for x in arrays]
+
+
+def assert_agree(framework, group, found):
+    arrays = (framework.array(y).astype(framework.harness.dtype(y).name) for y in found)
+    triples = zip(group.expressions, arrays, group.expected(), strict=True)
+    wrong = {text: disagreement(y, wanted) for text, y, wanted in triples}
+    assert {text: why for text, why in wrong.items() if why} == {}
+
+
+@pytest.mark.parametrize("name", GROUPS)
+def test_values(framework_or_numpy, name):
+    framework = framework_or_numpy
+    (found,) = framework.call(op_of(name), tensors(framework, GROUPS[name].arrays.values()))
+    assert_agree(framework, GROUPS[name], found)
+
+
+@pytest.mark.parametrize("name", GROUPS)
+def test_values_in_graphs(framework, name):
+    given = tensors(framework, GROUPS[name].arrays.values())
+    (found,) = framework.call(op_of(name), given, graph=True)
+    assert_agree(framework, GROUPS[name], found)
+
+
+def with_dynamic_shapes(function, given):
+    """Call `function` in a MindSpore graph that knows none of the dimensions."""
+    import mindspore
+
+    names = ", ".join(f"t{index}" for index in range(len(given)))
+    source = f"""
+class Cell(Base):
+    @jit
+    def construct(self, {names}):
+        return function([{names}])
+"""
+    scope = {"Base": mindspore.nn.Cell, "jit": mindspore.jit, "function": function}
+    cell = define_function(source, "Cell", scope)()
+    cell.set_inputs(
+        *(mindspore.Tensor(shape=[None] * x.ndim, dtype=x.dtype) if x.ndim else x for x in given)
+    )
+    return cell(*given)
+
+
+@pytest.mark.parametrize("name", ["slices", "loose", "moves", "sums", "scalars", "empty"])
+def test_values_in_mindspore_graphs_with_dynamic_shapes(name):
+    framework, op = Framework("mindspore"), op_of(name)
+    function = facade.function_of("mindspore", op)
+    found = with_dynamic_shapes(function, tensors(framework, GROUPS[name].arrays.values()))
+    assert_agree(framework, GROUPS[name], found)
+
+
+def _in_a_dynamic_graph(text, values):
+    framework = Framework("mindspore")
+    source = f"def call(arrays):\n    return function(arrays[0], {text!r})"
+    scope = {"function": facade.function_of("mindspore", definition_of(formula))}
+    call = define_function(source, "call", scope)
+    return framework.array(with_dynamic_shapes(call, [framework.tensor(values)])).tolist()
+
+
+def test_a_branch_on_a_dynamic_dimension_is_taken_when_the_graph_runs():
+    text = "x * max(x.shape[0], 2)"
+    assert _in_a_dynamic_graph(text, [1]) == [2]
+    assert _in_a_dynamic_graph(text, [1, 2, 3]) == [3, 6, 9]
+
+
+def test_a_loop_on_a_dynamic_dimension_is_refused():
+    with pytest.raises(Exception, match="xp::formula: a Python number is needed"):
+        _in_a_dynamic_graph("sum(x for _ in range(x.shape[0]))", [1, 2])
+
+
+class Differences:
+    """A weighted sum of a group's results, and its slopes by array-api-strict."""
+
+    def __init__(self, group):
+        self.group, self.arrays = group, list(group.arrays.values())
+        rng = np.random.default_rng(0)
+        self.weights = [rng.uniform(1, 2, y.shape) for y in group.expected()]
+        self.directions = [rng.uniform(1, 2, x.shape) for x in self.arrays]
+
+    def loss(self, step):
+        moved = [x + step * v for x, v in zip(self.arrays, self.directions, strict=True)]
+        return dot(self.group.expected(moved), self.weights)
+
+
+def dot(first, second):
+    return sum((a * b).sum() for a, b in zip(first, second, strict=True))
+
+
+@functools.cache
+def smooth(name):
+    """The group as an op of its floats alone, with its differences."""
+    group = DIFFERENTIABLE[name].with_constant_integers()
+    return define(f"smooth_{name}", group, group.expected()), Differences(group)
+
+
+@GRAPH
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_gradients(framework, name, graph):
+    op, differences = smooth(name)
+    given, weights = (tensors(framework, x) for x in (differences.arrays, differences.weights))
+    (found,) = framework.harness.gradients(op, [given], [0], [weights], graph=graph)
+    slope = (differences.loss(1e-6) - differences.loss(-1e-6)) / 2e-6
+    assert dot(map(framework.array, found), differences.directions) == pytest.approx(slope, 1e-7)
+
+
+@pytest.mark.parametrize("name", ["sums", "curves"])
+def test_second_gradients(framework, name):
+    op, differences = smooth(name)
+    given, weights, directions = (
+        tensors(framework, each)
+        for each in (differences.arrays, differences.weights, differences.directions)
+    )
+    found, _ = framework.harness.second_gradients(op, [given], [0], [weights], [directions])
+    curve = (differences.loss(1e-4) - 2 * differences.loss(0) + differences.loss(-1e-4)) / 1e-8
+    assert dot(map(framework.array, found), differences.directions) == pytest.approx(curve, 1e-5)
+
+
+@uo.op("xp::formula(Tensor x, str text) -> Tensor")
+def formula(x):
     return x
 
 
-@pytest.mark.parametrize("reference", REFERENCES, ids=lambda each: each.__name__)
-def test_values_and_gradients(reference):
-    check_op(as_op(reference), frameworks=FRAMEWORKS)
+@formula.reference
+def _(xp, x, text):
+    return eval(text, {"xp": xp, "x": x, "np": np})
+
+
+uo.register(formula)
+
+# By hand, at 0, 0, 1e-8 and 2. A tie shares the gradient, and a kink has none on its flat side.
+EDGES = {
+    "xp.abs(x) + xp.sign(x) + xp.round(x) + x // 3 + x**0": [0, 0, 1, 1],
+    "xp.maximum(x, 0.0) + 4 * xp.minimum(2.0, x)": [4.5, 4.5, 5, 3],
+    "xp.min(x) + 8 * xp.clip(x, 0, 1)": [10, 10, 8, 0],
+    "xp.expm1(x) + xp.log1p(x) + x**2": [2, 2, 2 + 2e-8, np.e**2 + 1 / 3 + 4],
+    "x % -2.0 + x / (x + 1)": [2, 2, 2 - 2e-8, 1 + 1 / 9],
+}
+
+
+@GRAPH
+def test_gradients_at_ties_and_kinks(framework, graph):
+    x, ones = (framework.tensor(each, "float64") for each in ([0, 0, 1e-8, 2], [1] * 4))
+    for text, expected in EDGES.items():
+        (found,) = framework.gradients(formula, (x, text), [0], [ones], graph=graph)
+        np.testing.assert_allclose(found, expected, rtol=1e-12, err_msg=text)
+
+
+# What the standard leaves open has one answer too. By hand, for 1, -2 and 3.
+OPEN = {
+    "xp.where(x > 0, 1, 0.5)": [1, 0.5, 1],
+    "xp.astype(x, xp.int32) / 2 + (x > 0)": [1.5, -1, 2.5],
+    "xp.astype(x, xp.int8) * 0.5": [0.5, -1, 1.5],
+    "xp.astype(x > 0, xp.uint8) > -1": [1, 1, 1],
+    "xp.astype(x, xp.int64) ** xp.asarray(-1)": [1, 0, 0],
+    "xp.sum(x > 0) + xp.sqrt(xp.full(3, 4))": [4, 4, 4],
+}
+
+
+def test_what_the_standard_leaves_open(framework_or_numpy):
+    framework = framework_or_numpy
+    for text, expected in OPEN.items():
+        (found,) = framework.call(formula, framework.tensor([1, -2, 3]), text)
+        assert framework.array(found).tolist() == expected, text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "xp.take(x, xp.asarray([0, 1, -4]))",
+        "xp.take_along_axis(x, xp.asarray([0, 1, 3]))",
+        "xp.scatter(x, xp.asarray([-4]), 0.0)",
+    ],
+)
+def test_an_index_beyond_the_array_is_an_error(framework_or_numpy, text):
+    framework = framework_or_numpy
+    with pytest.raises(Exception, match=r"(?i)ind(ex|ices)"):
+        framework.array(*framework.call(formula, framework.tensor([1, -2, 3]), text))
+
+
+REFUSED = {
+    "x + x[:2]": "the shapes (3,) and (2,) do not broadcast",
+    "x[3]": "the index 3 is out of range",
+    "x[x > 0]": "no mask as an index",
+    "xp.sum(x, axis=1)": "the axis 1 is out of range",
+    "xp.max(x[:0])": "has no max",
+    "xp.reshape(x, (2, -1))": "cannot take the shape (2, -1)",
+    "xp.astype(x, xp.int8) + 300": "300",
+    "~x": "takes integers, got float32",
+}
+
+
+def test_bad_use_is_refused_by_name(framework_or_numpy):
+    for text, message in REFUSED.items():
+        with pytest.raises(uo.UnifiedOpsError, match=f"xp::formula: .*{re.escape(message)}"):
+            framework_or_numpy.call(formula, framework_or_numpy.tensor([1, -2, 3]), text)
+
+
+@GRAPH
+def test_mindspore_refuses_a_remainder_that_it_cannot_get_right(graph):
+    framework = Framework("mindspore")
+    with pytest.raises(RuntimeError, match=r"xp::formula: .*no exact a % b"):
+        (found,) = framework.call(formula, framework.tensor([1e30]), "x % 0.1", graph=graph)
+        framework.array(found)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("numpy", "np.cumsum(x).round()"), ("torch", "__import__('torch').cumsum(x, 0).clone()")],
+)
+def test_a_reference_for_one_framework_may_use_its_own_functions(name, text):
+    framework = Framework(name)
+    (found,) = framework.call(formula, framework.tensor([1, -2, 3]), text)
+    assert framework.array(found).tolist() == [1, -1, 2]
 
 
 @uo.op("xp::in_backward(Tensor x, str name) -> Tensor")
@@ -112,7 +271,7 @@ def _(xp, x):
 
 
 def in_backward_formula(xp, x, name):
-    arguments = {"clip": (x, 0.5, 2), "maximum": (x, x), "minimum": (x, x), "pow": (x, x)}
+    arguments = {"clip": (x, 0.5, 2.0), "maximum": (x, x), "minimum": (x, x), "pow": (x, x)}
     return xp.astype(getattr(xp, name)(*arguments.get(name, (x,))), x.dtype)
 
 
@@ -123,20 +282,18 @@ uo.register(in_backward)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_a_backward_may_use_the_functions_in_half_precision(framework, dtype):
     """Unlike a reference, a backward gets its tensors as they are."""
-    from unified_ops.adapters.numpy.xp import xp
-
-    x = np.array([0.25, 0.5, 2.75])
+    x = [0.25, 0.5, 2.75]
     tensor, ones = framework.tensor(x, dtype), framework.tensor([1, 1, 1], dtype)
     for name in namespace.FUNCTIONS["Element-wise"]:
         if name != "where" and not name.startswith("logical"):
             (found,) = framework.gradients(in_backward, (tensor, name), [0], [ones])
-            expected = in_backward_formula(xp, x, name)
+            expected = as_numpy(in_backward_formula(STRICT, STRICT.asarray(x), name))
             np.testing.assert_allclose(found, expected, rtol=0.02, err_msg=name)
 
 
 def test_every_function_is_covered():
-    used = {name for each in REFERENCES for name in each.__code__.co_names}
-    assert set(namespace.function_names()) - used == set()
+    text = " ".join(each for group in GROUPS.values() for each in group.expressions)
+    assert set(namespace.function_names()) - set(re.findall(r"xp\.(\w+)", text)) == set()
 
 
 def test_what_the_oracle_adds_to_numpy():

@@ -52,19 +52,24 @@ def _cut(dim: int, mask: Spec | None, *names: str) -> dict[str, Any]:
     return split
 
 
+def _at_least_one(size: Any) -> Any:
+    """Unlike `max`, this puts no branch into a graph that does not know `size`."""
+    return size + (size == 0)
+
+
 def _for_each_query_head(xp: Namespace, x: Array, q: Array) -> Array:
-    return xp.repeat(x, q.shape[1] // max(x.shape[1], 1), axis=1)
+    return xp.repeat(x, q.shape[1] // _at_least_one(x.shape[1]), axis=1)
 
 
 def _sum_over_query_heads(xp: Namespace, grad: Array, x: Array) -> Array:
-    group = grad.shape[1] // max(x.shape[1], 1)
+    group = grad.shape[1] // _at_least_one(x.shape[1])
     grouped = xp.reshape(grad, (x.shape[0], x.shape[1], group, x.shape[2], x.shape[3]))
     return xp.sum(grouped, axis=2)
 
 
 def _scale(q: Any, scale: float | None) -> float:
     if scale is None:
-        return max(q.shape[3], 1) ** -0.5
+        return _at_least_one(q.shape[3]) ** -0.5
     return scale
 
 

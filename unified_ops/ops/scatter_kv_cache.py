@@ -63,7 +63,7 @@ def _scattered(xp: Namespace, cache: Array, rows: Array, slots: Array) -> Array:
     flat = xp.reshape(cache, (cache.shape[0] * cache.shape[1], cache.shape[2], cache.shape[3]))
     spare = xp.zeros((1, cache.shape[2], cache.shape[3]), dtype=cache.dtype)
     targets = xp.where(slots < 0, xp.zeros_like(slots), slots + 1)
-    return xp.reshape(xp.scatter(xp.concat([spare, flat]), targets, rows)[1:], cache.shape)
+    return xp.reshape(xp.scatter(xp.concat([spare, flat]), targets, rows)[1:, ...], cache.shape)
 
 
 @scatter_kv_cache.reference

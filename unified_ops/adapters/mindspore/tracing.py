@@ -26,9 +26,10 @@ from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.operators import Operators
 from unified_ops.core.source import define_function
 from unified_ops.core.spec import TensorSpec
+from unified_ops.core.xp import formulas, shapes
 from unified_ops.core.xp.array import Array, unwrap
 from unified_ops.core.xp.functions import Namespace
-from unified_ops.core.xp.kernels import Shape
+from unified_ops.core.xp.kernels import Formula, Shape
 
 Function = Callable[[Any, list[Any]], Sequence[Any]]
 # Gives what computes an op's outputs, in node order, from its tensors. It writes nothing.
@@ -117,12 +118,25 @@ class _Writer(Primitives):
             self._fixed.add(result)
         return result
 
+    def formula(self, name: str, dtype: DType) -> Formula | None:
+        found = super().formula(name, dtype)
+        if self.is_on_cpu and name in ("argmax", "cumulative_sum"):
+            return formulas.padded_along(name, found)
+        return formulas.padded_matmul if self.is_on_cpu and name == "matmul" else found
+
     def elementwise(self, name: str, *tensors: Any) -> Any:
         # The compiler drops the addition of a constant zero, and so leaves a -0 as it was.
         if name == "add" and not self._fixed.isdisjoint(tensors):
             other, fixed = sorted(tensors, key=self._fixed.__contains__)
             return self.call("Sub", other, self.call("Neg", fixed))
         return super().elementwise(name, *tensors)
+
+    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+        if not self.is_on_cpu or all(map(is_known, shapes.replaced(shape, axis))):
+            return super().slice(tensor, shape, axis, part)
+        # StridedSlice crashes when another dimension turns out to be 0.
+        positions = super().slice(self.count_to(shape[axis]), (shape[axis],), 0, part)
+        return self.take(tensor, positions, axis)
 
     def _called(self, callee: Any, args: Sequence[Any]) -> Name:
         return self.script.assign(f"{{}}({', '.join(['{}'] * len(args))})", callee, *args)

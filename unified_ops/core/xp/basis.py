@@ -181,12 +181,13 @@ class Basis:
         return self._kernels.item((x if x.kind is BOOL else self._widened(x)).tensor)
 
     def _positions(self, indices: Any, size: Any) -> Array:
-        """`indices`, counted from the front."""
+        """`indices`, counted from the front. One that is out of range lies beyond the end."""
         indices = self._array(indices)
         if not indices.kind.is_integer:
             raise OpTypeError(f"indices must be integers, got {indices.kind}")
         indices = self._cast(indices, INT64)
-        return indices + self._cast(indices < 0, INT64) * size
+        # Many kernels would count a negative position from the back once more.
+        return self._where(indices < -size, size, indices + self._cast(indices < 0, INT64) * size)
 
     def _apply(self, name: str, *values: Any) -> Array:
         """The standard's element-wise function of that name."""
@@ -283,6 +284,9 @@ class Basis:
         shape, kind = self._form_along(name, x, axis)
         if self._skips(x.shape):
             return self._full(shape, 0, kind)
+        if x.ndim > self._kernels.most_sliced:
+            rows = self._reshape(x, shapes.around(x.shape, axis))
+            return self._reshape(self._along(name, rows, 1), shape)
         wide = self._widened(x)
         formula = self._kernels.formula(name, wide.kind)
         found = formula(self, wide, axis) if formula else self._kernel_along(name, wide, axis)

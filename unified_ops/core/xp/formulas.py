@@ -7,10 +7,13 @@ formula, so a correction has no gradient, and no branch of a `where` that is lef
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
+from unified_ops.core.dims import is_known
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.xp.kernels import Formula
+from unified_ops.core.xp import shapes
+from unified_ops.core.xp.kernels import Formula, Shape
 
 
 def in_float64(name: str) -> Formula:
@@ -179,6 +182,43 @@ def integer_matmul(xp: Any, a: Any, b: Any) -> Any:
     """For a framework that multiplies only matrices of floats."""
     products = xp.expand_dims(a, axis=-1) * xp.expand_dims(b, axis=-3)
     return xp.sum(products, axis=-2, dtype=a.dtype)
+
+
+def _padded(xp: Any, x: Any, axes: Iterable[int]) -> Any:
+    for axis in axes:
+        zeros = xp.zeros(shapes.replaced(x.shape, axis, 1), dtype=x.dtype)
+        x = xp.concat([x, zeros], axis=axis)
+    return x
+
+
+def _trimmed(y: Any, shape: Shape) -> Any:
+    pairs = zip(y.shape, shape, strict=True)
+    return y[tuple(slice(None if shapes.same((a,), (b,)) else b) for a, b in pairs)]
+
+
+def _unknown_axes(x: Any) -> list[int]:
+    return [axis for axis, dim in enumerate(x.shape) if not is_known(dim)]
+
+
+def padded_matmul(xp: Any, a: Any, b: Any) -> Any:
+    """For a kernel that crashes when a dimension that was not known turns out to be 0."""
+    left, right = _unknown_axes(a), _unknown_axes(b)
+    if not (is_known(a.shape[-1]) and is_known(b.shape[-2])):
+        left, right = sorted({*left, a.ndim - 1}), sorted({*right, b.ndim - 2})
+    product = xp._product(_padded(xp, a, left), _padded(xp, b, right))
+    return _trimmed(product, (*a.shape[:-1], b.shape[-1]))
+
+
+def padded_along(name: str, formula: Formula | None) -> Formula:
+    """For an `argmax` or `cumulative_sum` that fails on such a dimension."""
+
+    def along(xp: Any, x: Any, axis: int) -> Any:
+        axes = [each for each in _unknown_axes(x) if each != axis or name != "argmax"]
+        padded = _padded(xp, x, axes)
+        found = formula(xp, padded, axis) if formula else xp._kernel_along(name, padded, axis)
+        return _trimmed(found, xp._form_along(name, x, axis)[0])
+
+    return along
 
 
 def bitwise_invert(xp: Any, x: Any) -> Any:

@@ -381,7 +381,9 @@ class Namespace(Basis):
         shape = shapes.replaced(x.shape, axis, *count)
         if shapes.is_empty(x.shape) and all(map(is_known, shape)) and not shapes.is_empty(shape):
             raise OpValueError(f"nothing can be taken along the axis {axis} of the shape {x.shape}")
-        return self._moved(kernel, x, shape, positions.tensor, axis)
+        return self._cast(
+            self._moved(kernel, self._widened(x), shape, positions.tensor, axis), x.kind
+        )
 
     def scatter(
         self, x: Any, indices: Any, values: Any, *, axis: int = 0, accumulate: Flag = False

@@ -102,7 +102,7 @@ def _picked(xp: Any, x: Any, indices: dict[int, Any], together: bool) -> Any:
     for axis, index in indices.items():
         positions = xp._positions(index, x.shape[axis])
         flat = positions + flat * x.shape[axis]
-        inside = (positions >= 0) & (positions < x.shape[axis]) & inside
+        inside = (positions < x.shape[axis]) & inside
     front = xp.moveaxis(x, axes, tuple(range(len(axes))))
     rows = xp.reshape(front, (total, *front.shape[len(axes) :]))
     # An index beyond its own dimension must stay out of range, so that `take` refuses it.

@@ -45,7 +45,7 @@ class Kernels:
     broadcasts = True
     # The element-wise functions whose second operand may be a Python number or a symbol.
     takes_numbers: frozenset[str] = frozenset()
-    # The most dimensions that `slice` and `concat` take.
+    # The most dimensions that `slice`, `concat` and `argmax` take.
     most_sliced = MAX_RANK
 
     def formula(self, name: str, dtype: DType) -> Formula | None:

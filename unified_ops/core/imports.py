@@ -14,16 +14,21 @@ def when_imported(name: str, callback: Callable[[], object]) -> None:
     """Calls `callback` now if the module `name` is loaded, or else right after its body has run."""
     if name in sys.modules:
         callback()
+    elif waiting := [x for x in sys.meta_path if isinstance(x, _Finder) and x.name == name]:
+        waiting[0].callbacks.append(callback)
     else:
         sys.meta_path.insert(0, _Finder(name, callback))
 
 
 class _Finder:
-    """Leaves the search to the other finders, and wraps the loader that they give."""
+    """Leaves the search to the other finders, and wraps the loader that they give.
+
+    There is one for each module, since every import in the process asks every finder.
+    """
 
     def __init__(self, name: str, callback: Callable[[], object]) -> None:
         self.name = name
-        self.callback = callback
+        self.callbacks = [callback]
         self.searching = False
 
     def find_spec(
@@ -58,7 +63,8 @@ class _Loader:
         # A mere `find_spec`, or an import that fails, leaves the finder in place for the next try.
         if self._finder in sys.meta_path:
             sys.meta_path.remove(self._finder)
-            self._finder.callback()
+            for callback in self._finder.callbacks:
+                callback()
 
 
 def before_import(name: str, callback: Callable[[], object]) -> None:

@@ -27,7 +27,9 @@ def finished_ranks(folder):
     return sorted(each.name for each in folder.glob("passed_*"))
 
 
-@pytest.mark.parametrize("script", ["torch_dtensor.py", "torch_training.py"])
+@pytest.mark.parametrize(
+    "script", ["torch_dtensor.py", "torch_dtensor_writes.py", "torch_training.py"]
+)
 def test_torch(script, tmp_path):
     torchrun(HERE / script)
     assert finished_ranks(tmp_path) == ["passed_0", "passed_1"]

@@ -5,10 +5,12 @@ import functools
 import pytest
 import torch
 import torch.nn.functional as F
-from support import ops, run_python
+from support import ROOT, ops, run_python
 from support.catalog import BUILT_INS, DIFFERENTIABLE, first_sample
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.func import functionalize
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -233,6 +235,180 @@ def test_function_transforms(transform):
     x, gamma = torch.randn(3, 4, dtype=torch.float64), torch.randn(4, dtype=torch.float64)
     actual = transform(lambda x, gamma: block(x, gamma).sum())(x, gamma)
     assert_close(actual, transform(lambda x, gamma: native_block(x, gamma).sum())(x, gamma))
+
+
+def writes(add_, halve_, swap, x, y):
+    z = x * 1
+    add_(z[1], y[0])
+    old, new, _ = halve_(z.T)
+    swap(z[0], y[1])
+    return z, old, new * 1
+
+
+def native_halve_(x):
+    return x.clone(), x.div_(2), None
+
+
+def native_swap(x, y):
+    """Without `copy_`, which has no gradient under `functionalize`."""
+    difference = y - x
+    x.add_(difference)
+    y.sub_(difference)
+
+
+OUR_WRITES = functools.partial(writes, ours.add_, ours.demo.halve_, ours.demo.swap)
+NATIVE_WRITES = functools.partial(writes, torch.Tensor.add_, native_halve_, native_swap)
+
+
+def loss_of(function):
+    return lambda x, y: sum(each.sin().sum() for each in function(x, y * 1))
+
+
+def on_constants(function):
+    """Under a gradient, the function's writes are to tensors that need none."""
+    return lambda x, y: (x * function(x.detach(), y * 1)[0]).sum()
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        functionalize,
+        functools.partial(functionalize, remove="mutations_and_views"),
+        lambda f: torch.func.grad(functionalize(loss_of(f))),
+        lambda f: functionalize(torch.func.grad(on_constants(f))),
+        lambda f: lambda x, y: torch.vmap(functionalize(f))(x[None], y[None]),
+        lambda f: lambda x, y: functionalize(torch.vmap(f))(x[None], y[None]),
+    ],
+    ids=["alone", "without views", "under grad", "of grad", "under vmap", "of vmap"],
+)
+def test_functionalize(transform):
+    inputs = torch.randn(3, 4), torch.randn(2, 4)
+    found = []
+    for function in OUR_WRITES, NATIVE_WRITES:
+        copies = [x.clone() for x in inputs]
+        found.append((transform(function)(*copies), copies))
+    assert_close(*found)
+
+
+@pytest.mark.parametrize("name", BUILT_INS + PLUGINS)
+def test_a_functionalized_graph_writes_nothing_and_gives_the_eager_values(name):
+    op, given = definition_of(name), sample(name)
+
+    def function(*tensors):
+        call = values.with_inputs(op, given, [x.clone() for x in tensors])
+        returned = values.call_with(facade.function_of("torch", op), op, call)
+        return values.flatten(values.as_outputs(op, call, returned))
+
+    inputs = values.inputs_of(op, given)
+    graph = make_fx(functionalize(function))(*inputs)
+    schemas = [n.target._schema for n in graph.graph.nodes if hasattr(n.target, "_schema")]
+    assert any(op.schema.base_name in each.name for each in schemas)
+    assert not any(each.is_mutable for each in schemas)
+    assert_close(graph(*inputs), function(*inputs))
+
+
+def test_writes_under_vmap_and_their_gradients():
+    def run(function, square_):
+        def one(x, y):
+            return square_(function(x, y * 1)[0])
+
+        return with_gradients(torch.vmap(one), *inputs)
+
+    inputs = torch.randn(5, 3, 4), torch.randn(5, 2, 4)
+    assert_alike(run(OUR_WRITES, ours.demo.square_), run(NATIVE_WRITES, torch.square))
+
+
+def test_a_refused_write_does_not_spoil_a_backward():
+    x = torch.tensor([-2.0, 3.0], requires_grad=True)
+    y = ours.abs(x)
+    with torch.no_grad(), pytest.raises(ValueError, match="add_"):
+        ours.add_(x, torch.ones(3))
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [-1, 1]
+
+
+def fails(name, where):
+    """An op of 2 * x whose `where` raises for five elements."""
+
+    def check(part, x):
+        if part == where and x.shape[0] == 5:
+            raise KeyError("five is too many")
+        return x
+
+    op = uo.op(f"fails::{name}(Tensor x) -> Tensor")(lambda x: check("inference", x))
+    op.reference(lambda xp, x: check("reference", x) * 2)
+    op.backward(lambda xp, grad_out: check("backward", grad_out) * 2)
+    uo.register(op)
+    return getattr(ours.fails, name)
+
+
+@pytest.mark.parametrize("where", ["inference", "reference", "backward"])
+def test_an_error_leaves_no_trace(where):
+    function = fails(f"in_{where}", where)
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=False)
+    routes = [
+        lambda x: with_gradients(function, x)[1][0],
+        lambda x: with_gradients(compiled, x)[1][0],
+        torch.func.grad(lambda x: function(x).sum()),
+        torch.autocast("cpu")(lambda x: with_gradients(function, x)[1][0]),
+    ]
+    keys = torch._C._dispatch_tls_local_include_set, torch._C._dispatch_tls_local_exclude_set
+    before = [each() for each in keys]
+    for size, route in enumerate(routes, 6):
+        with pytest.raises(Exception, match="five is too many"):
+            route(torch.ones(5))
+        assert [each() for each in keys] == before and torch.is_grad_enabled()
+        for each in routes:
+            assert each(torch.ones(size)).tolist() == [2] * size
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_references_shapes_are_checked_in_a_graph(dynamic):
+    kernel = uo.Cpp(ROOT / "tests/support/ops.cpp", symbol="power3")
+    op = uo.op(f"short::dynamic_{dynamic}(Tensor x) -> Tensor", cpu=kernel)(lambda x: x)
+    op.reference(lambda xp, x: x[1:] ** 3)
+    uo.register(op)
+    function = facade.function_of("torch", definition_of(op))
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=dynamic)
+    for each in function, compiled:
+        with pytest.raises(Exception, match=rf"{op.name}: the reference gave the shape"):
+            with_gradients(each, torch.ones(4))
+
+
+def test_dynamo_does_not_compile_the_adapter_in_a_backward():
+    seen = []
+
+    def backend(graph, inputs):
+        seen.append(graph)
+        return graph
+
+    inputs = torch.randn(3, 11), torch.randn(11)
+    leaves = [x.clone().requires_grad_() for x in inputs]
+    loss = block(*leaves).sum()
+    torch.compile(lambda: loss.backward(), backend=backend)()
+    assert_alike([x.grad for x in leaves], with_gradients(native_block, *inputs)[1])
+    assert not seen
+
+
+def test_thousands_of_ops_share_one_import_hook():
+    run_python("""
+        import io, sys, torch, unified_ops as uo, unified_ops.torch
+
+        hooks = len(sys.meta_path)
+        ops = [uo.op(f"many::op{i}(Tensor x) -> Tensor")(lambda x: x) for i in range(2000)]
+        for i, op in enumerate(ops):
+            op.reference((lambda i: lambda xp, x: x + i)(i))
+        uo.register(ops)
+        assert len(sys.meta_path) == hooks
+        torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=1)
+
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return uo.torch.many.op1999(x)
+
+        saved = io.BytesIO()
+        torch.export.save(torch.export.export(Model(), (torch.ones(1),)), saved)
+        assert torch.export.load(saved).module()(torch.ones(1)).item() == 2000
+    """)
 
 
 def test_a_saved_tensor_that_was_overwritten_is_an_error():

@@ -82,7 +82,8 @@ def mask(indices: Iterable[int]) -> int:
     return sum(1 << index for index in set(indices))
 
 
-def _plan(name: str, raw: Sequence[Any], infer_only: bool) -> _Answer:
+def plan(name: str, raw: Sequence[Any], infer_only: bool) -> _Answer:
+    """The runtime calls this for each call that its cache lacks."""
     op = registry.get(name)
     devices: dict[tuple[int, int], str] = {}
     with naming(name):
@@ -145,4 +146,4 @@ def _encode(spec: Any) -> Any:
     return tuple(dim if is_known(dim) else -1 for dim in spec.shape), spec.dtype.code
 
 
-native.start(_plan, STATUS_ERRORS)
+native.start(plan, STATUS_ERRORS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from unified_ops.adapters.torch import build
 from unified_ops.adapters.torch.binding import Binding, native_dtypes
 from unified_ops.core.adapter import Adapter
 from unified_ops.core.definition import Definition
+from unified_ops.core.errors import UnifiedOpsWarning
 from unified_ops.core.harness import Harness
 from unified_ops.core.imports import when_imported
 from unified_ops.core.schema import Argument
@@ -50,7 +52,10 @@ class TorchAdapter(Adapter):
         )
 
     def build(self) -> Sequence[Path]:
-        return [each.build() for each in (build.bridge_builder(), build.npu_builder()) if each]
+        builders = [build.bridge_builder(), build.npu_builder()]
+        if torch.__version__ >= "2.7":
+            builders.append(build.compiled_autograd_builder())
+        return [each.build() for each in builders if each]
 
     def describe(self) -> Mapping[str, str]:
         link = "torch_npu is installed" if build.npu_builder() else "needs torch_npu"
@@ -78,15 +83,22 @@ def _register(binding: Binding) -> Callable[..., Any]:
         if not any(each.keyword_only and each.type.is_tensor for each in schema.arguments):
             rule = functools.partial(binding.batched, is_functional)
             torch.library.register_vmap(schema.name, rule, lib=library)
+            if not is_functional:
+                library.impl(public.name, binding.batched_mutation, "FuncTorchBatched")
     if binding.op.mutated:
         library.impl(functional.name, binding.write_copies, "CompositeExplicitAutograd")
     return direct
 
 
 def _add_sharding(binding: Binding) -> None:
-    from unified_ops.adapters.torch import sharding
+    """It runs inside the user's own import, which a change in DTensor's insides must not fail."""
+    try:
+        from unified_ops.adapters.torch import sharding
 
-    sharding.register(binding)
+        sharding.register(binding)
+    except (ImportError, AttributeError, TypeError) as error:
+        message = f"unified_ops cannot shard its ops with torch {torch.__version__}: {error}"
+        warnings.warn(message, UnifiedOpsWarning, stacklevel=1)
 
 
 def _passed(argument: Argument) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ import torch
 from unified_ops.adapters import mutation, precision
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.batching import Batch
-from unified_ops.adapters.torch import build, gradients, names
+from unified_ops.adapters.torch import build, gradients, internals, names
+from unified_ops.adapters.torch.reference import reference_outputs
 from unified_ops.adapters.torch.tensors import TENSORS, infer
 from unified_ops.adapters.torch.xp import namespace_for
 from unified_ops.core import gradient, gradient_policy
@@ -19,7 +21,6 @@ from unified_ops.core.arguments import map_tensors
 from unified_ops.core.backward_program import backward_program
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError, OpValueError
-from unified_ops.core.reference import run_reference
 from unified_ops.kernels import planner
 
 
@@ -37,6 +38,8 @@ class Binding:
         self.op = op
         self.schemas = names.schemas(op, dtype_numbers())
         self._has_dtypes = any(each.type.base == "ScalarType" for each in op.schema.arguments)
+        # What `target.copy_` must be given to write `new`. DTensors bring their own rule.
+        self.fitted: Callable[[Any, Any], Any] = lambda target, new: new
 
     @functools.cached_property
     def overloads(self) -> list[Any]:
@@ -95,8 +98,8 @@ class Binding:
         dims = [*in_dims, *[None] * (len(values) - len(in_dims))]
         axes = [axis for i in op.tensor_arguments for axis in _axes(values[i], dims[i])]
         inputs = forms.inputs_of(op, values)
-        xp = namespace_for(inputs)
-        outputs = Batch(op, TENSORS, xp, values, axes, info.batch_size, self.outputs).run()
+        xp, old = namespace_for(inputs), values if functional else self._before_write(values)
+        outputs = Batch(op, TENSORS, xp, old, axes, info.batch_size, self.outputs).run()
         if not functional:
             targets = [
                 None if a is None else x.movedim(a, 0) for x, a in zip(inputs, axes, strict=True)
@@ -105,13 +108,16 @@ class Binding:
             outputs = forms.results_among(op, outputs)
         return forms.packed(outputs), forms.packed([map_tensors(y, lambda _: 0) for y in outputs])
 
+    def batched_mutation(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Leads the op that users call to `batched`. torch's own loop takes few such schemas."""
+        op, values = self.op, self.bound(args, kwargs)
+        results = forms.unpacked(self.call(self.overloads[1], values), len(op.results))
+        return forms.as_returned(op, forms.with_mutated(op, values, results))
+
     def reference(self, boxed: Sequence[Any]) -> list[Any]:
         op, values = self.op, self._unboxed(boxed)
         mutation.targets(op, values)
-        outputs = self._computed(values)
-        for target, new in forms.writes(op, values, outputs):
-            target.copy_(new)
-        return forms.results_among(op, outputs)
+        return self.write(values, self._computed(values))
 
     def with_tangents(self, boxed: Sequence[Any]) -> list[Any]:
         """Forward-mode differentiation, which runs the reference in torch's own ops."""
@@ -123,20 +129,25 @@ class Binding:
 
     def mutate_with_gradient(self, boxed: Sequence[Any]) -> list[Any]:
         op, values = self.op, self._unboxed(boxed)
-        if not any(each.differentiable for each in op.outputs):
-            if any(x.requires_grad for x in mutation.targets(op, values)):
-                raise gradient.missing_gradient(op)
+        old = self._before_write(values)
+        if any(each.differentiable for each in op.outputs):
+            results = self.write(values, self.outputs(old))
+        else:
             returned = self.call(self.overloads[1], op.map_tensors(values, torch.detach))
             results = forms.unpacked(returned, len(op.results))
-        else:
-            old = mutation.for_backward(
-                op, values, torch.clone, gradient_policy.saved_arguments(op)
-            )
-            outputs = self.outputs(old)
-            for target, new in forms.writes(op, values, outputs):
-                target.copy_(new)
-            results = forms.results_among(op, outputs)
         return forms.with_mutated(op, values, results)[: len(op.schema.returns)]
+
+    def mutate_by_copy(self, boxed: Sequence[Any]) -> list[Any]:
+        op, values = self.op, self._unboxed(boxed)
+        mutation.targets(op, values)
+        results = self.write(values, self.outputs(values))
+        return forms.with_mutated(op, values, results)[: len(op.schema.returns)]
+
+    def write(self, values: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+        """Copies the new values into their targets, and gives the other outputs."""
+        for target, new in forms.writes(self.op, values, outputs):
+            internals.assign(target, self.fitted(target, new))
+        return forms.results_among(self.op, outputs)
 
     def with_mixed_dtypes(self, boxed: Sequence[Any]) -> list[Any]:
         op, values = self.op, self._unboxed(boxed)
@@ -180,7 +191,11 @@ class Binding:
     def differentiable(self) -> int:
         return planner.mask(i for i, each in enumerate(self.op.outputs) if each.differentiable)
 
-    npu_table = staticmethod(build.npu_table)
+    def npu_table(self) -> int:
+        return build.npu_table()
+
+    def compiled_autograd_table(self) -> int:
+        return build.compiled_autograd_table()
 
     def _unboxed(self, boxed: Sequence[Any]) -> Sequence[Any]:
         if not self._has_dtypes:
@@ -193,11 +208,19 @@ class Binding:
 
     def _computed(self, values: Sequence[Any]) -> list[Any]:
         """The reference's outputs, as dense tensors of their own."""
-        op = self.op
-        xp = namespace_for(forms.inputs_of(op, values))
-        with torch._C._DisableAutocast():
-            outputs = run_reference(op, xp, values, infer(op, values))
-        return [map_tensors(output, _dense_copy) for output in outputs]
+        return [map_tensors(y, _dense_copy) for y in reference_outputs(self.op, values)]
+
+    def _before_write(self, values: Sequence[Any]) -> Sequence[Any]:
+        """`values` with a copy of each target that a backward will need."""
+        op, targets = self.op, mutation.targets(self.op, values)
+        if not torch.is_grad_enabled():
+            return values
+        if any(each.differentiable for each in op.outputs):
+            saved = gradient_policy.saved_arguments(op)
+            return mutation.for_backward(op, values, torch.clone, saved)
+        if any(x.requires_grad for x in targets):
+            raise gradient.missing_gradient(op)
+        return values
 
     def _write_batch(self, targets: Sequence[Any], outputs: Sequence[Any]) -> None:
         op = self.op
@@ -207,8 +230,7 @@ class Binding:
                 raise OpValueError(
                     f"{op.name}: under vmap, '{name}' is written, so must be batched"
                 )
-        for target, new in forms.writes(op, targets, outputs):
-            target.copy_(new)
+        self.write(targets, outputs)
 
     def _refuse_devices(self, values: Sequence[Any]) -> None:
         places = ", ".join(
@@ -217,6 +239,9 @@ class Binding:
             for tensor in forms.flatten([values[index]])
         )
         raise OpValueError(f"{self.op.name}: its tensors must be on one device, but {places}")
+
+
+internals.hide_from_dynamo(planner.plan, *filter(inspect.isfunction, vars(Binding).values()))
 
 
 def native_dtypes(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Compile and load the bridge, and its link to torch_npu."""
+"""Compile and load the bridge, and its links to torch_npu and to compiled autograd."""
 
 from __future__ import annotations
 
@@ -19,6 +19,9 @@ require_version("torch", torch.__version__, "2.6")
 
 _SOURCES = Path(__file__).parent / "csrc"
 _TORCH = Path(torch.__file__).parent
+# Both macros cut down what the headers bring in.
+_MACROS = ("-DAT_PER_OPERATOR_HEADERS", "-DPYBIND11_SIMPLE_GIL_MANAGEMENT")
+_BRIDGE_CFLAGS = ("-fvisibility=hidden", *_MACROS, *QUICK_CFLAGS)
 # The simulator puts its stand-in here: the folder of its headers, and its linker arguments.
 torch_npu_stand_in: tuple[Path, list[str]] | None = None
 
@@ -47,9 +50,7 @@ def builder(
 
 def bridge_builder() -> BridgeBuilder:
     sources = [_SOURCES / "module.cpp", _SOURCES / "autograd.cpp"]
-    # Both macros cut down what the headers bring in.
-    flags = ["-fvisibility=hidden", "-DAT_PER_OPERATOR_HEADERS", "-DPYBIND11_SIMPLE_GIL_MANAGEMENT"]
-    return builder("the PyTorch bridge", sources, cflags=[*flags, *QUICK_CFLAGS])
+    return builder("the PyTorch bridge", sources, cflags=_BRIDGE_CFLAGS)
 
 
 @functools.cache
@@ -85,6 +86,21 @@ def npu_table() -> int:
     found = npu_builder()
     if found is None:
         raise BuildError("tensors on an npu device need the torch_npu package")
-    table = ctypes.CDLL(str(found.build())).uo_torch_npu
+    return _table(found, "uo_torch_npu")
+
+
+def compiled_autograd_builder() -> BridgeBuilder:
+    sources = [_SOURCES / "compiled_autograd.cpp"]
+    return builder("the link to compiled autograd", sources, cflags=_BRIDGE_CFLAGS)
+
+
+@functools.cache
+def compiled_autograd_table() -> int:
+    """The address of the table in csrc/compiled_autograd.h."""
+    return _table(compiled_autograd_builder(), "uo_torch_compiled_autograd")
+
+
+def _table(library: BridgeBuilder, symbol: str) -> int:
+    table = getattr(ctypes.CDLL(str(library.build())), symbol)
     table.restype = ctypes.c_void_p
     return table()

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from unified_ops.adapters.torch.tensors import infer
+from unified_ops.adapters.torch import internals
+from unified_ops.adapters.torch.reference import reference_outputs
 from unified_ops.adapters.torch.xp import namespace_for
 from unified_ops.adapters.values import flatten, inputs_of, unflatten, with_inputs
 from unified_ops.core import gradient, gradient_policy
 from unified_ops.core.arguments import map_tensors
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpRuntimeError, describe
-from unified_ops.core.reference import run_reference
 
 
 def backward(
@@ -48,8 +49,8 @@ class _Backward(gradient_policy.Backward[list[Any]]):
         return self._written(xp, self._values, self._outputs, self._cotangents)
 
     def derived(self) -> list[Any]:
-        op = self._op
-        return _one_for_each_place(op, _derived(op, self._values, self._cotangents), self._wanted)
+        op, wanted = self._op, self._wanted
+        return _one_for_each_place(op, _derived(op, self._values, self._cotangents, wanted), wanted)
 
     def linked(self) -> list[Any]:
         op, values, cotangents, wanted = self._op, self._values, self._cotangents, self._wanted
@@ -64,14 +65,14 @@ class _Backward(gradient_policy.Backward[list[Any]]):
             pairs = zip(gradients, targets, strict=True)
             present = [g.sum_to_size(x.shape).to(x.dtype) for g, x in pairs if g is not None]
         # In forward mode, as under `hessian`, the tangents are needed at once.
-        if torch.autograd.forward_ad._current_level >= 0:
+        if internals.is_in_forward_mode():
             return unflatten(gradients, map(_WithValue.apply, flatten(self.derived()), present))
 
         def first_order(tensors: list[Any]) -> list[Any]:
             if refusal:
                 raise refusal
             given = with_inputs(op, values, tensors), unflatten(cotangents, tensors[len(inputs) :])
-            return flatten(_one_for_each_place(op, _derived(op, *given), wanted))
+            return flatten(_one_for_each_place(op, _derived(op, *given, wanted), wanted))
 
         linked = _Linked.apply(first_order, len(present), *present, *inputs, *flatten(cotangents))
         return unflatten(gradients, linked)
@@ -108,27 +109,37 @@ def _misfit(op: Definition, index: int, given: Any) -> Exception:
 
 
 def _pull_back(
-    function: Callable[[list[Any]], Sequence[Any]], inputs: Sequence[Any], cotangents: Sequence[Any]
+    function: Callable[[list[Any]], Sequence[Any]],
+    inputs: Sequence[Any],
+    cotangents: Sequence[Any],
+    wanted: Sequence[bool],
 ) -> list[Any]:
-    """The gradient of each of `inputs` that requires one, recorded if gradients are on."""
-    if any(map(torch._C._functorch.is_functorch_wrapped_tensor, inputs)):
+    """The gradient of each of `inputs` that is `wanted`, recorded if gradients are on."""
+    if any(map(internals.is_under_transform, inputs)):
         return _pull_back_under_transforms(function, inputs, cotangents)
     higher = torch.is_grad_enabled()
     with torch.enable_grad():
-        # Aliases keep apart a tensor that is passed twice, or that another input depends on.
-        aliases = [x.view_as(x) if x.requires_grad else x for x in inputs]
+        aliases = [_alias(x) if wants else x for x, wants in zip(inputs, wanted, strict=True)]
         pairs = [
             (y, cotangent)
             for y, cotangent in zip(function(aliases), cotangents, strict=True)
             if y is not None and cotangent is not None and y.requires_grad
         ]
-        leaves = [x for x in aliases if x.requires_grad]
+        leaves = list(itertools.compress(aliases, wanted))
         found: Sequence[Any] = [None] * len(leaves)
-        if pairs:
+        if pairs and leaves:
             ys, grads = zip(*pairs, strict=True)
             found = torch.autograd.grad(ys, leaves, grads, create_graph=higher, allow_unused=True)
     supply = (torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
-    return [next(supply) if x.requires_grad else None for x in aliases]
+    return [next(supply) if wants else None for wants in wanted]
+
+
+def _alias(x: Any) -> Any:
+    """Keeps apart a tensor that is passed twice, or that another input depends on.
+
+    Under compiled autograd, a saved tensor that a hook unpacked requires no gradient.
+    """
+    return x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
 
 
 def _pull_back_under_transforms(
@@ -158,19 +169,20 @@ def _places(values: Sequence[Any]) -> list[Any]:
     return [item for value in values for item in (value if type(value) is list else [value])]
 
 
-def _derived(op: Definition, values: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+def _derived(
+    op: Definition, values: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[Any]
+) -> list[Any]:
     """The reference's gradient for each tensor argument."""
     if refusal := gradient_policy.why_not_derived(op, gradient_policy.saved_arguments(op)):
         raise refusal
-    inputs, specs = inputs_of(op, values), infer(op, values)
+    tensors = [values[index] for index in op.tensor_arguments]
+    pairs = zip(_places(tensors), _places(wanted), strict=True)
+    flags = [wants for x, wants in pairs if x is not None]
 
     def forward(aliases: list[Any]) -> list[Any]:
-        with torch._C._DisableAutocast():
-            xp = namespace_for(aliases)
-            return _places(run_reference(op, xp, with_inputs(op, values, aliases), specs))
+        return _places(reference_outputs(op, with_inputs(op, values, aliases)))
 
-    gradients = _pull_back(forward, inputs, _places(cotangents))
-    return unflatten([values[index] for index in op.tensor_arguments], gradients)
+    return unflatten(tensors, _pull_back(forward, flatten(tensors), _places(cotangents), flags))
 
 
 class _WithValue(torch.autograd.Function):
@@ -211,4 +223,9 @@ class _Linked(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        return *[None] * (2 + ctx.count), *_pull_back(ctx.function, ctx.saved_tensors, cotangents)
+        wanted = ctx.needs_input_grad[2 + ctx.count :]
+        found = _pull_back(ctx.function, ctx.saved_tensors, cotangents, wanted)
+        return *[None] * (2 + ctx.count), *found
+
+
+internals.hide_from_dynamo(_Linked.backward)

@@ -6,14 +6,17 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor._op_schema import OpStrategy, RuntimeSchemaInfo, TupleStrategy
 from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
 
-from unified_ops.adapters import sharding
+from unified_ops.adapters import mutation, sharding
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.torch.tensors import TENSORS
-from unified_ops.core.errors import OpTypeError
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpTypeError, OpValueError
 
 if TYPE_CHECKING:
     from unified_ops.adapters.torch.binding import Binding
@@ -28,6 +31,7 @@ def register(binding: Binding) -> None:
     dispatcher.sharding_propagator.register_op_strategy(functional, strategy, info)
     if binding.op.mutated:
         dispatcher._custom_op_handlers[write] = functools.partial(_write, binding)
+        binding.fitted = _fitted
 
 
 def _placement(dim: Any) -> Any:
@@ -64,10 +68,9 @@ def _strategy(binding: Binding, *given: Any) -> Any:
 
 def _write(binding: Binding, overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A tensor that is written cannot be moved, so the others are brought to it."""
-    op, values = binding.op, binding.bound(args, kwargs)
+    op, values = binding.op, _distributed(binding.op, binding.bound(args, kwargs))
     inputs = forms.inputs_of(op, values)
-    if not all(isinstance(each, DTensor) for each in inputs):
-        raise OpTypeError(f"{op.name}: its tensors must all be DTensors, or none of them")
+    mutation.targets(op, values)
     mesh, fixed = inputs[0].device_mesh, sharding.mutated_inputs(op, values)
     cuts = sharding.cuts(op, TENSORS.specs(op, values), mesh.size(), uneven=True)
     chosen = [
@@ -76,15 +79,52 @@ def _write(binding: Binding, overload: Any, args: Sequence[Any], kwargs: dict[st
     ]
     found = [cut for cut in chosen if cut is not None]
     if op.results or len(found) < mesh.ndim:
-        outputs = binding.outputs(values)
-        for target, new in forms.writes(op, values, outputs):
-            target.copy_(new)
-        return forms.packed(forms.results_among(op, outputs))
+        return forms.packed(binding.write(values, binding.outputs(values)))
+    if mesh.get_coordinate() is None:
+        return None
     moved = [
         x if held else x.redistribute(mesh, [_placement(cut.inputs[i]) for cut in found])
         for i, (x, held) in enumerate(zip(inputs, fixed, strict=True))
     ]
     return binding.call(overload, forms.with_inputs(op, values, [x._local_tensor for x in moved]))
+
+
+def _distributed(op: Definition, values: Sequence[Any]) -> list[Any]:
+    """`values` with only DTensors. As in torch's ops, a plain scalar that is read is replicated."""
+    mesh = next(x.device_mesh for x in forms.inputs_of(op, values) if isinstance(x, DTensor))
+
+    def distributed(index: int, x: Any) -> Any:
+        name = op.schema.arguments[index].name
+        if isinstance(x, DTensor):
+            if x.device_mesh != mesh:
+                raise OpValueError(
+                    f"{op.name}: '{name}' is on {x.device_mesh}, but another tensor is on {mesh}"
+                )
+            return x
+        is_implicit = x.numel() == 1 or DTensor._op_dispatcher._allow_implicit_replication
+        if index in op.mutated or not is_implicit:
+            raise OpTypeError(f"{op.name}: '{name}' must be a DTensor, since another tensor is")
+        return DTensor.from_local(x, mesh, [Replicate()] * mesh.ndim, run_check=False)
+
+    return [
+        map_tensors(value, functools.partial(distributed, i)) if i in op.tensor_arguments else value
+        for i, value in enumerate(values)
+    ]
+
+
+def _fitted(target: Any, new: Any) -> Any:
+    """`copy_` makes a partial tensor only from a replicated one, and divides to make a sum."""
+    if not isinstance(target, DTensor) or not any(p.is_partial() for p in target.placements):
+        return new
+    mesh, placements = target.device_mesh, target.placements
+    new = new.redistribute(mesh, [Replicate() if p.is_partial() else p for p in placements])
+    if new.is_floating_point() or new.is_complex():
+        return new
+    # A quotient of integers would be cut short, so the first process takes the whole sum.
+    pairs = zip(placements, mesh.get_coordinate() or (), strict=False)
+    is_zero = any(p.is_partial("sum") and position for p, position in pairs)
+    term = torch.zeros_like(new.to_local()) if is_zero else new.to_local()
+    return DTensor.from_local(term, mesh, placements, shape=new.shape, stride=new.stride())
 
 
 def _dim(placement: Any) -> int | None:

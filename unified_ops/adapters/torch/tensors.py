@@ -24,10 +24,11 @@ TENSORS = Tensors(
 
 def infer(op: Definition, values: Sequence[Any]) -> tuple[Any, ...]:
     """The specs of a call's outputs. Its tensors may be fake, and its sizes symbols."""
-    return op.infer(TENSORS.specs(op, values), _assume)
+    return op.infer(TENSORS.specs(op, values), assume)
 
 
-def _assume(condition: Any) -> bool:
+def assume(condition: Any) -> bool:
+    """The truth of a condition on sizes, and true if it depends on a tensor's data."""
     if not isinstance(condition, torch.SymBool):
         return bool(condition)
     from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode

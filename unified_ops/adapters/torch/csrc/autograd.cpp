@@ -1,22 +1,16 @@
-// The autograd node of every op. Like a native one, it works under torch.func and saved-tensor
-// hooks.
+// The autograd node of every op. Like a native one, it works under torch.func, saved-tensor
+// hooks and compiled autograd.
 #include "autograd.h"
 
-#if __has_include(<torch/csrc/autograd/node.h>)  // It is quicker to compile.
-#include <torch/csrc/autograd/node.h>
-#else
-#include <torch/csrc/autograd/function.h>
-#endif
-#include <torch/csrc/autograd/saved_variable.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include <sstream>
+
+#include "compiled_autograd.h"
 #include "program.h"
 
 namespace uo::torch_bridge {
 
-using torch::autograd::Node;
-using torch::autograd::SavedVariable;
-using torch::autograd::variable_list;
 // A std::shared_ptr or a c10::intrusive_ptr, by the version of torch.
 using NodePointer = decltype(torch::autograd::Edge::function);
 
@@ -33,34 +27,111 @@ struct Needs {
   Programs programs;
 };
 
-class Backward : public Node {
- public:
-  Backward(const Binding& binding, const Needs& needs) : binding_(binding), needs_(needs) {}
+// One argument or output. Its tensors are the edges, or the inputs, from `first` on.
+struct Slot {
+  c10::IValue attribute;
+  bool is_list = false;
+  size_t first = 0, count = 0, first_saved = 0;
+};
 
-  static void record(const Binding& binding, const Needs& needs, Stack& stack, size_t outputs,
+// A recorded call, without its tensors.
+struct Layout {
+  const Binding& binding;
+  const Needs& needs;
+  std::vector<Slot> arguments{}, outputs{};
+
+  bool is_tensor(size_t i) const { return binding.op.parameters[i]->type == UO_TYPE_TENSOR; }
+
+  // Those that a backward reads. With `higher`, its results may be differentiated again.
+  uint64_t arguments_read(bool higher) const {
+    return higher ? needs.saved_arguments : needs.first_order_arguments;
+  }
+
+  // A gradient for each edge that is `wanted`.
+  variable_list by_python(const variable_list& saved, const variable_list& cotangents,
+                          const std::vector<bool>& wanted, bool higher) const {
+    const py::gil_scoped_acquire gil;
+    const auto unpack = [&](const Slot& slot, bool is_read) {
+      return is_read ? gather(slot, saved, slot.first_saved) : py::none();
+    };
+    py::list values, results, grads, flags;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const Slot& slot = arguments[i];
+      values.append(is_tensor(i) ? unpack(slot, arguments_read(higher) >> i & 1)
+                                 : to_python(*binding.op.parameters[i], slot.attribute));
+      if (is_tensor(i)) flags.append(gather(slot, wanted, slot.first));
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      results.append(unpack(outputs[i], needs.saved_outputs >> i & 1));
+      grads.append(gather(outputs[i], cotangents, outputs[i].first));
+    }
+    const py::object returned = call_python(binding, "backward", values, results, grads, flags);
+    variable_list gradients;
+    for (py::handle each : returned) {
+      gradients.push_back(each.is_none() ? at::Tensor()
+                                         : from_python(each, c10::TensorType::get()).toTensor());
+    }
+    return gradients;
+  }
+
+  template <class Item>
+  static py::object gather(const Slot& slot, const std::vector<Item>& items, size_t first) {
+    if (!slot.is_list) return torch::jit::toPyObject(items[first]);
+    py::list found(slot.count);
+    for (size_t i = 0; i < slot.count; ++i) found[i] = torch::jit::toPyObject(items[first + i]);
+    return found;
+  }
+};
+
+// Text that differs for any two values of an attribute, such as 1 and 1.0, or 0.0 and -0.0.
+void write_exactly(std::ostream& text, const c10::IValue& value) {
+  text << value.tagKind() << '(';
+  if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) write_exactly(text, item);
+  } else if (value.isDouble()) {
+    text << std::hexfloat << value.toDouble();
+  } else if (value.isString()) {
+    text << value.toStringRef().size() << ':' << value.toStringRef();
+  } else {
+    text << value;
+  }
+  text << ')';
+}
+
+const CompiledAutograd& compiled_autograd(const Binding& binding) {
+  return *reinterpret_cast<const CompiledAutograd*>(binding.ask_python("compiled_autograd_table"));
+}
+
+class Backward : public Node, Layout {
+ public:
+  Backward(const Binding& binding, const Needs& needs) : Layout{binding, needs} {}
+
+  static void record(const Binding& binding, const Needs& needs, Stack& stack, size_t count,
                      c10::function_ref<void()> forward) {
     const NodePointer pointer = make(static_cast<NodePointer*>(nullptr), binding, needs);
     auto& node = static_cast<Backward&>(*pointer);
     node.keep_arguments(binding.arguments(stack));
     forward();
-    node.keep_outputs(torch::jit::last(stack, outputs), pointer);
+    node.keep_outputs(torch::jit::last(stack, count), pointer);
   }
 
-  std::string name() const override { return std::string(binding_.op.name) + "_backward"; }
+  std::string name() const override { return std::string(binding.op.name) + "_backward"; }
 
   void release_variables() override {
     const std::lock_guard lock(mutex_);
     for (SavedVariable& each : saved_) each.reset_data();
   }
 
- private:
-  // One argument or output. Its tensors are the edges, or the inputs, from `first` on.
-  struct Slot {
-    c10::IValue attribute;
-    bool is_list = false;
-    size_t first = 0, count = 0, first_saved = 0;
-  };
+  // No `override`: torch 2.6 declares another, and then refuses the node by name.
+  void compiled_args(CompiledNodeArgs& collected) const {
+    compiled_autograd(binding).collect(*this, const_cast<Backward*>(this)->detached(), collected);
+  }
 
+  variable_list apply_with_saved(const variable_list& grads, SwapSavedVariables& swap) override {
+    return compiled_autograd(binding).trace(*this, detached(), grads, swap);
+  }
+
+ private:
   template <class T>
   static NodePointer make(std::shared_ptr<T>*, const Binding& binding, const Needs& needs) {
     // Unlike the default deleter, torch's does not recurse along a long graph.
@@ -82,65 +153,65 @@ class Backward : public Node {
     return slot;
   }
 
-  void keep_arguments(Values arguments) {
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      absent_ |= uint64_t{arguments[i].isNone()} << i;
+  void keep_arguments(Values given) {
+    for (size_t i = 0; i < given.size(); ++i) {
+      absent_ |= uint64_t{given[i].isNone()} << i;
       if (!is_tensor(i)) {
-        arguments_.push_back({arguments[i]});
+        arguments.push_back({given[i]});
         continue;
       }
-      arguments_.push_back(keep(arguments[i], num_outputs(), [&](const at::Tensor& tensor) {
+      arguments.push_back(keep(given[i], num_outputs(), [&](const at::Tensor& tensor) {
         add_next_edge(tensor.defined() ? torch::autograd::impl::gradient_edge(tensor)
                                        : torch::autograd::Edge());
-        if (needs_.saved_arguments >> i & 1) saved_.emplace_back(tensor, false);
+        if (needs.saved_arguments >> i & 1) saved_.emplace_back(tensor, false);
       }));
     }
   }
 
-  void keep_outputs(Values outputs, const NodePointer& self) {
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      outputs_.push_back(keep(outputs[i], num_inputs(), [&](const at::Tensor& tensor) {
-        const bool linked = tensor.defined() && (needs_.differentiable >> i & 1) &&
+  void keep_outputs(Values given, const NodePointer& self) {
+    for (size_t i = 0; i < given.size(); ++i) {
+      outputs.push_back(keep(given[i], num_inputs(), [&](const at::Tensor& tensor) {
+        const bool linked = tensor.defined() && (needs.differentiable >> i & 1) &&
                             (tensor.is_floating_point() || tensor.is_complex());
         if (linked) {
           torch::autograd::impl::set_gradient_edge(tensor, {self, add_input_metadata(tensor)});
         } else {
           add_input_metadata(Node::undefined_input());
         }
-        linked_.push_back(linked);
-        if (needs_.saved_outputs >> i & 1) saved_.emplace_back(tensor, linked);
+        zeros_.push_back(linked && (needs.cotangents >> i & 1));
+        if (needs.saved_outputs >> i & 1) saved_.emplace_back(tensor, linked);
       }));
     }
   }
 
   variable_list apply(variable_list&& grads) override {
     variable_list gradients(num_outputs());
-    if (std::none_of(grads.begin(), grads.end(), [](auto& grad) { return grad.defined(); })) {
-      return gradients;
-    }
+    if (std::none_of(grads.begin(), grads.end(), is_defined)) return gradients;
     const std::lock_guard lock(mutex_);
-    if (!at::GradMode::is_enabled() && by_program(grads, gradients)) return gradients;
-    const py::gil_scoped_acquire gil;
-    const py::object returned =
-        call_python(binding_, "backward", arguments(), outputs(), cotangents(grads), wanted());
-    size_t edge = 0;
-    for (py::handle each : returned) {
-      if (!each.is_none())
-        gradients.at(edge) = from_python(each, c10::TensorType::get()).toTensor();
-      ++edge;
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (!zeros_[i] || grads[i].defined()) continue;
+      const auto& output = input_metadata(i);
+      grads[i] = output.is_tensor_subclass()
+                     ? zeros_beside(grads, output.shape_as_dim_vector(), output.options())
+                     : output.zeros_like();
     }
-    return gradients;
+    const bool higher = at::GradMode::is_enabled();
+    if (!higher && by_program(grads, gradients)) return gradients;
+    variable_list saved;
+    for (const SavedVariable* each : tensors_read(higher)) {
+      saved.push_back(each ? each->unpack(getptr()) : at::Tensor());
+    }
+    return by_python(saved, grads, wanted_edges(), higher);
   }
 
   // An op that has a program has no lists of tensors, so each slot is one tensor.
   bool by_program(const variable_list& grads, variable_list& gradients) {
     uint64_t wanted = 0;
-    for (size_t i = 0; i < arguments_.size(); ++i) {
-      if (arguments_[i].count && task_should_compute_output(arguments_[i].first))
-        wanted |= 1ull << i;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (arguments[i].count && task_should_compute_output(arguments[i].first)) wanted |= 1ull << i;
     }
-    const Program& program = needs_.programs.find(binding_, absent_, wanted);
-    if (!program.applies([&](size_t i) -> auto& { return arguments_[i].attribute; })) return false;
+    const Program& program = needs.programs.find(binding, absent_, wanted);
+    if (!program.applies([&](size_t i) -> auto& { return arguments[i].attribute; })) return false;
     const auto boxed = [](at::Tensor tensor) {
       return tensor.defined() ? c10::IValue(std::move(tensor)) : c10::IValue();
     };
@@ -150,86 +221,55 @@ class Backward : public Node {
     };
     Stack registers;
     registers.reserve(16);
-    for (size_t i = 0; i < arguments_.size(); ++i) {
-      registers.push_back(value(arguments_[i], needs_.first_order_arguments >> i & 1));
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      registers.push_back(value(arguments[i], needs.first_order_arguments >> i & 1));
     }
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      registers.push_back(value(outputs_[i], needs_.saved_outputs >> i & 1));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      registers.push_back(value(outputs[i], needs.saved_outputs >> i & 1));
     }
-    for (size_t i = 0; i < outputs_.size(); ++i) registers.push_back(boxed(cotangent(grads, i, 0)));
+    for (const at::Tensor& each : grads) registers.push_back(boxed(each));
     program.run(registers, gradients);
     return true;
   }
 
-  // An output that the loss does not use gets zeros, if the backward names its cotangent.
-  at::Tensor cotangent(const variable_list& grads, size_t output, size_t item) const {
-    const size_t at = outputs_[output].first + item;
-    const bool zeros = !grads[at].defined() && linked_[at] && (needs_.cotangents >> output & 1);
-    return zeros ? input_metadata(at).zeros_like() : grads[at];
+  // `saved_`, with null for each tensor that this backward does not read.
+  std::vector<SavedVariable*> tensors_read(bool higher) {
+    std::vector<SavedVariable*> found(saved_.size());
+    const auto add = [&](const std::vector<Slot>& slots, uint64_t mask) {
+      for (size_t i = 0; i < slots.size(); ++i) {
+        const size_t first = slots[i].first_saved, count = mask >> i & 1 ? slots[i].count : 0;
+        for (size_t at = first; at < first + count; ++at) found[at] = &saved_[at];
+      }
+    };
+    add(arguments, arguments_read(higher));
+    add(outputs, needs.saved_outputs);
+    return found;
   }
 
-  template <class Item>
-  static py::object gather(const Slot& slot, Item item) {
-    if (!slot.is_list) return item(0);
-    py::list items(slot.count);
-    for (size_t i = 0; i < slot.count; ++i) items[i] = item(i);
-    return items;
+  std::vector<bool> wanted_edges() const {
+    std::vector<bool> wanted(num_outputs());
+    for (size_t i = 0; i < wanted.size(); ++i) wanted[i] = task_should_compute_output(i);
+    return wanted;
   }
 
-  py::object unpack(const Slot& slot, bool is_saved) {
-    if (!is_saved) return py::none();
-    return gather(slot, [&](size_t i) {
-      return torch::jit::toPyObject(saved_[slot.first_saved + i].unpack(getptr()));
-    });
-  }
-
-  py::list arguments() {
+  Detached detached() {
     const bool higher = at::GradMode::is_enabled();
-    const uint64_t needed = higher ? needs_.saved_arguments : needs_.first_order_arguments;
-    py::list values(arguments_.size());
-    for (size_t i = 0; i < arguments_.size(); ++i) {
-      values[i] = is_tensor(i) ? unpack(arguments_[i], needed >> i & 1)
-                               : to_python(*binding_.op.parameters[i], arguments_[i].attribute);
-    }
-    return values;
+    const std::vector<bool> wanted = wanted_edges();
+    std::ostringstream text;
+    text << &binding << ' ' << higher << ' ' << absent_ << ' ';
+    for (const Slot& slot : arguments) write_exactly(text << slot.count, slot.attribute);
+    for (const Slot& slot : outputs) text << slot.is_list << slot.count << ' ';
+    for (bool each : wanted) text << each;
+    for (bool each : zeros_) text << each;
+    return {text.str(), tensors_read(higher), zeros_,
+            [layout = Layout(*this), wanted, higher](auto& saved, auto& cotangents) {
+              return layout.by_python(saved, cotangents, wanted, higher);
+            }};
   }
 
-  py::list outputs() {
-    py::list values(outputs_.size());
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      values[i] = unpack(outputs_[i], needs_.saved_outputs >> i & 1);
-    }
-    return values;
-  }
-
-  py::list cotangents(const variable_list& grads) const {
-    py::list values(outputs_.size());
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      values[i] = gather(outputs_[i], [&](size_t item) {
-        return torch::jit::toPyObject(cotangent(grads, i, item));
-      });
-    }
-    return values;
-  }
-
-  py::list wanted() const {
-    py::list values;
-    for (size_t i = 0; i < arguments_.size(); ++i) {
-      if (!is_tensor(i)) continue;
-      values.append(gather(arguments_[i], [&](size_t item) -> py::object {
-        return py::bool_(task_should_compute_output(arguments_[i].first + item));
-      }));
-    }
-    return values;
-  }
-
-  bool is_tensor(size_t i) const { return binding_.op.parameters[i]->type == UO_TYPE_TENSOR; }
-
-  const Binding& binding_;
-  const Needs& needs_;
-  std::vector<Slot> arguments_, outputs_;
   std::vector<SavedVariable> saved_;
-  std::vector<bool> linked_;
+  // An output that the loss does not use gets zeros, if the backward names its cotangent.
+  std::vector<bool> zeros_;
   uint64_t absent_ = 0;
 };
 

@@ -86,6 +86,18 @@ struct Autograd : Kernel {
   std::atomic<const Needs*> needs{nullptr};
 };
 
+// torch.func.functionalize takes no custom op that writes, and torch.func.grad may hide it from us.
+// torch.compile, whose functional tensors are Python's, does take one, and then writes in place.
+bool may_be_functionalized(Values arguments) {
+  bool found = false;
+  each_tensor(arguments, [&](const at::Tensor& tensor) {
+    const DispatchKeySet keys = tensor.key_set();
+    found |= keys.has(DispatchKey::FuncTorchGradWrapper) ||
+             (keys.has(DispatchKey::Functionalize) && !keys.has(DispatchKey::Python));
+  });
+  return found;
+}
+
 // The op that users call, if it mutates: compilers take no custom op that returns an alias.
 struct Mutation : Kernel {
   Mutation(const Binding& binding, OperatorHandle write) : Kernel(binding), write(write) {}
@@ -94,6 +106,9 @@ struct Mutation : Kernel {
     const Tracking tracking(given);
     if (tracking.backward || tracking.forward) {
       return binding.leave_to_python("mutate_with_gradient", handle, *stack);
+    }
+    if (may_be_functionalized(given)) {
+      return binding.leave_to_python("mutate_by_copy", handle, *stack);
     }
     const c10::ArrayRef aliases(binding.op.return_aliases, binding.op.num_returns);
     c10::SmallVector<c10::IValue, 4> returns;
@@ -110,13 +125,16 @@ struct Mutation : Kernel {
 struct BumpVersions : Kernel {
   using Kernel::Kernel;
   void operator()(const OperatorHandle& handle, DispatchKeySet keys, Stack* stack) {
+    c10::SmallVector<at::Tensor, 4> written;
     for (int32_t i = 0; i < binding.op.num_parameters; ++i) {
       if (!bridge::has_flag(binding.op, i, UO_PARAMETER_MUTATED)) continue;
       each_tensor(binding.arguments(*stack).slice(i, 1),
-                  [](const at::Tensor& tensor) { tensor.unsafeGetTensorImpl()->bump_version(); });
+                  [&](const at::Tensor& tensor) { written.push_back(tensor); });
     }
     const at::AutoDispatchBelowADInplaceOrView guard;
     handle.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
+    // Only now, since a call that is refused must not spoil a backward that saved the tensor.
+    for (const at::Tensor& tensor : written) tensor.unsafeGetTensorImpl()->bump_version();
   }
 };
 
@@ -165,7 +183,9 @@ Object bind(PyObject* const* objects, Py_ssize_t) {
   }
   if (binding.mutates) {
     add<BumpVersions>(kernel, DispatchKey::ADInplaceOrView, binding);
-    add<Mutation>(name, DispatchKey::CompositeImplicitAutograd, binding, find(kernel));
+    for (DispatchKey key : {DispatchKey::CompositeImplicitAutograd, DispatchKey::Functionalize}) {
+      add<Mutation>(name, key, binding, find(kernel));
+    }
   }
   return DirectCall::function(binding.op, find(name));
 }

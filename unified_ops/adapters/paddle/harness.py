@@ -10,7 +10,7 @@ import paddle
 
 from unified_ops.adapters import facade
 from unified_ops.adapters import values as forms
-from unified_ops.adapters.paddle import array, static
+from unified_ops.adapters.paddle import array, writes
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.paddle.xp import Namespace
 from unified_ops.core.arguments import map_tensors
@@ -127,7 +127,7 @@ def _forward(
         returned = forms.call_with(facade.function_of("paddle", op), op, given)
         pairs = zip(forms.as_outputs(op, given, returned), cotangents, strict=True)
         outputs = forms.flatten(y for y, each in pairs if each is not None)
-        return list(map(static.latest_value, outputs)) if graph else outputs
+        return list(map(writes.latest_value, outputs)) if graph else outputs
 
     return [leaves[index] for index in wrt], _run(run, forms.inputs_of(op, leaves), graph)
 

@@ -14,7 +14,16 @@ from paddle import _C_ops
 from paddle.base import core
 
 from unified_ops.adapters.functions import facade_function
-from unified_ops.adapters.paddle import autograd, build, eager, sharding, shortcut, sot, static
+from unified_ops.adapters.paddle import (
+    autograd,
+    build,
+    eager,
+    sharding,
+    shortcut,
+    sot,
+    static,
+    writes,
+)
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.values import inputs_of
 from unified_ops.core.adapter import Adapter
@@ -73,6 +82,7 @@ def _start() -> None:
         _explain,
     )
     core.load_op_meta_info_and_register_op(build.bridge().__file__)
+    build.bridge().define_counter(writes.COUNTER)
     sot.skip_our_files()
 
 

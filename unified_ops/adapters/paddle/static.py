@@ -10,15 +10,13 @@ from typing import Any
 
 import paddle
 from paddle import _C_ops
-from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 
 from unified_ops.adapters import differentiation, graph_call
 from unified_ops.adapters import values as forms
-from unified_ops.adapters.paddle import build, eager, sot
+from unified_ops.adapters.paddle import build, eager, operands, sot, writes
 from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.core import gradient
-from unified_ops.core.arguments import map_tensors
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 
@@ -50,17 +48,16 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
     """Add the call to the program that is being built."""
     if op.mutated:
         sot.break_graph_for_write(op)
+    values = op.map_tensors(values, writes.latest_value)
     specs = TENSORS.specs(op, values)
     outputs, inputs = op.infer(specs), forms.inputs_of(op, values)
     constant = not (is_tracked(inputs) and any(each.differentiable for each in op.outputs))
-    # A node that writes in place has no gradient. With one, the write is a step of its own.
+    # A node that writes in place has no gradient.
     written = forms.flatten(values[index] for index in op.mutated) if constant else []
     if is_tracked(written):
         raise gradient.missing_gradient(op)
-    if op.mutated and not constant:
-        _check_tracked_write(op, values)
-        # The gradient node reads the inputs after the write.
-        inputs = [_copy(latest_value(each)) for each in inputs]
+    writes.prepare(op, values, with_gradient=not constant)
+    inputs = [operands.kept_alive(each, for_backward=not constant) for each in inputs]
     variant = len(forms.flatten(outputs)), len(written)
     define(op, [variant])
     text = graph_call.encode(op, specs, outputs)
@@ -71,37 +68,9 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
             is_floating = TENSORS.our_dtypes[value.dtype].is_floating
             value.stop_gradient = constant or not (each.differentiable and is_floating)
     for target, new in forms.writes(op, values, results):
-        if constant:
-            new.persistable = True  # Or else a write whose result is unused would be dropped.
-            _global_inplace_map.add(paddle.static.default_main_program(), target, new)
-        else:
-            target[...] = new
-    latest = [map_tensors(v, latest_value) if i in op.mutated else v for i, v in enumerate(values)]
+        writes.finish(target, new, with_gradient=not constant)
+    latest = op.map_tensors(values, writes.latest_value)
     return forms.as_returned(op, forms.with_mutated(op, latest, forms.results_among(op, results)))
-
-
-def _copy(value: Any) -> Any:
-    """`assign` fails on a device that has no kernel for it. A bias of -0 keeps every sign."""
-    dtype = TENSORS.our_dtypes[value.dtype]
-    is_number = dtype.is_floating or dtype in ("int32", "int64")
-    return paddle.scale(value, 1.0, -0.0) if is_number else paddle.assign(value)
-
-
-def _check_tracked_write(op: Definition, values: Sequence[Any]) -> None:
-    """Refuse a write whose gradient would not reach the tensor's readers outside the graph."""
-    for index in op.mutated:
-        for value in map(latest_value, forms.flatten([values[index]])):
-            if value.get_defining_op().name() in ("pd_op.data", "builtin.parameter"):
-                raise OpNotImplementedError(
-                    f"{op.name}: '{op.argument_names[index]}' comes from outside the graph, so "
-                    "Paddle can write it only with no gradient"
-                )
-
-
-def latest_value(value: Any) -> Any:
-    """A write makes a new value of the graph, and only that one has the write's gradient."""
-    written = _global_inplace_map.get(paddle.static.default_main_program(), value)
-    return value if written is None else written
 
 
 def run_in_python(kind: str, text: str, tensors: list[Any]) -> list[Any]:

@@ -165,6 +165,9 @@ inline PyObject* graph_callback = nullptr;
 // it writes in place.
 void define_node(const std::string& name, int outputs, int written);
 
+// Defines the custom op `name`, which tells eager mode that its input has been written.
+void define_write_counter(const std::string& name);
+
 }  // namespace uo::paddle_bridge
 
 #endif  // UNIFIED_OPS_PADDLE_DEVICE_H_

@@ -59,6 +59,11 @@ Object define(PyObject* const* objects, Py_ssize_t) {
   return Object::borrowed(Py_None);
 }
 
+Object define_counter(PyObject* const* objects, Py_ssize_t) {
+  define_write_counter(Object::borrowed(objects[0]).text());
+  return Object::borrowed(Py_None);
+}
+
 Object start(PyObject* const* objects, Py_ssize_t) {
   const auto given = [&](int index) { return Object::borrowed(objects[index]); };
   python = new Python{given(0), given(1), given(2), given(3), given(4)};
@@ -76,6 +81,7 @@ PyMODINIT_FUNC PyInit_bridge() {
   using uo::bridge::method;
   static PyMethodDef methods[] = {method<function>("function"),
                                   method<define>("define"),
+                                  method<define_counter>("define_counter"),
                                   method<start>("start"),
                                   method<attach>("attach"),
                                   {}};

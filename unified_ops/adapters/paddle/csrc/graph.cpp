@@ -178,15 +178,28 @@ void describe_node(const std::string& name, int count, int written) {
       .SetKernelFn([](auto* context) { guarded([&] { leave_to_python("second", *context); }); });
 }
 
-}  // namespace
-
 // `load_op_meta_info_and_register_op` would go over every op each time. It would also tell eager
 // mode of the op, where each call of a custom op takes longer for each one that is known.
-void define_node(const std::string& name, int count, int written) {
-  describe_node(name, count, written);
+void register_for_graphs(const std::string& name) {
   auto& dialect =
       *pir::IrContext::Instance()->GetOrRegisterDialect<paddle::dialect::CustomOpDialect>();
   for (const auto& each : paddle::OpMetaInfoMap::Instance()[name]) dialect.RegisterCustomOp(each);
+}
+
+}  // namespace
+
+void define_node(const std::string& name, int count, int written) {
+  describe_node(name, count, written);
+  register_for_graphs(name);
+}
+
+void define_write_counter(const std::string& name) {
+  paddle::OpMetaInfoBuilder(std::string(name), 0)
+      .Inputs({"X"})
+      .Outputs({"Out"})
+      .SetInplaceMap({{"X", "Out"}})
+      .SetKernelFn([](auto* context) { context->MutableInputAt(0).bump_inplace_version(); });
+  register_for_graphs(name);
 }
 
 }  // namespace uo::paddle_bridge

@@ -1,0 +1,187 @@
+"""An op's writes in a static graph, where a backward reads its tensors with no check.
+
+A write with a gradient makes a new value, and overwrites nothing. One with no gradient is a true
+write, so each earlier op that may need the old contents for its backward is given a copy.
+"""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import paddle
+from paddle import _C_ops
+from paddle.base.dygraph.base import in_to_static_mode
+from paddle.base.framework import stride_ops
+from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
+
+from unified_ops.adapters.paddle.operands import copy_of, inserting, is_in_this_block
+from unified_ops.adapters.values import flatten
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+
+_FROM_OUTSIDE = ("pd_op.data", "builtin.parameter")
+# The custom op that follows a write to an outside tensor, so that an eager backward notices it.
+COUNTER = "unified_ops_count_write"
+_MARK = "unified_ops_marks_a_write"
+
+
+def latest_value(value: Any) -> Any:
+    """A write makes a new value of the graph, and only that one has the write's gradient."""
+    written = _global_inplace_map.get(paddle.static.default_main_program(), value)
+    return value if written is None else written
+
+
+def prepare(op: Definition, values: Sequence[Any], *, with_gradient: bool) -> None:
+    """Make the graph ready for the call's writes, or refuse them. Each value must be the latest."""
+    for index in op.mutated:
+        for target in flatten([values[index]]):
+            aliases = _aliases(target)
+            if reason := _why_not(target, aliases, with_gradient):
+                raise OpNotImplementedError(f"{op.name}: '{op.argument_names[index]}' {reason}")
+            if not with_gradient:
+                _keep_old_contents(target, aliases)
+
+
+def finish(target: Any, new: Any, *, with_gradient: bool) -> None:
+    """Make later reads of `target` follow the write that gave `new`."""
+    if not with_gradient:
+        new.persistable = True  # Or else a write whose result is unused would be dropped.
+        if _maker(_aliases(target)[0]) in _FROM_OUTSIDE:
+            _C_ops._run_custom_op(COUNTER, new)[0].persistable = True
+        # `new` has no gradient, and cannot be seen outside its block.
+        if not target.stop_gradient or not is_in_this_block(target):
+            _order_reads_around_the_write(target)
+            return
+    if _is_made_here(target):
+        target.value_assign(new)
+        return
+    # Paddle holds this very object as the graph's input, so it cannot be reassigned.
+    program = paddle.static.default_main_program()
+    _global_inplace_map.add(program, target, new)
+    # A trace that fails leaves its entries, for whichever program next has this one's address.
+    weakref.finalize(program, _forget, id(program))
+
+
+def _forget(key: int) -> None:
+    _global_inplace_map.params_dict.pop(key, None)
+
+
+def _order_reads_around_the_write(target: Any) -> None:
+    """For a write whose later reads take the very value that the earlier ones took."""
+    # Paddle would merge a later op with an earlier one like it, unless that one's result is written.
+    for reader in _readers(target):
+        results = [each for each in reader.results() if each.is_dense_tensor_type()]
+        if results and not _in_place(reader):
+            with inserting(paddle.pir.set_insertion_point_after, reader):
+                _mark_as_written(results[0])
+    # The executor sees the writes in a branch or a loop, but not those that are nested deeper.
+    block = paddle.pir.get_current_insertion_point().block()
+    while block != target.block and (outer := block.parent_block) != target.block:
+        with inserting(paddle.pir.set_insertion_point, block.parent_op):
+            _mark_as_written(target)
+        block = outer
+
+
+def _readers(value: Any) -> Iterator[Any]:
+    for user in value.all_used_ops():
+        yield from user.result(0).all_used_ops() if user.name() == "builtin.combine" else [user]
+
+
+def _mark_as_written(value: Any) -> None:
+    """`detach` moves no data, but counts as an op that writes in place."""
+    if not any(
+        each.has_attr(_MARK) and is_in_this_block(each.result(0)) for each in value.all_used_ops()
+    ):
+        value.detach().get_defining_op().set_bool_attr(_MARK, True)
+
+
+def _why_not(target: Any, aliases: Sequence[Any], with_gradient: bool) -> str | None:
+    if with_gradient and any(_maker(each) in _FROM_OUTSIDE for each in aliases):
+        return "comes from outside the graph, so Paddle can write it only with no gradient"
+    if with_gradient and not _is_made_here(target):
+        return (
+            "comes from outside this branch or loop, so Paddle can write it only with no gradient. "
+            "Assign the result of an op that does not write"
+        )
+    checks_views = in_to_static_mode() and os.environ.get("stride_in_no_check_dy2st_diff") != "1"
+    # A true write reaches what `detach` gave, which shares its memory in a graph too.
+    views = (*stride_ops, "pd_op.share_data_") if with_gradient else stride_ops
+    if checks_views and (_maker(target) in views or any(_is_viewed(x, views) for x in aliases)):
+        return (
+            "is a view or has one, and a static graph does not carry a write from one to the "
+            "other. Copy it with paddle.assign first"
+        )
+    first = aliases[0]
+    is_detached = _maker(target) == "pd_op.share_data_"
+    if is_detached and _maker(first) is not None and _has_backward(first.get_defining_op()):
+        return (
+            "was detached from a result that a backward may need. Copy it with paddle.assign first"
+        )
+    return None
+
+
+def _is_viewed(value: Any, views: Sequence[str]) -> bool:
+    users = [each for each in value.all_used_ops() if not each.has_attr(_MARK)]
+    return any(each.name() in views and each.operand_source(0).is_same(value) for each in users)
+
+
+def _maker(value: Any) -> str | None:
+    """The name of the op that gives `value`. A loop's variable has none."""
+    maker = value.get_defining_op()
+    return maker and maker.name()
+
+
+def _is_made_here(value: Any) -> bool:
+    return _maker(value) not in (None, *_FROM_OUTSIDE) and is_in_this_block(value)
+
+
+def _in_place(node: Any) -> list[tuple[Any, Any]]:
+    """Each operand that the node writes, with the result that has the same memory."""
+    if node is None or not node.name().endswith("_"):
+        return []
+    pairs = paddle.core.pir.get_op_inplace_info(node).items()
+    return [(node.operand_source(operand), node.result(result)) for result, operand in pairs]
+
+
+def _aliases(value: Any) -> list[Any]:
+    """Every value that has the memory of `value`. The first is the one that came with it."""
+    while older := [old for old, new in _in_place(value.get_defining_op()) if new.is_same(value)]:
+        value = older[0]
+    found = [value]
+    for each in found:
+        users = {user.id(): user for user in each.all_used_ops()}.values()
+        found += [new for user in users for old, new in _in_place(user) if old.is_same(each)]
+    return found
+
+
+def _has_backward(node: Any) -> bool:
+    if node.name() == "builtin.combine":
+        return any(map(_has_backward, node.result(0).all_used_ops()))
+    return node.name() not in _FROM_OUTSIDE and not all(y.stop_gradient for y in node.results())
+
+
+def _keep_old_contents(target: Any, aliases: Sequence[Any]) -> None:
+    for alias in aliases:
+        for reader in filter(_has_backward, alias.all_used_ops()):
+            if any(old.is_same(alias) for old, _ in _in_place(reader)):
+                continue
+            for operand in reader.operands():
+                if operand.source().is_same(alias):
+                    with inserting(paddle.pir.set_insertion_point, reader):
+                        operand.set_source(copy_of(alias))
+    first = aliases[0]
+    maker = first.get_defining_op()
+    if maker is None or not _has_backward(maker):
+        return
+    # The backward of the op that made it may need it too, so all the others move to a copy.
+    original, users = maker.result(first.index()), first.all_used_ops()
+    with inserting(paddle.pir.set_insertion_point_after, maker):
+        copy = copy_of(original)
+    for operand in (each for user in users for each in user.operands()):
+        if operand.source().is_same(original):
+            operand.set_source(copy)
+    if target.is_same(original):
+        target.value_assign(copy)

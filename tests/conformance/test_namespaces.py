@@ -12,7 +12,7 @@ from support.xp_cases import DIFFERENTIABLE, GROUPS, STRICT, as_numpy, disagreem
 import unified_ops as uo
 from unified_ops.adapters import facade
 from unified_ops.core import namespace
-from unified_ops.core.dims import UNKNOWN, is_known
+from unified_ops.core.dims import UNKNOWN, Unknown
 from unified_ops.core.op import definition_of
 from unified_ops.core.source import define_function
 
@@ -23,7 +23,7 @@ def define(name, group, expected):
     """An op whose reference gives the group's expressions, each in the dtype that is expected."""
 
     def inference(arrays):
-        is_static = all(is_known(dim) for x in arrays for dim in x.shape)
+        is_static = not any(isinstance(dim, Unknown) for x in arrays for dim in x.shape)
         shapes = (y.shape if is_static else [UNKNOWN] * y.ndim for y in expected)
         return [uo.TensorSpec(s, y.dtype.name) for s, y in zip(shapes, expected, strict=True)]
 

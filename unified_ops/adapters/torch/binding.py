@@ -21,6 +21,7 @@ from unified_ops.core.arguments import map_tensors
 from unified_ops.core.backward_program import backward_program
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError, OpValueError
+from unified_ops.core.xp.array import Facade, unwrap
 from unified_ops.kernels import planner
 
 
@@ -98,7 +99,10 @@ class Binding:
         dims = [*in_dims, *[None] * (len(values) - len(in_dims))]
         axes = [axis for i in op.tensor_arguments for axis in _axes(values[i], dims[i])]
         inputs = forms.inputs_of(op, values)
-        xp, old = namespace_for(inputs), values if functional else self._before_write(values)
+        xp, old = (
+            Facade(namespace_for(inputs), unwrap),
+            values if functional else self._before_write(values),
+        )
         outputs = Batch(op, TENSORS, xp, old, axes, info.batch_size, self.outputs).run()
         if not functional:
             targets = [

@@ -16,6 +16,7 @@ from unified_ops.core import gradient, gradient_policy
 from unified_ops.core.arguments import map_tensors
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpRuntimeError, describe
+from unified_ops.core.xp.array import unwrap
 
 
 def backward(
@@ -79,7 +80,8 @@ class _Backward(gradient_policy.Backward[list[Any]]):
 
     def _written(self, xp: Any, *given: Sequence[Any]) -> list[Any]:
         flags = [any(each) if type(each) is list else each for each in self._wanted]
-        found = gradient.call_backward(self._op, xp, given[0], given[1], given[2], flags)
+        values, outputs, cotangents = self.xp.wrap(given)
+        found = unwrap(gradient.call_backward(self._op, xp, values, outputs, cotangents, flags))
         return _one_for_each_place(self._op, found, self._wanted)
 
 

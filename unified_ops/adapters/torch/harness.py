@@ -26,6 +26,7 @@ from unified_ops.core.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.harness import Harness
+from unified_ops.core.xp.array import unwrap
 
 
 class TorchHarness(Harness):
@@ -44,6 +45,12 @@ class TorchHarness(Harness):
     def array(self, tensor: Any) -> np.ndarray:
         tensor = tensor.detach().cpu()
         return (tensor.float() if self.dtype(tensor).is_half else tensor).numpy()
+
+    def expanded(self, tensor: Any, shape: tuple[int, ...]) -> Any:
+        return tensor.expand(shape)
+
+    def reference(self, op: Definition, values: Sequence[Any], specs: Sequence[Any]) -> Any:
+        return unwrap(super().reference(op, self.xp.wrap(list(values)), specs))
 
     def dtype(self, tensor: Any) -> DType:
         return TENSORS.our_dtypes[tensor.dtype]

@@ -12,13 +12,14 @@ from unified_ops.adapters.values import flatten, inputs_of
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpRuntimeError
 from unified_ops.core.reference import run_reference
+from unified_ops.core.xp.array import unwrap
 
 
 def reference_outputs(op: Definition, values: Sequence[Any]) -> tuple[Any, ...]:
     """One value for each output, in the shape that inference gives. Any may be a view."""
-    specs = infer(op, values)
+    specs, xp = infer(op, values), namespace_for(inputs_of(op, values))
     with internals.without_autocast():
-        outputs = run_reference(op, namespace_for(inputs_of(op, values)), values, specs)
+        outputs = unwrap(run_reference(op, xp, xp.wrap(values), specs))
     # The core compares only plain numbers. Comparing symbols also guards the compiled graph.
     for output, value, inferred in zip(op.outputs, outputs, specs, strict=True):
         for y, spec in zip(flatten([value]), flatten([inferred]), strict=True):

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
-import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
 
 from unified_ops.adapters import facade
 from unified_ops.adapters.torch.tensors import TENSORS
-from unified_ops.core import namespace
+from unified_ops.core.dtypes import DTYPES, DType
+from unified_ops.core.xp import formulas, functions
+from unified_ops.core.xp.array import Array, Facade, unwrap
+from unified_ops.core.xp.kernels import Formula, Kernels, Shape
+
+_RENAMED = {"bitwise_invert": "bitwise_not", "equal": "eq", "max": "amax", "min": "amin"}
+_ON_INTEGERS: dict[str, Formula] = {
+    "floor_divide": formulas.integer_floor_divide,
+    "remainder": formulas.integer_remainder,
+}
+_ON_FLOATS: dict[str, Formula] = {"remainder": formulas.signed_remainder, "sign": formulas.sign}
+_SYMBOLS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
 def namespace_for(values: Iterable[Any]) -> Namespace:
@@ -25,168 +35,121 @@ def namespace_for(values: Iterable[Any]) -> Namespace:
     return _namespace(torch.device("cpu"))
 
 
-def _axes(x: Any, axis: Any) -> tuple[int, ...]:
-    return tuple(range(x.ndim)) if axis is None else (axis,) if isinstance(axis, int) else (*axis,)
-
-
-def _reduction(function: Callable[..., Any]) -> Any:
-    def reduce(x: Any, *, axis: Any = None, keepdims: bool = False, **options: Any) -> Any:
-        if axes := _axes(x, axis):
-            return function(x, axes, keepdim=keepdims, **options)
-        return function(x.unsqueeze(0), 0, **options)  # To torch, no axes are all axes.
-
-    return staticmethod(reduce)
-
-
-def _binary(function: Callable[..., Any]) -> Any:
-    """A function that, unlike torch's, takes a Python number for either operand."""
-
-    def apply(x1: Any, x2: Any) -> Any:
-        like = x1 if isinstance(x1, torch.Tensor) else x2
-        dtype = torch.result_type(x1, x2)
-        return function(
-            *(
-                x if isinstance(x, torch.Tensor) else like.new_full((), x, dtype=dtype)
-                for x in (x1, x2)
-            )
-        )
-
-    return staticmethod(apply)
-
-
-def _positions(indices: Any, size: int) -> Any:
-    return torch.where(indices < 0, indices + size, indices).long()
-
-
-class Namespace:
-    """What torch lacks or spells otherwise. The rest is torch's own."""
-
-    e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
-    ops = facade.operators("torch")
+class _Kernels(Kernels):
+    dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
+    tensor_class, symbols = torch.Tensor, tuple(_SYMBOLS)
+    computed_in: ClassVar = {DTYPES["bool"]: DTYPES["uint8"]}
+    takes_numbers = frozenset(
+        ("add", "subtract", "multiply", "divide", "pow", "equal", "not_equal")
+    ) | {"less", "less_equal", "greater", "greater_equal"}
 
     def __init__(self, device: Any) -> None:
         self._device = device
-        for name in namespace.function_names():
-            if not hasattr(self, name):
-                setattr(self, name, getattr(torch, name))
-        vars(self).update(TENSORS.native_dtypes)
 
-    max, min, sum, mean = map(_reduction, (torch.amax, torch.amin, torch.sum, torch.mean))
-    all, any = map(_reduction, (torch.all, torch.any))
-    maximum, minimum = map(_binary, (torch.maximum, torch.minimum))
-    logical_and, logical_or = map(_binary, (torch.logical_and, torch.logical_or))
+    def formula(self, name: str, dtype: DType) -> Formula | None:
+        if dtype.is_integer:
+            return _ON_INTEGERS.get(name)
+        return _ON_FLOATS.get(name) if dtype.is_floating else None
 
-    def asarray(self, obj: Any, *, dtype: Any = None, copy: Any = None) -> Any:
-        return torch.as_tensor(obj, dtype=dtype, device=self._device)
+    def operators(self, xp: Any) -> Any:
+        return Facade(facade.operators("torch"), xp.wrap)
 
-    def arange(self, start: Any, stop: Any = None, step: Any = 1, *, dtype: Any = None) -> Any:
-        start, stop = (0, start) if stop is None else (start, stop)
-        return torch.arange(start, stop, step, dtype=dtype, device=self._device)
+    def joined(self, first: Any, second: Any) -> Any:
+        return first  # A dimension of 1 is never a symbol.
 
-    def full(self, shape: Any, fill_value: Any, *, dtype: Any = None) -> Any:
-        dims = shape if isinstance(shape, tuple | list) else (shape,)
-        return torch.full(dims, fill_value, dtype=dtype, device=self._device)
+    def python_type(self, symbol: Any) -> type:
+        return _SYMBOLS[type(symbol)]
 
-    def zeros(self, shape: Any, *, dtype: Any = None) -> Any:
-        return self.full(shape, 0.0, dtype=dtype)
+    def full(self, shape: Shape, value: Any, dtype: DType, like: Any = None) -> Any:
+        if like is not None:  # It may be sharded.
+            return torch.full_like(like, value, dtype=self.dtypes[dtype])
+        return torch.full(shape, value, dtype=self.dtypes[dtype], device=self._device)
 
-    def ones(self, shape: Any, *, dtype: Any = None) -> Any:
-        return self.full(shape, 1.0, dtype=dtype)
+    def constant(self, data: Any) -> Any:
+        return torch.as_tensor(data, device=self._device)
 
-    def tril(self, x: Any, *, k: int = 0) -> Any:
-        return torch.tril(x, k)
+    def count_to(self, stop: Any) -> Any:
+        return torch.arange(torch.sym_max(stop, 0), device=self._device)
 
-    def triu(self, x: Any, *, k: int = 0) -> Any:
-        return torch.triu(x, k)
+    def detach(self, tensor: Any) -> Any:
+        return tensor.detach()
 
-    def astype(self, x: Any, dtype: Any, *, copy: Any = True) -> Any:
-        return x.to(dtype)
+    def cast(self, tensor: Any, dtype: DType) -> Any:
+        return tensor.to(self.dtypes[dtype])
 
-    def finfo(self, kind: Any) -> Any:
-        return torch.finfo(getattr(kind, "dtype", kind))
+    def elementwise(self, name: str, *tensors: Any) -> Any:
+        if name == "floor_divide":  # torch refuses to differentiate it.
+            tensors = tuple(map(self.detach, tensors))
+        if name == "pow" and type(tensors[1]) is float and tensors[0].dtype != torch.float64:
+            tensors = tensors[0], float(np.float32(tensors[1]))
+        if name == "subtract" and type(tensors[1]) is bool:
+            tensors = tensors[0], int(tensors[1])
+        return getattr(torch, _RENAMED.get(name, name))(*tensors)
 
-    def iinfo(self, kind: Any) -> Any:
-        return torch.iinfo(getattr(kind, "dtype", kind))
+    def where(self, condition: Any, first: Any, second: Any) -> Any:
+        return torch.where(condition, first, second)
 
-    def isdtype(self, dtype: Any, kind: Any) -> builtins.bool:
-        return namespace.is_kind(TENSORS.our_dtypes, dtype, kind)
+    def reduce(self, name: str, tensor: Any, axes: tuple[int, ...]) -> Any:
+        if name == "sum":
+            return torch.sum(tensor, axes, dtype=tensor.dtype)
+        return getattr(torch, _RENAMED.get(name, name))(tensor, axes)
 
-    def clip(self, x: Any, min: Any = None, max: Any = None) -> Any:
-        x = x if min is None else torch.clamp(x, min=min)
-        return x if max is None else torch.clamp(x, max=max)
+    def along(self, name: str, tensor: Any, axis: int) -> Any:
+        if name == "argsort":
+            return torch.argsort(tensor, dim=axis, stable=True)
+        if name == "cumulative_sum":
+            return torch.cumsum(tensor, axis, dtype=tensor.dtype)
+        return torch.flip(tensor, (axis,)) if name == "flip" else torch.argmax(tensor, axis)
 
-    def argmax(self, x: Any, *, axis: int | None = None, keepdims: builtins.bool = False) -> Any:
-        return torch.argmax(x, axis, keepdim=keepdims)
+    def matmul(self, first: Any, second: Any) -> Any:
+        return torch.matmul(first, second)
 
-    def cumulative_sum(
-        self,
-        x: Any,
-        *,
-        axis: int | None = None,
-        dtype: Any = None,
-        include_initial: builtins.bool = False,
+    def reshape(self, tensor: Any, shape: Shape) -> Any:
+        return tensor.reshape(shape)
+
+    def permute(self, tensor: Any, axes: tuple[int, ...]) -> Any:
+        return tensor.permute(axes)
+
+    def broadcast(self, tensor: Any, shape: Shape, dtype: DType) -> Any:
+        return tensor.expand(shape)
+
+    def concat(self, tensors: Sequence[Any], axis: int) -> Any:
+        return torch.cat(tensors, axis)
+
+    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+        return tensor[(*[slice(None)] * axis, part)]
+
+    def take(self, tensor: Any, positions: Any, axis: int) -> Any:
+        return torch.index_select(tensor, axis, positions)
+
+    def take_along(self, tensor: Any, positions: Any, axis: int) -> Any:
+        return torch.gather(tensor, axis, positions)
+
+    def scatter(self, tensor: Any, positions: Any, rows: Any, accumulate: bool) -> Any:
+        return tensor.index_put((positions,), rows, accumulate)
+
+
+class _Array(Array):
+    """A reference that is meant only for torch may pass it to torch's own functions."""
+
+    __slots__ = ()
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        axis = (axis or 0) % x.ndim
-        sums = torch.cumsum(x, axis, dtype=dtype)
-        if not include_initial:
-            return sums
-        return torch.cat([sums.new_zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :])), sums], axis)
+        kwargs = kwargs or {}
+        xp = namespace_for(unwrap([*args, *kwargs.values()]))
+        return Facade(function, xp.wrap)(*args, **kwargs)
 
-    def matrix_transpose(self, x: Any) -> Any:
-        return x.mT
 
-    def concat(self, arrays: Sequence[Any], *, axis: int | None = 0) -> Any:
-        return (
-            torch.cat([x.reshape(-1) for x in arrays]) if axis is None else torch.cat(arrays, axis)
-        )
+class Namespace(functions.Namespace):
+    """An `xp` that creates arrays on `device`."""
 
-    def stack(self, arrays: Sequence[Any], *, axis: int = 0) -> Any:
-        return torch.stack(arrays, axis)
+    _array_class = _Array
 
-    def expand_dims(self, x: Any, axis: int = 0) -> Any:
-        return x.unsqueeze(axis)
-
-    def squeeze(self, x: Any, axis: Any) -> Any:
-        return x.squeeze(axis)
-
-    def flip(self, x: Any, *, axis: Any = None) -> Any:
-        return torch.flip(x, _axes(x, axis))
-
-    def moveaxis(self, x: Any, source: Any, destination: Any) -> Any:
-        return torch.movedim(x, source, destination)
-
-    def permute_dims(self, x: Any, axes: Sequence[int]) -> Any:
-        return x.permute(tuple(axes))
-
-    def reshape(self, x: Any, shape: Sequence[int], *, copy: Any = None) -> Any:
-        return x.reshape(tuple(shape))
-
-    def repeat(self, x: Any, repeats: int, *, axis: int | None = None) -> Any:
-        return torch.repeat_interleave(x, repeats, dim=axis)
-
-    def argsort(
-        self, x: Any, *, axis: int = -1, descending: builtins.bool = False, stable: Any = True
-    ) -> Any:
-        return torch.argsort(x, dim=axis, descending=descending, stable=True)
-
-    def sort(
-        self, x: Any, *, axis: int = -1, descending: builtins.bool = False, stable: Any = True
-    ) -> Any:
-        return torch.sort(x, dim=axis, descending=descending, stable=True).values
-
-    def take(self, x: Any, indices: Any, *, axis: int | None = None) -> Any:
-        return x[(*[slice(None)] * ((axis or 0) % x.ndim), indices.long())]
-
-    def take_along_axis(self, x: Any, indices: Any, *, axis: int = -1) -> Any:
-        return torch.take_along_dim(x, _positions(indices, x.shape[axis]), axis)
-
-    def scatter(
-        self, x: Any, indices: Any, values: Any, *, axis: int = 0, accumulate: builtins.bool = False
-    ) -> Any:
-        axis %= x.ndim
-        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-        rows = self.asarray(values, dtype=x.dtype).broadcast_to(shape).movedim(axis, 0)
-        return x.movedim(axis, 0).index_put((indices.long(),), rows, accumulate).movedim(0, axis)
+    def __init__(self, device: Any) -> None:
+        super().__init__(_Kernels(device))
 
 
 _namespace = functools.cache(Namespace)

@@ -144,6 +144,16 @@ def test_a_write_carries_its_gradient_to_later_reads(mode):
     assert [each.item() for each in found] == [49, 42, 28]
 
 
+def test_the_result_of_a_write_is_the_tensor_that_was_written(mode):
+    def step(x):
+        h = paddle.ones([1]) * 2
+        same = ours.add_(h, x)
+        same[:] = same + x
+        return h * h
+
+    assert [each.item() for each in with_gradients(mode(step), np.float32([1]))] == [16, 16]
+
+
 @pytest.mark.parametrize("function", [block, ours.mul, lambda x, g: ours.rms_norm(x, g)[0]])
 def test_grad_may_ask_for_some_of_the_trainable_inputs(function):
     for index, expected in enumerate(with_gradients(function, X, GAMMA)[1:]):

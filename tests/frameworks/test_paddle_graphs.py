@@ -160,7 +160,16 @@ def to_a_detached_result(a, c):
     return v
 
 
+def to_the_first_value_of_a_loop(a, c):
+    v, i = c, paddle.zeros([])
+    while i < 2:
+        ours.add_(c, c * 1)
+        v, i = v * 2, i + 1
+    return v
+
+
 REFUSED = {
+    to_the_first_value_of_a_loop: "is also the first value of a variable of this loop",
     to_a_view: "is a view or has one",
     to_what_has_a_view: "is a view or has one",
     to_an_outer_tensor: "comes from outside this branch or loop",
@@ -247,6 +256,16 @@ def test_the_first_value_of_a_loop_can_be_read_after_it():
         return ours.mul(c, v)
 
     assert_allclose(whole(program)(arguments()[1]), 8 * C**2)
+
+
+def test_a_loop_may_repeat_a_call_that_was_made_before_it():
+    def program(c):
+        v, i = ours.sign(c), paddle.zeros([])
+        while i < 3:
+            v, i = v + ours.abs(c), i + 1
+        return v
+
+    assert_allclose(whole(program)(arguments()[1]), 1 + 3 * C)
 
 
 def test_a_trace_that_fails_after_a_write_leaves_nothing_behind():

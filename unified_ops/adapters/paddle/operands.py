@@ -10,21 +10,46 @@ import paddle
 
 from unified_ops.adapters.paddle.tensors import TENSORS
 
+_MARK = "unified_ops_mark"
+
 
 def kept_alive(value: Any, *, for_backward: bool) -> Any:
     """What a node should take for `value`, which Paddle's control flow might free too early."""
+    open_nodes = [each.id() for each in enclosing_nodes()]
     for loop in value.all_used_ops():
-        if loop.name() == "pd_op.while":
+        if loop.name() == "pd_op.while" and loop.id() not in open_nodes:
             _start_from_a_copy(loop, value)
-    # A node takes its inputs as one list, and a branch does not save an outer member of a list.
-    return copy_of(value) if for_backward and not is_in_this_block(value) else value
+    if not open_nodes:
+        return value
+    # A node takes its inputs as one list. A branch does not save an outer member of a list for its
+    # backward, and no block keeps the members of a list that was merged with one outside it.
+    if for_backward and not is_in_this_block(value):
+        value = copy_of(value)
+    alias = mark_as_written(value)
+    return value if for_backward else alias
+
+
+def mark_as_written(value: Any) -> Any:
+    """Paddle then merges nothing with the op that gave `value`, nor with what takes the result.
+
+    `detach` moves no data, but counts as an op that writes in place.
+    """
+    alias = value.detach()
+    alias.get_defining_op().set_bool_attr(_MARK, True)
+    return alias
+
+
+def is_mark(node: Any) -> bool:
+    return node.has_attr(_MARK)
 
 
 def _start_from_a_copy(loop: Any, value: Any) -> None:
     """A loop frees the first value of each of its variables, even one that is read later."""
     variables = loop.as_while_op().block_arguments()
     for operand, variable in zip(loop.operands()[1:], variables, strict=True):
-        is_written = any(each.name().endswith("_") for each in variable.all_used_ops())
+        is_written = any(
+            each.name().endswith("_") and not is_mark(each) for each in variable.all_used_ops()
+        )
         if operand.source().is_same(value) and not is_written:
             with inserting(paddle.pir.set_insertion_point, loop):
                 operand.set_source(copy_of(value))
@@ -41,8 +66,20 @@ def inserting(move: Any, node: Any) -> Iterator[None]:
         paddle.pir.set_insertion_point(before)
 
 
+def _this_block() -> Any:
+    return paddle.pir.get_current_insertion_point().block()
+
+
+def enclosing_nodes() -> Iterator[Any]:
+    """The branches and loops that are being built, from the innermost outwards."""
+    block, top = _this_block(), paddle.static.default_main_program().global_block()
+    while block != top:
+        yield block.parent_op
+        block = block.parent_block
+
+
 def is_in_this_block(value: Any) -> bool:
-    return value.block == paddle.pir.get_current_insertion_point().block()
+    return value.block == _this_block()
 
 
 def copy_of(value: Any) -> Any:

@@ -32,10 +32,15 @@ def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def break_graph_for_write(op: Definition) -> None:
-    """SOT follows only Paddle's own writes. After a break it makes the call eagerly."""
+def leave_for_write(op: Definition) -> None:
+    """SOT follows only Paddle's own writes. So it is told to make this call eagerly."""
     from paddle.jit.sot.infer_meta import VariableCreator
     from paddle.jit.sot.utils import exceptions
 
-    if paddle.static.default_main_program() is VariableCreator().main_program:
-        raise exceptions.BreakGraphError(exceptions.InferMetaBreak(f"{op.name} writes in place"))
+    if paddle.static.default_main_program() is not VariableCreator().main_program:
+        return
+    reason = f"{op.name} writes in place"
+    # After a break, SOT would take the result and the tensor that was written for two tensors.
+    if any(each.argument is not None for each in op.outputs[: len(op.schema.returns)]):
+        raise exceptions.FallbackError(reason)
+    raise exceptions.BreakGraphError(exceptions.InferMetaBreak(reason))

@@ -47,7 +47,7 @@ def define(op: Definition, variants: Sequence[tuple[int, int]] = ()) -> None:
 def call(op: Definition, values: Sequence[Any]) -> Any:
     """Add the call to the program that is being built."""
     if op.mutated:
-        sot.break_graph_for_write(op)
+        sot.leave_for_write(op)
     values = op.map_tensors(values, writes.latest_value)
     specs = TENSORS.specs(op, values)
     outputs, inputs = op.infer(specs), forms.inputs_of(op, values)

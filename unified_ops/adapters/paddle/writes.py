@@ -17,7 +17,14 @@ from paddle.base.dygraph.base import in_to_static_mode
 from paddle.base.framework import stride_ops
 from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 
-from unified_ops.adapters.paddle.operands import copy_of, inserting, is_in_this_block
+from unified_ops.adapters.paddle.operands import (
+    copy_of,
+    enclosing_nodes,
+    inserting,
+    is_in_this_block,
+    is_mark,
+    mark_as_written,
+)
 from unified_ops.adapters.values import flatten
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
@@ -25,7 +32,7 @@ from unified_ops.core.errors import OpNotImplementedError
 _FROM_OUTSIDE = ("pd_op.data", "builtin.parameter")
 # The custom op that follows a write to an outside tensor, so that an eager backward notices it.
 COUNTER = "unified_ops_count_write"
-_MARK = "unified_ops_marks_a_write"
+_VIEWS_UNCHECKED = "stride_in_no_check_dy2st_diff"  # Paddle's own switch.
 
 
 def latest_value(value: Any) -> Any:
@@ -71,31 +78,23 @@ def _forget(key: int) -> None:
 
 def _order_reads_around_the_write(target: Any) -> None:
     """For a write whose later reads take the very value that the earlier ones took."""
-    # Paddle would merge a later op with an earlier one like it, unless that one's result is written.
+    # Paddle merges a later op with an earlier one like it, unless that one's result is written.
     for reader in _readers(target):
         results = [each for each in reader.results() if each.is_dense_tensor_type()]
-        if results and not _in_place(reader):
+        if results and not _in_place(reader) and not any(map(is_mark, results[0].all_used_ops())):
             with inserting(paddle.pir.set_insertion_point_after, reader):
-                _mark_as_written(results[0])
+                mark_as_written(results[0])
     # The executor sees the writes in a branch or a loop, but not those that are nested deeper.
-    block = paddle.pir.get_current_insertion_point().block()
-    while block != target.block and (outer := block.parent_block) != target.block:
-        with inserting(paddle.pir.set_insertion_point, block.parent_op):
-            _mark_as_written(target)
-        block = outer
+    for node in () if is_in_this_block(target) else enclosing_nodes():
+        if node.get_parent_block() == target.block:
+            break
+        with inserting(paddle.pir.set_insertion_point, node):
+            mark_as_written(target)
 
 
 def _readers(value: Any) -> Iterator[Any]:
     for user in value.all_used_ops():
         yield from user.result(0).all_used_ops() if user.name() == "builtin.combine" else [user]
-
-
-def _mark_as_written(value: Any) -> None:
-    """`detach` moves no data, but counts as an op that writes in place."""
-    if not any(
-        each.has_attr(_MARK) and is_in_this_block(each.result(0)) for each in value.all_used_ops()
-    ):
-        value.detach().get_defining_op().set_bool_attr(_MARK, True)
 
 
 def _why_not(target: Any, aliases: Sequence[Any], with_gradient: bool) -> str | None:
@@ -106,7 +105,11 @@ def _why_not(target: Any, aliases: Sequence[Any], with_gradient: bool) -> str | 
             "comes from outside this branch or loop, so Paddle can write it only with no gradient. "
             "Assign the result of an op that does not write"
         )
-    checks_views = in_to_static_mode() and os.environ.get("stride_in_no_check_dy2st_diff") != "1"
+    if _starts_this_loop(target):
+        return (
+            "is also the first value of a variable of this loop. Copy it with paddle.assign first"
+        )
+    checks_views = in_to_static_mode() and os.environ.get(_VIEWS_UNCHECKED) != "1"
     # A true write reaches what `detach` gave, which shares its memory in a graph too.
     views = (*stride_ops, "pd_op.share_data_") if with_gradient else stride_ops
     if checks_views and (_maker(target) in views or any(_is_viewed(x, views) for x in aliases)):
@@ -123,8 +126,13 @@ def _why_not(target: Any, aliases: Sequence[Any], with_gradient: bool) -> str | 
     return None
 
 
+def _starts_this_loop(value: Any) -> bool:
+    loops = (each for each in enclosing_nodes() if each.name() == "pd_op.while")
+    return any(value.is_same(first) for each in loops for first in each.operands_source())
+
+
 def _is_viewed(value: Any, views: Sequence[str]) -> bool:
-    users = [each for each in value.all_used_ops() if not each.has_attr(_MARK)]
+    users = [each for each in value.all_used_ops() if not is_mark(each)]
     return any(each.name() in views and each.operand_source(0).is_same(value) for each in users)
 
 

@@ -9,6 +9,7 @@ from support.catalog import BUILT_INS, first_sample
 import unified_ops as uo
 from unified_ops.core.op import definition_of
 from unified_ops.testing import check_op
+from unified_ops.testing.conformance import run
 from unified_ops.testing.conformance.kit import run_kit
 
 
@@ -45,7 +46,9 @@ def test_the_kit_fails_if_only_the_reference_ran(name):
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
-def test_the_kit_counts_the_calls_that_were_launched(name, launched):
+def test_the_kit_counts_the_calls_that_were_launched(name, launched, monkeypatch):
+    # A program counts as one call, however many it makes.
+    monkeypatch.setattr(run, "SUITE", [each for each in run.SUITE if each.title != "programs"])
     kernel = uo.Aclnn("aclnnAbs", when=lambda x: x.ndim == 2 and x.numel > 0)
     op = definition_of(absolute(f"matrices_in_{name}", kernel))
     (outcome,) = run_kit(op, frameworks=[name], device="npu")

@@ -15,8 +15,10 @@ from unified_ops.core.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.harness import Harness
 from unified_ops.core.samples import Case
+from unified_ops.testing.conformance import in_programs
 from unified_ops.testing.conformance.cases import Cases
 from unified_ops.testing.conformance.checks import Checks
+from unified_ops.testing.programs.sampled import why_unfit
 
 # Empty, one, and odd lengths on both sides of the widest vector step.
 _EDGE_SIZES = (0, 1, 7, 33, 131)
@@ -120,6 +122,27 @@ def _in_graph(subject: Subject, cases: Sequence[Case]) -> Sequence[Case]:
     return cases[:1]
 
 
+def _for_programs(subject: Subject) -> list[Case]:
+    op = subject.op
+    if subject.framework not in in_programs.COMPILERS:
+        raise Skipped(f"programs are not written for {subject.framework}")
+    if op.reference is None:
+        raise Skipped("it has no reference, from which to work out what a program gives")
+    if op.private:
+        raise Skipped("it is private, so no program can call it")
+    if "float32" not in subject.dtypes:
+        raise Skipped("programs compute in float32, and it has no sample in that")
+    cases = [each for each in subject.cases.good("float32") if subject.cases.is_valid(each)]
+    reasons = [why_unfit(op, each) for each in cases]
+    if fit := [case for case, reason in zip(cases, reasons, strict=True) if reason is None]:
+        return [next((each for each in fit if each.has_gradient), fit[0])]
+    raise Skipped(next(iter(reasons), "it has no sample in float32"))
+
+
+def _in_programs(subject: Subject, case: Case) -> str | None:
+    return in_programs.check(subject.op, case, subject.framework, subject.device, subject.graphs)
+
+
 SUITE = (
     Check("values", _all_sizes, _values, after=(), shrinks=True),
     *map(_layout, ("transposed", "sliced", "offset", "broadcast")),
@@ -147,4 +170,5 @@ SUITE = (
         lambda subject, case: subject.checks.gradients(case, graph=True),
         after=("values", "gradients"),
     ),
+    Check("programs", _for_programs, _in_programs, after=("values", "gradients", "second order")),
 )

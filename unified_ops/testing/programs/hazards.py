@@ -23,6 +23,7 @@ class Hazard(enum.Enum):
 
     VIEW = "a write to a view, or to a tensor that has one"
     ARGUMENT = "a write to an argument"
+    STATE = "a write to a tensor that outlives the call"
     FLOW = "a native write, in a branch or a loop on data, to a tensor from outside it"
     SAVED = "a native write to a tensor that a backward needs"
     OURS_TO_SAVED = "our write to a tensor that a backward needs"
@@ -114,8 +115,8 @@ class Analysis:
         memory.has_gradient |= has_gradient
         if memory.viewed:
             self.hazards.add(Hazard.VIEW)
-        if memory.role == "constant":
-            self.hazards.add(Hazard.ARGUMENT)
+        if memory.role != "local":
+            self.hazards.add(Hazard.STATE if memory.role == "state" else Hazard.ARGUMENT)
         if step.style == "native" and memory in self._outside_flow:
             self.hazards.add(Hazard.FLOW)
         if memory.saved:

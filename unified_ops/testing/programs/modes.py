@@ -23,6 +23,7 @@ def _dialect(module: str, **own: str) -> Dialect:
         "increase": "A.add_(B)",
         "assign": "A.copy_(B)",
         "stop": "A.detach()",
+        "single": f"A.astype({module}.float32)",
         "hook": "A.register_hook(double)",
         **own,
     }
@@ -39,7 +40,8 @@ DIALECTS = {
         increase="np.add(A, B, out=A)",
         assign="np.copyto(A, B)",
         stop="held(A)",
-        hook="np.copyto(A, 2 * A - held(A))",
+        single="A.astype(float)",
+        hook="A = 2 * A - held(A)",
     ),
     "torch": _dialect(
         "torch",
@@ -47,6 +49,7 @@ DIALECTS = {
         row_mean="A.mean(-1, keepdim=True)",
         row_max="A.amax(-1, keepdim=True)",
         beside="torch.cat([A, B], -1)",
+        single="A.float()",
     ),
     "mindspore": _dialect(
         "ms.ops",
@@ -57,6 +60,7 @@ DIALECTS = {
         transposed="ms.ops.transpose(A, (1, 0))",
         increase="A.copy_(A + B)",  # On the CPU, its `add_` does nothing.
         stop="ms.ops.stop_gradient(A)",
+        single="A.astype(ms.float32)",
     ),
     "paddle": _dialect(
         "paddle",
@@ -85,7 +89,7 @@ class Mode:
     compiler: str
     backwards: tuple[Backward, ...]
     constructs: tuple[Construct, ...]
-    safe: tuple[Hazard, ...] = ()
+    safe: tuple[Hazard, ...] = (Hazard.STATE,)
     hooks: bool = False
     variants: Mapping[str, float] = field(default_factory=lambda: {"": 1})
     spellings: Dialect = field(default_factory=dict)
@@ -110,7 +114,7 @@ _TORCH = Mode(
     "eager",
     (*_ONCE, "repeated", "second"),
     (*_FLOW, "recompute", "reentrant", "saved hooks"),
-    safe=(Hazard.VIEW, Hazard.ARGUMENT, Hazard.FLOW),
+    safe=(Hazard.VIEW, Hazard.ARGUMENT, Hazard.STATE, Hazard.FLOW),
     hooks=True,
     first_order_only=("reentrant",),
 )
@@ -127,7 +131,7 @@ _MINDSPORE = Mode(
     "eager",
     (*_ONCE, "second"),
     (*_FLOW, "recompute", "saved hooks"),
-    safe=(Hazard.ARGUMENT, Hazard.FLOW),
+    safe=(Hazard.ARGUMENT, Hazard.STATE, Hazard.FLOW),
     hooks=True,
     first_order_only=("recompute", "saved hooks", "matmul", "beside", "[1]"),
 )
@@ -135,11 +139,11 @@ _MINDSPORE_GRAPH = replace(
     _MINDSPORE,
     compiler="graph",
     constructs=(*_FLOW, "recompute"),
-    safe=(),
+    safe=(Hazard.STATE,),
     first_order_only=("recompute", "while"),
 )
 _PADDLE = replace(
-    _TORCH, framework="paddle", first_order_only=("recompute", "reentrant", "saved hooks")
+    _TORCH, framework="paddle", first_order_only=("recompute", "reentrant", "saved hooks", "beside")
 )
 
 MODES = {
@@ -150,7 +154,7 @@ MODES = {
         _MINDSPORE,
         replace(_MINDSPORE_GRAPH, compiler="ast", variants={"grad of jit": 1, "jit of grad": 1}),
         Mode("mindspore", "bytecode", _ONCE, _FLOW, spellings=_BY_INDEX),
-        Mode("mindspore", "trace", _ONCE, ("for", "function"), spellings=_BY_INDEX),
+        Mode("mindspore", "trace", _ONCE, ("for", "function"), safe=(), spellings=_BY_INDEX),
         _MINDSPORE_GRAPH,
         _PADDLE,
         Mode("paddle", "graph", _ONCE, _FLOW, spellings=_BY_INDEX),

@@ -148,7 +148,10 @@ class _Twin:
         """The twin of an op that has no formula here. It gives the tensors of its new results."""
         op = registry.get(name)
         values = op.normalize(op.bind((), arguments))
-        outputs = evaluate(op, xp, op.map_tensors(values, np.array))
+        try:
+            outputs = evaluate(op, xp, op.map_tensors(values, np.array))
+        except Exception as error:
+            raise Invalid(f"the reference raises {error}") from error
         outputs = [
             forms.map_tensors(value, np.array if each.differentiable else self._hold)
             for each, value in zip(op.outputs, outputs, strict=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -133,7 +133,10 @@ class Program:
 
     def twin(self) -> Program:
         """The same program in native ops."""
-        return replace(self, body=_native(self.body))
+        return self.with_steps(lambda step: replace(step, style="native"))
+
+    def with_steps(self, change: Callable[[Step], Step]) -> Program:
+        return replace(self, body=_changed(self.body, change))
 
 
 def walk(body: Sequence[Step | Block]) -> Iterator[Step | Block]:
@@ -150,10 +153,10 @@ def free_names(body: Sequence[Step | Block]) -> list[str]:
     return [name for name in dict.fromkeys(used) if name not in defined]
 
 
-def _native(body: Body) -> Body:
+def _changed(body: Body, change: Callable[[Step], Step]) -> Body:
     return tuple(
-        replace(each, style="native")
+        change(each)
         if isinstance(each, Step)
-        else replace(each, arms=tuple(Arm(_native(arm.body), arm.result) for arm in each.arms))
+        else replace(each, arms=tuple(Arm(_changed(a.body, change), a.result) for a in each.arms))
         for each in body
     )

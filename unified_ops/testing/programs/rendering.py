@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 
 from unified_ops.core import registry
 from unified_ops.core.definition import Definition
+from unified_ops.core.hooks import PROJECT
 from unified_ops.core.schema import python_name
 from unified_ops.testing.programs.modes import Dialect, Mode
 from unified_ops.testing.programs.program import (
@@ -95,11 +96,11 @@ class Renderer:
         name = python_name(op.schema.base_name)
         if step.style == "module":
             return f"{prefix}.{name}({_passed(op, given, True, False)})"
-        if op.schema.namespace:
-            self._names[f"{op.schema.namespace}_{name} = {prefix}.{name}"] = None
-            name = f"{op.schema.namespace}_{name}"
-        else:
+        if op.package == PROJECT:
             self._names[f"from unified_ops.{self._framework} import {name}"] = None
+        else:  # A plugin's op may have the name of one of the script's own variables.
+            self._names[f"plugin_{name} = {prefix}.{name}"] = None
+            name = f"plugin_{name}"
         return f"{name}({_passed(op, given, True, False)})"
 
     def _block(self, block: Block, spelled: Mapping[str, str]) -> list[str]:

@@ -45,10 +45,14 @@ class Judge:
     def script(self, program: Program) -> str:
         return scripts.script(program, self.mode, self.modules, self.device)
 
+    def alone(self, program: Program) -> Verdict:
+        """Without asking whether native ops fail too."""
+        return _compare(program, self.run(self.script(program)))
+
     def __call__(self, program: Program) -> Verdict:
         ours = self.run(self.script(program))
         verdict = _compare(program, ours)
-        if verdict.kind not in FAILURES or not all(s.form.has_formula for s in program.steps):
+        if verdict.kind not in FAILURES:
             return verdict
         theirs = self.run(self.script(program.twin())) if program.ops else ours
         native = _compare(program, theirs)
@@ -97,7 +101,7 @@ def _is_excused(program: Program, ours: Outcome, theirs: Outcome) -> bool:
 def _gist(message: str) -> str:
     """The first clause that says something, without the names and numbers of one program."""
     lines = [line.strip() for line in message.splitlines() if re.search("[a-z]", line)]
-    if lines and lines[0].startswith("In transformed code"):  # Paddle gives the cause last.
-        lines = [line for line in lines if re.match(r"\w*(Error|Exception)", line)] or lines
+    if lines and re.match("In (transformed|user) code", lines[0]):  # Paddle gives the cause last.
+        lines = [line for line in lines if re.match(r"\w*(Error|Exception)", line)][-1:] or lines
     text = re.sub(r"0x\w+|\d+", "N", re.sub(r"'\w+'", "'_'", lines[0] if lines else ""))
     return re.split(r": \[|\. ", text)[0][:160]

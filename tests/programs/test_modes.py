@@ -1,0 +1,40 @@
+"""A quick sample of programs in every mode. `tools/programs.py MODE --seeds N` shrinks one."""
+
+import pytest
+from support import FRAMEWORKS
+
+from unified_ops.testing.programs import vocabulary
+from unified_ops.testing.programs.generator import generate
+from unified_ops.testing.programs.hazards import Analysis
+from unified_ops.testing.programs.modes import MODES
+from unified_ops.testing.programs.running import Worker
+from unified_ops.testing.programs.verdicts import FAILURES, Judge, Kind
+
+
+@pytest.fixture(scope="module")
+def workers():
+    """A framework's modes share a process. GRAPH_MODE, which lasts, is the last of MindSpore's."""
+    with Worker() as first, Worker() as second, Worker() as third:
+        yield dict(zip(FRAMEWORKS, (first, second, third), strict=True))
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        pytest.param(mode, id=name, marks=pytest.mark.xdist_group(f"programs-{mode.framework}"))
+        for name, mode in MODES.items()
+    ],
+)
+def test_programs_give_what_native_ops_give(workers, mode):
+    words = vocabulary.everything()
+    judge = Judge(mode, workers[mode.framework].run, words.modules)
+    count, agreed = 40 if mode.compiler == "eager" else 8, 0
+    for seed in range(count):
+        program = generate(seed, mode, words)
+        verdict = judge(program)
+        report = f"seed {seed}: {verdict.kind.value}: {verdict.cause}\n{verdict.detail}"
+        assert verdict.kind not in FAILURES, report
+        # We may refuse only what the framework's own ops cannot be trusted with.
+        assert verdict.kind is not Kind.REFUSED or Analysis(program).hazards, report
+        agreed += verdict.kind is Kind.AGREES
+    assert agreed >= 0.75 * count

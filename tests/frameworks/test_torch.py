@@ -9,6 +9,7 @@ from support import ROOT, ops, run_python
 from support.catalog import BUILT_INS, DIFFERENTIABLE, first_sample
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.func import functionalize
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -235,6 +236,46 @@ def test_function_transforms(transform):
     x, gamma = torch.randn(3, 4, dtype=torch.float64), torch.randn(4, dtype=torch.float64)
     actual = transform(lambda x, gamma: block(x, gamma).sum())(x, gamma)
     assert_close(actual, transform(lambda x, gamma: native_block(x, gamma).sum())(x, gamma))
+
+
+@uo.op("routes::steep(Tensor x) -> Tensor", elementwise=True)
+def steep(x):
+    """Its backward is 7 where its reference's slope is 2 * x, to show which of them ran."""
+    return x
+
+
+steep.reference(lambda xp, x: x * x)
+steep.backward(lambda xp, grad_out: grad_out * 7)
+uo.register(steep)
+
+
+def through_a_dual(function, x):
+    with forward_ad.dual_level():
+        y = function(forward_ad.make_dual(x.requires_grad_(), torch.ones_like(x)))
+        assert forward_ad.unpack_dual(y).tangent.tolist() == (2 * x).tolist()
+    return torch.autograd.grad(y.sum(), x)[0]
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        lambda f, x: with_gradients(f, x)[1][0],
+        lambda f, x: torch.autograd.grad(f(x.requires_grad_()).sum(), x, create_graph=True)[0],
+        lambda f, x: with_gradients(torch.compile(f, backend="aot_eager"), x)[1][0],
+        lambda f, x: torch.vmap(torch.func.grad(f))(x),
+        lambda f, x: torch.func.grad(lambda x: torch.func.jvp(f, (x,), (x,))[0].sum())(x),
+        through_a_dual,
+    ],
+    ids=["eager", "create_graph", "compile", "per-sample grad", "grad of jvp", "dual"],
+)
+def test_the_first_order_is_the_written_backward(route):
+    assert route(ours.routes.steep, torch.tensor([1.0, 2.0])).tolist() == [7, 7]
+
+
+def test_a_write_with_no_gradient_refuses_a_target_that_has_a_tangent():
+    key, value, key_cache, *others = sample("scatter_kv_cache")
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="has no gradient"):
+        ours.scatter_kv_cache(key, value, forward_ad.make_dual(key_cache, key_cache + 1), *others)
 
 
 def writes(add_, halve_, swap, x, y):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.autograd.forward_ad import make_dual, unpack_dual
 
 from unified_ops.adapters import mutation, precision
 from unified_ops.adapters import values as forms
@@ -99,10 +100,8 @@ class Binding:
         dims = [*in_dims, *[None] * (len(values) - len(in_dims))]
         axes = [axis for i in op.tensor_arguments for axis in _axes(values[i], dims[i])]
         inputs = forms.inputs_of(op, values)
-        xp, old = (
-            Facade(namespace_for(inputs), unwrap),
-            values if functional else self._before_write(values),
-        )
+        xp = Facade(namespace_for(inputs), unwrap)
+        old = values if functional else self._before_write(values)
         outputs = Batch(op, TENSORS, xp, old, axes, info.batch_size, self.outputs).run()
         if not functional:
             targets = [
@@ -124,11 +123,17 @@ class Binding:
         return self.write(values, self._computed(values))
 
     def with_tangents(self, boxed: Sequence[Any]) -> list[Any]:
-        """Forward-mode differentiation, which runs the reference in torch's own ops."""
-        op = self.op
+        """Forward-mode differentiation, whose tangents come from the reference."""
+        op, values = self.op, self._unboxed(boxed)
         if op.reference is None:
             raise OpNotImplementedError(f"{op.name}: a forward-mode gradient needs a reference")
-        pairs = zip(op.outputs, self._computed(self._unboxed(boxed)), strict=True)
+        outputs = self._computed(values)
+        if op.backward is not None and torch.is_grad_enabled():
+            # A backward pass through the results must still run the op's own backward.
+            primals = self.outputs(op.map_tensors(values, lambda x: unpack_dual(x).primal))
+            duals = map(_with_tangent_of, forms.flatten(outputs), forms.flatten(primals))
+            outputs = forms.unflatten(outputs, duals)
+        pairs = zip(op.outputs, outputs, strict=True)
         return [y if each.differentiable else map_tensors(y, torch.detach) for each, y in pairs]
 
     def mutate_with_gradient(self, boxed: Sequence[Any]) -> list[Any]:
@@ -217,13 +222,13 @@ class Binding:
     def _before_write(self, values: Sequence[Any]) -> Sequence[Any]:
         """`values` with a copy of each target that a backward will need."""
         op, targets = self.op, mutation.targets(self.op, values)
-        if not torch.is_grad_enabled():
-            return values
+        records = torch.is_grad_enabled()
         if any(each.differentiable for each in op.outputs):
-            saved = gradient_policy.saved_arguments(op)
+            saved = gradient_policy.saved_arguments(op) if records else ()
             return mutation.for_backward(op, values, torch.clone, saved)
-        if any(x.requires_grad for x in targets):
-            raise gradient.missing_gradient(op)
+        for x in targets:
+            if (records and x.requires_grad) or unpack_dual(x).tangent is not None:
+                raise gradient.missing_gradient(op)
         return values
 
     def _write_batch(self, targets: Sequence[Any], outputs: Sequence[Any]) -> None:
@@ -253,6 +258,11 @@ def native_dtypes(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [native_dtypes(item) for item in value]
     return TENSORS.native_dtypes.get(value, value) if isinstance(value, str) else value
+
+
+def _with_tangent_of(dual: Any, primal: Any) -> Any:
+    tangent = unpack_dual(dual).tangent
+    return primal if tangent is None else make_dual(primal, tangent)
 
 
 def _dense_copy(tensor: Any) -> Any:

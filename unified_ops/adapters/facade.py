@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import sys
 import warnings
@@ -51,7 +52,9 @@ class _Facade:
         op.installed = True
         _functions[self._framework, op] = function
         namespace, name = op.schema.namespace, python_name(op.schema.base_name)
-        overloads = self._overloads.setdefault((namespace, name), Overloads())
+        overloads = self._overloads.setdefault(
+            (namespace, name), Overloads(self._adapter._choosing)
+        )
         names = {name: overloads.add(op, function), **classes}
         for root in (operators(self._framework), *(() if op.private else (self._module,))):
             _publish(_child(root, namespace) if namespace else root, names)
@@ -87,7 +90,12 @@ def _module(name: str, doc: str) -> ModuleType:
 
 
 def _publish(module: ModuleType, names: dict[str, Any]) -> None:
-    vars(module).update(names, __all__=sorted({*vars(module).get("__all__", ()), *names}))
+    listed = vars(module).setdefault("__all__", [])
+    for name in names:
+        place = bisect.bisect_left(listed, name)
+        if listed[place : place + 1] != [name]:
+            listed.insert(place, name)
+    vars(module).update(names)
 
 
 def _missing(module_name: str, name: str, prefix: str = "") -> Any:

@@ -10,7 +10,8 @@ from unified_ops.core.operators import fitting
 
 
 class Overloads:
-    def __init__(self) -> None:
+    def __init__(self, choosing: Callable[..., Callable[..., Any]]) -> None:
+        self._choosing = choosing
         self._functions: dict[Definition, Callable[..., Any]] = {}
 
     def add(self, op: Definition, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,9 +22,11 @@ class Overloads:
         def choose(*args: Any, **kwargs: Any) -> Any:
             return self._functions[fitting(self._functions, args, kwargs)](*args, **kwargs)
 
-        choose.__name__ = choose.__qualname__ = op.schema.base_name
-        choose.__doc__ = "\n\n".join(each.__doc__ or "" for _, each in ordered)
-        shared = function if len(ordered) == 1 else choose
+        shared = function
+        if len(ordered) > 1:
+            shared = self._choosing(choose, self._functions)
+            shared.__name__ = shared.__qualname__ = op.schema.base_name
+            shared.__doc__ = "\n\n".join(each.__doc__ or "" for _, each in ordered)
         if op.schema.overload or len(ordered) > 1:
             vars(shared).update({each.schema.overload or "default": f for each, f in ordered})
         return shared

@@ -27,6 +27,12 @@ class Adapter:
         """Further names for the facade, for an op that has been installed."""
         return {}
 
+    def _choosing(
+        self, choose: Callable[..., Any], functions: Mapping[Definition, Callable[..., Any]]
+    ) -> Callable[..., Any]:
+        """What stands for a name with several overloads, if a graph cannot run `choose` itself."""
+        return choose
+
     def build(self) -> Sequence[Path]:
         """Compile now all that this adapter can use, and give the libraries."""
         return ()

@@ -11,12 +11,27 @@ import mindspore
 
 from unified_ops.adapters import facade
 from unified_ops.adapters.functions import facade_function
-from unified_ops.adapters.mindspore import build, classes, forking, graph, target, vmap
+from unified_ops.adapters.mindspore import (
+    build,
+    classes,
+    descriptions,
+    forking,
+    generated,
+    graph,
+    target,
+    vmap,
+)
 from unified_ops.adapters.mindspore.eager import Eager
 from unified_ops.adapters.mindspore.primitives import Selector
 from unified_ops.core.adapter import Adapter
 from unified_ops.core.definition import Definition
 from unified_ops.core.harness import Harness
+from unified_ops.core.operators import fitting
+
+try:
+    from mindspore.graph._parse.resources import convert_object_map
+except ImportError:  # Before 2.9.
+    from mindspore._extends.parse.resources import convert_object_map
 
 
 class MindSporeAdapter(Adapter):
@@ -25,14 +40,33 @@ class MindSporeAdapter(Adapter):
 
     def install(self, op: Definition) -> Callable[..., Any]:
         _start()
-        select = Selector(Eager(op).function, functools.partial(graph.specialise, op))
+        in_graph = functools.partial(graph.specialise, op)
+        select = Selector(lambda: Eager(op).function, in_graph, writes=bool(op.mutated))
         self._selectors[op] = select
         call = ", ".join([*op.argument_names, "None"])
         body = f"return _uo_select({call})({call})"
-        function = facade_function("mindspore", op, body, select=select)
-        # AMP's rewriter copies the source of a function, unless its module has no file.
-        function.__module__ = facade.operators("mindspore").__name__
+        function = _ours(facade_function("mindspore", op, body, select=select))
+        # The bytecode mode captures no function of another package, unless it is in this table.
+        convert_object_map[function] = function
         return function
+
+    def _choosing(
+        self, choose: Callable[..., Any], functions: Mapping[Definition, Callable[..., Any]]
+    ) -> Callable[..., Any]:
+        def in_graph(*described: Any) -> Callable[..., Any]:
+            args, names, values = map(descriptions.stand_in, described)
+            chosen = functions[fitting(functions, args, dict(zip(names, values, strict=True)))]
+            passed = [f"args[{index}]" for index in range(len(args))]
+            passed += [f"{name}=kwargs['{name}']" for name in names]
+            line = f"return _uo_chosen({', '.join(passed)})"
+            return generated.function(["args", "kwargs"], [line], chosen=chosen)
+
+        def eager(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+            return choose(*args, **kwargs)
+
+        select = Selector(lambda: eager, in_graph, writes=any(op.mutated for op in functions))
+        line = "return _uo_select(args, kwargs.keys(), kwargs.values())(args, kwargs)"
+        return _ours(generated.function(["*args", "**kwargs"], [line], select=select))
 
     def classes(self, op: Definition) -> Mapping[str, type]:
         if op.private:
@@ -56,6 +90,12 @@ class MindSporeAdapter(Adapter):
         from unified_ops.adapters.mindspore.harness import MindSporeHarness
 
         return MindSporeHarness(device)
+
+
+def _ours(function: Callable[..., Any]) -> Callable[..., Any]:
+    # AMP's rewriter copies the source of a function, unless its module has no file.
+    function.__module__ = facade.operators("mindspore").__name__
+    return function
 
 
 @functools.cache

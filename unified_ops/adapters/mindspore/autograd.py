@@ -9,7 +9,7 @@ import mindspore
 from mindspore.ops.primitive import _pynative_executor as _executor
 
 from unified_ops.adapters import differentiation
-from unified_ops.adapters.mindspore import xp
+from unified_ops.adapters.mindspore import arrays
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core import gradient
 
@@ -39,35 +39,47 @@ def apply(eager: Eager, values: Sequence[Any]) -> list[Any]:
 
 
 class _Step(mindspore._Function):
+    """Its constant outputs come last, since MindSpore miscounts any output that follows one."""
+
     @staticmethod
-    def forward(ctx: Any, step: differentiation.Step, *inputs: Any) -> Any:
+    def forward(ctx: Any, step: differentiation.Step, order: list[int], *inputs: Any) -> Any:
         outputs, saved, constant = step.forward(inputs)
-        ctx.step, ctx.floating = step, [x.is_floating_point() for x in inputs]
+        ctx.step, ctx.order, ctx.floating = step, order, [x.is_floating_point() for x in inputs]
         ctx.save_for_backward(*saved)
-        if constant:
-            ctx.mark_non_differentiable(*constant)
-        return tuple(outputs)
+        if not constant:
+            return tuple(outputs)
+        ctx.mark_non_differentiable(*constant)
+        marked = set(map(id, constant))
+        order += sorted(range(len(outputs)), key=lambda index: id(outputs[index]) in marked)
+        return tuple(outputs[index] for index in order)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
-        pairs = zip(ctx.needs_input_grad[1:], ctx.floating, strict=True)
+        pairs = zip(ctx.needs_input_grad[2:], ctx.floating, strict=True)
         wanted = [needed and floating for needed, floating in pairs]
-        return None, *ctx.step.backward(ctx.saved_tensors, cotangents, wanted)
+        gradients = ctx.step.backward(ctx.saved_tensors, _restored(cotangents, ctx.order), wanted)
+        return None, None, *gradients
+
+
+def _restored(moved: Sequence[Any], order: Sequence[int]) -> Sequence[Any]:
+    return [moved[order.index(index)] for index in range(len(order))] if order else moved
 
 
 class _Engine(differentiation.Engine):
     tensors = TENSORS
     # `mindspore.grad` wants a gradient for every argument of its function, and then drops some.
     missing = staticmethod(gradient.not_a_number)
+    wrap, unwrap = staticmethod(arrays.wrap), staticmethod(arrays.unwrap)
 
     def copy(self, tensor: Any) -> Any:
         return copy(tensor)
 
     def namespace(self, tensors: Sequence[Any]) -> Any:
-        return xp
+        return arrays.xp
 
     def run(self, step: differentiation.Step, inputs: Sequence[Any]) -> Sequence[Any]:
-        return _Step.apply(step, *inputs)
+        order: list[int] = []
+        return _restored(_Step.apply(step, order, *inputs), order)
 
     def is_recording(self) -> bool:
         return _executor.requires_grad()

@@ -50,13 +50,6 @@ def trampoline() -> tuple[ctypes.CDLL, str]:
     return library, path
 
 
-def forget_parsed_functions() -> None:
-    """Empty the compiler's cache of parsed functions, as it does itself between graphs."""
-    symbol = "_ZN9mindspore5parse14data_converter16ClearObjectCacheEv"
-    if clear := getattr(ctypes.PyDLL(mindspore._c_expression.__file__), symbol, None):
-        clear()
-
-
 def has_extension() -> bool:
     return mindspore.__version__.startswith(f"{EXTENSION_VERSION}.")
 

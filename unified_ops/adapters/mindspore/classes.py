@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from mindspore import ops
@@ -73,27 +75,42 @@ def class_name(op: Definition) -> str:
 
 def define_class(op: Definition, select: Selector) -> type:
     name = class_name(op)
-    tensors = [each for each in op.schema.arguments if each.type.is_tensor]
     attributes = [each for each in op.schema.arguments if not each.type.is_tensor]
     stored = "".join(f"\n_uo_self._arg_{a.python_name} = {a.python_name}" for a in attributes)
+    methods = f"def __init__({_parameters('_uo_self', attributes)}):\n"
+    methods += indented(f"_uo_self._start(){stored}")
+    # MindSpore's compiler takes a parameter named `self` for the method's object.
+    tensors = {
+        each: replace(each, name="self_") if each.name == "self" else each
+        for each in op.schema.arguments
+        if each.type.is_tensor
+    }
     values = [
-        each.python_name if each.type.is_tensor else f"_uo_self._arg_{each.python_name}"
+        tensors[each].python_name if each in tensors else f"self._arg_{each.python_name}"
         for each in op.schema.arguments
     ]
-    call = ", ".join([*values, "_uo_self._uo_settings"])
-    methods = (
-        f"def __init__({_parameters(attributes)}):\n{indented('_uo_self._start()' + stored)}\n"
-    )
-    methods += f"def __call__({_parameters(tensors)}):\n    return _uo_select({call})({call})\n"
-    # MindSpore's compiler knows a method's object by the name `self`.
-    if "self" not in op.argument_names:
-        methods = methods.replace("_uo_self", "self")
+    call = ", ".join([*values, "self._uo_settings"])
+    methods += f"def __call__({_parameters('self', tensors.values())}):\n"
+    methods += indented(f"return _uo_select({call})({call})")
     source = f"class {name}(_uo_base):\n{indented(methods)}"
     cls: Any = define_function(source, name, prefixed({"base": Operator, "select": select}))
     cls.__module__, cls.__doc__ = f"{PROJECT}.mindspore", f"{op.schema}\n\n{op.doc}".strip()
     cls.__qualname__ = ".".join(filter(None, (op.schema.namespace, name)))
+    if any(each.name == "self" for each in tensors):
+        cls.__call__ = _taking_self(cls.__call__)
     return cls
 
 
-def _parameters(arguments: Iterable[Argument]) -> str:
-    return ", ".join(filter(None, ["_uo_self", parameter_list(arguments)]))
+def _taking_self(method: Callable[..., Any]) -> Callable[..., Any]:
+    """`method`, for callers that name the tensor `self`. The compiler reads what it wraps."""
+
+    @functools.wraps(method)
+    def call(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
+        named = {"self_" if name == "self" else name: value for name, value in kwargs.items()}
+        return method(operator, *args, **named)
+
+    return call
+
+
+def _parameters(first: str, arguments: Iterable[Argument]) -> str:
+    return ", ".join(filter(None, [first, parameter_list(arguments)]))

@@ -34,6 +34,17 @@ def specs_of(op: Definition, described: Sequence[dict[str, Any]]) -> list[Any]:
     return DESCRIBED.specs(op, DESCRIBED.checked(op, values))
 
 
+def stand_in(described: dict[str, Any]) -> Any:
+    """A value of the same Python type, which is enough to choose between overloads."""
+    shape, dtype, value = described["shape"], described["dtype"], described["value"]
+    if isinstance(dtype, ms_dtype.TensorType):
+        return Described(shape, dtype.element_type())
+    if not isinstance(dtype, list | tuple):
+        return value
+    items = zip(shape, dtype, [None] * len(dtype) if value is None else value, strict=True)
+    return [stand_in(dict(zip(("shape", "dtype", "value"), item, strict=True))) for item in items]
+
+
 def _value(op: Definition, name: str, shape: Any, dtype: Any, value: Any) -> Any:
     if isinstance(dtype, ms_dtype.TensorType):
         if _ANY_RANK in shape:

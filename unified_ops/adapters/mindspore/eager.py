@@ -13,7 +13,7 @@ import mindspore
 from unified_ops.adapters import graph_call, mutation
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.functions import indented, prefixed
-from unified_ops.adapters.mindspore import amp, autograd, primitives, target, xp
+from unified_ops.adapters.mindspore import amp, arrays, autograd, primitives, target, trace_mode
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core import gradient, gradient_policy
 from unified_ops.core.arguments import map_tensors
@@ -62,6 +62,8 @@ class Eager:
         op, names = self.op, ", ".join(self.op.argument_names)
         tensors = ", ".join(op.argument_names[index] for index in op.tensor_arguments)
         body = f"""
+            if _uo_recorder():
+                return _uo_record(_uo_eager.op, ({names},), dict(_uo_settings or ()))
             # Asking a pending tensor anything would sleep, and this wait is much shorter.
             _uo_eager._wait()
             if not _uo_tracked({tensors}):
@@ -74,9 +76,9 @@ class Eager:
             return _uo_eager._general({names})
         """
         source = f"def call({names}, _uo_settings):\n{indented(body)}"
-        return define_function(
-            source, "call", prefixed({"eager": self, "tracked": autograd.is_tracked})
-        )
+        namespace = {"eager": self, "tracked": autograd.is_tracked}
+        namespace.update(recorder=trace_mode.jit_context, record=trace_mode.call)
+        return define_function(source, "call", prefixed(namespace))
 
     def _forget(self) -> None:
         self._routes.clear()
@@ -95,7 +97,7 @@ class Eager:
         if len(inputs) > 1 and len({x.dtype for x in inputs}) > 1:
             dtype = amp.common_dtype(op, TENSORS.specs(op, values), in_graph=False)
             if dtype is not None:
-                cast = [xp.astype(x, dtype) if x.is_floating_point() else x for x in inputs]
+                cast = [x.astype(dtype) if x.is_floating_point() else x for x in inputs]
                 values = forms.with_inputs(op, values, cast)
         tracked = autograd.is_tracked(*inputs)
         amp.suspend()
@@ -149,11 +151,9 @@ class Eager:
 
 
 def _by_reference(op: Definition, specs: Sequence[Any], values: Sequence[Any]) -> list[Any]:
-    inputs = {id(tensor) for tensor in forms.inputs_of(op, values)}
-    outputs = run_reference(op, xp, values, specs)
-    return [
-        map_tensors(y, lambda y: _copy(y) if id(y) in inputs else y.contiguous()) for y in outputs
-    ]
+    outputs = run_reference(op, arrays.xp, op.map_tensors(values, arrays.wrap), specs)
+    # The reference may give an input back, or a view of one.
+    return [map_tensors(y, _copy) for y in arrays.unwrap(outputs)]
 
 
 def _key(value: Any) -> Any:

@@ -12,7 +12,7 @@ from mindspore.ops.primitive import _pynative_executor as _executor
 from unified_ops.adapters import facade
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.functions import as_tuple, indented, prefixed
-from unified_ops.adapters.mindspore import graph_helpers, target, xp
+from unified_ops.adapters.mindspore import arrays, target
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core.definition import Definition
 from unified_ops.core.dtypes import DType
@@ -22,7 +22,7 @@ from unified_ops.core.source import define_function
 
 
 class MindSporeHarness(Harness):
-    xp = xp
+    xp = arrays.xp
 
     def __init__(self, device: str) -> None:
         if target.has_simulator and device in ("cpu", "npu"):
@@ -42,6 +42,12 @@ class MindSporeHarness(Harness):
         return (
             tensor.astype(mindspore.float32) if self.dtype(tensor).is_half else tensor
         ).asnumpy()
+
+    def expanded(self, tensor: Any, shape: tuple[int, ...]) -> Any:
+        return self.xp.broadcast_to(tensor, shape).tensor
+
+    def reference(self, op: Definition, values: Sequence[Any], specs: Sequence[Any]) -> Any:
+        return arrays.unwrap(super().reference(op, arrays.wrap(list(values)), specs))
 
     def dtype(self, tensor: Any) -> DType:
         return TENSORS.our_dtypes[tensor.dtype]
@@ -86,7 +92,7 @@ class MindSporeHarness(Harness):
 
         def slope(*tensors: Any) -> Any:
             first = _gradients(mindspore.grad(loss, positions), *tensors[:count], tensors[count:])
-            return graph_helpers.weighted_sum(first, tuple(forms.flatten(directions)))
+            return _weighted_sum(first, tuple(forms.flatten(directions)))
 
         differentiate = mindspore.grad(slope, (*positions, *range(count, count + len(weights))))
         found = _gradients(differentiate, *inputs, *weights)
@@ -97,6 +103,15 @@ class MindSporeHarness(Harness):
         if feature == "views" and op.mutated and not has_kernel:
             return "a write through a view needs the fast path, and a CPU kernel"
         return None
+
+
+def _weighted_sum(outputs: Any, cotangents: Any) -> Any:
+    """A number whose gradient is the cotangents pulled back. MindSpore may compile this source."""
+    total = 0
+    for index in range(len(outputs)):
+        wide = mindspore.float64 if outputs[index].dtype == mindspore.float64 else mindspore.float32
+        total = total + (outputs[index].astype(wide) * cotangents[index].astype(wide)).sum()
+    return total
 
 
 def _gradients(differentiate: Callable[..., Any], *given: Any) -> tuple[Any, ...]:
@@ -124,7 +139,7 @@ def _loss(
         for whole, given in zip(wholes, cotangents, strict=True)
         for item, _ in enumerate(forms.flatten([given]))
     ]
-    lines = [f"return _uo_helpers.weighted_sum({as_tuple(ys)}, weights)"]
+    lines = [f"return _uo_weighted_sum({as_tuple(ys)}, weights)"]
     loss = _function(op, values, lines, extra=["weights"], copies=True)
     positions = tuple(forms.flatten(places[index] for index in wrt))
     return loss, positions
@@ -139,7 +154,7 @@ def _function(
 ) -> Callable[..., Any]:
     """A function of the call's tensors that leaves what the op returns in `out`."""
     names = [f"t{index}" for index in range(len(forms.inputs_of(op, values)))]
-    namespace = {"op": facade.function_of("mindspore", op), "helpers": graph_helpers}
+    namespace = {"op": facade.function_of("mindspore", op), "weighted_sum": _weighted_sum}
     lines = []
     for index, value in enumerate(forms.with_inputs(op, values, names)):
         if index not in op.tensor_arguments:

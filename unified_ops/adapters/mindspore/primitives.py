@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import mindspore
 from mindspore import ops
+from mindspore.ops import signature
 
 from unified_ops.adapters.mindspore import build, sharding, target
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 
-CALL_ATTRIBUTE, LIFT_ATTRIBUTE = "unified_ops_call", "unified_ops_lift"
+CALL_ATTRIBUTE, _LIFT_ATTRIBUTE = "unified_ops_call", "unified_ops_lift"
+# It starts the text of a node that writes in place, as csrc/node.h describes.
+IN_PLACE = "="
 # csrc/kernel_mod.cpp has the same limits.
 _MOST_INPUTS, _MOST_OUTPUTS = 32, 12
 
@@ -21,7 +24,8 @@ _MOST_INPUTS, _MOST_OUTPUTS = 32, 12
 def node(name: str, text: str, inputs: int, outputs: int) -> Any:
     """A primitive for `text`, on this process's device."""
     if target.device()[0] == "cpu":
-        return CpuNode(name, text, outputs)
+        # A graph turns a Custom's 0-d result into a Python number, so the node gives it as [1].
+        return CpuNode(name, text, outputs).add_prim_attr(_LIFT_ATTRIBUTE, True)
     if inputs > _MOST_INPUTS or outputs > _MOST_OUTPUTS:
         raise OpNotImplementedError(
             f"{name}: a MindSpore graph on Ascend takes at most {_MOST_INPUTS} tensors and "
@@ -32,7 +36,27 @@ def node(name: str, text: str, inputs: int, outputs: int) -> Any:
     return primitive.add_prim_attr(CALL_ATTRIBUTE, text)
 
 
-def configure(node: Any, settings: dict[str, Any], op: Definition, specs: Sequence[Any]) -> None:
+def writer(name: str, text: str, inputs: int, results: int, targets: Sequence[int]) -> Any:
+    """A primitive that writes to its inputs `targets`. After its results comes a dummy."""
+    primitive = node(name, f"{IN_PLACE}{text}", inputs, results + 1)
+    return writing(primitive, inputs, targets).add_prim_attr("side_effect_mem", True)
+
+
+def writing(primitive: Any, inputs: int, targets: Sequence[int]) -> Any:
+    """`primitive`, with a signature that tells the compiler which of its inputs it writes."""
+    read, write = signature.sig_rw.RW_READ, signature.sig_rw.RW_WRITE
+    accesses = (write if index in targets else read for index in range(inputs))
+    primitive.set_signatures(tuple(signature.make_sig(f"t{i}", a) for i, a in enumerate(accesses)))
+    return primitive
+
+
+def in_shape(outputs: Sequence[str], specs: Sequence[Any]) -> list[str]:
+    """Source for each of a node's `outputs` in its true shape, with the help of `_uo_reshape`."""
+    pairs = zip(outputs, specs, strict=True)
+    return [y if spec.ndim else f"_uo_reshape({y}, ())" for y, spec in pairs]
+
+
+def configure(node: Any, settings: Mapping[str, Any], op: Definition, specs: Sequence[Any]) -> None:
     """Give `node` the attributes that the user set on the op's class, such as `recompute`."""
     for name, value in {**settings, **sharding.layouts(op, specs, settings)}.items():
         node.add_prim_attr(name, value)
@@ -56,19 +80,26 @@ class Selector(ops.PrimitiveWithInfer):
 
     While a graph is compiled, it sees each value's shape and dtype, and so can generate a function
     for exactly that call. `in_graph` gets the descriptions that MindSpore gives to `__infer__`.
+    Outside a graph, the function is what `eager()` gave at the first call.
     """
 
-    def __init__(self, eager: Any, in_graph: Callable[..., Any]) -> None:
+    def __init__(self, eager: Any, in_graph: Callable[..., Any], writes: bool = False) -> None:
         super().__init__("unified_ops_select")
+        if (
+            writes
+        ):  # Or else the compiler drops a statement `module.op(...)` before it looks inside.
+            self.add_prim_attr("side_effect_mem", True)
         self.set_const_prim(True)
         self.add_prim_attr("constexpr_prim", True)
         self.add_prim_attr("forbid_reuse_result", True)
         # Primitives with equal attributes would share their results.
         self.add_prim_attr("identity", id(self))
-        self.eager, self._in_graph = eager, in_graph
+        self._eager, self._in_graph, self._function = eager, in_graph, None
 
     def __call__(self, *values: Any) -> Any:
-        return self.eager
+        if self._function is None:
+            self._function = self._eager()
+        return self._function
 
     def __infer__(self, *described: Any) -> dict[str, Any]:
         return {"dtype": None, "shape": None, "value": self._in_graph(*described)}

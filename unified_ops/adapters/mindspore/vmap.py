@@ -1,22 +1,24 @@
-"""The vmap rule of our primitives: `Batch` is run on stand-ins, which write down what it does."""
+"""The vmap rule of our primitives."""
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mindspore.ops._vmap.vmap_base import vmap_rules_getters
 
-from unified_ops.adapters import graph_call
+from unified_ops.adapters import graph_call, mutation
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.batching import Batch
-from unified_ops.adapters.functions import as_tuple, indented, prefixed
-from unified_ops.adapters.mindspore import xp
+from unified_ops.adapters.mindspore import generated, tracing
 from unified_ops.adapters.mindspore.descriptions import DESCRIBED, Described
-from unified_ops.adapters.mindspore.graph import GraphOp
-from unified_ops.adapters.mindspore.primitives import CALL_ATTRIBUTE, Selector
-from unified_ops.core.source import define_function
+from unified_ops.adapters.mindspore.generated import Function
+from unified_ops.adapters.mindspore.nodes import node_for
+from unified_ops.adapters.mindspore.primitives import CALL_ATTRIBUTE, IN_PLACE, Selector
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.operators import function_in
 
 
 def register() -> None:
@@ -36,71 +38,32 @@ def register() -> None:
     vmap_rules_getters.register("Custom")(get_rule)
 
 
-class _Value(Described):
-    def __init__(self, script: _Script, source: str, shape: Sequence[int], dtype: Any) -> None:
-        super().__init__(shape, dtype)
-        self._script, self.name = script, f"v{len(script.lines)}"
-        script.lines.append(f"{self.name} = {source}")
-
-    def __getitem__(self, index: int) -> _Value:
-        return _Value(self._script, f"{self.name}[{index}]", self.shape[1:], self.dtype)
-
-
-class _Script:
-    """The part of `xp` that `Batch` uses."""
-
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self.namespace = prefixed({"xp": xp})
-
-    def moveaxis(self, x: _Value, source: int, destination: int) -> _Value:
-        shape = list(x.shape)
-        shape.insert(destination, shape.pop(source))
-        return _Value(self, f"_uo_xp.moveaxis({x.name}, {source}, {destination})", shape, x.dtype)
-
-    def reshape(self, x: _Value, shape: tuple[int, ...]) -> _Value:
-        return _Value(self, f"_uo_xp.reshape({x.name}, {shape})", shape, x.dtype)
-
-    def broadcast_to(self, x: _Value, shape: tuple[int, ...]) -> _Value:
-        if x.shape == shape:
-            return x
-        return _Value(self, f"_uo_xp.broadcast_to({x.name}, {shape})", shape, x.dtype)
-
-    def stack(self, parts: Sequence[_Value]) -> _Value:
-        source = f"_uo_xp.stack({as_tuple(each.name for each in parts)})"
-        return _Value(self, source, (len(parts), *parts[0].shape), parts[0].dtype)
-
-    def call(self, op: Any, values: Sequence[Any]) -> list[Any]:
-        call, name = GraphOp(op, DESCRIBED.specs(op, values), {}), f"_uo_node{len(self.lines)}"
-        self.namespace[name] = call.node()
-        self.lines.append(f"out = {name}{as_tuple(x.name for x in forms.inputs_of(op, values))}")
-        specs = graph_call.in_node_order(op, call.outputs)
-        outputs = [
-            _Value(
-                self,
-                f"out[{i}]" if len(specs) > 1 else "out",
-                s.shape,
-                DESCRIBED.native_dtypes[s.dtype],
-            )
-            for i, s in enumerate(specs)
-        ]
-        return graph_call.from_node_order(op, call.outputs, outputs)
-
-
-def _rule_for(text: str, size: int, *pairs: dict[str, Any]) -> Callable[..., Any]:
-    (op, template), script = graph_call.decode(text), _Script()
-    inputs = [
-        _Value(script, f"p{i}[0]", pair["shape"][0], pair["dtype"][0].element_type())
-        for i, pair in enumerate(pairs)
-    ]
+def _rule_for(text: str, size: int, *pairs: dict[str, Any]) -> Function:
+    op, template = graph_call.decode(text.removeprefix(IN_PLACE))
+    if text.startswith(IN_PLACE):
+        raise OpNotImplementedError(f"{op.name}: MindSpore's vmap takes no write in place")
     axes = [pair["value"][1] for pair in pairs]
-    values = forms.with_inputs(op, template, inputs)
-    if all(axis is None for axis in axes):
-        outputs, axis = script.call(op, values), None
-    else:
-        call = functools.partial(script.call, op)
-        outputs, axis = Batch(op, DESCRIBED, script, values, axes, size, call).run(), 0
-    returned = [f"({y.name}, {axis})" for y in graph_call.in_node_order(op, outputs)]
-    script.lines.append(f"return {returned[0] if len(returned) == 1 else as_tuple(returned)}")
-    header = f"def rule({', '.join(f'p{i}' for i in range(len(pairs)))}):\n"
-    return define_function(header + indented("\n".join(script.lines)), "rule", script.namespace)
+    axis = None if all(each is None for each in axes) else 0
+
+    def batched(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+        def call(values: Sequence[Any]) -> list[Any]:
+            copies = mutation.with_copies(op, values, copy.copy)
+            return forms.as_outputs(
+                op, copies, forms.call_with(function_in(xp.ops, op), op, copies)
+            )
+
+        values = forms.with_inputs(op, template, arrays)
+        if axis is None:
+            return graph_call.in_node_order(op, call(values))
+        outputs = Batch(op, tracing.ARRAYS, xp, values, axes, size, call).run()
+        return graph_call.in_node_order(op, outputs)
+
+    described = (Described(pair["shape"][0], pair["dtype"][0].element_type()) for pair in pairs)
+    specs = [DESCRIBED.spec(each) for each in described]
+    count = len(text.rpartition("->")[2].split())
+    parameters = generated.names("p", len(pairs))
+    lines = [
+        f"out = _uo_traced({', '.join(f'{each}[0]' for each in parameters)})",
+        f"return {generated.packed([f'(out[{index}], {axis})' for index in range(count)])}",
+    ]
+    return generated.function(parameters, lines, traced=tracing.trace(batched, specs, node_for))

@@ -47,7 +47,7 @@ class Inference : public ops::OpFuncImpl {
       node.call().check_input(i, type_ids.dtype(inputs[i]->GetType()));
     }
     ops::TypeIdList types;
-    for (UoDType dtype : node.call().output_dtypes()) {
+    for (UoDType dtype : node.output_dtypes()) {
       types.push_back(static_cast<mindspore::TypeId>(type_ids.of(dtype)));
     }
     return types;
@@ -74,8 +74,8 @@ class Kernel : public Base {
     const GraphCall& call = node_->call();
     const UoDevice device = mindspore_bridge::Launch::device(true);
     mindspore_bridge::Launch launch(device, stream, outputs[0]->stream_id());
-    call.run(buffers(call.op(), inputs), buffers(call.op(), outputs), device, launch.context,
-             [&](void* to, const void* from, size_t bytes) { launch.copy(to, from, bytes); });
+    node_->run(buffers(call.op(), inputs), buffers(call.op(), outputs), device, launch.context,
+               [&](void* to, const void* from, size_t bytes) { launch.copy(to, from, bytes); });
     return true;
   }
 

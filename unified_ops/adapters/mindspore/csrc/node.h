@@ -14,12 +14,15 @@ using Buffers = std::vector<GraphCall::Buffer>;
 // The attribute of a primitive that holds its text.
 constexpr const char* kCallAttribute = "unified_ops_call";
 
-// A call, or else "!" and a message. That stands for a gradient which does not exist: the node has
-// the form of its input, and fails if the graph turns out to need it.
+// Its text is a call, which one of two signs may precede or replace:
+//   "=" and a call: the node writes its inputs in place. Its outputs are the op's results and then
+//   a dummy, since a node must have an output.
+//   "!" and a message: a gradient that does not exist. The node has the form of its input, and
+//   fails if the graph turns out to need it.
 class Node {
  public:
-  explicit Node(const std::string& text) {
-    text[0] == '!' ? void(refusal_ = text.substr(1)) : void(call_.emplace(text));
+  explicit Node(const std::string& text) : in_place_(text[0] == '=') {
+    text[0] == '!' ? void(refusal_ = text.substr(1)) : void(call_.emplace(text.substr(in_place_)));
   }
 
   size_t num_inputs() const { return call_ ? call_->num_inputs() : 1; }
@@ -30,16 +33,39 @@ class Node {
     return *call_;
   }
 
+  std::vector<UoDType> output_dtypes() const {
+    return with_dummy(call().output_dtypes(), UoDType{UO_INT32});
+  }
+
   std::vector<GraphCall::Shape> infer(const Buffers& inputs, UoDevice device) const {
     if (!call_) return {inputs[0].shape};
     const GraphCall::Shape any_rank{-2};
     for (const GraphCall::Buffer& input : inputs) {
-      if (input.shape == any_rank) return {call_->output_dtypes().size(), any_rank};
+      if (input.shape == any_rank) return {output_dtypes().size(), any_rank};
     }
-    return call_->infer(inputs, device);
+    return with_dummy(call_->infer(inputs, device), GraphCall::Shape{1});
+  }
+
+  template <class Copy>
+  void run(const Buffers& inputs, Buffers outputs, UoDevice device, UoContext& context,
+           Copy copy) const {
+    if (in_place_) {
+      outputs.pop_back();
+      for (size_t index : call().written_inputs()) outputs.push_back(inputs[index]);
+    }
+    call().run(inputs, outputs, device, context, copy);
   }
 
  private:
+  template <class T>
+  std::vector<T> with_dummy(std::vector<T> outputs, T dummy) const {
+    if (!in_place_) return outputs;
+    outputs.resize(outputs.size() - call_->written_inputs().size());
+    outputs.push_back(dummy);
+    return outputs;
+  }
+
+  bool in_place_;
   std::optional<GraphCall> call_;
   std::string refusal_;
 };

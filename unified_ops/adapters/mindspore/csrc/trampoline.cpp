@@ -47,10 +47,10 @@ int prepare(Extra* extra) {
 
 int launch(int count, void** data, int* ranks, int64_t** shapes, Extra* extra) {
   prepare(extra);
-  const GraphCall& call = static_cast<Prepared*>(extra->kernel_data)->node.call();
-  const size_t inputs = std::min<size_t>(call.num_inputs(), count);
+  const Node& node = static_cast<Prepared*>(extra->kernel_data)->node;
+  const size_t inputs = std::min<size_t>(node.num_inputs(), count);
   UoContext context = bridge::context_for(num_threads);
-  call.run(buffers(0, inputs, data, ranks, shapes), buffers(inputs, count, data, ranks, shapes), {},
+  node.run(buffers(0, inputs, data, ranks, shapes), buffers(inputs, count, data, ranks, shapes), {},
            context, std::memcpy);
   return 0;
 }
@@ -67,9 +67,11 @@ std::vector<GraphCall::Shape> infer_shapes(int* ranks, int64_t** shapes, Extra* 
 std::vector<int> infer_types(std::vector<int> inputs, Extra* extra) {
   const Node node(extra->text(kCallAttribute));
   if (node.refuses()) return inputs;
-  for (size_t i = 0; i < inputs.size(); ++i) node.call().check_input(i, type_ids.dtype(inputs[i]));
+  for (size_t i = 0; i < std::min(inputs.size(), node.num_inputs()); ++i) {
+    node.call().check_input(i, type_ids.dtype(inputs[i]));
+  }
   std::vector<int> outputs;
-  for (UoDType dtype : node.call().output_dtypes()) outputs.push_back(type_ids.of(dtype));
+  for (UoDType dtype : node.output_dtypes()) outputs.push_back(type_ids.of(dtype));
   return outputs;
 }
 

@@ -1,7 +1,8 @@
 // A node of a MindSpore or Paddle graph: tensors in, tensors out, and one text for all the rest.
 //
-// adapters/graph_call.py writes the text, and describes its format. The node writes no input: after
-// the op's results it gives the new value of each tensor that the op mutates.
+// adapters/graph_call.py writes the text, and describes its format. After the op's results the node
+// gives the new value of each tensor that the op mutates. If such an output is the input's own
+// buffer, the write is made in place.
 #ifndef UNIFIED_OPS_BRIDGE_GRAPH_CALL_H_
 #define UNIFIED_OPS_BRIDGE_GRAPH_CALL_H_
 
@@ -30,7 +31,12 @@ class GraphCall {
     if (word() != "1") damaged("it comes from a newer version of unified_ops");
     op_ = &find_op(word().c_str());
     values_ = frame_.allocate<UoValue>(op_->num_parameters);
-    for (int32_t i = 0; i < op_->num_parameters; ++i) read(*op_->parameters[i], word(), values_[i]);
+    for (int32_t i = 0; i < op_->num_parameters; ++i) {
+      size_t input = num_inputs();
+      read(*op_->parameters[i], word(), values_[i]);
+      if (!has_flag(*op_, i, UO_PARAMETER_MUTATED)) continue;
+      while (input < num_inputs()) written_inputs_.push_back(input++);
+    }
     if (word() != "->") damaged("the op has other arguments now");
     while (*cursor_) output_dtypes_.push_back(std::strtoul(word().c_str(), nullptr, 16));
   }
@@ -38,6 +44,7 @@ class GraphCall {
   const UoOp& op() const { return *op_; }
   size_t num_inputs() const { return input_dtypes_.size(); }
   const std::vector<UoDType>& output_dtypes() const { return output_dtypes_; }
+  const std::vector<size_t>& written_inputs() const { return written_inputs_; }
 
   // A framework may cast a node's inputs, as for mixed precision, and leave its text as it was.
   void check_input(size_t index, UoDType dtype) const {
@@ -89,7 +96,8 @@ class GraphCall {
     for (int32_t i = 0; i < op_->num_parameters; ++i) {
       if (!has_flag(*op_, i, UO_PARAMETER_MUTATED)) continue;
       arguments[i] = *map_tensors(frame, arguments + i, 1, [&](UoTensor& tensor) {
-        if (const size_t bytes = dense_bytes(tensor)) copy(output->data, tensor.data, bytes);
+        const size_t bytes = output->data == tensor.data ? 0 : dense_bytes(tensor);
+        if (bytes) copy(output->data, tensor.data, bytes);
         tensor.data = output++->data;
       });
     }
@@ -178,6 +186,7 @@ class GraphCall {
   Frame frame_;
   UoValue* values_ = nullptr;
   std::vector<UoDType> input_dtypes_, output_dtypes_;
+  std::vector<size_t> written_inputs_;
 };
 
 }  // namespace uo::bridge

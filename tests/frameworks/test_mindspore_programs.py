@@ -1,0 +1,316 @@
+"""In MindSpore our ops keep the order of a program, beside writes, errors and each other."""
+
+import contextlib
+import textwrap
+from pathlib import Path
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore import nn, ops
+from numpy.testing import assert_allclose
+from support import ops as demo_ops  # noqa: F401
+from support import run_python
+
+import unified_ops as uo
+import unified_ops.mindspore as ours
+from unified_ops.mindspore import abs as our_abs
+from unified_ops.mindspore import add_, silu
+
+X = np.array([-1.0, 0.5], "float32")
+ABS, ADD_ = ours.Abs(), ours.Add_()
+
+
+def define(schema, infer, reference, **options):
+    op = uo.op(f"in_programs::{schema}", **options)(infer)
+    op.reference(reference)
+    uo.register(op)
+
+
+define(
+    "three(Tensor x) -> (Tensor stat, Tensor a, Tensor b)",
+    lambda x: (x, x, uo.TensorSpec(x.shape[1:], x.dtype)),
+    lambda xp, x: (x, 2 * x, xp.sum(x, axis=0)),
+    nondifferentiable=("stat",),
+)
+define("same(Tensor x) -> Tensor", lambda x: x, lambda xp, x: xp.reshape(x, x.shape))
+define("too_short(Tensor x) -> Tensor", lambda x: x, lambda xp, x: x[:1])
+define("raises(Tensor x) -> Tensor", lambda x: x, lambda xp, x: xp.exp(x) + [][0])
+
+
+@pytest.fixture(params=["ast", "bytecode", "GRAPH_MODE"])
+def compiled(request):
+    if request.param != "GRAPH_MODE":
+        return ms.jit(capture_mode=request.param)
+    ms.set_context(mode=ms.GRAPH_MODE)
+    request.addfinalizer(lambda: ms.set_context(mode=ms.PYNATIVE_MODE))
+    return Calling
+
+
+class Calling(nn.Cell):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def construct(self, *inputs):
+        return self.function(*inputs)
+
+
+def through_the_module(x):
+    h = ours.abs(x)
+    before = ours.abs(h)
+    ours.add_(h, x)
+    return before, ours.abs(h)
+
+
+def by_bare_names(x):
+    h = our_abs(x)
+    before = our_abs(h)
+    add_(h, x)
+    return before, our_abs(h)
+
+
+def by_classes(x):
+    h = ABS(x)
+    before = ABS(h)
+    ADD_(h, x)
+    return before, ABS(h)
+
+
+def around_a_native_write(x):
+    h = our_abs(x)
+    before = our_abs(h)
+    h = h.copy_(h + x)
+    return before, our_abs(h)
+
+
+@pytest.mark.parametrize(
+    "program", [through_the_module, by_bare_names, by_classes, around_a_native_write]
+)
+def test_a_read_sees_the_writes_before_it_and_no_other(compiled, program):
+    found = compiled(program)(ms.Tensor([3.0, 5.0]))
+    assert [each.tolist() for each in found] == [[3, 5], [6, 10]]
+
+
+class Cache(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.keys = ms.Parameter(ops.zeros((2, 4, 2, 4)), "keys", requires_grad=False)
+        self.values = ms.Parameter(ops.zeros((2, 4, 2, 4)), "values", requires_grad=False)
+
+    def store(self, x, slots):
+        ours.scatter_kv_cache(x, x, self.keys, self.values, slots)
+
+    def construct(self, x, slots):
+        self.store(x, slots)
+        return x + 1
+
+
+def test_a_write_with_no_result_happens(compiled):
+    cache = Cache()
+
+    def step(x, slots):
+        return cache(x, slots)
+
+    step = compiled(step)
+    for slot in (3, 6):
+        step(ops.ones((1, 2, 4)), ms.Tensor([slot])).asnumpy()
+    assert cache.keys.asnumpy().reshape(8, -1).sum(1).tolist() == [0, 0, 0, 8, 0, 0, 8, 0]
+
+
+def test_a_write_beside_a_gradient_happens_and_takes_none():
+    cache = Cache()
+
+    def loss(x, slots):
+        return (cache(x * 2, slots) ** 2).sum()
+
+    found = ms.jit(ms.grad(loss))(ops.ones((1, 2, 4)), ms.Tensor([3]))
+    assert (found.sum().item(), cache.values.sum().item()) == (8 * 12, 8 * 2)
+
+
+def test_in_a_graph_a_write_with_no_gradient_cannot_cut_a_chain():
+    def loss(weight, values, token, slots):
+        keys = weight * 2
+        ours.scatter_kv_cache(token, token, keys, values, slots)
+        return keys.sum()
+
+    caches = [ops.zeros((1, 1, 1, 2)) for _ in range(2)]
+    with pytest.raises(Exception, match="scatter_kv_cache: has no gradient"):
+        ms.jit(ms.grad(loss))(*caches, ops.ones((1, 1, 2)), ms.Tensor([0])).asnumpy()
+
+
+def test_a_write_in_a_graph_touches_only_what_it_writes():
+    """A copy of a cache would bring all of its pages into memory."""
+    script = """
+        import resource, mindspore as ms, numpy as np, unified_ops.mindspore as ours
+
+        def step(token, keys, values, slots):
+            ours.scatter_kv_cache(token, token, keys, values, slots)
+            return token + 1
+
+        def peak_after(pages):
+            arrays = [np.zeros((pages, 16, 8, 128), "float32") for _ in range(2)]
+            caches = map(ms.Tensor.from_numpy, arrays)
+            ms.jit(step)(ms.ops.ones((1, 8, 128)), *caches, ms.Tensor([3])).asnumpy()
+            assert arrays[1][0, 3].all()
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+
+        small = peak_after(1)
+        assert peak_after(4096) - small < 64  # Megabytes, with caches of 256 each.
+    """
+    Path("write.py").write_text(textwrap.dedent(script))
+    run_python("import write")
+
+
+def test_a_write_to_a_result_changes_no_other_tensor(compiled):
+    def program(x):
+        first, second, third = ours.abs(x), ours.abs(x), ours.in_programs.same(x)
+        ours.add_(first, x)
+        ours.add_(third, second)
+        return first, second, third, x * 1
+
+    found = [each.tolist() for each in compiled(program)(ms.Tensor(X))]
+    assert found == [[0, 1], [1, 0.5], [0, 1], [-1, 0.5]]
+
+
+def slope_of_silu(v):
+    sigmoid = 1 / (1 + np.exp(-v))
+    return sigmoid * (1 + v * (1 - sigmoid))
+
+
+def saves_an_input(a):
+    v = a * 2
+    s = silu(v)
+    add_(v, a)
+    return v.sum() + s.sum() + silu(v).sum()
+
+
+def a_native_op_saves_an_input(a):
+    v = a * 2
+    s = ops.sin(v)
+    ours.add_(v, a)
+    return v.sum() + s.sum()
+
+
+SAVED = [
+    (saves_an_input, 3 + 2 * slope_of_silu(2 * X) + 3 * slope_of_silu(3 * X)),
+    (a_native_op_saves_an_input, 3 + 2 * np.cos(2 * X)),
+]
+
+
+@pytest.mark.parametrize(("loss", "expected"), SAVED)
+@pytest.mark.parametrize("nest", [lambda f: ms.jit(ms.grad(f)), lambda f: ms.grad(ms.jit(f))])
+def test_a_backward_gets_the_value_from_before_a_write(nest, loss, expected):
+    assert_allclose(nest(loss)(ms.Tensor(X)).asnumpy(), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("mode", [lambda function: function, ms.jit])
+def test_a_result_after_a_statistic_has_its_gradient(mode):
+    def loss(x):
+        statistic, doubled, total = ours.in_programs.three(x)
+        return ours.mul(doubled, x).sum() + (total * 3).sum() + statistic.sum()
+
+    found = mode(ms.grad(loss))(ms.Tensor([[1.0, 2], [3, -1]]))
+    assert found.tolist() == [[7, 11], [15, -1]]
+
+
+def test_two_layers_of_add_rms_norm_train():
+    def native(x, residual, gamma):
+        total = x + residual
+        return total / ops.sqrt((total * total).mean(-1, True) + 1e-6) * gamma, None, total
+
+    def loss(layer):
+        def two(x):
+            y, _, total = layer(x, x, x[0])
+            return layer(y, total, x[0])[0].sum()
+
+        return ms.grad(two)(ms.Tensor([[1.0, 2], [3, -1]])).asnumpy()
+
+    assert_allclose(loss(ours.add_rms_norm), loss(native), rtol=1e-4)
+
+
+def test_trace_mode_records_a_call():
+    @ms.jit(capture_mode="trace")
+    def traced(x):
+        return ours.RmsNorm(0.0)(ours.abs(x * 1), ops.ones(2))[0] * ours.silu(x)
+
+    for x in (X, X[::-1] * 3):
+        expected = abs(x) / np.sqrt(np.mean(x * x)) * x / (1 + np.exp(-x))
+        assert_allclose(traced(ms.Tensor(x)).asnumpy(), expected, rtol=1e-5)
+
+    @ms.jit(capture_mode="trace")
+    def loss(x):
+        return ours.silu(x * 1).sum()
+
+    for x in (X, X * 3):
+        assert_allclose(ms.grad(loss)(ms.Tensor(x)).asnumpy(), slope_of_silu(x), rtol=1e-5)
+
+
+def test_trace_mode_refuses_a_write_and_goes_on():
+    def write(x):
+        return ours.add_(x * 1, x)
+
+    def read(x):
+        return ours.abs(x * 1)
+
+    for _ in range(2):
+        with pytest.raises(NotImplementedError, match=r"add_: .*'trace' does not record a write"):
+            ms.jit(write, capture_mode="trace")(ms.Tensor(X))
+    assert ours.add_(ms.Tensor(X), ms.Tensor(X)).tolist() == [-2, 1]
+    assert ms.jit(read, capture_mode="trace")(ms.Tensor(X)).tolist() == [1, 0.5]
+
+
+def test_a_name_with_overloads_and_a_tensor_named_self_in_a_graph(compiled):
+    by_two = ours.demo.ShiftScalar(by=2)
+
+    def program(x):
+        return ours.demo.shift(x, x), ours.demo.shift(x, by=1), by_two(x)
+
+    found = [each.tolist() for each in compiled(program)(ms.Tensor(X))]
+    assert found == [[-2, 1], [0, 1.5], [1, 2.5]]
+    assert by_two(self=ms.Tensor(X)).tolist() == [1, 2.5]
+
+
+def test_what_a_reference_gives_shares_no_memory_with_an_input():
+    x = ms.Tensor(X)
+    y = ours.in_programs.same(x)
+    ours.add_(x, x)
+    assert y.tolist() == [-1, 0.5]
+
+
+@pytest.mark.parametrize("mode", [lambda function: function, ms.jit])
+def test_the_shape_that_a_reference_gives_is_checked(mode):
+    def call(x):
+        return ours.in_programs.too_short(x)
+
+    with pytest.raises(Exception, match=r"too_short: the reference gave the shape \(1,\)"):
+        mode(call)(ms.Tensor(X))
+
+
+def our_error(x):
+    return ours.in_programs.raises(silu(x)).sum()
+
+
+def bad_argument(x):
+    return ours.softmax(silu(x), 5).sum()
+
+
+def users_error(x):
+    return silu(x).sum() + no_such_name  # noqa: F821
+
+
+@pytest.mark.parametrize("failing", [our_error, bad_argument, users_error])
+@pytest.mark.parametrize("mode", [lambda function: function, ms.grad, ms.jit])
+def test_an_error_leaves_no_trace(mode, failing):
+    def loss(x):
+        return ours.in_programs.same(silu(x)).sum()
+
+    def step(x):
+        return ms.grad(loss)(x)
+
+    with contextlib.suppress(IndexError, ValueError, NameError, RuntimeError):
+        mode(failing)(ms.Tensor(X)).asnumpy()
+        pytest.fail("it raised nothing")
+    assert_allclose(loss(ms.Tensor(X)).item(), (X / (1 + np.exp(-X))).sum(), rtol=1e-5)
+    assert_allclose(ms.jit(step)(ms.Tensor(X)).asnumpy(), slope_of_silu(X), rtol=1e-5)
+    assert_allclose(step(ms.Tensor(X)).asnumpy(), slope_of_silu(X), rtol=1e-5)

@@ -1,0 +1,61 @@
+"""Functions and cells that are generated as source, for MindSpore's compiler to read.
+
+They call primitives and each other, and no shared helper: the compiler specialises a function once
+for all calls with the same shapes, and then loses track of which tensors are written in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import mindspore
+
+from unified_ops.adapters.functions import indented, prefixed
+from unified_ops.adapters.mindspore.primitives import Selector
+from unified_ops.core.source import define_function
+
+Function = Callable[..., Any]
+
+
+def names(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}{index}" for index in range(count)]
+
+
+def items(name: str, count: int) -> list[str]:
+    """The parts of what a node gives: one tensor by itself, or several in a tuple."""
+    return [name] if count == 1 else [f"{name}[{index}]" for index in range(count)]
+
+
+def function(parameters: Iterable[str], lines: Iterable[str], **namespace: Any) -> Function:
+    """The function with this body, which sees a name in `namespace` as `_uo_<name>`."""
+    source = f"def generated({', '.join(parameters)}):\n" + indented("\n".join(lines))
+    return define_function(source, "generated", prefixed(namespace))
+
+
+def deferred(count: int, make: Callable[[], Function]) -> Function:
+    """A function of `count` values, which `make` is asked for only if a graph calls it."""
+    passed = ", ".join(names("t", count))
+    later = Selector(None, lambda _: make())
+    return function([passed], [f"return _uo_later(t0)({passed})"], later=later)
+
+
+def cell(count: int, forward: Any, bprop: Callable[[], Function]) -> Any:
+    """`forward` of `count` tensors, whose gradient is `bprop()(*tensors, out, dout)`."""
+    passed = ", ".join(names("t", count))
+    source = f"""
+class Cell(_uo_Cell):
+    def construct(self, {passed}):
+        return _uo_forward({passed})
+
+    def bprop(self, {passed}, out, dout):
+        return _uo_later(t0)({passed}, out, dout)
+"""
+    later = Selector(None, lambda _: bprop())
+    namespace = prefixed({"Cell": mindspore.nn.Cell, "forward": forward, "later": later})
+    return define_function(source, "Cell", namespace)()
+
+
+def packed(parts: Sequence[str]) -> str:
+    """The inverse of `items`."""
+    return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"

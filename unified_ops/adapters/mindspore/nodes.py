@@ -1,0 +1,229 @@
+"""One call of an op as a node of a graph, with its gradients of every order.
+
+The call's tensors are t0, t1..., its outputs y0, y1... in node order, and their gradients g0, g1...
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mindspore import ops
+
+from unified_ops.adapters import graph_call
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.functions import as_tuple
+from unified_ops.adapters.mindspore import generated, primitives, target, tracing
+from unified_ops.adapters.mindspore.generated import Function, function, items, names, packed
+from unified_ops.core import gradient, gradient_policy
+from unified_ops.core.arguments import map_tensors
+from unified_ops.core.definition import Definition
+from unified_ops.core.reference import run_reference
+from unified_ops.core.spec import TensorSpec
+from unified_ops.kernels.choice import has_kernel
+
+
+def node_for(op: Definition, specs: Sequence[Any]) -> Any:
+    return Call(op, specs, {}).node()
+
+
+class Call:
+    """`settings` are the attributes that the user gave to the op's class, such as `recompute`."""
+
+    def __init__(self, op: Definition, specs: Sequence[Any], settings: Mapping[str, Any]) -> None:
+        self.op, self.specs, self.settings = op, specs, settings
+        self.inferred = op.infer(specs)
+        self.inputs: list[TensorSpec] = forms.inputs_of(op, specs)
+        self.outputs: list[TensorSpec] = graph_call.in_node_order(op, self.inferred)
+        self.has_kernel = has_kernel(op, specs, self.inferred, target.device())
+        places = forms.with_inputs(op, specs, range(len(self.inputs)))
+        saved = gradient_policy.saved_arguments(op) if gradient.has_gradient(op) else ()
+        # The places among the inputs of those that the op writes, and that its gradient reads.
+        self.targets: list[int] = forms.flatten(places[index] for index in op.mutated)
+        self.saved: list[int] = forms.flatten(places[index] for index in saved)
+        marks = (
+            map_tensors(
+                specs, lambda spec, each=each: each.differentiable and spec.dtype.is_floating
+            )
+            for each, specs in zip(op.outputs, self.inferred, strict=True)
+        )
+        self.differentiable: list[bool] = graph_call.in_node_order(op, list(marks))
+        self.t, self.y = names("t", len(self.inputs)), names("y", len(self.outputs))
+        self.g = names("g", len(self.outputs))
+
+    def node(self) -> Any:
+        """What computes the outputs from t0, t1... It writes nothing."""
+        count = len(self.inputs)
+        if not self.has_kernel:
+            if self.op.backward is None and any(self.differentiable):
+                return self._by_reference()
+            return generated.cell(count, self._by_reference(), self.bprop)
+        node = primitives.node(self.op.name, self.text(), count, len(self.outputs))
+        primitives.configure(node, self.settings, self.op, self.specs)
+        if not isinstance(node, primitives.CpuNode):
+            return generated.cell(count, node, self.bprop)
+        node.bprop = generated.deferred(count + 2, self.bprop)
+        outputs = primitives.in_shape(items("out", len(self.outputs)), self.outputs)
+        lines = [f"out = _uo_node({', '.join(self.t)})", f"return {packed(outputs)}"]
+        return function(self.t, lines, node=node, reshape=ops.Reshape())
+
+    @property
+    def needs_a_cell(self) -> bool:
+        """Whether the gradient of `node` is that of a cell, and not of a primitive."""
+        return target.device()[0] != "cpu" if self.has_kernel else self.op.backward is not None
+
+    def text(self) -> str:
+        return graph_call.encode(self.op, self.specs, self.inferred)
+
+    def bprop(self) -> Function:
+        """The gradient for each of t0, t1..., from them, `out` and `dout`."""
+        count = len(self.outputs)
+        given = primitives.in_shape(items("out", count) + items("dout", count), self.outputs * 2)
+        lines = [f"return _uo_gradients({', '.join([*self.t, *given])})"]
+        parameters = [*self.t, "out", "dout"]
+        return function(parameters, lines, gradients=self._gradients(), reshape=ops.Reshape())
+
+    def _gradients(self) -> Function:
+        op, everything = self.op, [*self.t, *self.y, *self.g]
+        if not any(self.differentiable):
+            # Such results are constants, but a write must not cut the gradient of its target.
+            return _refusing(op, gradient.missing_gradient(op), everything, self.t, self.targets)
+        if not gradient.has_gradient(op):
+            error = gradient.missing_gradient(op)
+            return _refusing(op, error, everything, self.t, range(len(self.t)))
+        return gradient_policy.gradients(op, _Backward(self))
+
+    def _by_reference(self) -> Function:
+        traced = tracing.trace(self.reference, self.inputs, node_for)
+        # The reference may give an input back, which a later write to the result must not reach.
+        outputs = [
+            f"_uo_copy(out[{index}])" if differentiable else f"_uo_copy(_uo_stop(out[{index}]))"
+            for index, differentiable in enumerate(self.differentiable)
+        ]
+        lines = [f"out = _uo_traced({', '.join(self.t)})", f"return {packed(outputs)}"]
+        return function(self.t, lines, traced=traced, copy=ops.Identity(), stop=ops.StopGradient())
+
+    def reference(self, xp: Any, arrays: Sequence[Any]) -> list[Any]:
+        values = forms.with_inputs(self.op, self.specs, arrays)
+        return graph_call.in_node_order(self.op, run_reference(self.op, xp, values, self.inferred))
+
+
+class _Backward(gradient_policy.Backward[Function]):
+    """Gives a function of t..., y... and g... The compiler drops the unused gradients."""
+
+    # A graph does not say whether it will be differentiated again.
+    is_recorded = True
+
+    def __init__(self, call: Call) -> None:
+        self._call, self.xp = call, _Current()
+        self._specs = [*call.inputs, *call.outputs, *call.outputs]
+        self._everything = [*call.t, *call.y, *call.g]
+
+    def written(self, xp: Any) -> Function:
+        call, op = self._call, self._call.op
+        count, outputs = len(call.inputs), len(call.outputs)
+
+        def gradients(current: Any, arrays: Sequence[Any]) -> list[Any]:
+            self.xp.xp, inputs = current, arrays[:count]
+            values = forms.with_inputs(op, call.specs, inputs)
+            results, cotangents = (
+                graph_call.from_node_order(op, call.inferred, arrays[start : start + outputs])
+                for start in (count, count + outputs)
+            )
+            floating = [x if x.kind.is_floating else None for x in inputs]
+            wanted = forms.unflatten([values[index] for index in op.tensor_arguments], floating)
+            missing = gradient.not_a_number
+            found = gradient.run_backward(op, xp, values, results, cotangents, wanted, missing)
+            supply = iter(forms.flatten(found))
+            return [next(supply) if x.kind.is_floating else current.zeros_like(x) for x in inputs]
+
+        return tracing.trace(gradients, self._specs, node_for)
+
+    def derived(self) -> Function:
+        call = self._call
+
+        def loss(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+            outputs = call.reference(xp, arrays[: len(call.inputs)])
+            triples = zip(outputs, arrays[-len(outputs) :], call.differentiable, strict=True)
+            return [_weighted_sum(xp, [(y, g) for y, g, counts in triples if counts])]
+
+        return _gradient_of(loss, self._specs, len(call.inputs))
+
+    def linked(self) -> Function:
+        return generated.cell(len(self._specs), self.written(self.xp), self._second_order)
+
+    def _second_order(self) -> Function:
+        """The `bprop` of `written`. The outputs get zeros, since the reference computes them."""
+        call, everything = self._call, self._everything
+        parameters = [*everything, "out", "dout"]
+        if call.op.reference is None:
+            error = gradient.missing_higher_order(call.op)
+            return _refusing(call.op, error, parameters, everything, range(len(everything)))
+        again = names("h", len(call.inputs))
+
+        def weigh(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+            pairs = zip(arrays[: len(again)], arrays[len(again) :], strict=True)
+            return [_weighted_sum(xp, [pair for pair in pairs if pair[0].kind.is_floating])]
+
+        weighed = tracing.trace(weigh, [*call.inputs, *call.inputs], node_for)
+        lines = [
+            f"first = _uo_derived({', '.join(everything)})",
+            f"return _uo_weighed({', '.join([*_parts('first', len(again)), *again])})[0]",
+        ]
+        loss = function([*everything, *again], lines, derived=self.derived(), weighed=weighed)
+        passed = [*everything, *_parts("dout", len(again))]
+        return _differentiated(loss, parameters, passed, len(everything))
+
+
+class _Current:
+    """Stands for the `xp` of whichever trace is under way."""
+
+    xp: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.xp, name)
+
+
+def _weighted_sum(xp: Any, pairs: Sequence[tuple[Any, Any]]) -> Any:
+    """A number whose gradient is the cotangents pulled back. `vjp` fails on dynamic shapes."""
+    wide = xp.float64 if any(y.dtype == xp.float64 for y, _ in pairs) else xp.float32
+    first, *others = (xp.sum(xp.astype(y, wide) * xp.astype(g, wide)) for y, g in pairs)
+    return sum(others, first)
+
+
+def _gradient_of(loss: tracing.Function, specs: Sequence[TensorSpec], count: int) -> Function:
+    parameters = names("t", len(specs))
+    lines = [f"return _uo_traced({', '.join(parameters)})[0]"]
+    number = function(parameters, lines, traced=tracing.trace(loss, specs, node_for))
+    return _differentiated(number, parameters, parameters, count)
+
+
+def _differentiated(
+    loss: Function, parameters: Sequence[str], passed: Sequence[str], count: int
+) -> Function:
+    """Gives the gradients of `loss` for the first `count` of the values `passed` to it."""
+    lines = [
+        f"found = _uo_grad(_uo_loss)({', '.join(passed)})",
+        f"return {as_tuple(_parts('found', count))}",
+    ]
+    return function(parameters, lines, loss=loss, grad=ops.GradOperation(get_all=True))
+
+
+def _refusing(
+    op: Definition,
+    error: Exception,
+    parameters: Sequence[str],
+    inputs: Sequence[str],
+    refused: Sequence[int],
+) -> Function:
+    """Gives zeros for the `inputs`, but fails if the graph needs one that is `refused`."""
+    nodes = {f"refuse{index}": primitives.node(op.name, f"!{error}", 1, 1) for index in refused}
+    gradients = (
+        f"_uo_refuse{index}({name})" if index in refused else f"_uo_zeros({name})"
+        for index, name in enumerate(inputs)
+    )
+    return function(parameters, [f"return {as_tuple(gradients)}"], zeros=ops.ZerosLike(), **nodes)
+
+
+def _parts(name: str, count: int) -> list[str]:
+    return [f"{name}[{index}]" for index in range(count)]

@@ -1,0 +1,61 @@
+"""An op under `jit(capture_mode="trace")`, which records the primitives that a function runs.
+
+An eager call runs none. The recorder also takes a call of a compiled function, so each call is one.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mindspore
+from mindspore.ops.primitive import jit_context
+
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.mindspore import autograd, generated, graph
+from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+
+__all__ = ["call", "jit_context"]
+
+
+def call(op: Definition, given: Sequence[Any], settings: Mapping[str, Any]) -> Any:
+    """What the facade returns, while `jit_context()` gives a recorder."""
+    try:
+        return _recorded(op, TENSORS.checked(op, given), settings)
+    except Exception:
+        _abandon()
+        raise
+
+
+def _recorded(op: Definition, values: Sequence[Any], settings: Mapping[str, Any]) -> Any:
+    if op.mutated:
+        raise _refusal(op, "does not record a write in place")
+    if jit_context().is_nested():
+        raise _refusal(op, "cannot record a custom op inside another compiled function")
+    inputs = forms.inputs_of(op, values)
+    tensors = generated.names("t", len(inputs))
+    specs = TENSORS.specs(op, values)
+    planned = graph.call_of(op, specs, settings)
+    if planned.needs_a_cell and autograd.is_tracked(*inputs):
+        raise _refusal(op, "would drop the op's own gradient, as it does the bprop of a cell")
+    return mindspore.jit(graph.entry(planned, specs, tensors, tensors))(*inputs)
+
+
+def _abandon() -> None:
+    """End the trace, and forget it. After an error, MindSpore would record all later calls too."""
+    recorder = jit_context()
+    tracer, phase = sys.modules[type(recorder).__module__], recorder.phase
+    if recorder.is_nested():
+        tracer.set_jit_context(None)
+        return
+    tracer._jit_trace_end(mindspore.Tensor(0))
+    tracer._trace_compile_cache.discard(phase)
+
+
+def _refusal(op: Definition, limit: str) -> Exception:
+    return OpNotImplementedError(
+        f"{op.name}: MindSpore's capture_mode='trace' {limit}. Use capture_mode='ast'"
+    )

@@ -457,7 +457,7 @@ def test_a_saved_tensor_that_was_overwritten_is_an_error():
     y = ours.silu(x)
     with torch.no_grad():
         ours.add_(x, x)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+    with pytest.raises(RuntimeError, match=r"(?s)modified by an inplace operation.*silu: its back"):
         y.sum().backward()
 
 

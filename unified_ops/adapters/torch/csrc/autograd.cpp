@@ -199,9 +199,19 @@ class Backward : public Node, Layout {
     if (!higher && by_program(grads, gradients)) return gradients;
     variable_list saved;
     for (const SavedVariable* each : tensors_read(higher)) {
-      saved.push_back(each ? each->unpack(getptr()) : at::Tensor());
+      saved.push_back(each ? unpacked(*each) : at::Tensor());
     }
     return by_python(saved, grads, wanted_edges(), higher);
+  }
+
+  // torch's error for a tensor that was overwritten does not say which op had saved it.
+  at::Tensor unpacked(const SavedVariable& saved) {
+    try {
+      return saved.unpack(getptr());
+    } catch (c10::Error& error) {
+      error.add_context(std::string(binding.op.name) + ": its backward needs that saved tensor");
+      throw;
+    }
   }
 
   // An op that has a program has no lists of tensors, so each slot is one tensor.
@@ -216,8 +226,7 @@ class Backward : public Node, Layout {
       return tensor.defined() ? c10::IValue(std::move(tensor)) : c10::IValue();
     };
     const auto value = [&](const Slot& slot, bool is_saved) {
-      return is_saved && slot.count ? boxed(saved_[slot.first_saved].unpack(getptr()))
-                                    : slot.attribute;
+      return is_saved && slot.count ? boxed(unpacked(saved_[slot.first_saved])) : slot.attribute;
     };
     Stack registers;
     registers.reserve(16);

@@ -40,10 +40,10 @@ class Died:
 Outcome = list[dict[str, np.ndarray]] | Raised | Died
 
 
-def run_here(source: str) -> Outcome:
+def run_here(source: str, parent: Path | None = None) -> Outcome:
     """The script runs as a module in a real file, since compilers read their source from there."""
     name = f"unified_ops_program_{next(_serial)}"
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+    with tempfile.TemporaryDirectory(dir=parent) as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         path = Path(folder, f"{name}.py")
         path.write_text(source)
@@ -137,4 +137,4 @@ def serve(descriptor: int) -> None:
             source = connection.recv()
         except EOFError:
             return
-        connection.send(run_here(source))
+        connection.send(run_here(source, Path.cwd()))  # That folder is removed after a crash too.

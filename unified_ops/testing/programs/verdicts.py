@@ -71,7 +71,9 @@ def _compare(program: Program, outcome: Outcome) -> Verdict:
         names = "|".join(map(re.escape, program.ops))
         for message in outcome.messages if names else ():
             if found := re.search(rf"(?<![\w.:])({names}): (.+)", message):
-                return Verdict(Kind.REFUSED, _gist(found[2]), f"{found[0]}\n{outcome.trace}")
+                cause = _gist(found[2].removesuffix(")"))
+                cause += "" if Analysis(program).hazards else ", though nothing is hazardous"
+                return Verdict(Kind.REFUSED, cause, f"{found[0]}\n{outcome.trace}")
         return Verdict(Kind.ERROR, f"{outcome.kind}: {_gist(outcome.messages[0])}", outcome.trace)
     for call, right in enumerate(oracle.expected(program)):
         for label in oracle.labels(program):
@@ -103,5 +105,7 @@ def _gist(message: str) -> str:
     lines = [line.strip() for line in message.splitlines() if re.search("[a-z]", line)]
     if lines and re.match("In (transformed|user) code", lines[0]):  # Paddle gives the cause last.
         lines = [line for line in lines if re.match(r"\w*(Error|Exception)", line)][-1:] or lines
+    if len(lines) > 1 and lines[0].endswith(" raised:"):  # torch.compile gives it next.
+        lines = lines[1:]
     text = re.sub(r"0x\w+|\d+", "N", re.sub(r"'\w+'", "'_'", lines[0] if lines else ""))
     return re.split(r": \[|\. ", text)[0][:160]

@@ -21,9 +21,11 @@ X = np.array([-1.0, 0.5], "float32")
 ABS, ADD_ = ours.Abs(), ours.Add_()
 
 
-def define(schema, infer, reference, **options):
+def define(schema, infer, reference, backward=None, **options):
     op = uo.op(f"in_programs::{schema}", **options)(infer)
     op.reference(reference)
+    if backward:
+        op.backward(backward)
     uo.register(op)
 
 
@@ -34,6 +36,12 @@ define(
     nondifferentiable=("stat",),
 )
 define("same(Tensor x) -> Tensor", lambda x: x, lambda xp, x: xp.reshape(x, x.shape))
+define(
+    "exp(Tensor x) -> Tensor",
+    lambda x: x,
+    lambda xp, x: xp.exp(x),
+    lambda xp, grad_out, out: grad_out * out,
+)
 define("too_short(Tensor x) -> Tensor", lambda x: x, lambda xp, x: x[:1])
 define("raises(Tensor x) -> Tensor", lambda x: x, lambda xp, x: xp.exp(x) + [][0])
 
@@ -202,6 +210,20 @@ SAVED = [
 @pytest.mark.parametrize("nest", [lambda f: ms.jit(ms.grad(f)), lambda f: ms.grad(ms.jit(f))])
 def test_a_backward_gets_the_value_from_before_a_write(nest, loss, expected):
     assert_allclose(nest(loss)(ms.Tensor(X)).asnumpy(), expected, rtol=1e-5)
+
+
+def test_two_calls_of_one_op_each_keep_their_own_result():
+    exp = ours.in_programs.exp
+
+    def loss(x):
+        return (exp(x * 2) + exp(x * 3)).sum()
+
+    def slope(x):
+        return ms.grad(loss)(x).sum()
+
+    first, second = ms.grad(ms.jit(loss))(ms.Tensor(X)), ms.jit(ms.grad(slope))(ms.Tensor(X))
+    assert_allclose(first.asnumpy(), 2 * np.exp(2 * X) + 3 * np.exp(3 * X), rtol=1e-5)
+    assert_allclose(second.asnumpy(), 4 * np.exp(2 * X) + 9 * np.exp(3 * X), rtol=1e-5)
 
 
 @pytest.mark.parametrize("mode", [lambda function: function, ms.jit])

@@ -82,9 +82,8 @@ def entry(
 
 def _writes_in_place(call: Call, given: Sequence[TensorSpec]) -> bool:
     """If not, the node gives new values, which are then copied into the targets."""
-    op = call.op
-    # A later write would change a new value before the backward reads it.
-    is_saved = any(op.outputs[index].argument is not None for index in gradient.needs(op).outputs)
+    # A backward that reads an output needs it in memory of its own, which no later write changes.
+    is_saved = bool(gradient.needs(call.op).outputs)
     is_cast = any(given[place].dtype != call.inputs[place].dtype for place in call.targets)
     return bool(call.targets) and call.has_kernel and not (is_saved or is_cast or call.settings)
 

@@ -57,11 +57,11 @@ class Call:
         if not self.has_kernel:
             if self.op.backward is None and any(self.differentiable):
                 return self._by_reference()
-            return generated.cell(count, self._by_reference(), self.bprop)
+            return self._with_gradient(self._by_reference())
         node = primitives.node(self.op.name, self.text(), count, len(self.outputs))
         primitives.configure(node, self.settings, self.op, self.specs)
         if not isinstance(node, primitives.CpuNode):
-            return generated.cell(count, node, self.bprop)
+            return self._with_gradient(node)
         node.bprop = generated.deferred(count + 2, self.bprop)
         outputs = primitives.in_shape(items("out", len(self.outputs)), self.outputs)
         lines = [f"out = _uo_node({', '.join(self.t)})", f"return {packed(outputs)}"]
@@ -82,6 +82,32 @@ class Call:
         lines = [f"return _uo_gradients({', '.join([*self.t, *given])})"]
         parameters = [*self.t, "out", "dout"]
         return function(parameters, lines, gradients=self._gradients(), reshape=ops.Reshape())
+
+    def _with_gradient(self, forward: Any) -> Any:
+        if not gradient.needs(self.op).outputs:
+            return generated.cell(len(self.t), forward, self.bprop)
+        # Under `grad(jit(f))`, all calls of one cell get the same `out`. So the outputs go in too.
+        passed = ", ".join([*self.t, *items("out", len(self.y))])
+        lines = [f"out = _uo_stop(_uo_forward({', '.join(self.t)}))", f"return _uo_link({passed})"]
+        return function(self.t, lines, forward=forward, stop=ops.StopGradient(), link=self._link())
+
+    def _link(self) -> Any:
+        """A cell of t... and y... that gives the outputs as they are, with the op's gradient."""
+        everything = [*self.t, *self.y]
+
+        def bprop() -> Function:
+            # Linked once more, the outputs carry their gradient into the next order.
+            found = [*_parts("found", len(self.t)), *(f"_uo_zeros({y})" for y in self.y)]
+            lines = [
+                f"again = _uo_link({', '.join(everything)})",
+                f"found = _uo_bprop({', '.join(self.t)}, again, dout)",
+                f"return {as_tuple(found)}",
+            ]
+            namespace = {"link": self._link(), "bprop": self.bprop(), "zeros": ops.ZerosLike()}
+            return function([*everything, "out", "dout"], lines, **namespace)
+
+        forward = function(everything, [f"return {packed(self.y)}"])
+        return generated.cell(len(everything), forward, bprop)
 
     def _gradients(self) -> Function:
         op, everything = self.op, [*self.t, *self.y, *self.g]

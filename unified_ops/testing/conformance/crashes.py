@@ -98,7 +98,8 @@ def isolated(work: Callable[[], Iterable[T]]) -> Iterator[T]:
         os.close(reading)
         _serve(work, os.fdopen(writing, "wb"))
     os.close(writing)
-    place, kind, value = None, "place", None
+    place, kind = None, "place"
+    value: Any = None
     try:
         with os.fdopen(reading, "rb") as pipe:
             while kind in ("place", "item"):

@@ -28,19 +28,23 @@ from unified_ops.testing.programs.vocabulary import Vocabulary, random_inputs
 
 _BACKWARDS = {"none": 3, "first": 4, "repeated": 1.5, "second": 2}
 _MOST_DRAWS = 40
+_AIMS = (Hazard.OURS_TO_SAVED, Hazard.VIEW, Hazard.SAVED, Hazard.VIEW, Hazard.ARGUMENT)
 
 
 def generate(seed: int, mode: Mode, vocabulary: Vocabulary, risk: float = 0.1) -> Program:
     """A program that calls one of our ops, and that the oracle can judge. Raises `Invalid`.
 
-    `risk` is the chance that it may meet each hazard that is not safe in `mode`.
+    `risk` is the chance that it may meet each hazard that is not safe in `mode`. Few then do, so
+    unless that is 0, every eighth seed is drawn again and again until it meets a chosen hazard.
     """
     rng = random.Random(f"{mode.name} {seed}")
+    aims = {_AIMS[seed // 8 % len(_AIMS)]} if risk and seed % 8 == 7 else set()
     problem = Invalid("no program calls the op")
-    for _ in range(_MOST_DRAWS):
+    for _ in range(_MOST_DRAWS * (25 if aims else 1)):
+        allowed = {each for each in Hazard if each in mode.safe or rng.random() < risk}
         try:
-            program = _Draw(rng, mode, vocabulary, risk).program()
-            if program.ops:
+            program = _Draw(rng, mode, vocabulary, allowed | aims).program()
+            if program.ops and aims <= Analysis(program).hazards:
                 oracle.expected(program)
                 return program
         except Invalid as reason:
@@ -49,10 +53,11 @@ def generate(seed: int, mode: Mode, vocabulary: Vocabulary, risk: float = 0.1) -
 
 
 class _Draw:
-    def __init__(self, rng: random.Random, mode: Mode, vocabulary: Vocabulary, risk: float) -> None:
-        self._rng, self._mode = rng, mode
+    def __init__(
+        self, rng: random.Random, mode: Mode, vocabulary: Vocabulary, allowed: set[Hazard]
+    ) -> None:
+        self._rng, self._mode, self._allowed = rng, mode, allowed
         self._names = (f"v{index}" for index in itertools.count(1))
-        self._allowed = {each for each in Hazard if each in mode.safe or rng.random() < risk}
         backwards = [each for each in mode.backwards if each in vocabulary.backwards]
         self._start = Program(
             given=random_inputs(np.random.default_rng(rng.getrandbits(32))) + vocabulary.inputs,

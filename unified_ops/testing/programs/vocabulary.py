@@ -266,7 +266,7 @@ _PLUGINS = (
 )
 
 # Tensors that any form may name.
-FIXED = {
+FIXED: dict[str, np.ndarray] = {
     "slots": np.array([3, 0], np.int64),
     "place": np.array([[0, 1, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0], [1, 0, 0, 0]], np.float32),
     "experts": np.array([[2], [0], [1], [0]], np.int32),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,6 +30,18 @@ _ON_BOOLS = {
 }
 # The result of each reduction for no elements. The others have none.
 _UNITS = {"sum": 0, "all": True, "any": False}
+
+
+@functools.cache
+def _signature(name: str, types: tuple[Any, ...]) -> tuple[str, DType, DType]:
+    """The element-wise function to run for such operands, their common dtype, and its result's."""
+    kind = promotion.result(types)
+    if name in _FLOATING and promotion.kind(kind) < 2:
+        kind = FLOAT32
+    if name.startswith("bitwise") and promotion.kind(kind) > 1:
+        raise OpTypeError(f"{name} takes integers, got {kind}")
+    name = _ON_BOOLS.get(name, name) if kind is BOOL else name
+    return name, kind, BOOL if name.startswith("logical") else _kind_of_result(name, kind)
 
 
 def _kind_of_result(name: str, kind: DType) -> DType:
@@ -59,13 +72,15 @@ class Basis:
         return value
 
     def _made(self, tensor: Any, shape: Shape, kind: DType) -> Array:
-        if any(dim is None for dim in shape):
-            shape = self._kernels.completed(tensor, shape)
+        for dim in shape:
+            if dim is None:
+                shape = self._kernels.completed(tensor, shape)
+                break
         return self._array_class(self, tensor, shape, self._kernels.dtypes[kind])
 
     def _kind(self, dtype: Any) -> DType:
         kind = dtype if isinstance(dtype, DType) else self._our_dtypes.get(dtype)
-        if kind not in self._kernels.dtypes:
+        if kind is None or kind not in self._kernels.dtypes:
             raise OpTypeError(f"{dtype!r} is not a dtype of this xp")
         return kind
 
@@ -90,19 +105,16 @@ class Basis:
         known = type(number) in promotion.DEFAULTS
         return type(number) if known else self._kernels.python_type(number)
 
+    def _types(self, operands: Sequence[Any]) -> tuple[Any, ...]:
+        """The dtype of each array, and the Python type of each number."""
+        return tuple([x.kind if isinstance(x, Array) else self._python_type(x) for x in operands])
+
     def _result_kind(self, operands: Sequence[Any]) -> DType:
-        kind = BOOL
-        for each in operands:
-            if isinstance(each, Array):
-                kind = promotion.promote(kind, each.kind)
-        for each in operands:
-            if not isinstance(each, Array):
-                kind = promotion.with_number(kind, self._python_type(each))
-        return kind
+        return promotion.result(self._types(operands))
 
     def _array(self, value: Any, kind: DType | None = None) -> Array:
         """An array or a number as an array, in `kind` if that is given."""
-        value = self._operand(value)
+        value = value if isinstance(value, Array) else self._operand(value)
         if isinstance(value, Array):
             return value if kind is None else self._cast(value, kind)
         return self._full((), value, kind or promotion.DEFAULTS[self._python_type(value)])
@@ -191,48 +203,42 @@ class Basis:
 
     def _apply(self, name: str, *values: Any) -> Array:
         """The standard's element-wise function of that name."""
-        operands = [self._operand(value) for value in values]
-        kind = self._result_kind(operands)
-        if name in _FLOATING and promotion.kind(kind) < 2:
-            kind = FLOAT32
-        if name.startswith("bitwise") and promotion.kind(kind) > 1:
-            raise OpTypeError(f"{name} takes integers, got {kind}")
-        if kind is BOOL and name in _ON_BOOLS:
-            name = _ON_BOOLS[name]
-        for each in operands:
-            if not promotion.holds(kind, each) and name not in _COMPARISONS:
-                raise _beyond(each, kind)
-            kind = kind if promotion.holds(kind, each) else INT64
-        is_logical = name.startswith("logical")
-        result = BOOL if is_logical else _kind_of_result(name, kind)
-        shape = self._common_shape(*(x.shape for x in operands if isinstance(x, Array)))
+        kernels = self._kernels
+        operands = [x if isinstance(x, Array) else self._operand(x) for x in values]
+        name, kind, result = _signature(name, self._types(operands))
+        given = [x.shape for x in operands if isinstance(x, Array)]
+        shape = shapes.broadcast(given, kernels.joined)
         if self._skips(shape):
             return self._full(shape, 0, result)
-        if name in ("add", "multiply") and not isinstance(operands[0], Array):
-            operands.reverse()
-        if name in _COMPARISONS:  # A number is compared as the array's dtype holds it.
-            operands = [self._array(x, kind) if kind.is_half else x for x in operands]
-        wide = BOOL if is_logical else self._wide(kind)
-        formula = self._kernels.formula(name, wide)
-        if (
-            name in self._kernels.takes_numbers
-            and not formula
-            and not isinstance(operands[1], Array)
-        ):
-            tensor = self._kernels.elementwise(
-                name, self._array(operands[0], wide).tensor, operands[1]
-            )
-            return self._cast(self._made(tensor, shape, _kind_of_result(name, wide)), result)
-        arrays = [self._array(each, wide) for each in operands]
-        # The faults of a division are those of a zero divisor.
-        if formula is None or (name == "divide" and type(values[1]) in (int, float) and values[1]):
-            return self._cast(self._kernel(name, *arrays, shape=shape), result)
-        return self._cast(formula(self, *arrays), result)
+        if len(given) < len(operands):
+            kind, operands = self._fitted(name, kind, operands)
+        wide = BOOL if name.startswith("logical") else self._wide(kind)
+        formula, last = kernels.formula(name, wide), operands[-1]
+        if name == "divide" and type(last) in (int, float) and last:
+            formula = None  # The faults of a division are those of a zero divisor.
+        if formula:
+            return self._cast(formula(self, *(self._array(x, wide) for x in operands)), result)
+        if name in kernels.takes_numbers and not isinstance(last, Array):
+            tensor = kernels.elementwise(name, self._array(operands[0], wide).tensor, last)
+        else:
+            tensor = kernels.elementwise(name, *[self._array(x, wide).tensor for x in operands])
+        return self._cast(self._made(tensor, shape, _kind_of_result(name, wide)), result)
 
-    def _kernel(self, name: str, *arrays: Array, shape: Shape | None = None) -> Array:
+    def _fitted(self, name: str, kind: DType, operands: list[Any]) -> tuple[DType, list[Any]]:
+        """The dtype to work in, and the operands, where a number is among them."""
+        for each in operands:
+            if not promotion.holds(kind, each):
+                if name not in _COMPARISONS:
+                    raise _beyond(each, kind)
+                kind = INT64
+        if name in _COMPARISONS and kind.is_half:  # A number is compared as that dtype holds it.
+            return kind, [self._array(x, kind) for x in operands]
+        is_reflected = name in ("add", "multiply") and not isinstance(operands[0], Array)
+        return kind, operands[::-1] if is_reflected else operands
+
+    def _kernel(self, name: str, *arrays: Array) -> Array:
         """The framework's own element-wise function."""
-        if shape is None:
-            shape = self._common_shape(*(x.shape for x in arrays))
+        shape = self._common_shape(*(x.shape for x in arrays))
         tensor = self._kernels.elementwise(name, *(x.tensor for x in arrays))
         return self._made(tensor, shape, _kind_of_result(name, arrays[0].kind))
 

@@ -45,6 +45,13 @@ def with_number(dtype: DType, python_type: type) -> DType:
     return promote(dtype, default) if kind(default) > kind(dtype) else dtype
 
 
+@functools.lru_cache(maxsize=1024)
+def result(types: tuple[Any, ...]) -> DType:
+    """The dtype of a result of arrays of these dtypes, and numbers of these Python types."""
+    dtype = functools.reduce(promote, (each for each in types if isinstance(each, DType)), BOOL)
+    return functools.reduce(with_number, (each for each in types if isinstance(each, type)), dtype)
+
+
 class Limits(NamedTuple):
     """What `finfo` and `iinfo` give."""
 

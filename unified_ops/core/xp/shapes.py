@@ -21,7 +21,7 @@ def as_shape(shape: Any) -> Shape:
 
 
 def is_empty(shape: Shape) -> bool:
-    return any(type(dim) is int and dim == 0 for dim in shape)
+    return 0 in [dim for dim in shape if type(dim) is int]
 
 
 def same(first: Shape, second: Shape) -> bool:
@@ -71,15 +71,19 @@ def reduced(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
 
 def broadcast(shapes: Sequence[Shape], joined: Callable[[Any, Any], Any]) -> Shape:
     """`joined` gives the common dimension of two symbols."""
-    result = list(max(shapes, key=len, default=()))
+    if len(shapes) == 1:
+        return shapes[0]
+    result: list[Any] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, dim in enumerate(shape, len(result) - len(shape)):
             other = result[axis]
             if dim is other or is_one(dim):
                 continue
-            if differ(dim, other) and other != 1:
+            if is_one(other):
+                result[axis] = dim
+            elif differ(dim, other):
                 raise OpValueError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
-            if is_known(dim) or is_one(other):
+            elif is_known(dim):
                 result[axis] = dim
             elif other is not None and not is_known(other):
                 result[axis] = joined(other, dim)

@@ -126,13 +126,18 @@ def test_a_write_with_no_result_happens(compiled):
     assert cache.keys.asnumpy().reshape(8, -1).sum(1).tolist() == [0, 0, 0, 8, 0, 0, 8, 0]
 
 
-def test_a_write_beside_a_gradient_happens_and_takes_none():
+NESTINGS = [lambda f: ms.jit(ms.grad(f)), lambda f: ms.grad(ms.jit(f))]
+
+
+@pytest.mark.parametrize("nest", NESTINGS)
+def test_a_write_beside_a_gradient_happens_and_takes_none(nest):
     cache = Cache()
 
     def loss(x, slots):
-        return (cache(x * 2, slots) ** 2).sum()
+        h = cache(x * 2, slots)
+        return ours.mul(h, h).sum()
 
-    found = ms.jit(ms.grad(loss))(ops.ones((1, 2, 4)), ms.Tensor([3]))
+    found = nest(loss)(ops.ones((1, 2, 4)), ms.Tensor([3]))
     assert (found.sum().item(), cache.values.sum().item()) == (8 * 12, 8 * 2)
 
 
@@ -207,7 +212,7 @@ SAVED = [
 
 
 @pytest.mark.parametrize(("loss", "expected"), SAVED)
-@pytest.mark.parametrize("nest", [lambda f: ms.jit(ms.grad(f)), lambda f: ms.grad(ms.jit(f))])
+@pytest.mark.parametrize("nest", NESTINGS)
 def test_a_backward_gets_the_value_from_before_a_write(nest, loss, expected):
     assert_allclose(nest(loss)(ms.Tensor(X)).asnumpy(), expected, rtol=1e-5)
 

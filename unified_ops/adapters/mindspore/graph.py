@@ -88,29 +88,25 @@ def _writes_in_place(call: Call, given: Sequence[TensorSpec]) -> bool:
     return bool(call.targets) and call.has_kernel and not (is_saved or is_cast or call.settings)
 
 
-def _writer(call: Call) -> Any:
-    """Like `call.node()`, but it takes the targets once more, and its kernel writes to those."""
-    targets = names("w", len(call.targets))
+def _writer(call: Call) -> Function:
+    """Like `call.node()`, but it takes the targets once more, and its kernel writes to those.
+
+    Cells give it its gradient from outside, since `grad(jit(f))` fails on a cell that writes.
+    """
+    op, targets = call.op, names("w", len(call.targets))
     results = call.outputs[: -len(targets)]
-    node = primitives.writer(call.op.name, call.text(), len(call.t), len(results), call.targets)
-    passed = dict(enumerate(call.t)) | dict(zip(call.targets, targets, strict=True))
+    node = primitives.writer(op.name, call.text(), len(call.t), len(results), call.targets)
+    namespace = {"node": node, "depend": ops.Depend(), "reshape": ops.Reshape()}
+    written = targets if any(call.differentiable) else [f"_uo_guard({each})" for each in targets]
+    passed = dict(enumerate(call.t)) | dict(zip(call.targets, written, strict=True))
     outputs = primitives.in_shape(items("out", len(results) + 1)[:-1], results)
     outputs += [f"_uo_depend({each}, out)" for each in targets]
-    lines = [f"out = _uo_node({', '.join(passed.values())})", f"return {packed(outputs)}"]
-    parameters = [*call.t, *targets]
-    forward = function(parameters, lines, node=node, depend=ops.Depend(), reshape=ops.Reshape())
-
-    def bprop() -> Function:
-        found = [f"found[{index}]" for index in range(len(call.t))]
-        lines = [
-            f"found = _uo_bprop({', '.join(call.t)}, out, dout)",
-            f"return {as_tuple([*found, *(f'_uo_zeros({each})' for each in targets)])}",
-        ]
-        return function(
-            [*parameters, "out", "dout"], lines, bprop=call.bprop(), zeros=ops.ZerosLike()
-        )
-
-    return generated.cell(len(parameters), forward, bprop)
+    if any(call.differentiable):
+        namespace["link"], returned = call.link(), f"_uo_link({', '.join([*call.t, *outputs])})"
+    else:
+        namespace["guard"], returned = call.guard(), packed(outputs)
+    lines = [f"out = _uo_node({', '.join(passed.values())})", f"return {returned}"]
+    return function([*call.t, *targets], lines, **namespace)
 
 
 def _source(value: Any) -> str:

@@ -89,25 +89,34 @@ class Call:
         # Under `grad(jit(f))`, all calls of one cell get the same `out`. So the outputs go in too.
         passed = ", ".join([*self.t, *items("out", len(self.y))])
         lines = [f"out = _uo_stop(_uo_forward({', '.join(self.t)}))", f"return _uo_link({passed})"]
-        return function(self.t, lines, forward=forward, stop=ops.StopGradient(), link=self._link())
+        return function(self.t, lines, forward=forward, stop=ops.StopGradient(), link=self.link())
 
-    def _link(self) -> Any:
+    def link(self) -> Any:
         """A cell of t... and y... that gives the outputs as they are, with the op's gradient."""
         everything = [*self.t, *self.y]
 
         def bprop() -> Function:
             # Linked once more, the outputs carry their gradient into the next order.
-            found = [*_parts("found", len(self.t)), *(f"_uo_zeros({y})" for y in self.y)]
+            zeros = [f"_uo_zeros({each})" for each in items("dout", len(self.y))]
+            found = [*_parts("found", len(self.t)), *zeros]
             lines = [
                 f"again = _uo_link({', '.join(everything)})",
                 f"found = _uo_bprop({', '.join(self.t)}, again, dout)",
                 f"return {as_tuple(found)}",
             ]
-            namespace = {"link": self._link(), "bprop": self.bprop(), "zeros": ops.ZerosLike()}
+            namespace = {"link": self.link(), "bprop": self.bprop(), "zeros": ops.ZerosLike()}
             return function([*everything, "out", "dout"], lines, **namespace)
 
         forward = function(everything, [f"return {packed(self.y)}"])
         return generated.cell(len(everything), forward, bprop)
+
+    def guard(self) -> Any:
+        """A cell that gives a tensor as it is, and fails if the graph needs its gradient."""
+        error, parameters = gradient.missing_gradient(self.op), ["t0", "out", "dout"]
+        forward = function(["t0"], ["return t0"])
+        return generated.cell(
+            1, forward, lambda: _refusing(self.op, error, parameters, ["dout"], [0])
+        )
 
     def _gradients(self) -> Function:
         op, everything = self.op, [*self.t, *self.y, *self.g]

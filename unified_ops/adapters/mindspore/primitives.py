@@ -9,10 +9,13 @@ from typing import Any
 import mindspore
 from mindspore import ops
 from mindspore.ops import signature
+from mindspore.ops._grad_experimental.grad_base import bprop_getters
 
+from unified_ops.adapters.functions import as_tuple
 from unified_ops.adapters.mindspore import build, sharding, target
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.source import define_function
 
 CALL_ATTRIBUTE, _LIFT_ATTRIBUTE = "unified_ops_call", "unified_ops_lift"
 # It starts the text of a node that writes in place, as csrc/node.h describes.
@@ -37,9 +40,23 @@ def node(name: str, text: str, inputs: int, outputs: int) -> Any:
 
 
 def writer(name: str, text: str, inputs: int, results: int, targets: Sequence[int]) -> Any:
-    """A primitive that writes to its inputs `targets`. After its results comes a dummy."""
+    """A primitive that writes to its inputs `targets`, and whose gradients are all zero.
+
+    After its results comes a dummy.
+    """
     primitive = node(name, f"{IN_PLACE}{text}", inputs, results + 1)
+    if isinstance(primitive, CpuNode):
+        primitive.bprop = _zeros(inputs)
+    else:
+        bprop_getters.register(primitive.name)(lambda _: _zeros(inputs))
     return writing(primitive, inputs, targets).add_prim_attr("side_effect_mem", True)
+
+
+def _zeros(inputs: int) -> Callable[..., Any]:
+    tensors = [f"t{index}" for index in range(inputs)]
+    zeros = as_tuple(f"zeros({each})" for each in tensors)
+    source = f"def bprop({', '.join(tensors)}, out, dout):\n    return {zeros}"
+    return define_function(source, "bprop", {"zeros": ops.ZerosLike()})
 
 
 def writing(primitive: Any, inputs: int, targets: Sequence[int]) -> Any:

@@ -183,14 +183,16 @@ def test_a_write_that_a_graph_cannot_follow_is_refused(program):
         whole(program)(*arguments())
 
 
-def test_an_eager_backward_notices_a_graphs_write():
+@pytest.mark.parametrize("data", [C, C[0]], ids=["vector", "scalar"])
+def test_an_eager_backward_notices_a_graphs_write(data):
     def write(c):
         ours.add_(c, c * 1)
         return c.sum()
 
-    a, c = arguments()
+    a, c = arguments()[0], paddle.to_tensor(data)
     y = ours.mul(a, c)
-    whole(write)(c)
+    assert_allclose(whole(write)(c), 2 * data.sum())
+    assert_allclose(c, 2 * data)
     with pytest.raises(RuntimeError, match=r"mul: .* modified in place"):
         y.backward()
 
@@ -268,20 +270,22 @@ def test_a_loop_may_repeat_a_call_that_was_made_before_it():
     assert_allclose(whole(program)(arguments()[1]), 1 + 3 * C)
 
 
-def test_a_trace_that_fails_after_a_write_leaves_nothing_behind():
-    from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
+def test_a_trace_that_fails_leaves_nothing_behind():
+    """Paddle would take the failed trace's values for the next one's, and crash."""
+    weight = paddle.to_tensor(C)
 
     def program(a, c, fail):
-        ours.add_(c, c * 1)
-        return ours.mul(a, c[:0] if fail else c)
+        ours.add_(c, weight)
+        h = ours.mul(a, c[:0] if fail == "ours" else c)
+        if fail == "the user's":
+            raise KeyError(fail)
+        return h * weight
 
-    before = set(_global_inplace_map.params_dict)
-    for _ in range(3):
-        with pytest.raises(Exception, match="mul: "):
-            whole(program)(*arguments(), True)
+    for fail in ["ours", "the user's"] * 3:
+        with pytest.raises(Exception, match="mul: " if fail == "ours" else fail):
+            whole(program)(*arguments(), fail)
         gc.collect()
-        assert set(_global_inplace_map.params_dict) <= before
-        assert_allclose(whole(program)(*arguments(), False).numpy(), 2 * A * C)
+        assert_allclose(whole(program)(*arguments(), "").numpy(), 2 * A * C * C)
 
 
 @uo.op("paddle_graphs::shortened(Tensor x) -> Tensor")
@@ -304,6 +308,19 @@ def test_a_reference_that_gives_another_shape_is_an_error(mode):
 
     with pytest.raises(RuntimeError, match=r"shortened: the reference gave the shape \(1,\)"):
         mode(program)(arguments()[1])
+
+
+@pytest.mark.parametrize("trainable", [False, True])
+def test_two_ops_read_one_tensor_with_a_native_op_between_them(trainable):
+    def program(a):
+        h = a * 2
+        return ours.abs(h) + paddle.sin(h) + ours.sign(h)
+
+    a, spec = arguments()[0], paddle.static.InputSpec([2], "float64", stop_gradient=not trainable)
+    a.stop_gradient = not trainable
+    paddle.jit.save(whole(program), "model", [spec])
+    for function in whole(program), paddle.jit.load("model"):
+        assert_allclose(function(a * 2).numpy(), abs(4 * A) + np.sin(4 * A) + np.sign(A))
 
 
 def test_a_saved_graph_keeps_a_write_that_it_reads():

@@ -18,6 +18,7 @@ from unified_ops.adapters.paddle import (
     autograd,
     build,
     eager,
+    operands,
     sharding,
     shortcut,
     sot,
@@ -82,7 +83,7 @@ def _start() -> None:
         _explain,
     )
     core.load_op_meta_info_and_register_op(build.bridge().__file__)
-    build.bridge().define_counter(writes.COUNTER)
+    build.bridge().define_marks(operands.MARK, writes.COUNT)
     sot.skip_our_files()
 
 
@@ -94,6 +95,8 @@ def _explain(error: BaseException, trace: TracebackType | None = None) -> bytes:
 
 @sot.untraced
 def _call(op: Definition, *given: Any) -> Any:
+    if not paddle.in_dynamic_mode():
+        static.clean_up_after_this_trace()
     values = eager.for_mixed_precision(op, TENSORS.checked(op, given))
     if not paddle.in_dynamic_mode():
         return static.call(op, values)

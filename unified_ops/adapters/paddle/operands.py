@@ -3,44 +3,70 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import paddle
+from paddle import _C_ops
 
 from unified_ops.adapters.paddle.tensors import TENSORS
 
-_MARK = "unified_ops_mark"
+FROM_OUTSIDE = ("pd_op.data", "builtin.parameter")
+MARK = "unified_ops_mark"
+_serials = itertools.count()
 
 
-def kept_alive(value: Any, *, for_backward: bool) -> Any:
-    """What a node should take for `value`, which Paddle's control flow might free too early."""
+def for_node(values: Sequence[Any], *, has_gradient: bool) -> list[Any]:
+    """What a node should take for `values`, so that Paddle neither frees nor reuses their memory.
+
+    A node takes its inputs as one list. Paddle merges equal lists, and then overlooks that the
+    later node reads the members.
+    """
     open_nodes = [each.id() for each in enclosing_nodes()]
-    for loop in value.all_used_ops():
-        if loop.name() == "pd_op.while" and loop.id() not in open_nodes:
-            _start_from_a_copy(loop, value)
-    if not open_nodes:
-        return value
-    # A node takes its inputs as one list. A branch does not save an outer member of a list for its
-    # backward, and no block keeps the members of a list that was merged with one outside it.
-    if for_backward and not is_in_this_block(value):
-        value = copy_of(value)
-    alias = mark_as_written(value)
-    return value if for_backward else alias
+    for value in values:
+        for loop in value.all_used_ops():
+            if loop.name() == "pd_op.while" and loop.id() not in open_nodes:
+                _start_from_a_copy(loop, value)
+    if not has_gradient:
+        # Outside control flow, nothing frees or reuses what the graph was given.
+        at_risk = [x for x in values if open_nodes or maker_of(x) not in FROM_OUTSIDE][-1:]
+        return [mark_as_written(x) if any(x is each for each in at_risk) else x for x in values]
+    # A mark has no gradient, so here it stands aside, where a saved model leaves it out.
+    is_repeated = any(_is_list_of(each, values) for each in values[0].all_used_ops())
+    # And a branch does not save an outer member of a list for its backward.
+    taken = [copy_of(x) if is_repeated or not is_in_this_block(x) else x for x in values]
+    for each in [x for x in taken if maker_of(x) not in (None, *FROM_OUTSIDE)][:1]:
+        mark_as_written(each)
+    return taken
+
+
+def _is_list_of(node: Any, values: Sequence[Any]) -> bool:
+    members = node.operands_source()
+    is_list = node.name() == "builtin.combine" and len(members) == len(values)
+    return is_list and all(x.is_same(y) for x, y in zip(members, values, strict=True))
 
 
 def mark_as_written(value: Any) -> Any:
-    """Paddle then merges nothing with the op that gave `value`, nor with what takes the result.
+    """Add an op that claims to write `value`, and give its result. No data is moved.
 
-    `detach` moves no data, but counts as an op that writes in place.
+    Paddle then merges nothing with the op that made `value`, nor with one that takes the result.
     """
-    alias = value.detach()
-    alias.get_defining_op().set_bool_attr(_MARK, True)
+    # `detach` claims that too, but not on every device. A custom op cannot for a scalar.
+    alias = _C_ops._run_custom_op(MARK, value, next(_serials))[0] if value.ndim else value.detach()
+    alias.stop_gradient = True
+    alias.get_defining_op().set_bool_attr(MARK, True)
     return alias
 
 
 def is_mark(node: Any) -> bool:
-    return node.has_attr(_MARK)
+    return node.has_attr(MARK)
+
+
+def maker_of(value: Any) -> str | None:
+    """The name of the op that gives `value`. A loop's variable has none."""
+    maker = value.get_defining_op()
+    return maker and maker.name()
 
 
 def _start_from_a_copy(loop: Any, value: Any) -> None:
@@ -83,10 +109,14 @@ def is_in_this_block(value: Any) -> bool:
 
 
 def copy_of(value: Any) -> Any:
-    """`assign` fails on a device that has no kernel for it. A bias of -0 keeps every sign."""
+    """`assign` fails on a device that has no kernel for it. A bias of -0 keeps every sign.
+
+    The predictor removes such a `scale`, so it serves only where there is such a device.
+    """
     dtype = TENSORS.our_dtypes[value.dtype]
     is_number = dtype.is_floating or dtype in ("int32", "int64")
+    scales = is_number and paddle.device.get_all_custom_device_type()
     with paddle.amp.auto_cast(enable=False):
-        copy = paddle.scale(value, 1.0, -0.0) if is_number else paddle.assign(value)
+        copy = paddle.scale(value, 1.0, -0.0) if scales else paddle.assign(value)
     copy.stop_gradient = value.stop_gradient
     return copy

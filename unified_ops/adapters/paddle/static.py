@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import copy
 import re
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import paddle
 from paddle import _C_ops
+from paddle.jit.dy2static.parameter_recorder import _global_inplace_map, _global_parameter_recorder
 
 from unified_ops.adapters import differentiation, graph_call
 from unified_ops.adapters import values as forms
@@ -23,6 +25,7 @@ from unified_ops.core.errors import OpNotImplementedError
 # A saved model can hold any of these, so they are defined before it is loaded.
 _USUAL_OUTPUTS = range(1, 17)
 _defined: set[str] = set()
+_watched: set[int] = set()
 
 
 def node_name(op: Definition, outputs: int, written: int) -> str:
@@ -44,6 +47,24 @@ def define(op: Definition, variants: Sequence[tuple[int, int]] = ()) -> None:
             _defined.add(name)
 
 
+def clean_up_after_this_trace() -> None:
+    """A trace that fails leaves its values behind, filed under the address of its program.
+
+    The next program that gets that address would use them after they are freed.
+    """
+    program = paddle.static.default_main_program()
+    if id(program) not in _watched:
+        _watched.add(id(program))
+        weakref.finalize(program, _forget, id(program))
+
+
+def _forget(address: int) -> None:
+    _watched.remove(address)
+    recorder = _global_parameter_recorder
+    for table in (_global_inplace_map.params_dict, recorder.params_dict, recorder.tensor2value):
+        table.pop(address, None)
+
+
 def call(op: Definition, values: Sequence[Any]) -> Any:
     """Add the call to the program that is being built."""
     if op.mutated:
@@ -56,8 +77,11 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
     written = forms.flatten(values[index] for index in op.mutated) if constant else []
     if is_tracked(written):
         raise gradient.missing_gradient(op)
+    # Paddle aborts if a custom op writes a scalar in place, so its own op makes that write.
+    is_assigned = any(each.ndim == 0 for each in written)
+    written = [] if is_assigned else written
     writes.prepare(op, values, with_gradient=not constant)
-    inputs = [operands.kept_alive(each, for_backward=not constant) for each in inputs]
+    inputs = operands.for_node(inputs, has_gradient=not constant)
     variant = len(forms.flatten(outputs)), len(written)
     define(op, [variant])
     text = graph_call.encode(op, specs, outputs)
@@ -68,7 +92,8 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
             is_floating = TENSORS.our_dtypes[value.dtype].is_floating
             value.stop_gradient = constant or not (each.differentiable and is_floating)
     for target, new in forms.writes(op, values, results):
-        writes.finish(target, new, with_gradient=not constant)
+        stored = _C_ops.assign_out_(new, target) if is_assigned else new
+        writes.finish(target, stored, with_gradient=not constant)
     latest = op.map_tensors(values, writes.latest_value)
     return forms.as_returned(op, forms.with_mutated(op, latest, forms.results_among(op, results)))
 

@@ -7,7 +7,6 @@ write, so each earlier op that may need the old contents for its backward is giv
 from __future__ import annotations
 
 import os
-import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,20 +17,21 @@ from paddle.base.framework import stride_ops
 from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 
 from unified_ops.adapters.paddle.operands import (
+    FROM_OUTSIDE,
     copy_of,
     enclosing_nodes,
     inserting,
     is_in_this_block,
     is_mark,
+    maker_of,
     mark_as_written,
 )
 from unified_ops.adapters.values import flatten
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 
-_FROM_OUTSIDE = ("pd_op.data", "builtin.parameter")
 # The custom op that follows a write to an outside tensor, so that an eager backward notices it.
-COUNTER = "unified_ops_count_write"
+COUNT = "unified_ops_count_write"
 _VIEWS_UNCHECKED = "stride_in_no_check_dy2st_diff"  # Paddle's own switch.
 
 
@@ -56,8 +56,8 @@ def finish(target: Any, new: Any, *, with_gradient: bool) -> None:
     """Make later reads of `target` follow the write that gave `new`."""
     if not with_gradient:
         new.persistable = True  # Or else a write whose result is unused would be dropped.
-        if _maker(_aliases(target)[0]) in _FROM_OUTSIDE:
-            _C_ops._run_custom_op(COUNTER, new)[0].persistable = True
+        if maker_of(_aliases(target)[0]) in FROM_OUTSIDE:
+            _C_ops._run_custom_op(COUNT, new)[0].persistable = True
         # `new` has no gradient, and cannot be seen outside its block.
         if not target.stop_gradient or not is_in_this_block(target):
             _order_reads_around_the_write(target)
@@ -66,14 +66,7 @@ def finish(target: Any, new: Any, *, with_gradient: bool) -> None:
         target.value_assign(new)
         return
     # Paddle holds this very object as the graph's input, so it cannot be reassigned.
-    program = paddle.static.default_main_program()
-    _global_inplace_map.add(program, target, new)
-    # A trace that fails leaves its entries, for whichever program next has this one's address.
-    weakref.finalize(program, _forget, id(program))
-
-
-def _forget(key: int) -> None:
-    _global_inplace_map.params_dict.pop(key, None)
+    _global_inplace_map.add(paddle.static.default_main_program(), target, new)
 
 
 def _order_reads_around_the_write(target: Any) -> None:
@@ -98,7 +91,7 @@ def _readers(value: Any) -> Iterator[Any]:
 
 
 def _why_not(target: Any, aliases: Sequence[Any], with_gradient: bool) -> str | None:
-    if with_gradient and any(_maker(each) in _FROM_OUTSIDE for each in aliases):
+    if with_gradient and any(maker_of(each) in FROM_OUTSIDE for each in aliases):
         return "comes from outside the graph, so Paddle can write it only with no gradient"
     if with_gradient and not _is_made_here(target):
         return (
@@ -112,14 +105,14 @@ def _why_not(target: Any, aliases: Sequence[Any], with_gradient: bool) -> str | 
     checks_views = in_to_static_mode() and os.environ.get(_VIEWS_UNCHECKED) != "1"
     # A true write reaches what `detach` gave, which shares its memory in a graph too.
     views = (*stride_ops, "pd_op.share_data_") if with_gradient else stride_ops
-    if checks_views and (_maker(target) in views or any(_is_viewed(x, views) for x in aliases)):
+    if checks_views and (maker_of(target) in views or any(_is_viewed(x, views) for x in aliases)):
         return (
             "is a view or has one, and a static graph does not carry a write from one to the "
             "other. Copy it with paddle.assign first"
         )
     first = aliases[0]
-    is_detached = _maker(target) == "pd_op.share_data_"
-    if is_detached and _maker(first) is not None and _has_backward(first.get_defining_op()):
+    is_detached = maker_of(target) == "pd_op.share_data_"
+    if is_detached and maker_of(first) is not None and _has_backward(first.get_defining_op()):
         return (
             "was detached from a result that a backward may need. Copy it with paddle.assign first"
         )
@@ -136,14 +129,8 @@ def _is_viewed(value: Any, views: Sequence[str]) -> bool:
     return any(each.name() in views and each.operand_source(0).is_same(value) for each in users)
 
 
-def _maker(value: Any) -> str | None:
-    """The name of the op that gives `value`. A loop's variable has none."""
-    maker = value.get_defining_op()
-    return maker and maker.name()
-
-
 def _is_made_here(value: Any) -> bool:
-    return _maker(value) not in (None, *_FROM_OUTSIDE) and is_in_this_block(value)
+    return maker_of(value) not in (None, *FROM_OUTSIDE) and is_in_this_block(value)
 
 
 def _in_place(node: Any) -> list[tuple[Any, Any]]:
@@ -168,7 +155,7 @@ def _aliases(value: Any) -> list[Any]:
 def _has_backward(node: Any) -> bool:
     if node.name() == "builtin.combine":
         return any(map(_has_backward, node.result(0).all_used_ops()))
-    return node.name() not in _FROM_OUTSIDE and not all(y.stop_gradient for y in node.results())
+    return node.name() not in FROM_OUTSIDE and not all(y.stop_gradient for y in node.results())
 
 
 def _keep_old_contents(target: Any, aliases: Sequence[Any]) -> None:

@@ -165,8 +165,9 @@ inline PyObject* graph_callback = nullptr;
 // it writes in place.
 void define_node(const std::string& name, int outputs, int written);
 
-// Defines the custom op `name`, which tells eager mode that its input has been written.
-void define_write_counter(const std::string& name);
+// Defines two custom ops that leave their input's data alone. `mark` claims to write it, and
+// `count` adds one to its count of writes.
+void define_marks(const std::string& mark, const std::string& count);
 
 }  // namespace uo::paddle_bridge
 

@@ -59,8 +59,8 @@ Object define(PyObject* const* objects, Py_ssize_t) {
   return Object::borrowed(Py_None);
 }
 
-Object define_counter(PyObject* const* objects, Py_ssize_t) {
-  define_write_counter(Object::borrowed(objects[0]).text());
+Object marks(PyObject* const* objects, Py_ssize_t) {
+  define_marks(Object::borrowed(objects[0]).text(), Object::borrowed(objects[1]).text());
   return Object::borrowed(Py_None);
 }
 
@@ -79,12 +79,9 @@ Object start(PyObject* const* objects, Py_ssize_t) {
 PyMODINIT_FUNC PyInit_bridge() {
   using namespace uo::paddle_bridge;
   using uo::bridge::method;
-  static PyMethodDef methods[] = {method<function>("function"),
-                                  method<define>("define"),
-                                  method<define_counter>("define_counter"),
-                                  method<start>("start"),
-                                  method<attach>("attach"),
-                                  {}};
+  static PyMethodDef methods[] = {method<function>("function"),  method<define>("define"),
+                                  method<marks>("define_marks"), method<start>("start"),
+                                  method<attach>("attach"),      {}};
   static PyModuleDef module{
       PyModuleDef_HEAD_INIT, "bridge", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
   return PyModule_Create(&module);

@@ -193,13 +193,23 @@ void define_node(const std::string& name, int count, int written) {
   register_for_graphs(name);
 }
 
-void define_write_counter(const std::string& name) {
-  paddle::OpMetaInfoBuilder(std::string(name), 0)
+void define_marks(const std::string& mark, const std::string& count) {
+  paddle::OpMetaInfoBuilder(std::string(mark), 0)
       .Inputs({"X"})
       .Outputs({"Out"})
+      .Attrs({"serial: int"})
       .SetInplaceMap({{"X", "Out"}})
-      .SetKernelFn([](auto* context) { context->MutableInputAt(0).bump_inplace_version(); });
-  register_for_graphs(name);
+      .SetKernelFn([](paddle::CustomOpKernelContext*) {});
+  paddle::OpMetaInfoBuilder(std::string(count), 0)
+      .Inputs({"X"})
+      .Outputs({"Out"})
+      .SetKernelFn([](paddle::CustomOpKernelContext* context) {
+        context->MutableInputAt(0).bump_inplace_version();
+        const int64_t none = 0;
+        deliver(Launch(phi::CPUPlace()).allocate(UO_UINT8, &none, 1), *context->MutableOutputAt(0));
+      });
+  register_for_graphs(mark);
+  register_for_graphs(count);
 }
 
 }  // namespace uo::paddle_bridge

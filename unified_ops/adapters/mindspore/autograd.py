@@ -57,8 +57,13 @@ class _Step(mindspore._Function):
     def backward(ctx: Any, *cotangents: Any) -> Any:
         pairs = zip(ctx.needs_input_grad[2:], ctx.floating, strict=True)
         wanted = [needed and floating for needed, floating in pairs]
-        gradients = ctx.step.backward(ctx.saved_tensors, _restored(cotangents, ctx.order), wanted)
-        return None, None, *gradients
+        try:
+            saved = ctx.saved_tensors
+        except RuntimeError as error:
+            if "modified by an inplace operation" not in str(error):
+                raise
+            raise differentiation.overwritten(ctx.step.name) from error
+        return None, None, *ctx.step.backward(saved, _restored(cotangents, ctx.order), wanted)
 
 
 def _restored(moved: Sequence[Any], order: Sequence[int]) -> Sequence[Any]:

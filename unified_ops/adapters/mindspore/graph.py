@@ -10,7 +10,7 @@ from mindspore import ops
 from unified_ops.adapters import graph_call
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.functions import as_tuple
-from unified_ops.adapters.mindspore import amp, generated, primitives
+from unified_ops.adapters.mindspore import amp, primitives
 from unified_ops.adapters.mindspore.descriptions import specs_of
 from unified_ops.adapters.mindspore.generated import Function, function, items, names, packed
 from unified_ops.adapters.mindspore.nodes import Call

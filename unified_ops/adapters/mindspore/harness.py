@@ -94,6 +94,7 @@ class MindSporeHarness(Harness):
             first = _gradients(mindspore.grad(loss, positions), *tensors[:count], tensors[count:])
             return _weighted_sum(first, tuple(forms.flatten(directions)))
 
+        _executor.sync()  # A nested gradient, of native ops too, may crash on a pending tensor.
         differentiate = mindspore.grad(slope, (*positions, *range(count, count + len(weights))))
         found = _gradients(differentiate, *inputs, *weights)
         return forms.unflatten([*(values[i] for i in wrt), *cotangents], found)

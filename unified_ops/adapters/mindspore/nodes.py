@@ -41,13 +41,12 @@ class Call:
         # The places among the inputs of those that the op writes, and that its gradient reads.
         self.targets: list[int] = forms.flatten(places[index] for index in op.mutated)
         self.saved: list[int] = forms.flatten(places[index] for index in saved)
-        marks = (
-            map_tensors(
-                specs, lambda spec, each=each: each.differentiable and spec.dtype.is_floating
-            )
-            for each, specs in zip(op.outputs, self.inferred, strict=True)
-        )
-        self.differentiable: list[bool] = graph_call.in_node_order(op, list(marks))
+        floating = [map_tensors(y, lambda spec: spec.dtype.is_floating) for y in self.inferred]
+        marks = [
+            marked if each.differentiable else map_tensors(marked, lambda _: False)
+            for each, marked in zip(op.outputs, floating, strict=True)
+        ]
+        self.differentiable: list[bool] = graph_call.in_node_order(op, marks)
         self.t, self.y = names("t", len(self.inputs)), names("y", len(self.outputs))
         self.g = names("g", len(self.outputs))
 

@@ -9,14 +9,13 @@ from typing import Any
 import paddle
 from paddle.base import core
 
-import unified_ops
 from unified_ops.core.definition import Definition
 from unified_ops.core.source import GENERATED_FILES
 
 
 def skip_our_files() -> None:
     """Where SOT has given up on a graph and calls an op eagerly, it must not trace our Python."""
-    core.eval_frame_skip_file_prefix((f"{Path(unified_ops.__file__).parent}/", GENERATED_FILES))
+    core.eval_frame_skip_file_prefix((f"{Path(__file__).parents[2]}/", GENERATED_FILES))
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:

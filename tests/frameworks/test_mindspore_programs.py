@@ -161,15 +161,15 @@ def test_a_write_in_a_graph_touches_only_what_it_writes():
             ours.scatter_kv_cache(token, token, keys, values, slots)
             return token + 1
 
-        def peak_after(pages):
+        def resident_after(pages):
             arrays = [np.zeros((pages, 16, 8, 128), "float32") for _ in range(2)]
-            caches = map(ms.Tensor.from_numpy, arrays)
+            caches = [ms.Tensor.from_numpy(each) for each in arrays]
             ms.jit(step)(ms.ops.ones((1, 8, 128)), *caches, ms.Tensor([3])).asnumpy()
             assert arrays[1][0, 3].all()
-            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+            return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() >> 20
 
-        small = peak_after(1)
-        assert peak_after(4096) - small < 64  # Megabytes, with caches of 256 each.
+        small = resident_after(1)
+        assert resident_after(4096) - small < 64  # Megabytes, with caches of 256 each.
     """
     Path("write.py").write_text(textwrap.dedent(script))
     run_python("import write")
@@ -215,6 +215,63 @@ SAVED = [
 @pytest.mark.parametrize("nest", NESTINGS)
 def test_a_backward_gets_the_value_from_before_a_write(nest, loss, expected):
     assert_allclose(nest(loss)(ms.Tensor(X)).asnumpy(), expected, rtol=1e-5)
+
+
+def writing_at_once(function):
+    def loss(a):
+        y = function(a)
+        ours.add_(y, a)
+        return (y * y).sum(), y
+
+    return loss
+
+
+def writing_in_a_branch(function):
+    def loss(a):
+        y = function(a)
+        if a.sum() < 0:
+            ours.add_(y, a)
+        return (y * y).sum(), y
+
+    return loss
+
+
+def writing_in_a_loop(function):
+    def loss(a):
+        y, turn = function(a * 3), a.sum()
+        while turn < 0:
+            y = function(a)
+            ours.add_(y, a)
+            turn = turn + 1
+        return (y * y).sum(), y
+
+    return loss
+
+
+def softmax_and_pullback(v):
+    y = np.exp(v) / np.exp(v).sum()
+    return y, lambda g: y * (g - g @ y)
+
+
+def exp_and_pullback(v):
+    return np.exp(v), lambda g: g * np.exp(v)
+
+
+@pytest.mark.parametrize("program", [writing_at_once, writing_in_a_branch, writing_in_a_loop])
+@pytest.mark.parametrize("producer", ["native", "kernel", "reference"])
+@pytest.mark.parametrize("order", ["jit of grad", "grad of jit"])
+def test_a_backward_gets_its_result_from_before_a_write(order, producer, program):
+    function, formula = {
+        "native": (ops.exp, exp_and_pullback),
+        "kernel": (ours.softmax, softmax_and_pullback),
+        "reference": (ours.in_programs.exp, exp_and_pullback),
+    }[producer]
+    inner, outer = (ms.jit, lambda f: f) if order == "grad of jit" else (lambda f: f, ms.jit)
+    step = outer(ms.value_and_grad(inner(program(function)), has_aux=True))
+    (_, written), found = step(ms.Tensor(X))
+    y, pullback = formula(X)
+    assert_allclose(written.asnumpy(), y + X, rtol=1e-5)
+    assert_allclose(found.asnumpy(), pullback(2 * (y + X)) + 2 * (y + X), rtol=1e-5)
 
 
 def test_two_calls_of_one_op_each_keep_their_own_result():

@@ -18,6 +18,7 @@ from unified_ops.adapters.mindspore import (
     forking,
     generated,
     graph,
+    saved_results,
     target,
     vmap,
 )
@@ -74,7 +75,9 @@ class MindSporeAdapter(Adapter):
         return {classes.class_name(op): classes.define_class(op, self._selectors[op])}
 
     def build(self) -> Sequence[Path]:
-        builders = build.trampoline_builder(), build.eager_builder(target.is_ascend())
+        builders = [build.trampoline_builder(), build.eager_builder(target.is_ascend())]
+        if build.has_extension():
+            builders += [build.pass_hook_builder(), build.pass_builder()]
         return [each.build() for each in builders if each]
 
     def describe(self) -> Mapping[str, str]:
@@ -102,6 +105,7 @@ def _ours(function: Callable[..., Any]) -> Callable[..., Any]:
 def _start() -> None:
     vmap.register()
     forking.watch()
+    saved_results.register()
     # A saved graph may need its nodes before any call.
     build.trampoline()
     if target.is_ascend():

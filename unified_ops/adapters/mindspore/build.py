@@ -73,6 +73,15 @@ def extension_builder(on_ascend: bool) -> BridgeBuilder:
     return _against_headers(f"{name} for Ascend", sources, ["-DUO_ASCEND_TARGET"], ldflags)
 
 
+def pass_hook_builder() -> BridgeBuilder:
+    return _against_headers("the hook in MindSpore's compiler", ["pass_hook.cpp"], [], [])
+
+
+def pass_builder() -> BridgeBuilder:
+    flags = ["-O0", *QUICK_CFLAGS]
+    return _against_headers("the pass for MindSpore's graphs", ["saved_results.cpp"], flags, [])
+
+
 def eager_builder(on_ascend: bool) -> BridgeBuilder | None:
     """What serves PyNative mode on that target, if anything does in this release."""
     if has_quick_extension() and not on_ascend:

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mindspore import ops
+from mindspore.ops.auto_generate import InplaceCopy
 
 from unified_ops.adapters import graph_call
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.functions import as_tuple
-from unified_ops.adapters.mindspore import amp, primitives
+from unified_ops.adapters.mindspore import amp, primitives, saved_results
 from unified_ops.adapters.mindspore.descriptions import specs_of
 from unified_ops.adapters.mindspore.generated import Function, function, items, names, packed
 from unified_ops.adapters.mindspore.nodes import Call
@@ -69,11 +70,12 @@ def entry(
     namespace.update(claim=_CLAIM, cast=ops.Cast(), node=_writer(call) if in_place else call.node())
     lines = [f"_uo_out = _uo_node({', '.join(passed)})"]
     outputs = items("_uo_out", len(call.outputs))
-    if not in_place or any(call.differentiable):
+    if targets and (not in_place or any(call.differentiable)):
         # After a write in place this copies a tensor to itself, which takes no time. It tells the
         # compiler whose gradient the later uses of the tensor have.
-        for old, new in zip(targets, outputs[len(outputs) - len(targets) :], strict=True):
-            lines.append(f"{old}.copy_(_uo_depend({new}, _uo_out))")
+        namespace["copy"] = saved_results.marked(InplaceCopy(), op.name, [0])
+        for old, new in zip(targets, outputs[-len(targets) :], strict=True):
+            lines.append(f"_uo_copy({old}, _uo_depend({new}, _uo_out))")
     results = forms.results_among(op, graph_call.from_node_order(op, call.inferred, outputs))
     returned = forms.with_mutated(op, forms.with_inputs(op, specs, tensors), results)
     lines.append(f"return {_source(forms.as_returned(op, returned))}")
@@ -96,6 +98,7 @@ def _writer(call: Call) -> Function:
     op, targets = call.op, names("w", len(call.targets))
     results = call.outputs[: -len(targets)]
     node = primitives.writer(op.name, call.text(), len(call.t), len(results), call.targets)
+    node = saved_results.marked(node, op.name, call.targets)
     namespace = {"node": node, "depend": ops.Depend(), "reshape": ops.Reshape()}
     written = targets if any(call.differentiable) else [f"_uo_guard({each})" for each in targets]
     passed = dict(enumerate(call.t)) | dict(zip(call.targets, written, strict=True))

@@ -13,7 +13,7 @@ from mindspore import ops
 from unified_ops.adapters import graph_call
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.functions import as_tuple
-from unified_ops.adapters.mindspore import generated, primitives, target, tracing
+from unified_ops.adapters.mindspore import generated, primitives, saved_results, target, tracing
 from unified_ops.adapters.mindspore.generated import Function, function, items, names, packed
 from unified_ops.core import gradient, gradient_policy
 from unified_ops.core.arguments import map_tensors
@@ -83,12 +83,14 @@ class Call:
         return function(parameters, lines, gradients=self._gradients(), reshape=ops.Reshape())
 
     def _with_gradient(self, forward: Any) -> Any:
+        saved_results.start()
         if not gradient.needs(self.op).outputs:
             return generated.cell(len(self.t), forward, self.bprop)
         # Under `grad(jit(f))`, all calls of one cell get the same `out`. So the outputs go in too.
-        passed = ", ".join([*self.t, *items("out", len(self.y))])
-        lines = [f"out = _uo_stop(_uo_forward({', '.join(self.t)}))", f"return _uo_link({passed})"]
-        return function(self.t, lines, forward=forward, stop=ops.StopGradient(), link=self.link())
+        passed = ", ".join([*self.t, *(f"_uo_stop({y})" for y in items("out", len(self.y)))])
+        lines = [f"out = _uo_forward({', '.join(self.t)})", f"return _uo_link({passed})"]
+        stop = saved_results.as_result(ops.StopGradient())
+        return function(self.t, lines, forward=forward, stop=stop, link=self.link())
 
     def link(self) -> Any:
         """A cell of t... and y... that gives the outputs as they are, with the op's gradient."""

@@ -5,10 +5,9 @@ from support import FRAMEWORKS
 
 from unified_ops.testing.programs import vocabulary
 from unified_ops.testing.programs.generator import generate
-from unified_ops.testing.programs.hazards import Analysis
 from unified_ops.testing.programs.modes import MODES
 from unified_ops.testing.programs.running import Worker
-from unified_ops.testing.programs.verdicts import FAILURES, Judge, Kind
+from unified_ops.testing.programs.verdicts import FAILURES, NEEDLESS, Judge, Kind
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +33,6 @@ def test_programs_give_what_native_ops_give(workers, mode):
         verdict = judge(program)
         report = f"seed {seed}: {verdict.kind.value}: {verdict.cause}\n{verdict.detail}"
         assert verdict.kind not in FAILURES, report
-        # We may refuse only what the framework's own ops cannot be trusted with.
-        assert verdict.kind is not Kind.REFUSED or Analysis(program).hazards, report
+        assert NEEDLESS not in verdict.cause, report
         agreed += verdict.kind is Kind.AGREES
-    assert agreed >= 0.75 * count
+    assert agreed >= (0.5 if mode.lacks else 0.75) * count

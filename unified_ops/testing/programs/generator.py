@@ -69,7 +69,8 @@ class _Draw:
         self._forms = [
             each
             for each in vocabulary.forms
-            if self._is_differentiable(str(each.arguments) if each.op else each.native)
+            if self._is_differentiable(f"{each.arguments} {each.ours}" if each.op else each.native)
+            and (allowed or not (each.writes and "a write in place" in mode.lacks))
         ]
         # How often a hook acts in a second order depends on what each backward has saved.
         self._has_hooks = mode.hooks and self._start.backward in ("first", "repeated")

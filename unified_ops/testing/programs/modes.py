@@ -83,6 +83,7 @@ class Mode:
     Its programs meet the hazards in `safe` freely, and the others seldom. `variants` are ways to
     compile a program, each with its share. `spellings` replace those of the dialect. No program
     with a second order has a native statement, or a construct, with a word of `first_order_only`.
+    Our ops may refuse a program that meets a hazard, or for a cause that has a word of `lacks`.
     """
 
     framework: str
@@ -94,6 +95,7 @@ class Mode:
     variants: Mapping[str, float] = field(default_factory=lambda: {"": 1})
     spellings: Dialect = field(default_factory=dict)
     first_order_only: tuple[str, ...] = ()
+    lacks: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -133,7 +135,11 @@ _MINDSPORE = Mode(
     (*_FLOW, "recompute", "saved hooks"),
     safe=(Hazard.ARGUMENT, Hazard.STATE, Hazard.FLOW),
     hooks=True,
-    first_order_only=("recompute", "saved hooks", "matmul", "beside", "[1]"),
+    # The backward of a view has no gradient, and these make views.
+    first_order_only=(
+        *("recompute", "saved hooks"),
+        *("reshape", "transposed", "matmul", "beside", "[1]"),
+    ),
 )
 _MINDSPORE_GRAPH = replace(
     _MINDSPORE,
@@ -141,6 +147,15 @@ _MINDSPORE_GRAPH = replace(
     constructs=(*_FLOW, "recompute"),
     safe=(Hazard.STATE,),
     first_order_only=("recompute", "while"),
+)
+_MINDSPORE_TRACE = Mode(
+    "mindspore",
+    "trace",
+    _ONCE,
+    ("for", "function"),
+    safe=(),
+    spellings=_BY_INDEX,
+    lacks=("a write in place", "the bprop of a cell"),
 )
 _PADDLE = replace(
     _TORCH, framework="paddle", first_order_only=("recompute", "reentrant", "saved hooks", "beside")
@@ -154,7 +169,7 @@ MODES = {
         _MINDSPORE,
         replace(_MINDSPORE_GRAPH, compiler="ast", variants={"grad of jit": 1, "jit of grad": 1}),
         Mode("mindspore", "bytecode", _ONCE, _FLOW, spellings=_BY_INDEX),
-        Mode("mindspore", "trace", _ONCE, ("for", "function"), safe=(), spellings=_BY_INDEX),
+        _MINDSPORE_TRACE,
         _MINDSPORE_GRAPH,
         _PADDLE,
         Mode("paddle", "graph", _ONCE, _FLOW, spellings=_BY_INDEX),

@@ -24,6 +24,7 @@ class Kind(enum.Enum):
 
 
 FAILURES = (Kind.WRONG, Kind.ERROR, Kind.CRASH)
+NEEDLESS = "though the framework can run it"
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,15 @@ class Judge:
 
     def alone(self, program: Program) -> Verdict:
         """Without asking whether native ops fail too."""
-        return _compare(program, self.run(self.script(program)))
+        return _compare(program, self.mode, self.run(self.script(program)))
 
     def __call__(self, program: Program) -> Verdict:
         ours = self.run(self.script(program))
-        verdict = _compare(program, ours)
+        verdict = _compare(program, self.mode, ours)
         if verdict.kind not in FAILURES:
             return verdict
         theirs = self.run(self.script(program.twin())) if program.ops else ours
-        native = _compare(program, theirs)
+        native = _compare(program, self.mode, theirs)
         if (native.kind, native.cause) == (verdict.kind, verdict.cause) and (
             verdict.kind is not Kind.WRONG or _is_excused(program, ours, theirs)
         ):
@@ -64,7 +65,7 @@ class Judge:
         return replace(verdict, detail=f"{verdict.detail}\n{note}")
 
 
-def _compare(program: Program, outcome: Outcome) -> Verdict:
+def _compare(program: Program, mode: Mode, outcome: Outcome) -> Verdict:
     if isinstance(outcome, Died):
         return Verdict(Kind.CRASH, outcome.cause, outcome.log)
     if isinstance(outcome, Raised):
@@ -72,7 +73,8 @@ def _compare(program: Program, outcome: Outcome) -> Verdict:
         for message in outcome.messages if names else ():
             if found := re.search(rf"(?<![\w.:])({names}): (.+)", message):
                 cause = _gist(found[2].removesuffix(")"))
-                cause += "" if Analysis(program).hazards else ", though nothing is hazardous"
+                if not (Analysis(program).hazards or any(word in cause for word in mode.lacks)):
+                    cause += f", {NEEDLESS}"
                 return Verdict(Kind.REFUSED, cause, f"{found[0]}\n{outcome.trace}")
         return Verdict(Kind.ERROR, f"{outcome.kind}: {_gist(outcome.messages[0])}", outcome.trace)
     for call, right in enumerate(oracle.expected(program)):

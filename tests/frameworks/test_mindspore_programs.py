@@ -1,6 +1,7 @@
 """In MindSpore our ops keep the order of a program, beside writes, errors and each other."""
 
 import contextlib
+import sys
 import textwrap
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 from mindspore import nn, ops
 from numpy.testing import assert_allclose
 from support import ops as demo_ops  # noqa: F401
-from support import run_python
+from support import run, run_python
 
 import unified_ops as uo
 import unified_ops.mindspore as ours
@@ -313,35 +314,9 @@ def test_two_layers_of_add_rms_norm_train():
     assert_allclose(loss(ours.add_rms_norm), loss(native), rtol=1e-4)
 
 
-def test_trace_mode_records_a_call():
-    @ms.jit(capture_mode="trace")
-    def traced(x):
-        return ours.RmsNorm(0.0)(ours.abs(x * 1), ops.ones(2))[0] * ours.silu(x)
-
-    for x in (X, X[::-1] * 3):
-        expected = abs(x) / np.sqrt(np.mean(x * x)) * x / (1 + np.exp(-x))
-        assert_allclose(traced(ms.Tensor(x)).asnumpy(), expected, rtol=1e-5)
-
-    @ms.jit(capture_mode="trace")
-    def loss(x):
-        return ours.silu(x * 1).sum()
-
-    for x in (X, X * 3):
-        assert_allclose(ms.grad(loss)(ms.Tensor(x)).asnumpy(), slope_of_silu(x), rtol=1e-5)
-
-
-def test_trace_mode_refuses_a_write_and_goes_on():
-    def write(x):
-        return ours.add_(x * 1, x)
-
-    def read(x):
-        return ours.abs(x * 1)
-
-    for _ in range(2):
-        with pytest.raises(NotImplementedError, match=r"add_: .*'trace' does not record a write"):
-            ms.jit(write, capture_mode="trace")(ms.Tensor(X))
-    assert ours.add_(ms.Tensor(X), ms.Tensor(X)).tolist() == [-2, 1]
-    assert ms.jit(read, capture_mode="trace")(ms.Tensor(X)).tolist() == [1, 0.5]
+def test_trace_mode():
+    """The tracer reads the source of every frame, which a worker of pytest does not give it."""
+    run([sys.executable, Path(__file__).with_name("mindspore_trace_mode.py")])
 
 
 def test_a_name_with_overloads_and_a_tensor_named_self_in_a_graph(compiled):

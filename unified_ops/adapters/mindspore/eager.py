@@ -62,7 +62,7 @@ class Eager:
         op, names = self.op, ", ".join(self.op.argument_names)
         tensors = ", ".join(op.argument_names[index] for index in op.tensor_arguments)
         body = f"""
-            if _uo_recorder():
+            if _uo_recorder() and _uo_tracing():
                 return _uo_record(_uo_eager.op, ({names},), dict(_uo_settings or ()))
             # Asking a pending tensor anything would sleep, and this wait is much shorter.
             _uo_eager._wait()
@@ -76,8 +76,8 @@ class Eager:
             return _uo_eager._general({names})
         """
         source = f"def call({names}, _uo_settings):\n{indented(body)}"
-        namespace = {"eager": self, "tracked": autograd.is_tracked}
-        namespace.update(recorder=trace_mode.jit_context, record=trace_mode.call)
+        namespace = {"eager": self, "tracked": autograd.is_tracked, "record": trace_mode.call}
+        namespace.update(recorder=trace_mode.jit_context, tracing=trace_mode.is_under_way)
         return define_function(source, "call", prefixed(namespace))
 
     def _forget(self) -> None:

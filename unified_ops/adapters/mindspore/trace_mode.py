@@ -6,6 +6,7 @@ An eager call runs none. The recorder also takes a call of a compiled function, 
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,16 @@ from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 
-__all__ = ["call", "jit_context"]
+__all__ = ["call", "is_under_way", "jit_context"]
+
+
+def is_under_way() -> bool:
+    """While `jit_context()` gives a recorder, whether it is not just left over from an error."""
+    tracer = vars(sys.modules[type(jit_context()).__module__])
+    if any(frame.f_globals is tracer for frame, _ in traceback.walk_stack(None)):
+        return True
+    _abandon()
+    return False
 
 
 def call(op: Definition, given: Sequence[Any], settings: Mapping[str, Any]) -> Any:

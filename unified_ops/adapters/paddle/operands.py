@@ -9,6 +9,7 @@ from typing import Any
 
 import paddle
 from paddle import _C_ops
+from paddle.base.framework import stride_ops
 
 from unified_ops.adapters.paddle.tensors import TENSORS
 
@@ -52,8 +53,9 @@ def mark_as_written(value: Any) -> Any:
 
     Paddle then merges nothing with the op that made `value`, nor with one that takes the result.
     """
-    # `detach` claims that too, but not on every device. A custom op cannot for a scalar.
-    alias = _C_ops._run_custom_op(MARK, value, next(_serials))[0] if value.ndim else value.detach()
+    # `detach` claims that too, but not on every device. A custom op may not for a scalar or a view.
+    may_claim = value.ndim and maker_of(value) not in stride_ops and not is_viewed(value)
+    alias = _C_ops._run_custom_op(MARK, value, next(_serials))[0] if may_claim else value.detach()
     alias.stop_gradient = True
     alias.get_defining_op().set_bool_attr(MARK, True)
     return alias
@@ -61,6 +63,11 @@ def mark_as_written(value: Any) -> Any:
 
 def is_mark(node: Any) -> bool:
     return node.has_attr(MARK)
+
+
+def is_viewed(value: Any, views: Sequence[str] = stride_ops) -> bool:
+    users = [each for each in value.all_used_ops() if not is_mark(each)]
+    return any(each.name() in views and each.operand_source(0).is_same(value) for each in users)
 
 
 def maker_of(value: Any) -> str | None:

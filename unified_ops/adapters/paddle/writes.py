@@ -23,6 +23,7 @@ from unified_ops.adapters.paddle.operands import (
     inserting,
     is_in_this_block,
     is_mark,
+    is_viewed,
     maker_of,
     mark_as_written,
 )
@@ -105,7 +106,7 @@ def _why_not(target: Any, aliases: Sequence[Any], with_gradient: bool) -> str | 
     checks_views = in_to_static_mode() and os.environ.get(_VIEWS_UNCHECKED) != "1"
     # A true write reaches what `detach` gave, which shares its memory in a graph too.
     views = (*stride_ops, "pd_op.share_data_") if with_gradient else stride_ops
-    if checks_views and (maker_of(target) in views or any(_is_viewed(x, views) for x in aliases)):
+    if checks_views and (maker_of(target) in views or any(is_viewed(x, views) for x in aliases)):
         return (
             "is a view or has one, and a static graph does not carry a write from one to the "
             "other. Copy it with paddle.assign first"
@@ -122,11 +123,6 @@ def _why_not(target: Any, aliases: Sequence[Any], with_gradient: bool) -> str | 
 def _starts_this_loop(value: Any) -> bool:
     loops = (each for each in enclosing_nodes() if each.name() == "pd_op.while")
     return any(value.is_same(first) for each in loops for first in each.operands_source())
-
-
-def _is_viewed(value: Any, views: Sequence[str]) -> bool:
-    users = [each for each in value.all_used_ops() if not is_mark(each)]
-    return any(each.name() in views and each.operand_source(0).is_same(value) for each in users)
 
 
 def _is_made_here(value: Any) -> bool:

@@ -206,7 +206,27 @@ def a_native_op_saves_an_input(a):
     return v.sum() + s.sum()
 
 
+def a_later_read_repeats_the_write(a):
+    v = a * 2
+    s = ops.sin(v)
+    ours.add_(v, a)
+    return ours.mul(s, s).sum()
+
+
+def beside_a_hook(a):
+    v, hooked = a * 2, a * 3
+    hooked.register_hook(doubled)
+    ours.add_(v, hooked)
+    return v.sum()
+
+
+def doubled(gradient):
+    return gradient * 2
+
+
 SAVED = [
+    (a_later_read_repeats_the_write, 2 * np.sin(4 * X)),
+    (beside_a_hook, 2 + 2 * 3),
     (saves_an_input, 3 + 2 * slope_of_silu(2 * X) + 3 * slope_of_silu(3 * X)),
     (a_native_op_saves_an_input, 3 + 2 * np.cos(2 * X)),
 ]
@@ -273,6 +293,29 @@ def test_a_backward_gets_its_result_from_before_a_write(order, producer, program
     y, pullback = formula(X)
     assert_allclose(written.asnumpy(), y + X, rtol=1e-5)
     assert_allclose(found.asnumpy(), pullback(2 * (y + X)) + 2 * (y + X), rtol=1e-5)
+
+
+def test_a_write_to_one_of_several_results_that_the_backward_reads():
+    def loss(x):
+        y, _, total = ours.add_rms_norm(x, x, ops.ones(2), 1.0)
+        ours.add_(total, y)
+        return y.sum()
+
+    # y = 2x / root, where root is the square root of 4 * mean(x * x) + 1.
+    root = np.sqrt(4 * np.mean(X * X) + 1)
+    found = ms.jit(ms.grad(loss))(ms.Tensor(X))
+    assert_allclose(found.asnumpy(), 2 / root - 4 * X * X.sum() / root**3, rtol=1e-5)
+
+
+def test_calls_that_differ_only_in_shape_have_their_own_gradients():
+    def loss(x):
+        return ours.mul(x, ours.mul(x, ops.mean(x, -1, True))).sum()
+
+    def slope(x):
+        return ms.grad(loss)(x).sum()
+
+    # The slope is 2 * sum(x) * mean(x) + sum(x * x).
+    assert_allclose(ms.jit(ms.grad(slope))(ms.Tensor(X)).asnumpy(), 2 * X.sum() + 2 * X, rtol=1e-5)
 
 
 def test_two_calls_of_one_op_each_keep_their_own_result():

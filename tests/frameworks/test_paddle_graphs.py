@@ -323,6 +323,17 @@ def test_two_ops_read_one_tensor_with_a_native_op_between_them(trainable):
         assert_allclose(function(a * 2).numpy(), abs(4 * A) + np.sin(4 * A) + np.sign(A))
 
 
+def test_a_native_write_does_not_overtake_our_read():
+    def program(c):
+        v = c * 2
+        size, flat = ours.abs(v), ours.abs((c * -3).reshape([1, 2]))
+        v[:] = v + v
+        return size, flat
+
+    size, flat = whole(program)(paddle.to_tensor(C))
+    assert (size.tolist(), flat.tolist()) == ([2, 4], [[3, 6]])
+
+
 def test_a_saved_graph_keeps_a_write_that_it_reads():
     def program(c):
         k = c * 1

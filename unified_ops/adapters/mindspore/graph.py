@@ -79,7 +79,7 @@ def entry(
     results = forms.results_among(op, graph_call.from_node_order(op, call.inferred, outputs))
     returned = forms.with_mutated(op, forms.with_inputs(op, specs, tensors), results)
     lines.append(f"return {_source(forms.as_returned(op, returned))}")
-    return function(parameters, lines, depend=ops.Depend(), **namespace)
+    return function(parameters, lines, depend=primitives.Depend(), **namespace)
 
 
 def _writes_in_place(call: Call, given: Sequence[TensorSpec]) -> bool:
@@ -99,7 +99,7 @@ def _writer(call: Call) -> Function:
     results = call.outputs[: -len(targets)]
     node = primitives.writer(op.name, call.text(), len(call.t), len(results), call.targets)
     node = saved_results.marked(node, op.name, call.targets)
-    namespace = {"node": node, "depend": ops.Depend(), "reshape": ops.Reshape()}
+    namespace = {"node": node, "depend": primitives.Depend(), "reshape": ops.Reshape()}
     written = targets if any(call.differentiable) else [f"_uo_guard({each})" for each in targets]
     passed = dict(enumerate(call.t)) | dict(zip(call.targets, written, strict=True))
     outputs = primitives.in_shape(items("out", len(results) + 1)[:-1], results)

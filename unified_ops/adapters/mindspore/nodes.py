@@ -61,6 +61,8 @@ class Call:
         primitives.configure(node, self.settings, self.op, self.specs)
         if not isinstance(node, primitives.CpuNode):
             return self._with_gradient(node)
+        # Primitives with equal attributes would share a `bprop`, and this one is for these shapes.
+        node.add_prim_attr("unified_ops_shapes", str([each.shape for each in self.inputs]))
         node.bprop = generated.deferred(count + 2, self.bprop)
         outputs = primitives.in_shape(items("out", len(self.outputs)), self.outputs)
         lines = [f"out = _uo_node({', '.join(self.t)})", f"return {packed(outputs)}"]

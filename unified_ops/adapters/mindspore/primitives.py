@@ -92,6 +92,19 @@ class CpuNode(ops.Custom):
         return self
 
 
+class Depend(ops.Primitive):
+    """`ops.Depend`, whose own gradient fails to compile in a graph that has a hook."""
+
+    def __init__(self) -> None:
+        super().__init__("Depend")
+        self.add_prim_attr("side_effect_propagate", 1)
+        self.add_prim_attr("unified_ops", True)  # Equal primitives share a gradient.
+
+    def get_bprop(self) -> Callable[..., Any]:
+        source = "def bprop(value, first, out, dout):\n    return dout, each(zeros, first)"
+        return define_function(source, "bprop", {"each": ops.HyperMap(), "zeros": ops.ZerosLike()})
+
+
 class Selector(ops.PrimitiveWithInfer):
     """Gives the function that does a piece of work, to be called with the same values.
 

@@ -29,16 +29,20 @@ def for_node(values: Sequence[Any], *, has_gradient: bool) -> list[Any]:
         for loop in value.all_used_ops():
             if loop.name() == "pd_op.while" and loop.id() not in open_nodes:
                 _start_from_a_copy(loop, value)
-    if not has_gradient:
+    taken = list(values)
+    if any(_is_list_of(each, values) for each in values[0].all_used_ops()):
         # Outside control flow, nothing frees or reuses what the graph was given.
-        at_risk = [x for x in values if open_nodes or maker_of(x) not in FROM_OUTSIDE][-1:]
-        return [mark_as_written(x) if any(x is each for each in at_risk) else x for x in values]
-    # A mark has no gradient, so here it stands aside, where a saved model leaves it out.
-    is_repeated = any(_is_list_of(each, values) for each in values[0].all_used_ops())
-    # And a branch does not save an outer member of a list for its backward.
-    taken = [copy_of(x) if is_repeated or not is_in_this_block(x) else x for x in values]
-    for each in [x for x in taken if maker_of(x) not in (None, *FROM_OUTSIDE)][:1]:
-        mark_as_written(each)
+        at_risk = [i for i, x in enumerate(values) if open_nodes or maker_of(x) not in FROM_OUTSIDE]
+        for index in at_risk[-1:]:
+            taken[index] = copy_of(values[index])
+    if has_gradient:  # A branch does not save an outer member of a list for its backward.
+        taken = [x if is_in_this_block(x) else copy_of(x) for x in taken]
+    # Lists would also become equal if their members were merged. The node does not take the mark,
+    # since Paddle would let a later write overtake that read.
+    for each in taken:
+        is_marked = any(map(is_mark, each.all_used_ops()))
+        if maker_of(each) not in (None, *FROM_OUTSIDE) and not is_marked:
+            mark_as_written(each)
     return taken
 
 

@@ -27,6 +27,7 @@ class Hazard(enum.Enum):
     FLOW = "a native write, in a branch or a loop on data, to a tensor from outside it"
     SAVED = "a native write to a tensor that a backward needs"
     OURS_TO_SAVED = "our write to a tensor that a backward needs"
+    TWIN = "a write to a result that another statement computes too"
 
 
 class Invalid(Exception):
@@ -40,6 +41,7 @@ class _Memory:
     saved: bool = False
     viewed: bool = False
     hooked: bool = False
+    statement: object = None
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,16 @@ class Analysis:
         self.hazards: set[Hazard] = set()
         self._backward = program.backward != "none"
         self._outside_flow: list[_Memory] = []
+        self._statements: list[object] = []
+        self._written: list[object] = []
         self.scope: Scope = {}
         for each in program.given:
             is_leaf = each.role == "leaf"
             memory = _Memory(each.role, has_gradient=is_leaf and self._backward)
             self.scope[each.name] = Variable(each.kind, memory, writable=not is_leaf)
         self._body(program.body, self.scope)
+        if any(self._statements.count(each) > 1 for each in self._written):
+            self.hazards.add(Hazard.TWIN)
         outputs = [_find(self.scope, name) for name in program.outputs]
         if any(each.memory.role != "local" for each in outputs):
             raise Invalid("it returns an input")
@@ -87,6 +93,8 @@ class Analysis:
         if any(each.kind not in form.takes[key] for key, each in operands.items()):
             raise Invalid("an operand has another shape")
         has_gradient = any(each.memory.has_gradient for each in operands.values())
+        statement = id(form), *(each.memory for each in operands.values())
+        self._statements.append(statement)
         for key in form.writes:
             for other, each in operands.items():
                 is_read_alike = names[other] == names[key] and other not in form.writes
@@ -100,7 +108,7 @@ class Analysis:
                 scope[names[key]] = replace(source, kind=kind)
             else:
                 memory = _Memory(has_gradient=has_gradient and key not in form.constants)
-                scope[names[key]] = Variable(kind, memory)
+                scope[names[key]] = Variable(kind, replace(memory, statement=statement))
         for key in form.saves if has_gradient else ():
             scope[names[key]].memory.saved = True
         if step.hooked:
@@ -113,6 +121,7 @@ class Analysis:
         if not target.writable or memory.hooked or (has_gradient and memory.role != "local"):
             raise Invalid("the tensor may not be written")
         memory.has_gradient |= has_gradient
+        self._written.append(memory.statement)
         if memory.viewed:
             self.hazards.add(Hazard.VIEW)
         if memory.role != "local":

@@ -84,6 +84,10 @@ class Mode:
     compile a program, each with its share. `spellings` replace those of the dialect. No program
     with a second order has a native statement, or a construct, with a word of `first_order_only`.
     Our ops may refuse a program that meets a hazard, or for a cause that has a word of `lacks`.
+
+    Native ops give wrong values for the hazards in `faults`, so ours need not give the very same.
+    Whether they do for those in `never` hangs on details that a twin changes, so none is drawn.
+    So does whether they raise one of `errors`.
     """
 
     framework: str
@@ -96,6 +100,9 @@ class Mode:
     spellings: Dialect = field(default_factory=dict)
     first_order_only: tuple[str, ...] = ()
     lacks: tuple[str, ...] = ()
+    faults: tuple[Hazard, ...] = ()
+    never: tuple[Hazard, ...] = ()
+    errors: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -110,6 +117,9 @@ _ONCE: tuple[Backward, ...] = ("none", "first")
 _FLOW: tuple[Construct, ...] = ("if", "for", "while", "function")
 # Some compilers drop a write that is a method's call, if its result is unused.
 _BY_INDEX = {"increase": "A[:] = A + B", "assign": "A[:] = B"}
+
+# Where a function is broken into graphs, nothing notices a write to what an earlier one has saved.
+_ACROSS_GRAPHS = Hazard.SAVED, Hazard.OURS_TO_SAVED
 
 _TORCH = Mode(
     "torch",
@@ -134,6 +144,7 @@ _MINDSPORE = Mode(
     (*_ONCE, "second"),
     (*_FLOW, "recompute", "saved hooks"),
     safe=(Hazard.ARGUMENT, Hazard.STATE, Hazard.FLOW),
+    faults=(Hazard.VIEW,),
     hooks=True,
     # The backward of a view has no gradient, and these make views.
     first_order_only=(
@@ -147,6 +158,11 @@ _MINDSPORE_GRAPH = replace(
     constructs=(*_FLOW, "recompute"),
     safe=(Hazard.STATE,),
     first_order_only=("recompute", "while"),
+    faults=(Hazard.VIEW, Hazard.SAVED),
+    never=(Hazard.TWIN,),
+)
+_MINDSPORE_BYTECODE = Mode(
+    "mindspore", "bytecode", _ONCE, _FLOW, spellings=_BY_INDEX, faults=(Hazard.VIEW,)
 )
 _MINDSPORE_TRACE = Mode(
     "mindspore",
@@ -160,6 +176,7 @@ _MINDSPORE_TRACE = Mode(
 _PADDLE = replace(
     _TORCH, framework="paddle", first_order_only=("recompute", "reentrant", "saved hooks", "beside")
 )
+_PADDLE_GRAPH = Mode("paddle", "graph", _ONCE, _FLOW, spellings=_BY_INDEX)
 
 MODES = {
     mode.name: mode
@@ -168,12 +185,12 @@ MODES = {
         _TORCH_COMPILE,
         _MINDSPORE,
         replace(_MINDSPORE_GRAPH, compiler="ast", variants={"grad of jit": 1, "jit of grad": 1}),
-        Mode("mindspore", "bytecode", _ONCE, _FLOW, spellings=_BY_INDEX),
+        replace(_MINDSPORE_BYTECODE, never=(Hazard.TWIN, *_ACROSS_GRAPHS)),
         _MINDSPORE_TRACE,
         _MINDSPORE_GRAPH,
         _PADDLE,
-        Mode("paddle", "graph", _ONCE, _FLOW, spellings=_BY_INDEX),
-        Mode("paddle", "sot", _ONCE, _FLOW, spellings=_BY_INDEX),
+        replace(_PADDLE_GRAPH, faults=(Hazard.SAVED,), errors=("variable middle_N should exist",)),
+        replace(_PADDLE_GRAPH, compiler="sot", never=_ACROSS_GRAPHS),
     )
 }
 NUMPY = Mode("numpy", "eager", ("none",), ())

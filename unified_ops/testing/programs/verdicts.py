@@ -25,6 +25,7 @@ class Kind(enum.Enum):
 
 FAILURES = (Kind.WRONG, Kind.ERROR, Kind.CRASH)
 NEEDLESS = "though the framework can run it"
+_OVERWRITTEN = "modified by an inplace operation"
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,12 @@ class Judge:
             return verdict
         theirs = self.run(self.script(program.twin())) if program.ops else ours
         native = _compare(program, self.mode, theirs)
-        if (native.kind, native.cause) == (verdict.kind, verdict.cause) and (
-            verdict.kind is not Kind.WRONG or _is_excused(program, ours, theirs)
-        ):
+        if verdict.kind is native.kind is Kind.WRONG:
+            is_known = not Analysis(program).hazards.isdisjoint(self.mode.faults)
+            is_alike = is_known or _is_excused(program, ours, theirs)
+        else:
+            is_alike = (native.kind, native.cause) == (verdict.kind, verdict.cause)
+        if is_alike or any(each in verdict.cause for each in self.mode.errors):
             return Verdict(Kind.NATIVE, f"{verdict.kind.value}: {verdict.cause}", verdict.detail)
         note = f"In native ops: {native.kind.value} {native.cause}".strip()
         return replace(verdict, detail=f"{verdict.detail}\n{note}")
@@ -73,9 +77,14 @@ def _compare(program: Program, mode: Mode, outcome: Outcome) -> Verdict:
         for message in outcome.messages if names else ():
             if found := re.search(rf"(?<![\w.:])({names}): (.+)", message):
                 cause = _gist(found[2].removesuffix(")"))
-                if not (Analysis(program).hazards or any(word in cause for word in mode.lacks)):
+                if not (
+                    Analysis(program).hazards - {Hazard.TWIN}
+                    or any(word in cause for word in mode.lacks)
+                ):
                     cause += f", {NEEDLESS}"
                 return Verdict(Kind.REFUSED, cause, f"{found[0]}\n{outcome.trace}")
+        if _OVERWRITTEN in outcome.messages[0] and Hazard.SAVED in Analysis(program).hazards:
+            return Verdict(Kind.REFUSED, "a native op's saved tensor was written", outcome.trace)
         return Verdict(Kind.ERROR, f"{outcome.kind}: {_gist(outcome.messages[0])}", outcome.trace)
     for call, right in enumerate(oracle.expected(program)):
         for label in oracle.labels(program):

@@ -123,7 +123,7 @@ BUILT_IN = (
         {"x": "a", "residual": "b", "gamma": "g", "eps": "0.25"},
         "a b g:row -> r s:column t",
         "t = a + b; " + _RMS.format(x="t"),
-        saves="g t",
+        saves="a b g t",
         constants="s",
         weight=1.5,
     ),
@@ -209,8 +209,8 @@ BUILT_IN = (
         constants="k v",
         weight=2,
     ),
-    _op("abs", {"x": "a"}, "a:cache -> r", "r = absolute(a).reshape((4, 4))",
-        ours="r = call.reshape((4, 4))", saves="r"),
+    _op("abs", {"x": "a"}, "a:cache -> r", "r = absolute(a).reshape((4, 4)) * 0.5",
+        ours="r = call.reshape((4, 4)) * 0.5"),
 )  # fmt: skip
 
 _PLUGINS = (

@@ -1,5 +1,5 @@
-// A pass that lets a backward which reads its op's result, as that of `exp` does, find it
-// unchanged.
+// A pass that lets a backward find the inputs and results of its op as they were, whatever we
+// write.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -47,7 +47,17 @@ bool is_one_op(const FuncGraphPtr& cell) {
   return cell && (cell->parameters().empty() || cell->output() != cell->parameters().front());
 }
 
-bool was_differentiated(const CNodePtr& node) { return node->HasPrimalAttr("unique_id"); }
+bool was_differentiated(const AnfNodePtr& node) {
+  return node->cast<CNodePtr>()->HasPrimalAttr("unique_id");
+}
+
+// Whether a use only says what must run first.
+bool only_orders(const Use& use, NodeUsersMap& users) {
+  const auto& [node, place] = use;
+  if (!is(node, "MakeTuple")) return is(node, "UpdateState") || (is(node, "Depend") && place == 2);
+  const auto orders = [&](const Use& each) { return only_orders(each, users); };
+  return std::all_of(users[node].begin(), users[node].end(), orders);
+}
 
 // Which values reach which parameters, through calls, branches and closures.
 class Calls {
@@ -96,7 +106,7 @@ class Calls {
   }
 };
 
-// Finds the results whose memory a value may be.
+// Finds whose memory a value may be: that of an op's result, or of something from outside.
 class Origins {
  public:
   explicit Origins(Calls& calls) : calls_(calls) {}
@@ -106,7 +116,9 @@ class Origins {
     if (!seen_.emplace(value, path).second) return;
     for (const AnfNodePtr& each : calls_.arguments[value]) search(each, path, item);
     const CNodePtr node = value->cast<CNodePtr>();
+    if (!node && calls_.arguments[value].empty()) roots.insert(value);
     if (!node) return;
+    if (is(node, "Load")) loads.insert(node);
     const PrimitivePtr primitive = GetCNodePrimitive(node);
     if (is(node, "TupleGetItem")) {
       const auto index = GetValueNode<Int64ImmPtr>(node->input(2));
@@ -119,13 +131,14 @@ class Origins {
     } else if (primitive && passes_on(primitive)) {
       search(node->input(1), path, item);
     } else if (primitive || is_one_op(cell_with_bprop(node))) {
-      if (path.empty() || item) results.push_back(path.empty() ? node : item);
+      if (path.empty() || item) roots.insert(path.empty() ? node : item);
     } else {
       for (const FuncGraphPtr& graph : calls_.callees[node]) search(graph->output(), path, item);
     }
   }
 
-  std::vector<CNodePtr> results;
+  AnfNodeSet roots;
+  AnfNodeSet loads;  // Those on the way.
 
  private:
   Calls& calls_;
@@ -161,9 +174,9 @@ class BackwardReads {
 
  private:
   void follow(const Use& use) {
-    const auto& [node, place] = use;
+    const AnfNodePtr& node = use.first;
     const PrimitivePtr primitive = GetCNodePrimitive(node);
-    if (is(node, "UpdateState") || (is(node, "Depend") && place == 2)) return;
+    if (only_orders(use, users_)) return;
     if (!primitive || is(node, "Partial")) {
       others_ |= calls_.parameters[use].empty();
       for (const AnfNodePtr& parameter : calls_.parameters[use]) follow_uses(parameter);
@@ -188,45 +201,80 @@ class BackwardReads {
   bool reads_ = false, others_ = false;
 };
 
-void copy_for(const CNodePtr& result, const std::vector<Use>& uses, FuncGraphManager& manager) {
-  const auto primitive = std::make_shared<Primitive>("Identity");
-  const CNodePtr copy = result->func_graph()->NewCNode({NewValueNode(primitive), result});
-  copy->set_abstract(result->abstract());
-  copy->set_scope(result->scope());
-  for (const auto& [node, place] : uses) manager.SetEdge(node, place, copy);
+// For each value, the uses that get a copy of it instead.
+using Copies = OrderedMap<AnfNodePtr, std::vector<Use>>;
+
+AnfNodePtrList targets_of(const AnfNodePtr& write) {
+  AnfNodePtrList targets;
+  const ValuePtr places = GetCNodePrimitive(write)->GetAttr(kTargets);
+  for (int64_t place : GetValue<std::vector<int64_t>>(places)) {
+    targets.push_back(write->cast<CNodePtr>()->input(place + 1));
+  }
+  return targets;
 }
 
-// A result that we write gets a copy, which the program then uses, and the backward keeps the
-// original. A parameter or an input of the graph is nobody's result, and is never copied.
-bool copy_written_results(const FuncGraphManagerPtr& manager) {
-  std::vector<CNodePtr> writes;
-  for (const AnfNodePtr& node : manager->all_nodes()) {
+// Where a view changes nothing, only its `Load` is left, which may later be turned into a copy.
+void write_past_loads(const AnfNodePtr& write, FuncGraphManager& manager) {
+  for (const AnfNodePtr& target : targets_of(write)) {
+    if (is(target, "Load")) manager.Replace(target, target->cast<CNodePtr>()->input(1));
+  }
+}
+
+// The program goes on with a copy of a result that it writes, and the backward keeps the original.
+void copy_results(const AnfNodePtr& write, Calls& calls, NodeUsersMap& users, Copies& copies) {
+  BackwardReads reads(calls, users);
+  Origins written(calls);
+  for (const AnfNodePtr& target : targets_of(write)) written.search(target);
+  for (const AnfNodePtr& result : written.roots) {
+    if (!result->isa<CNode>()) continue;
+    const bool has_backward = was_differentiated(write) || was_differentiated(result);
+    std::vector<Use> program;
+    for (const Use& use : users[result]) {
+      if (!(has_backward && reads.are_all_of(use))) program.push_back(use);
+    }
+    if (has_backward || gradient_follows()) copies[result] = program;
+  }
+}
+
+// The backward of `grad(jit(f))` saves no `Load`, but repeats it, by then on what was written.
+void copy_loads(const Origins& written, Calls& calls, FuncGraphManager& manager, Copies& copies) {
+  for (const AnfNodePtr& load : manager.all_nodes()) {
+    if (!is(load, "Load") || written.loads.contains(load)) continue;
+    Origins read(calls);
+    read.search(load);
+    const auto is_written = [&](const AnfNodePtr& root) { return written.roots.contains(root); };
+    if (std::none_of(read.roots.begin(), read.roots.end(), is_written)) continue;
+    for (const Use& use : manager.node_users()[load]) {
+      if (!only_orders(use, manager.node_users())) copies[load].push_back(use);
+    }
+  }
+}
+
+bool copy_what_is_written(FuncGraphManager& manager) {
+  AnfNodePtrList writes;
+  for (const AnfNodePtr& node : manager.all_nodes()) {
     const PrimitivePtr primitive = GetCNodePrimitive(node);
-    if (primitive && primitive->HasAttr(kTargets)) writes.push_back(node->cast<CNodePtr>());
+    if (primitive && primitive->HasAttr(kTargets)) writes.push_back(node);
   }
   if (writes.empty()) return false;
 
-  Calls calls(manager->all_nodes());
-  BackwardReads reads(calls, manager->node_users());
-  OrderedMap<CNodePtr, std::vector<Use>> moved;
-  for (const CNodePtr& write : writes) {
-    const PrimitivePtr primitive = GetCNodePrimitive(write);
-    Origins origins(calls);
-    for (int64_t target : GetValue<std::vector<int64_t>>(primitive->GetAttr(kTargets))) {
-      origins.search(write->input(target + 1));
-    }
-    for (const CNodePtr& result : origins.results) {
-      const bool has_backward = was_differentiated(write) || was_differentiated(result);
-      const auto& uses = manager->node_users()[result];
-      std::vector<Use> program;
-      for (const Use& use : uses) {
-        if (!(has_backward && reads.are_all_of(use))) program.push_back(use);
-      }
-      if (program.size() < uses.size() || gradient_follows()) moved[result] = program;
-    }
+  for (const AnfNodePtr& write : writes) write_past_loads(write, manager);
+  Calls calls(manager.all_nodes());
+  Origins written(calls);
+  Copies copies;
+  for (const AnfNodePtr& write : writes) {
+    copy_results(write, calls, manager.node_users(), copies);
+    for (const AnfNodePtr& target : targets_of(write)) written.search(target);
   }
-  for (const auto& [result, uses] : moved) copy_for(result, uses, *manager);
-  return !moved.empty();
+  if (gradient_follows()) copy_loads(written, calls, manager, copies);
+  for (const auto& [value, uses] : copies) {
+    const auto primitive = std::make_shared<Primitive>("Identity");
+    const CNodePtr copy = value->func_graph()->NewCNode({NewValueNode(primitive), value});
+    copy->set_abstract(value->abstract());
+    copy->set_scope(value->scope());
+    for (const auto& [node, place] : uses) manager.SetEdge(node, place, copy);
+  }
+  return !copies.empty();
 }
 
 // Under `grad(jit(f))`, one call's result is saved for all calls of a cell. So each gets its own.
@@ -253,5 +301,5 @@ extern "C" void uo_ask_for_gradient_with(bool (*function)()) { gradient_follows 
 // It runs after the gradients inside a graph are built, but before that of the graph as a whole.
 extern "C" bool uo_keep_saved_results(const FuncGraphPtr& top) {
   const bool separated = gradient_follows() && separate_cells(top->manager());
-  return copy_written_results(top->manager()) || separated;
+  return copy_what_is_written(*top->manager()) || separated;
 }

@@ -64,7 +64,8 @@ class Runner : public ms::pynative::PyboostRunner {
       const bool copied = on_device() && !bridge::has_flag(op_, i, UO_PARAMETER_MUTATED) &&
                           (planned()->dense_arguments >> i & 1);
       bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor&) {
-        if (copied) *input = input->contiguous();
+        // Given a dense tensor, `contiguous` would cut that very tensor off from its gradient.
+        if (copied && !input->is_contiguous()) *input = input->contiguous();
         ++input;
       });
     }

@@ -318,6 +318,19 @@ def test_calls_that_differ_only_in_shape_have_their_own_gradients():
     assert_allclose(ms.jit(ms.grad(slope))(ms.Tensor(X)).asnumpy(), 2 * X.sum() + 2 * X, rtol=1e-5)
 
 
+def test_a_second_order_through_a_call_with_a_constant_among_its_tensors():
+    rows = ms.Tensor([1, 0], ms.int32)
+
+    def loss(x):
+        return ours.moe_unpermute(x, rows, x).sum()
+
+    def slope(x):
+        return ms.grad(loss)(x).sum()
+
+    # The loss is 2 * x[0] * x[1].
+    assert ms.jit(ms.grad(slope))(ms.Tensor(X[:, None].copy())).tolist() == [[2], [2]]
+
+
 def test_two_calls_of_one_op_each_keep_their_own_result():
     exp = ours.in_programs.exp
 

@@ -146,4 +146,9 @@ def _encode(spec: Any) -> Any:
     return tuple(dim if is_known(dim) else -1 for dim in spec.shape), spec.dtype.code
 
 
-native.start(plan, STATUS_ERRORS)
+def plan_with(function: Callable[[str, Sequence[Any], bool], _Answer]) -> None:
+    """Have the runtime call `function`, which is `plan` or wraps it."""
+    native.start(function, STATUS_ERRORS)
+
+
+plan_with(plan)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mindspore import ops
+from mindspore import mutable, ops
 
 from unified_ops.adapters import graph_call
 from unified_ops.adapters import values as forms
@@ -240,11 +240,14 @@ def _differentiated(
     loss: Function, parameters: Sequence[str], passed: Sequence[str], count: int
 ) -> Function:
     """Gives the gradients of `loss` for the first `count` of the values `passed` to it."""
+    # A constant would be left out of the gradients, and the later ones would move up.
+    variables = ", ".join(f"_uo_mutable({each})" for each in passed)
     lines = [
-        f"found = _uo_grad(_uo_loss)({', '.join(passed)})",
+        f"found = _uo_grad(_uo_loss)({variables})",
         f"return {as_tuple(_parts('found', count))}",
     ]
-    return function(parameters, lines, loss=loss, grad=ops.GradOperation(get_all=True))
+    grad = ops.GradOperation(get_all=True)
+    return function(parameters, lines, loss=loss, grad=grad, mutable=mutable)
 
 
 def _refusing(

@@ -30,6 +30,7 @@ from unified_ops.adapters.values import inputs_of
 from unified_ops.core.adapter import Adapter
 from unified_ops.core.definition import Definition
 from unified_ops.core.harness import Harness
+from unified_ops.kernels import planner
 
 
 class PaddleAdapter(Adapter):
@@ -85,6 +86,7 @@ def _start() -> None:
     core.load_op_meta_info_and_register_op(build.bridge().__file__)
     build.bridge().define_marks(operands.MARK, writes.COUNT)
     sot.skip_our_files()
+    planner.plan_with(sot.untraced(planner.plan))
 
 
 def _explain(error: BaseException, trace: TracebackType | None = None) -> bytes:

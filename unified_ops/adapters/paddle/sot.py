@@ -19,7 +19,7 @@ def skip_our_files() -> None:
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function that runs a plugin's reference or backward, which are in other files."""
+    """For a function that runs code from other files, such as a plugin's or Python's own."""
 
     def call(*arguments: Any) -> Any:
         tracer = core.set_eval_frame(None)

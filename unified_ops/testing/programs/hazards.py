@@ -24,7 +24,7 @@ class Hazard(enum.Enum):
     VIEW = "a write to a view, or to a tensor that has one"
     ARGUMENT = "a write to an argument"
     STATE = "a write to a tensor that outlives the call"
-    FLOW = "a native write, in a branch or a loop on data, to a tensor from outside it"
+    FLOW = "a native write, or one with a gradient, in control flow to a tensor from outside it"
     SAVED = "a native write to a tensor that a backward needs"
     OURS_TO_SAVED = "our write to a tensor that a backward needs"
     TWIN = "a write to a result that another statement computes too"
@@ -126,7 +126,7 @@ class Analysis:
             self.hazards.add(Hazard.VIEW)
         if memory.role != "local":
             self.hazards.add(Hazard.STATE if memory.role == "state" else Hazard.ARGUMENT)
-        if step.style == "native" and memory in self._outside_flow:
+        if (step.style == "native" or memory.has_gradient) and memory in self._outside_flow:
             self.hazards.add(Hazard.FLOW)
         if memory.saved:
             self.hazards.add(Hazard.SAVED if step.style == "native" else Hazard.OURS_TO_SAVED)
@@ -155,6 +155,7 @@ class Analysis:
             saved=any(each.saved for each in found),
             viewed=any(each.viewed for each in found),
             hooked=any(each.hooked for each in found),
+            statement=found[0].statement,
         )
         if any(each.has_gradient for each in found) != memory.has_gradient:
             raise Invalid("only one arm has a gradient")

@@ -87,7 +87,7 @@ class Mode:
 
     Native ops give wrong values for the hazards in `faults`, so ours need not give the very same.
     Whether they do for those in `never` hangs on details that a twin changes, so none is drawn.
-    So does whether they raise one of `errors`.
+    So does whether a `while` of theirs ends in one of `loop_errors`.
     """
 
     framework: str
@@ -102,7 +102,7 @@ class Mode:
     lacks: tuple[str, ...] = ()
     faults: tuple[Hazard, ...] = ()
     never: tuple[Hazard, ...] = ()
-    errors: tuple[str, ...] = ()
+    loop_errors: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -158,7 +158,7 @@ _MINDSPORE_GRAPH = replace(
     constructs=(*_FLOW, "recompute"),
     safe=(Hazard.STATE,),
     first_order_only=("recompute", "while"),
-    faults=(Hazard.VIEW, Hazard.SAVED),
+    faults=(Hazard.VIEW, Hazard.SAVED, Hazard.FLOW),
     never=(Hazard.TWIN,),
 )
 _MINDSPORE_BYTECODE = Mode(
@@ -176,7 +176,10 @@ _MINDSPORE_TRACE = Mode(
 _PADDLE = replace(
     _TORCH, framework="paddle", first_order_only=("recompute", "reentrant", "saved hooks", "beside")
 )
-_PADDLE_GRAPH = Mode("paddle", "graph", _ONCE, _FLOW, spellings=_BY_INDEX)
+# A later op may overwrite a part of a `concat`.
+_OF_COPIES = {"beside": "paddle.concat([A * 1.0, B * 1.0], -1)"}
+_PADDLE_GRAPH = Mode("paddle", "graph", _ONCE, _FLOW, spellings=_BY_INDEX | _OF_COPIES)
+_PADDLE_LOOP_ERRORS = "middle_N should exist", "Tensor holds no memory", "Segmentation fault"
 
 MODES = {
     mode.name: mode
@@ -189,8 +192,8 @@ MODES = {
         _MINDSPORE_TRACE,
         _MINDSPORE_GRAPH,
         _PADDLE,
-        replace(_PADDLE_GRAPH, faults=(Hazard.SAVED,), errors=("variable middle_N should exist",)),
-        replace(_PADDLE_GRAPH, compiler="sot", never=_ACROSS_GRAPHS),
+        replace(_PADDLE_GRAPH, never=(Hazard.SAVED,), loop_errors=_PADDLE_LOOP_ERRORS),
+        replace(_PADDLE_GRAPH, compiler="sot", faults=(Hazard.VIEW,), never=_ACROSS_GRAPHS),
     )
 }
 NUMPY = Mode("numpy", "eager", ("none",), ())

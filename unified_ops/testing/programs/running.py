@@ -50,6 +50,7 @@ def run_here(source: str, parent: Path | None = None) -> Outcome:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None and spec.loader is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        _forget_translations()
         try:
             spec.loader.exec_module(module)
             return [module.observe(**data) for data in module.CALLS]
@@ -60,6 +61,12 @@ def run_here(source: str, parent: Path | None = None) -> Outcome:
 
 def _messages(error: BaseException | None) -> tuple[str, ...]:
     return () if error is None else (str(error), *_messages(error.__cause__ or error.__context__))
+
+
+def _forget_translations() -> None:
+    """SOT would take a function of an earlier script, with its globals, for one of equal code."""
+    if cache := sys.modules.get("paddle.jit.sot.opcode_translator.executor.executor_cache"):
+        cache.OpcodeExecutorCache().clear()
 
 
 def _end_recording() -> None:

@@ -63,10 +63,17 @@ class Judge:
             is_alike = is_known or _is_excused(program, ours, theirs)
         else:
             is_alike = (native.kind, native.cause) == (verdict.kind, verdict.cause)
-        if is_alike or any(each in verdict.cause for each in self.mode.errors):
+        if is_alike or self._is_a_loops_fault(program, verdict):
             return Verdict(Kind.NATIVE, f"{verdict.kind.value}: {verdict.cause}", verdict.detail)
         note = f"In native ops: {native.kind.value} {native.cause}".strip()
         return replace(verdict, detail=f"{verdict.detail}\n{note}")
+
+    def _is_a_loops_fault(self, program: Program, verdict: Verdict) -> bool:
+        errors = self.mode.loop_errors if "while" in program.constructs else ()
+        if not any(each in verdict.cause for each in errors):
+            return False
+        # Such a crash hangs on what earlier programs left in memory, and so does not recur.
+        return verdict.kind is not Kind.CRASH or self.alone(program).kind is not Kind.CRASH
 
 
 def _compare(program: Program, mode: Mode, outcome: Outcome) -> Verdict:
@@ -119,4 +126,4 @@ def _gist(message: str) -> str:
     if len(lines) > 1 and lines[0].endswith(" raised:"):  # torch.compile gives it next.
         lines = lines[1:]
     text = re.sub(r"0x\w+|\d+", "N", re.sub(r"'\w+'", "'_'", lines[0] if lines else ""))
-    return re.split(r": \[|\. ", text)[0][:160]
+    return re.split(r": \[|\. |, @", text)[0][:160]

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import textwrap
+from pathlib import Path
 
 import mindspore as ms
 import numpy as np
@@ -352,3 +354,32 @@ def test_an_attribute_that_changes_at_run_time_is_refused_in_a_graph():
 
     with pytest.raises(Exception, match="softmax: in a MindSpore graph, 'dim' must be a constant"):
         ms.jit(softmax)(ms.Tensor(X), ms.mutable(0))
+
+
+def test_among_thousands_of_ops_a_saved_graph_loads_in_a_fresh_process():
+    setup = """
+        import mindspore as ms, unified_ops as uo
+
+        def define(index):
+            op = uo.op(f"many::op{index}(Tensor x) -> Tensor")(lambda x: x)
+            op.reference(lambda xp, x: xp.ops.abs(x) * index)
+            return op
+
+        uo.register([define(index) for index in range(2000)])
+        import unified_ops.mindspore as ours
+        x = ms.Tensor([1.0, -1.0])
+    """
+    save = """
+        class Model(ms.nn.Cell):
+            def construct(self, x):
+                return ours.many.op1999(ours.many.op2(x))
+
+        ms.export(Model(), x, file_name="many", file_format="MINDIR")
+    """
+    load = """
+        ms.set_context(mode=ms.GRAPH_MODE)
+        assert ms.nn.GraphCell(ms.load("many.mindir"))(x).tolist() == [3998, 3998]
+    """
+    Path("save.py").write_text(textwrap.dedent(setup + save))
+    run_python("import save")
+    run_python(setup + load)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mindspore import mutable, ops
+from mindspore import ops
 
 from unified_ops.adapters import graph_call
 from unified_ops.adapters import values as forms
@@ -240,14 +240,13 @@ def _differentiated(
     loss: Function, parameters: Sequence[str], passed: Sequence[str], count: int
 ) -> Function:
     """Gives the gradients of `loss` for the first `count` of the values `passed` to it."""
-    # A constant would be left out of the gradients, and the later ones would move up.
-    variables = ", ".join(f"_uo_mutable({each})" for each in passed)
+    # `grad` would leave a constant out, and move the later ones up. Here the weights come first.
     lines = [
-        f"found = _uo_grad(_uo_loss)({variables})",
-        f"return {as_tuple(_parts('found', count))}",
+        f"value, pull_back = _uo_J(_uo_loss)({', '.join(passed)})",
+        "found = pull_back(_uo_ones(value))",
+        f"return {as_tuple(_parts('found', count + 1)[1:])}",
     ]
-    grad = ops.GradOperation(get_all=True)
-    return function(parameters, lines, loss=loss, grad=grad, mutable=mutable)
+    return function(parameters, lines, loss=loss, J=ops.Primitive("J"), ones=ops.OnesLike())
 
 
 def _refusing(

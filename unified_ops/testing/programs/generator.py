@@ -130,6 +130,8 @@ class _Draw:
         if self._mode.framework == "mindspore":
             styles.append("class")
         hooked = self._has_hooks and rng.random() < 0.08
+        # The hook of an unused one among several results gets None, which a compiled hook fails on.
+        hooked &= len(results) == 1 or self._mode.compiler == "eager"
         return Step(form, operands, results, rng.choice(styles) if form.op else "native", hooked)
 
     def _block(self, construct: Construct, kinds: dict[str, str], depth: int) -> Block:

@@ -1,5 +1,6 @@
 """What a call costs: `abs` on 8 elements, against each framework's own."""
 
+import functools
 import json
 import os
 import subprocess
@@ -40,6 +41,25 @@ def _mindspore_gradient(function, x):
     return lambda: gradient(x)
 
 
+def _cache_write(make, compile_graph, scatter, pages):
+    """One token into two caches, each of 64 KB for a page."""
+
+    def step(token, keys, values, slots):
+        scatter(token, token, keys, values, slots)
+        return token + 1
+
+    caches = [np.ones((pages, 16, 8, 128), np.float32) for _ in range(2)]
+    given = list(map(make, [np.ones((1, 8, 128), np.float32), *caches, np.array([3])]))
+    graph = compile_graph(step)
+    return lambda: graph(*given).numpy()
+
+
+_GRAPHS = {
+    "mindspore": mindspore.jit,
+    "paddle": functools.partial(paddle.jit.to_static, full_graph=True, backend=None),
+}
+
+
 def _race(finish, ours, native):
     return race({"ours": Contender(ours, finish), "native": Contender(native, finish)}, rounds=15)
 
@@ -58,10 +78,15 @@ def measure(options, threads):
         if name == "mindspore":
             x = mindspore.Tensor(_DATA)
             cases.append(("Abs()(x)", lambda x=x: uo.mindspore.Abs()(x), cases[0][2]))
+        if name in _GRAPHS:
+            scatter = getattr(uo, name).scatter_kv_cache
+            writes = (_cache_write(make, _GRAPHS[name], scatter, pages) for pages in (4096, 1))
+            cases.append(("a graph's write to 256 MB caches, against 64 KB ones", *writes))
         for case, *calls in cases:
             yield {"framework": name, "case": case, "seconds": _race(finish, *calls)}
-        seconds = min(first_call(name) for _ in range(3))
-        yield {"framework": name, "case": "import and first call", "seconds": {"ours": seconds}}
+        for case, count in (("import and first call", 0), ("the same with 2000 more ops", 2000)):
+            seconds = min(first_call(name, more_ops=count) for _ in range(3))
+            yield {"framework": name, "case": case, "seconds": {"ours": seconds}}
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "UNIFIED_OPS_CACHE_DIR": cache}
         printed = subprocess.check_output([sys.executable, __file__], env=environment)

@@ -43,6 +43,7 @@ define(
     lambda xp, x: xp.exp(x),
     lambda xp, grad_out, out: grad_out * out,
 )
+define("swap(Tensor(a!) a, Tensor(b!) b) -> ()", lambda a, b: None, lambda xp, a, b: (b, a))
 define("too_short(Tensor x) -> Tensor", lambda x: x, lambda xp, x: x[:1])
 define("raises(Tensor x) -> Tensor", lambda x: x, lambda xp, x: xp.exp(x) + [][0])
 
@@ -293,6 +294,40 @@ def test_a_backward_gets_its_result_from_before_a_write(order, producer, program
     y, pullback = formula(X)
     assert_allclose(written.asnumpy(), y + X, rtol=1e-5)
     assert_allclose(found.asnumpy(), pullback(2 * (y + X)) + 2 * (y + X), rtol=1e-5)
+
+
+@pytest.mark.parametrize("producer", [ops.tanh, ours.softmax, ours.in_programs.exp])
+def test_a_second_order_after_a_write_to_a_saved_result_is_refused(producer):
+    def loss(x):
+        return ops.sin(ours.add_(producer(x), x)).sum()
+
+    def slope(x):
+        return ms.grad(loss)(x).sum()
+
+    with pytest.raises(RuntimeError, match=r"add_: writes a result that a backward needs"):
+        ms.jit(ms.grad(slope))(ms.Tensor(X))
+
+
+def test_a_second_order_through_a_write():
+    def loss(x):
+        return ops.sin(ours.add_(x * 2, x)).sum()
+
+    def slope(x):
+        return ms.grad(loss)(x).sum()
+
+    found = ms.jit(ms.grad(slope))(ms.Tensor(X))
+    assert_allclose(found.asnumpy(), -9 * np.sin(3 * X), rtol=1e-5)
+
+
+def test_an_op_that_writes_two_tensors_reads_both_first():
+    def loss(x):
+        half = ops.stop_gradient(x) * 0.5
+        more = x + half * 0.5
+        ours.in_programs.swap(half, more)
+        return more.sum(), more
+
+    (_, more), _ = ms.jit(ms.value_and_grad(loss, has_aux=True))(ms.Tensor(X))
+    assert more.tolist() == [-0.5, 0.25]
 
 
 def test_a_write_to_one_of_several_results_that_the_backward_reads():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -75,7 +76,9 @@ def entry(
         # compiler whose gradient the later uses of the tensor have.
         namespace["copy"] = saved_results.marked(InplaceCopy(), op.name, [0])
         for old, new in zip(targets, outputs[-len(targets) :], strict=True):
-            lines.append(f"_uo_copy({old}, _uo_depend({new}, _uo_out))")
+            # Every output is computed before any is copied. A tuple of them would order nothing.
+            after_all = functools.reduce("_uo_depend({}, {})".format, outputs, new)
+            lines.append(f"_uo_copy({old}, {after_all})")
     results = forms.results_among(op, graph_call.from_node_order(op, call.inferred, outputs))
     returned = forms.with_mutated(op, forms.with_inputs(op, specs, tensors), results)
     lines.append(f"return {_source(forms.as_returned(op, returned))}")

@@ -240,13 +240,16 @@ def _differentiated(
     loss: Function, parameters: Sequence[str], passed: Sequence[str], count: int
 ) -> Function:
     """Gives the gradients of `loss` for the first `count` of the values `passed` to it."""
+    # Given a tensor that the graph writes, `loss` would need an ordering that nothing passes it.
+    plain = ", ".join(f"_uo_cast({each}, _uo_dtype({each}))" for each in passed)
     # `grad` would leave a constant out, and move the later ones up. Here the weights come first.
     lines = [
-        f"value, pull_back = _uo_J(_uo_loss)({', '.join(passed)})",
+        f"value, pull_back = _uo_J(_uo_loss)({plain})",
         "found = pull_back(_uo_ones(value))",
         f"return {as_tuple(_parts('found', count + 1)[1:])}",
     ]
-    return function(parameters, lines, loss=loss, J=ops.Primitive("J"), ones=ops.OnesLike())
+    namespace = {"cast": ops.Cast(), "dtype": ops.DType(), "ones": ops.OnesLike()}
+    return function(parameters, lines, loss=loss, J=ops.Primitive("J"), **namespace)
 
 
 def _refusing(

@@ -37,6 +37,7 @@ def marked(primitive: Any, name: str, targets: Sequence[int]) -> Any:
             UnifiedOpsWarning,
             stacklevel=1,
         )
+    primitive.add_prim_attr("unified_ops_name", name)
     return primitive.add_prim_attr("unified_ops_targets", tuple(targets))
 
 

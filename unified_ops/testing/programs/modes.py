@@ -158,8 +158,8 @@ _MINDSPORE_GRAPH = replace(
     constructs=(*_FLOW, "recompute"),
     safe=(Hazard.STATE,),
     first_order_only=("recompute", "while"),
-    faults=(Hazard.VIEW, Hazard.SAVED, Hazard.FLOW),
-    never=(Hazard.TWIN,),
+    faults=(Hazard.VIEW, Hazard.FLOW),
+    never=(Hazard.TWIN, Hazard.SAVED),
 )
 _MINDSPORE_BYTECODE = Mode(
     "mindspore", "bytecode", _ONCE, _FLOW, spellings=_BY_INDEX, faults=(Hazard.VIEW,)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "ir/func_graph_cloner.h"
 #include "ir/manager.h"
 #include "ir/primitive.h"
+#include "ir/scope.h"
 
 namespace {
 
@@ -17,7 +19,8 @@ using namespace mindspore;
 using Use = std::pair<AnfNodePtr, int>;
 
 // Attributes of primitives, which saved_results.py describes.
-constexpr char kTargets[] = "unified_ops_targets", kResult[] = "unified_ops_result";
+constexpr char kTargets[] = "unified_ops_targets", kResult[] = "unified_ops_result",
+               kName[] = "unified_ops_name";
 
 bool (*gradient_follows)() = nullptr;
 
@@ -220,9 +223,27 @@ void write_past_loads(const AnfNodePtr& write, FuncGraphManager& manager) {
   }
 }
 
+// Before a second order, the compiler has the first order's backward read the write for the result.
+void refuse_if_misread(const AnfNodePtr& write, BackwardReads& reads, NodeUsersMap& users) {
+  bool by_backward = false, by_program = false;
+  for (const Use& use : users[write]) {
+    const bool is_backward =
+        is(use.first, "Load") || use.first->scope()->name().find("Gradients") != std::string::npos;
+    if (reads.are_all_of(use)) (is_backward ? by_backward : by_program) = true;
+  }
+  // If an op of the program reads it so too, then that is the op whose backward does.
+  if (by_backward && !by_program) {
+    throw std::runtime_error(GetValue<std::string>(GetCNodePrimitive(write)->GetAttr(kName)) +
+                             ": writes a result that a backward needs, and a MindSpore graph "
+                             "cannot keep it for a second "
+                             "order. Use an op that does not write");
+  }
+}
+
 // The program goes on with a copy of a result that it writes, and the backward keeps the original.
 void copy_results(const AnfNodePtr& write, Calls& calls, NodeUsersMap& users, Copies& copies) {
   BackwardReads reads(calls, users);
+  refuse_if_misread(write, reads, users);
   Origins written(calls);
   for (const AnfNodePtr& target : targets_of(write)) written.search(target);
   for (const AnfNodePtr& result : written.roots) {

@@ -17,6 +17,7 @@ import unified_ops as uo
 import unified_ops.mindspore as ours
 from unified_ops.mindspore import abs as our_abs
 from unified_ops.mindspore import add_, silu
+from unified_ops.testing.programs import plugin  # noqa: F401
 
 X = np.array([-1.0, 0.5], "float32")
 ABS, ADD_ = ours.Abs(), ours.Add_()
@@ -43,7 +44,6 @@ define(
     lambda xp, x: xp.exp(x),
     lambda xp, grad_out, out: grad_out * out,
 )
-define("swap(Tensor(a!) a, Tensor(b!) b) -> ()", lambda a, b: None, lambda xp, a, b: (b, a))
 define("too_short(Tensor x) -> Tensor", lambda x: x, lambda xp, x: x[:1])
 define("raises(Tensor x) -> Tensor", lambda x: x, lambda xp, x: xp.exp(x) + [][0])
 
@@ -304,7 +304,7 @@ def test_a_second_order_after_a_write_to_a_saved_result_is_refused(producer):
     def slope(x):
         return ms.grad(loss)(x).sum()
 
-    with pytest.raises(RuntimeError, match=r"add_: writes a result that a backward needs"):
+    with pytest.raises(RuntimeError, match=r"add_: an earlier op or its backward needs"):
         ms.jit(ms.grad(slope))(ms.Tensor(X))
 
 
@@ -323,11 +323,24 @@ def test_an_op_that_writes_two_tensors_reads_both_first():
     def loss(x):
         half = ops.stop_gradient(x) * 0.5
         more = x + half * 0.5
-        ours.in_programs.swap(half, more)
+        ours.programs.swap(half, more)
         return more.sum(), more
 
     (_, more), _ = ms.jit(ms.value_and_grad(loss, has_aux=True))(ms.Tensor(X))
     assert more.tolist() == [-0.5, 0.25]
+
+
+def test_a_kernel_that_writes_and_returns_nothing_beside_an_unused_result_and_a_hook():
+    def loss(x):
+        tripled = x * 3
+        tripled.register_hook(doubled)
+        average, _ = ours.moe_permute(x, ms.Tensor([[0]], ms.int32))
+        ours.programs.blend(average, tripled)
+        return average.sum() + ops.sin(tripled).sum(), tripled
+
+    (_, tripled), found = ms.jit(ms.value_and_grad(loss, has_aux=True))(ms.Tensor(X[None]))
+    assert tripled.tolist() == [[-3, 1.5]]
+    assert_allclose(found.asnumpy()[0], 0.5 + 6 * (0.5 + np.cos(3 * X)), rtol=1e-5)
 
 
 def test_a_write_to_one_of_several_results_that_the_backward_reads():

@@ -185,7 +185,11 @@ class _Backward(gradient_policy.Backward[Function]):
             triples = zip(outputs, arrays[-len(outputs) :], call.differentiable, strict=True)
             return [_weighted_sum(xp, [(y, g) for y, g, counts in triples if counts])]
 
-        return _gradient_of(loss, self._specs, len(call.inputs))
+        # The outputs stay out, since reading one that is written would give the `bprop` an effect.
+        used = [*call.t, *call.g]
+        traced = tracing.trace(loss, [*call.inputs, *call.outputs], node_for)
+        number = function(used, [f"return _uo_traced({', '.join(used)})[0]"], traced=traced)
+        return _differentiated(number, self._everything, used, len(call.inputs))
 
     def linked(self) -> Function:
         return generated.cell(len(self._specs), self.written(self.xp), self._second_order)
@@ -227,13 +231,6 @@ def _weighted_sum(xp: Any, pairs: Sequence[tuple[Any, Any]]) -> Any:
     wide = xp.float64 if any(y.dtype == xp.float64 for y, _ in pairs) else xp.float32
     first, *others = (xp.sum(xp.astype(y, wide) * xp.astype(g, wide)) for y, g in pairs)
     return sum(others, first)
-
-
-def _gradient_of(loss: tracing.Function, specs: Sequence[TensorSpec], count: int) -> Function:
-    parameters = names("t", len(specs))
-    lines = [f"return _uo_traced({', '.join(parameters)})[0]"]
-    number = function(parameters, lines, traced=tracing.trace(loss, specs, node_for))
-    return _differentiated(number, parameters, parameters, count)
 
 
 def _differentiated(

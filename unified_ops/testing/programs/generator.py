@@ -96,6 +96,9 @@ class _Draw:
         program = replace(program, outputs=tuple(outputs[-3:] or made[-1:]))
         if not program.outputs or not program.inputs("leaf", "constant"):
             raise Invalid("it takes or returns nothing")
+        hooked = {s.results[0] for s in program.steps if s.hooked}
+        if self._mode.compiler in ("ast", "graph") and hooked - read - set(program.outputs):
+            raise Invalid("MindSpore drops whatever leads only to a hook, and a write with it")
         Analysis(program)
         return program
 

@@ -57,7 +57,8 @@ bool was_differentiated(const AnfNodePtr& node) {
 // Whether a use only says what must run first.
 bool only_orders(const Use& use, NodeUsersMap& users) {
   const auto& [node, place] = use;
-  if (!is(node, "MakeTuple")) return is(node, "UpdateState") || (is(node, "Depend") && place == 2);
+  if (is(node, "UpdateState") || (is(node, "Depend") && place == 2)) return true;
+  if (!is(node, "MakeTuple") && !is(node, "StopGradient")) return false;
   const auto orders = [&](const Use& each) { return only_orders(each, users); };
   return std::all_of(users[node].begin(), users[node].end(), orders);
 }
@@ -223,20 +224,37 @@ void write_past_loads(const AnfNodePtr& write, FuncGraphManager& manager) {
   }
 }
 
-// Before a second order, the compiler has the first order's backward read the write for the result.
-void refuse_if_misread(const AnfNodePtr& write, BackwardReads& reads, NodeUsersMap& users) {
-  bool by_backward = false, by_program = false;
-  for (const Use& use : users[write]) {
-    const bool is_backward =
-        is(use.first, "Load") || use.first->scope()->name().find("Gradients") != std::string::npos;
-    if (reads.are_all_of(use)) (is_backward ? by_backward : by_program) = true;
+bool follows(const AnfNodePtr& state, const AnfNodePtr& write) {
+  std::set<AnfNodePtr> seen = {state};
+  for (AnfNodePtrList open = {state}; !open.empty() && !seen.count(write);) {
+    const CNodePtr node = open.back()->cast<CNodePtr>();
+    open.pop_back();
+    for (const AnfNodePtr& input : node ? node->inputs() : AnfNodePtrList{}) {
+      if (seen.insert(input).second) open.push_back(input);
+    }
   }
-  // If an op of the program reads it so too, then that is the op whose backward does.
-  if (by_backward && !by_program) {
-    throw std::runtime_error(GetValue<std::string>(GetCNodePrimitive(write)->GetAttr(kName)) +
-                             ": writes a result that a backward needs, and a MindSpore graph "
-                             "cannot keep it for a second "
-                             "order. Use an op that does not write");
+  return seen.count(write);
+}
+
+// To differentiate a write, the compiler has the later reads take its result. It may take an
+// earlier read for a later one, and before a second order it does so with a backward's.
+void refuse_if_misread(const AnfNodePtr& write, BackwardReads& reads, NodeUsersMap& users) {
+  bool too_early = false, by_backward = false, by_program = false;
+  for (const Use& use : users[write]) {
+    const CNodePtr reader = use.first->cast<CNodePtr>();
+    if (is(reader, "Load")) {
+      too_early |= reader->func_graph() == write->func_graph() && !follows(reader->input(2), write);
+    } else if (reads.are_all_of(use)) {
+      const bool is_backward = reader->scope()->name().find("Gradients") != std::string::npos;
+      (is_backward ? by_backward : by_program) = true;
+    }
+  }
+  // If an op of the program reads it with no `Load` too, then that is the op whose backward does.
+  if (too_early || (by_backward && !by_program)) {
+    throw std::runtime_error(
+        GetValue<std::string>(GetCNodePrimitive(write)->GetAttr(kName)) +
+        ": an earlier op or its backward needs the tensor that this writes, and MindSpore's "
+        "gradient of this graph would give it the new value. Use an op that does not write");
   }
 }
 
@@ -271,6 +289,21 @@ void copy_loads(const Origins& written, Calls& calls, FuncGraphManager& manager,
   }
 }
 
+// A write that returns nothing leaves a call into Python for its `None`, which then spoils outputs.
+void drop_unused_nones(FuncGraphManager& manager) {
+  NodeUsersMap& users = manager.node_users();
+  const auto orders = [&](const Use& use) { return only_orders(use, users); };
+  for (const AnfNodePtr& node : AnfNodeSet(manager.all_nodes())) {
+    if (!is(node, "PyExecute")) continue;
+    const auto script = GetValueNode<StringImmPtr>(node->cast<CNodePtr>()->input(1));
+    if (!script || script->value() != "None") continue;
+    if (!std::all_of(users[node].begin(), users[node].end(), orders)) continue;
+    const ValueNodePtr zero = NewValueNode(int64_t{0});
+    zero->set_abstract(zero->value()->ToAbstract());
+    manager.Replace(node, zero);
+  }
+}
+
 bool copy_what_is_written(FuncGraphManager& manager) {
   AnfNodePtrList writes;
   for (const AnfNodePtr& node : manager.all_nodes()) {
@@ -279,6 +312,7 @@ bool copy_what_is_written(FuncGraphManager& manager) {
   }
   if (writes.empty()) return false;
 
+  drop_unused_nones(manager);
   for (const AnfNodePtr& write : writes) write_past_loads(write, manager);
   Calls calls(manager.all_nodes());
   Origins written(calls);
@@ -295,7 +329,7 @@ bool copy_what_is_written(FuncGraphManager& manager) {
     copy->set_scope(value->scope());
     for (const auto& [node, place] : uses) manager.SetEdge(node, place, copy);
   }
-  return !copies.empty();
+  return true;
 }
 
 // Under `grad(jit(f))`, one call's result is saved for all calls of a cell. So each gets its own.

@@ -70,13 +70,17 @@ def _forget_translations() -> None:
 
 
 def _end_recording() -> None:
-    """After any exception inside `mindspore.grad` or a trace, MindSpore goes on recording."""
+    """After any exception inside `mindspore.grad`, MindSpore goes on recording."""
     if primitive := sys.modules.get("mindspore.ops.primitive"):
         executor = primitive._pynative_executor
         if executor.grad_flag():
             executor.clear_res()
-    if tracer := sys.modules.get("mindspore.graph.jit_context"):
-        tracer.set_jit_context(None)
+
+
+def _is_left_tracing() -> bool:
+    """After an error of its own in a trace, MindSpore can trace nothing more."""
+    tracer = sys.modules.get("mindspore.graph.jit_context")
+    return bool(tracer and tracer.jit_context())
 
 
 class Worker:
@@ -105,7 +109,10 @@ class Worker:
         try:
             self._connection.send(source)
             if self._connection.poll(self._timeout):
-                return self._connection.recv()
+                outcome, is_spoiled = self._connection.recv()
+                if is_spoiled:
+                    self.stop()
+                return outcome
             cause = f"no answer in {self._timeout:g} s"
         except (EOFError, OSError):
             code = process.wait()
@@ -144,4 +151,5 @@ def serve(descriptor: int) -> None:
             source = connection.recv()
         except EOFError:
             return
-        connection.send(run_here(source, Path.cwd()))  # That folder is removed after a crash too.
+        outcome = run_here(source, Path.cwd())  # That folder is removed after a crash too.
+        connection.send((outcome, _is_left_tracing()))

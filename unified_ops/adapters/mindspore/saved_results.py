@@ -50,7 +50,7 @@ def as_result(primitive: Any) -> Any:
 def start() -> bool:
     """Run the pass from the graph in hand on, if this release of MindSpore can."""
     if hook := register():
-        library = ctypes.CDLL(build.pass_builder().build())
+        library = ctypes.CDLL(str(build.pass_builder().build()))
         library.uo_ask_for_gradient_with(_gradient_follows)
         hook.uo_set_pass(library.uo_keep_saved_results)
     return hook is not None

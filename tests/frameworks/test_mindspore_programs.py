@@ -343,6 +343,21 @@ def test_a_kernel_that_writes_and_returns_nothing_beside_an_unused_result_and_a_
     assert_allclose(found.asnumpy()[0], 0.5 + 6 * (0.5 + np.cos(3 * X)), rtol=1e-5)
 
 
+@pytest.mark.parametrize("capture_mode", ["ast", "bytecode"])
+def test_a_written_tensor_that_is_returned_in_a_list_has_the_writes_gradient(capture_mode):
+    @ms.jit(capture_mode=capture_mode)
+    def program(x):
+        v = x * 2
+        ours.add_(v, x * x)
+        return [v, (v, x * 3)]
+
+    def loss(x):
+        first, (second, _) = program(x)
+        return (first + second).sum()
+
+    assert ms.grad(loss)(ms.Tensor(X)).tolist() == [0, 6]
+
+
 def test_a_write_to_one_of_several_results_that_the_backward_reads():
     def loss(x):
         y, _, total = ours.add_rms_norm(x, x, ops.ones(2), 1.0)

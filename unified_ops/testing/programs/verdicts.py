@@ -90,7 +90,8 @@ def _compare(program: Program, mode: Mode, outcome: Outcome) -> Verdict:
                 ):
                     cause += f", {NEEDLESS}"
                 return Verdict(Kind.REFUSED, cause, f"{found[0]}\n{outcome.trace}")
-        if _OVERWRITTEN in outcome.messages[0] and Hazard.SAVED in Analysis(program).hazards:
+        overwrites = Analysis(program).hazards & {Hazard.SAVED, Hazard.OURS_TO_SAVED}
+        if overwrites and _OVERWRITTEN in outcome.messages[0]:
             return Verdict(Kind.REFUSED, "a native op's saved tensor was written", outcome.trace)
         return Verdict(Kind.ERROR, f"{outcome.kind}: {_gist(outcome.messages[0])}", outcome.trace)
     for call, right in enumerate(oracle.expected(program)):

@@ -113,6 +113,29 @@ void drop_unused_nones(FuncGraphManager& manager) {
   }
 }
 
+// `value`, with each tensor in it taken only after `state`.
+AnfNodePtr gathered_after(const AnfNodePtr& value, const CNodePtr& state) {
+  AnfNodePtrList inputs;
+  if (is(value, "MakeTuple") || is(value, "make_list") || is(value, "make_dict")) {
+    inputs = value->cast<CNodePtr>()->inputs();
+    for (size_t i = 1; i < inputs.size(); ++i) inputs[i] = gathered_after(inputs[i], state);
+  } else if (value->abstract() && value->abstract()->isa<abstract::AbstractRefTensor>()) {
+    inputs = {NewValueNode(std::make_shared<Primitive>("Depend")), value, state};
+  } else {
+    return value;
+  }
+  const CNodePtr gathered = state->func_graph()->NewCNode(inputs);
+  gathered->set_abstract(value->abstract());
+  return gathered;
+}
+
+// A list that a graph returns is put together before the writes, and would miss their gradients.
+void gather_last(const FuncGraphPtr& graph, FuncGraphManager& manager) {
+  const CNodePtr output = graph->output()->cast<CNodePtr>();
+  if (!is(output, "Depend") || !is(output->input(2), "UpdateState")) return;
+  manager.SetEdge(output, 1, gathered_after(output->input(1), output->input(2)->cast<CNodePtr>()));
+}
+
 bool copy_what_is_written(FuncGraphManager& manager) {
   AnfNodePtrList writes;
   for (const AnfNodePtr& node : manager.all_nodes()) {
@@ -122,6 +145,9 @@ bool copy_what_is_written(FuncGraphManager& manager) {
   if (writes.empty()) return false;
 
   drop_unused_nones(manager);
+  for (const FuncGraphPtr& graph : FuncGraphSet(manager.func_graphs())) {
+    if (gradient_follows()) gather_last(graph, manager);
+  }
   for (const AnfNodePtr& write : writes) write_past_loads(write, manager);
   Calls calls(manager.all_nodes());
   Origins written(calls);

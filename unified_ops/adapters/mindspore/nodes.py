@@ -239,7 +239,7 @@ def _differentiated(
     """Gives the gradients of `loss` for the first `count` of the values `passed` to it."""
     # Given a tensor that the graph writes, `loss` would need an ordering that nothing passes it.
     plain = ", ".join(f"_uo_cast({each}, _uo_dtype({each}))" for each in passed)
-    # `grad` would leave a constant out, and move the later ones up. Here the weights come first.
+    # `grad` would leave a constant out, and move the later ones up. `J` gives the weights first.
     lines = [
         f"value, pull_back = _uo_J(_uo_loss)({plain})",
         "found = pull_back(_uo_ones(value))",

@@ -39,7 +39,7 @@ def generate(seed: int, mode: Mode, vocabulary: Vocabulary, risk: float = 0.1) -
     """
     rng = random.Random(f"{mode.name} {seed}")
     aims = {_AIMS[seed // 8 % len(_AIMS)]} if risk and seed % 8 == 7 else set()
-    safe = {Hazard.TWIN, *mode.safe}
+    safe = {Hazard.REPEATED, *mode.safe}
     aims -= set(mode.never)
     problem = Invalid("no program calls the op")
     for _ in range(_MOST_DRAWS * (25 if aims else 1)):
@@ -72,7 +72,10 @@ class _Draw:
             each
             for each in vocabulary.forms
             if self._is_differentiable(f"{each.arguments} {each.ours}" if each.op else each.native)
-            and (allowed - {Hazard.TWIN} or not (each.writes and "a write in place" in mode.lacks))
+            and (
+                allowed - {Hazard.REPEATED}
+                or not (each.writes and "a write in place" in mode.lacks)
+            )
         ]
         # How often a hook acts in a second order depends on what each backward has saved.
         self._has_hooks = mode.hooks and self._start.backward in ("first", "repeated")

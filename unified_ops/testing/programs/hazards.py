@@ -27,7 +27,7 @@ class Hazard(enum.Enum):
     FLOW = "a native write, or one with a gradient, in control flow to a tensor from outside it"
     SAVED = "a native write to a tensor that a backward needs"
     OURS_TO_SAVED = "our write to a tensor that a backward needs"
-    TWIN = "a write to a result that another statement computes too"
+    REPEATED = "a write to a result that another statement computes too"
 
 
 class Invalid(Exception):
@@ -70,7 +70,7 @@ class Analysis:
             self.scope[each.name] = Variable(each.kind, memory, writable=not is_leaf)
         self._body(program.body, self.scope)
         if any(self._statements.count(each) > 1 for each in self._written):
-            self.hazards.add(Hazard.TWIN)
+            self.hazards.add(Hazard.REPEATED)
         outputs = [_find(self.scope, name) for name in program.outputs]
         if any(each.memory.role != "local" for each in outputs):
             raise Invalid("it returns an input")

@@ -159,7 +159,7 @@ _MINDSPORE_GRAPH = replace(
     safe=(Hazard.STATE,),
     first_order_only=("recompute", "while"),
     faults=(Hazard.VIEW, Hazard.FLOW),
-    never=(Hazard.TWIN, Hazard.SAVED),
+    never=(Hazard.REPEATED, Hazard.SAVED),
 )
 _MINDSPORE_BYTECODE = Mode(
     "mindspore", "bytecode", _ONCE, _FLOW, spellings=_BY_INDEX, faults=(Hazard.VIEW,)
@@ -188,7 +188,7 @@ MODES = {
         _TORCH_COMPILE,
         _MINDSPORE,
         replace(_MINDSPORE_GRAPH, compiler="ast", variants={"grad of jit": 1, "jit of grad": 1}),
-        replace(_MINDSPORE_BYTECODE, never=(Hazard.TWIN, *_ACROSS_GRAPHS)),
+        replace(_MINDSPORE_BYTECODE, never=(Hazard.REPEATED, *_ACROSS_GRAPHS)),
         _MINDSPORE_TRACE,
         _MINDSPORE_GRAPH,
         _PADDLE,

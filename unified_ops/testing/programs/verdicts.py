@@ -85,7 +85,7 @@ def _compare(program: Program, mode: Mode, outcome: Outcome) -> Verdict:
             if found := re.search(rf"(?<![\w.:])({names}): (.+)", message):
                 cause = _gist(found[2].removesuffix(")"))
                 if not (
-                    Analysis(program).hazards - {Hazard.TWIN}
+                    Analysis(program).hazards - {Hazard.REPEATED}
                     or any(word in cause for word in mode.lacks)
                 ):
                     cause += f", {NEEDLESS}"

@@ -76,11 +76,12 @@ void copy_results(const AnfNodePtr& write, Calls& calls, NodeUsersMap& users, Co
   for (const AnfNodePtr& result : written.roots) {
     if (!result->isa<CNode>()) continue;
     const bool has_backward = was_differentiated(write) || was_differentiated(result);
+    if (!has_backward && !gradient_follows()) continue;
     std::vector<Use> program;
     for (const Use& use : users[result]) {
       if (!(has_backward && reads.are_all_of(use))) program.push_back(use);
     }
-    if (has_backward || gradient_follows()) copies[result] = program;
+    copies[result] = program;
   }
 }
 
@@ -145,8 +146,9 @@ bool copy_what_is_written(FuncGraphManager& manager) {
   if (writes.empty()) return false;
 
   drop_unused_nones(manager);
-  for (const FuncGraphPtr& graph : FuncGraphSet(manager.func_graphs())) {
-    if (gradient_follows()) gather_last(graph, manager);
+  if (gradient_follows()) {
+    for (const FuncGraphPtr& graph : FuncGraphSet(manager.func_graphs()))
+      gather_last(graph, manager);
   }
   for (const AnfNodePtr& write : writes) write_past_loads(write, manager);
   Calls calls(manager.all_nodes());

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-
 from unified_ops.testing.simulator import descriptor, encodings
 from unified_ops.testing.simulator.declaration import (
     Operator,
@@ -22,6 +20,8 @@ from unified_ops.testing.simulator.descriptor import Descriptor
 NULL_ARGUMENT = 161001
 INVALID_ARGUMENT = 161002
 TILING_ERROR = 561002
+
+_Tensors = list[tuple[Parameter, Descriptor]]
 
 
 class Launch(NamedTuple):
@@ -42,9 +42,10 @@ def check(operator: Operator, arguments: dict[str, Any]) -> None:
     for parameter in operator.parameters:
         if arguments[parameter.name] is None and not parameter.optional:
             raise RefusalError(f"{parameter.name} is null", NULL_ARGUMENT)
-    for parameter, tensor in _tensors(operator, arguments):
+    tensors = _tensors(operator, arguments)
+    for parameter, tensor in tensors:
         _check_tensor(operator, parameter, tensor)
-    _check_overlaps(operator, arguments)
+    _check_overlaps(operator, tensors)
     if operator.check is not None:
         operator.check(*arguments.values())
 
@@ -52,8 +53,9 @@ def check(operator: Operator, arguments: dict[str, Any]) -> None:
 def run(operator: Operator, arguments: dict[str, Any]) -> None:
     """Compute, round once, and write the outputs."""
     # Addresses may have been set since phase 1.
-    _check_overlaps(operator, arguments)
-    _check_residence(operator, arguments)
+    tensors = _tensors(operator, arguments)
+    _check_overlaps(operator, tensors)
+    _check_residence(tensors)
     written: list[tuple[Descriptor, np.ndarray]] = []
 
     def load(parameter: Parameter, value: Any) -> Any:
@@ -87,6 +89,8 @@ def _decode(kind: str, value: Any) -> Any:
             dtype = encodings.ACL_DTYPES[value[0]]
             bits = np.frombuffer(bytes(value[1]), encodings.storage_type(dtype))
             return encodings.decode(bits, dtype).item()
+        case "scalar_list":
+            return [_decode("scalar", member) for member in value]
         case "float_array":
             return np.frombuffer(bytes(value), np.float32).tolist()
         case "bool_array":
@@ -100,40 +104,40 @@ def _decode(kind: str, value: Any) -> Any:
     return bool(value) if kind == "bool" else value
 
 
-def _tensors(
-    operator: Operator, arguments: dict[str, Any]
-) -> Iterator[tuple[Parameter, Descriptor]]:
+def _tensors(operator: Operator, arguments: dict[str, Any]) -> _Tensors:
+    found: _Tensors = []
     for parameter in operator.parameters:
-        value = arguments[parameter.name]
         if parameter.holds_tensors:
+            value = arguments[parameter.name]
             members = value if isinstance(value, list) else [value]
-            yield from ((parameter, member) for member in members if member is not None)
+            found += [(parameter, member) for member in members if member is not None]
+    return found
 
 
 def _check_tensor(operator: Operator, parameter: Parameter, tensor: Descriptor) -> None:
     name = parameter.name
     if defect := descriptor.defect(tensor, operator.formats.get(name)):
         raise ViolationError(f"{name} {defect}")
-    layout = f"shape {tensor.shape} and strides {tensor.strides}"
-    if not tensor.dense and (name in operator.dense or (parameter.output and operator.generated)):
-        raise ViolationError(f"{name} must be dense, but has {layout}")
-    if parameter.output and descriptor.overlaps_itself(tensor):
-        raise ViolationError(f"the output {name} overlaps itself: it has {layout}")
-    may_be_empty = operator.empty if isinstance(operator.empty, bool) else name in operator.empty
-    require(tensor.numel or may_be_empty, f"{name} is empty: it has shape {tensor.shape}")
+    if not tensor.dense:
+        layout = f"shape {tensor.shape} and strides {tensor.strides}"
+        if name in operator.dense or (parameter.output and operator.generated):
+            raise ViolationError(f"{name} must be dense, but has {layout}")
+        if parameter.output and descriptor.overlaps_itself(tensor):
+            raise ViolationError(f"the output {name} overlaps itself: it has {layout}")
+    if not tensor.numel:
+        allowed = operator.empty if isinstance(operator.empty, bool) else name in operator.empty
+        require(allowed, f"{name} is empty: it has shape {tensor.shape}")
 
 
-def _check_overlaps(operator: Operator, arguments: dict[str, Any]) -> None:
-    tensors = list(_tensors(operator, arguments))
+def _check_overlaps(operator: Operator, tensors: _Tensors) -> None:
     for written, output in tensors:
         if not written.output:
             continue
+        may_be_read = operator.aliases or written.name in operator.inplace
         for parameter, other in tensors:
-            # Only an in-place operator may read the very elements that it writes.
-            same = not parameter.output and _placement(output) == _placement(other)
-            if other is output or (same and written.name in operator.inplace):
+            if other is output or not descriptor.overlap(output, other):
                 continue
-            if descriptor.overlap(output, other):
+            if parameter.output or not may_be_read or _placement(output) != _placement(other):
                 raise ViolationError(f"the output {written.name} overlaps {parameter.name}")
 
 
@@ -144,9 +148,9 @@ def _placement(tensor: Descriptor) -> tuple[int, list[tuple[int, int]]]:
     ]
 
 
-def _check_residence(operator: Operator, arguments: dict[str, Any]) -> None:
+def _check_residence(tensors: _Tensors) -> None:
     """A framework on its CPU target keeps all tensors on the host, so only a mixture is wrong."""
-    tensors = [pair for pair in _tensors(operator, arguments) if pair[1].numel]
+    tensors = [pair for pair in tensors if pair[1].numel]
     if all(tensor.on_device for parameter, tensor in tensors if parameter.output):
         for parameter, tensor in tensors:
             if not tensor.on_device and any(each.output for each, _ in tensors):

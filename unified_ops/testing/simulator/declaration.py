@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ _KINDS = {
     "aclTensor*": "tensor",
     "aclTensorList*": "tensor_list",
     "aclScalar*": "scalar",
+    "aclScalarList*": "scalar_list",
     "aclIntArray*": "int_array",
     "aclFloatArray*": "float_array",
     "aclBoolArray*": "bool_array",
@@ -53,7 +55,7 @@ class Parameter:
     output: bool
     optional: bool
 
-    @property
+    @functools.cached_property
     def holds_tensors(self) -> bool:
         return self.kind in ("tensor", "tensor_list")
 
@@ -72,6 +74,8 @@ class Operator:
     empty: bool | Collection[str] = False
     workspace: int = 0
     check: Callable[..., None] | None = None
+    aliases: bool = False
+    """Whether an output may be the very elements of an input, as in `torch.add(x, y, out=x)`."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"aclnn\w+", self.name, re.ASCII):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-
 from unified_ops.testing.simulator import encodings
 
 # NCHW, NHWC, ND, NCDHW, NC and NCL only name the dimensions of ordinary memory.
@@ -43,8 +43,13 @@ class Descriptor:
     @property
     def dense(self) -> bool:
         """Row-major, ignoring the strides of dimensions of size 1."""
-        steps = zip(self.shape, self.strides, _dense_strides(self.shape), strict=True)
-        return self.numel == 0 or all(size == 1 or have == want for size, have, want in steps)
+        return _is_dense(self.shape, self.strides)
+
+    @functools.cached_property
+    def storage_end(self) -> int:
+        """The address just past the storage."""
+        bits = math.prod(self.storage_shape) * encodings.bits_of(self.dtype)
+        return self.address + (bits + 7) // 8
 
 
 def from_json(fields: dict[str, Any]) -> Descriptor:
@@ -89,6 +94,8 @@ def overlaps_itself(tensor: Descriptor) -> bool:
 
 def overlap(first: Descriptor, second: Descriptor) -> bool:
     """Whether two tensors share a byte. No memory is read."""
+    if first.storage_end <= second.address or second.storage_end <= first.address:
+        return False
     if not all(tensor.address and tensor.numel for tensor in (first, second)):
         return False
     return bool(np.shares_memory(_footprint(first), _footprint(second)))
@@ -125,6 +132,12 @@ def write(tensor: Descriptor, values: np.ndarray) -> None:
         _storage(tensor)[:] = elements[0::2] | (elements[1::2] << 4)
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    steps = zip(shape, strides, _dense_strides(shape), strict=True)
+    return 0 in shape or all(size == 1 or have == want for size, have, want in steps)
+
+
 def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -135,8 +148,8 @@ def _span(tensor: Descriptor) -> int:
 
 
 def _storage(tensor: Descriptor) -> np.ndarray:
-    size = (math.prod(tensor.storage_shape) * encodings.bits_of(tensor.dtype) + 7) // 8
-    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(tensor.address)), np.uint8)
+    memory = (ctypes.c_uint8 * (tensor.storage_end - tensor.address)).from_address(tensor.address)
+    return np.frombuffer(memory, np.uint8)
 
 
 def _elements(tensor: Descriptor) -> np.ndarray:
@@ -149,7 +162,8 @@ def _elements(tensor: Descriptor) -> np.ndarray:
 
 def _view(tensor: Descriptor, elements: np.ndarray) -> np.ndarray:
     strides = [stride * elements.itemsize for stride in tensor.strides]
-    return np.lib.stride_tricks.as_strided(elements[tensor.offset :], tensor.shape, strides)
+    start = tensor.offset * elements.itemsize
+    return np.ndarray(tensor.shape, elements.dtype, elements.data, start, strides)
 
 
 def _footprint(tensor: Descriptor) -> np.ndarray:

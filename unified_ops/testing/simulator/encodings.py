@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 ACL_DTYPES = {
@@ -52,6 +54,7 @@ _TABLES = {
 }
 
 
+@functools.cache
 def storage_type(dtype: str) -> np.dtype:
     """The NumPy type of one element's bits. A four-bit element takes a byte of its own here."""
     if dtype == "bfloat16":
@@ -61,6 +64,7 @@ def storage_type(dtype: str) -> np.dtype:
     return np.dtype(dtype)
 
 
+@functools.cache
 def bits_of(dtype: str) -> int:
     return 4 if dtype in NIBBLES else 8 * storage_type(dtype).itemsize
 
@@ -90,7 +94,7 @@ def encode(values: np.ndarray, dtype: str) -> np.ndarray:
         return _nearest_code(values, _TABLES[dtype])
     if dtype == "int4":
         return values.astype(np.uint8) & np.uint8(15)
-    return values.astype(bool if dtype == "bool" else dtype).astype(storage_type(dtype))
+    return values.astype(bool if dtype == "bool" else dtype).view(storage_type(dtype))
 
 
 def rounded(values: np.ndarray, dtype: str) -> np.ndarray:

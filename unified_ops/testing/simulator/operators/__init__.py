@@ -1,40 +1,46 @@
 """CANN's built-in operators, written from its documentation.
 
 They share no code with the kernels and references of unified_ops, so that the two can disagree.
+Every public module of this folder is searched for operators, and for lists of them. Its `LIBRARY`
+names their file in the split layout, if that is not libopapi_math.so.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import importlib
+import pkgutil
+from collections.abc import Collection, Iterator
+from types import ModuleType
 
 from unified_ops.testing.simulator.declaration import Operator
-from unified_ops.testing.simulator.operators import (
-    activations,
-    arithmetic,
-    attention,
-    masks,
-    moe,
-    norms,
-    rotary,
-)
-
-_SPLIT = {
-    "libopapi_math.so": (arithmetic, masks),
-    "libopapi_nn.so": (activations, norms),
-    "libopapi_transformer.so": (rotary, moe, attention),
-}
 
 
 def libraries(layout: str, without: Collection[str]) -> dict[str, list[Operator]]:
     """The operators of each library file."""
     found: dict[str, list[Operator]] = {}
-    unknown = set(without)
-    for library, modules in _SPLIT.items():
-        members = [each for module in modules for each in vars(module).values()]
-        declared = [each for each in members if isinstance(each, Operator)]
-        unknown -= {each.name for each in declared}
-        kept = [each for each in declared if each.name not in without]
-        found.setdefault(library if layout == "split" else "libopapi.so", []).extend(kept)
-    if unknown:
+    seen: dict[str, tuple[Operator, str]] = {}
+    for module in _modules():
+        library = vars(module).get("LIBRARY", "libopapi_math.so")
+        kept = found.setdefault(library if layout == "split" else "libopapi.so", [])
+        for operator in _operators(module):
+            if operator.name not in seen:
+                seen[operator.name] = operator, module.__name__
+                if operator.name not in without:
+                    kept.append(operator)
+            elif seen[operator.name][0] is not operator:
+                homes = f"{seen[operator.name][1]} and {module.__name__}"
+                raise ValueError(f"{operator.name} is declared twice, in {homes}")
+    if unknown := set(without) - set(seen):
         raise ValueError(f"without= names no built-in operator: {sorted(unknown)}")
     return found
+
+
+def _modules() -> list[ModuleType]:
+    names = sorted(each.name for each in pkgutil.iter_modules(__path__))
+    return [importlib.import_module(f"{__name__}.{name}") for name in names if name[0] != "_"]
+
+
+def _operators(module: ModuleType) -> Iterator[Operator]:
+    for value in vars(module).values():
+        members = value if isinstance(value, list) else [value]
+        yield from (each for each in members if isinstance(each, Operator))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
-
 from unified_ops.testing.simulator.calls import INVALID_ARGUMENT
 from unified_ops.testing.simulator.declaration import (
     Operator,
@@ -23,16 +23,34 @@ Value = Any
 F3 = ("float32", "float16", "bfloat16")
 INDICES = ("int32", "int64")
 COMPLEX = ("complex64", "complex128")
-REAL = (*F3, "float64", "int8", "int16", *INDICES, "uint8", "bool")
+FLOATS = (*F3, "float64")
+INTEGERS = ("int8", "int16", *INDICES, "uint8")
+REAL = (*FLOATS, *INTEGERS, "bool")
+NUMBERS = (*REAL, *COMPLEX)
+
+_SHORTHAND = {
+    "T": "aclTensor*",
+    "L": "aclTensorList*",
+    "CT": "const aclTensor*",
+    "CL": "const aclTensorList*",
+    "CS": "const aclScalar*",
+    "CI": "const aclIntArray*",
+}
 
 
 def builtin(name: str, text: str, **options: Any) -> Callable[[Callable[..., None]], Operator]:
-    """`CT` is `const aclTensor*` and `T` is `aclTensor*`; `!` is written and `?` may be null."""
+    """Types may be in `_SHORTHAND`. After a name, `!` is written and `?` may be null."""
     outputs, optional = re.findall(r"(\w+)!", text), re.findall(r"(\w+)!?\?", text)
-    text = re.sub(r"\bT\b", "aclTensor*", re.sub(r"\bCT\b", "const T", re.sub("[!?]", "", text)))
+    text = re.sub(r"(\w+)[!?]*", lambda word: _SHORTHAND.get(word[1], word[1]), text)
     parameters = parse_parameters(name, text, outputs, optional)
     options.setdefault("workspace", 4096 if options.get("generated") else 0)
     return lambda maths: Operator(name, parameters, maths, **options)
+
+
+def composite(name: str, text: str, **options: Any) -> Callable[[Callable[..., None]], Operator]:
+    """A function that CANN composes of kernels. It takes empty tensors, and reads each `...Ref`."""
+    options.setdefault("inplace", re.findall(r"(\w+Ref)!", text))
+    return builtin(name, text, empty=True, **options)
 
 
 def has_dtype(allowed: str | Collection[str], **tensors: Descriptor | None) -> None:
@@ -63,6 +81,8 @@ def are_like(model: Descriptor, **tensors: Descriptor | None) -> None:
 
 def broadcast(*tensors: Descriptor) -> tuple[int, ...]:
     shapes = [tensor.shape for tensor in tensors]
+    if len(set(shapes)) == 1:
+        return shapes[0]
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
@@ -73,6 +93,12 @@ def axis_of(dim: int, tensor: Descriptor) -> int:
     rank = max(tensor.ndim, 1)
     require(-rank <= dim < rank, f"dim {dim} is out of range for rank {tensor.ndim}")
     return dim % rank
+
+
+def resized(tensor: Descriptor, dim: int, *sizes: int) -> tuple[int, ...]:
+    """The tensor's shape, with `sizes` in place of that of `dim`."""
+    axis = axis_of(dim, tensor)
+    return (*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
 
 
 def reduced_shape(tensor: Descriptor, dims: Sequence[int], keep: bool) -> tuple[int, ...]:
@@ -87,6 +113,7 @@ def reduced_axes(array: np.ndarray, dims: Sequence[int]) -> tuple[int, ...] | No
     return tuple(dims) if dims and array.ndim else None
 
 
+@functools.cache
 def kind_of(dtype: str) -> int:
     """Bool, integer, floating or complex, as 0 to 3. A value casts to its kind or a later one."""
     return next(i for i, word in enumerate(("bool", "int", "float", "complex")) if word in dtype)
@@ -96,3 +123,24 @@ def scalar_fits(name: str, value: complex, dtype: str) -> None:
     kind = [bool, int, float, complex].index(type(value))
     if kind > max(kind_of(dtype), 1):
         raise RefusalError(f"{name} is {value!r}, which does not cast to {dtype}", INVALID_ARGUMENT)
+
+
+def converted(x: Value, target: np.dtype) -> np.ndarray:
+    """An array or a number as `target`. An integer wraps around, and NaN is the integer 0."""
+    x = np.asarray(x)
+    if x.dtype.kind == "c" and target.kind not in "cb":
+        x = x.real
+    if x.dtype.kind == "f" and target.kind in "iu":
+        x = np.where(np.isnan(x), 0, x)
+    return x.astype(target, copy=False)
+
+
+def vector_norm(x: Value, order: float, axis: Value = None, keepdims: bool = False) -> Value:
+    sizes = np.abs(x).astype(np.float64)
+    if order == np.inf:
+        return sizes.max(axis, keepdims=keepdims, initial=0)
+    if order == -np.inf:
+        return sizes.min(axis, keepdims=keepdims)
+    if order == 0:
+        return np.count_nonzero(sizes, axis, keepdims=keepdims)
+    return np.sum(sizes**order, axis, keepdims=keepdims) ** (1 / order)

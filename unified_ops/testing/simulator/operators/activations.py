@@ -1,15 +1,18 @@
-"""SiLU, GELU, softmax and SwiGLU, with their gradients."""
+"""Sigmoid, ReLU, SiLU, GELU, softmax and SwiGLU, with their gradients."""
 
 from __future__ import annotations
 
 import math
 
 import numpy as np
-
 from unified_ops.testing.simulator.declaration import require
 from unified_ops.testing.simulator.descriptor import Descriptor
+from unified_ops.testing.simulator.operators._elementwise import elementwise
 from unified_ops.testing.simulator.operators._rules import (
     F3,
+    FLOATS,
+    INDICES,
+    NUMBERS,
     Value,
     are_like,
     axis_of,
@@ -19,6 +22,8 @@ from unified_ops.testing.simulator.operators._rules import (
     has_rank,
     has_shape,
 )
+
+LIBRARY = "libopapi_nn.so"
 
 _CUBIC = 0.044715
 _ROOT = math.sqrt(2 / math.pi)
@@ -41,7 +46,33 @@ def _gelu_gate(x: np.ndarray, tanh: bool) -> np.ndarray:
     return _erfc(-x / math.sqrt(2)) / 2
 
 
-@builtin("aclnnSilu", "CT self, T out!", empty=True)
+simple = [
+    *elementwise("Sigmoid", "CT self", _sigmoid, NUMBERS, gives="float", ref="T selfRef"),
+    *elementwise(
+        "SigmoidBackward",
+        "CT gradOutput, CT output",
+        lambda g, y: g * y * (1 - y),
+        FLOATS,
+        out="T gradInput",
+    ),
+    *elementwise(
+        "Relu",
+        "CT self",
+        lambda x: np.maximum(x, 0),
+        (*F3, "int8", "uint8", *INDICES),
+        out="CT out",
+        ref="T selfRef",
+    ),
+    *elementwise(
+        "ThresholdBackward",
+        "CT gradOutput, CT self, CS threshold",
+        lambda g, x, threshold: np.where(x <= threshold, 0, g),
+        (*F3, "int8", "uint8", "int32"),
+    ),
+]
+
+
+@builtin("aclnnSilu", "CT self, T out!", empty=True, aliases=True)
 def silu(x: Value, out: Value) -> None:
     out[...] = x * _sigmoid(x)
 
@@ -96,11 +127,26 @@ def gelu_backward(grad: Value, x: Value, approximate: str, out: Value) -> None:
 
 
 @gelu_backward.limits
-def _(grad: Value, x: Value, approximate: str, out: Value) -> None:
+def _check_gelu_backward(grad: Value, x: Value, approximate: str, out: Value) -> None:
     has_dtype(F3, self=x)
     has_dtype(x.dtype, gradOutput=grad, gradInput=out)
     has_shape(broadcast(grad, x), gradInput=out)
     require(approximate in ("none", "tanh"), f"approximate is {approximate!r}, not none or tanh")
+
+
+@builtin("aclnnGeluBackward", "CT gradOutput, CT self, CT gradInput!", empty=True)
+def tanh_gelu_backward(grad: Value, x: Value, out: Value) -> None:
+    gelu_backward.maths(grad, x, "tanh", out)
+
+
+tanh_gelu_backward.limits(lambda grad, x, out: _check_gelu_backward(grad, x, "tanh", out))
+
+
+@builtin("aclnnLogSoftmax", "CT self, int64_t dim, T out!", empty=True)
+def log_softmax(x: Value, dim: int, out: Value) -> None:
+    axis = dim if x.ndim else None
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    out[...] = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
 @builtin("aclnnSoftmax", "CT self, int64_t dim, T out!", empty=True, workspace=1024)
@@ -110,6 +156,7 @@ def softmax(x: Value, dim: int, out: Value) -> None:
     out[...] = weights / weights.sum(axis, keepdims=True)
 
 
+@log_softmax.limits
 @softmax.limits
 def _(x: Value, dim: int, out: Value) -> None:
     has_dtype((*F3, "float64"), self=x)
@@ -122,6 +169,12 @@ def softmax_backward(grad: Value, y: Value, dim: int, out: Value) -> None:
     out[...] = y * (grad - np.sum(grad * y, dim if y.ndim else None, keepdims=True))
 
 
+@builtin("aclnnLogSoftmaxBackward", "CT gradOutput, CT output, int64_t dim, T out!", empty=True)
+def log_softmax_backward(grad: Value, y: Value, dim: int, out: Value) -> None:
+    out[...] = grad - np.exp(y) * np.sum(grad, dim if y.ndim else None, keepdims=True)
+
+
+@log_softmax_backward.limits
 @softmax_backward.limits
 def _(grad: Value, y: Value, dim: int, out: Value) -> None:
     has_dtype(F3, output=y)

@@ -1,203 +1,128 @@
-"""Elementwise arithmetic, casts, copies and sums."""
+"""Elementwise arithmetic of several tensors, or of a tensor and numbers."""
 
 from __future__ import annotations
 
 import numpy as np
-
-from unified_ops.testing.simulator import encodings
-from unified_ops.testing.simulator.declaration import ViolationError, require
-from unified_ops.testing.simulator.descriptor import Descriptor
+from unified_ops.testing.simulator.declaration import require
+from unified_ops.testing.simulator.operators._elementwise import elementwise
 from unified_ops.testing.simulator.operators._rules import (
-    COMPLEX,
     F3,
+    FLOATS,
     INDICES,
+    INTEGERS,
+    NUMBERS,
     REAL,
     Value,
-    are_like,
-    broadcast,
-    builtin,
-    has_dtype,
-    has_rank,
-    has_shape,
-    kind_of,
-    reduced_axes,
-    reduced_shape,
-    scalar_fits,
 )
 
-_NUMBERS = (*REAL, *COMPLEX)
-_CASTABLE = (*_NUMBERS, "uint16", "uint32", "uint64")
+_TENSORS, _SCALAR = "CT self, CT other", "CT self, CS other"
+_REF, _CONST_REF = "T selfRef", "CT selfRef"
+_BITS = (*INTEGERS, "bool")
+_NO_INT16 = (*FLOATS, "int8", "uint8", *INDICES)
 
 
-@builtin("aclnnAbs", "CT self, T out!", empty=True)
-def absolute(x: Value, out: Value) -> None:
-    out[...] = np.abs(x)
+def _add(x: Value, y: Value, alpha: Value) -> Value:
+    return x + alpha * y
 
 
-@absolute.limits
-def _(x: Value, out: Value) -> None:
-    has_dtype(REAL, self=x)
-    are_like(x, out=out)
+def _subtract(x: Value, y: Value, alpha: Value) -> Value:
+    return x - alpha * y
 
 
-@builtin("aclnnSign", "CT self, T result!", empty=True)
-def sign(x: Value, result: Value) -> None:
-    if np.iscomplexobj(x):
-        result[...] = np.where(x == 0, 0, x / np.abs(x))
-    else:
-        result[...] = (x > 0).astype(np.int8) - (x < 0)
+def _subtract_from(x: Value, y: Value, alpha: Value) -> Value:
+    return y - alpha * x
 
 
-@sign.limits
-def _(x: Value, result: Value) -> None:
-    has_dtype((*F3, "float64", *INDICES, "bool", *COMPLEX), self=x)
-    has_rank(1, 8, self=x)
-    are_like(x, result=result)
+def _divide(x: Value, y: Value, mode: int) -> Value:
+    """`mode` is 0 for no rounding, 1 for towards zero and 2 for down."""
+    require(mode in (0, 1, 2), f"mode is {mode}, but must be 0, 1 or 2")
+    if mode == 1:
+        return np.trunc(x / y) if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+    return x // y if mode else x / y
 
 
-@builtin("aclnnNeg", "CT self, T out!", empty=True)
-def negate(x: Value, out: Value) -> None:
-    out[...] = -x
+def _power(x: Value, y: Value) -> Value:
+    if x.dtype.kind in "fc":
+        return x**y
+    return np.where((y >= 0) | (np.abs(x) == 1), x ** np.abs(y), 0)
 
 
-@negate.limits
-def _(x: Value, out: Value) -> None:
-    has_dtype((*F3, "float64", "int8", *INDICES, *COMPLEX), self=x)
-    are_like(x, out=out)
+def _lerp(start: Value, end: Value, weight: Value) -> Value:
+    return start + weight * (end - start)
 
 
-@builtin("aclnnLog", "CT self, T out!", empty=True)
-def log(x: Value, out: Value) -> None:
-    out[...] = np.log(x.astype(out.dtype))
+def _clamp(x: Value, low: Value, high: Value) -> Value:
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
 
 
-@log.limits
-def _(x: Value, out: Value) -> None:
-    has_dtype(REAL, self=x)
-    has_dtype((*F3, "float64"), out=out)
-    has_shape(x.shape, out=out)
-
-
-def _promoted(x: np.ndarray, y: np.ndarray) -> np.dtype:
-    """As in PyTorch, an integer never widens a float."""
-    if (x.dtype.kind in "fc") != (y.dtype.kind in "fc"):
-        return x.dtype if x.dtype.kind in "fc" else y.dtype
-    return np.promote_types(x.dtype, y.dtype)
-
-
-def _check_binary(x: Descriptor, y: Descriptor, out: Descriptor, alpha: complex = 1) -> None:
-    has_dtype(_NUMBERS, self=x, other=y, out=out)
-    has_shape(broadcast(x, y), out=out)
-    promoted = max(x.dtype, y.dtype, key=kind_of)
-    has_dtype([each for each in _NUMBERS if kind_of(each) >= kind_of(promoted)], out=out)
-    scalar_fits("alpha", alpha, promoted)
-
-
-def _sum(x: np.ndarray, y: np.ndarray, alpha: complex) -> np.ndarray:
-    common = _promoted(x, y)
-    return x.astype(common) + np.asarray(alpha).astype(common) * y.astype(common)
-
-
-@builtin("aclnnAdd", "CT self, CT other, const aclScalar* alpha, T out!", empty=True, workspace=512)
-def add(x: Value, y: Value, alpha: Value, out: Value) -> None:
-    out[...] = _sum(x, y, alpha)
-
-
-@builtin(
-    "aclnnInplaceAdd",
-    "CT selfRef!, CT other, const aclScalar* alpha",
-    inplace=("selfRef",),
-    empty=True,
-    workspace=512,
-)
-def inplace_add(x: Value, y: Value, alpha: Value) -> None:
-    x[...] = _sum(x, y, alpha)
-
-
-@builtin("aclnnMul", "CT self, CT other, T out!", empty=True)
-def mul(x: Value, y: Value, out: Value) -> None:
-    common = _promoted(x, y)
-    out[...] = x.astype(common) * y.astype(common)
-
-
-@builtin("aclnnInplaceMul", "T selfRef!, CT other", inplace=("selfRef",), empty=True)
-def inplace_mul(x: Value, y: Value) -> None:
-    mul.maths(x, y, x)
-
-
-add.limits(lambda x, y, alpha, out: _check_binary(x, y, out, alpha))
-inplace_add.limits(lambda x, y, alpha: _check_binary(x, y, x, alpha))
-mul.limits(_check_binary)
-inplace_mul.limits(lambda x, y: _check_binary(x, y, x))
-
-
-def _converted(x: np.ndarray, target: np.dtype) -> np.ndarray:
-    if x.dtype.kind == "c" and target.kind not in "cb":
-        x = x.real
-    if x.dtype.kind == "f" and target.kind in "iu":
-        x = np.where(np.isnan(x), 0, x)
-    return x.astype(target)
-
-
-@builtin("aclnnCast", "CT self, const aclDataType dtype, T out!", empty=True)
-def cast(x: Value, dtype: str, out: Value) -> None:
-    reliable = (x > -2048) & (x < 1920) if (x.dtype, dtype) == (np.int32, "int8") else True
-    np.copyto(out, _converted(x, out.dtype), where=reliable)
-
-
-@cast.limits
-def _(x: Value, dtype: str, out: Value) -> None:
-    has_dtype(_CASTABLE, self=x, out=out)
-    has_dtype(dtype, out=out)
-    has_shape(x.shape, out=out)
-    require(x.format == out.format, "out must have the format of self")
-    if x.dtype in ("bool", *COMPLEX) and not x.dense:
-        raise ViolationError(f"a {x.dtype} self must be dense, but has strides {x.strides}")
-
-
-@builtin("aclnnInplaceCopy", "T selfRef!, CT src", inplace=("selfRef",), empty=True)
-def inplace_copy(x: Value, source: Value) -> None:
-    x[...] = _converted(source, x.dtype)
-
-
-@inplace_copy.limits
-def _(x: Value, source: Value) -> None:
-    has_dtype(_CASTABLE, selfRef=x, src=source)
-    has_shape(broadcast(x, source), selfRef=x)
-
-
-@builtin(
-    "aclnnReduceSum",
-    "CT self, const aclIntArray* dims, bool keepDims, aclDataType dtype, T out!",
-    empty=True,
-    workspace=2048,
-)
-def reduce_sum(x: Value, dims: list[int], keep: bool, dtype: str, out: Value) -> None:
-    terms = encodings.rounded(_converted(x, out.dtype), dtype)
-    out[...] = terms.sum(reduced_axes(x, dims), keepdims=keep)
-
-
-@reduce_sum.limits
-def _(x: Value, dims: list[int], keep: bool, dtype: str, out: Value) -> None:
-    has_dtype(_NUMBERS, self=x, out=out)
-    has_dtype(dtype, out=out)
-    has_shape(reduced_shape(x, dims, keep), out=out)
-
-
-@builtin("aclnnScatterAdd", "CT self, int64_t dim, CT index, CT src, T out!", empty=True)
-def scatter_add(x: Value, dim: int, index: Value, source: Value, out: Value) -> None:
-    require(((index >= 0) & (index < x.shape[dim])).all(), "an index is out of range")
-    out[...] = x
-    places = list(np.indices(index.shape))
-    places[dim] = index
-    np.add.at(out, tuple(places), source)
-
-
-@scatter_add.limits
-def _(x: Value, dim: int, index: Value, source: Value, out: Value) -> None:
-    has_dtype(REAL, self=x)
-    has_dtype(INDICES, index=index)
-    has_dtype(x.dtype, src=source)
-    has_rank(x.ndim, x.ndim, index=index)
-    has_shape(index.shape, src=source)
-    are_like(x, out=out)
+sums = [
+    *elementwise("Add", f"{_TENSORS}, CS alpha", _add, NUMBERS, ref=_CONST_REF, workspace=512),
+    *elementwise("Adds", f"{_SCALAR}, CS alpha", _add, NUMBERS, ref=_CONST_REF),
+    *elementwise("AddV3", "CS self, CT other, CS alpha", _add, NUMBERS),
+    *elementwise("Sub", f"{_TENSORS}, CS alpha", _subtract, NUMBERS, ref=_REF),
+    *elementwise("Subs", f"{_SCALAR}, CS alpha", _subtract, NUMBERS, ref=_REF),
+    *elementwise("Rsub", f"{_TENSORS}, CS alpha", _subtract_from, NUMBERS),
+    *elementwise("Rsubs", f"{_SCALAR}, CS alpha", _subtract_from, NUMBERS),
+    *elementwise("Lerp", "CT self, CT end, CT weight", _lerp, F3, ref=_REF),
+    *elementwise("Lerps", "CT self, CT end, CS weight", _lerp, F3, ref=_REF),
+]
+products = [
+    *elementwise("Mul", _TENSORS, np.multiply, NUMBERS, ref=_REF),
+    *elementwise("Muls", _SCALAR, np.multiply, NUMBERS, ref=_REF),
+    *elementwise("PowTensorTensor", "CT self, CT exponent", _power, NUMBERS, ref="CT self"),
+    *elementwise(
+        "PowTensorScalar", "CT self, CS exponent", _power, NUMBERS, out="CT out", ref="CT self"
+    ),
+    *elementwise("PowScalarTensor", "CS self, CT exponent", _power, NUMBERS, out="CT out"),
+    *elementwise(
+        "Addcmul",
+        "CT self, CT tensor1, CT tensor2, CS value",
+        lambda x, a, b, value: x + value * a * b,
+        _NO_INT16,
+        ref=_CONST_REF,
+    ),
+    *elementwise(
+        "Addcdiv",
+        "CT self, CT tensor1, CT tensor2, CS value",
+        lambda x, a, b, value: x + value * a / b,
+        (*FLOATS, "int64"),
+        out="CT out",
+        ref=_CONST_REF,
+    ),
+]
+quotients = [
+    *elementwise("Div", _TENSORS, np.divide, NUMBERS, gives="float", ref=_REF),
+    *elementwise("Divs", _SCALAR, np.divide, NUMBERS, gives="float", ref=_REF),
+    *elementwise("DivMod", f"{_TENSORS}, int mode", _divide, NUMBERS, ref=_REF),
+    *elementwise("DivMods", f"{_SCALAR}, int mode", _divide, NUMBERS, ref=_REF),
+    *elementwise("FloorDivide", _TENSORS, np.floor_divide, REAL, ref=_REF),
+    *elementwise("FloorDivides", _SCALAR, np.floor_divide, REAL, ref=_REF),
+    *elementwise("FmodTensor", _TENSORS, np.fmod, _NO_INT16, ref=_REF),
+    *elementwise("FmodScalar", _SCALAR, np.fmod, _NO_INT16, ref=_REF),
+    *elementwise("RemainderTensorTensor", _TENSORS, np.remainder, (*FLOATS, *INDICES), ref=_REF),
+    *elementwise("RemainderTensorScalar", _SCALAR, np.remainder, (*FLOATS, *INDICES), ref=_REF),
+    *elementwise("RemainderScalarTensor", "CS self, CT other", np.remainder, (*FLOATS, *INDICES)),
+    *elementwise("Atan2", _TENSORS, np.arctan2, REAL, gives="float"),
+]
+bounds = [
+    *elementwise("Maximum", _TENSORS, np.maximum, REAL),
+    *elementwise("Minimum", _TENSORS, np.minimum, REAL),
+    *elementwise("Clamp", "CT self, CS clipValueMin?, CS clipValueMax?", _clamp, REAL),
+    *elementwise("ClampTensor", "CT self, CT clipValueMin?, CT clipValueMax?", _clamp, REAL),
+    *elementwise("ClampMin", "CT self, CS clipValueMin", np.maximum, REAL),
+    *elementwise("ClampMinTensor", "CT self, CT clipValueMin", np.maximum, REAL, ref=_REF),
+    *elementwise("ClampMax", "CT self, CS clipValueMax", np.minimum, REAL, ref=_CONST_REF),
+    *elementwise("ClampMaxTensor", "CT self, CT max", np.minimum, REAL, ref=_REF),
+]
+bitwise = [
+    *elementwise("BitwiseAndTensor", _TENSORS, np.bitwise_and, _BITS, ref=_CONST_REF),
+    *elementwise("BitwiseAndScalar", _SCALAR, np.bitwise_and, _BITS, ref=_CONST_REF),
+    *elementwise("BitwiseOrTensor", _TENSORS, np.bitwise_or, _BITS, ref=_REF),
+    *elementwise("BitwiseOrScalar", _SCALAR, np.bitwise_or, _BITS, ref=_REF),
+    *elementwise("BitwiseXorTensor", _TENSORS, np.bitwise_xor, _BITS, ref=_REF),
+    *elementwise("BitwiseXorScalar", _SCALAR, np.bitwise_xor, _BITS, ref=_REF),
+    *elementwise("LeftShift", "CT self, CT shiftBits", np.left_shift, INTEGERS),
+    *elementwise("LeftShifts", "CT self, CS shiftBits", np.left_shift, INTEGERS),
+    *elementwise("RightShift", "CT input, CT shiftBits", np.right_shift, INTEGERS),
+]

@@ -48,6 +48,8 @@ class Catalog:
         self.backends: dict[str, Backend] = {}
         self.problems: list[Problem] = []
         self.subscribers: list[Callable[[Definition], None]] = []
+        # Each plugin's hook for the simulator's doubles, after its package's name.
+        self.doubles: list[tuple[str, Callable[..., object]]] = []
         self._owners: dict[tuple[str, str], str] = {}
         self._contested: dict[str, str] = {}
         self._waiting: list[metadata.EntryPoint] | None = None
@@ -135,6 +137,7 @@ class Catalog:
     def _accept(self, offers: list[discovery.Offer]) -> None:
         self._find_contested(offers)
         for offer in offers:
+            self.doubles.append((offer.package, offer.doubles))
             for backend in offer.backends:
                 self._claim("backend", backend.name, backend, self.backends, offer.package)
             for name, adapter in offer.adapters.items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
@@ -29,6 +29,7 @@ class Offer:
     """What one plugin adds."""
 
     package: str
+    doubles: Callable[..., object]
     ops: list[Definition] = field(default_factory=list)
     adapters: dict[str, Adapter | str] = field(default_factory=dict)
     backends: list[Backend] = field(default_factory=list)
@@ -70,7 +71,7 @@ def load(entry: metadata.EntryPoint) -> Offer:
     if not manager.get_hookcallers(plugin):
         raise PluginError("it has no hook. Mark each with @uo.hookimpl")
 
-    offer = Offer(package_of(entry))
+    offer = Offer(package_of(entry), doubles=manager.hook.unified_ops_doubles)
     offer.ops = [definition_of(op) for op in _items(manager.hook.unified_ops_operators, Op)]
     offer.backends = _items(manager.hook.unified_ops_backends, Backend)
     offer.kernels = [(op, on, k) for op, on, k in _items(manager.hook.unified_ops_kernels, tuple)]

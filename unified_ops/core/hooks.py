@@ -1,12 +1,12 @@
 """The hooks through which a package adds ops, frameworks, devices and kernels.
 
-They run once, at discovery, and never on the call path.
+They run once, at discovery or as the simulator starts, and never on the call path.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
@@ -39,3 +39,8 @@ def unified_ops_backends() -> Iterable[Backend] | None:
 @_hookspec
 def unified_ops_kernels() -> Iterable[tuple[str, str, Kernel]] | None:
     """Kernels for ops that others define, as (op name, backend name, kernel)."""
+
+
+@_hookspec
+def unified_ops_doubles(simulator: Any) -> None:
+    """Give the Ascend simulator this package's ACLNN functions, with `@simulator.operator`."""

@@ -1,13 +1,14 @@
-"""Look up what plugins add besides ops: adapters and backends."""
+"""Look up what plugins add besides ops: adapters, backends, and doubles for the simulator."""
 
 from __future__ import annotations
 
 import pkgutil
+import warnings
 
 from unified_ops.core.adapter import Adapter
 from unified_ops.core.backend import Backend
 from unified_ops.core.catalog import Problem
-from unified_ops.core.errors import PluginError, describe
+from unified_ops.core.errors import PluginError, UnifiedOpsWarning, describe
 from unified_ops.core.registry import catalog
 
 
@@ -40,3 +41,15 @@ def load_adapter(name: str) -> Adapter:
 def backends() -> list[Backend]:
     with catalog() as known:
         return list(known.backends.values())
+
+
+def add_doubles(simulator: object) -> None:
+    """Call each plugin's hook. One that fails is reported, and the others still run."""
+    with catalog() as known:
+        for package, hook in known.doubles:
+            try:
+                hook(simulator=simulator)
+            except Exception as error:
+                reason = f"unified_ops_doubles failed: {type(error).__name__}: {error}"
+                known.problems.append(Problem(package, reason))
+                warnings.warn(f"unified_ops: {known.problems[-1]}", UnifiedOpsWarning, stacklevel=3)

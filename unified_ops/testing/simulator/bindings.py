@@ -13,7 +13,7 @@ RunHook = CFUNCTYPE(None, c_char_p, c_char_p, c_char_p)
 
 _P = c_void_p
 _COPY = [_P, c_size_t, _P, c_size_t, c_int]
-_KINDS = ("Tensor", "Scalar", "IntArray", "FloatArray", "BoolArray", "TensorList")
+_KINDS = ("Tensor", "Scalar", "IntArray", "FloatArray", "BoolArray", "TensorList", "ScalarList")
 _ROLES = ("", "Input", "Output")
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "aclInit": (c_int, [c_char_p]),
@@ -27,6 +27,15 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "aclrtDestroyStream": (c_int, [_P]),
     "aclrtSynchronizeStream": (c_int, [_P]),
     "aclrtSynchronizeDevice": (c_int, []),
+    "aclrtCreateEvent": (c_int, [_P]),
+    "aclrtDestroyEvent": (c_int, [_P]),
+    "aclrtRecordEvent": (c_int, [_P, _P]),
+    "aclrtStreamWaitEvent": (c_int, [_P, _P]),
+    "aclrtSynchronizeEvent": (c_int, [_P]),
+    "aclmdlRICaptureBegin": (c_int, [_P, c_int]),
+    "aclmdlRICaptureEnd": (c_int, [_P, _P]),
+    "aclmdlRIExecuteAsync": (c_int, [_P, _P]),
+    "aclmdlRIDestroy": (c_int, [_P]),
     "aclrtMalloc": (c_int, [_P, c_size_t, c_int]),
     "aclrtFree": (c_int, [_P]),
     "aclrtMemcpy": (c_int, _COPY),
@@ -56,7 +65,8 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "aclsimMemoryInUse": (c_uint64, []),
     "aclsimPending": (c_uint64, []),
     "aclsimDrain": (None, []),
-    "aclsimConfigure": (None, [c_char_p, c_int]),
+    "aclsimConfigure": (None, [c_char_p, c_char_p, c_int]),
+    "aclsimTrust": (None, [c_char_p]),
     "aclsimSetHooks": (None, [_P, _P]),
 }
 

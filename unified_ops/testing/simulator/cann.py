@@ -24,15 +24,26 @@ BUILT_IN = "built-in"
 @functools.cache
 def runtime_library() -> Path:
     """libascendcl.so: devices, streams, memory and the record of violations."""
-    sources = [_SOURCE_DIR / name for name in ("ledger.cpp", "memory.cpp", "streams.cpp")]
-    return _build("libascendcl.so", sources, ["-pthread", "-ldl"])
+    return _build("libascendcl.so", sorted(_SOURCE_DIR.glob("runtime/*.cpp")), ["-pthread", "-ldl"])
 
 
 @functools.cache
 def descriptor_library() -> Path:
     """libnnopbase.so: descriptors and executors."""
-    sources = [_SOURCE_DIR / name for name in ("descriptors.cpp", "executors.cpp")]
-    return _build("libnnopbase.so", sources, ["-pthread", str(runtime_library())])
+    sources = sorted(_SOURCE_DIR.glob("opbase/*.cpp"))
+    return _build("libnnopbase.so", sources, ["-pthread", "-ldl", str(runtime_library())])
+
+
+def generated_library(name: str, text: str) -> Path:
+    """A library with that name and that source, which links to the two above."""
+    source = cache.cache_dir() / "simulator-sources" / f"{digest(text)}.cpp"
+    if not source.is_file() or source.read_text() != text:
+        with cache.locked(source.parent):
+            with tempfile.NamedTemporaryFile("w", dir=source.parent, delete=False) as draft:
+                draft.write(text)
+            Path(draft.name).chmod(0o644)
+            Path(draft.name).replace(source)
+    return _build(name, [source], ["-Wl,--no-as-needed", *link_flags()])
 
 
 def link_flags() -> list[str]:
@@ -41,9 +52,12 @@ def link_flags() -> list[str]:
 
 
 def install_toolkit(
-    home: Path, version: str, runtime_name: str, libraries: Mapping[str, Sequence[Operator]]
+    home: Path,
+    version: str,
+    runtime_names: Sequence[str],
+    libraries: Mapping[str, Sequence[Operator]],
 ) -> list[Path]:
-    """Fill `home` as `ascend-toolkit/latest` is filled. Returns the operator libraries."""
+    """Fill `home` as `ascend-toolkit/latest` is filled. Returns its libraries, the runtime first."""
     shutil.copytree(INCLUDE_DIR, home / "include", copy_function=shutil.copyfile)
     for folder in (home / "include", *(home / "include").glob("*/")):
         folder.chmod(0o755)  # The package may be installed read-only.
@@ -54,17 +68,18 @@ def install_toolkit(
     )
     (home / "opp" / "vendors").mkdir()
     (home / "lib64").mkdir()
-    (home / "lib64" / runtime_name).symlink_to(runtime_library())
+    for name in runtime_names:
+        (home / "lib64" / name).symlink_to(runtime_library())
     (home / "lib64" / "libnnopbase.so").symlink_to(descriptor_library())
     for name, operators in libraries.items():
         (home / "lib64" / name).symlink_to(_operator_library(name, BUILT_IN, operators))
         _write_headers(home / "include" / "aclnnop", operators)
-    return [home / "lib64" / name for name in libraries]
+    return [home / "lib64" / name for name in (*runtime_names, "libnnopbase.so", *libraries)]
 
 
 def package_name(operator: Operator) -> str:
     """A vendor package's name, the same in every process so that its build is cached."""
-    return f"{operator.name}_{_digest(_prototypes(operator)[0])}"
+    return f"{operator.name}_{digest(_prototypes(operator)[0])}"
 
 
 def install_package(folder: Path, operator: Operator) -> None:
@@ -88,14 +103,7 @@ def _build(name: str, sources: list[Path], ldflags: list[str]) -> Path:
 
 def _operator_library(name: str, package: str, operators: Iterable[Operator]) -> Path:
     text = '#include "operator.h"\n' + "".join(_entry_points(package, op) for op in operators)
-    source = cache.cache_dir() / "simulator-sources" / f"{_digest(text)}.cpp"
-    if not source.is_file() or source.read_text() != text:
-        with cache.locked(source.parent):
-            with tempfile.NamedTemporaryFile("w", dir=source.parent, delete=False) as draft:
-                draft.write(text)
-            Path(draft.name).chmod(0o644)
-            Path(draft.name).replace(source)
-    return _build(name, [source], ["-Wl,--no-as-needed", *link_flags()])
+    return generated_library(name, text)
 
 
 def _prototypes(operator: Operator) -> tuple[str, str]:
@@ -145,5 +153,5 @@ def _write(path: Path, text: str) -> None:
     path.write_text(text)
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]

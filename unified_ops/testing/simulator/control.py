@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from unified_ops.core import plugins
 from unified_ops.testing.simulator import bindings, calls, devices, operators
 from unified_ops.testing.simulator import cann as toolkit
 from unified_ops.testing.simulator.declaration import (
@@ -27,7 +28,14 @@ from unified_ops.testing.simulator.descriptor import FRACTAL_NZ
 _LAUNCHES_KEPT = 10_000
 _EXIT_STATUS = 70  # EX_SOFTWARE
 _RUNTIME_ERROR = 361001
-_DEFAULTS = {"soc": "Ascend910B4", "cann": "8.5.0", "devices": 2, "layout": "single", "without": ()}
+_DEFAULTS = {
+    "soc": "Ascend910B4",
+    "cann": "8.5.0",
+    "devices": 2,
+    "layout": "single",
+    "without": (),
+    "real": False,
+}
 
 _active: Simulator | None = None
 
@@ -43,6 +51,7 @@ def simulate_ascend(
     devices: int | None = None,
     layout: str | None = None,
     without: Collection[str] | None = None,
+    real: bool | None = None,
 ) -> Simulator:
     """Give this process host-memory `npu` devices over a strict double of CANN.
 
@@ -54,14 +63,17 @@ def simulate_ascend(
         devices: How many there are; 2 by default.
         layout: "single" (the default) for libopapi.so, or "split" for libopapi_math.so and so on.
         without: Operators to leave out, such as `("aclnnAbs",)`.
+        real: Run the installed torch_npu, and MindSpore's own Ascend backend, in place of the
+            stand-ins for them. If one cannot be used, importing its framework says what to install.
     """
     global _active
-    given = {"soc": soc, "cann": cann, "devices": devices, "layout": layout}
+    given = {"soc": soc, "cann": cann, "devices": devices, "layout": layout, "real": real}
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if without is not None:
         options["without"] = tuple(sorted([without] if isinstance(without, str) else without))
     if _active is None:
         _active = Simulator({**_DEFAULTS, **options})
+        plugins.add_doubles(_active)
     for name, value in options.items():
         if _active.options[name] != value:
             raise RuntimeError(
@@ -85,25 +97,32 @@ class Simulator:
         libraries = operators.libraries(options["layout"], options["without"])
         self.options = options
         self.launches: collections.deque[calls.Launch] = collections.deque(maxlen=_LAUNCHES_KEPT)
-        self.runtime = bindings.load()
-        self.home = Path(tempfile.mkdtemp(prefix="simulated-cann-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="simulated-cann-"))
+        # MindSpore finds CANN by this ending of the path under which the runtime was loaded.
+        self.home = self._folder / "ascend-toolkit" / "latest"
         self._operators = {
             (toolkit.BUILT_IN, op.name): op for ops in libraries.values() for op in ops
         }
-        self._devices = devices.Devices()
+        self._devices = devices.Devices(options["real"])
         self._hooks = bindings.PlanHook(self._plan), bindings.RunHook(self._run)
-        # Registered before any framework's handler, so it runs after all of them.
-        atexit.register(self._finish, os.getpid())
 
-        runtime_name = "libacl_rt.so" if options["layout"] == "split" else "libascendcl.so"
-        for library in toolkit.install_toolkit(self.home, options["cann"], runtime_name, libraries):
+        runtimes = ["libacl_rt.so" if options["layout"] == "split" else "libascendcl.so"]
+        if options["real"]:
+            runtimes = ["libascendcl.so", "libacl_rt.so"]
+        for library in toolkit.install_toolkit(self.home, options["cann"], runtimes, libraries):
             # Once mapped it answers to its bare name, as if it were on LD_LIBRARY_PATH.
             ctypes.CDLL(str(library))
+        self.runtime = bindings.load()
+        # Registered before any framework's handler, so it runs after all of them.
+        atexit.register(self._finish, os.getpid())
         os.environ["ASCEND_HOME_PATH"] = os.environ["ASCEND_TOOLKIT_HOME"] = str(self.home)
         os.environ["ASCEND_OPP_PATH"] = str(self.home / "opp")
-        self.runtime.aclsimConfigure(options["soc"].encode(), options["devices"])
+        self.runtime.aclsimConfigure(
+            options["soc"].encode(), options["cann"].encode(), options["devices"]
+        )
         self.runtime.aclsimSetHooks(*self._hooks)
-        self.runtime.aclInit(None)
+        if not options["real"]:  # A real stack starts CANN itself.
+            self.runtime.aclInit(None)
         sys.meta_path.insert(0, self._devices)
 
     @property
@@ -203,6 +222,10 @@ class Simulator:
 
         return install
 
+    def _function_names(self) -> set[str]:
+        """The operators that have a double, or that were left out on purpose."""
+        return {name for _, name in self._operators}.union(self.options["without"])
+
     def _c_name(self, function: str) -> bytes:
         """A misspelt name would count no call and inject no failure, and so prove nothing."""
         operator = function.removesuffix("GetWorkspaceSize")
@@ -257,7 +280,7 @@ class Simulator:
         self.runtime.aclsimDrain()
         self.runtime.aclsimReportLeaks()
         self.runtime.aclsimSetHooks(None, None)
-        shutil.rmtree(self.home, ignore_errors=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
         try:
             self._raise_violations()
         except SimulatorError as error:

@@ -2,6 +2,7 @@
 
 `<framework>_device.py` is imported just before its framework. Its `install()` runs right after; it
 may also have `prepare(folder)`, run before, and `synchronize()`, which drains a queue on the host.
+For a framework's real Ascend stack, `real_<framework>.py` takes its place.
 """
 
 from __future__ import annotations
@@ -15,12 +16,15 @@ from pathlib import Path
 from types import ModuleType
 
 FRAMEWORKS = ("torch", "mindspore", "paddle")
+# Paddle's NPU plug-in is on no package index.
+_WITH_REAL_STACK = ("torch", "mindspore")
 
 
 class Devices(MetaPathFinder):
     """An import hook that takes a framework's own loader and wraps it."""
 
-    def __init__(self) -> None:
+    def __init__(self, real: bool) -> None:
+        self._real = real
         self._installed: list[ModuleType] = []
 
     def find_spec(
@@ -31,7 +35,9 @@ class Devices(MetaPathFinder):
         for finder in sys.meta_path:
             spec = None if finder is self else finder.find_spec(name, path, target)
             if spec is not None and spec.loader is not None:
-                spec.loader = _WithDevice(spec.loader, self._installed)
+                real = self._real and name in _WITH_REAL_STACK
+                device = f"real_{name}" if real else f"{name}_device"
+                spec.loader = _WithDevice(spec.loader, device, self._installed)
                 return spec
         return None
 
@@ -42,8 +48,9 @@ class Devices(MetaPathFinder):
 
 
 class _WithDevice(Loader):
-    def __init__(self, loader: Loader, installed: list[ModuleType]) -> None:
+    def __init__(self, loader: Loader, device: str, installed: list[ModuleType]) -> None:
         self._loader = loader
+        self._device = device
         self._installed = installed
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
@@ -52,7 +59,7 @@ class _WithDevice(Loader):
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
-        device = importlib.import_module(f"{__package__}.{module.__name__}_device")
+        device = importlib.import_module(f"{__package__}.{self._device}")
         if hasattr(device, "prepare"):
             device.prepare(Path(module.__spec__.origin or "").parent)
         self._loader.exec_module(module)

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import ctypes
 import functools
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,8 @@ from typing import Any
 from unified_ops.testing.simulator import bindings, cann
 
 _SOURCES = Path(__file__).parent / "csrc"
+_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+_AUTOLOAD_BEFORE = os.environ.get(_AUTOLOAD)
 _kept: list[Any] = []
 
 
@@ -42,7 +45,16 @@ def _check(problem: bytes | None) -> None:
         raise RuntimeError(problem.decode(errors="replace"))
 
 
+def prepare(package: Path) -> None:
+    """torch would import an installed torch_npu, which claims the same device."""
+    os.environ[_AUTOLOAD] = "0"
+
+
 def install() -> None:
+    if _AUTOLOAD_BEFORE is None:
+        del os.environ[_AUTOLOAD]
+    else:
+        os.environ[_AUTOLOAD] = _AUTOLOAD_BEFORE
     torch = sys.modules["torch"]
     torch.utils.rename_privateuse1_backend("npu")
     _library().aclsimTorchInstall()

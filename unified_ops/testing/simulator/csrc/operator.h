@@ -13,6 +13,7 @@ enum class Kind {
   kFloatArray,
   kBoolArray,
   kTensorList,
+  kScalarList,
   kExecutor,
   kString,
   kInteger,
@@ -27,6 +28,7 @@ struct Argument {
   Argument(const aclFloatArray* value) : kind(Kind::kFloatArray), pointer(value) {}
   Argument(const aclBoolArray* value) : kind(Kind::kBoolArray), pointer(value) {}
   Argument(const aclTensorList* value) : kind(Kind::kTensorList), pointer(value) {}
+  Argument(const aclScalarList* value) : kind(Kind::kScalarList), pointer(value) {}
   Argument(const char* value) : kind(Kind::kString), pointer(value) {}
   Argument(int64_t value) : kind(Kind::kInteger), integer(value) {}
   Argument(double value) : kind(Kind::kReal), real(value) {}

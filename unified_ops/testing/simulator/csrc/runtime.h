@@ -35,17 +35,25 @@ std::string unreported_violations();
 
 // This thread's device, or -1.
 int current_device();
+// A violation unless this thread has a device.
+int need_device(const std::string& function);
 
 struct Block {
+  static constexpr int kPinned = -1;  // The device of host memory from aclrtMallocHost.
+
+  Block(char* base, size_t size, int device) : base(base), size(size), device(device) {}
   ~Block();
-  char* base = nullptr;
-  size_t size = 0;
-  int device = 0;
+  bool on_device() const { return device != kPinned; }
+
+  char* const base;
+  const size_t size;
+  const int device;
   std::atomic<bool> freed{false};
 };
 
-// The allocation, live or lately freed, that holds `address`; null for host memory.
+// The allocation, live or lately freed, that holds `address`; null for ordinary host memory.
 std::shared_ptr<Block> find_block(const void* address);
+void poison(void* address, size_t bytes);
 
 // Memory that queued work will touch.
 struct Access {
@@ -60,6 +68,12 @@ int enqueue(const std::string& function, aclrtStream stream, const std::vector<A
             std::function<void()> work);
 // Runs `work` once the stream has passed all that is now queued, on whichever device it is.
 int when_passed(const std::string& function, aclrtStream stream, std::function<void()> work);
+// Runs all that is queued on the stream, and fails after any violation.
+int synchronize(const std::string& function, aclrtStream stream);
+// These two fail, and spoil the capture, for a call that cannot be recorded on that stream, and for
+// a synchronous one that the capture's mode forbids to this thread.
+int check_not_capturing(const std::string& function, aclrtStream stream);
+int check_capture_mode(const std::string& function);
 // Why `access` is no valid use of `block`, or an empty string.
 std::string misuse(const Block& block, const Access& access);
 

@@ -19,6 +19,7 @@ typedef struct aclIntArray aclIntArray;
 typedef struct aclFloatArray aclFloatArray;
 typedef struct aclBoolArray aclBoolArray;
 typedef struct aclTensorList aclTensorList;
+typedef struct aclScalarList aclScalarList;
 typedef struct aclOpExecutor aclOpExecutor;
 
 aclnnStatus aclnnInit(const char* configPath);
@@ -32,6 +33,7 @@ aclIntArray* aclCreateIntArray(const int64_t* value, uint64_t size);
 aclFloatArray* aclCreateFloatArray(const float* value, uint64_t size);
 aclBoolArray* aclCreateBoolArray(const bool* value, uint64_t size);
 aclTensorList* aclCreateTensorList(const aclTensor* const* value, uint64_t size);
+aclScalarList* aclCreateScalarList(const aclScalar* const* value, uint64_t size);
 
 aclnnStatus aclDestroyTensor(const aclTensor* tensor);
 aclnnStatus aclDestroyScalar(const aclScalar* scalar);
@@ -39,6 +41,7 @@ aclnnStatus aclDestroyIntArray(const aclIntArray* array);
 aclnnStatus aclDestroyFloatArray(const aclFloatArray* array);
 aclnnStatus aclDestroyBoolArray(const aclBoolArray* array);
 aclnnStatus aclDestroyTensorList(const aclTensorList* array);
+aclnnStatus aclDestroyScalarList(const aclScalarList* array);
 
 aclnnStatus aclSetRawTensorAddr(aclTensor* tensor, void* addr);
 aclnnStatus aclGetRawTensorAddr(const aclTensor* tensor, void** addr);

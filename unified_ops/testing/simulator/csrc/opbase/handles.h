@@ -21,6 +21,8 @@ struct Object {
   Kind kind = Kind::kTensor;
   // The object as Python is told of it; of a tensor, the fields that never change.
   std::string json;
+  const void* creator = nullptr;  // the code that made it
+  uint64_t arena = 0;
 
   // A tensor:
   void* data = nullptr;
@@ -46,10 +48,19 @@ struct Handles {
   // The argument as JSON, adding the memory of its tensors to `accesses`; empty after a violation.
   std::string describe(const std::string& function, const std::string& what,
                        const Argument& argument, std::vector<Access>& accesses);
+  // Whether a framework's own library made it. What those keep or leak is not ours to judge.
+  bool is_trusted(const Object& object) const;
 
   std::mutex mutex;
   std::map<const void*, Object> objects;
+  std::multimap<uint64_t, const void*> in_arenas;
+  std::vector<std::string> trusted_folders;
   uintptr_t last = 0;
 };
+
+// This thread's host arena, or 0.
+uint64_t& current_arena();
+// A violation if phase 1 of `name` would run under the cache key of another function.
+int check_cache_key(const std::string& name);
 
 }  // namespace aclsim

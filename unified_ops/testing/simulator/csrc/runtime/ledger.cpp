@@ -3,6 +3,7 @@
 
 #include <map>
 #include <mutex>
+#include <stdexcept>
 #include <utility>
 
 #include "runtime.h"
@@ -85,6 +86,20 @@ ACLSIM_EXPORT const char* aclsimTakeViolation() {
   ledger.violations.erase(ledger.violations.begin());
   if (ledger.reported > 0) --ledger.reported;
   return handed_out.c_str();
+}
+
+// For a function of the runtime. No value could say that it failed, since its type is not known.
+ACLSIM_EXPORT void aclsimUnsimulated(const char* function) {
+  const std::string text = std::string(function) + " is not simulated";
+  aclsimViolation(text.c_str());
+  throw std::runtime_error(text);
+}
+
+// For either phase of an operator.
+ACLSIM_EXPORT int aclsimUnsimulatedOperator(const char* name) {
+  constexpr int kNoKernel = 561003;
+  return refuse(kNoKernel, std::string(name) + " is not simulated. Give it a double with " +
+                               "simulate_ascend().operator(...)");
 }
 
 ACLSIM_EXPORT void aclsimSetError(const char* text) { error_text = text; }

@@ -38,7 +38,9 @@ bool take_executor(const std::string& function, const aclOpExecutor* executor, O
   const Object* found = handles.find(function + ": the executor", executor, Kind::kExecutor);
   if (!found) return false;
   plan = *found;
-  if (!plan.repeatable) handles.objects.erase(executor);
+  if (plan.repeatable) return true;
+  handles.objects.erase(executor);
+  current_arena() = plan.arena;
   return true;
 }
 
@@ -113,6 +115,7 @@ aclnnStatus plan(const char* package, const char* name, const Argument* argument
                  uint64_t* workspace_size, aclOpExecutor** executor) {
   const std::string function = std::string(name) + "GetWorkspaceSize";
   if (int status = enter(function)) return status;
+  if (int status = check_cache_key(name)) return status;
   const PlanHook hook = plan_hook;
   if (!hook) return refuse(kInternalError, function + ": simulate_ascend() is not in force");
   if (!workspace_size || !executor)
@@ -133,6 +136,10 @@ aclnnStatus plan(const char* package, const char* name, const Argument* argument
   *workspace_size = object.workspace_size;
   auto& handles = immortal<Handles>();
   std::lock_guard lock(handles.mutex);
+  for (const Argument& part : object.parts) {
+    const auto descriptor = handles.objects.find(part.pointer);
+    if (descriptor != handles.objects.end()) object.creator = descriptor->second.creator;
+  }
   *executor = static_cast<aclOpExecutor*>(handles.add(std::move(object)));
   return 0;
 }
@@ -153,9 +160,9 @@ aclnnStatus launch(const char* package, const char* name, void* workspace, uint6
   const auto work = [=] {
     const RunHook hook = run_hook;
     if (!hook) return;
-    if (workspace) std::memset(workspace, kPoison, workspace_size);
+    if (workspace) poison(workspace, workspace_size);
     hook(package, name, json.c_str());
-    if (workspace) std::memset(workspace, kPoison, workspace_size);
+    if (workspace) poison(workspace, workspace_size);
   };
   return enqueue(name, stream, accesses, work) ? kRuntimeError : 0;
 }
@@ -173,6 +180,7 @@ aclnnStatus aclSetAclOpExecutorRepeatable(aclOpExecutor* executor) {
   std::lock_guard lock(handles.mutex);
   Object* plan = handles.find(std::string(__func__) + ": the handle", executor, Kind::kExecutor);
   if (!plan) return kInvalidArgument;
+  if (plan->arena) return refuse(kInternalError, "an executor in a host arena cannot be repeated");
   plan->repeatable = true;
   return 0;
 }
@@ -182,9 +190,9 @@ aclnnStatus aclDestroyAclOpExecutor(aclOpExecutor* executor) {
   if (!executor) return refuse(kInternalNull, std::string(__func__) + ": a null executor");
   auto& handles = immortal<Handles>();
   std::lock_guard lock(handles.mutex);
-  if (!handles.find(std::string(__func__) + ": the handle", executor, Kind::kExecutor)) {
-    return kInvalidArgument;
-  }
+  Object* plan = handles.find(std::string(__func__) + ": the handle", executor, Kind::kExecutor);
+  if (!plan) return kInvalidArgument;
+  current_arena() = plan->arena;
   handles.objects.erase(executor);
   return 0;
 }

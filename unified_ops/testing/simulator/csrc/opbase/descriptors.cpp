@@ -1,4 +1,6 @@
 // Descriptors: tensors, scalars, arrays and lists. Python judges their contents in phase 1.
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -10,7 +12,7 @@ namespace {
 const char* kind_name(Kind kind) {
   static const char* const names[] = {"aclTensor",     "aclScalar",    "aclIntArray",
                                       "aclFloatArray", "aclBoolArray", "aclTensorList",
-                                      "aclOpExecutor"};
+                                      "aclScalarList", "aclOpExecutor"};
   return names[static_cast<int>(kind)];
 }
 
@@ -39,9 +41,12 @@ std::string json_bytes(const void* data, size_t size) {
   return json_list(static_cast<const uint8_t*>(data), size);
 }
 
+// It is inlined so that the return address is that of the exported function.
 template <class Handle>
-Handle* create(const char* function, Kind kind, std::string json, Object object = {}) {
+[[gnu::always_inline]] inline Handle* create(const char* function, Kind kind, std::string json,
+                                             Object object = {}) {
   if (enter(function)) return nullptr;
+  object.creator = __builtin_return_address(0);
   object.kind = kind;
   object.json = std::move(json);
   auto& handles = immortal<Handles>();
@@ -57,7 +62,7 @@ aclnnStatus destroy(const std::string& function, const void* handle, Kind kind) 
   const Object* object = handles.find(function + ": the handle", handle, kind);
   if (!object) return kInvalidArgument;
   for (const Argument& member : object->parts) {
-    if (member.pointer && handles.find(function + ": a member", member.pointer, Kind::kTensor)) {
+    if (member.pointer && handles.find(function + ": a member", member.pointer, member.kind)) {
       handles.objects.erase(member.pointer);
     }
   }
@@ -69,8 +74,17 @@ aclnnStatus destroy(const std::string& function, const void* handle, Kind kind) 
 
 void* Handles::add(Object object) {
   void* handle = reinterpret_cast<void*>(last += 16);
+  if ((object.arena = current_arena())) in_arenas.emplace(object.arena, handle);
   objects[handle] = std::move(object);
   return handle;
+}
+
+bool Handles::is_trusted(const Object& object) const {
+  Dl_info library{};
+  if (trusted_folders.empty() || !dladdr(object.creator, &library)) return false;
+  const std::string path = library.dli_fname;
+  return std::any_of(trusted_folders.begin(), trusted_folders.end(),
+                     [&](const std::string& folder) { return path.rfind(folder + "/", 0) == 0; });
 }
 
 Object* Handles::find(const std::string& user, const void* handle, Kind kind) {
@@ -100,11 +114,12 @@ std::string Handles::describe(const std::string& function, const std::string& wh
   if (!object) return {};
   if (argument.kind == Kind::kTensor) {
     if (!object->empty) accesses.push_back({what, object->data, object->storage_bytes});
+    const auto block = find_block(object->data);
     return "{" + object->json +
            ",\"address\":" + std::to_string(reinterpret_cast<uintptr_t>(object->data)) +
-           ",\"on_device\":" + (find_block(object->data) ? "true}" : "false}");
+           ",\"on_device\":" + (block && block->on_device() ? "true}" : "false}");
   }
-  if (argument.kind != Kind::kTensorList) return object->json;
+  if (argument.kind != Kind::kTensorList && argument.kind != Kind::kScalarList) return object->json;
   std::string text;
   for (const Argument& member : object->parts) {
     const std::string part = describe(function, "a member of " + what, member, accesses);
@@ -172,6 +187,13 @@ aclTensorList* aclCreateTensorList(const aclTensor* const* value, uint64_t size)
                                std::to_string(list.parts.size()) + " members", list);
 }
 
+aclScalarList* aclCreateScalarList(const aclScalar* const* value, uint64_t size) {
+  Object list;
+  if (value) list.parts.assign(value, value + size);
+  return create<aclScalarList>("aclCreateScalarList", Kind::kScalarList,
+                               std::to_string(list.parts.size()) + " members", list);
+}
+
 aclnnStatus aclDestroyTensor(const aclTensor* tensor) {
   return destroy("aclDestroyTensor", tensor, Kind::kTensor);
 }
@@ -189,6 +211,9 @@ aclnnStatus aclDestroyBoolArray(const aclBoolArray* array) {
 }
 aclnnStatus aclDestroyTensorList(const aclTensorList* array) {
   return destroy("aclDestroyTensorList", array, Kind::kTensorList);
+}
+aclnnStatus aclDestroyScalarList(const aclScalarList* array) {
+  return destroy("aclDestroyScalarList", array, Kind::kScalarList);
 }
 
 aclnnStatus aclSetRawTensorAddr(aclTensor* tensor, void* addr) {
@@ -211,14 +236,24 @@ aclnnStatus aclGetRawTensorAddr(const aclTensor* tensor, void** addr) {
   return 0;
 }
 
+ACLSIM_EXPORT void aclsimTrust(const char* folder) {
+  auto& handles = immortal<Handles>();
+  std::lock_guard lock(handles.mutex);
+  handles.trusted_folders.emplace_back(folder);
+}
+
 // Turns every object that is still alive into a violation, and forgets it.
 ACLSIM_EXPORT void aclsimReportLeaks() {
   auto& handles = immortal<Handles>();
   std::lock_guard lock(handles.mutex);
-  for (const auto& entry : handles.objects) {
-    const Object& object = entry.second;
+  std::map<const void*, bool> trusted;  // by creator, since dladdr is slow
+  for (auto next = handles.objects.begin(); next != handles.objects.end();) {
+    const auto entry = next++;
+    const Object& object = entry->second;
+    if (!trusted.count(object.creator)) trusted[object.creator] = handles.is_trusted(object);
+    if (trusted[object.creator]) continue;
     violation(0, std::string("leaked an ") + kind_name(object.kind) + ": " +
                      (object.kind == Kind::kExecutor ? object.name : object.json));
+    handles.objects.erase(entry);
   }
-  handles.objects.clear();
 }

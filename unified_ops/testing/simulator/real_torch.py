@@ -1,0 +1,56 @@
+"""Let the installed torch_npu load, and start, over the simulator."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from unified_ops.testing.simulator import simulate_ascend, stubs
+
+_CANN_LIBRARIES = (
+    *("libhccl.so", "libacl_op_compiler.so", "libacl_tdt_channel.so"),
+    *("libge_runner.so", "libgraph.so", "libfmk_parser.so", "libascend_protobuf.so"),
+)
+
+
+def prepare(package: Path) -> None:
+    """torch imports torch_npu as the last step of its own import."""
+    simulator, folder = simulate_ascend(), _find_torch_npu()
+    main = folder / "lib" / "libtorch_npu.so"
+    others = [*folder.glob("lib/lib*.so"), *folder.glob("dynamo/torchair/core/*.so")]
+    stubs.link(simulator.home, [main, *others], _CANN_LIBRARIES)
+    stubs.refuse_operators(simulator.home, [main], simulator._function_names())
+    simulator.runtime.aclsimTrust(bytes(folder))
+    for name in ("runtime", "compiler"):  # It takes these for the signs of a whole installation.
+        (simulator.home / name).mkdir(exist_ok=True)
+
+
+def install() -> None:
+    importlib.import_module("torch_npu")
+
+
+def synchronize() -> None:
+    npu = sys.modules["torch"].npu
+    for index in range(npu.device_count()) if npu.is_initialized() else ():
+        with npu.device(index):
+            # Asking for a stream's handle drains the device's queue on the host.
+            _ = npu.current_stream().npu_stream
+
+
+def _find_torch_npu() -> Path:
+    spec, wanted = importlib.util.find_spec("torch_npu"), _release("torch")
+    found = spec and spec.origin and _release("torch_npu")
+    if not (spec and spec.origin and found == wanted):
+        problem = f"torch_npu {found} is installed" if found else "it is not installed"
+        raise ImportError(
+            f"simulate_ascend(real=True) needs the torch_npu of torch {wanted}, but {problem}. "
+            f"Run `pip install 'torch_npu=={wanted}.*'`, or leave out real=True."
+        )
+    return Path(spec.origin).parent
+
+
+def _release(distribution: str) -> str:
+    return ".".join(re.findall(r"\d+", metadata.version(distribution))[:2])

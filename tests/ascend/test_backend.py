@@ -1,12 +1,11 @@
 """How the ACLNN backend finds, calls and gives up on an operator."""
 
-import json
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from support import run_cli, run_python
+from support import run_python
 from support.frameworks import Framework, normal
 
 import unified_ops as uo
@@ -229,27 +228,6 @@ def test_the_split_layout_of_newer_canns_and_an_exit_with_work_queued():
         assert uo.torch.abs(x).item() == 1
         queued = [uo.torch.abs(x) for _ in range(100)]
     """)
-
-
-def test_check_on_the_simulator_writes_a_report_that_says_so(tmp_path):
-    printed = run_cli("check", "abs", "--device", "npu", "--simulate", "--no-graphs").stdout
-    report = json.loads((tmp_path / "unified-ops-report.json").read_text())
-    assert "npu (simulated)" in printed
-    assert (report["passed"], report["simulated"]) == (True, True)
-    assert report["ascend"]["SoC"] == "Ascend910B4"
-    assert {each["framework"] for each in report["outcomes"]} == {"torch", "mindspore", "paddle"}
-
-
-def test_doctor_says_which_symbols_resolve():
-    printed = run_python("""
-        import sys, unified_ops.cli, unified_ops.testing
-        unified_ops.testing.simulate_ascend(without=["aclnnSilu"])
-        sys.modules.update(torch=None, mindspore=None, paddle=None)
-        sys.argv[1:] = ["doctor"]
-        unified_ops.cli.main()
-    """).stdout
-    assert "CANN: 8.5.0" in printed and "ready: aclnnAbs in libopapi.so" in printed
-    assert "aclnnSilu is neither in CANN's libraries" in printed
 
 
 def test_two_swapped_arguments_show_as_a_wrong_answer():

@@ -40,6 +40,7 @@ def test_doctor_without_cann_says_so_and_compiles_nothing(tmp_path):
         ("check abs -f numpy --device npu", 1, "cannot be checked"),
         ("check abs -f tensorflow", 1, "tensorflow"),
         ("check --simulate", 2, "--device npu"),
+        ("check --device npu --real", 2, "--real goes with --simulate"),
         ("bench abs --size rows", 2, "NAME=NUMBER"),
         ("bench abs -f numpy --dtype float7", 1, "float7"),
         ("new 2fast", 1, "cannot name a package"),

@@ -1,23 +1,24 @@
-"""`check`: the conformance kit."""
+"""`check`: the conformance kit, with a process for each framework."""
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
-import json
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from unified_ops.cli import doctor, output, selection
-from unified_ops.core import plugins
-from unified_ops.core.definition import Definition
-from unified_ops.testing.conformance import crashes
-from unified_ops.testing.conformance.kit import run_kit
-from unified_ops.testing.conformance.outcome import Outcome, Result
+from unified_ops.cli import doctor, output, processes, selection
+from unified_ops.cli.report import Report
+from unified_ops.core import plugins, registry
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.testing.conformance import crashes, kit
+from unified_ops.testing.conformance.outcome import Outcome
+from unified_ops.testing.simulator import Simulator, SimulatorError, devices, simulate_ascend
 
 _DEVICE_REPORT = Path("unified-ops-report.json")
 
@@ -29,118 +30,186 @@ def check(
     simulate: Annotated[
         bool, typer.Option("--simulate", help="Take the simulator for the npu device.")
     ] = False,
+    real: Annotated[
+        bool,
+        typer.Option(
+            "--real", help="Run torch_npu and MindSpore's Ascend backend on the simulator."
+        ),
+    ] = False,
     graphs: Annotated[bool, typer.Option(help="Check graph mode too.")] = True,
     report: Annotated[
         Path | None,
         typer.Option(help=f"Write the results here. Off the CPU, {_DEVICE_REPORT} by default."),
     ] = None,
+    timeout: processes.Timeout = processes.TIMEOUT,
     as_json: output.AsJson = False,
 ) -> None:
     """Run the conformance kit: on the ops of plugins if there are any, or on the built-in ones."""
     if simulate and device != "npu":
         raise typer.BadParameter("--simulate goes with --device npu")
-    report = report or (None if device == "cpu" else _DEVICE_REPORT)
+    if real and not simulate:
+        raise typer.BadParameter("--real goes with --simulate")
+    found = Report(report or (None if device == "cpu" else _DEVICE_REPORT), device, simulate)
     with output.stdout_reserved():
-        ops = selection.ops_under_work(names)
-        job = _Job(ops, frameworks or None, device, simulate, graphs, describes=bool(report))
-        outcomes, environment = job.run()
-        problems = [] if names else [str(each) for each in plugins.problems()]
-        found: dict[str, Any] = {
-            "passed": not problems and not any(each.failures for each in outcomes),
-            "device": device,
-            "simulated": simulate,
-            "problems": problems,
-            "outcomes": list(map(_as_json, outcomes)),
-        }
-        if report:
-            report.write_text(json.dumps({**found, **environment}, indent=2) + "\n")
-            output.progress(f"The report is in {report}")
-    output.print_json(found) if as_json else _print(outcomes, problems, simulate)
-    raise typer.Exit(int(not found["passed"]))
+        _Job(names or [], frameworks or [], device, simulate, real, graphs, timeout, found).run()
+    if found.path:
+        output.progress(f"The report is in {found.path}")
+    output.print_json(found.as_json()) if as_json else found.print()
+    raise typer.Exit(int(not found.passed))
 
 
-@dataclasses.dataclass
+class _Survey(NamedTuple):
+    ops: list[str]
+    screened: list[str]
+    adapters: list[str]
+    problems: list[str]
+
+
+class _Started(NamedTuple):
+    """A framework's first message. `refusal` says why it cannot be checked."""
+
+    facts: dict[str, str]
+    refusal: str | None = None
+    is_fault: bool = False
+
+
+@dataclass
 class _Job:
-    ops: Sequence[Definition]
-    frameworks: Sequence[str] | None
+    names: Sequence[str]
+    frameworks: Sequence[str]
     device: str
     simulate: bool
+    real: bool
     graphs: bool
-    describes: bool
+    timeout: int
+    report: Report
 
-    def run(self) -> tuple[list[Outcome], dict[str, Any]]:
-        """The outcomes and the environment. After a crash, a new child takes the next op."""
-        # A framework's threads would be missing in a child.
-        can_fork = sys.modules.keys().isdisjoint(set(plugins.adapter_names()) - {"numpy"})
-        outcomes: list[Outcome] = []
-        environment: dict[str, Any] = {}
-        start = 0
-        while True:
-            work = functools.partial(self._work, start)
+    def run(self) -> None:
+        report = self.report
+        # No report is written until the names are known to be right, so a slip destroys none.
+        try:
+            survey = processes.result_of(self._survey, self.timeout)
+        except crashes.Crash as crash:
+            report.problems.append(f"the plugins: {crash}")
+            return report.finish()
+        report.ops, report.problems = survey.ops, survey.problems
+        if report.path:
+            self._describe_machine()
+        ops, wanted = survey.ops, self.frameworks or survey.adapters
+        for name in kit.in_order(wanted, self.device):
+            damaged = []
+            for outcome in self._outcomes(name, ops if name in wanted else survey.screened):
+                if name == "numpy" and kit.does_damage(outcome):
+                    damaged.append(outcome.op)
+                if name in wanted or outcome.op in damaged:
+                    report.add(outcome)
+            ops = [op for op in ops if op not in damaged]
+        for op in set(ops) - {each.op for each in report.outcomes}:
+            report.add(kit.nowhere(op, self.device))
+        report.finish()
+
+    def _describe_machine(self) -> None:
+        self.report.begin("looking at the machine")
+        try:
+            self.report.machine = processes.result_of(doctor.machine, self.timeout)
+            (self.report.ascend,) = self._in_child(lambda _: iter([doctor.ascend()]), real=False)
+        except Exception as error:
+            self.report.problems.append(f"looking at the machine: {processes.explain(error)}")
+
+    def _outcomes(self, framework: str, ops: Sequence[str]) -> Iterator[Outcome]:
+        """After a crash, a new process takes the next op."""
+        left = list(ops)
+        while left:
+            self.report.begin(f"starting {framework}")
+            work = functools.partial(self._work, framework, tuple(left))
+            with contextlib.closing(self._in_child(work, self.real)) as messages:
+                started = self._start(framework, messages)
+                if started.refusal is not None:
+                    for op in left if started.is_fault or self.frameworks else ():
+                        yield kit.unchecked(op, framework, self.device, started.refusal)
+                    return
+                while left:
+                    op = left.pop(0)
+                    self.report.begin(f"[{len(ops) - len(left)}/{len(ops)}] {op} in {framework}")
+                    try:
+                        outcome = next(messages)
+                    except Exception as error:
+                        yield self._failure(op, framework, error)
+                        break
+                    yield outcome
+
+    def _start(self, framework: str, messages: Iterator[Any]) -> _Started:
+        try:
+            started: _Started = next(messages)
+        except Exception as error:
+            reason = processes.explain(error)
+            started = _Started({"broken": reason}, reason, is_fault=True)
+        facts = self.report.frameworks[framework] = started.facts
+        if started.refusal is not None:
+            facts["not checked"] = started.refusal
+            output.progress(f"{framework} is not checked: {started.refusal}")
+        elif self.device == "npu":
+            is_replaced = self.simulate and framework in devices.FRAMEWORKS
+            is_kept = self.real and framework in devices._WITH_REAL_STACK
+            self.report.stacks[framework] = "stand-in" if is_replaced and not is_kept else "real"
+        return started
+
+    def _failure(self, op: str, framework: str, error: Exception) -> Outcome:
+        crashed = isinstance(error, crashes.Crash)
+        if isinstance(error, crashes.Crash) and error.place and error.place.outcome.op == op:
+            return error.as_outcome()
+        text = "\n".join([processes.explain(error), *getattr(error, "__notes__", ())])
+        return Outcome(op, framework, self.device, failures=[text], crashed=crashed)
+
+    def _in_child(
+        self, work: Callable[[Simulator | None], Iterator[Any]], real: bool
+    ) -> Generator[Any, None, None]:
+        """What `work` yields in a new process, with a simulator of its own if one is wanted."""
+
+        def start(folder: str) -> Iterator[Any]:
+            if not self.simulate:
+                return work(None)
+            usual, tempfile.tempdir = tempfile.tempdir, folder
+            simulator = simulate_ascend(real=real)
+            tempfile.tempdir = usual
+            return work(simulator)
+
+        # The simulator's files go there, since a child runs no exit handler that could delete them.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            yield from crashes.isolated(functools.partial(start, folder), self.timeout)
+
+    # The methods below run in a child.
+
+    def _survey(self) -> _Survey:
+        ops = selection.ops_under_work(self.names)
+        return _Survey(
+            [op.name for op in ops],
+            [op.name for op in ops if kit.is_screened(op, self.device)],
+            plugins.adapter_names(),
+            [] if self.names else [str(each) for each in plugins.problems()],
+        )
+
+    def _work(
+        self, framework: str, ops: Sequence[str], simulator: Simulator | None
+    ) -> Iterator[_Started | Outcome]:
+        is_built_in = framework in devices.FRAMEWORKS
+        try:
+            harness = kit.harness_of(framework, self.device)
+        except ModuleNotFoundError as error:
+            if is_built_in and error.name != framework:
+                raise
+            yield _Started({"version": "not installed"}, str(error))
+            return
+        except OpNotImplementedError as error:
+            # The simulator owes each of these a device.
+            yield _Started(doctor.framework(framework), str(error), is_built_in and self.simulate)
+            return
+        yield _Started(doctor.framework(framework))
+        for name in ops:
+            outcome = kit.run_in(registry.get(name), framework, harness, self.device, self.graphs)
             try:
-                for item in crashes.isolated(work) if can_fork else work():
-                    outcomes.append(item) if isinstance(item, Outcome) else environment.update(item)
-                return outcomes, environment
-            except crashes.Crash as crash:
-                outcomes.append(crash.as_outcome())
-                start = [op.name for op in self.ops].index(outcomes[-1].op) + 1
-
-    def _work(self, start: int) -> Iterator[Outcome | Mapping[str, Any]]:
-        from unified_ops.testing.simulator import SimulatorError, simulate_ascend
-
-        simulator = simulate_ascend() if self.simulate else None
-        for number, op in enumerate(self.ops[start:], start + 1):
-            output.progress(f"[{number}/{len(self.ops)}] {op.name}")
-            for outcome in run_kit(
-                op, frameworks=self.frameworks, device=self.device, graphs=self.graphs
-            ):
-                try:
-                    if simulator:
-                        simulator.verify()
-                except SimulatorError as error:
-                    outcome.failures.append(str(error))
-                yield outcome
-        if self.describes:
-            yield doctor.environment()
-
-
-def _as_json(outcome: Outcome) -> dict[str, Any]:
-    totals = ("status", "calls", "kernel_calls", "reference_calls")
-    return dataclasses.asdict(outcome) | {key: getattr(outcome, key) for key in totals}
-
-
-def _print(outcomes: Sequence[Outcome], problems: Sequence[str], simulated: bool) -> None:
-    def counted(each: Outcome | Result) -> dict[str, Any]:
-        return {
-            "calls": each.calls,
-            "kernel": each.kernel_calls,
-            "reference": each.reference_calls,
-            "result": "FAILED" if each.status == "failed" else each.status,
-        }
-
-    output.print_table(
-        [
-            {"op": each.op, "framework": each.framework, "check": result.check}
-            | counted(result)
-            | {"skipped_because": result.reason if result.status == "skipped" else ""}
-            for each in outcomes
-            for result in ([] if each.skipped else each.checks)
-        ]
-    )
-    output.print_table(
-        [
-            {"op": each.op, "framework": each.framework}
-            | {"device": each.device + " (simulated)" * simulated}
-            | counted(each)
-            for each in outcomes
-        ]
-    )
-    for text in dict.fromkeys(f"{each.op}: {each.skipped}" for each in outcomes if each.skipped):
-        print(f"skipped: {text}")
-    for text in dict.fromkeys(f"{each.op}: {note}" for each in outcomes for note in each.notes):
-        print(f"note: {text}")
-    for text in [
-        *problems,
-        *(f"{o.op} in {o.framework}: {f}" for o in outcomes for f in o.failures),
-    ]:
-        print(f"FAILED: {text}")
+                if simulator:
+                    simulator.verify()
+            except SimulatorError as error:
+                outcome.failures.append(str(error))
+            yield outcome

@@ -2,27 +2,47 @@
 
 from __future__ import annotations
 
+import functools
 import platform
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import typer
 
 import unified_ops
-from unified_ops.cli import output, selection
+from unified_ops.cli import output, processes, selection
 from unified_ops.core import plugins
 from unified_ops.core.errors import UnifiedOpsError
 from unified_ops.kernels import cache, toolchain
 
+T = TypeVar("T")
 
-def doctor(as_json: output.AsJson = False) -> None:
+
+def doctor(timeout: processes.Timeout = processes.TIMEOUT, as_json: output.AsJson = False) -> None:
     """Report the machine, CANN, each framework, and whether each op's kernels resolve.
 
     Having no CANN, or not every framework, is no failure. A broken plugin or framework is.
     """
+    problems: list[str] = []
+
+    def look_at(part: str, function: Callable[[], T], otherwise: T) -> T:
+        output.progress(f"looking at {part}")
+        try:
+            return processes.result_of(function, timeout)
+        except Exception as error:
+            problems.append(f"{part}: {processes.explain(error)}")
+            return otherwise
+
     with output.stdout_reserved():
-        found = {**environment(), "kernels": _kernels()}
-    found["problems"] = [str(each) for each in plugins.problems()] + [
+        names, broken = look_at("the plugins", _plugins, ([], []))
+        problems += broken
+        found: dict[str, Any] = {
+            "machine": look_at("the machine", machine, {}),
+            "ascend": look_at("CANN", ascend, {}),
+            "frameworks": {name: _framework_apart(name, timeout) for name in names},
+            "kernels": look_at("the kernels", _kernels, []) if names else [],
+        }
+    found["problems"] = problems + [
         f"{name}: {facts['broken']}"
         for name, facts in found["frameworks"].items()
         if "broken" in facts
@@ -37,30 +57,46 @@ def doctor(as_json: output.AsJson = False) -> None:
     raise typer.Exit(int(bool(found["problems"])))
 
 
-def environment() -> dict[str, Any]:
+def machine() -> dict[str, str]:
     from unified_ops.kernels import isa
-    from unified_ops.kernels.ascend import device
 
     compiler = toolchain.find_compiler()
-    machine = {
+    return {
         "unified_ops": unified_ops.__version__,
         "Python": platform.python_version(),
         "CPU": f"{platform.machine()}, using {isa.active()}",
         "compiler": " ".join(compiler.command) if compiler else "not found",
         "cache": str(cache.cache_dir()),
     }
-    frameworks = {name: _framework(name) for name in plugins.adapter_names()}
-    return {"machine": machine, "ascend": device.report(), "frameworks": frameworks}
 
 
-def _framework(name: str) -> Mapping[str, str]:
-    output.progress(f"looking at {name}")
+def ascend() -> dict[str, str]:
+    from unified_ops.kernels.ascend import device
+
+    return device.report()
+
+
+def framework(name: str) -> dict[str, str]:
+    """Plain strings, since a framework's own type for its version would import it elsewhere."""
     try:
-        return dict(plugins.load_adapter(name).describe())
+        facts = plugins.load_adapter(name).describe()
+        return {key: str(value) for key, value in facts.items()}
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == name:
             return {"version": "not installed"}
         return {"broken": f"{type(error).__name__}: {error}"}
+
+
+def _framework_apart(name: str, timeout: float) -> dict[str, str]:
+    output.progress(f"looking at {name}")
+    try:
+        return processes.result_of(functools.partial(framework, name), timeout)
+    except UnifiedOpsError as error:
+        return {"broken": str(error)}
+
+
+def _plugins() -> tuple[list[str], list[str]]:
+    return plugins.adapter_names(), [str(each) for each in plugins.problems()]
 
 
 def _kernels() -> list[dict[str, str]]:

@@ -48,14 +48,16 @@ def print_rows(rows: Sequence[Row], as_json: bool) -> None:
 def stdout_reserved() -> Iterator[None]:
     """Frameworks and plugins print, from C++ too, which would spoil the JSON."""
     sys.stdout.flush()
-    kept = os.dup(1)
+    kept = [os.dup(1)]
     os.dup2(2, 1)
+    # A worker that a crashed framework leaves behind would keep the reader of stdout waiting.
+    os.register_at_fork(after_in_child=lambda: kept and os.close(kept.pop()))
     try:
         yield
     finally:
         sys.stdout.flush()
-        os.dup2(kept, 1)
-        os.close(kept)
+        os.dup2(kept[0], 1)
+        os.close(kept.pop())
 
 
 def _cell(value: Any) -> str:

@@ -8,12 +8,15 @@ Neither needs a signal handler, which frameworks replace with their own.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +26,10 @@ from unified_ops.core.errors import OpRuntimeError
 from unified_ops.testing.conformance.outcome import Outcome
 
 T = TypeVar("T")
+_PR_SET_PDEATHSIG = 1
+_POLL_SECONDS = 0.2
+_LINES_KEPT, _BYTES_KEPT = 5, 2000
+_LENGTH_BYTES = 8
 
 
 class Place(NamedTuple):
@@ -34,21 +41,21 @@ class Place(NamedTuple):
 
 
 class Crash(OpRuntimeError):
-    """A child died. `place` is None if it was not checking an op."""
+    """A child died, or hung and was killed. `place` is None if it was not checking an op."""
 
-    def __init__(self, code: int, place: Place | None) -> None:
-        cause = f"exit code {code}" if code >= 0 else signal.strsignal(-code) or "a signal"
-        with contextlib.suppress(ValueError):
-            cause += f" ({signal.Signals(-code).name})"
-        super().__init__(f"the process crashed: {cause}")
+    def __init__(self, cause: str, place: Place | None = None, output: bytes = b"") -> None:
+        lines = output.decode(errors="replace").strip().splitlines()[-_LINES_KEPT:]
+        details = [f"for {place.call}"] if place else []
+        details += ["its last output was:", *(f"  {line}" for line in lines)] if lines else []
+        super().__init__("\n    ".join([cause, *details]))
         self.place = place
 
     def as_outcome(self) -> Outcome:
         if self.place is None:
             raise self
-        outcome, check, call = self.place
+        outcome, check, _ = self.place
         outcome.crashed = True
-        outcome.fail(check, f"{self}\n    for {call}")
+        outcome.fail(check, str(self))
         return outcome
 
 
@@ -87,70 +94,150 @@ def watched() -> Iterator[None]:
                 watcher.kill()  # A worker that a framework has forked may hold its input open.
 
 
-def isolated(work: Callable[[], Iterable[T]]) -> Iterator[T]:
-    """What `work` yields or raises in a forked child. Raises `Crash` if the child dies."""
-    reading, writing = os.pipe()
-    _flush()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About threads, of which the child uses none.
-        child = os.fork()
-    if child == 0:
-        os.close(reading)
-        _serve(work, os.fdopen(writing, "wb"))
-    os.close(writing)
-    place, kind = None, "place"
-    value: Any = None
-    try:
-        with os.fdopen(reading, "rb") as pipe:
-            while kind in ("place", "item"):
-                try:
-                    kind, value = pickle.load(pipe)
-                except (EOFError, pickle.UnpicklingError):
-                    kind = "died"
-                if kind == "place":
-                    place = value
-                elif kind == "item":
-                    yield value
-    except BaseException:
-        os.kill(child, signal.SIGKILL)
-        raise
-    finally:
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    if kind == "died":
-        raise Crash(code, place)
-    if kind == "error":
-        raise value
+def isolated(work: Callable[[], Iterable[T]], timeout: float | None = None) -> Iterator[T]:
+    """What `work` yields or raises in a forked child.
+
+    Raises `Crash` if the child dies, or goes `timeout` seconds with neither an item nor a place.
+    """
+    place = None
+    with contextlib.closing(_Child(work)) as child:
+        while True:
+            kind, value = child.receive(timeout)
+            if kind == "place":
+                place = value
+                announce(place)  # If we are a child too, our parent is waiting for a sign of life.
+            elif kind == "item":
+                yield value
+            elif kind == "error":
+                raise value
+            elif kind == "lost":
+                announce(None)
+                raise Crash(value, place, child.last_output)
+            else:
+                return
 
 
-def _serve(work: Callable[[], Iterable[Any]], pipe: IO[bytes]) -> NoReturn:
+class _Child:
+    """A forked process that sends messages. What it prints passes through us to stderr."""
+
+    def __init__(self, work: Callable[[], Iterable[Any]]) -> None:
+        self._messages, messages = os.pipe()
+        self._stderr, stderr = os.pipe()
+        parent = os.getpid()
+        _flush()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About threads, of which the child uses none.
+            self._pid = os.fork()
+        if self._pid == 0:
+            os.dup2(stderr, 1)
+            os.dup2(stderr, 2)
+            for each in (self._messages, self._stderr, stderr):
+                os.close(each)
+            _serve(work, os.fdopen(messages, "wb"), parent)
+        os.close(messages)
+        os.close(stderr)
+        self._open = [self._messages, self._stderr]
+        self._unread = bytearray()
+        self._code: int | None = None
+        self.last_output = b""
+
+    def receive(self, timeout: float | None) -> tuple[str, Any]:
+        """The next message, or "lost" with the cause."""
+        start = time.monotonic()
+        while (message := self._next_message()) is None:
+            if self._code is not None:
+                return "lost", f"the process crashed: {_cause(self._code)}"
+            if timeout is not None and time.monotonic() - start > timeout:
+                return "lost", f"the process hung: it was killed after {timeout:g} seconds"
+            self._read(_POLL_SECONDS if self._messages in self._open else 0.005)
+            # The pipes may never end, since a worker that a framework has forked holds them too.
+            ended, status = os.waitpid(self._pid, os.WNOHANG)
+            if ended:
+                self._code = os.waitstatus_to_exitcode(status)
+                self._read(0)
+        return message
+
+    def close(self) -> None:
+        if self._code is None:
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+        self._read(0)
+        os.close(self._messages)
+        os.close(self._stderr)
+
+    def _read(self, seconds: float) -> None:
+        poll = select.poll()
+        for pipe in self._open:
+            poll.register(pipe, select.POLLIN)
+        for pipe, _ in poll.poll(seconds * 1000):
+            data = os.read(pipe, 1 << 20)  # As much as a pipe can hold.
+            if not data:
+                self._open.remove(pipe)
+            elif pipe == self._messages:
+                self._unread += data
+            else:
+                self.last_output = (self.last_output + data)[-_BYTES_KEPT:]
+                with contextlib.suppress(OSError), os.fdopen(2, "wb", closefd=False) as stderr:
+                    stderr.write(data)
+
+    def _next_message(self) -> tuple[str, Any] | None:
+        end = _LENGTH_BYTES + int.from_bytes(self._unread[:_LENGTH_BYTES], "little")
+        if len(self._unread) < end:
+            return None
+        message = pickle.loads(self._unread[_LENGTH_BYTES:end])
+        del self._unread[:end]
+        return message
+
+
+def _cause(code: int) -> str:
+    cause = f"exit code {code}" if code >= 0 else signal.strsignal(-code) or "a signal"
+    with contextlib.suppress(ValueError):
+        cause += f" ({signal.Signals(-code).name})"
+    return cause
+
+
+def _serve(work: Callable[[], Iterable[Any]], pipe: IO[bytes], parent: int) -> NoReturn:
     global _listener
 
     def send(kind: str, value: Any) -> None:
-        pipe.write(pickle.dumps((kind, value)))
+        _flush()  # The parent kills us once it has the last message.
+        data = pickle.dumps((kind, value))
+        pipe.write(len(data).to_bytes(_LENGTH_BYTES, "little") + data)
         pipe.flush()
 
+    code = 1
     try:
-        _listener = lambda place: send("place", place)  # noqa: E731
-        for item in work():
-            send("item", item)
-        send("end", None)
+        # A child that outlived a killed parent would keep hold of its device.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        if os.getppid() == parent:
+            _listener = lambda place: send("place", place)  # noqa: E731
+            for item in work():
+                send("item", item)
+            send("end", None)
     except Exception as error:
         send("error", _portable(error))
     except KeyboardInterrupt as interrupt:
         send("error", interrupt)
+    except SystemExit as request:
+        if isinstance(request.code, int | None):
+            code = request.code or 0
+        else:
+            print(request.code, file=sys.stderr)
     finally:
         _flush()
-        os._exit(1)  # The parent's exit handlers and open contexts are not ours to run.
+        os._exit(code)  # The parent's exit handlers and open contexts are not ours to run.
 
 
 def _portable(error: Exception) -> Exception:
-    """`error` if it can be pickled, with the child's traceback where Python can show it."""
-    trace = "".join(traceback.format_exception(error))
-    try:
-        copy = pickle.loads(pickle.dumps(error))
-    except Exception:
-        return OpRuntimeError(trace)
-    copy.__notes__ = [trace]
+    """`error` with the child's traceback as a note, or else its text, if it is not ours to load.
+
+    Loading an exception imports the module of its type, which may be a framework.
+    """
+    copy: Exception = OpRuntimeError(f"{type(error).__name__}: {error}")
+    if type(error).__module__.partition(".")[0] in ("builtins", "unified_ops"):
+        with contextlib.suppress(Exception):
+            copy = pickle.loads(pickle.dumps(error))
+    copy.__notes__ = ["".join(traceback.format_exception(error))]
     return copy
 
 

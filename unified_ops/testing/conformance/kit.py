@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +10,7 @@ from typing import Any
 from unified_ops.core import plugins, registry
 from unified_ops.core.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsWarning
+from unified_ops.core.harness import Harness
 from unified_ops.core.op import Op, definition_of
 from unified_ops.testing.conformance import crashes
 from unified_ops.testing.conformance.outcome import Outcome
@@ -65,49 +65,74 @@ def run_kit(
 ) -> Iterator[Outcome]:
     """One outcome for each framework, until one finds that the op damages the process."""
     registry.register(op)
-    importlib.import_module("unified_ops.numpy")  # The oracle's home.
     named = frameworks is not None
     names = [frameworks] if isinstance(frameworks, str) else list(frameworks or ())
-    names = names or list(plugins.adapter_names())
-    run = functools.partial(_run, op, device=device, graphs=graphs, required=named)
-    found: list[Outcome] = []
-    # NumPy goes first, asked for or not: it alone can be forked, so a crash there ends only a
-    # child, and its guard bytes catch an overrun before that can corrupt a framework's heap.
-    if device == "cpu" and op.kernels.get("cpu"):
+    found = False
+    for name in in_order(names or plugins.adapter_names(), device):
+        is_wanted = name in names or not names
+        if not is_wanted and not is_screened(op, device):
+            continue
         try:
-            found += crashes.isolated(functools.partial(run, "numpy"))
-        except crashes.Crash as crash:
-            found.append(crash.as_outcome())
-        if any(map(_does_damage, found)):
-            yield from found
-            return
-        if "numpy" not in names:
-            found.clear()
-        yield from found
-        names = [name for name in names if name != "numpy"]
-    for name in sorted(names, key=lambda each: each != "numpy"):
-        for outcome in run(name):
-            found.append(outcome)
+            harness = harness_of(name, device)
+        except (ModuleNotFoundError, OpNotImplementedError) as reason:
+            if named:
+                found = True
+                yield unchecked(op.name, name, device, reason)
+            continue
+        outcome = run_in(op, name, harness, device, graphs)
+        if is_wanted or does_damage(outcome):
+            found = True
             yield outcome
-            if _does_damage(outcome):
-                return
+        if does_damage(outcome):
+            return
     if not found:
-        yield Outcome(op.name, "all", device, failures=[f"no installed framework has {device}"])
+        yield nowhere(op.name, device)
 
 
-def _run(op: Definition, name: str, *, device: str, graphs: bool, required: bool) -> list[Outcome]:
-    """The outcome, or none if the framework is missing and not `required`."""
+def in_order(frameworks: Iterable[str], device: str) -> list[str]:
+    """On the CPU, NumPy goes first, asked for or not."""
+    names = dict.fromkeys([*(["numpy"] if device == "cpu" else []), *frameworks])
+    return sorted(names, key=lambda name: name != "numpy")
+
+
+def is_screened(op: Definition, device: str) -> bool:
+    """Whether the op must do no damage in NumPy before it runs in a framework.
+
+    NumPy alone can be forked, so a crash there ends only a child, and its guard bytes catch an
+    overrun before that can corrupt a framework's heap.
+    """
+    return device == "cpu" and bool(op.kernels.get("cpu"))
+
+
+def harness_of(framework: str, device: str) -> Harness:
+    """Imports the framework. Raises OpNotImplementedError if it lacks the device."""
+    importlib.import_module("unified_ops.numpy")  # The oracle's home.
+    importlib.import_module(f"unified_ops.{framework}")
+    return plugins.load_adapter(framework).harness(device)
+
+
+def run_in(op: Definition, framework: str, harness: Harness, device: str, graphs: bool) -> Outcome:
     from unified_ops.testing.conformance.run import Run
 
+    def work() -> list[Outcome]:
+        with crashes.watched():
+            return [Run(op, framework, harness, device, graphs).outcome()]
+
     try:
-        importlib.import_module(f"unified_ops.{name}")
-        harness = plugins.load_adapter(name).harness(device)
-    except (ModuleNotFoundError, OpNotImplementedError) as reason:
-        failures = [f"cannot be checked: {reason}"]
-        return [Outcome(op.name, name, device, failures=failures)] if required else []
-    with crashes.watched():
-        return [Run(op, name, harness, device, graphs).outcome()]
+        forks = framework == "numpy" and is_screened(op, device)
+        (outcome,) = crashes.isolated(work) if forks else work()
+    except crashes.Crash as crash:
+        return crash.as_outcome()
+    return outcome
 
 
-def _does_damage(outcome: Outcome) -> bool:
+def unchecked(op: str, framework: str, device: str, reason: object) -> Outcome:
+    return Outcome(op, framework, device, failures=[f"cannot be checked: {reason}"])
+
+
+def nowhere(op: str, device: str) -> Outcome:
+    return Outcome(op, "all", device, failures=[f"no installed framework has {device}"])
+
+
+def does_damage(outcome: Outcome) -> bool:
     return outcome.crashed or any("out of bounds" in text for text in outcome.failures)

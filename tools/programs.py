@@ -2,6 +2,7 @@
 
     python tools/programs.py torch-eager --count 1000
     python tools/programs.py paddle-sot --seeds 17 40 --shrink 2
+    python tools/programs.py mindspore-ast --real-ascend
 
 It exits with 1 if any gives a wrong value, an error or a crash that native ops do not.
 """
@@ -33,6 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--shrink", type=int, default=3, metavar="N", help="shrink one program for N causes")
     add("--save", type=Path, metavar="FOLDER", help="write shrunk scripts there, not to stdout")
     add("--show", action="store_true", help="print each script, and run nothing")
+    add("--real-ascend", action="store_true", help="on npu, under simulate_ascend(real=True)")
     add("--timeout", type=float, default=300, help="seconds after which a program has hung")
     return parser.parse_args()
 
@@ -54,8 +56,8 @@ def main() -> int:
     seeds = options.seeds or range(options.first, options.first + options.count)
     groups = collections.defaultdict(list)
     shrunk = 0
-    with Worker(options.timeout) as worker:
-        judge = Judge(mode, worker.run, words.modules)
+    with Worker(options.timeout, real_ascend=options.real_ascend) as worker:
+        judge = Judge(mode, worker.run, words.modules, "npu" if options.real_ascend else "cpu")
         for seed in seeds:
             program = generate(seed, mode, words)
             if options.show:

@@ -11,6 +11,10 @@ concat, argsort, take = paddle.concat, paddle.argsort, paddle.index_select
 silu, softmax, cross_entropy = functional.silu, functional.softmax, functional.cross_entropy
 
 
+def use_device(name):
+    paddle.set_device(name)
+
+
 def parameter(array):
     start = paddle.nn.initializer.Assign(array)
     return paddle.create_parameter(array.shape, "float32", default_initializer=start)

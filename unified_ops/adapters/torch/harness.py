@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,6 +39,18 @@ class TorchHarness(Harness):
             raise OpNotImplementedError(f"torch has no {device} device here")
         self._device = torch.device(device)
         self.xp = Namespace(self._device)
+
+    def has_dtype(self, dtype: DType) -> bool:
+        """A device may refuse a dtype, or give another: on torch_npu, `double()` gives float32."""
+        native = TENSORS.native_dtypes.get(dtype)
+        if native is None:
+            return False
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return torch.empty(0, device=self._device).to(native).dtype == native
+        except (RuntimeError, TypeError):
+            return False
 
     def tensor(self, array: np.ndarray, dtype: DType) -> Any:
         return torch.tensor(array).to(TENSORS.native_dtypes[dtype]).to(self._device)

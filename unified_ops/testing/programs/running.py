@@ -17,6 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
+from unified_ops.testing.simulator import Simulator, simulate_ascend
+
 _serial = itertools.count()
 # Compilers keep every graph that they have made.
 _SCRIPTS_PER_WORKER = 250
@@ -84,10 +86,13 @@ def _is_left_tracing() -> bool:
 
 
 class Worker:
-    """A process that runs one script after another, and is replaced when it dies."""
+    """A process that runs one script after another, and is replaced when it dies.
 
-    def __init__(self, timeout: float = 300) -> None:
-        self._timeout = timeout
+    With `real_ascend`, it runs them under `simulate_ascend(real=True)`.
+    """
+
+    def __init__(self, timeout: float = 300, *, real_ascend: bool = False) -> None:
+        self._timeout, self._real_ascend = timeout, real_ascend
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         self._process: subprocess.Popen[bytes] | None = None
@@ -132,7 +137,8 @@ class Worker:
         self._connection, theirs = multiprocessing.Pipe()
         # MindSpore's tracer reads the source of every frame, which `-c` and `-m` would not give it.
         main = Path(self._folder.name, "worker.py")
-        main.write_text(f"from {__name__} import serve\n\nserve({theirs.fileno()})\n")
+        call = f"serve({theirs.fileno()}, {self._real_ascend})"
+        main.write_text(f"from {__name__} import serve\n\n{call}\n")
         with theirs, self._log.open("ab") as log:
             return subprocess.Popen(
                 [sys.executable, "-X", "faulthandler", main],
@@ -144,7 +150,8 @@ class Worker:
             )
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, real_ascend: bool) -> None:
+    simulator = simulate_ascend(real=True) if real_ascend else None
     connection = Connection(descriptor)
     while True:
         try:
@@ -152,4 +159,18 @@ def serve(descriptor: int) -> None:
         except EOFError:
             return
         outcome = run_here(source, Path.cwd())  # That folder is removed after a crash too.
-        connection.send((outcome, _is_left_tracing()))
+        fault = None if simulator is None else _fault_on_device(simulator, outcome)
+        connection.send((fault or outcome, fault is not None or _is_left_tracing()))
+
+
+def _fault_on_device(simulator: Simulator, outcome: Outcome) -> Raised | None:
+    """A framework's launch queue may be of no use after one."""
+    try:
+        simulator.synchronize()
+        if not simulator.launches and not isinstance(outcome, Raised):
+            raise RuntimeError("the program launched nothing on the npu")
+    except Exception as error:
+        return Raised(type(error).__name__, _messages(error), traceback.format_exc(-6))
+    finally:
+        simulator.launches.clear()
+    return None

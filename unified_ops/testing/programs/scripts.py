@@ -71,7 +71,7 @@ def script(program: Program, mode: Mode, modules: Sequence[str] = (), device: st
         *(source for name, source in _HELPERS.items() if name in words),
         "\n".join(tensors),
         text,
-        *_Driver(program, mode).parts(),
+        *_Driver(program, mode, device).parts(),
         _table("CALLS", calls),
     ]
     return "\n\n\n".join(filter(None, parts)) + "\n"
@@ -86,8 +86,8 @@ def with_check(source: str, program: Program) -> str:
 class _Driver:
     """Writes `observe`, and the compiled functions that it calls."""
 
-    def __init__(self, program: Program, mode: Mode) -> None:
-        self._program, self._mode = program, mode
+    def __init__(self, program: Program, mode: Mode, device: str) -> None:
+        self._program, self._mode, self._device = program, mode, device
         self._arguments = [each.name for each in program.inputs("leaf", "constant")]
         self._leaves = oracle.leaves(program)
         self._given = ", ".join(self._arguments)
@@ -131,7 +131,9 @@ class _Driver:
         program, name = self._program, self._mode.name
         if name == "torch-compile":
             breaks = program.constructs & {"if", "while"} or any(s.hooked for s in program.steps)
-            backend = "inductor" if program.variant == "inductor" else "aot_eager"
+            # On an npu, Inductor needs Huawei's own compiler of kernels.
+            lowers = program.variant == "inductor" and self._device != "npu"
+            backend = "inductor" if lowers else "aot_eager"
             options = f"{backend=}, fullgraph={not breaks}, dynamic={program.variant == 'dynamic'}"
             line = f"compiled = torch.compile(program, {options})"
             if program.backward == "repeated":

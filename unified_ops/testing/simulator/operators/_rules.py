@@ -28,6 +28,8 @@ INTEGERS = ("int8", "int16", *INDICES, "uint8")
 REAL = (*FLOATS, *INTEGERS, "bool")
 NUMBERS = (*REAL, *COMPLEX)
 
+# A fused kernel's workspace starts with this much, which CANN reserves for the system.
+_FUSED_WORKSPACE = 16 << 20
 _SHORTHAND = {
     "T": "aclTensor*",
     "L": "aclTensorList*",
@@ -43,7 +45,8 @@ def builtin(name: str, text: str, **options: Any) -> Callable[[Callable[..., Non
     outputs, optional = re.findall(r"(\w+)!", text), re.findall(r"(\w+)!?\?", text)
     text = re.sub(r"(\w+)[!?]*", lambda word: _SHORTHAND.get(word[1], word[1]), text)
     parameters = parse_parameters(name, text, outputs, optional)
-    options.setdefault("workspace", 4096 if options.get("generated") else 0)
+    if options.get("generated"):
+        options["workspace"] = max(options.get("workspace", 0), _FUSED_WORKSPACE)
     return lambda maths: Operator(name, parameters, maths, **options)
 
 

@@ -97,7 +97,6 @@ def silu_backward(grad: Value, x: Value, out: Value) -> None:
 @silu_backward.limits
 def _(grad: Value, x: Value, out: Value) -> None:
     has_dtype(F3, self=x)
-    has_rank(1, 8, self=x)
     are_like(x, gradOutput=grad, gradInput=out)
 
 

@@ -78,6 +78,7 @@ def _add_quotient(x: Value, first: Value, second: Value, value: Value) -> Value:
 
 _TWO, _THREE = "CL x1, CL x2", "CL x1, CL x2, CL x3"
 _SCALAR = "CL x, CS scalar, L out!"
+_SCALARS = "CL x, const aclScalarList* scalars, CL out!"
 
 functions = [
     _foreach("Abs", "CL x, CL out!", np.abs),
@@ -100,6 +101,10 @@ functions = [
     _foreach("DivList", f"{_TWO}, L out!", np.divide),
     _foreach("DivScalar", "CL x, CT scalar, L out!", np.divide),
     _foreach("DivScalarV2", _SCALAR, np.divide),
+    _foreach("AddScalarList", _SCALARS, _add),
+    _foreach("SubScalarList", _SCALARS, _subtract),
+    _foreach("MulScalarList", _SCALARS, np.multiply),
+    _foreach("DivScalarList", _SCALARS, np.divide),
     _foreach("MaximumList", f"{_TWO}, CL out!", np.maximum),
     _foreach("PowScalarV2", _SCALAR, np.power),
     _foreach("LerpList", f"{_TWO}, CL weight, L out!", _lerp),

@@ -192,6 +192,29 @@ def _check_rows(x: Value, dim: int, index: Value, source: Value) -> None:
         has_shape(resized(x, dim, index.numel), source=source)
 
 
+def _fill_rows(x: Value, dim: int, index: Value, value: Value, out: Value = None) -> None:
+    if out is not None:
+        out[...] = x
+    target = np.moveaxis(np.atleast_1d(x if out is None else out), dim, 0)
+    target[_in_range(index, len(target), negative=True).ravel()] = converted(value, x.dtype)
+
+
+def _check_fill(x: Value, dim: int, index: Value, value: Value, out: Value = None) -> None:
+    has_dtype(REAL, self=x)
+    has_dtype(INDICES, index=index)
+    are_like(x, out=out)
+    axis_of(dim, x)
+
+
+index_fills = [
+    composite(name, text, check=_check_fill)(_fill_rows)
+    for name, text in (
+        ("aclnnIndexFill", f"CT self, {_WHERE}, CS value, T out!"),
+        ("aclnnInplaceIndexFill", f"T selfRef!, {_WHERE}, CS value"),
+    )
+]
+
+
 def _subscript(x: Value, indices: list[Value]) -> tuple[Value, ...]:
     """An empty vector stands for a whole dimension."""
     parts: list[Value] = []

@@ -18,7 +18,6 @@ from unified_ops.testing.simulator.operators._rules import (
     are_like,
     builtin,
     has_dtype,
-    has_rank,
 )
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
@@ -93,7 +92,7 @@ irregular = [
 ]
 
 
-@builtin("aclnnAbs", "CT self, T out!", empty=True)
+@builtin("aclnnAbs", "CT self, T out!", empty=True, aliases=True)
 def absolute(x: Value, out: Value) -> None:
     out[...] = np.abs(x)
 
@@ -104,7 +103,7 @@ def _(x: Value, out: Value) -> None:
     are_like(x, out=out)
 
 
-@builtin("aclnnSign", "CT self, T result!", empty=True)
+@builtin("aclnnSign", "CT self, T result!", empty=True, aliases=True)
 def sign(x: Value, result: Value) -> None:
     if np.iscomplexobj(x):
         result[...] = np.where(x == 0, 0, x / np.abs(x))
@@ -115,5 +114,4 @@ def sign(x: Value, result: Value) -> None:
 @sign.limits
 def _(x: Value, result: Value) -> None:
     has_dtype((*F3, "float64", *INDICES, "bool", *COMPLEX), self=x)
-    has_rank(1, 8, self=x)
     are_like(x, result=result)

@@ -192,6 +192,11 @@ void tensors_are_described_from_an_aligned_base() {
   EXPECT(pass(x) == UO_VALUE_ERROR && call.says("private format 29"));
   x.storage_shape = tiles, x.storage_ndim = 4;
   EXPECT(pass(x) == UO_OK && described->format == 29 && described->storage == Ints{1, 1, 16, 16});
+
+  x = matrix(), x.shape = tiles, x.ndim = 3;
+  EXPECT(pass(x) == UO_OK && described->format == 47);
+  x.format = UO_ACLNN_LABEL + 0;
+  EXPECT(pass(x) == UO_OK && described->format == 0 && described->storage == Ints{16});
 }
 
 void a_program_relabels_a_tiled_argument_and_makes_scratch() {

@@ -74,21 +74,34 @@ def why_declined(
     op: Definition, kernel: Kernel, values: tuple[Any, ...], device_type: str
 ) -> str | None:
     """Why one of `kernels_on` does not take a call on the first such device, or None if it does."""
-    backend = next(b for b in _backends(device_type) if kernel in op.kernels.get(b.name, ()))
     try:
-        _prepare(kernel, Request(op, values, op.infer(values), _device(backend, 0)), set())
+        kernel.prepare(screened(op, kernel, values, op.infer(values), device_type))
     except (Declined, UnifiedOpsError) as reason:
         return str(reason)
     return None
 
 
-def _prepare(kernel: Kernel, request: Request, used: set[str]) -> Prepared:
+def screened(
+    op: Definition, kernel: Kernel, values: Sequence[Any], outputs: Sequence[Any], device_type: str
+) -> Request:
+    """The call on the first such device. Raises `Declined` unless `dtypes` and `when` allow it."""
+    backend = next(b for b in _backends(device_type) if kernel in op.kernels.get(b.name, ()))
+    request = Request(op, tuple(values), tuple(outputs), _device(backend, 0))
+    _screen(kernel, request, set())
+    return request
+
+
+def _screen(kernel: Kernel, request: Request, used: set[str]) -> None:
     if kernel.dtypes is not None:
         request.require_dtype(kernel.dtypes)
     if condition := kernel.condition(request.op):
         used.update(condition.parameters)
         if not condition({"device": request.device, **request.named}):
             raise Declined("its when= is false")
+
+
+def _prepare(kernel: Kernel, request: Request, used: set[str]) -> Prepared:
+    _screen(kernel, request, used)
     prepared = kernel.prepare(request)
     used.update(prepared.depends_on)
     return prepared

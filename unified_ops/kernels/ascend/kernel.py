@@ -16,7 +16,7 @@ from unified_ops.core.errors import (
     describe,
 )
 from unified_ops.core.kernel import Declined, Kernel, Prepared, Request
-from unified_ops.kernels.ascend import operands
+from unified_ops.kernels.ascend import graph_engine, operands
 from unified_ops.kernels.ascend.program import Program
 from unified_ops.kernels.ascend.version import CannVersion
 
@@ -46,11 +46,15 @@ class Aclnn(Kernel):
     take with strides, and `formats` those that it takes in a private format. `empty` says what to
     do when a tensor has no elements: "call" the operator; "skip" it, leaving to the reference a
     call that still has results to write; or skip it and "zero" those results.
+
+    `ge` is for torchair's graphs. It names values as `parameters` does, and returns the same call
+    as a node of CANN's graph engine: (type, inputs, attributes, outputs).
     """
 
     typed = staticmethod(operands.typed)
     scalar = staticmethod(operands.scalar)
     scratch = staticmethod(operands.scratch)
+    constant = staticmethod(operands.constant)
     view = staticmethod(operands.view)
     relabel = staticmethod(operands.relabel)
 
@@ -65,6 +69,7 @@ class Aclnn(Kernel):
         dense: Iterable[str] = (),
         formats: Mapping[str, str | int] | None = None,
         empty: Literal["call", "skip", "zero"] = "call",
+        ge: Callable[..., tuple[Any, ...]] | None = None,
     ) -> None:
         super().__init__(dtypes=dtypes, when=when)
         self.name = _checked_name(name)
@@ -79,6 +84,8 @@ class Aclnn(Kernel):
         self._dense = frozenset((dense,) if isinstance(dense, str) else dense)
         self._formats = {key: self._format(value) for key, value in (formats or {}).items()}
         self._callbacks: dict[Definition, Callback] = {}
+        self._ge = ge
+        self._ge_callbacks: dict[Definition, Callback] = {}
 
     @classmethod
     def sequence(
@@ -107,6 +114,8 @@ class Aclnn(Kernel):
             raise OpValueError(f"{op.name}: {self} names {strays}, but the tensors are {tensors}")
         if self._parameters is not None:
             self._callbacks[op] = Callback(self._parameters, f"{op.name}: {self}", op.value_names)
+        if self._ge is not None:
+            self._ge_callbacks[op] = Callback(self._ge, f"{op.name}: ge=", op.value_names)
 
     def prepare(self, request: Request) -> Prepared:
         # Imported here because they map the kernel library, which a definition does not need.
@@ -158,6 +167,17 @@ class Aclnn(Kernel):
         used.update(_attributes_given_by_value(op, callback))
         given = callback(named)
         return list(map(self._checked_call, given if self._is_sequence else [(self.name, given)]))
+
+    def ge_node(self, request: Request) -> graph_engine.Node:
+        """The call as `ge=` declares it. Sizes may be symbols. Raises `Declined`."""
+        op, named = request.op, operands.named_operands(request, set())
+        self.require(self._ge is not None, "it declares no ge=")
+        self._require_cann(request.device.cann)
+        tensors = _tensors(named, [op.argument_names[index] for index in op.tensor_arguments])
+        produced = _tensors(named, op.output_names)
+        is_empty = any(tensor.numel == 0 for tensor in tensors + produced)
+        self.require(self._empty == "call" or not is_empty, "it takes no empty tensor")
+        return graph_engine.checked_node(op, self._ge_callbacks[op](named), produced)
 
     def status(self, op: Definition) -> str:
         from unified_ops.kernels.ascend import device, functions

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from unified_ops.core import dtypes
@@ -24,6 +24,8 @@ _DEFAULT_TYPES = {
     "ScalarType": (c_types.DATA_TYPE, None),
 }
 ALWAYS_LIVE = ("SymInt", "Scalar")
+# The aclFormats that only name the dimensions of ordinary memory.
+_LABELS = {"ND": 2, "NC": 35, "NCL": 47, "NCHW": 0, "NHWC": 1, "HWCN": 16, "NCDHW": 30, "NDHWC": 27}
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,25 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Operand:
-    """A tensor that has no data yet. `strides` is None where it is just what the call brings."""
+class Constant:
+    """Bytes that are copied to each device once."""
 
-    source: Slot | Buffer
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor that has no data yet. `strides` is None where it is just what the call brings.
+
+    `label` is the aclFormat that ACLNN is told, where that is not the usual one for the rank.
+    """
+
+    source: Slot | Buffer | Constant
     shape: tuple[int, ...]
     dtype: DType
     format: int = 0
     strides: tuple[int, ...] | None = None
+    label: int | None = None
 
     @property
     def ndim(self) -> int:
@@ -160,6 +173,21 @@ def scratch(shape: Sequence[int], dtype: str) -> Operand:
     return Operand(buffer, sizes, element, strides=_dense_strides(sizes))
 
 
+def constant(values: Any) -> Operand:
+    """A tensor with the values, shape and dtype of a NumPy array. No call may write to it.
+
+    It is copied to a device when it is first used there, and stays until the process ends. Equal
+    constants share their memory.
+    """
+    import numpy as np  # A definition can be imported without NumPy being loaded.
+
+    array = np.asarray(values)
+    element = dtypes.dtype(array.dtype.name)
+    # The conversion puts the bytes in this machine's order.
+    data = array.astype(element.name, copy=False).tobytes()
+    return Operand(Constant(data), array.shape, element, strides=_dense_strides(array.shape))
+
+
 def view(tensor: Operand, shape: Sequence[int], strides: Sequence[int] | None = None) -> Operand:
     """`tensor` under another shape, or with `strides` over its elements in row-major order.
 
@@ -182,8 +210,20 @@ def view(tensor: Operand, shape: Sequence[int], strides: Sequence[int] | None = 
     return replace(tensor, shape=sizes, strides=steps)
 
 
-def relabel(tensor: Operand, dtype: str) -> Operand:
-    """The bytes of `tensor` as another dtype: int32 of [k, n] is int4 of [k, 8 * n]."""
+def relabel(tensor: Operand, dtype: str | None = None, *, format: str | None = None) -> Operand:
+    """The bytes of `tensor` as another dtype, or under another format's name. Nothing is moved.
+
+    int32 of [k, n] is int4 of [k, 8 * n]. `format` is such as "ND" or "NHWC". Without it, ranks 3,
+    4 and 5 are passed as NCL, NCHW and NCDHW, as torch_npu passes them, and others as ND.
+    """
+    if format is not None:
+        if format not in _LABELS:
+            raise ValueError(f"format={format!r} is not one of {', '.join(_LABELS)}")
+        if tensor.format:
+            raise ValueError(f"a tensor in the private format {tensor.format} is not {format}")
+        tensor = replace(tensor, label=_LABELS[format])
+    if dtype is None:
+        return tensor
     element, shape = dtypes.dtype(dtype), tensor.shape
     _check_dense(tensor)
     if element.bits != tensor.dtype.bits:

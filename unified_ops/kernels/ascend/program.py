@@ -1,5 +1,6 @@
 """Encode a plan's ACLNN calls as the program that csrc/aclnn/program.cpp runs."""
 
+import ctypes
 import numbers
 import struct
 from collections.abc import Sequence
@@ -11,13 +12,16 @@ from unified_ops.core.kernel import Declined
 from unified_ops.kernels.ascend import c_types
 from unified_ops.kernels.ascend.header import MAX_PARAMETERS
 from unified_ops.kernels.ascend.live import Live, plain
-from unified_ops.kernels.ascend.operands import Buffer, Operand, SchemaList, Typed
+from unified_ops.kernels.ascend.operands import Buffer, Constant, Operand, SchemaList, Typed
 
 MAX_RANK = 8
 
 # The kinds of UoValue, then those that only a program has.
 _NONE, _TENSOR, _INT, _FLOAT, _BOOLEAN, _STRING, _DTYPE, _INT_LIST, _FLOAT_LIST, _LIST = range(10)
-_ARGUMENT, _RESULT, _SCRATCH, _VIEW = range(100, 104)
+_ARGUMENT, _RESULT, _SCRATCH, _VIEW, _CONSTANT, _LABEL = range(100, 106)
+
+# The library knows a constant by the address of its bytes, so none is ever dropped.
+_constants: dict[bytes, bytes] = {}
 
 _ITEM_TYPES = {
     c_types.TENSOR_LIST: c_types.TENSOR,
@@ -116,13 +120,16 @@ class Program:
             if source.size >= 1 << 63:
                 raise ValueError(f"scratch of shape {tensor.shape} is too large")
             words = [_SCRATCH, self._buffers.setdefault(source, len(self._buffers))]
+        elif isinstance(source, Constant):
+            kept = ctypes.c_char_p(_constants.setdefault(source.data, source.data))
+            words = [_CONSTANT, ctypes.cast(kept, ctypes.c_void_p).value or 0, len(source.data)]
         else:
             words = [_RESULT if source.is_result else _ARGUMENT, source.index, source.item]
             if tensor.strides is not None and not source.is_result:
                 self.viewed.add(source.index)
-        if tensor.strides is None:
-            return words
-        return [_VIEW, tensor.dtype.code, tensor.ndim, *tensor.shape, *tensor.strides, *words]
+        if tensor.strides is not None:
+            words = [_VIEW, tensor.dtype.code, tensor.ndim, *tensor.shape, *tensor.strides, *words]
+        return words if tensor.label is None else [_LABEL, tensor.label, *words]
 
 
 def _converts_in_call(schema_type: str, c_type: str) -> bool:

@@ -10,7 +10,7 @@
 namespace uo::cann {
 namespace {
 
-constexpr int kFormatNd = 2;
+constexpr int kFormatNchw = 0, kFormatNd = 2, kFormatNcdhw = 30, kFormatNcl = 47;
 constexpr uintptr_t kAlignment = 32;
 
 void* created(const Api& api, void* handle, const char* constructor) {
@@ -54,6 +54,19 @@ Storage locate(const UoTensor& tensor, const int64_t* strides) {
   return {reinterpret_cast<void*>(base), offset, std::max(offset + span, known)};
 }
 
+// The aclFormat. Operators such as aclnnConvolution refuse ND, and read the axes from this name.
+int format_of(const UoTensor& tensor) {
+  if (tensor.format != UO_FORMAT_PLAIN) return tensor.format & ~UO_ACLNN_LABEL;
+  // clang-format off
+  switch (tensor.ndim) {
+    case 3: return kFormatNcl;
+    case 4: return kFormatNchw;
+    case 5: return kFormatNcdhw;
+    default: return kFormatNd;
+  }
+  // clang-format on
+}
+
 void* create_tensor(const Api& api, const UoValue& value) {
   const UoTensor& tensor = *expect(value, UO_TENSOR, "a tensor").tensor;
   if (tensor.ndim > UO_MAX_RANK) fail(UO_VALUE_ERROR, "it has rank %d", tensor.ndim);
@@ -66,15 +79,15 @@ void* create_tensor(const Api& api, const UoValue& value) {
     dense *= std::max<int64_t>(tensor.shape[d], 1);
   }
   const Storage storage = locate(tensor, strides);
-  const bool tiled = tensor.format != UO_FORMAT_PLAIN;
+  const bool tiled = tensor.format != UO_FORMAT_PLAIN && !(tensor.format & UO_ACLNN_LABEL);
   if (tiled && (!tensor.storage_shape || storage.offset != 0)) {
     fail(UO_VALUE_ERROR, "it has the private format %d, but is not a whole buffer of known shape",
          tensor.format);
   }
-  void* handle = api.create_tensor(tensor.shape, tensor.ndim, data_type(tensor.dtype), strides,
-                                   storage.offset, tiled ? tensor.format : kFormatNd,
-                                   tiled ? tensor.storage_shape : &storage.size,
-                                   tiled ? tensor.storage_ndim : 1, storage.base);
+  void* handle =
+      api.create_tensor(tensor.shape, tensor.ndim, data_type(tensor.dtype), strides, storage.offset,
+                        format_of(tensor), tiled ? tensor.storage_shape : &storage.size,
+                        tiled ? tensor.storage_ndim : 1, storage.base);
   return created(api, handle, "aclCreateTensor");
 }
 

@@ -7,17 +7,20 @@
 //   value     = UO_NONE | (UO_INT | UO_FLOAT | UO_BOOLEAN | UO_DTYPE) bits
 //             | UO_STRING size {8 bytes} | (UO_INT_LIST | UO_FLOAT_LIST) count {bits}
 //             | UO_LIST count {value} | (kArgument | kResult) index item
-//             | kScratch index | kView dtype count {size} {stride} value
+//             | kScratch index | kConstant address bytes
+//             | kView dtype count {size} {stride} value | kLabel aclFormat value
 #include <unified_ops/aclnn_abi.h>
 #include <unified_ops/kernel/context.h>
 
 #include <algorithm>
 #include <memory_resource>
 
+#include "constants.h"
+
 namespace uo::cann {
 namespace {
 
-enum { kArgument = 100, kResult = 101, kScratch = 102, kView = 103 };
+enum { kArgument = 100, kResult = 101, kScratch = 102, kView = 103, kConstant = 104, kLabel = 105 };
 
 class Interpreter {
  public:
@@ -53,33 +56,35 @@ class Interpreter {
     switch (kind) {
       case kArgument: return select(call_->arguments);
       case kResult: return select(call_->results);
-      case kScratch: return scratch();
+      case kScratch: return bytes_at(buffers_[next()]);
+      case kConstant: return constant();
       case kView: return view();
-      default: return constant(kind);
+      case kLabel: return label();
+      default: return literal(kind);
     }
     // clang-format on
   }
 
-  UoValue constant(int32_t kind) {
-    UoValue constant{kind, 0, {}};
-    if (kind == UO_NONE) return constant;
+  UoValue literal(int32_t kind) {
+    UoValue given{kind, 0, {}};
+    if (kind == UO_NONE) return given;
     const int64_t word = next();
     if (kind == UO_STRING) {
-      constant.text = reinterpret_cast<const char*>(take(word / 8 + 1));
+      given.text = reinterpret_cast<const char*>(take(word / 8 + 1));
     } else if (kind == UO_INT_LIST) {
-      constant.ints = take(word);
+      given.ints = take(word);
     } else if (kind == UO_FLOAT_LIST) {
-      constant.floats = reinterpret_cast<const double*>(take(word));
+      given.floats = reinterpret_cast<const double*>(take(word));
     } else if (kind == UO_LIST) {
       UoValue* items = allocate<UoValue>(word);
       std::generate_n(items, word, [this] { return value(); });
-      constant.items = items;
+      given.items = items;
     } else {
-      constant.i = word;  // A float's bits too.
-      return constant;
+      given.i = word;  // A float's bits too.
+      return given;
     }
-    constant.size = static_cast<int32_t>(word);
-    return constant;
+    given.size = static_cast<int32_t>(word);
+    return given;
   }
 
   UoValue select(const UoValue* values) {
@@ -89,12 +94,24 @@ class Interpreter {
   }
 
   // A buffer of bytes, which a view around it gives a dtype and a shape.
-  UoValue scratch() {
+  UoValue bytes_at(void* data) {
     UoTensor tensor{};
     tensor.struct_size = sizeof tensor;
     tensor.dtype = UO_UINT8;
-    tensor.data = buffers_[next()];
+    tensor.data = data;
     tensor.device = call_->device;
+    return keep(tensor);
+  }
+
+  UoValue constant() {
+    const auto* host = reinterpret_cast<const void*>(next());
+    return bytes_at(constant_on(call_->device.index, host, next()));
+  }
+
+  UoValue label() {
+    const auto format = static_cast<int32_t>(next());
+    UoTensor tensor = *value().tensor;
+    tensor.format = UO_ACLNN_LABEL + format;
     return keep(tensor);
   }
 

@@ -35,6 +35,11 @@ enum {
   UO_ACLNN_DOUBLE = 20
 };
 
+/* ACLNN is told that a plain tensor of rank 3, 4 or 5 is NCL, NCHW or NCDHW, as torch_npu tells it,
+ * and that any other is ND. For another name, pass a copy of the UoTensor whose `format` is
+ * UO_ACLNN_LABEL plus the aclFormat. */
+enum { UO_ACLNN_LABEL = 0x10000 };
+
 /* One parameter of aclnnXGetWorkspaceSize. These lie in arrays, so this struct never grows. */
 typedef struct UoAclnnParameter {
   int32_t type;

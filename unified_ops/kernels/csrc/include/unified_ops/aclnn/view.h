@@ -2,6 +2,7 @@
 #ifndef UNIFIED_OPS_ACLNN_VIEW_H_
 #define UNIFIED_OPS_ACLNN_VIEW_H_
 
+#include <unified_ops/aclnn_abi.h>
 #include <unified_ops/kernel/context.h>
 #include <unified_ops/kernel/values.h>
 
@@ -56,6 +57,34 @@ inline View view(Tensor tensor, const Shape& shape) {
   }
   return View(*tensor.raw(), shape);
 }
+
+// The aclFormats that only name the dimensions of ordinary memory.
+enum class Format {
+  kNCHW = 0,
+  kNHWC = 1,
+  kND = 2,
+  kHWCN = 16,
+  kNDHWC = 27,
+  kNCDHW = 30,
+  kNC = 35,
+  kNCL = 47
+};
+
+// A tensor that ACLNN is given under another format than its rank implies. It borrows everything.
+class Labelled {
+ public:
+  Labelled(Tensor tensor, Format format) : raw_(*tensor.raw()) {
+    if (raw_.format != UO_FORMAT_PLAIN) {
+      fail(UO_VALUE_ERROR, "the kernel labelled a tensor that has the format %d", raw_.format);
+    }
+    raw_.format = UO_ACLNN_LABEL + static_cast<int32_t>(format);
+  }
+
+  operator Tensor() const { return Tensor(&raw_); }
+
+ private:
+  UoTensor raw_;
+};
 
 // A tensor in the call's workspace, not yet written.
 inline View scratch(const Context& context, const Shape& shape, UoDType dtype) {

@@ -1,0 +1,62 @@
+"""A call as one node of GE, CANN's graph engine, for a kernel that declares one with `ge=`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from unified_ops.core.arguments import tensors_in
+from unified_ops.core.definition import Definition
+from unified_ops.core.errors import OpTypeError, describe
+from unified_ops.kernels.ascend.live import plain
+from unified_ops.kernels.ascend.operands import Operand, Slot
+
+
+class Node(NamedTuple):
+    """The dicts are keyed by the names in the type's `REG_OP`, and are in its order.
+
+    A tensor is a `Slot`. None leaves an optional input out, or an output unused.
+    """
+
+    type: str
+    inputs: Mapping[str, Slot | list[Slot] | None]
+    attributes: Mapping[str, Any]
+    outputs: Mapping[str, Slot | list[Slot] | None]
+
+
+def checked_node(op: Definition, declared: Any, produced: Sequence[Operand]) -> Node:
+    """What a `ge=` function returned. Its outputs must include all of `produced`."""
+    parts = declared if isinstance(declared, tuple) else ()
+    if [type(each) for each in parts] != [str, dict, dict, dict]:
+        raise OpTypeError(
+            f"{op.name}: ge= must return (type, inputs, attributes, outputs), a str and three "
+            f"dicts, got {describe(declared)}"
+        )
+    kind, inputs, attributes, outputs = parts
+    node = Node(
+        kind,
+        {name: _slots(op, name, value) for name, value in inputs.items()},
+        {name: plain(value) for name, value in attributes.items()},
+        {name: _slots(op, name, value) for name, value in outputs.items()},
+    )
+    written = {slot for each in node.outputs.values() for slot in tensors_in(each)}
+    read = {slot for each in node.inputs.values() for slot in tensors_in(each)}
+    if written != {each.source for each in produced} or any(slot.is_result for slot in read):
+        raise OpTypeError(
+            f"{op.name}: the outputs of ge= must be the op's outputs, {', '.join(op.output_names)}, "
+            "and its inputs must be arguments"
+        )
+    return node
+
+
+def _slots(op: Definition, name: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_slots(op, name, item) for item in value]
+    if value is None:
+        return None
+    if isinstance(value, Operand) and isinstance(value.source, Slot) and value.strides is None:
+        return value.source
+    raise OpTypeError(
+        f"{op.name}: ge= gives {describe(value)} for '{name}', but must give one of the op's own "
+        "tensors, a list of them, or None"
+    )

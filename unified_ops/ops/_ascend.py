@@ -16,6 +16,11 @@ def a2_or_later(device: Any) -> bool:
     return not re.fullmatch(r"Ascend(310.*|910(Pro|Premium)?[AB]?)", device.soc or "")
 
 
+def ascend_950_or_later(device: Any) -> bool:
+    """Early releases of CANN call the Ascend 950 an Ascend910_95."""
+    return re.match(r"Ascend(9[5-9]\d|910_95)", device.soc or "") is not None
+
+
 def cast(tensor: Operand, dtype: str) -> Generator[Any, None, Any]:
     """For `yield from`: `tensor` in `dtype`, through aclnnCast where it has another."""
     if tensor.dtype == dtype:

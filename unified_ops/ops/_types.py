@@ -16,3 +16,4 @@ Calls: TypeAlias = Iterator[tuple[str, Parameters]]
 Cuts: TypeAlias = list[dict[str, Any]]
 Sampler: TypeAlias = Any
 Samples: TypeAlias = Iterator[Any]
+GeNode: TypeAlias = tuple[str, dict[str, Any], dict[str, Any], dict[str, Any]]

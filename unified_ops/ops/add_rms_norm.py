@@ -5,7 +5,7 @@ import unified_ops as uo
 from ._ascend import ACLNN_FLOATS, a2_or_later
 from ._checks import check_alike
 from ._normalization import check_parameter, rms_normalized, row_cuts, statistic_of
-from ._types import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, Spec
+from ._types import Array, Calls, Cuts, GeNode, Namespace, Operand, Sampler, Samples, Spec
 
 
 def _aclnn_calls(
@@ -24,6 +24,20 @@ def _aclnn_calls(
         yield "aclnnRmsNorm", (total, gamma, eps, y, rstd)
 
 
+def _ge_node(
+    x: Operand,
+    residual: Operand,
+    gamma: Operand,
+    eps: float,
+    y: Operand,
+    rstd: Operand,
+    total: Operand,
+) -> GeNode:
+    uo.Aclnn.require(gamma.dtype == x.dtype, "AddRmsNorm takes one dtype")
+    inputs = {"x1": x, "x2": residual, "gamma": gamma}
+    return "AddRmsNorm", inputs, {"epsilon": eps}, {"y": y, "rstd": rstd, "x": total}
+
+
 @uo.op(
     "add_rms_norm(Tensor x, Tensor residual, Tensor gamma, float eps=1e-6) "
     "-> (Tensor y, Tensor rstd, Tensor total)",
@@ -34,6 +48,7 @@ def _aclnn_calls(
         dtypes=ACLNN_FLOATS,
         when=a2_or_later,
         empty="skip",
+        ge=_ge_node,
     ),
     nondifferentiable=("rstd",),
 )

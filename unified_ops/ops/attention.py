@@ -1,11 +1,12 @@
 """Scaled dot-product attention, with grouped key heads, a mask and a causal form."""
 
-from collections.abc import Generator
+import functools
+from collections.abc import Callable, Generator
 from typing import Any
 
 import unified_ops as uo
 
-from ._ascend import ACLNN_FLOATS, a2_or_later
+from ._ascend import ACLNN_FLOATS, a2_or_later, ascend_950_or_later
 from ._checks import check_floating, check_same_dtype, statistic_dtype
 from ._layout import check_rank, check_shape
 from ._types import Array, Calls, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
@@ -91,7 +92,6 @@ def _scores(
 _MASK_OPERATORS = (
     "aclnnInplaceFillScalar",
     "aclnnInplaceCopy",
-    "aclnnInplaceTriu",
     "aclnnInplaceTril",
     "aclnnInplaceLogicalNot",
     "aclnnAll",
@@ -99,6 +99,18 @@ _MASK_OPERATORS = (
 )
 _NO_WINDOW = 2**31 - 1
 _FULL, _GIVEN_MASK, _CAUSAL_FROM_THE_END = 0, 1, 3
+# The values of innerPrecise, outDtype, pseType, and seed and offset, that ask for nothing.
+_USUAL_PRECISION, _SAME_DTYPE, _NO_BIAS, _NO_DROPOUT = 0, 0, 1, (0, 0)
+# As in torch_npu, an array that is not used is empty rather than null.
+_NO_PREFIX, _NO_PREFIX_OR_LENGTHS = (), ((),) * 5
+
+
+@functools.cache
+def _causal_mask() -> Operand:
+    """The one mask that ACLNN's causal modes take, whatever the lengths."""
+    import numpy as np  # Defining an op does not load NumPy.
+
+    return uo.Aclnn.constant(~np.tri(2048, dtype=bool))
 
 
 def _aclnn_mask(q: Operand, k: Operand, mask: Operand, causal: bool) -> Generator[Any, None, Any]:
@@ -108,11 +120,8 @@ def _aclnn_mask(q: Operand, k: Operand, mask: Operand, causal: bool) -> Generato
     if mask is None and (not causal or queries == 1):
         return None, _FULL, None
     if mask is None and queries <= keys:
-        # This mode takes the same mask for every length, and skips the blocks that it hides.
-        hidden = uo.Aclnn.scratch((2048, 2048), "bool")
-        yield "aclnnInplaceFillScalar", (hidden, true)
-        yield "aclnnInplaceTriu", (hidden, 1)
-        return hidden, _CAUSAL_FROM_THE_END, None
+        # This mode skips the blocks that it hides.
+        return _causal_mask(), _CAUSAL_FROM_THE_END, None
     leading = (1, 1) if mask is None else (1, 1, 1, 1, *mask.shape)[-4:-2]
     rows = (*((batch, heads) if leading[1] > 1 else leading), queries)
     hidden, blind = uo.Aclnn.scratch((*rows, keys), "bool"), uo.Aclnn.scratch((*rows, 1), "bool")
@@ -129,15 +138,43 @@ def _aclnn_mask(q: Operand, k: Operand, mask: Operand, causal: bool) -> Generato
     return hidden, _GIVEN_MASK, blind
 
 
-def _check_aclnn_limits(q: Operand, k: Operand, v: Operand) -> None:
-    uo.Aclnn.require(q.shape[3] == v.shape[3] <= 512, "ACLNN needs one width, of at most 512")
+def _check_aclnn_limits(q: Spec, k: Spec, v: Spec, cann: str) -> None:
+    uo.Aclnn.require(
+        v.shape[3] <= q.shape[3] <= 768,
+        "ACLNN takes a width of at most 768, and no wider values than keys",
+    )
+    uo.Aclnn.require(
+        cann >= "8.5" or v.shape[3] == q.shape[3] <= 512,
+        "before CANN 8.5, ACLNN is known to take only one width, of at most 512",
+    )
     uo.Aclnn.require(q.shape[1] <= 256, "ACLNN takes at most 256 heads")
     uo.Aclnn.require(max(q.shape[2], k.shape[2]) <= 10**6, "ACLNN takes at most a million tokens")
 
 
-def _aclnn_attributes(q: Operand, scale: float | None, mode: int) -> Parameters:
-    """The parameters from prefixOptional to sparseMode."""
-    return None, float(_scale(q, scale)), 1.0, _NO_WINDOW, _NO_WINDOW, q.shape[1], "BNSD", 0, mode
+def _aclnn_kernels(name: str, calls: Callable[..., Calls], *helpers: str) -> list[uo.Aclnn]:
+    """A kernel for Atlas A2 and A3, and one for the Ascend 950, which has only version 4."""
+
+    def kernel(v4: bool) -> uo.Aclnn:
+        def takes(device: Any, q: Spec, k: Spec, v: Spec) -> bool:
+            if not a2_or_later(device) or ascend_950_or_later(device) != v4:
+                return False
+            _check_aclnn_limits(q, k, v, device.cann)
+            return True
+
+        return uo.Aclnn.sequence(
+            (f"{name}V4" if v4 else name, *helpers, *_MASK_OPERATORS),
+            functools.partial(calls, v4),
+            dtypes=ACLNN_FLOATS,
+            when=takes,
+            empty="skip",
+        )
+
+    return [kernel(v4=False), kernel(v4=True)]
+
+
+def _aclnn_attributes(q: Operand, scale: float | None) -> Parameters:
+    """The parameters from scaleValue to inputLayout."""
+    return float(_scale(q, scale)), 1.0, _NO_WINDOW, _NO_WINDOW, q.shape[1], "BNSD"
 
 
 def _aclnn_statistics(q: Operand) -> list[Operand]:
@@ -146,6 +183,7 @@ def _aclnn_statistics(q: Operand) -> list[Operand]:
 
 
 def _forward_calls(
+    v4: bool,
     q: Operand,
     k: Operand,
     v: Operand,
@@ -155,11 +193,17 @@ def _forward_calls(
     out: Operand,
     lse: Operand,
 ) -> Calls:
-    _check_aclnn_limits(q, k, v)
     hidden, mode, blind = yield from _aclnn_mask(q, k, mask, causal)
-    statistics, unused = _aclnn_statistics(q), uo.Aclnn.scratch((0,), q.dtype)
-    inputs = q, k, v, None, None, None, hidden, *_aclnn_attributes(q, scale, mode)
-    yield "aclnnFlashAttentionScore", (*inputs, *statistics, unused, out)
+    statistics = _aclnn_statistics(q)
+    inputs = q, k, v, None, None, None, hidden
+    attributes = *_aclnn_attributes(q, scale), _USUAL_PRECISION, mode
+    results = *statistics, uo.Aclnn.scratch((0,), q.dtype), out
+    if v4:
+        absent = *(None,) * 6, *_NO_PREFIX_OR_LENGTHS  # No ropes, scales or sink.
+        added = _SAME_DTYPE, _NO_BIAS, "", *_NO_DROPOUT
+        yield "aclnnFlashAttentionScoreV4", (*inputs, *absent, *attributes, *added, *results)
+    else:
+        yield "aclnnFlashAttentionScore", (*inputs, _NO_PREFIX, *attributes, *results)
     peak, total = (uo.Aclnn.view(each, (lse.numel,), strides=(8,)) for each in statistics)
     log_total = uo.Aclnn.scratch((lse.numel,), "float32")
     yield "aclnnLog", (total, log_total)
@@ -174,13 +218,7 @@ def _forward_calls(
     "attention(Tensor q, Tensor k, Tensor v, Tensor? mask=None, bool causal=False, "
     "float? scale=None) -> (Tensor out, Tensor lse)",
     cpu=uo.Prebuilt("attention"),
-    ascend=uo.Aclnn.sequence(
-        ("aclnnFlashAttentionScore", "aclnnLog", "aclnnAdd", *_MASK_OPERATORS),
-        _forward_calls,
-        dtypes=ACLNN_FLOATS,
-        when=a2_or_later,
-        empty="skip",
-    ),
+    ascend=_aclnn_kernels("aclnnFlashAttentionScore", _forward_calls, "aclnnLog", "aclnnAdd"),
     nondifferentiable=("lse",),
 )
 def attention(q: Spec, k: Spec, v: Spec, mask: Spec | None) -> tuple[Spec, Spec]:
@@ -254,7 +292,7 @@ def _operand_samples(s: Sampler) -> Samples:
 
     yield *operands(4, 2, rows, rows), None, True, None
     yield *operands(2, 2, rows, rows + 2, depth + 3), None, False, 0.25
-    yield *operands(2, 1, 1, rows + 2), mask(2, 1, 1, rows + 2), True, None
+    yield *operands(2, 1, 1, rows + 2, depth // 2), mask(2, 1, 1, rows + 2), True, None
     yield *operands(4, 2, rows + 2, rows), mask(4, rows + 2, rows), True, 0.5
 
 
@@ -273,6 +311,7 @@ def _(s: Sampler) -> Samples:
 
 
 def _backward_calls(
+    v4: bool,
     grad_out: Operand,
     q: Operand,
     k: Operand,
@@ -286,7 +325,6 @@ def _backward_calls(
     grad_k: Operand,
     grad_v: Operand,
 ) -> Calls:
-    _check_aclnn_limits(q, k, v)
     hidden, mode, blind = yield from _aclnn_mask(q, k, mask, causal)
     # ACLNN's weights are exp(score - peak) / total, so `lse` and 1 serve as those two.
     peak, total = _aclnn_statistics(q)
@@ -295,9 +333,19 @@ def _backward_calls(
     if blind is not None:
         # A peak above every score leaves such a query no weight on any key.
         yield "aclnnInplaceMaskedFillScalar", (peak, blind, uo.Aclnn.scalar(1e30))
-    inputs = q, k, v, grad_out, None, None, None, hidden, peak, total, None, out
-    results = grad_q, grad_k, grad_v, uo.Aclnn.scratch((0,), q.dtype)
-    yield "aclnnFlashAttentionScoreGrad", (*inputs, *_aclnn_attributes(q, scale, mode), *results)
+    attributes, unused = _aclnn_attributes(q, scale), uo.Aclnn.scratch((0,), q.dtype)
+    inputs = q, k, v, grad_out, None, None, None, hidden, peak, total, unused, out
+    if v4:
+        absent = *(None,) * 8, *_NO_PREFIX_OR_LENGTHS  # No sink, ropes or scales.
+        rest = "", _USUAL_PRECISION, mode, _NO_BIAS, *_NO_DROPOUT, _SAME_DTYPE
+        results = grad_q, grad_k, grad_v, None, None, unused, None
+        yield "aclnnFlashAttentionScoreGradV4", (*inputs, *absent, *attributes, *rest, *results)
+    else:
+        attributes = _NO_PREFIX, *attributes, _USUAL_PRECISION, mode
+        yield (
+            "aclnnFlashAttentionScoreGrad",
+            (*inputs, *attributes, grad_q, grad_k, grad_v, unused),
+        )
 
 
 @uo.op(
@@ -305,13 +353,7 @@ def _backward_calls(
     "Tensor? mask=None, bool causal=False, float? scale=None) "
     "-> (Tensor grad_q, Tensor grad_k, Tensor grad_v)",
     cpu=uo.Prebuilt("attention_backward"),
-    ascend=uo.Aclnn.sequence(
-        ("aclnnFlashAttentionScoreGrad", *_MASK_OPERATORS),
-        _backward_calls,
-        dtypes=ACLNN_FLOATS,
-        when=a2_or_later,
-        empty="skip",
-    ),
+    ascend=_aclnn_kernels("aclnnFlashAttentionScoreGrad", _backward_calls),
     private=True,
 )
 def attention_backward(

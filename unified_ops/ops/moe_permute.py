@@ -12,7 +12,7 @@ def _aclnn_parameters(
     tokens: Operand, experts: Operand, permuted: Operand, rows: Operand
 ) -> Parameters:
     check_copies(experts)
-    return tokens, experts, 0, False, permuted, rows  # 0 keeps every copy.
+    return tokens, experts, experts.numel, False, permuted, rows  # Every copy is kept.
 
 
 @uo.op(

@@ -13,13 +13,19 @@ from ._normalization import (
     statistic_of,
     sum_of_rows,
 )
-from ._types import Array, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
+from ._types import Array, Cuts, GeNode, Namespace, Operand, Parameters, Sampler, Samples, Spec
+
+
+def _ge_node(x: Operand, gamma: Operand, eps: float, y: Operand, rstd: Operand) -> GeNode:
+    return "RmsNorm", {"x": x, "gamma": gamma}, {"epsilon": eps}, {"y": y, "rstd": rstd}
 
 
 @uo.op(
     "rms_norm(Tensor x, Tensor gamma, float eps=1e-6) -> (Tensor y, Tensor rstd)",
     cpu=uo.Prebuilt("rms_norm"),
-    ascend=uo.Aclnn("aclnnRmsNorm", dtypes=ACLNN_FLOATS, when=a2_or_later, empty="skip"),
+    ascend=uo.Aclnn(
+        "aclnnRmsNorm", dtypes=ACLNN_FLOATS, when=a2_or_later, empty="skip", ge=_ge_node
+    ),
     nondifferentiable=("rstd",),
 )
 def rms_norm(x: Spec, gamma: Spec) -> tuple[Spec, Spec]:
@@ -70,12 +76,25 @@ def _aclnn_parameters(
     return grad_y, x, rstd, gamma, grad_x, grad_gamma
 
 
+def _backward_ge_node(
+    grad_y: Operand, x: Operand, gamma: Operand, rstd: Operand, grad_x: Operand, grad_gamma: Operand
+) -> GeNode:
+    uo.Aclnn.require(x.ndim > 1, "RmsNormGrad needs rows")
+    inputs = {"dy": grad_y, "x": x, "rstd": rstd, "gamma": gamma}
+    return "RmsNormGrad", inputs, {}, {"dx": grad_x, "dgamma": grad_gamma}
+
+
 @uo.op(
     "rms_norm_backward(Tensor grad_y, Tensor x, Tensor gamma, Tensor rstd) "
     "-> (Tensor grad_x, Tensor grad_gamma)",
     cpu=uo.Prebuilt("rms_norm_backward"),
     ascend=uo.Aclnn(
-        "aclnnRmsNormGrad", _aclnn_parameters, dtypes=ACLNN_FLOATS, when=a2_or_later, empty="zero"
+        "aclnnRmsNormGrad",
+        _aclnn_parameters,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="zero",
+        ge=_backward_ge_node,
     ),
     private=True,
 )

@@ -1,5 +1,6 @@
 """Rotary position embedding."""
 
+import itertools
 import math
 from collections.abc import Generator
 from typing import Any
@@ -45,36 +46,72 @@ def _cuts(x: Spec, cos: Spec, sin: Spec, *names: str) -> Cuts:
     return cuts
 
 
-def _as_aclnn_takes_them(
-    x: Operand, cos: Operand, sin: Operand, result: Operand
-) -> Generator[Any, None, Any]:
-    """Views in the one layout that ACLNN takes in both modes: [B, S, N, D] against [1, S, 1, D].
+_Rows = tuple[int, int, int]
+_TOO_MANY = 1000  # For a batch, or for heads.
 
-    Where the tables fit no such layout, they are broadcast first, and every row is a position.
+
+def _aclnn_layout(
+    x: Operand, table: Operand, interleaved: bool, backward: bool
+) -> tuple[_Rows, _Rows] | None:
+    """The three dimensions in which ACLNN takes the rows of `x` and of a table, if there are any.
+
+    ACLNN calls them B, S and N: the batch, the positions and the heads.
     """
+    padded = (1,) * (x.ndim - table.ndim) + table.shape
+    dims = [
+        (size, size == own) for size, own in zip(x.shape, padded[:-1], strict=False) if size > 1
+    ]
+    # "v" is a run of dimensions along which the table varies, and "." one that shares its rows.
+    runs = [
+        ("v" if varies else ".", [size for size, _ in run])
+        for varies, run in itertools.groupby(dims, key=lambda dim: dim[1])
+    ]
+    pattern = "".join(letter for letter, _ in runs)
+    if pattern == "v.v":
+        b, n, s = (math.prod(sizes) for _, sizes in runs)
+        fits = not interleaved and max(b, n) < _TOO_MANY and (b < s or not backward)
+        return ((b, n, s), (b, 1, s)) if fits else None
+    if pattern.count("v") > 1:
+        return None
+    shared = runs[0][1] if pattern.startswith(".") else [1]
+    b = shared[0] if pattern == "." else math.prod(shared)
+    s = table.numel // x.shape[-1]
+    n = math.prod(x.shape[:-1]) // (b * s)
+    if (b * n if interleaved else max(b, n)) < _TOO_MANY:
+        return (b, s, n), (1, s, 1)
+    if interleaved or pattern != ".v":
+        return None
+    # With the heads before the positions, ACLNN refuses the shapes that it would be slow on.
+    b, n = shared[0], math.prod(shared[1:])
+    is_aligned = x.shape[-1] // 2 * x.dtype.bits % 256 == 0
+    is_fast = b * n <= 8 * s if is_aligned else x.shape[-1] >= 80
+    return ((b, n, s), (1, 1, s)) if max(b, n) < _TOO_MANY and is_fast else None
+
+
+def _as_aclnn_takes_them(
+    x: Operand, cos: Operand, sin: Operand, result: Operand, interleaved: bool, *, backward: bool
+) -> Generator[Any, None, Any]:
+    """Views of rank 4. Tables that fit no layout are broadcast, so that each row is a position."""
     width = x.shape[-1]
     uo.Aclnn.require(width < 896, "ACLNN takes a width below 896")
-    padded = (1,) * (x.ndim - cos.ndim) + cos.shape[:-1]
-    varying = [dim for dim, size in enumerate(padded) if size != 1] or [x.ndim - 1]
-    first, end = varying[0], min(varying[-1] + 1, x.ndim - 1)
-    parts = x.shape[:first], x.shape[first:end], x.shape[end:-1]
-    batch, positions, heads = map(math.prod, parts)
-    fits = cos.shape == sin.shape and cos.numel == positions * width and batch * heads < 1000
-    if not fits:
-        batch, positions, heads = 1, x.numel // width, 1
+    layout = _aclnn_layout(x, cos, interleaved, backward) if cos.shape == sin.shape else None
+    if layout is None:
+        layout = (1, x.numel // width, 1), (1, x.numel // width, 1)
         spread = [uo.Aclnn.scratch(x.shape, x.dtype) for _ in range(2)]
         for copy, table in zip(spread, (cos, sin), strict=True):
             yield "aclnnInplaceCopy", (copy, table)
         cos, sin = spread
-    x, result = (uo.Aclnn.view(each, (batch, positions, heads, width)) for each in (x, result))
-    cos, sin = (uo.Aclnn.view(each, (1, positions, 1, width)) for each in (cos, sin))
+    x, result = (uo.Aclnn.view(each, (*layout[0], width)) for each in (x, result))
+    cos, sin = (uo.Aclnn.view(each, (*layout[1], width)) for each in (cos, sin))
     return x, cos, sin, result
 
 
 def _forward_calls(
     x: Operand, cos: Operand, sin: Operand, interleaved: bool, out: Operand
 ) -> Calls:
-    x, cos, sin, out = yield from _as_aclnn_takes_them(x, cos, sin, out)
+    x, cos, sin, out = yield from _as_aclnn_takes_them(
+        x, cos, sin, out, interleaved, backward=False
+    )
     yield "aclnnRotaryPositionEmbedding", (x, cos, sin, int(interleaved), out)
 
 
@@ -149,7 +186,9 @@ def _(s: Sampler) -> Samples:
 def _backward_calls(
     grad_out: Operand, cos: Operand, sin: Operand, interleaved: bool, grad_x: Operand
 ) -> Calls:
-    grad_out, cos, sin, grad_x = yield from _as_aclnn_takes_them(grad_out, cos, sin, grad_x)
+    grad_out, cos, sin, grad_x = yield from _as_aclnn_takes_them(
+        grad_out, cos, sin, grad_x, interleaved, backward=True
+    )
     unused = [uo.Aclnn.scratch(cos.shape, cos.dtype) for _ in range(2)]
     inputs = grad_out, cos, sin, None, int(interleaved)
     yield "aclnnRotaryPositionEmbeddingGrad", (*inputs, grad_x, *unused)

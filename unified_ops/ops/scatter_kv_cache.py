@@ -7,14 +7,35 @@ import unified_ops as uo
 from ._ascend import a2_or_later
 from ._checks import check_floating, check_same_dtype
 from ._layout import check_indices, check_rank, check_shape
-from ._types import Array, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
+from ._types import Array, Cuts, GeNode, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
 def _aclnn_parameters(
     key: Operand, value: Operand, key_cache: Operand, value_cache: Operand, slots: Operand
 ) -> Parameters:
+    uo.Aclnn.require(
+        slots.numel <= key_cache.shape[0] * key_cache.shape[1],
+        "ACLNN takes no more tokens, padding included, than the cache has slots",
+    )
     plain_cache = None, None, None, "Norm", "None", (1, 1), (0, 0)
     return key, key_cache, slots, value, value_cache, *plain_cache
+
+
+def _ge_node(
+    key: Operand, value: Operand, key_cache: Operand, value_cache: Operand, slots: Operand
+) -> GeNode:
+    names = ["key", "key_cache", "slot_mapping", "value", "value_cache"]
+    names += ["compress_lens", "compress_seq_offset", "seq_lens"]
+    *tensors, cache_mode, scatter_mode, strides, offsets = _aclnn_parameters(
+        key, value, key_cache, value_cache, slots
+    )
+    modes = {"cache_mode": cache_mode, "scatter_mode": scatter_mode}
+    return (
+        "ScatterPaKvCache",
+        dict(zip(names, tensors, strict=True)),
+        {**modes, "strides": strides, "offsets": offsets},
+        {"key_cache": key_cache, "value_cache": value_cache},
+    )
 
 
 @uo.op(
@@ -30,6 +51,7 @@ def _aclnn_parameters(
         # The strides and offsets above are those of dense rows.
         dense=("key", "value"),
         empty="skip",
+        ge=_ge_node,
     ),
     nondifferentiable=("key_cache", "value_cache"),
 )

@@ -2,19 +2,25 @@
 
 import unified_ops as uo
 
-from ._arithmetic import FLOAT_DTYPES, SIGNED_DTYPES, check_signed
-from ._ascend import with_a_dimension
-from ._types import Array, Namespace, Sampler, Samples, Spec
+from ._arithmetic import SIGNED_DTYPES, check_signed
+from ._ascend import cast, deliver, stand_in, with_a_dimension
+from ._types import Array, Calls, Namespace, Operand, Sampler, Samples, Spec
+
+
+def _aclnn_calls(x: Operand, out: Operand) -> Calls:
+    # aclnnSign takes no narrower integer than int32.
+    dtype = "int32" if x.dtype in ("int8", "int16") else x.dtype
+    x, out = with_a_dimension(x), with_a_dimension(out)
+    x = yield from cast(x, dtype)
+    signs = stand_in(out, dtype)
+    yield "aclnnSign", (x, signs)
+    yield from deliver(signs, out)
 
 
 @uo.op(
     "sign(Tensor x) -> Tensor",
     cpu=uo.Prebuilt("sign"),
-    ascend=uo.Aclnn(
-        "aclnnSign",
-        lambda x, out: (with_a_dimension(x), with_a_dimension(out)),
-        dtypes=(*FLOAT_DTYPES, "int32", "int64"),
-    ),
+    ascend=uo.Aclnn.sequence(("aclnnSign", "aclnnCast"), _aclnn_calls, dtypes=SIGNED_DTYPES),
     elementwise=True,
 )
 def sign(x: Spec) -> Spec:

@@ -6,7 +6,7 @@ from ._ascend import ACLNN_FLOATS, a2_or_later
 from ._checks import check_floating, check_same_dtype, normalize_dim
 from ._layout import check_shape, cuts_beside
 from ._logistic import logistic, silu_slope
-from ._types import Array, Cuts, Namespace, Sampler, Samples, Spec
+from ._types import Array, Cuts, GeNode, Namespace, Operand, Sampler, Samples, Spec
 
 
 def _halved(x: Spec, dim: int) -> Spec:
@@ -26,7 +26,14 @@ def _halves(xp: Namespace, x: Array, dim: int) -> tuple[Array, Array]:
 @uo.op(
     "swiglu(Tensor x, int dim=-1) -> Tensor",
     cpu=uo.Prebuilt("swiglu"),
-    ascend=uo.Aclnn("aclnnSwiGlu", dtypes=ACLNN_FLOATS, when=a2_or_later, dense="x", empty="skip"),
+    ascend=uo.Aclnn(
+        "aclnnSwiGlu",
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        dense="x",
+        empty="skip",
+        ge=lambda x, dim, out: ("SwiGlu", {"x": x}, {"dim": dim}, {"y": out}),
+    ),
 )
 def swiglu(x: Spec, dim: int) -> Spec:
     """silu(a) * b, where `a` and `b` are the first and the second half of `x` along `dim`."""
@@ -58,6 +65,10 @@ def _(s: Sampler) -> Samples:
     yield s.call(s.tensor(3, 8), dim=2).fails("dim")
 
 
+def _backward_ge_node(grad_out: Operand, x: Operand, dim: int, grad_x: Operand) -> GeNode:
+    return "SwiGluGrad", {"y_grad": grad_out, "x": x}, {"dim": dim}, {"y": grad_x}
+
+
 @uo.op(
     "swiglu_backward(Tensor grad_out, Tensor x, int dim) -> Tensor grad_x",
     cpu=uo.Prebuilt("swiglu_backward"),
@@ -67,6 +78,7 @@ def _(s: Sampler) -> Samples:
         when=a2_or_later,
         dense=("grad_out", "x"),
         empty="zero",
+        ge=_backward_ge_node,
     ),
     private=True,
 )

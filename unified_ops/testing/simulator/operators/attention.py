@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from typing import NamedTuple
 
 import numpy as np
 
-from unified_ops.testing.simulator.declaration import require
+from unified_ops.testing.simulator import bindings
+from unified_ops.testing.simulator.declaration import RefusalError, require
 from unified_ops.testing.simulator.descriptor import Descriptor
 from unified_ops.testing.simulator.operators._rules import (
     F3,
@@ -19,14 +22,36 @@ from unified_ops.testing.simulator.operators._rules import (
     has_shape,
 )
 
+LIBRARY = "libopapi_transformer.so"
 _FIXED_MASK = (2048, 2048)
 _STATISTIC_REPEATS = 8
+_NO_KERNEL = 561003
+_WORKSPACE = 16 << 20
 # For each layout, the order that turns its axes, with H cut into N and D, into BNSD.
 _TO_BNSD = {"BNSD": (0, 1, 2, 3), "BSND": (0, 2, 1, 3), "BSH": (0, 2, 1, 3), "SBH": (1, 2, 0, 3)}
-_SETTINGS = (
-    "const aclIntArray* prefixOptional?, double scaleValue, double keepProb, int64_t preTokens, "
-    "int64_t nextTokens, int64_t headNum, char* inputLayout, int64_t innerPrecise, "
-    "int64_t sparseMode"
+_INPUTS = (
+    "CT query, CT key, CT value, CT realShiftOptional?, CT dropMaskOptional?, "
+    "CT paddingMaskOptional?, CT attenMaskOptional?"
+)
+_OUTPUTS = "CT softmaxMaxOut!, CT softmaxSumOut!, CT softmaxOutOut!?, CT attentionOutOut!"
+_GRAD_INPUTS = (
+    "CT query, CT keyIn, CT value, CT dy, CT pseShiftOptional?, CT dropMaskOptional?, "
+    "CT paddingMaskOptional?, CT attenMaskOptional?, CT softmaxMaxOptional?, "
+    "CT softmaxSumOptional?, CT softmaxInOptional?, CT attentionInOptional"
+)
+_PREFIX = "const aclIntArray* prefixOptional?"
+_LENGTHS = (
+    "const aclIntArray* actualSeqQLenOptional?, const aclIntArray* actualSeqKvLenOptional?, "
+    "const aclIntArray* qStartIdxOptional?, const aclIntArray* kvStartIdxOptional?"
+)
+_ATTRIBUTES = (
+    "double scaleValue, double keepProb, int64_t preTokens, int64_t nextTokens, int64_t headNum, "
+    "char* inputLayout"
+)
+_MODES = "int64_t innerPrecise, int64_t sparseMode"
+_ROPES_AND_SCALES = (
+    "CT queryRopeOptional?, CT keyRopeOptional?, CT dScaleQOptional?, CT dScaleKOptional?, "
+    "CT dScaleVOptional?"
 )
 
 
@@ -44,6 +69,17 @@ class _Settings(NamedTuple):
     layout: str
     precise: int
     sparse_mode: int
+
+
+@functools.cache
+def _soc() -> str:
+    return (bindings.load().aclrtGetSocName() or b"").decode()
+
+
+def _check_chip(v4: bool) -> None:
+    """Version 4 is for the Ascend 950, which has no other."""
+    if v4 != bool(re.match("Ascend(950|910_95)", _soc())):
+        raise RefusalError(f"this version has no kernel for {_soc()}", _NO_KERNEL)
 
 
 def _bnsd_shape(shape: tuple[int, ...], heads: int, layout: str) -> tuple[int, ...]:
@@ -96,7 +132,7 @@ def _check(
 
 def _check_masks(scores: tuple[int, ...], dtype: str, settings: _Settings) -> None:
     require(settings.drop_mask is None and settings.keep == 1, "dropout is not simulated")
-    require(settings.prefix is None and settings.sparse_mode < 5, "prefixes are not simulated")
+    require(not settings.prefix and settings.sparse_mode < 5, "prefixes are not simulated")
     require(settings.sparse_mode >= 0, f"sparseMode is {settings.sparse_mode}")
     require(settings.precise in (0, 1, 2), f"innerPrecise is {settings.precise}")
     has_dtype(dtype, realShiftOptional=settings.shift)
@@ -150,11 +186,9 @@ def _heads(q: Value, k: Value, v: Value, settings: _Settings) -> list[np.ndarray
 
 @builtin(
     "aclnnFlashAttentionScore",
-    "CT query, CT key, CT value, CT realShiftOptional?, CT dropMaskOptional?, "
-    f"CT paddingMaskOptional?, CT attenMaskOptional?, {_SETTINGS}, CT softmaxMaxOut!, "
-    "CT softmaxSumOut!, CT softmaxOutOut!?, CT attentionOutOut!",
+    f"{_INPUTS}, {_PREFIX}, {_ATTRIBUTES}, {_MODES}, {_OUTPUTS}",
     empty=("softmaxOutOut",),
-    workspace=1 << 16,
+    workspace=_WORKSPACE,
 )
 def flash_attention(query: Value, key: Value, value: Value, *rest: Value) -> None:
     settings, (largest, total, _, out) = _Settings(*rest[:13]), rest[13:]
@@ -168,7 +202,8 @@ def flash_attention(query: Value, key: Value, value: Value, *rest: Value) -> Non
 
 
 @flash_attention.limits
-def _(query: Value, key: Value, value: Value, *rest: Value) -> None:
+def _check_forward(query: Value, key: Value, value: Value, *rest: Value, v4: bool = False) -> None:
+    _check_chip(v4)
     settings, (largest, total, _, out) = _Settings(*rest[:13]), rest[13:]
     has_shape(_check(query, key, value, out, settings), softmaxMaxOut=largest, softmaxSumOut=total)
     has_dtype("float32", softmaxMaxOut=largest, softmaxSumOut=total)
@@ -176,12 +211,10 @@ def _(query: Value, key: Value, value: Value, *rest: Value) -> None:
 
 @builtin(
     "aclnnFlashAttentionScoreGrad",
-    "CT query, CT keyIn, CT value, CT dy, CT pseShiftOptional?, CT dropMaskOptional?, "
-    "CT paddingMaskOptional?, CT attenMaskOptional?, CT softmaxMaxOptional?, "
-    f"CT softmaxSumOptional?, CT softmaxInOptional?, CT attentionInOptional, {_SETTINGS}, "
+    f"{_GRAD_INPUTS}, {_PREFIX}, {_ATTRIBUTES}, {_MODES}, "
     "CT dqOut!, CT dkOut!, CT dvOut!, CT dpseOut!?",
     empty=("softmaxInOptional", "dpseOut"),
-    workspace=1 << 16,
+    workspace=_WORKSPACE,
 )
 def flash_attention_grad(query: Value, key: Value, value: Value, dy: Value, *rest: Value) -> None:
     settings = _Settings(*rest[:4], *rest[8:17])
@@ -205,7 +238,10 @@ def flash_attention_grad(query: Value, key: Value, value: Value, dy: Value, *res
 
 
 @flash_attention_grad.limits
-def _(query: Value, key: Value, value: Value, dy: Value, *rest: Value) -> None:
+def _check_grad(
+    query: Value, key: Value, value: Value, dy: Value, *rest: Value, v4: bool = False
+) -> None:
+    _check_chip(v4)
     settings = _Settings(*rest[:4], *rest[8:17])
     (largest, total, _, out), (dq, dk, dv, _) = rest[4:8], rest[17:]
     require(largest and total, "the forward's softmaxMax and softmaxSum are needed")
@@ -218,6 +254,66 @@ def _(query: Value, key: Value, value: Value, dy: Value, *rest: Value) -> None:
     are_like(value, dvOut=dv)
 
 
+def _check_unused(absent: tuple[Value, ...], layout: str, bias_type: int, out_dtype: int) -> None:
+    """What version 4 adds to the first version."""
+    require(
+        all(each is None or (isinstance(each, list) and not each) for each in absent),
+        "ropes, scales, sinks, lengths and start indices are not simulated",
+    )
+    given = layout or "", bias_type, out_dtype
+    require(
+        given == ("", 1, 0), f"the softmax layout, pseType and outDtype {given} are not simulated"
+    )
+
+
+def _forward_as_first_version(given: tuple[Value, ...]) -> tuple[Value, ...]:
+    out_dtype, bias_type, layout = given[26:29]
+    _check_unused(given[7:13] + given[14:18], layout, bias_type, out_dtype)
+    return *given[:7], given[13], *given[18:26], *given[31:]
+
+
+@builtin(
+    "aclnnFlashAttentionScoreV4",
+    f"{_INPUTS}, {_ROPES_AND_SCALES}, CT sinkOptional?, {_PREFIX}, {_LENGTHS}, {_ATTRIBUTES}, "
+    f"{_MODES}, int64_t outDtype, int64_t pseType, char* softmaxOutLayout?, int64_t seed, "
+    f"int64_t offset, {_OUTPUTS}",
+    empty=flash_attention.empty,
+    workspace=_WORKSPACE,
+)
+def flash_attention_v4(*given: Value) -> None:
+    flash_attention.maths(*_forward_as_first_version(given))
+
+
+@flash_attention_v4.limits
+def _(*given: Value) -> None:
+    _check_forward(*_forward_as_first_version(given), v4=True)
+
+
+def _grad_as_first_version(given: tuple[Value, ...]) -> tuple[Value, ...]:
+    layout, precise, sparse_mode, bias_type, _, _, out_dtype = given[31:38]
+    dq, dk, dv, dq_rope, dk_rope, dpse, _ = given[38:]
+    _check_unused((*given[12:20], *given[21:25], dq_rope, dk_rope), layout, bias_type, out_dtype)
+    return *given[:12], given[20], *given[25:31], precise, sparse_mode, dq, dk, dv, dpse
+
+
+@builtin(
+    "aclnnFlashAttentionScoreGradV4",
+    f"{_GRAD_INPUTS}, CT sinkInOptional?, {_ROPES_AND_SCALES}, CT dScaleDyOptional?, "
+    f"CT dScaleOOptional?, {_PREFIX}, {_LENGTHS}, {_ATTRIBUTES}, char* softmaxInLayout?, {_MODES}, "
+    "int64_t pseType, int64_t seed, int64_t offset, int64_t outDtype, CT dqOut!, CT dkOut!, "
+    "CT dvOut!, CT dqRopeOut!?, CT dkRopeOut!?, CT dpseOut!?, CT dsinkOut!?",
+    empty=("softmaxInOptional", "dpseOut", "dsinkOut"),
+    workspace=_WORKSPACE,
+)
+def flash_attention_grad_v4(*given: Value) -> None:
+    flash_attention_grad.maths(*_grad_as_first_version(given))
+
+
+@flash_attention_grad_v4.limits
+def _(*given: Value) -> None:
+    _check_grad(*_grad_as_first_version(given), v4=True)
+
+
 @builtin(
     "aclnnScatterPaKvCache",
     "CT key, T keyCacheRef!, CT slotMapping, CT value, T valueCacheRef!, CT compressLensOptional?, "
@@ -225,7 +321,7 @@ def _(query: Value, key: Value, value: Value, dy: Value, *rest: Value) -> None:
     "char* scatterModeOptional?, const aclIntArray* stridesOptional?, "
     "const aclIntArray* offsetsOptional?",
     inplace=("keyCacheRef", "valueCacheRef"),
-    workspace=1024,
+    workspace=_WORKSPACE,
 )
 def scatter_cache(
     key: Value, key_cache: Value, slots: Value, value: Value, value_cache: Value, *rest: Value
@@ -250,6 +346,8 @@ def _(
     has_shape((*key.shape[:2], value.shape[2]), value=value)
     has_shape((*key_cache.shape[:2], *key.shape[1:]), keyCacheRef=key_cache)
     has_shape((*key_cache.shape[:2], *value.shape[1:]), valueCacheRef=value_cache)
+    capacity = key_cache.shape[0] * key_cache.shape[1]
+    require(slots.numel <= capacity, f"{slots.numel} tokens, for a cache of {capacity} slots")
     plain = (None, None, None, "Norm", "None", [1, 1], [0, 0])
     require(
         all(given in (None, wanted) for given, wanted in zip(rest, plain, strict=True)),

@@ -17,6 +17,7 @@ from unified_ops.testing.simulator.operators._rules import (
     has_shape,
 )
 
+LIBRARY = "libopapi_transformer.so"
 # The kernel sorts indices as float32.
 _INDEX_LIMIT = 16777215
 _MOST_EXPERTS_PER_TOKEN = 512

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
+from unified_ops.testing.simulator import encodings
 from unified_ops.testing.simulator.calls import NULL_ARGUMENT
 from unified_ops.testing.simulator.declaration import RefusalError, require
 from unified_ops.testing.simulator.descriptor import Descriptor
@@ -18,6 +20,9 @@ from unified_ops.testing.simulator.operators._rules import (
     has_rank,
     has_shape,
 )
+
+LIBRARY = "libopapi_nn.so"
+_WORKSPACE = 16 << 20
 
 
 def _statistics_shape(x: Descriptor, trailing: Sequence[int]) -> tuple[int, ...]:
@@ -108,7 +113,7 @@ def _check_affine(x: Descriptor, shape: list[int], weight: Value, bias: Value) -
     "CT input, const aclIntArray* normalizedShape, CT weightOptional?, CT biasOptional?, "
     "double eps, T out!, T meanOutOptional!?, T rstdOutOptional!?",
     empty=True,
-    workspace=1024,
+    workspace=_WORKSPACE,
 )
 def layer_norm(
     x: Value, shape: list[int], weight: Value, bias: Value, eps: float, *outputs: Value
@@ -121,7 +126,12 @@ def layer_norm(
             output[...] = value
 
 
+# What torch_npu calls in its compatible mode. It differs only in how it sums.
+fast_layer_norm = dataclasses.replace(layer_norm, name="aclnnFastLayerNorm")
+
+
 @layer_norm.limits
+@fast_layer_norm.limits
 def _(x: Value, shape: list[int], weight: Value, bias: Value, eps: float, *outputs: Value) -> None:
     out, mean, rstd = outputs
     has_shape(_statistics_shape(x, shape), meanOutOptional=mean, rstdOutOptional=rstd)
@@ -135,7 +145,7 @@ def _(x: Value, shape: list[int], weight: Value, bias: Value, eps: float, *outpu
     "CT gradOut, CT input, const aclIntArray* normalizedShape, CT mean, CT rstd, "
     "CT weightOptional?, CT biasOptional?, const aclBoolArray* outputMask, "
     "T gradInputOut!?, T gradWeightOut!?, T gradBiasOut!?",
-    workspace=1024,
+    workspace=_WORKSPACE,
 )
 def layer_norm_backward(
     grad: Value, x: Value, shape: list[int], mean: Value, rstd: Value, *rest: Value
@@ -164,7 +174,9 @@ def _(grad: Value, x: Value, shape: list[int], mean: Value, rstd: Value, *rest: 
 
 
 @builtin(
-    "aclnnDynamicQuant", "CT x, CT smoothScalesOptional?, CT yOut!, CT scaleOut!", workspace=1024
+    "aclnnDynamicQuant",
+    "CT x, CT smoothScalesOptional?, CT yOut!, CT scaleOut!",
+    workspace=_WORKSPACE,
 )
 def dynamic_quant(x: Value, smooth: Value, y: Value, scale: Value) -> None:
     v = x if smooth is None else x * smooth
@@ -175,7 +187,7 @@ def dynamic_quant(x: Value, smooth: Value, y: Value, scale: Value) -> None:
 
 
 @dynamic_quant.limits
-def _(x: Value, smooth: Value, y: Value, scale: Value) -> None:
+def _check_dynamic_quant(x: Value, smooth: Value, y: Value, scale: Value) -> None:
     has_dtype(("float16", "bfloat16"), x=x)
     has_rank(2, 8, x=x)
     has_dtype(x.dtype, smoothScalesOptional=smooth)
@@ -184,3 +196,23 @@ def _(x: Value, smooth: Value, y: Value, scale: Value) -> None:
     has_shape(x.shape, yOut=y)
     has_dtype("float32", scaleOut=scale)
     has_shape(x.shape[:-1], scaleOut=scale)
+
+
+@builtin(
+    "aclnnDynamicQuantV2",
+    "CT x, CT smoothScalesOptional?, CT groupIndexOptional?, int64_t dstType, CT yOut!, "
+    "CT scaleOut!, CT offsetOut!?",
+    workspace=_WORKSPACE,
+)
+def dynamic_quant_v2(x: Value, smooth: Value, groups: Value, dtype: int, *outputs: Value) -> None:
+    dynamic_quant.maths(x, smooth, *outputs[:2])
+
+
+@dynamic_quant_v2.limits
+def _(x: Value, smooth: Value, groups: Value, dtype: int, *outputs: Value) -> None:
+    y, scale, offset = outputs
+    require(groups is None and offset is None, "groups and offsets are not simulated")
+    require(
+        encodings.ACL_DTYPES.get(dtype) == y.dtype, f"dstType is {dtype}, but yOut is {y.dtype}"
+    )
+    _check_dynamic_quant(x, smooth, y, scale)

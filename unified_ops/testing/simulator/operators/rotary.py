@@ -16,9 +16,9 @@ from unified_ops.testing.simulator.operators._rules import (
     has_rank,
 )
 
+LIBRARY = "libopapi_transformer.so"
 _INTERLEAVE = 1
 _VECTOR_CORES = 48
-_WORKSPACE = 16 << 20
 
 
 def _rotated(x: np.ndarray, mode: int) -> np.ndarray:
@@ -63,7 +63,6 @@ def _check(x: Value, cos: Value, sin: Value, mode: int, most_heads: float = np.i
     "aclnnRotaryPositionEmbedding",
     "CT x, CT cos, CT sin, int64_t mode, T out!",
     generated=True,
-    workspace=_WORKSPACE,
 )
 def rotary(x: Value, cos: Value, sin: Value, mode: int, out: Value) -> None:
     out[...] = x * cos + _rotated(x, mode) * sin
@@ -79,7 +78,6 @@ def _(x: Value, cos: Value, sin: Value, mode: int, out: Value) -> None:
     "aclnnRotaryPositionEmbeddingGrad",
     "CT dy, CT cos, CT sin, CT xOptional?, int64_t mode, CT dxOut!, CT dcosOut!, CT dsinOut!",
     generated=True,
-    workspace=_WORKSPACE,
 )
 def rotary_grad(dy: Value, cos: Value, sin: Value, x: Value, mode: int, *outputs: Value) -> None:
     dx, dcos, dsin = outputs
@@ -94,5 +92,7 @@ def rotary_grad(dy: Value, cos: Value, sin: Value, x: Value, mode: int, *outputs
 def _(dy: Value, cos: Value, sin: Value, x: Value, mode: int, *outputs: Value) -> None:
     dx, dcos, dsin = outputs
     _check(dy, cos, sin, mode, most_heads=np.inf if x is None else 1024)
+    if min(dy.shape[:3]) > 1 and cos.shape[:3] == (dy.shape[0], 1, dy.shape[2]):
+        require(dy.shape[0] < dy.shape[2], f"B1SD needs B < S, but cos has shape {cos.shape}")
     are_like(dy, xOptional=x, dxOut=dx)
     are_like(cos, dcosOut=dcos, dsinOut=dsin)

@@ -43,8 +43,8 @@ def checked_node(op: Definition, declared: Any, produced: Sequence[Operand]) -> 
     read = {slot for each in node.inputs.values() for slot in tensors_in(each)}
     if written != {each.source for each in produced} or any(slot.is_result for slot in read):
         raise OpTypeError(
-            f"{op.name}: the outputs of ge= must be the op's outputs, {', '.join(op.output_names)}, "
-            "and its inputs must be arguments"
+            f"{op.name}: the outputs of ge= must be the op's outputs, "
+            f"{', '.join(op.output_names)}, and its inputs must be arguments"
         )
     return node
 

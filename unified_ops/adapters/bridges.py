@@ -42,10 +42,14 @@ def linking(folder: Path, *libraries: str) -> list[str]:
     return [f"-L{folder}", *(f"-l{name}" for name in libraries)]
 
 
+def release_of(version: str) -> tuple[int, ...]:
+    """Such as (3, 2) for "3.2.2"."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
 def require_version(framework: str, found: str, oldest: str) -> None:
     """Refuse a framework older than `oldest`. A build from source, which has 0.0.0, passes."""
-    numbers, least = (tuple(map(int, re.findall(r"\d+", each)[:2])) for each in (found, oldest))
-    if (0, 0) < numbers < least:
+    if (0, 0) < release_of(found) < release_of(oldest):
         raise PluginError(
             f"unified_ops needs {framework} {oldest} or later, but {found} is installed. Upgrade it"
         )

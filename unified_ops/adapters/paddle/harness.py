@@ -82,8 +82,7 @@ class PaddleHarness(Harness):
     ) -> list[Any]:
         inputs, outputs = _forward(op, values, wrt, cotangents, graph)
         found = paddle.grad(outputs, forms.flatten(inputs), forms.flatten(cotangents))
-        # A write goes through Paddle's own ops, which use the CPU if the device lacks them.
-        return forms.unflatten(inputs, map(self.xp.placed, found) if op.mutated else found)
+        return forms.unflatten(inputs, found)
 
     def second_gradients(
         self,

@@ -11,8 +11,6 @@ import paddle
 from paddle import _C_ops
 from paddle.base.framework import stride_ops
 
-from unified_ops.adapters.paddle.tensors import TENSORS
-
 FROM_OUTSIDE = ("pd_op.data", "builtin.parameter")
 MARK = "unified_ops_mark"
 _serials = itertools.count()
@@ -120,14 +118,7 @@ def is_in_this_block(value: Any) -> bool:
 
 
 def copy_of(value: Any) -> Any:
-    """`assign` fails on a device that has no kernel for it. A bias of -0 keeps every sign.
-
-    The predictor removes such a `scale`, so it serves only where there is such a device.
-    """
-    dtype = TENSORS.our_dtypes[value.dtype]
-    is_number = dtype.is_floating or dtype in ("int32", "int64")
-    scales = is_number and paddle.device.get_all_custom_device_type()
     with paddle.amp.auto_cast(enable=False):
-        copy = paddle.scale(value, 1.0, -0.0) if scales else paddle.assign(value)
+        copy = paddle.assign(value)
     copy.stop_gradient = value.stop_gradient
     return copy

@@ -11,12 +11,12 @@ from typing import Any
 
 import paddle
 from paddle import _C_ops
-from paddle.jit.dy2static.parameter_recorder import _global_inplace_map, _global_parameter_recorder
 
 from unified_ops.adapters import differentiation, graph_call
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.paddle import build, eager, operands, sot, writes
 from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
+from unified_ops.adapters.paddle.internals import PARAMETERS, WRITES
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.core import gradient
 from unified_ops.core.definition import Definition
@@ -60,8 +60,7 @@ def clean_up_after_this_trace() -> None:
 
 def _forget(address: int) -> None:
     _watched.remove(address)
-    recorder = _global_parameter_recorder
-    for table in (_global_inplace_map.params_dict, recorder.params_dict, recorder.tensor2value):
+    for table in (WRITES.params_dict, PARAMETERS.params_dict, PARAMETERS.tensor2value):
         table.pop(address, None)
 
 

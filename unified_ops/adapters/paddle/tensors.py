@@ -6,7 +6,7 @@ from unified_ops.adapters.bridges import require_version
 from unified_ops.adapters.values import Tensors
 from unified_ops.core.dtypes import DTYPES
 
-require_version("PaddlePaddle", paddle.__version__, "3.3")
+require_version("PaddlePaddle", paddle.__version__, "3.2")
 
 _DTYPES = {
     dtype: getattr(paddle, dtype)

@@ -14,8 +14,8 @@ import paddle
 from paddle import _C_ops
 from paddle.base.dygraph.base import in_to_static_mode
 from paddle.base.framework import stride_ops
-from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 
+from unified_ops.adapters.paddle.internals import WRITES
 from unified_ops.adapters.paddle.operands import (
     FROM_OUTSIDE,
     copy_of,
@@ -38,7 +38,7 @@ _VIEWS_UNCHECKED = "stride_in_no_check_dy2st_diff"  # Paddle's own switch.
 
 def latest_value(value: Any) -> Any:
     """A write makes a new value of the graph, and only that one has the write's gradient."""
-    written = _global_inplace_map.get(paddle.static.default_main_program(), value)
+    written = WRITES.get(paddle.static.default_main_program(), value)
     return value if written is None else written
 
 
@@ -67,7 +67,7 @@ def finish(target: Any, new: Any, *, with_gradient: bool) -> None:
         target.value_assign(new)
         return
     # Paddle holds this very object as the graph's input, so it cannot be reassigned.
-    _global_inplace_map.add(paddle.static.default_main_program(), target, new)
+    WRITES.add(paddle.static.default_main_program(), target, new)
 
 
 def _order_reads_around_the_write(target: Any) -> None:

@@ -7,9 +7,10 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from unified_ops.adapters.bridges import BridgeBuilder
+from unified_ops.adapters.bridges import QUICK_CFLAGS, BridgeBuilder, linking
 from unified_ops.testing.simulator import cann
 
+_SOURCES = Path(__file__).parent / "csrc"
 _STRIDES = "FLAGS_use_stride_kernel"
 
 
@@ -18,15 +19,17 @@ def prepare(package: Path) -> None:
     library = BridgeBuilder(
         "the simulated npu of Paddle",
         " ".join(metadata.version(name) for name in _distributions()),
-        [Path(__file__).parent / "csrc" / "paddle_device.cpp"],
-        [package / "include", cann.INCLUDE_DIR],
-        ldflags=cann.link_flags(),
+        [_SOURCES / "paddle_device.cpp", _SOURCES / "paddle_kernels.cpp"],
+        [package / "include", package / "include/third_party", cann.INCLUDE_DIR],
+        ["-DPADDLE_WITH_CUSTOM_DEVICE", "-O0", *QUICK_CFLAGS],
+        # Paddle closes the library before it destroys the kernels.
+        [*cann.link_flags(), *linking(package / "libs", "phi_core", "common"), "-Wl,-z,nodelete"],
     ).build()
     folder = Path(os.environ["ASCEND_HOME_PATH"], "paddle_custom_device")
     folder.mkdir()
     (folder / "libpaddle_npu.so").symlink_to(library)
     os.environ["CUSTOM_DEVICE_ROOT"] = str(folder)
-    # Views need kernels of the device, and this one has none.
+    # The device has none of the kernels that make views.
     os.environ[_STRIDES] = "0"
 
 

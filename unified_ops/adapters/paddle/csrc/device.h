@@ -95,7 +95,7 @@ inline UoDevice device_of(const phi::Place& place) {
 // Where a call runs. Paddle leaves some empty tensors and constants on the host.
 inline phi::Place place_among(const std::vector<Tensor>& tensors) {
   for (const Tensor& each : tensors) {
-    if (each.place().GetType() != phi::AllocationType::CPU) return each.place();
+    if (each.has_allocation() && !each.is_cpu()) return each.place();
   }
   return phi::CPUPlace();
 }

@@ -33,9 +33,17 @@ void deliver(const Tensor& result, Tensor& output) {
   output.defined() ? void(dense(output) = dense(result)) : output.set_impl(result.impl());
 }
 
+// An op that the device lacks leaves its result on the host, and no graph moves it for a custom op.
+Tensor on(const phi::Place& place, const Tensor& tensor) {
+  const bool is_there = !tensor.has_allocation() || tensor.numel() == 0 || tensor.place() == place;
+  return is_there ? tensor : tensor.copy_to(place, /*blocking=*/true);
+}
+
 // Gives `graph_callback(kind, text, inputs)`, which is a tensor for each output.
 std::vector<Tensor> ask_python(const char* kind, paddle::CustomOpKernelContext& context) {
-  const std::vector<Tensor>& inputs = *context.AllMutableInput();
+  std::vector<Tensor> inputs = *context.AllMutableInput();
+  const phi::Place place = place_among(inputs);
+  for (Tensor& each : inputs) each = on(place, each);
   std::vector<Tensor> results;
   in_python([&] {
     const Object given = Object::list(inputs.size(), [&](size_t i) {
@@ -96,7 +104,7 @@ void forward(paddle::CustomOpKernelContext& context) {
   for (size_t i = 0; i < call.num_inputs(); ++i) {
     Tensor each = given.at(i);
     if (each.numel()) call.check_input(i, our_dtype(each.dtype()));
-    if (each.numel() && each.place() != place) each = each.copy_to(place, /*blocking=*/true);
+    each = on(place, each);
     if (each.place().GetType() == phi::AllocationType::CUSTOM && private_format(dense(each))) {
       throw std::runtime_error(std::string(call.op().name) + ": a graph takes no private format");
     }

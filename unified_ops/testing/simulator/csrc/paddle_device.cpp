@@ -1,10 +1,12 @@
-// Paddle's `npu` custom device in the simulator's memory. Paddle runs its own ops on the CPU.
+// Paddle's `npu` custom device in the simulator's memory.
 #include <aclsim.h>
 
 #include <cstdlib>
 #include <cstring>
 
 #include "paddle/phi/backends/device_ext.h"
+
+void borrow_kernels(const char* device_type);  // In paddle_kernels.cpp.
 
 namespace {
 
@@ -108,4 +110,5 @@ void InitPlugin(CustomRuntimeParams* params) {
   add_devices(*params->interface);
   add_streams(*params->interface);
   add_memory(*params->interface);
+  borrow_kernels(type);
 }

@@ -10,13 +10,17 @@ from ._layout import check_indices, check_rank, check_shape
 from ._types import Array, Cuts, GeNode, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
-def _aclnn_parameters(
-    key: Operand, value: Operand, key_cache: Operand, value_cache: Operand, slots: Operand
-) -> Parameters:
+def _check_tokens(slots: Operand, key_cache: Operand) -> None:
     uo.Aclnn.require(
         slots.numel <= key_cache.shape[0] * key_cache.shape[1],
         "ACLNN takes no more tokens, padding included, than the cache has slots",
     )
+
+
+def _aclnn_parameters(
+    key: Operand, value: Operand, key_cache: Operand, value_cache: Operand, slots: Operand
+) -> Parameters:
+    _check_tokens(slots, key_cache)
     plain_cache = None, None, None, "Norm", "None", (1, 1), (0, 0)
     return key, key_cache, slots, value, value_cache, *plain_cache
 
@@ -24,18 +28,10 @@ def _aclnn_parameters(
 def _ge_node(
     key: Operand, value: Operand, key_cache: Operand, value_cache: Operand, slots: Operand
 ) -> GeNode:
-    names = ["key", "key_cache", "slot_mapping", "value", "value_cache"]
-    names += ["compress_lens", "compress_seq_offset", "seq_lens"]
-    *tensors, cache_mode, scatter_mode, strides, offsets = _aclnn_parameters(
-        key, value, key_cache, value_cache, slots
-    )
-    modes = {"cache_mode": cache_mode, "scatter_mode": scatter_mode}
-    return (
-        "ScatterPaKvCache",
-        dict(zip(names, tensors, strict=True)),
-        {**modes, "strides": strides, "offsets": offsets},
-        {"key_cache": key_cache, "value_cache": value_cache},
-    )
+    _check_tokens(slots, key_cache)
+    inputs = {"key": key, "key_cache": key_cache, "slot_mapping": slots}
+    inputs |= {"value": value, "value_cache": value_cache}
+    return "ScatterPaKvCache", inputs, {}, {"key_cache": key_cache, "value_cache": value_cache}
 
 
 @uo.op(

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -29,6 +31,8 @@ class TorchAdapter(Adapter):
         binding = Binding(op)
         direct = _register(binding)
         when_imported("torch.distributed.tensor", functools.partial(_add_sharding, binding))
+        for name in ("torch_npu.dynamo.torchair", "torchair"):  # It is also installed on its own.
+            when_imported(name, functools.partial(_add_converters, name, binding))
         arguments = ", ".join(map(_passed, op.schema.arguments))
         body = f"""
             if _uo_is_compiling():
@@ -99,6 +103,14 @@ def _add_sharding(binding: Binding) -> None:
     except (ImportError, AttributeError, TypeError) as error:
         message = f"unified_ops cannot shard its ops with torch {torch.__version__}: {error}"
         warnings.warn(message, UnifiedOpsWarning, stacklevel=1)
+
+
+def _add_converters(name: str, binding: Binding) -> None:
+    # torch_npu keeps a placeholder under the short name, and loads torchair when that is used.
+    if isinstance(module := sys.modules[name], ModuleType):
+        from unified_ops.adapters.torch import torchair
+
+        torchair.register(module, binding)
 
 
 def _passed(argument: Argument) -> str:

@@ -75,9 +75,27 @@ def npu_builder(torch_npu: Path | None = None) -> BridgeBuilder | None:
         name,
         sources,
         includes=[torch_npu / folder for folder in folders],
+        cflags=[*_torch_npu_features(torch_npu), *_MACROS[:1], *QUICK_CFLAGS],
         ldflags=linking(torch_npu / "lib", "torch_npu"),
         version=(torch_npu / "version.py").read_text(),
     )
+
+
+def _torch_npu_features(folder: Path) -> list[str]:
+    """Releases before 2.13 gained these at different times. From then on, a rename is an error."""
+    headers = folder / "include" / "torch_npu" / "csrc"
+    return [
+        f"-DUO_HAS_{feature}"
+        for feature, header, name in (
+            ("CORE_LIMITS", "core/npu/NPUStream.h", b"check_enqueue_need_use"),
+            (
+                "DETERMINISTIC_LEVEL",
+                "framework/OpParamMaker.h",
+                b"API void ApplyDeterministicLevel",
+            ),
+        )
+        if torch.__version__ >= "2.13" or name in (headers / header).read_bytes()
+    ]
 
 
 @functools.cache

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -38,3 +41,24 @@ def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
     never = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
     for function in functions:
         frames.set_code_exec_strategy(function.__code__, never)
+
+
+def before_torchair_traces(prepare: Callable[[Any, str], Mapping[Any, Any]]) -> None:
+    """Calls `prepare(Dynamo's graph, torchair's mode)`, which gives further decompositions.
+
+    torchair takes decompositions only from the caller of `get_npu_backend`. Raises AttributeError
+    on a release that lacks this function: torch_npu 2.6.0 does, and 2.10.0.post4 has it.
+    """
+    compiler: Any = importlib.import_module("torchair.npu_fx_compiler")
+    original = compiler._compile_graph_with_aot
+    signature = inspect.signature(original)
+    if missing := {"gm", "compiler_config", "decompositions"}.difference(signature.parameters):
+        raise AttributeError(f"{original.__name__} has no parameter {missing.pop()}")
+
+    @functools.wraps(original)
+    def trace(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        ours = prepare(given["gm"], given["compiler_config"].mode.value)
+        return original(**{**given, "decompositions": {**ours, **given.get("decompositions", {})}})
+
+    compiler._compile_graph_with_aot = trace

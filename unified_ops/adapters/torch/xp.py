@@ -22,6 +22,10 @@ _ON_INTEGERS: dict[str, Formula] = {
     "remainder": formulas.integer_remainder,
 }
 _ON_FLOATS: dict[str, Formula] = {"remainder": formulas.signed_remainder, "sign": formulas.sign}
+_LACKING_ON_NPU = {
+    "negative": (torch.uint8, torch.int16),
+    "sign": (torch.uint8, torch.int8, torch.int16),
+}
 _SYMBOLS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
@@ -44,7 +48,7 @@ class _Kernels(Kernels):
     ) | {"less", "less_equal", "greater", "greater_equal"}
 
     def __init__(self, device: Any) -> None:
-        self._device = device
+        self._device, self._is_on_npu = device, torch.device(device).type == "npu"
 
     def formula(self, name: str, dtype: DType) -> Formula | None:
         if dtype.is_integer:
@@ -84,7 +88,11 @@ class _Kernels(Kernels):
             tensors = tensors[0], float(np.float32(tensors[1]))
         if name == "subtract" and type(tensors[1]) is bool:
             tensors = tensors[0], int(tensors[1])
-        return getattr(torch, _RENAMED.get(name, name))(*tensors)
+        function = getattr(torch, _RENAMED.get(name, name))
+        lacking = _LACKING_ON_NPU.get(name) if self._is_on_npu else None
+        if lacking and tensors[0].dtype in lacking:
+            return function(tensors[0].int()).to(tensors[0].dtype)
+        return function(*tensors)
 
     def where(self, condition: Any, first: Any, second: Any) -> Any:
         return torch.where(condition, first, second)

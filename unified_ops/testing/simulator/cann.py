@@ -54,7 +54,7 @@ def link_flags() -> list[str]:
 def install_toolkit(
     home: Path,
     version: str,
-    runtime_names: Sequence[str],
+    runtime_name: str,
     libraries: Mapping[str, Sequence[Operator]],
 ) -> list[Path]:
     """Fill `home` as `ascend-toolkit/latest` is filled. Returns its libraries, the runtime first."""
@@ -68,13 +68,12 @@ def install_toolkit(
     )
     (home / "opp" / "vendors").mkdir()
     (home / "lib64").mkdir()
-    for name in runtime_names:
-        (home / "lib64" / name).symlink_to(runtime_library())
+    (home / "lib64" / runtime_name).symlink_to(runtime_library())
     (home / "lib64" / "libnnopbase.so").symlink_to(descriptor_library())
     for name, operators in libraries.items():
         (home / "lib64" / name).symlink_to(_operator_library(name, BUILT_IN, operators))
         _write_headers(home / "include" / "aclnnop", operators)
-    return [home / "lib64" / name for name in (*runtime_names, "libnnopbase.so", *libraries)]
+    return [home / "lib64" / name for name in (runtime_name, "libnnopbase.so", *libraries)]
 
 
 def package_name(operator: Operator) -> str:

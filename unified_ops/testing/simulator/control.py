@@ -106,10 +106,9 @@ class Simulator:
         self._devices = devices.Devices(options["real"])
         self._hooks = bindings.PlanHook(self._plan), bindings.RunHook(self._run)
 
-        runtimes = ["libacl_rt.so" if options["layout"] == "split" else "libascendcl.so"]
-        if options["real"]:
-            runtimes = ["libascendcl.so", "libacl_rt.so"]
-        for library in toolkit.install_toolkit(self.home, options["cann"], runtimes, libraries):
+        newer = options["real"] or options["layout"] == "split"
+        runtime = "libacl_rt.so" if newer else "libascendcl.so"
+        for library in toolkit.install_toolkit(self.home, options["cann"], runtime, libraries):
             # Once mapped it answers to its bare name, as if it were on LD_LIBRARY_PATH.
             ctypes.CDLL(str(library))
         self.runtime = bindings.load()

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.util
 import re
 import sys
 from importlib import metadata
 from pathlib import Path
 
-from unified_ops.testing.simulator import simulate_ascend, stubs
+from unified_ops.testing.simulator import cann, simulate_ascend, stubs
 
 _CANN_LIBRARIES = (
     *("libhccl.so", "libacl_op_compiler.so", "libacl_tdt_channel.so"),
-    *("libge_runner.so", "libgraph.so", "libfmk_parser.so", "libascend_protobuf.so"),
+    *("libge_runner.so", "libgraph.so", "libascend_protobuf.so"),
 )
 
 
@@ -22,6 +23,8 @@ def prepare(package: Path) -> None:
     main = folder / "lib" / "libtorch_npu.so"
     others = [*folder.glob("lib/lib*.so"), *folder.glob("dynamo/torchair/core/*.so")]
     stubs.link(simulator.home, [main, *others], _CANN_LIBRARIES)
+    source = Path(__file__).parent / "csrc" / "torchair_cann.cpp"
+    ctypes.CDLL(str(cann.generated_library("libfmk_parser.so", source.read_text())))
     stubs.refuse_operators(simulator.home, [main], simulator._function_names())
     simulator.runtime.aclsimTrust(bytes(folder))
     for name in ("runtime", "compiler"):  # It takes these for the signs of a whole installation.

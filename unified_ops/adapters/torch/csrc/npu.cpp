@@ -1,36 +1,103 @@
 #include "npu.h"
 
+#include <ATen/Context.h>
+#include <bridge/bridge.h>
 #include <torch_npu/csrc/core/npu/NPUFormat.h>
+#include <torch_npu/csrc/core/npu/NPUGraphsUtils.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
 #include <torch_npu/csrc/framework/OpCommand.h>
+
+#include <atomic>
 
 namespace uo::torch_bridge {
 namespace {
 
 constexpr int64_t kFormatNd = 2;
 
+template <class... Arguments>
+void call_runtime(const char* name, Arguments... arguments) {
+  using Find = void*(const char*);
+  void* found = bridge::loaded_symbol<Find>(UO_RUNTIME_LIBRARY, "uo_acl_runtime_symbol")(name);
+  TORCH_CHECK(found, "this CANN has no ", name);
+  const int status = reinterpret_cast<int (*)(Arguments...)>(found)(arguments...);
+  TORCH_CHECK(status == 0, name, " failed with status ", status);
+}
+
+void push_determinism(const c10_npu::NPUStream& stream) {
+  const bool wanted = at::globalContext().deterministicAlgorithms();
+  // The setting is the process's, and a queued op of torch_npu's would put its own back.
+  static std::atomic<bool> last{false};
+  if (last != wanted && last.exchange(wanted) != wanted) stream.stream(/*need_empty=*/true);
+#ifdef UO_HAS_DETERMINISTIC_LEVEL
+  at_npu::native::ApplyDeterministicLevel(c10_npu::GetDeterministicLevel(), wanted, true);
+#else
+  // These releases remember what they last set, so turning it off behind them would be unsafe.
+  constexpr int kDeterministic = 0;
+  if (wanted) call_runtime("aclrtCtxSetSysParamOpt", kDeterministic, int64_t{1});
+  if (wanted) call_runtime("aclrtSetSysParamOpt", kDeterministic, int64_t{1});
+#endif
+}
+
+enum class Phase { kFirst, kSecond };
+
+// A thread takes a stream's core limits when it turns to that stream.
+void push_core_limits([[maybe_unused]] void* stream, [[maybe_unused]] Phase phase) {
+#ifdef UO_HAS_CORE_LIMITS
+  if (phase == Phase::kFirst ? c10_npu::check_enqueue_need_use(stream)
+                             : c10_npu::check_dequeue_need_use(stream)) {
+    call_runtime("aclrtUseStreamResInCurrentThread", stream);
+  }
+#endif
+}
+
+void* begin() {
+  const c10_npu::NPUStream stream = c10_npu::getCurrentNPUStream();
+  void* handle = stream.stream(/*need_empty=*/false);
+  push_core_limits(handle, Phase::kFirst);
+  push_determinism(stream);
+  return handle;
+}
+
+// The queue copies its tasks, and may keep a finished one for long, or drop one that has not run.
+class Queued {
+ public:
+  Queued(const UoLaunch& work, void* stream) : work_(work), stream_(stream) {}
+  Queued(const Queued&) = delete;
+  ~Queued() { release(); }
+
+  void run() {
+    TORCH_CHECK(!released_, "an ACLNN launch ran twice");
+    push_core_limits(stream_, Phase::kSecond);
+    const char* problem = work_.run(work_.closure, stream_);
+    const std::string message = problem ? problem : "";
+    release();
+    TORCH_CHECK(!problem, message);
+  }
+
+ private:
+  void release() {
+    if (!std::exchange(released_, true)) work_.release(work_.closure);
+  }
+
+  const UoLaunch work_;
+  void* const stream_;
+  bool released_ = false;
+};
+
 // torch_npu submits its ops from a queue on the host. A launch that did not join that queue could
 // overtake the ops that write its inputs.
-void launch(const UoLaunch& given) {
-  const std::shared_ptr<const UoLaunch> work(new UoLaunch(given), [](const UoLaunch* owned) {
-    owned->release(owned->closure);
-    delete owned;
-  });
-  void* stream = c10_npu::getCurrentNPUStream().stream(/*need_empty=*/false);
-  // The queue may keep a finished task for long, so running it gives up the descriptors.
-  const auto pending = std::make_shared<std::shared_ptr<const UoLaunch>>(work);
-  at_npu::native::OpCommand::RunOpApi(given.name, [pending, stream]() -> int {
-    const std::shared_ptr<const UoLaunch> work = std::move(*pending);
-    const char* problem = work ? work->run(work->closure, stream) : "an ACLNN launch ran twice";
-    TORCH_CHECK(!problem, problem);
-    return 0;
-  });
+void launch(const UoLaunch& work, void* stream) {
+  const auto task = [queued = std::make_shared<Queued>(work, stream)] { return queued->run(), 0; };
+  at_npu::native::OpCommand::RunOpApiV2(work.name, task);
 }
 
 int32_t format(const at::Tensor& tensor, std::vector<int64_t>& storage_shape) {
+  // torch_npu takes any storage for its own kind, but `from_blob` makes an ordinary one.
+  const c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
+  if (typeid(storage) == typeid(c10::StorageImpl)) return UO_FORMAT_PLAIN;
   const int64_t found = at_npu::native::get_npu_format(tensor);
-  // NCHW, NHWC, ND and NCDHW only name the dimensions of ordinary memory.
-  if (found <= kFormatNd || found == 30) return UO_FORMAT_PLAIN;
+  // NCHW, NHWC, ND, NCDHW and NCL only name the dimensions of ordinary memory.
+  if (found <= kFormatNd || found == 30 || found == 47) return UO_FORMAT_PLAIN;
   storage_shape = at_npu::native::get_npu_storage_sizes(tensor);
   return static_cast<int32_t>(found);
 }
@@ -39,11 +106,15 @@ at::Tensor to_plain(const at::Tensor& tensor) {
   return at_npu::native::npu_format_cast(tensor, kFormatNd);
 }
 
+bool is_capturing() {
+  return c10_npu::currentStreamCaptureStatusMayInitCtx() != c10_npu::CaptureStatus::None;
+}
+
 }  // namespace
 }  // namespace uo::torch_bridge
 
 extern "C" UO_EXPORT const uo::torch_bridge::Npu* uo_torch_npu() {
   using namespace uo::torch_bridge;
-  static const Npu table{launch, format, to_plain};
+  static const Npu table{begin, launch, format, to_plain, is_capturing};
   return &table;
 }

@@ -8,11 +8,14 @@
 namespace uo::torch_bridge {
 
 struct Npu {
-  // Puts `work` in the current device's task queue, for the current stream. It owns `work`.
-  void (*launch)(const UoLaunch& work);
+  // Gives the current stream, having passed on to CANN the settings that phase 1 reads.
+  void* (*begin)();
+  // Puts `work` in the current device's task queue. It owns `work`.
+  void (*launch)(const UoLaunch& work, void* stream);
   // UO_FORMAT_PLAIN, or else the private aclFormat, and then the shape of the storage too.
   int32_t (*format)(const at::Tensor& tensor, std::vector<int64_t>& storage_shape);
   at::Tensor (*to_plain)(const at::Tensor& tensor);
+  bool (*is_capturing)();
 };
 
 }  // namespace uo::torch_bridge

@@ -126,17 +126,21 @@ class Call {
     if (has_memory && writes_) tensor.data = from.mutable_data_ptr();
     tensor.strides = from.strides().data();
     if (from.is_cpu()) return;
-    device_ = from.device();
-    const std::string kind = c10::DeviceTypeName(device_.type(), /*lower_case=*/true);
-    tensor.device = {bridge::runtime().device_type(kind.c_str()), device_.index()};
+    if (std::exchange(device_, from.device()).type() != device_.type()) {
+      device_type_ =
+          bridge::runtime().device_type(c10::DeviceTypeName(device_.type(), true).c_str());
+    }
+    tensor.device = {device_type_, device_.index()};
     tensor.storage_offset = from.storage_offset();
-    std::vector<int64_t> storage;
-    if (tensor.device.type == UO_DEVICE_ASCEND) tensor.format = npu().format(from, storage);
-    if (storage.empty()) storage.push_back(from.storage().nbytes() / from.element_size());
+    std::vector<int64_t> tiled;
+    if (is_npu()) tensor.format = npu().format(from, tiled);
+    const int64_t elements = from.storage().nbytes() / from.element_size();
+    const at::IntArrayRef storage = tiled.empty() ? at::IntArrayRef(elements) : tiled;
     tensor.storage_shape = frame_.copy(storage.data(), storage.size());
     tensor.storage_ndim = static_cast<int32_t>(storage.size());
-    is_npu_ = tensor.device.type == UO_DEVICE_ASCEND;
   }
+
+  bool is_npu() const { return device_type_ == UO_DEVICE_ASCEND; }
 
   const UoValue* allocate(const bridge::Plan& plan) {
     return plan.results(frame_, [&](UoTensor& result) {
@@ -157,7 +161,12 @@ class Call {
       each_tensor(given_.slice(i, 1), [&](const at::Tensor& each) { originals.push_back(each); });
       const at::Tensor* original = originals.begin();
       arguments_[i] = *bridge::map_tensors(frame_, arguments_ + i, 1, [&](UoTensor& tensor) {
-        at::Tensor converted = plain && tensor.format ? npu().to_plain(*original) : *original;
+        const bool casts = plain && tensor.format;
+        // torch_npu may cast with a legacy operator, which no graph can hold.
+        TORCH_CHECK_VALUE(!casts || !npu().is_capturing(), op_.name, ": '", op_.parameters[i]->name,
+                          "' has the private format ", tensor.format, ", which its kernel does ",
+                          "not take. Before the capture, call torch_npu.npu_format_cast(it, 2)");
+        at::Tensor converted = casts ? npu().to_plain(*original) : *original;
         if (dense) converted = converted.contiguous();
         if (!converted.is_same(*original) && bridge::has_flag(op_, i, UO_PARAMETER_MUTATED)) {
           written_.emplace_back(*original, converted);
@@ -183,11 +192,12 @@ class Call {
       const auto* guard = c10::impl::getDeviceGuardImpl(device_.type());
       context.stream = native_handle(guard->getStream(device_), 0);
     }
-    if (!is_npu_) return;
+    if (!is_npu()) return;
+    context.stream = npu().begin();
     context.launch = [](UoContext* context, const UoLaunch* work) -> const char* {
       Call& call = *static_cast<Call*>(context->user);
       try {
-        return call.npu().launch(*work), nullptr;
+        return call.npu().launch(*work, context->stream), nullptr;
       } catch (const std::exception& error) {
         return (call.problem_ = error.what()).c_str();
       }
@@ -208,7 +218,7 @@ class Call {
   bridge::Frame frame_;
   UoValue* arguments_;
   c10::Device device_ = at::kCPU;
-  bool is_npu_ = false;
+  int32_t device_type_ = UO_DEVICE_CPU;
   c10::SmallVector<at::Tensor, 4> results_;
   std::vector<at::Tensor> kept_;
   std::vector<std::pair<at::Tensor, at::Tensor>> written_;

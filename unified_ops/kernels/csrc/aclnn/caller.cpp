@@ -3,6 +3,7 @@
 
 #include <cinttypes>
 #include <memory>
+#include <optional>
 
 #include "descriptors.h"
 #include "machine_call.h"
@@ -73,34 +74,33 @@ void add(MachineCall& call, Descriptors& descriptors, const UoAclnnParameter& pa
 }
 
 // One call between its two phases. The second may come on another thread, or never.
+//
+// Its descriptors and executor lie in one of CANN's host arenas, which saves a malloc for each.
+// `free_arena` frees the arena of this thread: the one that it has entered, or that of the last
+// executor that ended on it. So the two must follow each other directly.
 class Pending {
  public:
-  Pending(const Function& function, const char* op_name)
-      : function_(function), op_name_(op_name), descriptors_(function.api) {}
+  Pending(const Function& function, const char* op_name) : function_(function), op_name_(op_name) {}
 
-  // The executor points at the descriptors, which as members are destroyed after it.
   ~Pending() {
-    if (executor_ && function_.api.destroy_executor) function_.api.destroy_executor(executor_);
+    if (!executor_ || !function_.api.destroy_executor) return;
+    function_.api.destroy_executor(executor_);
+    free_descriptors();
   }
 
   void plan(const Context& context, const UoAclnnParameter* parameters, int32_t count) {
-    MachineCall call;
-    for (int32_t i = 0; i < count; ++i) {
-      try {
-        add(call, descriptors_, parameters[i]);
-      } catch (const Error& error) {
-        fail(error.status(), "parameter %d of %s: %s", i + 1, function_.name, error.what());
-      }
+    const Api& api = function_.api;
+    // torch_npu leaves its key in force when one of its own calls fails. CANN would then file our
+    // plan under that key, and later run it for torch_npu's call.
+    if (api.drop_cache_key) api.drop_cache_key();
+    if (api.enter_arena) api.enter_arena(nullptr, false);
+    try {
+      run_first_phase(parameters, count);
+    } catch (...) {
+      free_descriptors();
+      throw;
     }
-    // A first phase that fails hands over no executor, whatever it has written here.
-    void* executor = nullptr;
-    call.add_pointer(&workspace_size_);
-    call.add_pointer(&executor);
-    if (const int32_t status = call.invoke(function_.plan)) {
-      const std::string phase = std::string(function_.name) + "GetWorkspaceSize";
-      throw Error(UO_RUNTIME_ERROR, failure(phase, status, function_.api).c_str());
-    }
-    executor_ = executor;
+    if (api.leave_arena) api.leave_arena(nullptr, false);
     if (workspace_size_ == 0) return;
     workspace_ = context.call()->workspace(context.call(), workspace_size_);
     if (!workspace_) {
@@ -114,12 +114,41 @@ class Pending {
     // The second phase frees the executor, also when it fails.
     const int32_t status = self.function_.launch(self.workspace_, self.workspace_size_,
                                                  std::exchange(self.executor_, nullptr), stream);
-    return status == 0 ? nullptr : self.explain(status);
+    const char* problem = status == 0 ? nullptr : self.explain(status);
+    self.free_descriptors();
+    return problem;
   }
 
   static void release(void* closure) noexcept { delete static_cast<Pending*>(closure); }
 
  private:
+  void run_first_phase(const UoAclnnParameter* parameters, int32_t count) {
+    descriptors_.emplace(function_.api);
+    MachineCall call;
+    for (int32_t i = 0; i < count; ++i) {
+      try {
+        add(call, *descriptors_, parameters[i]);
+      } catch (const Error& error) {
+        fail(error.status(), "parameter %d of %s: %s", i + 1, function_.name, error.what());
+      }
+    }
+    // A first phase that fails hands over no executor, whatever it has written here.
+    void* executor = nullptr;
+    call.add_pointer(&workspace_size_);
+    call.add_pointer(&executor);
+    if (const int32_t status = call.invoke(function_.plan)) {
+      const std::string phase = std::string(function_.name) + "GetWorkspaceSize";
+      throw Error(UO_RUNTIME_ERROR, failure(phase, status, function_.api).c_str());
+    }
+    executor_ = executor;
+  }
+
+  // The executor points at them, so it goes first.
+  void free_descriptors() {
+    descriptors_.reset();
+    if (function_.api.free_arena) function_.api.free_arena(nullptr, false);
+  }
+
   // A queue may report this long after the call, so the message itself names the op.
   const char* explain(int32_t status) noexcept try {
     message_ = failure(std::string(function_.name) + ", launched for '" + op_name_ + "',", status,
@@ -131,7 +160,7 @@ class Pending {
 
   const Function& function_;
   const std::string op_name_;
-  Descriptors descriptors_;
+  std::optional<Descriptors> descriptors_;
   void* executor_ = nullptr;
   void* workspace_ = nullptr;
   uint64_t workspace_size_ = 0;

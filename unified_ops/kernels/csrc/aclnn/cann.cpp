@@ -145,6 +145,13 @@ const char* load_api(void* library, Api& api) {
   load(api.create_scalar_list, "aclCreateScalarList", false);
   load(api.destroy_scalar_list, "aclDestroyScalarList", false);
   load(api.destroy_executor, "aclDestroyAclOpExecutor", false);
+  load(api.enter_arena, "InitHugeMemThreadLocal", false);
+  load(api.leave_arena, "UnInitHugeMemThreadLocal", false);
+  load(api.free_arena, "ReleaseHugeMem", false);
+  if (!api.enter_arena || !api.leave_arena || !api.free_arena) {
+    api.enter_arena = api.leave_arena = api.free_arena = nullptr;
+  }
+  load(api.drop_cache_key, "UnInitPTACacheThreadLocal", false);
   api.recent_error = reinterpret_cast<const char* (*)()>(runtime_symbol("aclGetRecentErrMsg"));
   return missing;
 }

@@ -29,6 +29,10 @@ struct Api {
   CreateArray<void*> create_scalar_list;
   Destroy destroy_scalar_list, destroy_executor;
   const char* (*recent_error)();
+  // The host arena's: InitHugeMemThreadLocal, UnInitHugeMemThreadLocal and ReleaseHugeMem.
+  using ArenaStep = void (*)(void* unused, bool sync);
+  ArenaStep enter_arena = nullptr, leave_arena = nullptr, free_arena = nullptr;
+  void (*drop_cache_key)() = nullptr;  // UnInitPTACacheThreadLocal
 };
 
 struct Function : UoAclnnFunction {

@@ -16,12 +16,15 @@ struct Allocation {
   void* data;
   int device;
   aclrtStream stream;
-  std::vector<int64_t> tiled_shape;  // Empty unless the format is FRACTAL_NZ.
 };
 
-Allocation* allocation_of(const at::Tensor& tensor) {
-  return static_cast<Allocation*>(tensor.storage().data_ptr().get_context());
-}
+// That of a tensor in FRACTAL_NZ.
+struct TiledStorage : c10::StorageImpl {
+  explicit TiledStorage(const at::Tensor& tiles)
+      : StorageImpl({}, tiles.nbytes(), tiles.storage().set_data_ptr({}), nullptr, false),
+        shape(tiles.sizes().vec()) {}
+  const std::vector<int64_t> shape;
+};
 
 // As in a caching allocator, a block stays good for the work already queued on its stream.
 void release(void* context) {
@@ -36,7 +39,7 @@ struct Allocator : c10::Allocator {
     void* data = nullptr;
     set_device(current_device);
     if (bytes) check(aclrtMalloc(&data, bytes, ACL_MEM_MALLOC_HUGE_FIRST));
-    return {data, new Allocation{data, current_device, current_stream(), {}}, release,
+    return {data, new Allocation{data, current_device, current_stream()}, release,
             c10::Device(kNpu, current_device)};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
@@ -112,7 +115,7 @@ c10_npu::NPUStream c10_npu::getCurrentNPUStream() { return {current_stream()}; }
 
 namespace at_npu::native {
 
-void OpCommand::RunOpApi(const std::string& name, std::function<int()> task, bool) {
+void OpCommand::RunOpApiV2(const std::string& name, const std::function<int()>& task) {
   TaskQueue::get().push([name, task] { TORCH_CHECK(task() == 0, name, " failed"); });
 }
 
@@ -121,7 +124,8 @@ int64_t get_npu_format(const at::Tensor& tensor) {
 }
 
 std::vector<int64_t> get_npu_storage_sizes(const at::Tensor& tensor) {
-  return allocation_of(tensor) ? allocation_of(tensor)->tiled_shape : std::vector<int64_t>();
+  const auto* tiled = dynamic_cast<TiledStorage*>(tensor.storage().unsafeGetStorageImpl());
+  return tiled ? tiled->shape : std::vector<int64_t>();
 }
 
 at::Tensor npu_format_cast(const at::Tensor& tensor, int64_t format) {
@@ -137,7 +141,8 @@ at::Tensor npu_format_cast(const at::Tensor& tensor, int64_t format) {
   const at::Tensor tiles = at::empty(in_tiles(tensor), tensor.options().device(at::kCPU)).zero_();
   corner(tiles, tensor).copy_(tensor.cpu());
   const at::Tensor stored = tiles.movedim(-2, -4).contiguous().to(tensor.device());
-  allocation_of(stored)->tiled_shape = stored.sizes().vec();
+  const c10::Storage tiled(c10::make_intrusive<TiledStorage>(stored));
+  stored.unsafeGetTensorImpl()->set_storage_keep_dtype(tiled);
   return stored.view({-1}).narrow(0, 0, tensor.numel()).view(tensor.sizes());
 }
 

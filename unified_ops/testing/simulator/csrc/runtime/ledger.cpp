@@ -1,6 +1,8 @@
 // The simulator's records: calls made, failures to inject, error texts and violations.
 #include <aclsim.h>
+#include <cxxabi.h>
 
+#include <cstdlib>
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -90,7 +92,9 @@ ACLSIM_EXPORT const char* aclsimTakeViolation() {
 
 // For a function of the runtime. No value could say that it failed, since its type is not known.
 ACLSIM_EXPORT void aclsimUnsimulated(const char* function) {
-  const std::string text = std::string(function) + " is not simulated";
+  char* readable = abi::__cxa_demangle(function, nullptr, nullptr, nullptr);
+  const std::string text = std::string(readable ? readable : function) + " is not simulated";
+  std::free(readable);
   aclsimViolation(text.c_str());
   throw std::runtime_error(text);
 }

@@ -16,12 +16,16 @@ struct NPUStream {
 
 NPUStream getCurrentNPUStream();
 
+// It captures no graph.
+enum class CaptureStatus { None };
+inline CaptureStatus currentStreamCaptureStatusMayInitCtx() { return CaptureStatus::None; }
+
 }  // namespace c10_npu
 
 namespace at_npu::native {
 
 struct OpCommand {
-  static void RunOpApi(const std::string& name, std::function<int()> task, bool sync = false);
+  static void RunOpApiV2(const std::string& name, const std::function<int()>& task);
 };
 
 int64_t get_npu_format(const at::Tensor& tensor);

@@ -1,0 +1,173 @@
+"""Our ops in the graphs that torchair builds for GE, CANN's graph engine.
+
+An op becomes the GE node that its kernel declares, or else its reference in torch's own ops.
+torchair's capturing modes run the ordinary kernel, and need none of this.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from unified_ops.adapters import values as forms
+from unified_ops.adapters.torch import internals, torchair_gaps
+from unified_ops.adapters.torch.binding import Binding
+from unified_ops.adapters.torch.reference import reference_outputs
+from unified_ops.adapters.torch.tensors import TENSORS, infer
+from unified_ops.core.arguments import map_tensors, tensors_in
+from unified_ops.core.definition import Definition
+from unified_ops.core.dtypes import DType
+from unified_ops.core.errors import OpNotImplementedError, OpTypeError, UnifiedOpsWarning, describe
+from unified_ops.core.kernel import Declined
+from unified_ops.kernels import choice
+from unified_ops.kernels.ascend.graph_engine import Node
+from unified_ops.kernels.ascend.kernel import Aclnn
+from unified_ops.kernels.ascend.operands import Slot
+
+# By each of an op's overloads.
+_bindings: dict[Any, Binding] = {}
+
+
+def register(torchair: Any, binding: Binding) -> None:
+    """With no converter, torchair would guess a GE type from the op's name."""
+    for overload in dict.fromkeys(binding.overloads):
+        _bindings[overload] = binding
+        converter = functools.partial(_convert, torchair.ge, binding, overload)
+        torchair.register_fx_node_ge_converter(overload)(converter)
+    _start(torchair)
+
+
+@functools.cache
+def _start(torchair: Any) -> None:
+    torchair_gaps.register_converters(torchair)
+    try:
+        internals.before_torchair_traces(_prepare)
+    except (ImportError, AttributeError) as error:
+        message = f"with this torchair, only an op that declares ge= can be lowered to GE: {error}"
+        warnings.warn(f"unified_ops: {message}", UnifiedOpsWarning, stacklevel=1)
+
+
+def _prepare(graph: Any, mode: str) -> dict[Any, Callable[..., Any]]:
+    """Gives the decompositions for one of Dynamo's graphs, and routes its writes to them."""
+    calls = [
+        (module, node, _bindings[overload])
+        for module in graph.modules()  # A checkpoint's body, for one, is a graph of its own.
+        if isinstance(module, torch.fx.GraphModule)
+        for node in module.graph.nodes
+        if (overload := getattr(node.target, "default", node.target)) in _bindings
+    ]
+    if mode != "max-autotune" or not calls:
+        return {}
+    for module, node, binding in calls:
+        if binding.op.mutated:
+            node.target = _writer(binding)
+            module.recompile()
+    return torchair_gaps.DECOMPOSITIONS | {
+        binding.overloads[2]: functools.partial(_decompose, binding)
+        for binding in _bindings.values()
+        if binding.op.reference is not None
+    }
+
+
+def _writer(binding: Binding) -> Callable[..., Any]:
+    """torch decomposes no op that writes. So this computes the new values, and then copies them."""
+
+    def write(*args: Any, **kwargs: Any) -> Any:
+        op, values = binding.op, binding.bound(args, kwargs)
+        tracked = torch.is_grad_enabled() and any(
+            x.requires_grad for x in forms.inputs_of(op, values)
+        )
+        # With a gradient, the op itself takes that route.
+        if tracked or op.reference is None or isinstance(_declared(op, values), Node):
+            return binding.call(binding.overloads[0], values)
+        results = binding.write(values, binding.outputs(values))
+        return forms.as_returned(op, forms.with_mutated(op, values, results))
+
+    return write
+
+
+def _decompose(binding: Binding, /, *args: Any, **kwargs: Any) -> Any:
+    op, values = binding.op, binding.bound(args, kwargs)
+    if not op.mutated and isinstance(_declared(op, values), Node):
+        return NotImplemented
+    outputs = reference_outputs(op, values)
+    dense = functools.partial(torch.clone, memory_format=torch.contiguous_format)
+    return forms.packed([map_tensors(y, dense) for y in outputs])
+
+
+def _declared(op: Definition, values: Sequence[Any]) -> Node | str:
+    """The node of the first kernel that has one for this call, or else why there is none."""
+    if any(
+        isinstance(item, torch.SymInt | torch.SymFloat) for v in values for item in tensors_in(v)
+    ):
+        return "an attribute is not known until the graph runs"
+    reasons = []
+    for kernel in choice.kernels_on(op, "npu"):
+        if isinstance(kernel, Aclnn):
+            try:
+                specs = TENSORS.specs(op, values)
+                return kernel.ge_node(choice.screened(op, kernel, specs, infer(op, values), "npu"))
+            except Declined as reason:
+                reasons.append(f"{kernel} declined: {reason}")
+    return "; ".join(reasons) or "it has no uo.Aclnn kernel"
+
+
+def _convert(ge: Any, binding: Binding, overload: Any, /, *args: Any, **kwargs: Any) -> Any:
+    op, given = binding.op, binding.op.bind(args, kwargs)
+    values = [map_tensors(value, lambda x: getattr(x, "meta", x)) for value in given]
+    node = _declared(op, TENSORS.checked(op, values))
+    if not isinstance(node, Node) or overload is not binding.overloads[1]:
+        reason = "a write with a gradient needs one" if isinstance(node, Node) else node
+        raise OpNotImplementedError(
+            f"{op.name}: torchair cannot lower it to GE. It has no reference that can stand in "
+            f"here, and {reason}. Give it a reference, declare ge= on its kernel, or compile with "
+            "backend='npugraph_ex'"
+        )
+
+    def argument(slot: Slot) -> Any:
+        return given[slot.index] if slot.item < 0 else given[slot.index][slot.item]
+
+    returned = ge.custom_op(
+        node.type,
+        inputs={name: map_tensors(slots, argument) for name, slots in node.inputs.items()},
+        attrs={name: _attribute(ge, op, name, value) for name, value in node.attributes.items()},
+        outputs=[
+            (name, len(s)) if isinstance(s, list) else name for name, s in node.outputs.items()
+        ],
+    )
+    each_output = returned if len(node.outputs) > 1 else [returned]
+    found = {
+        slot: tensor
+        for slots, tensors in zip(node.outputs.values(), each_output, strict=True)
+        for slot, tensor in zip(tensors_in(slots), tensors_in(tensors), strict=False)
+    }
+    results = [
+        [found[Slot(True, index, item)] for item in range(len(spec))]
+        if isinstance(spec, list | tuple)
+        else found.get(Slot(True, index))
+        for index, spec in enumerate(forms.results_among(op, infer(op, values)))
+    ]
+    return forms.packed(results)
+
+
+def _attribute(ge: Any, op: Definition, name: str, value: Any) -> Any:
+    is_list = isinstance(value, list | tuple)
+    items = list(value) if is_list else [value]
+    # A bool is an int, so the order matters. An empty list is taken for one of ints.
+    for python_type, ge_type in (
+        (bool, "Bool"),
+        (int, "Int"),
+        (int | float, "Float"),
+        (str, "Str"),
+    ):
+        fits = all(isinstance(item, python_type) and not isinstance(item, DType) for item in items)
+        if fits and (items or python_type is int):
+            return getattr(ge.attr, "List" * is_list + ge_type)(items if is_list else value)
+    raise OpTypeError(
+        f"{op.name}: ge= gives {describe(value)} for the attribute '{name}', but must give a bool, "
+        "an int, a float, a str or a list of one of those"
+    )

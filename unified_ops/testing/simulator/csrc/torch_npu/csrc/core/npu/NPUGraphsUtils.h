@@ -1,0 +1,1 @@
+#include <torch_npu/stand_in.h>

@@ -30,6 +30,20 @@ CANN int aclnnAbsGetWorkspaceSize(void*, void* result, uint64_t* size, void** ex
 }
 CANN int aclnnAbs(void*, uint64_t, void*, void*) { return ++launches, 0; }
 
+// For npu_call.py. With `cache_hits`, torch_npu makes no descriptor and skips phase 1.
+bool cache_hits = false;
+CANN bool CanUsePTACache(const char*) { return cache_hits; }
+CANN void* PTAGetExecCache(uint64_t, uint64_t* size) { return *size = 0, out; }
+CANN void* PTAFindExecCache(uint8_t*, size_t, uint64_t* size) { return *size = 0, out; }
+CANN void InitPTACacheThreadLocal() {}
+CANN void UnInitPTACacheThreadLocal() {}
+CANN void SetPTAHashKey(uint64_t) {}
+CANN void SetPTACacheHashKey(uint8_t*, size_t) {}
+CANN void AddTensorAddrToCachedList(void*) {}
+CANN int InitHugeMemThreadLocal(void*, bool) { return 0; }
+CANN void UnInitHugeMemThreadLocal(void*, bool) {}
+CANN void ReleaseHugeMem(void*, bool) {}
+
 extern "C" int by_hand(int count) {
   launches = 0;
   for (int i = 0; i < count; ++i) {

@@ -14,10 +14,14 @@ import unified_ops.numpy  # Tells the runtime about the ops.
 CALLS = 2000
 
 
+def do_nothing_library():
+    return uo.OpBuilder("a CANN that does nothing", Path(__file__).with_suffix(".cpp")).build()
+
+
 def measure(options, threads):
     if threads != min(options.threads):
         return
-    path = uo.OpBuilder("a CANN that does nothing", Path(__file__).with_suffix(".cpp")).build()
+    path = do_nothing_library()
     library = ctypes.CDLL(str(path))
     with tempfile.TemporaryDirectory() as home:
         Path(home, "lib64").mkdir()

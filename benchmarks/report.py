@@ -87,6 +87,7 @@ def tables(records):
         ("attention", "Attention", ("case", "dtype", "threads")),
         ("calls", "Cost of a call", ("framework", "case")),
         ("launch", "Host cost of an ACLNN launch", ("case",)),
+        ("npu_call", "Host cost of a call on the npu", ("case",)),
         ("builds", "Time to build", ("case",)),
     ):
         if suite(name):

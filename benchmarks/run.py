@@ -10,7 +10,7 @@ from pathlib import Path
 
 import report
 
-SUITES = ("kernels", "attention", "calls", "launch", "builds")
+SUITES = ("kernels", "attention", "calls", "launch", "npu_call", "builds")
 PEERS = ("torch", "torch.compile", "MindSpore", "Paddle", "ONNX Runtime")
 
 

@@ -1,5 +1,6 @@
 """How the ACLNN backend finds, calls and gives up on an operator."""
 
+import ctypes
 
 import numpy as np
 import pytest
@@ -211,6 +212,17 @@ def test_paddles_mixed_precision(level, graph):
     with paddle.amp.auto_cast(level=level):
         y = (paddle.jit.to_static(model, full_graph=True) if graph else model)(low, high)
     assert_allclose(npu.array(y), [1.0001, 4098], rtol=1e-6)
+
+
+def test_determinism_reaches_cann_where_torch_npu_exports_no_way_to_apply_it(simulator):
+    level = ctypes.c_int64()
+    torch.use_deterministic_algorithms(True)
+    try:
+        ours.abs(on_npu(1))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    simulator.runtime.aclrtGetSysParamOpt(0, ctypes.byref(level))
+    assert level.value == 1
 
 
 def test_torchs_autocast():

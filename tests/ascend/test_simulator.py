@@ -10,7 +10,7 @@ from support import run_python
 
 from unified_ops.testing.simulator import SimulatorError
 
-TO_DEVICE, TO_HOST, FLOAT, ND = 1, 2, 0, 2
+TO_DEVICE, TO_HOST, FLOAT, ND, GLOBAL_MODE = 1, 2, 0, 2, 0
 
 
 class Caller:
@@ -39,18 +39,27 @@ class Caller:
             == 0
         )
 
-    def launch(self):
+    def launch(self, stream=None):
         self.workspace = self.allocate(self.size.value) if self.size.value else None
-        return self.api.aclnnAbs(self.workspace, self.size, self.executor, None)
+        return self.api.aclnnAbs(self.workspace, self.size, self.executor, stream)
 
     def destroy(self):
         for each in self.tensors:
             self.acl.aclDestroyTensor(each)
 
-    def run(self, address=None):
+    def run(self, address=None, stream=None):
         self.plan(address)
-        assert self.launch() == 0
+        assert self.launch(stream) == 0
         self.destroy()
+
+    def create(self, kind):
+        handle = c_void_p()
+        assert getattr(self.acl, f"aclrtCreate{kind}")(byref(handle)) == 0
+        return handle
+
+    def put(self, address, *values, stream):
+        data = np.float32(values).tobytes()
+        return self.acl.aclrtMemcpyAsync(address, 8, data, 8, TO_DEVICE, stream)
 
     def read(self):
         result = np.zeros(2, np.float32)
@@ -87,6 +96,69 @@ def test_skipping_the_drain_of_torchs_queue_gives_a_wrong_answer(simulator, call
         caller.run(x.data_ptr())
         simulator.synchronize()
         assert (caller.read() == [5, 6]) == drains
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_only_an_event_orders_two_streams(caller, waits):
+    acl, first, second, event = caller.acl, *map(caller.create, ("Stream", "Stream", "Event"))
+    caller.put(caller.x, -5, 6, stream=first)
+    acl.aclrtRecordEvent(event, first)
+    caller.put(caller.x, -7, 8, stream=first)
+    if waits:
+        acl.aclrtStreamWaitEvent(second, event)
+    caller.run(stream=second)
+    assert acl.aclrtSynchronizeStream(second) == 0
+    assert caller.read() == ([5, 6] if waits else [1, 2])
+
+
+def test_a_capture_runs_nothing_and_a_replay_reads_what_is_there_then(simulator, caller):
+    acl, stream, graph = caller.acl, caller.create("Stream"), c_void_p()
+    assert acl.aclmdlRICaptureBegin(stream, GLOBAL_MODE) == 0
+    caller.run(stream=stream)
+    assert acl.aclmdlRICaptureEnd(stream, byref(graph)) == 0
+    assert simulator.pending == 0
+    for value in (3, 4):
+        caller.put(caller.x, -value, 0, stream=None)
+        assert acl.aclmdlRIExecuteAsync(graph, None) == 0
+        simulator.synchronize()
+        assert caller.read() == [value, 0]
+    assert acl.aclmdlRIDestroy(graph) == 0
+
+
+@pytest.mark.parametrize(
+    "forbidden",
+    [
+        lambda caller, stream: caller.acl.aclrtSynchronizeStream(stream),
+        lambda caller, stream: caller.acl.aclrtMemcpy(caller.x, 8, bytes(8), 8, TO_DEVICE),
+        lambda caller, stream: caller.put(caller.x, 0, 0, stream=stream),
+    ],
+    ids=["a synchronisation", "a synchronous copy", "a copy of memory that is not pinned"],
+)
+def test_what_a_capture_forbids_spoils_it(caller, forbidden):
+    stream = caller.create("Stream")
+    caller.acl.aclmdlRICaptureBegin(stream, GLOBAL_MODE)
+    assert forbidden(caller, stream) != 0
+    assert caller.acl.aclmdlRICaptureEnd(stream, byref(c_void_p())) == 507903
+
+
+def test_a_plan_under_another_functions_cache_key_is_caught(simulator, caller):
+    caller.acl.CanUsePTACache(b"aclnnNeg")
+    caller.acl.SetPTAHashKey(7)
+    with pytest.raises(AssertionError):
+        caller.plan()
+    caller.acl.UnInitPTACacheThreadLocal()
+    caller.destroy()
+    with pytest.raises(SimulatorError, match="key that this thread still has for aclnnNeg"):
+        simulator.verify()
+
+
+def test_a_large_allocation_is_poisoned_throughout(caller):
+    size, found = (40 << 20) + 4, np.zeros(1, np.float32)
+    block = caller.allocate(size)
+    for offset in (0, 16 << 20, size - 4):
+        caller.acl.aclrtMemcpy(found.ctypes.data, 4, block.value + offset, 4, TO_HOST)
+        assert np.isnan(found[0])
+    assert caller.acl.aclrtFree(block) == 0
 
 
 def test_a_leaked_descriptor_is_caught(simulator, caller):

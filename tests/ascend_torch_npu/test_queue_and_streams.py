@@ -126,6 +126,19 @@ def test_the_deterministic_setting_reaches_cann_with_no_native_op_between(probe)
     assert probe()[0] == 0
 
 
+def test_our_call_does_not_make_torch_npu_miss_a_change_of_that_setting(simulator, probe):
+    x, level = torch.ones(2).npu(), ctypes.c_int64()
+    try:
+        for wanted, call in ((True, x.neg), (False, probe), (True, x.neg)):
+            torch.use_deterministic_algorithms(wanted)
+            call()
+            simulator.synchronize()
+            simulator.runtime.aclrtGetSysParamOpt(0, ctypes.byref(level))
+            assert level.value == wanted
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_a_streams_core_limit_reaches_cann_with_no_native_op_between(probe):
     limited, all_cores = torch.npu.Stream(), probe()[1]
     torch_npu.npu.set_stream_limit(limited, cube_num=4, vector_num=8)

@@ -32,6 +32,18 @@ def test_the_example_with_ops(install, tmp_path):
         (f"acme::{op}", name) for op in ("softplus", "softcap") for name in FRAMEWORKS
     }
     assert "1 passed" in run([sys.executable, "-m", "pytest", "-q"], env=env, cwd=package).stdout
+    options = "acme::softcap --device npu --simulate --framework torch --no-graphs --json"
+    (outcome,) = json.loads(run_cli("check", *options.split(), env=env).stdout)["outcomes"]
+    assert outcome["kernel_calls"] > 0
+
+
+def test_a_hook_for_doubles_that_fails_is_named_and_the_others_run(plugin):
+    hook = "import unified_ops as uo\n@uo.hookimpl\ndef unified_ops_doubles(simulator):\n    "
+    plugin("broken", f"{hook}simulator.operator('aclnnOdd', 'wchar_t x')")
+    env = plugin("sound", f"{hook}print('the other hook ran')")
+    finished = run_python("import unified_ops.testing as t; t.simulate_ascend()", env=env)
+    assert "the other hook ran" in finished.stdout
+    assert "'broken': unified_ops_doubles failed: ValueError: aclnnOdd" in finished.stderr
 
 
 CALL = """

@@ -57,6 +57,7 @@ def test_the_demo():
 
 
 def test_the_benchmark_runs():
-    options = "--suites kernels launch --ops abs --rows 1 --threads 1 --peers torch Paddle"
+    options = "--suites kernels launch npu_call --ops abs --rows 1 --threads 1 --peers torch Paddle"
     printed = run([sys.executable, ROOT / "benchmarks/run.py", *options.split()]).stdout
     assert "| `abs` |" in printed and "| aclnnAbs |" in printed
+    assert "| abs, against torch_npu's" in printed

@@ -1,15 +1,8 @@
 """The vendor's op on the simulator. Run it on its own: it must start before any framework."""
 
-import numpy as np
-
 from unified_ops.testing import check_op, simulate_ascend
 
 simulator = simulate_ascend()
-
-
-@simulator.operator("aclnnAcmeSoftcap", "const aclTensor* x, double limit, aclTensor* out")
-def _(x, limit, out):
-    out[...] = limit * np.tanh(x / limit)
 
 
 def test_softcap():

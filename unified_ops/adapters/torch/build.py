@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib.util
+import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -58,18 +59,17 @@ def bridge() -> Any:
     return load_extension(bridge_builder().build(), "bridge")
 
 
-def npu_builder(torch_npu: Path | None = None) -> BridgeBuilder | None:
-    """For the torch_npu in that folder, or else the one in use. None if there is none."""
+def npu_builder() -> BridgeBuilder | None:
+    """None if there is no torch_npu."""
     name, sources = "the link to torch_npu", [_SOURCES / "npu.cpp"]
-    if torch_npu is None and torch_npu_stand_in:
+    if torch_npu_stand_in:
         return builder(
             name, sources, includes=torch_npu_stand_in[:1], ldflags=torch_npu_stand_in[1]
         )
-    if torch_npu is None:
-        spec = importlib.util.find_spec("torch_npu")
-        if spec is None or spec.origin is None:
-            return None
-        torch_npu = Path(spec.origin).parent
+    spec = importlib.util.find_spec("torch_npu")
+    if spec is None or spec.origin is None:
+        return None
+    torch_npu = Path(spec.origin).parent
     folders = ("include", "include/third_party/acl/inc", "include/third_party/hccl/inc")
     return builder(
         name,
@@ -83,19 +83,20 @@ def npu_builder(torch_npu: Path | None = None) -> BridgeBuilder | None:
 
 def _torch_npu_features(folder: Path) -> list[str]:
     """Releases before 2.13 gained these at different times. From then on, a rename is an error."""
-    headers = folder / "include" / "torch_npu" / "csrc"
-    return [
-        f"-DUO_HAS_{feature}"
-        for feature, header, name in (
-            ("CORE_LIMITS", "core/npu/NPUStream.h", b"check_enqueue_need_use"),
-            (
-                "DETERMINISTIC_LEVEL",
-                "framework/OpParamMaker.h",
-                b"API void ApplyDeterministicLevel",
-            ),
-        )
-        if torch.__version__ >= "2.13" or name in (headers / header).read_bytes()
-    ]
+    exports = {
+        "CORE_LIMITS": "check_enqueue_need_use",
+        "DETERMINISTIC_LEVEL": "ApplyDeterministicLevel",
+        "DIRECT_EMPTY": "apply_tensor_without_format",
+    }
+    if torch.__version__ < "2.13":
+        listing = subprocess.run(
+            ["nm", "--dynamic", "--defined-only", folder / "lib" / "libtorch_npu.so"],
+            check=True,
+            capture_output=True,
+            text=True,
+        ).stdout
+        exports = {feature: name for feature, name in exports.items() if name in listing}
+    return [f"-DUO_HAS_{feature}" for feature in exports]
 
 
 @functools.cache

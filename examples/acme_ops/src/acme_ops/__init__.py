@@ -9,3 +9,10 @@ from .softplus import softplus, softplus_backward
 @uo.hookimpl
 def unified_ops_operators() -> list[uo.Op]:
     return [softcap, softplus, softplus_backward]
+
+
+@uo.hookimpl
+def unified_ops_doubles(simulator) -> None:
+    from . import doubles
+
+    doubles.add_to(simulator)

@@ -1,11 +1,15 @@
 #include "npu.h"
 
 #include <ATen/Context.h>
+#include <ATen/ops/empty.h>
 #include <bridge/bridge.h>
 #include <torch_npu/csrc/core/npu/NPUFormat.h>
 #include <torch_npu/csrc/core/npu/NPUGraphsUtils.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
 #include <torch_npu/csrc/framework/OpCommand.h>
+#ifdef UO_HAS_DIRECT_EMPTY
+#include <torch_npu/csrc/framework/utils/OpPreparation.h>
+#endif
 
 #include <atomic>
 
@@ -13,15 +17,28 @@ namespace uo::torch_bridge {
 namespace {
 
 constexpr int64_t kFormatNd = 2;
+constexpr int kDeterministic = 0;  // ACL_OPT_DETERMINISTIC
 
+// A function of CANN's runtime.
 template <class... Arguments>
-void call_runtime(const char* name, Arguments... arguments) {
-  using Find = void*(const char*);
-  void* found = bridge::loaded_symbol<Find>(UO_RUNTIME_LIBRARY, "uo_acl_runtime_symbol")(name);
-  TORCH_CHECK(found, "this CANN has no ", name);
-  const int status = reinterpret_cast<int (*)(Arguments...)>(found)(arguments...);
-  TORCH_CHECK(status == 0, name, " failed with status ", status);
-}
+class Acl {
+ public:
+  explicit Acl(const char* name) : name_(name) {
+    using Find = void*(const char*);
+    void* found = bridge::loaded_symbol<Find>(UO_RUNTIME_LIBRARY, "uo_acl_runtime_symbol")(name);
+    TORCH_CHECK(found, "this CANN has no ", name);
+    function_ = reinterpret_cast<decltype(function_)>(found);
+  }
+
+  void operator()(Arguments... arguments) const {
+    const int status = function_(arguments...);
+    TORCH_CHECK(status == 0, name_, " failed with status ", status);
+  }
+
+ private:
+  const char* name_;
+  int (*function_)(Arguments...);
+};
 
 void push_determinism(const c10_npu::NPUStream& stream) {
   const bool wanted = at::globalContext().deterministicAlgorithms();
@@ -29,12 +46,19 @@ void push_determinism(const c10_npu::NPUStream& stream) {
   static std::atomic<bool> last{false};
   if (last != wanted && last.exchange(wanted) != wanted) stream.stream(/*need_empty=*/true);
 #ifdef UO_HAS_DETERMINISTIC_LEVEL
+  // Applying a level takes five calls of the runtime, and reading it takes one.
+  static const Acl<int, int64_t*> get_option("aclrtGetSysParamOpt");
+  int64_t level = 0;
+  get_option(kDeterministic, &level);
+  if (!wanted && level == 0) return;
   at_npu::native::ApplyDeterministicLevel(c10_npu::GetDeterministicLevel(), wanted, true);
 #else
   // These releases remember what they last set, so turning it off behind them would be unsafe.
-  constexpr int kDeterministic = 0;
-  if (wanted) call_runtime("aclrtCtxSetSysParamOpt", kDeterministic, int64_t{1});
-  if (wanted) call_runtime("aclrtSetSysParamOpt", kDeterministic, int64_t{1});
+  if (!wanted) return;
+  static const Acl<int, int64_t> for_context("aclrtCtxSetSysParamOpt");
+  static const Acl<int, int64_t> for_process("aclrtSetSysParamOpt");
+  for_context(kDeterministic, 1);
+  for_process(kDeterministic, 1);
 #endif
 }
 
@@ -45,7 +69,8 @@ void push_core_limits([[maybe_unused]] void* stream, [[maybe_unused]] Phase phas
 #ifdef UO_HAS_CORE_LIMITS
   if (phase == Phase::kFirst ? c10_npu::check_enqueue_need_use(stream)
                              : c10_npu::check_dequeue_need_use(stream)) {
-    call_runtime("aclrtUseStreamResInCurrentThread", stream);
+    static const Acl<void*> use_limits_of("aclrtUseStreamResInCurrentThread");
+    use_limits_of(stream);
   }
 #endif
 }
@@ -91,6 +116,14 @@ void launch(const UoLaunch& work, void* stream) {
   at_npu::native::OpCommand::RunOpApiV2(work.name, task);
 }
 
+at::Tensor empty(at::IntArrayRef shape, const at::TensorOptions& options) {
+#ifdef UO_HAS_DIRECT_EMPTY
+  return at_npu::native::OpPreparation::apply_tensor_without_format(shape, options);
+#else
+  return at::empty(shape, options);
+#endif
+}
+
 int32_t format(const at::Tensor& tensor, std::vector<int64_t>& storage_shape) {
   // torch_npu takes any storage for its own kind, but `from_blob` makes an ordinary one.
   const c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
@@ -115,6 +148,6 @@ bool is_capturing() {
 
 extern "C" UO_EXPORT const uo::torch_bridge::Npu* uo_torch_npu() {
   using namespace uo::torch_bridge;
-  static const Npu table{begin, launch, format, to_plain, is_capturing};
+  static const Npu table{begin, launch, empty, format, to_plain, is_capturing};
   return &table;
 }

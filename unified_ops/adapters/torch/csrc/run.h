@@ -47,6 +47,14 @@ inline at::Tensor empty_on_cpu(at::IntArrayRef shape, c10::ScalarType type, size
   return tensor;
 }
 
+// The UoDevice.type of any device but the CPU. A kind has its final name once it has a tensor.
+inline int32_t device_type_of(c10::DeviceType kind) {
+  static std::atomic<int32_t> known[c10::COMPILE_TIME_MAX_DEVICE_TYPES];
+  std::atomic<int32_t>& type = known[static_cast<size_t>(kind)];
+  if (!type) type = bridge::runtime().device_type(c10::DeviceTypeName(kind, true).c_str());
+  return type;
+}
+
 class Call {
  public:
   Call(const Binding& binding, Values given) : binding_(binding), op_(binding.op), given_(given) {
@@ -119,21 +127,19 @@ class Call {
     describe(from, frame_.tensor(value, dtype, from.sizes().data(), from.dim(), nullptr));
   }
 
-  void describe(const at::Tensor& from, UoTensor& tensor) {
+  void describe(const at::Tensor& from, UoTensor& tensor, bool is_plain = false) {
     // The pointer is only read through, so a lazy clone stays lazy.
     const bool has_memory = from.storage().data() != nullptr;
     tensor.data = has_memory ? const_cast<void*>(from.const_data_ptr()) : nullptr;
     if (has_memory && writes_) tensor.data = from.mutable_data_ptr();
     tensor.strides = from.strides().data();
     if (from.is_cpu()) return;
-    if (std::exchange(device_, from.device()).type() != device_.type()) {
-      device_type_ =
-          bridge::runtime().device_type(c10::DeviceTypeName(device_.type(), true).c_str());
-    }
+    device_ = from.device();
+    device_type_ = device_type_of(device_.type());
     tensor.device = {device_type_, device_.index()};
     tensor.storage_offset = from.storage_offset();
     std::vector<int64_t> tiled;
-    if (is_npu()) tensor.format = npu().format(from, tiled);
+    if (is_npu() && !is_plain) tensor.format = npu().format(from, tiled);
     const int64_t elements = from.storage().nbytes() / from.element_size();
     const at::IntArrayRef storage = tiled.empty() ? at::IntArrayRef(elements) : tiled;
     tensor.storage_shape = frame_.copy(storage.data(), storage.size());
@@ -147,9 +153,14 @@ class Call {
       const at::IntArrayRef shape(result.shape, result.ndim);
       const c10::ScalarType type = scalar_type(op_, result.dtype);
       results_.push_back(device_.is_cpu() ? empty_on_cpu(shape, type, bridge::dense_bytes(result))
-                                          : at::empty(shape, at::device(device_).dtype(type)));
-      describe(results_.back(), result);
+                                          : empty_on_device(shape, type));
+      describe(results_.back(), result, /*is_plain=*/true);
     });
+  }
+
+  at::Tensor empty_on_device(at::IntArrayRef shape, c10::ScalarType type) const {
+    const auto options = at::device(device_).dtype(type);
+    return is_npu() ? npu().empty(shape, options) : at::empty(shape, options);
   }
 
   // On a device, only the framework can copy what the kernel does not take as it is.
@@ -182,8 +193,8 @@ class Call {
     context.workspace = [](UoContext* context, size_t bytes) -> void* {
       Call& call = *static_cast<Call*>(context->user);
       try {
-        const auto options = at::device(call.device_).dtype(at::kByte);
-        return call.kept_.emplace_back(at::empty({int64_t(bytes)}, options)).data_ptr();
+        return call.kept_.emplace_back(call.empty_on_device({int64_t(bytes)}, at::kByte))
+            .data_ptr();
       } catch (const std::exception&) {
         return nullptr;
       }

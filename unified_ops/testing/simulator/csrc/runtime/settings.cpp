@@ -12,12 +12,12 @@ constexpr uint32_t kCores[] = {20, 40};
 
 // Guarded by Machine::mutex.
 struct Settings {
-  std::map<int, int64_t> options;
   std::map<std::pair<int, int>, int64_t> context_options;  // by device and option
   std::map<std::pair<int, int>, uint32_t> core_limits;     // by device and kind of core
   std::map<int, std::string> compiler_options{{/*ACL_OP_JIT_COMPILE=*/10, "disable"}};
 };
 
+std::atomic<int64_t> options[ACL_OPT_STRONG_CONSISTENCY + 1];
 thread_local std::optional<aclrtStream> limiting_stream;
 
 template <class Use>
@@ -38,11 +38,16 @@ int check_cores(const std::string& function, int kind, uint32_t count = 0) {
 using namespace aclsim;
 
 aclError aclrtSetSysParamOpt(aclSysParamOpt opt, int64_t value) {
-  return with_settings(__func__, [&](Settings& all) { all.options[opt] = value; });
+  if (static_cast<size_t>(opt) >= std::size(options)) return ACL_ERROR_INVALID_PARAM;
+  options[opt] = value;
+  return enter(__func__);
 }
 
+// It is asked before every operator, so like CANN's it only reads a variable, and is not counted.
 aclError aclrtGetSysParamOpt(aclSysParamOpt opt, int64_t* value) {
-  return with_settings(__func__, [&](Settings& all) { *value = all.options[opt]; });
+  if (static_cast<size_t>(opt) >= std::size(options)) return ACL_ERROR_INVALID_PARAM;
+  *value = options[opt];
+  return 0;
 }
 
 aclError aclrtCtxSetSysParamOpt(aclSysParamOpt opt, int64_t value) {

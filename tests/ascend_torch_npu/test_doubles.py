@@ -6,13 +6,12 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-UNARY = """abs ceil cos erf exp expm1 floor log log10 log1p log2 nan_to_num neg reciprocal relu round
-    rsqrt sigmoid sign sin sqrt tan tanh trunc tril triu logical_not""".split()
-PREDICATES = "isfinite isinf isnan isneginf isposinf signbit".split()
-BINARY = "add sub mul div floor_divide fmod remainder pow".split()
-ORDERS = "eq ne lt le gt ge".split()
-BITWISE = "and_ or_ xor lshift rshift".split()
-REDUCTIONS = "sum mean amax amin argmax argmin prod all any logsumexp var std max min".split()
+UNARY = """abs ceil cos erf exp expm1 floor log log10 log1p log2 nan_to_num neg reciprocal relu
+    round rsqrt sigmoid sign sin sqrt tan tanh trunc tril triu logical_not"""
+PREDICATES = "isfinite isinf isnan isneginf isposinf signbit"
+BINARY = "add sub mul div floor_divide fmod remainder pow"
+OPERATORS = "eq ne lt le gt ge and_ or_ xor lshift rshift"
+REDUCTIONS = "sum mean amax amin argmax argmin prod all any logsumexp var std max min"
 
 # `x` and `y` are floats of shape (4, 6), and `i` has integers from 0 to 3 in that shape.
 EXPRESSIONS = """
@@ -36,7 +35,8 @@ x.half(), x.bfloat16(), (x * 9).to(torch.int8), x.bool(), i.float(), x.T.contigu
 torch.cat([x, y[:, :2]], 1), torch.cat([x, x.new_empty(0)]), torch.stack([x, y], -1)
 x.flip(0, 1), x.roll(2, 1), x.roll(1), x.repeat(2, 1, 2), F.pad(x, (1, -2, 0, 3), value=5)
 x.repeat_interleave(2), x.repeat_interleave(3, 1), x[1:, ::2] * 1
-x.sum(), x.mean(), x.max(), x.min(), x.detach().prod(), x.argmax(), i.sum(), x[0, 0].sum(), x[:0].sum(0)
+x.sum(), x.mean(), x.max(), x.min(), x.detach().prod(), x.argmax()
+i.sum(), x[0, 0].sum(), x[:0].sum(0)
 x.cumsum(1), i.cumsum(0), x.norm(), x.norm(1, 0), torch.linalg.vector_norm(x, torch.inf, 1)
 *x.sort(0), *i.sort(dim=1, descending=True, stable=True), i.argsort(stable=True)
 *x.topk(2), *x.topk(3, 0, largest=False)
@@ -94,7 +94,7 @@ def assert_alike(function, launched, gradients=True):
     assert launched()
 
 
-@pytest.mark.parametrize("name", UNARY)
+@pytest.mark.parametrize("name", UNARY.split())
 def test_a_function_of_one_tensor(launched, name):
     def forms(x, y, i):
         return getattr(x, name)(), getattr(x.detach().clone(), f"{name}_")()
@@ -102,12 +102,12 @@ def test_a_function_of_one_tensor(launched, name):
     assert_alike(forms, launched)
 
 
-@pytest.mark.parametrize("name", PREDICATES)
+@pytest.mark.parametrize("name", PREDICATES.split())
 def test_a_predicate(launched, name):
     assert_alike(lambda x, y, i: [getattr((i - 1) / (i % 2) / (i != 1), name)()], launched)
 
 
-@pytest.mark.parametrize("name", BINARY)
+@pytest.mark.parametrize("name", BINARY.split())
 def test_arithmetic_with_a_tensor_or_a_number(launched, name):
     def forms(x, y, i):
         for other in (y[0], 2):
@@ -118,13 +118,13 @@ def test_arithmetic_with_a_tensor_or_a_number(launched, name):
     assert_alike(forms, launched, gradients=False)
 
 
-@pytest.mark.parametrize("name", [*ORDERS, *BITWISE])
+@pytest.mark.parametrize("name", OPERATORS.split())
 def test_an_operator_on_integers(launched, name):
     function = getattr(operator, name)
     assert_alike(lambda x, y, i: [function(i, i[0]), function(i, 2)], launched)
 
 
-@pytest.mark.parametrize("name", REDUCTIONS)
+@pytest.mark.parametrize("name", REDUCTIONS.split())
 def test_a_reduction(launched, name):
     def forms(x, y, i):
         x = i > 0 if name in ("all", "any") else x
@@ -199,3 +199,16 @@ def test_a_draw_has_its_moments_and_follows_the_seed(draw, mean, variance):
     torch.manual_seed(1)
     assert drawn().equal(first) and not second.equal(first)
     assert (first.mean(), first.var()) == pytest.approx((mean, variance), rel=0.06)
+
+
+def test_a_result_of_unknown_size_fails_by_name():
+    with pytest.raises(RuntimeError, match="aclnnNonzero is not simulated"):
+        torch.ones(3, device="npu").nonzero()
+
+
+def test_a_graph_break_may_wait_for_the_simulator():
+    @torch.compile(backend="aot_eager")
+    def doubled_if_positive(x):
+        return x * 2 if x.sum() > 0 else x
+
+    assert doubled_if_positive(torch.ones(2, device="npu")).tolist() == [2, 2]

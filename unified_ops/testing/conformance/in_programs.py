@@ -26,8 +26,6 @@ COMPILERS = {"torch": "compile", "mindspore": "ast", "paddle": "graph"}
 def check(op: Definition, case: Case, framework: str, device: str, graphs: bool) -> str | None:
     """Raises with the smallest program that fails. Returns the reason if none could be judged."""
     vocabulary = vocabulary_of(op, case)
-    # A Paddle graph moves each native op that a device lacks to the CPU, and may then fail.
-    graphs &= framework != "paddle" or device == "cpu"
     modes = [_eager(framework)] * _EAGER_PROGRAMS + [_compiled(framework)] * graphs
     reasons = [_check_one(vocabulary, mode, seed, device) for seed, mode in enumerate(modes)]
     return reasons[0] if all(reasons) else None

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import struct
+import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from unified_ops.testing.simulator import descriptor, encodings
 from unified_ops.testing.simulator.declaration import (
     Operator,
@@ -31,12 +35,25 @@ class Launch(NamedTuple):
     arguments: dict[str, Any]
 
 
+def _untraced(function: Callable[[Operator, Any], Any]) -> Callable[[Operator, Any], Any]:
+    """torch.compile would take the work that a graph break waits for to be the user's code."""
+    hidden = functools.cache(lambda: sys.modules["torch"].compiler.disable(function))
+
+    @functools.wraps(function)
+    def call(operator: Operator, given: Any) -> Any:
+        return (hidden() if "torch._dynamo" in sys.modules else function)(operator, given)
+
+    return call
+
+
+@_untraced
 def decode_arguments(operator: Operator, text: bytes) -> dict[str, Any]:
     """The arguments by name, from the JSON that the descriptor library writes."""
     pairs = zip(operator.parameters, json.loads(text), strict=True)
     return {parameter.name: _decode(parameter.kind, value) for parameter, value in pairs}
 
 
+@_untraced
 def check(operator: Operator, arguments: dict[str, Any]) -> None:
     """Phase 1. It touches no tensor's memory."""
     for parameter in operator.parameters:
@@ -50,6 +67,7 @@ def check(operator: Operator, arguments: dict[str, Any]) -> None:
         operator.check(*arguments.values())
 
 
+@_untraced
 def run(operator: Operator, arguments: dict[str, Any]) -> None:
     """Compute, round once, and write the outputs."""
     # Addresses may have been set since phase 1.

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
 from unified_ops.testing.simulator import encodings
 
 # NCHW, NHWC, ND, NCDHW, NC and NCL only name the dimensions of ordinary memory.
@@ -149,7 +150,7 @@ def _span(tensor: Descriptor) -> int:
 
 def _storage(tensor: Descriptor) -> np.ndarray:
     memory = (ctypes.c_uint8 * (tensor.storage_end - tensor.address)).from_address(tensor.address)
-    return np.frombuffer(memory, np.uint8)
+    return np.frombuffer(memoryview(memory), np.uint8)
 
 
 def _elements(tensor: Descriptor) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal
 
 import numpy as np
+
 from unified_ops.testing.simulator.declaration import Operator
 from unified_ops.testing.simulator.descriptor import Descriptor
 from unified_ops.testing.simulator.operators._rules import (

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
+
 from unified_ops.testing.simulator.calls import INVALID_ARGUMENT
 from unified_ops.testing.simulator.declaration import (
     Operator,

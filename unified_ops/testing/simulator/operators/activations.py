@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+
 from unified_ops.testing.simulator.declaration import require
 from unified_ops.testing.simulator.descriptor import Descriptor
 from unified_ops.testing.simulator.operators._elementwise import elementwise

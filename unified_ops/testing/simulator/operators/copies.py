@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+
 from unified_ops.testing.simulator.declaration import (
     Operator,
     RefusalError,

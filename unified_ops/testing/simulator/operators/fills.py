@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+
 from unified_ops.testing.simulator.declaration import require
 from unified_ops.testing.simulator.operators._rules import (
     F3,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+
 from unified_ops.testing.simulator.declaration import Operator, require
 from unified_ops.testing.simulator.descriptor import Descriptor
 from unified_ops.testing.simulator.operators._rules import (

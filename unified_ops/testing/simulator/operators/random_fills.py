@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection
 
 import numpy as np
+
 from unified_ops.testing.simulator.declaration import Operator, require
 from unified_ops.testing.simulator.operators._rules import (
     F3,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 import numpy as np
+
 from unified_ops.testing.simulator import encodings
 from unified_ops.testing.simulator.declaration import Operator
 from unified_ops.testing.simulator.operators._rules import (

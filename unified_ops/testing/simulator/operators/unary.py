@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from unified_ops.testing.simulator.operators._elementwise import elementwise
+
+from unified_ops.testing.simulator.operators._elementwise import Gives, elementwise
 from unified_ops.testing.simulator.operators._rules import (
     COMPLEX,
     F3,
@@ -59,10 +60,11 @@ _TO_BOOLS = (
     ("LogicalNot", np.logical_not, REAL, "T selfRef"),
     ("Signbit", np.signbit, REAL, None),
 )
+_TABLES: dict[Gives, Value] = {"float": _TO_FLOATS, "promoted": _TO_THE_SAME, "bool": _TO_BOOLS}
 
 regular = [
     operator
-    for gives, rows in (("float", _TO_FLOATS), ("promoted", _TO_THE_SAME), ("bool", _TO_BOOLS))
+    for gives, rows in _TABLES.items()
     for name, formula, dtypes, ref in rows
     for operator in elementwise(name, "CT self", formula, dtypes, gives=gives, ref=ref)
 ]

@@ -142,6 +142,7 @@ aclTensor* aclCreateTensor(const int64_t* viewDims, uint64_t viewDimsNum, aclDat
   }
   Object tensor;
   tensor.data = tensorData;
+  tensor.shape.assign(viewDims, viewDims + viewDimsNum);
   tensor.empty = std::count(viewDims, viewDims + viewDimsNum, 0) > 0;
   size_t bits = bits_of(dataType);
   for (uint64_t i = 0; i < storageDimsNum; ++i) bits *= static_cast<size_t>(storageDims[i]);
@@ -233,6 +234,20 @@ aclnnStatus aclGetRawTensorAddr(const aclTensor* tensor, void** addr) {
   const Object* object = handles.find("aclGetRawTensorAddr: the handle", tensor, Kind::kTensor);
   if (!object) return kInvalidArgument;
   *addr = object->data;
+  return 0;
+}
+
+// The caller frees `*viewDims` with delete[].
+ACLSIM_EXPORT aclnnStatus aclGetViewShape(const aclTensor* tensor, int64_t** viewDims,
+                                          uint64_t* viewDimsNum) {
+  if (int status = enter("aclGetViewShape")) return status;
+  auto& handles = immortal<Handles>();
+  std::lock_guard lock(handles.mutex);
+  const Object* object = handles.find("aclGetViewShape: the handle", tensor, Kind::kTensor);
+  if (!object) return kInvalidArgument;
+  *viewDimsNum = object->shape.size();
+  *viewDims = new int64_t[*viewDimsNum];
+  std::copy(object->shape.begin(), object->shape.end(), *viewDims);
   return 0;
 }
 

@@ -38,6 +38,10 @@ bool take_executor(const std::string& function, const aclOpExecutor* executor, O
   const Object* found = handles.find(function + ": the executor", executor, Kind::kExecutor);
   if (!found) return false;
   plan = *found;
+  // torch_npu's own attention passes a string on its stack, so CANN must copy that one.
+  if (!plan.strings.empty() && handles.is_trusted(plan)) {
+    for (const auto& [index, text] : plan.strings) plan.parts[index].pointer = text.c_str();
+  }
   if (plan.repeatable) return true;
   handles.objects.erase(executor);
   current_arena() = plan.arena;

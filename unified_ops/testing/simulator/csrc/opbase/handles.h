@@ -26,6 +26,7 @@ struct Object {
 
   // A tensor:
   void* data = nullptr;
+  std::vector<int64_t> shape;
   size_t storage_bytes = 0;
   bool empty = false;
 

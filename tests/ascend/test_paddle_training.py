@@ -110,7 +110,7 @@ def test_a_transformer(mode, level, dtype, tolerance, launched):
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "graph"])
 def test_the_example_with_experts(compiled, launched):
-    expected = on_the_cpu(train, "paddle", steps=5, native=True)
+    expected = on_the_cpu(train, "paddle", steps=5)
     assert_allclose(train("paddle", steps=5, compiled=compiled), expected, rtol=1e-4)
     assert any("Moe" in each.name for each in launched())
 

@@ -382,3 +382,19 @@ def test_among_thousands_of_ops_a_saved_graph_loads_in_a_fresh_process():
     Path("save.py").write_text(textwrap.dedent(setup + save))
     run([sys.executable, "save.py"])
     run_python(setup + load)
+
+
+@pytest.mark.parametrize("is_read_later", [False, True])
+def test_a_parameter_that_is_first_read_in_a_branch_gets_its_gradient(is_read_later):
+    weight = paddle.create_parameter([2], "float64")
+    weight.set_value(C)
+
+    def program(a):
+        y = a * 2
+        if a.sum() < 0:  # noqa: SIM102
+            if a.max() > 0:
+                y = ours.mul(a, weight)
+        return ours.add(y, weight) if is_read_later else y
+
+    whole(program)(arguments()[0]).sum().backward()
+    assert_allclose(weight.grad.numpy(), A + is_read_later)

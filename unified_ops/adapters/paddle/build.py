@@ -18,13 +18,15 @@ _HOME = Path(paddle.__file__).parent
 
 def builder(name: str, sources: Iterable[Path]) -> BridgeBuilder:
     """A library that is compiled against this Paddle."""
+    # The wheel for AArch64 has the graph's classes in a library of their own.
+    libraries = ["phi_core", "common", *(["pir"] if (_HOME / "libs/libpir.so").exists() else [])]
     return BridgeBuilder(
         name,
         f"{paddle.__version__} {paddle.version.commit}",
         sources,
         [_HOME / "include", _HOME / "include/third_party"],
         ["-DPADDLE_WITH_CUSTOM_DEVICE", "-O1"],
-        [*linking(_HOME / "base", ":libpaddle.so"), *linking(_HOME / "libs", "phi_core", "common")],
+        [*linking(_HOME / "base", ":libpaddle.so"), *linking(_HOME / "libs", *libraries)],
     )
 
 

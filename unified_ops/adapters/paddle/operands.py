@@ -44,6 +44,15 @@ def for_node(values: Sequence[Any], *, has_gradient: bool) -> list[Any]:
     return taken
 
 
+def declare_at_the_top(value: Any) -> None:
+    """Paddle 3.2 declares a parameter in the branch that first uses it, and loses its gradient."""
+    if maker_of(value) != "builtin.parameter":
+        return
+    top = paddle.static.default_main_program().global_block()
+    while value.block != top:
+        value.get_defining_op().move_before(value.block.parent_op)
+
+
 def _is_list_of(node: Any, values: Sequence[Any]) -> bool:
     members = node.operands_source()
     is_list = node.name() == "builtin.combine" and len(members) == len(values)

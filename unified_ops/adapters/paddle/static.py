@@ -16,7 +16,7 @@ from unified_ops.adapters import differentiation, graph_call
 from unified_ops.adapters import values as forms
 from unified_ops.adapters.paddle import build, eager, operands, sot, writes
 from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
-from unified_ops.adapters.paddle.internals import PARAMETERS, WRITES
+from unified_ops.adapters.paddle.internals import IS_3_2, PARAMETERS, WRITES
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.core import gradient
 from unified_ops.core.definition import Definition
@@ -68,6 +68,8 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
     """Add the call to the program that is being built."""
     if op.mutated:
         sot.leave_for_write(op)
+    for each in forms.inputs_of(op, values) if IS_3_2 else ():
+        operands.declare_at_the_top(each)
     values = op.map_tensors(values, writes.latest_value)
     specs = TENSORS.specs(op, values)
     outputs, inputs = op.infer(specs), forms.inputs_of(op, values)

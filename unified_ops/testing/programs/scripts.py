@@ -55,6 +55,9 @@ def script(program: Program, mode: Mode, modules: Sequence[str] = (), device: st
     if mode.name == "mindspore-graph":
         imports.append("ms.set_context(mode=ms.GRAPH_MODE)")
     to_tensor, to_array = _CONVERSIONS[framework]
+    if framework == "mindspore" and device != "cpu":
+        # A graph would write to its own copy of a tensor that is still on the host.
+        to_tensor += '.to(ms.get_context("device_target"))'
     words = set(re.findall(r"(?<![.\w])\w+\b(?!=)", text))
     tensors = [f"{name} = tensor({_literal(FIXED[name])})" for name in FIXED if name in words]
     for each in program.inputs("state"):

@@ -27,11 +27,7 @@ def link(home: Path, libraries: Iterable[Path], names: Iterable[str]) -> None:
     ).stdout.decode()
     ours = ctypes.CDLL(str(cann.descriptor_library()), ctypes.RTLD_GLOBAL)
     wanted = set(filter(_CANN_SYMBOL.fullmatch, re.findall(r" U (\w+)$", listing, re.MULTILINE)))
-    text = 'extern "C" void aclsimUnsimulated(const char*);\n' + "".join(
-        f'extern "C" ACLNN_API void {name}() {{ aclsimUnsimulated("{name}"); }}\n'
-        for name in sorted(wanted)
-        if not hasattr(ours, name)
-    )
+    text = failing(name for name in wanted if not hasattr(ours, name))
     ctypes.CDLL(str(_library("libaclsim_stubs", text)), ctypes.RTLD_GLOBAL)
     for name in names:
         # Once mapped it answers to its bare name, and `dlsym` finds the runtime's functions in it.
@@ -39,6 +35,14 @@ def link(home: Path, libraries: Iterable[Path], names: Iterable[str]) -> None:
         if not path.exists():
             path.symlink_to(cann.generated_library(name, ""))
         ctypes.CDLL(str(path))
+
+
+def failing(names: Iterable[str]) -> str:
+    """The source of functions that throw, each with its name."""
+    return 'extern "C" void aclsimUnsimulated(const char*);\n' + "".join(
+        f'extern "C" ACLNN_API void {name}() {{ aclsimUnsimulated("{name}"); }}\n'
+        for name in sorted(names)
+    )
 
 
 def refuse_operators(home: Path, libraries: Sequence[Path], known: Collection[str]) -> None:

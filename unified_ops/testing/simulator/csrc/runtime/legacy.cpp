@@ -1,4 +1,9 @@
-// Legacy operators. Only Identity is simulated: it is how torch_npu casts a format before CANN 9.1.
+// Legacy operators. Identity is how torch_npu casts a format before CANN 9.1. Any other, Foo, is
+// simulated if there is a double aclnnLegacyFoo, of the inputs, the attributes and the outputs.
+#include <aclnn/acl_meta.h>
+#include <aclsim.h>
+#include <dlfcn.h>
+
 #include <cstring>
 
 #include "runtime.h"
@@ -14,6 +19,11 @@ struct Description {
   Shape shape;
   int format;  // This and `stored` are those of the memory.
   Shape stored;
+};
+
+// Those that are whole numbers, as in "axis=1 descending=0 ".
+struct Attributes {
+  std::string text;
 };
 
 struct Buffer {
@@ -55,6 +65,53 @@ void cast(const Description& from, Buffer source, const Description& to, Buffer 
   }
 }
 
+// A function of the library that has the doubles, or of one that it depends on; or null.
+template <class Function>
+Function* find(const std::string& name) {
+  for (const char* file : {"libopapi.so", "libopapi_math.so"}) {
+    void* library = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+    if (library) return reinterpret_cast<Function*>(dlsym(library, name.c_str()));
+  }
+  return nullptr;
+}
+
+#define ACLSIM_FIND(function) find<decltype(function)>(#function)
+
+// An input may be on the host. It is copied at once, to memory that is added to `copies`.
+aclTensorList* as_list(int count, const Description* const* tensors, const Buffer* const* buffers,
+                       std::vector<void*>& copies) {
+  std::vector<const aclTensor*> members;
+  for (int i = 0; i < count; ++i) {
+    const Description& tensor = *tensors[i];
+    void* data = buffers[i]->data;
+    const auto block = find_block(data);
+    if (data && buffers[i]->bytes && !(block && block->on_device()) &&
+        aclrtMalloc(&data, buffers[i]->bytes, ACL_MEM_MALLOC_HUGE_FIRST) == 0) {
+      copies.push_back(std::memcpy(data, buffers[i]->data, buffers[i]->bytes));
+    }
+    const int64_t elements = product(tensor.shape);
+    Shape strides(tensor.shape.size(), 1);
+    for (size_t d = strides.size(); d-- > 1;) strides[d - 1] = strides[d] * tensor.shape[d];
+    members.push_back(ACLSIM_FIND(aclCreateTensor)(
+        tensor.shape.data(), tensor.shape.size(), static_cast<aclDataType>(tensor.dtype),
+        strides.data(), 0, static_cast<aclFormat>(tensor.format), &elements, 1, data));
+  }
+  return ACLSIM_FIND(aclCreateTensorList)(members.data(), members.size());
+}
+
+int run_double(const std::string& function, aclTensorList* inputs, const Attributes* attributes,
+               aclTensorList* outputs, aclrtStream stream) {
+  using Plan = int(aclTensorList*, const char*, aclTensorList*, uint64_t*, aclOpExecutor**);
+  using Launch = int(void*, uint64_t, aclOpExecutor*, aclrtStream);
+  uint64_t workspace = 0;
+  aclOpExecutor* executor = nullptr;
+  int status = find<Plan>(function + "GetWorkspaceSize")(
+      inputs, attributes ? attributes->text.c_str() : "", outputs, &workspace, &executor);
+  if (status == 0) status = find<Launch>(function)(nullptr, 0, executor, stream);
+  for (aclTensorList* list : {inputs, outputs}) ACLSIM_FIND(aclDestroyTensorList)(list);
+  return status;
+}
+
 }  // namespace
 }  // namespace aclsim
 
@@ -67,6 +124,8 @@ ACLSIM_EXPORT Description* aclCreateTensorDesc(int dtype, int rank, const int64_
 ACLSIM_EXPORT void aclDestroyTensorDesc(const Description* tensor) { delete tensor; }
 ACLSIM_EXPORT void aclSetTensorDescName(Description*, const char*) {}
 ACLSIM_EXPORT aclError aclSetTensorPlaceMent(Description*, int) { return 0; }
+// The data comes again in the input's buffer.
+ACLSIM_EXPORT aclError aclSetTensorConst(Description*, void*, size_t) { return 0; }
 ACLSIM_EXPORT aclError aclSetTensorFormat(Description* tensor, int format) {
   return tensor->format = format, 0;
 }
@@ -79,29 +138,46 @@ ACLSIM_EXPORT Buffer* aclCreateDataBuffer(char* data, size_t bytes) {
 }
 ACLSIM_EXPORT aclError aclDestroyDataBuffer(const Buffer* buffer) { return delete buffer, 0; }
 
-// Identity has no attribute. Those of another operator are taken, so that it fails by its own name.
-ACLSIM_EXPORT char* aclopCreateAttr() { return new char; }
-ACLSIM_EXPORT void aclopDestroyAttr(const char* attributes) { delete attributes; }
+ACLSIM_EXPORT Attributes* aclopCreateAttr() { return new Attributes; }
+ACLSIM_EXPORT void aclopDestroyAttr(const Attributes* attributes) { delete attributes; }
+ACLSIM_EXPORT aclError aclopSetAttrInt(Attributes* attributes, const char* name, int64_t value) {
+  attributes->text += std::string(name) + "=" + std::to_string(value) + " ";
+  return 0;
+}
+ACLSIM_EXPORT aclError aclopSetAttrBool(Attributes* attributes, const char* name, uint8_t value) {
+  return aclopSetAttrInt(attributes, name, value);
+}
+// No double reads any other kind. They are taken, so that an operator fails by its own name.
 #define ACLSIM_ATTRIBUTE(type) \
   ACLSIM_EXPORT aclError aclopSetAttr##type() { return 0; }
-ACLSIM_ATTRIBUTE(Bool)
 ACLSIM_ATTRIBUTE(DataType)
 ACLSIM_ATTRIBUTE(Float)
-ACLSIM_ATTRIBUTE(Int)
 ACLSIM_ATTRIBUTE(String)
 ACLSIM_ATTRIBUTE(ListBool)
 ACLSIM_ATTRIBUTE(ListFloat)
 ACLSIM_ATTRIBUTE(ListInt)
+ACLSIM_ATTRIBUTE(ListDataType)
+ACLSIM_ATTRIBUTE(ListString)
 ACLSIM_ATTRIBUTE(ListListInt)
 
 ACLSIM_EXPORT aclError aclopCompileAndExecute(const char* type, int inputs,
                                               const Description* const* input_tensors,
                                               const Buffer* const* input_buffers, int outputs,
                                               const Description* const* output_tensors,
-                                              const Buffer* const* output_buffers, const void*, int,
-                                              int, const char*, aclrtStream stream) {
+                                              const Buffer* const* output_buffers,
+                                              const Attributes* attributes, int, int, const char*,
+                                              aclrtStream stream) {
   if (int status = enter(__func__)) return status;
   const std::string name = std::string("the legacy operator ") + type;
+  if (const std::string function = std::string("aclnnLegacy") + type; find<void()>(function)) {
+    if (int status = check_not_capturing(name, stream)) return status;
+    std::vector<void*> copies;
+    const int status =
+        run_double(function, as_list(inputs, input_tensors, input_buffers, copies), attributes,
+                   as_list(outputs, output_tensors, output_buffers, copies), stream);
+    for (void* copy : copies) aclsimFreeAsync(copy, stream);
+    return status;
+  }
   if (std::strcmp(type, "Identity") != 0 || inputs != 1 || outputs != 1) {
     return refuse(kUnsupported, name + " is not simulated");
   }

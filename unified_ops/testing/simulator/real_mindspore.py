@@ -1,0 +1,85 @@
+"""Let the Ascend backend in MindSpore's own wheel load, and start, over the simulator."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from unified_ops.testing.simulator import Simulator, cann, simulate_ascend, stubs
+
+_RELEASE = "2.10"
+_SOURCE = Path(__file__).parent / "csrc" / "mindspore_cann.cpp"
+_CANN_LIBRARIES = (
+    *("libhccl.so", "libge_runner.so", "libgraph.so", "libmsprofiler.so", "libruntime.so"),
+    *("libplatform.so", "libascend_hal.so", "libc_sec.so"),
+)
+_OPENED_BY_PATH = (
+    "libascendcl.so",
+    "libacl_op_compiler.so",
+    "libacl_tdt_channel.so",
+    "libmsprofiler.so",
+)
+_PLUG_IN = "plugin/libmindspore_ascend.so.2"
+_RESOURCES = "plugin/ascend/libmindspore_ascend_res_manager.so"
+# What the plug-in loads. These bind every symbol at once.
+_ITS_LIBRARIES = (
+    "plugin/libmindspore_ops_ascend.so",
+    _RESOURCES,
+    "plugin/ascend/libmindspore_graph_ir.so",
+    "plugin/ascend/libd_collective.so",
+    "plugin/ascend/libhccl_plugin.so",
+    "plugin/ascend/**/libshmem.so",
+)
+
+
+def prepare(package: Path) -> None:
+    """MindSpore loads its Ascend plug-in as it is imported, and then takes that device first."""
+    simulator, folder, version = simulate_ascend(), package / "lib", metadata.version("mindspore")
+    if not version.startswith(f"{_RELEASE}."):
+        raise _unusable(f"MindSpore {version} is installed")
+    if not (folder / _PLUG_IN).exists():
+        raise _unusable(f"the MindSpore in {package} was built without it")
+    libraries = [path for each in (_PLUG_IN, *_ITS_LIBRARIES) for path in folder.glob(each)]
+    _supply_by_path(simulator, folder / _RESOURCES)
+    stubs.link(simulator.home, libraries, _CANN_LIBRARIES)
+    # The simulator maps no virtual memory, which MindSpore would use on a host with a driver.
+    os.environ.setdefault("MS_ALLOC_CONF", "enable_vmm:False")
+    simulator.runtime.aclsimTrust(bytes(folder))
+
+
+def install() -> None:
+    context = sys.modules["mindspore"]._c_expression.MSContext.get_instance()
+    if not context.is_ascend_plugin_loaded():
+        raise _unusable(f"its plug-in did not load: {context.load_plugin_error().strip()}")
+
+
+def synchronize() -> None:
+    sys.modules["mindspore"].ops.primitive._pynative_executor.sync()
+
+
+def _supply_by_path(simulator: Simulator, resources: Path) -> None:
+    """MindSpore looks most functions up at run time, and keeps each in a variable of its name."""
+    variables = subprocess.check_output(["nm", "--dynamic", "--defined-only", resources], text=True)
+    wanted = re.findall(r" _ZN9mindspore6device6ascend\d+(acl\w+)_E$", variables, re.MULTILINE)
+    source = _SOURCE.read_text()
+    lacking = [n for n in wanted if f" {n}(" not in source and not hasattr(simulator.runtime, n)]
+    text = source + stubs.failing(lacking)
+    # The plug-in also links to the last of them, by that name.
+    library = cann.generated_library(_OPENED_BY_PATH[-1], text)
+    ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    for name in _OPENED_BY_PATH:
+        path = simulator.home / "lib64" / name
+        path.unlink(missing_ok=True)
+        path.symlink_to(library)
+
+
+def _unusable(problem: str) -> ImportError:
+    return ImportError(
+        f"simulate_ascend(real=True) needs the Ascend backend of MindSpore {_RELEASE}, but "
+        f"{problem}. Run `pip install 'mindspore=={_RELEASE}.*'`, or leave out real=True."
+    )

@@ -87,6 +87,7 @@ class MindSporeAdapter(Adapter):
             "version": mindspore.__version__,
             "target": mindspore.get_context("device_target"),
             "fast path": state if builder else f"needs MindSpore {build.EXTENSION_VERSION}",
+            "on Ascend": build.ascend_obstacle() or "supported",
         }
 
     def harness(self, device: str) -> Harness:
@@ -108,7 +109,7 @@ def _start() -> None:
     saved_results.register()
     # A saved graph may need its nodes before any call.
     build.trampoline()
-    if target.is_ascend():
+    if target.is_ascend() and not build.ascend_obstacle():
         target.kernel_mods()
 
 

@@ -10,14 +10,16 @@ import ctypes
 import fcntl
 import functools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import mindspore
 from mindspore._c_expression import typing as ms_typing
 
-from unified_ops.adapters.bridges import QUICK_CFLAGS, BridgeBuilder, linking, require_version
+from unified_ops.adapters.bridges import QUICK_CFLAGS, BridgeBuilder, linking
 from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.core.errors import PluginError
 from unified_ops.kernels.builder import load_extension
 
 _SOURCES = Path(__file__).parent / "csrc"
@@ -52,6 +54,21 @@ def trampoline() -> tuple[ctypes.CDLL, str]:
 
 def has_extension() -> bool:
     return mindspore.__version__.startswith(f"{EXTENSION_VERSION}.")
+
+
+def ascend_obstacle() -> str | None:
+    """Why our ops cannot run on Ascend with this release, if they cannot."""
+    if not re.match(r"2\.[89]\.", mindspore.__version__):
+        return None
+    return (
+        f"unified_ops does not work on Ascend with MindSpore {mindspore.__version__}. "
+        f"Install MindSpore {EXTENSION_VERSION}, or use the CPU"
+    )
+
+
+def require_ascend_support() -> None:
+    if obstacle := ascend_obstacle():
+        raise PluginError(obstacle)
 
 
 def has_quick_extension() -> bool:
@@ -98,7 +115,8 @@ def _against_headers(
     parts = ("include", "core/include", "core/mindrt/include", "core/mindrt", "ops", "ops/include")
     parts += ("ops/kernel/include", "ccsrc", "ccsrc/include", "ccsrc/minddata/mindrecord/include")
     libraries = ("core", "ms_backend", "pynative", "pyboost", "ops_host", "hardware_abstract")
-    own = linking(_HOME / "lib", *(f"mindspore_{n}" for n in (*libraries, "runtime_pipeline")))
+    runtime = ("runtime_pipeline", "runtime_utils")
+    own = linking(_HOME / "lib", *(f"mindspore_{n}" for n in (*libraries, *runtime)))
     return BridgeBuilder(
         name,
         mindspore.__version__,
@@ -116,7 +134,6 @@ def quick_extension() -> Any:
 
 @functools.cache
 def extension(on_ascend: bool) -> Any:
-    require_version("MindSpore, to run on Ascend,", mindspore.__version__, EXTENSION_VERSION)
     return _load(extension_builder(on_ascend))
 
 

@@ -34,7 +34,11 @@ def node(name: str, text: str, inputs: int, outputs: int) -> Any:
             f"{name}: a MindSpore graph on Ascend takes at most {_MOST_INPUTS} tensors and "
             f"{_MOST_OUTPUTS} results for one op, but this call has {inputs} and {outputs}"
         )
-    target.kernel_mods()
+    if target.kernel_mods().compiles_for_ge():
+        raise OpNotImplementedError(
+            f"{name}: MindSpore's GE backend cannot run this op's kernel. Compile with "
+            'backend="ms_backend", and a jit_level of "O0" or "O1"'
+        )
     primitive = ops.Primitive(f"Custom_unified_ops_{inputs}_{outputs}")
     return primitive.add_prim_attr(CALL_ATTRIBUTE, text)
 

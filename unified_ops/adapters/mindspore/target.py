@@ -26,14 +26,12 @@ def simulate(chosen: bool) -> None:
             forget()
 
 
-def is_simulated() -> bool:
-    return _simulated
-
-
 @functools.cache
 def device() -> tuple[str, int]:
     """Read at the first call, after which MindSpore lets no process change its device."""
     name = "npu" if _simulated or is_ascend() else mindspore.get_context("device_target").lower()
+    if name == "npu":
+        build.require_ascend_support()
     return name, 0 if name == "cpu" else mindspore.get_context("device_id")
 
 
@@ -60,7 +58,7 @@ def runner() -> Any:
 def kernel_mods() -> Any:
     """The extension, with its graph primitives defined."""
     module = build.extension(is_ascend())
-    module.register_kernel_mods(is_ascend())
+    module.register_kernel_mods()
     return module
 
 

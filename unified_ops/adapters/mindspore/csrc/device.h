@@ -2,12 +2,19 @@
 #ifndef UNIFIED_OPS_MINDSPORE_DEVICE_H_
 #define UNIFIED_OPS_MINDSPORE_DEVICE_H_
 
-#include <atomic>
+#include <algorithm>
 
 #include "node.h"
 #include "utils/ms_context.h"
 
 namespace uo::mindspore_bridge {
+
+// A build for the CPU target takes the Ascend path only under the simulator.
+#ifdef UO_ASCEND_TARGET
+constexpr bool kAscendTarget = true;
+#else
+constexpr bool kAscendTarget = false;
+#endif
 
 inline TypeIds type_ids;
 
@@ -36,14 +43,47 @@ inline void require_plain(const UoOp& op, const std::string& format) {
                                             ". In MindSpore, convert it to ND first");
 }
 
-// MindSpore's memory on its target. It is set along with the graph primitives.
-struct Pool {
+// What MindSpore has on its target. It is set along with the graph primitives.
+struct Resources {
   void* (*allocate)(size_t bytes, uint32_t stream_id);
   void (*free)(void* block);
+  // Gives this thread the device, and the stream's limit on cores, which a first phase reads.
+  void (*bind_thread)(uint32_t stream_id);
 };
-inline Pool pool;
+inline Resources resources;
 
-// One launch. Under the simulator it takes the Ascend path, with MindSpore's CPU target beneath it.
+// A call's launches, kept for their turn in MindSpore's launch queue.
+class Deferred {
+ public:
+  Deferred() = default;
+  Deferred(const Deferred&) = delete;
+  ~Deferred() {
+    for (const UoLaunch& work : works_) work.release(work.closure);
+  }
+
+  const char* add(const UoLaunch& work) noexcept try {
+    works_.push_back(work);
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    work.release(work.closure);
+    return "there was no memory to queue a launch";
+  }
+
+  void run(const UoOp& op, void* stream) {
+    for (; !works_.empty(); works_.erase(works_.begin())) {
+      const UoLaunch& work = works_.front();
+      if (const char* problem = work.run(work.closure, stream)) {
+        throw bridge::Failure(UO_RUNTIME_ERROR, std::string(op.name) + ": " + problem);
+      }
+      work.release(work.closure);
+    }
+  }
+
+ private:
+  std::vector<UoLaunch> works_;
+};
+
+// What one call of a kernel is lent.
 class Launch {
  public:
   static UoDevice device(bool ascend) {
@@ -51,22 +91,23 @@ class Launch {
     return {UO_DEVICE_ASCEND, static_cast<int32_t>(setting(mindspore::MS_CTX_DEVICE_ID))};
   }
 
-  static const std::string& target() {
-    return mindspore::MsContext::GetInstance()->get_param<std::string>(
-        mindspore::MS_CTX_DEVICE_TARGET);
+  // The room that a workspace takes. Ascend's pool aligns its blocks, but that of the CPU does not.
+  static size_t padded(size_t bytes) {
+    const size_t blocks = (std::max<size_t>(bytes, 1) + kAlignment - 1) / kAlignment;
+    return (blocks + !kAscendTarget) * kAlignment;
   }
 
   Launch(UoDevice device, void* stream, uint32_t stream_id)
       : context(bridge::context_for(setting(mindspore::MS_CTX_RUNTIME_NUM_THREADS))),
+        simulated_(!kAscendTarget && device.type == UO_DEVICE_ASCEND),
         stream_id_(stream_id) {
     if (device.type != UO_DEVICE_ASCEND) return;
-    target_ = target();
-    if (simulated()) check_acl("aclrtSetDevice", acl<int(int)>("aclrtSetDevice")(device.index));
-    context.stream = simulated() ? nullptr : stream;
+    if (simulated_) check_acl("aclrtSetDevice", acl<int(int)>("aclrtSetDevice")(device.index));
+    context.stream = simulated_ ? nullptr : stream;
     context.user = this;
     context.workspace = [](UoContext* context, size_t bytes) -> void* {
       try {
-        return static_cast<Launch*>(context->user)->allocate(bytes);
+        return static_cast<Launch*>(context->user)->allocate(padded(bytes));
       } catch (const std::exception&) {
         return nullptr;
       }
@@ -75,12 +116,27 @@ class Launch {
 
   // The pool hands a block out again only for later work on the same stream.
   ~Launch() {
-    if (simulated()) acl<int(void*)>("aclrtSynchronizeStream")(nullptr);
-    for (void* block : blocks_) pool.free(block);
+    // The CPU's ops know nothing of the simulator's stream, so each launch waits for it.
+    if (simulated_) acl<int(void*)>("aclrtSynchronizeStream")(nullptr);
+    for (void* block : borrowed_) resources.free(block);
   }
 
+  void defer_to(Deferred& deferred) {
+    deferred_ = &deferred;
+    context.launch = [](UoContext* context, const UoLaunch* work) {
+      return static_cast<Launch*>(context->user)->deferred_->add(*work);
+    };
+  }
+
+  // Workspaces come from this memory while it lasts, and only then from the pool.
+  void reserve(void* memory, size_t bytes) {
+    reserved_ = static_cast<char*>(memory);
+    bytes_left_ = bytes;
+  }
+
+  bool has_borrowed() const { return !borrowed_.empty(); }
+
   void copy(void* to, const void* from, size_t bytes) const {
-    if (target_.empty()) return void(std::memcpy(to, from, bytes));
     constexpr int kDeviceToDevice = 3;
     static const auto copy =
         acl<int(void*, size_t, const void*, size_t, int, void*)>("aclrtMemcpyAsync");
@@ -90,29 +146,37 @@ class Launch {
   UoContext context;
 
  private:
+  static constexpr size_t kAlignment = 512;
+
   static uint32_t setting(mindspore::MsCtxParam name) {
     return mindspore::MsContext::GetInstance()->get_param<uint32_t>(name);
   }
 
-  // The CPU's ops know nothing of the simulator's stream, so each launch waits for it.
-  bool simulated() const { return target_ == "CPU"; }
-
   void* allocate(size_t bytes) {
-    blocks_.reserve(blocks_.size() + 1);
-    // Ascend's pool aligns its blocks, but that of the CPU does not.
-    constexpr size_t kAlignment = 64;
-    char* block = static_cast<char*>(pool.allocate(bytes + kAlignment, stream_id_));
-    if (block) blocks_.push_back(block);
-    return block + -reinterpret_cast<uintptr_t>(block) % kAlignment;
+    char* block = reserved_;
+    if (bytes <= bytes_left_) {
+      reserve(reserved_ + bytes, bytes_left_ - bytes);
+    } else {
+      borrowed_.reserve(borrowed_.size() + 1);
+      block = static_cast<char*>(resources.allocate(bytes, stream_id_));
+      if (block) borrowed_.push_back(block);
+    }
+    return simulated_ ? block + -reinterpret_cast<uintptr_t>(block) % kAlignment : block;
   }
 
-  uint32_t stream_id_;
-  std::string target_;
-  std::vector<void*> blocks_;
+  const bool simulated_;
+  const uint32_t stream_id_;
+  Deferred* deferred_ = nullptr;
+  char* reserved_ = nullptr;
+  size_t bytes_left_ = 0;
+  std::vector<void*> borrowed_;
 };
 
-// Defines the graph primitives of kernel_mod.cpp, for MindSpore's CPU or its Ascend target.
-void register_kernel_mods(bool on_ascend);
+// Defines the graph primitives of kernel_mod.cpp.
+void register_kernel_mods();
+
+// Whether the graph that is being compiled goes to the GE backend.
+bool compiles_for_ge();
 
 }  // namespace uo::mindspore_bridge
 

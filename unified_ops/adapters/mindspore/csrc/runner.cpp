@@ -5,6 +5,7 @@
 #include <bridge/python_arguments.h>
 #include <pthread.h>
 
+#include <atomic>
 #include <mutex>
 
 #include "device.h"
@@ -78,8 +79,12 @@ class Runner : public ms::pynative::PyboostRunner {
     return results;
   }
 
-  // Both phases run here, since an op may need any number of workspaces.
-  void LaunchKernel() override {
+  void LaunchKernel() override { deferred_.run(op_, _stream_); }
+
+ private:
+  // This is the backend thread, where MindSpore allocates and frees in the program's order. The
+  // launch thread lags behind it, so a block that is free by then may have a reader in the queue.
+  void _DispatchLaunchTask() override {
     const ms::Tensor* input = _inputs_.data();
     const ms::Tensor* output = _outputs_.data();
     const UoValue* arguments = bridge::map_tensors(frame_, arguments_, op_.num_parameters,
@@ -87,13 +92,12 @@ class Runner : public ms::pynative::PyboostRunner {
     const UoValue* results =
         planned().results(frame_, [&](UoTensor& each) { locate(*output++, each); });
     Launch launch(device_, _stream_, _stream_id_);
+    // On the CPU target MindSpore's own kernels skip the launch queue, and would overtake ours.
+    if (!kAscendTarget) return planned().run(arguments, results, launch.context);
+    resources.bind_thread(_stream_id_);
+    launch.defer_to(deferred_);
     planned().run(arguments, results, launch.context);
-  }
-
- private:
-  // On the CPU target MindSpore's own kernels skip the launch queue, and would overtake ours in it.
-  void _DispatchLaunchTask() override {
-    Launch::target() == "CPU" ? LaunchKernel() : PyboostRunner::_DispatchLaunchTask();
+    PyboostRunner::_DispatchLaunchTask();
   }
 
   bool on_device() const { return device_.type != UO_DEVICE_CPU; }
@@ -134,6 +138,7 @@ class Runner : public ms::pynative::PyboostRunner {
   std::optional<bridge::Plan> plan_;
   std::vector<ms::Tensor> tensors_;
   std::vector<PyObject*> objects_;  // Of the tensors, and good only until the call returns.
+  Deferred deferred_;
 };
 
 // MindSpore's queues take one producer at a time, yet it lets go of the GIL while it fills them.
@@ -174,5 +179,6 @@ PYBIND11_MODULE(extension, module) {
   module.def("wait_for_frontend", [] { Pipeline::Get().WaitFrontend(); });
 #ifndef UO_CPU_ONLY
   module.def("register_kernel_mods", register_kernel_mods);
+  module.def("compiles_for_ge", compiles_for_ge);
 #endif
 }

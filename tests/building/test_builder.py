@@ -1,9 +1,12 @@
 """When the builder compiles, when it does not, and what it says when it cannot."""
 
 import ctypes
+import errno
+import fcntl
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -92,6 +95,40 @@ def test_a_changed_archive_rebuilds(source, tmp_path):
         command = ["g++", "-fPIC", "-xc++", "-c", "-", "-o", tmp_path / "part.o"]
         subprocess.run(command, input=code, text=True, check=True, timeout=60)
         assert answer(uo.OpBuilder("a", source, ldflags=[tmp_path / "part.o"]).build()) == value
+
+
+def test_an_archive_that_the_linker_found_by_name_rebuilds(source, tmp_path):
+    source.write_text('extern "C" int part();\nextern "C" int answer() { return part(); }\n')
+    for value in (1, 2):
+        code = f'extern "C" int part() {{ return {value}; }}'
+        command = ["g++", "-fPIC", "-xc++", "-c", "-", "-o", "part.o"]
+        subprocess.run(command, input=code, text=True, check=True, timeout=60)
+        subprocess.run(["ar", "rcs", "libpart.a", "part.o"], check=True, timeout=60)
+        library = uo.OpBuilder("a", source, ldflags=[f"-L{tmp_path}", "-lpart"]).build()
+        assert answer(library) == value
+
+
+def test_a_system_header_rebuilds_but_an_image_may_lack_it(source, tmp_path, monkeypatch):
+    header = tmp_path / "system" / "base.h"
+    header.parent.mkdir()
+    source.write_text('#include <base.h>\nextern "C" int answer() { return BASE; }\n')
+    build = uo.OpBuilder("answer", source, cflags=["-isystem", header.parent]).build
+    for base in (1, 2):
+        header.write_text(f"#define BASE {base}\n")
+        assert answer(build()) == base
+    header.unlink()
+    monkeypatch.setenv("UNIFIED_OPS_NO_JIT", "1")
+    assert answer(build()) == 2
+
+
+def test_it_builds_on_a_file_system_with_no_locks(source, monkeypatch):
+    def no_locks(*arguments):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    with ThreadPoolExecutor(3) as pool:
+        libraries = pool.map(lambda _: uo.OpBuilder("answer", source).build(), range(3))
+    assert list(map(answer, libraries)) == [42] * 3
 
 
 @pytest.mark.parametrize("changed", ["framework", "package", "processor"])

@@ -86,7 +86,8 @@ def test_eight_ranks_on_a_cold_cache_share_one_build(tmp_path, use_compiler, sta
     assert [rank.returncode for rank in ranks] == [0] * 8, outputs
     (only,) = {out for out, _ in outputs}
     assert only.startswith("42 ")
-    assert (tmp_path / "calls").read_text().count("started") == 2  # One compile and one link.
+    # One compile, one link, and two questions about the compiler's own folders.
+    assert (tmp_path / "calls").read_text().count("started") == 4
 
 
 def test_threads_share_one_build(source, capsys):

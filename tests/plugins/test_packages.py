@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 
+import pytest
 from support import FRAMEWORKS, ROOT, run, run_cli, run_python
 
 
@@ -67,6 +68,81 @@ def test_kernels_built_ahead_run_with_no_compiler(install, tmp_path):
         shutil.rmtree(tmp_path / folder)
     install(package)
     run_python(CALL, env=frozen)
+
+
+SCALE = """
+import unified_ops as uo
+
+scale = uo.op("demo::scale(Tensor x) -> Tensor", cpu=uo.Cpp("scale.cpp"))(lambda x: x)
+
+@uo.hookimpl
+def unified_ops_operators():
+    return [scale]
+"""
+
+
+@pytest.fixture
+def scaling(plugin, tmp_path):
+    """Makes a plugin whose kernel gives the C++ expression `factor`, which `top` may declare."""
+
+    def write(top, factor):
+        env = {**plugin("demo", SCALE), "UNIFIED_OPS_CACHE_DIR": tmp_path / "cache"}
+        (tmp_path / "site/scale.cpp").write_text(
+            f"#include <unified_ops/kernel.h>\n{top}\n"
+            f"void scale(uo::Tensor, uo::Tensor out) {{ *out.data<float>() = {factor}; }}\n"
+            "UO_KERNEL(scale);\n"
+        )
+        return env
+
+    return write
+
+
+def test_a_carried_kernel_is_stale_after_an_edit_to_any_file_of_its_own(scaling, tmp_path):
+    def factor(**more):
+        call = "import numpy, unified_ops.numpy as o; print(*o.demo.scale(numpy.ones(1, 'f')))"
+        return float(run_python(call, env=env | more).stdout)
+
+    env = scaling('#include "../a.h"\n#include "b.inl"', "kA + kB")
+    outside, inside = tmp_path / "a.h", tmp_path / "site/b.inl"
+    outside.write_text("constexpr float kA = 2;")
+    inside.write_text("constexpr float kB = 3;")
+    run_cli("build", "demo", "--in-place", env=env)
+    inside.write_text("constexpr float kB = 30;")
+    assert factor() == 32
+    inside.write_text("constexpr float kB = 3;")
+    outside.write_text("constexpr float kA = 20;")
+    assert factor() == 23
+    outside.unlink()  # As in a wheel, which has nothing outside the package.
+    assert factor(UNIFIED_OPS_NO_JIT=1) == 5
+    for library in (tmp_path / "site/_built").iterdir():  # As release 0.1 wrote it.
+        library.write_bytes(library.read_bytes().rpartition(b"\nunified_ops was built")[0])
+    assert factor(UNIFIED_OPS_NO_JIT=1) == 5
+
+
+@pytest.mark.parametrize("options", [[], ["--in-place"]])
+def test_build_fails_on_an_undefined_symbol(scaling, tmp_path, options):
+    env = scaling("float missing_factor();", "missing_factor()")
+    finished = run_cli("build", "demo", "--json", *options, env=env, check=False)
+    assert finished.returncode == 1 and "missing_factor" in finished.stdout
+    assert not (tmp_path / "site/_built").exists()
+
+
+def test_a_module_of_a_plugin_may_be_imported_first_and_import_a_facade(plugin, tmp_path):
+    env = plugin("demo", "")
+    (tmp_path / "site/demo.py").unlink()
+    (tmp_path / "site/demo").mkdir()
+    (tmp_path / "site/demo/__init__.py").write_text(
+        "import unified_ops as uo\n@uo.hookimpl\n"
+        "def unified_ops_operators():\n    from .ops import twice\n    return [twice]"
+    )
+    (tmp_path / "site/demo/ops.py").write_text(
+        "import unified_ops as uo, unified_ops.numpy\n"
+        "twice = uo.op('demo::twice(Tensor x) -> Tensor')(lambda x: x)\n"
+        "twice.reference(lambda xp, x: x * 2)"
+    )
+    call = "import demo.ops, numpy, unified_ops.numpy as o; print(o.demo.twice(numpy.ones(1)))"
+    finished = run_python(call, env=env)
+    assert (finished.stdout, finished.stderr) == ("[2.]\n", "")
 
 
 def test_the_example_that_adds_jax(install, tmp_path):

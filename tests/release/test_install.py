@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import sysconfig
 import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -65,6 +66,19 @@ def test_the_wheel_has_what_compilers_and_editors_need(wheel):
     wanted = ["py.typed", "torch.pyi", "kernels/libunified_ops.so", "cli/templates/hooks.py.in"]
     wanted += ["kernels/csrc/include/unified_ops/kernel.h", "adapters/paddle/csrc/eager.cpp"]
     assert {f"unified_ops/{name}" for name in wanted} <= set(zipfile.ZipFile(wheel).namelist())
+
+
+def test_python_that_starts_in_a_clone_borrows_the_installed_library(wheel, source, tmp_path):
+    clone = shutil.copytree(source / "unified_ops", tmp_path / "clone/unified_ops").parent
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    # With -S the editable install is not seen, but the dependencies are.
+    env = {"PYTHONPATH": f"{tmp_path / 'site'}:{sysconfig.get_path('purelib')}"}
+    call = "import numpy, unified_ops.numpy as o; print(o.abs(numpy.float32([-1])))"
+    finished = run([sys.executable, "-S", "-c", call], env=env, cwd=clone)
+    assert (finished.stdout, finished.stderr) == ("[1.]\n", "")
+    (clone / "unified_ops/kernels/csrc/cpu/abs.cpp").write_text("// Edited.")
+    said = run([sys.executable, "-S", "-c", call], env=env, cwd=clone).stderr
+    assert "was built from other sources: cpu/abs.cpp differs" in said
 
 
 @pytest.mark.parametrize("framework", PAGES)

@@ -17,6 +17,8 @@ QUICK_CFLAGS = ("-pipe", "--param=ggc-min-heapsize=1048576")
 class BridgeBuilder(OpBuilder):
     """`system_includes` are a framework's headers: unwatched, so its `version` names the build."""
 
+    _watches_system_inputs = False
+
     def __init__(
         self,
         name: str,

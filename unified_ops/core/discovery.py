@@ -55,14 +55,29 @@ def package_of(entry: metadata.EntryPoint) -> str:
 
 def is_importing(entry: metadata.EntryPoint) -> bool:
     """Whether the body of the plugin's module is running, in this thread or in another."""
-    spec = getattr(sys.modules.get(entry.module), "__spec__", None)
-    return getattr(spec, "_initializing", False)
+    return _is_running(entry.module)
+
+
+def _is_running(module: str) -> bool:
+    return getattr(getattr(sys.modules.get(module), "__spec__", None), "_initializing", False)
 
 
 def load(entry: metadata.EntryPoint) -> Offer:
     """Import one plugin and call its hooks. Anything that it raises goes through."""
     if is_importing(entry):
         raise StillImporting
+    try:
+        return _load(entry)
+    except (ImportError, AttributeError):
+        # Another module of its package may have led here, before defining what the hooks use.
+        package = entry.module.partition(".")[0]
+        siblings = (name for name in list(sys.modules) if name.partition(".")[0] == package)
+        if not is_builtin(entry) and any(map(_is_running, siblings)):
+            raise StillImporting from None
+        raise
+
+
+def _load(entry: metadata.EntryPoint) -> Offer:
     plugin = entry.load()
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)

@@ -44,8 +44,8 @@ class _Recipe(NamedTuple):
 class OpBuilder:
     """Compiles C++ sources into a shared library with ninja, and caches the result.
 
-    The library is built again when a source, an included header, a flag, the compiler or this
-    package's version changes. Processes that start together share one build.
+    The library is built again when a file that the compiler or the linker read, a flag, the
+    compiler or this package's version changes. Processes that start together share one build.
 
     Args:
         name: What messages and the cache call the library.
@@ -57,6 +57,8 @@ class OpBuilder:
 
     A subclass may override the `get_` methods to work any of these out when it is built.
     """
+
+    _watches_system_inputs = True
 
     def __init__(
         self,
@@ -91,10 +93,7 @@ class OpBuilder:
         return list(self.ldflags)
 
     def get_fingerprint(self) -> Sequence[str]:
-        """Further text whose change calls for a new build.
-
-        Headers found through `-isystem` are not watched, so give their package's version here.
-        """
+        """Further text whose change calls for a new build, such as a linked library's version."""
         return []
 
     def build(self) -> Path:
@@ -110,9 +109,12 @@ class OpBuilder:
         if compiler is None:
             raise self._cannot_compile(entry, found)
         try:
-            with cache.locked(entry):
-                found = _look_up(entry, compiler)
-                return found if isinstance(found, Path) else self._compile(recipe, entry, compiler)
+            with cache.locked(entry) as is_alone:
+                if isinstance(found := _look_up(entry, compiler), Path):
+                    return found
+                if is_alone:
+                    _sweep(entry)
+                return self._compile(recipe, entry, compiler)
         except OSError as error:
             # What another compiler built is still right, and better than nothing.
             if isinstance(found := _look_up(entry, None), Path):
@@ -166,14 +168,13 @@ class OpBuilder:
         for source in recipe.sources:
             if not Path(source).is_file():
                 raise BuildError(f"{self.name} cannot be built: there is no file {source}")
-        _sweep(entry)
         strict = toolchain.switched_on("UNIFIED_OPS_WERROR")
         # A folder of its own, since the compiler of a killed build may still be running.
         folder = Path(tempfile.mkdtemp(prefix="work-", dir=entry))
         started_ns = folder.stat().st_ctime_ns
         print(f"unified_ops: compiling {self.name} (once; kept in {entry})", file=sys.stderr)
         try:
-            output, inputs = compile_library(
+            output, inputs, system_inputs = compile_library(
                 self.name,
                 compiler.command,
                 recipe.sources,
@@ -182,8 +183,8 @@ class OpBuilder:
                 folder=folder,
                 log=entry / "build.log",
             )
-            archives = [Path(flag) for flag in recipe.ldflags if re.fullmatch(r"/.*\.[ao]", flag)]
-            records = record_inputs(inputs + archives, started_ns)
+            records = record_inputs(inputs, started_ns)
+            system = record_inputs(system_inputs if self._watches_system_inputs else (), started_ns)
             # The loader knows a library by its path, so new contents need a new name.
             library = Path(f"{file_stem(self.name)}-{digest_of(output)[:12]}.so")
             output.chmod(0o755)
@@ -191,7 +192,7 @@ class OpBuilder:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
         built = FileRecord.of(library, entry)
-        Manifest(self.name, built, records, compiler.identity, strict).write(entry)
+        Manifest(self.name, built, records, compiler.identity, strict, system).write(entry)
         return entry / library
 
 
@@ -202,7 +203,7 @@ def _look_up(entry: Path, compiler: toolchain.Compiler | None) -> Path | str:
     manifest = Manifest.read(entry)
     if manifest is None:
         return "it is not in the cache"
-    if reason := manifest.outdated(entry):
+    if reason := manifest.outdated(entry, system=compiler is not None):
         return reason
     if compiler is not None:
         unchecked = toolchain.switched_on("UNIFIED_OPS_WERROR") and not manifest.strict

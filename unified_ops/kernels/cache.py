@@ -5,6 +5,8 @@ The cache holds code that we load, so whoever can write to it can run code as th
 
 from __future__ import annotations
 
+import errno
+import fcntl
 import os
 import shutil
 import stat
@@ -62,17 +64,31 @@ def _is_own_group(gid: int) -> bool:
 
 
 @contextmanager
-def locked(entry: Path) -> Iterator[None]:
-    """Create one build's folder and hold its lock, which the kernel drops if this process dies."""
-    from filelock import FileLock
+def locked(entry: Path) -> Iterator[bool]:
+    """Create one build's folder and hold its lock, which the kernel drops if this process dies.
 
+    It gives False on a file system with no locks. A lock file would outlive a killed build there,
+    so processes then build side by side.
+    """
     # The root alone keeps others out, so one chmod lets them read a cache baked into an image.
     entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     check_private(entry.parent)
     entry.mkdir(mode=0o755, exist_ok=True)
     check_private(entry)
-    with FileLock(entry / LOCK_NAME, mode=0o600):
-        yield
+    with os.fdopen(os.open(entry / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                raise
+            is_locked = False
+        else:
+            is_locked = True
+        try:
+            yield is_locked
+        finally:
+            if is_locked:  # Closing would not release it if a forked child has the file too.
+                fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 def entries(root: Path) -> list[Path]:

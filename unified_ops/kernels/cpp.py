@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import json
 import platform
-import shutil
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unified_ops.core.definition import Definition
-from unified_ops.kernels import isa
+from unified_ops.core.errors import BuildError
+from unified_ops.kernels import carried, isa
 from unified_ops.kernels.builder import OpBuilder, StrPath, as_list
 from unified_ops.kernels.compiled import LibraryKernel
+from unified_ops.kernels.manifest import Manifest
 
 if TYPE_CHECKING:
     from unified_ops.kernels.library import KernelLibrary
@@ -57,18 +59,24 @@ class Cpp(LibraryKernel):
 
     def build(self, op: Definition) -> Sequence[Path]:
         """For every instruction set, since an image is seldom run where it was built."""
-        return list({self._library_path(op, name): None for name in isa.compiler_flags()})
+        paths = list({self._library_path(op, name): None for name in isa.compiler_flags()})
+        _check_symbols(op, paths[0])
+        return paths
 
     def build_in_place(self, op: Definition) -> Sequence[Path]:
         """Put the libraries beside the op's file, where a wheel picks them up."""
         if self._builder is not None:
             return ()
         targets = {name: self._carried(op, name) for name in isa.compiler_flags()}
+        built = {name: self._builder_for(op, name).build() for name in targets}
+        _check_symbols(op, next(iter(built.values())))
         for name, target in targets.items():
             target.parent.mkdir(exist_ok=True)
             for stale in target.parent.glob(f"{target.stem.rpartition('-')[0]}-*.so"):
                 stale.unlink()
-            shutil.copy(self._builder_for(op, name).build(), target)
+            manifest = Manifest.read(built[name].parent)
+            inputs = manifest.inputs if manifest else ()
+            carried.write(built[name], target, op.directory, inputs)
         return list(targets.values())
 
     def status(self, op: Definition) -> str:
@@ -96,10 +104,12 @@ class Cpp(LibraryKernel):
 
     def _is_carried(self, op: Definition, name: str) -> bool:
         has_folder = self._builder is None and (op.directory / BUILT_FOLDER).is_dir()
-        return has_folder and self._carried(op, name).exists()
+        if not has_folder or not (library := self._carried(op, name)).exists():
+            return False
+        return carried.is_current(library, op.directory)
 
     def _carried(self, op: Definition, name: str) -> Path:
-        """Named by all that the package contributes, so an edited kernel is compiled afresh."""
+        """Named by the sources and the headers near them. The library itself lists the rest."""
         files = [op.directory / source for source in self._sources]
         folders = {each.parent for each in files} | {op.directory / p for p in self._include_paths}
         files += sorted(path for each in folders for kind in _HEADERS for path in each.rglob(kind))
@@ -110,6 +120,15 @@ class Cpp(LibraryKernel):
 
     def __repr__(self) -> str:
         return f"Cpp({self._builder.name if self._builder else ', '.join(self._sources)!r})"
+
+
+def _check_symbols(op: Definition, baseline: Path) -> None:
+    """Any other failure to load may be this machine's alone, such as a library that it lacks."""
+    try:
+        ctypes.CDLL(str(baseline))
+    except OSError as error:
+        if "undefined symbol" in str(error):
+            raise BuildError(f"{op.name}: its kernel can never be loaded: {error}") from None
 
 
 def _digest(data: bytes) -> str:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+import uuid
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,33 +50,41 @@ def record_inputs(paths: Iterable[Path], started_ns: int) -> list[FileRecord]:
 
 
 class Manifest(NamedTuple):
-    """One finished build. It is written last, so a build that has none never happened."""
+    """One finished build. It is written last, so a build that has none never happened.
+
+    `system_inputs` came with the compiler or through `-isystem`, so an image may well lack them.
+    """
 
     name: str
     library: FileRecord
     inputs: list[FileRecord]
     compiler: str
     strict: bool
+    system_inputs: Sequence[FileRecord] = ()
 
     @classmethod
     def read(cls, folder: Path) -> Manifest | None:
         try:
-            name, library, inputs, *rest = json.loads((folder / MANIFEST_NAME).read_bytes())
-            return cls(name, FileRecord(*library), [FileRecord(*each) for each in inputs], *rest)
+            found = cls(*json.loads((folder / MANIFEST_NAME).read_bytes()))
+            return found._replace(
+                library=FileRecord(*found.library),
+                inputs=[FileRecord(*each) for each in found.inputs],
+                system_inputs=[FileRecord(*each) for each in found.system_inputs],
+            )
         except (OSError, ValueError, TypeError):
             return None
 
     def write(self, folder: Path) -> None:
-        draft = folder / f"{MANIFEST_NAME}.new"
+        draft = folder / f"{MANIFEST_NAME}.{uuid.uuid4().hex}"  # There may be no lock.
         draft.write_text(json.dumps(self), encoding="ascii")
         draft.chmod(0o644)
         draft.replace(folder / MANIFEST_NAME)
 
-    def outdated(self, folder: Path) -> str | None:
+    def outdated(self, folder: Path, *, system: bool) -> str | None:
         """Why the library must not be used, or None if it may be."""
         if not self.library.holds(folder):
             return "its cached library is damaged"
-        for record in self.inputs:
+        for record in [*self.inputs, *(self.system_inputs if system else ())]:
             if not record.holds(folder):
                 return f"{record.path} has changed"
         return None

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import importlib
-from importlib import machinery, metadata
+import os
+import warnings
+from importlib import machinery, metadata, util
 from pathlib import Path
 from typing import Any
 
-from unified_ops.core.errors import BuildError
+from unified_ops.core.errors import BuildError, UnifiedOpsWarning
 
 _NAME = f"{__package__}._native"
+_SOURCES = Path(__file__).parent / "csrc"
 
 
 def _load() -> Any:
@@ -18,14 +21,33 @@ def _load() -> Any:
     except ModuleNotFoundError:
         pass
     # In a checkout, the sources hide an installed copy of the package, which has the binaries.
-    from unified_ops.kernels.builder import load_extension
-
     for distribution in metadata.distributions(name="unified_ops"):
+        folder = Path(str(distribution.locate_file("unified_ops/kernels")))
         for suffix in machinery.EXTENSION_SUFFIXES:
-            path = Path(str(distribution.locate_file(_NAME.replace(".", "/") + suffix)))
-            if path.exists():
-                return load_extension(path, _NAME)
+            if (path := folder / f"_native{suffix}").exists():
+                return _borrow(path)
     raise BuildError("the kernel library is not built. Run `pip install .` in unified_ops' folder")
+
+
+def _borrow(path: Path) -> Any:
+    ours, theirs = _contents(_SOURCES), _contents(path.with_name("csrc"))
+    if changed := sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name)):
+        warnings.warn(
+            f"unified_ops runs from {_SOURCES.parents[1]}, but its kernel library in {path.parent} "
+            f"was built from other sources: {changed[0]} differs. Run `pip install .` again",
+            UnifiedOpsWarning,
+            stacklevel=1,
+        )
+    spec = util.spec_from_file_location(_NAME, os.fspath(path))
+    assert spec is not None and spec.loader is not None
+    module = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _contents(folder: Path) -> dict[Path, bytes]:
+    files = (path for pattern in ("*.h", "*.cpp") for path in folder.rglob(pattern))
+    return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
 native = _load()

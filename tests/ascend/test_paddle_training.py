@@ -171,3 +171,18 @@ def test_a_graph_moves_a_gradient_that_an_op_left_on_the_host():
     x = paddle.to_tensor([1.0, 2, 3, 4], stop_gradient=False)
     total(x).backward()
     assert_allclose(x.grad.numpy(), [2, 4, 6, 8])
+
+
+def test_sot_does_not_trace_the_simulator_when_it_calls_an_op_eagerly():
+    @paddle.jit.to_static(full_graph=False)
+    def step(x):
+        return ours.add_(x * 2, x) + 1
+
+    assert step(paddle.to_tensor([1.0, 2])).tolist() == [4, 7]
+
+
+def test_a_view_reaches_aclnn_with_its_strides(launched):
+    x = paddle.to_tensor([[1.0, -2, 3], [-4, 5, -6]])
+    assert ours.abs(x.T).tolist() == [[1, 4], [2, 5], [3, 6]]
+    (launch,) = launched()
+    assert tuple(launch.arguments["self"].strides) == (1, 3)

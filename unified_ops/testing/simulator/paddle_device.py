@@ -8,10 +8,9 @@ from importlib import metadata
 from pathlib import Path
 
 from unified_ops.adapters.bridges import QUICK_CFLAGS, BridgeBuilder, linking
-from unified_ops.testing.simulator import cann
+from unified_ops.testing.simulator import cann, simulate_ascend
 
 _SOURCES = Path(__file__).parent / "csrc"
-_STRIDES = "FLAGS_use_stride_kernel"
 
 
 def prepare(package: Path) -> None:
@@ -29,15 +28,24 @@ def prepare(package: Path) -> None:
     folder.mkdir()
     (folder / "libpaddle_npu.so").symlink_to(library)
     os.environ["CUSTOM_DEVICE_ROOT"] = str(folder)
-    # The device has none of the kernels that make views.
-    os.environ[_STRIDES] = "0"
 
 
 def install() -> None:
     """As with a real plug-in, `paddle.set_device("npu")` chooses the device."""
     sys.modules["paddle"].set_device("cpu")
     # A child process must not load the device unless it starts a simulator of its own.
-    del os.environ["CUSTOM_DEVICE_ROOT"], os.environ[_STRIDES]
+    del os.environ["CUSTOM_DEVICE_ROOT"]
+    _hide_from_sot()
+
+
+def _hide_from_sot() -> None:
+    """SOT would trace the operators' maths, which runs in Python inside an eager call."""
+    from unified_ops.adapters.paddle.sot import untraced
+
+    simulator = simulate_ascend()
+    plan, run = (type(hook)(untraced(hook)) for hook in simulator._hooks)
+    simulator._hooks = plan, run
+    simulator.runtime.aclsimSetHooks(plan, run)
 
 
 def _distributions() -> list[str]:

@@ -25,22 +25,22 @@ def doctor(timeout: processes.Timeout = processes.TIMEOUT, as_json: output.AsJso
     """
     problems: list[str] = []
 
-    def look_at(part: str, function: Callable[[], T], otherwise: T) -> T:
+    def look_at(part: str, function: Callable[[], T]) -> T | None:
         output.progress(f"looking at {part}")
         try:
             return processes.result_of(function, timeout)
         except Exception as error:
             problems.append(f"{part}: {processes.explain(error)}")
-            return otherwise
+            return None
 
     with output.stdout_reserved():
-        names, broken = look_at("the plugins", _plugins, ([], []))
+        names, broken = look_at("the plugins", _plugins) or ([], [])
         problems += broken
         found: dict[str, Any] = {
-            "machine": look_at("the machine", machine, {}),
-            "ascend": look_at("CANN", ascend, {}),
+            "machine": look_at("the machine", machine) or {},
+            "ascend": look_at("CANN", ascend) or {},
             "frameworks": {name: _framework_apart(name, timeout) for name in names},
-            "kernels": look_at("the kernels", _kernels, []) if names else [],
+            "kernels": (look_at("the kernels", _kernels) or []) if names else [],
         }
     found["problems"] = problems + [
         f"{name}: {facts['broken']}"

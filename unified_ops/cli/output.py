@@ -51,7 +51,7 @@ def stdout_reserved() -> Iterator[None]:
     kept = [os.dup(1)]
     os.dup2(2, 1)
     # A worker that a crashed framework leaves behind would keep the reader of stdout waiting.
-    os.register_at_fork(after_in_child=lambda: kept and os.close(kept.pop()))
+    os.register_at_fork(after_in_child=lambda: os.close(kept.pop()) if kept else None)
     try:
         yield
     finally:

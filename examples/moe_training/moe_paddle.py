@@ -26,8 +26,10 @@ def swap_heads(x):
 
 def attention(q, k, v, causal):
     group = q.shape[1] // k.shape[1]
+    # Paddle 3.2 has `is_causal` only on a GPU.
+    mask = paddle.full([q.shape[2], k.shape[2]], -1e9).triu(1) if causal else None
     q, k, v = map(swap_heads, (q, k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)))
-    return swap_heads(functional.scaled_dot_product_attention(q, k, v, is_causal=causal))
+    return swap_heads(functional.scaled_dot_product_attention(q, k, v, mask))
 
 
 def training_step(model, learning_rate, compiled):

@@ -305,6 +305,25 @@ def test_to_float_does_not_round_a_write(slow_path):
     assert total.item() == 4099
 
 
+def test_an_error_of_mindspores_own_inside_a_reference_leaves_it_usable():
+    """MindSpore then empties its stack of `to_float` types, which a call has pushed to."""
+    run_python("""
+        import mindspore as ms, pytest, unified_ops as uo
+
+        def reference(xp, x):
+            ms.ops.Softsign()(ms.Tensor([True]))
+            ms.ops.primitive._pynative_executor.sync()
+
+        op = uo.op("failing::softsign(Tensor x) -> Tensor")(lambda x: x)
+        op.reference(reference)
+        uo.register(op)
+        for _ in range(3):
+            with pytest.raises(TypeError, match="Softsign"):
+                uo.mindspore.failing.softsign(ms.Tensor([1.0]))
+            assert (ms.ops.ones(2) * 2).tolist() == [2, 2]
+    """)
+
+
 def test_recompute(mode):
     block = Block()
     block.recompute()

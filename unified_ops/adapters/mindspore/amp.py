@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from traceback import walk_tb
 from typing import Any
 
 import mindspore
@@ -19,6 +20,17 @@ from unified_ops.core.definition import Definition
 _set = _executor._executor.set_mixed_precision_type
 suspend = functools.partial(_set, MixedPrecisionType.NOTSET, True)
 resume = functools.partial(_set, MixedPrecisionType.NOTSET, False)
+
+
+def resume_after(error: BaseException) -> None:
+    """After its own error MindSpore may have emptied its stack of types, and a pop would crash."""
+    cause: BaseException | None = error
+    while cause is not None:
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(cause.__traceback__)]
+        if modules and modules[-1].startswith("mindspore."):
+            return
+        cause = cause.__cause__
+    resume()
 
 
 def common_dtype(op: Definition, specs: Sequence[Any], *, in_graph: bool) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
@@ -103,10 +104,15 @@ class Eager:
         amp.suspend()
         try:
             if op.mutated:
-                return self._mutate(values, tracked)
-            return forms.packed(autograd.apply(self, values) if tracked else self.outputs(values))
-        finally:
-            amp.resume()
+                returned = self._mutate(values, tracked)
+            else:
+                outputs = autograd.apply(self, values) if tracked else self.outputs(values)
+                returned = forms.packed(outputs)
+        except BaseException as error:
+            amp.resume_after(error)
+            raise
+        amp.resume()
+        return returned
 
     def _mutate(self, values: Sequence[Any], tracked: bool) -> Any:
         op, targets = self.op, mutation.targets(self.op, values)
@@ -121,14 +127,14 @@ class Eager:
                 return returned
         for index in op.mutated:
             _refuse_views(op, index, values[index])
-        if tracked:
-            old = mutation.for_backward(op, values, _copy, gradient_policy.saved_arguments(op))
-            outputs = autograd.apply(self, old)
-        else:
-            with mindspore._no_grad():
+        with contextlib.nullcontext() if tracked else mindspore._no_grad():
+            if tracked:
+                saved = gradient_policy.saved_arguments(op)
+                outputs = autograd.apply(self, mutation.for_backward(op, values, _copy, saved))
+            else:
                 outputs = self.outputs(values)
-        for tensor, new in forms.writes(op, values, outputs):
-            tensor.copy_(new)
+            for tensor, new in forms.writes(op, values, outputs):
+                tensor.copy_(new)
         return forms.as_returned(
             op, forms.with_mutated(op, values, forms.results_among(op, outputs))
         )

@@ -9,7 +9,9 @@ from typing import Any
 import mindspore
 import numpy as np
 from mindspore import ops
+from mindspore.ops.auto_generate import gen_ops_prim
 
+from unified_ops.adapters.mindspore import target
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core.dims import is_known
 from unified_ops.core.dtypes import DType
@@ -43,6 +45,16 @@ _PRIMITIVES = {
     "round": "Rint",
     "subtract": "Sub",
 }
+# On Ascend the primitives that these replace are legacy operators, which are compiled as they run
+# and cannot be captured. These are ACLNN functions, which the CPU lacks.
+_ON_ASCEND = _PRIMITIVES | {
+    "bitwise_and": "BitwiseAndTensor",
+    "bitwise_or": "BitwiseOrTensor",
+    "bitwise_xor": "BitwiseXorTensor",
+    "divide": "Div",
+    "remainder": "RemainderTensorTensor",
+    "round": "Round",
+}
 _STEPS = ("ceil", "floor", "floor_divide", "round")
 
 _ON_INTEGERS: dict[str, Formula] = {
@@ -71,12 +83,17 @@ _ON_FLOAT32 = _ON_FLOATS | {
     name: formulas.in_float64(name)
     for name in ("erf", "exp", "expm1", "log", "log1p", "pow", "sqrt", "tanh")
 }
+# By the function's name, and whether it is given integers.
+_MENDED_ON_ASCEND: dict[tuple[str, bool], Formula] = {
+    ("matmul", True): formulas.integer_matmul,
+    ("sign", False): formulas.sign,
+}
 
 
 @functools.lru_cache(maxsize=1024)
 def primitive(name: str, *settings: Any) -> Any:
     """Building a primitive takes the time of several calls."""
-    return getattr(ops, name)(*settings)
+    return getattr(ops if hasattr(ops, name) else gen_ops_prim, name)(*settings)
 
 
 class Primitives(Kernels):
@@ -101,7 +118,13 @@ class Primitives(Kernels):
     def is_on_cpu(self) -> bool:
         return mindspore.get_context("device_target") == "CPU"
 
+    @functools.cached_property
+    def is_on_ascend(self) -> bool:
+        return target.is_ascend()
+
     def formula(self, name: str, dtype: DType) -> Formula | None:
+        if self.is_on_ascend and (name, dtype.is_integer) in _MENDED_ON_ASCEND:
+            return _MENDED_ON_ASCEND[name, dtype.is_integer]
         if dtype.is_integer:
             return _ON_INTEGERS.get(name)
         if not dtype.is_floating or not self.is_on_cpu:
@@ -117,6 +140,8 @@ class Primitives(Kernels):
         return tensor if made is dtype else self.cast(tensor, dtype)
 
     def count_to(self, stop: Any) -> Any:
+        if self.is_on_ascend:
+            return self.call("Arange", 0, stop * (stop > 0), 1, mindspore.int64)
         return self.call("Range", 0, stop * (stop > 0), 1, settings=(2**31 - 1,))
 
     def detach(self, tensor: Any) -> Any:
@@ -128,15 +153,21 @@ class Primitives(Kernels):
     def elementwise(self, name: str, *tensors: Any) -> Any:
         if name in _STEPS:  # Some have no gradient at all.
             tensors = tuple(map(self.detach, tensors))
-        return self.call(_PRIMITIVES[name], *tensors)
+        if name == "isnan" and self.is_on_ascend:
+            return self.call("NotEqual", *tensors, *tensors)
+        return self.call((_ON_ASCEND if self.is_on_ascend else _PRIMITIVES)[name], *tensors)
 
     def where(self, condition: Any, first: Any, second: Any) -> Any:
         return self.call("Select", condition, first, second)
 
     def reduce(self, name: str, tensor: Any, axes: tuple[int, ...]) -> Any:
+        if name == "sum" and self.is_on_ascend:
+            return self.call("SumExt", tensor, axes)
         return self.call(f"Reduce{name.title()}", tensor, axes)
 
     def along(self, name: str, tensor: Any, axis: int) -> Any:
+        if self.is_on_ascend and name != "flip":
+            return self._along_on_ascend(name, tensor, axis)
         if name == "argmax":
             return self.call("Argmax", tensor, settings=(axis, mindspore.int64))
         if name == "argsort":
@@ -145,6 +176,13 @@ class Primitives(Kernels):
         if name == "flip":
             return self.call("ReverseV2", tensor, settings=((axis,),))
         return self.call("CumSum", tensor, axis)
+
+    def _along_on_ascend(self, name: str, tensor: Any, axis: int) -> Any:
+        if name == "argsort":
+            descending, stable = False, True
+            ordered = self.call("SortExt", self.detach(tensor), axis, descending, stable)
+            return self.result(ordered, 1)
+        return self.call("ArgMaxExt" if name == "argmax" else "CumsumExt", tensor, axis)
 
     def matmul(self, first: Any, second: Any) -> Any:
         return self.call("BatchMatMul", first, second)
@@ -166,6 +204,10 @@ class Primitives(Kernels):
         return self.call("Concat", tuple(tensors), settings=(axis,))
 
     def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+        if self.is_on_ascend:
+            first, last = part.start, part.stop
+            bounds = 0 if first is None else first, shape[axis] if last is None else last
+            return self.call("SliceExt", tensor, axis, *bounds, part.step)
         # Every bound is spelled out, since the gradient ignores the masks that stand for none.
         start = replaced((0,) * len(shape), axis, 0 if part.start is None else part.start)
         stop = shape if part.stop is None else replaced(shape, axis, part.stop)
@@ -174,6 +216,8 @@ class Primitives(Kernels):
         )
 
     def take(self, tensor: Any, positions: Any, axis: int) -> Any:
+        if self.is_on_ascend:
+            return self.call("IndexSelect", tensor, axis, positions)
         return self.call("Gather", tensor, positions, axis)
 
     def take_along(self, tensor: Any, positions: Any, axis: int) -> Any:

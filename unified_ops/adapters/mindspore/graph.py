@@ -72,8 +72,8 @@ def entry(
     lines = [f"_uo_out = _uo_node({', '.join(passed)})"]
     outputs = items("_uo_out", len(call.outputs))
     if targets and (not in_place or any(call.differentiable)):
-        # After a write in place this copies a tensor to itself, which takes no time. It tells the
-        # compiler whose gradient the later uses of the tensor have.
+        # After a write in place this copies a tensor to itself, which on the CPU takes no time. It
+        # tells the compiler whose gradient the later uses of the tensor have.
         namespace["copy"] = saved_results.marked(InplaceCopy(), op.name, [0])
         for old, new in zip(targets, outputs[-len(targets) :], strict=True):
             # Every output is computed before any is copied. A tuple of them would order nothing.

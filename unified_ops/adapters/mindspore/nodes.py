@@ -139,7 +139,8 @@ class Call:
             for index, differentiable in enumerate(self.differentiable)
         ]
         lines = [f"out = _uo_traced({', '.join(self.t)})", f"return {packed(outputs)}"]
-        return function(self.t, lines, traced=traced, copy=ops.Identity(), stop=ops.StopGradient())
+        copy, stop = saved_results.copying(), ops.StopGradient()
+        return function(self.t, lines, traced=traced, copy=copy, stop=stop)
 
     def reference(self, xp: Any, arrays: Sequence[Any]) -> list[Any]:
         values = forms.with_inputs(self.op, self.specs, arrays)

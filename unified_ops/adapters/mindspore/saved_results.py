@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import mindspore
+from mindspore.ops.auto_generate import Clone
 from mindspore.ops.primitive import _pynative_executor as _executor
 
-from unified_ops.adapters.mindspore import build
+from unified_ops.adapters.mindspore import build, target
 from unified_ops.core.errors import UnifiedOpsWarning
 
 # Whether the graph being compiled is itself under `grad`. Only the compiling thread can tell.
@@ -46,11 +47,17 @@ def as_result(primitive: Any) -> Any:
     return primitive.add_prim_attr("unified_ops_result", True)
 
 
+def copying() -> Any:
+    """A primitive that copies. In a graph on Ascend `Identity` is a legacy operator."""
+    return Clone() if target.is_ascend() else mindspore.ops.Identity()
+
+
 @functools.cache
 def start() -> bool:
     """Run the pass from the graph in hand on, if this release of MindSpore can."""
     if hook := register():
         library = ctypes.CDLL(str(build.pass_builder().build()))
         library.uo_ask_for_gradient_with(_gradient_follows)
+        library.uo_copy_with(copying().name.encode())
         hook.uo_set_pass(library.uo_keep_saved_results)
     return hook is not None

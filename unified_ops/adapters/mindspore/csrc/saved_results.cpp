@@ -13,6 +13,7 @@ namespace {
 constexpr char kTargets[] = "unified_ops_targets", kName[] = "unified_ops_name";
 
 bool (*gradient_follows)() = nullptr;
+std::string copying;  // The name of the primitive that copies a tensor on this device.
 
 // For each value, the uses that get a copy of it instead.
 using Copies = OrderedMap<AnfNodePtr, std::vector<Use>>;
@@ -160,7 +161,7 @@ bool copy_what_is_written(FuncGraphManager& manager) {
   }
   if (gradient_follows()) copy_loads(written, calls, manager, copies);
   for (const auto& [value, uses] : copies) {
-    const auto primitive = std::make_shared<Primitive>("Identity");
+    const auto primitive = std::make_shared<Primitive>(copying);
     const CNodePtr copy = value->func_graph()->NewCNode({NewValueNode(primitive), value});
     copy->set_abstract(value->abstract());
     copy->set_scope(value->scope());
@@ -189,6 +190,8 @@ bool separate_cells(const FuncGraphManagerPtr& manager) {
 }  // namespace
 
 extern "C" void uo_ask_for_gradient_with(bool (*function)()) { gradient_follows = function; }
+
+extern "C" void uo_copy_with(const char* primitive) { copying = primitive; }
 
 // It runs after the gradients inside a graph are built, but before that of the graph as a whole.
 extern "C" bool uo_keep_saved_results(const FuncGraphPtr& top) {

@@ -5,13 +5,16 @@ import unified_ops.mindspore  # First: it lets MindSpore load in a process that 
 # isort: split
 import mindspore
 
-# With few cores, its idle queue threads would otherwise hold up each of its own matmuls.
-mindspore.runtime.launch_blocking()
-
 ops = unified_ops.mindspore
 Module, ModuleList, tensor = mindspore.nn.Cell, mindspore.nn.CellList, mindspore.Tensor
 concat, silu, softmax = mindspore.ops.cat, mindspore.ops.silu, mindspore.ops.softmax
 argsort = mindspore.ops.argsort
+
+
+def use_device(name):
+    target = {"cpu": "CPU", "npu": "Ascend"}[name]
+    if mindspore.get_context("device_target") != target:  # It cannot be set once an op has run.
+        mindspore.set_device(target)
 
 
 def parameter(array):
@@ -41,6 +44,9 @@ def attention(q, k, v, causal):
 
 def training_step(model, learning_rate, compiled):
     """A function that learns from one batch, and returns the loss on it."""
+    if mindspore.get_context("device_target") == "CPU":
+        # With few cores, its idle queue threads would otherwise hold up each of its own matmuls.
+        mindspore.runtime.launch_blocking()
     optimizer = mindspore.nn.Adam(model.trainable_params(), learning_rate)
     loss_and_gradients = mindspore.value_and_grad(model, None, optimizer.parameters)
 

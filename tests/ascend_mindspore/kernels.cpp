@@ -13,3 +13,13 @@ void gate(uo::Context& ctx, uo::Tensor x, int64_t pipe, uo::Tensor out) {
   UO_ACLNN(ctx, aclnnAbs, x, out);
 }
 UO_KERNEL(gate, uo::kStrided);
+
+// |x|, by way of a scratch tensor. It takes more workspace at every call.
+void greedy(uo::Context& ctx, uo::Tensor x, uo::Tensor out) {
+  static size_t calls = 0;
+  ctx.workspace(++calls * 4096);
+  const uo::aclnn::View magnitude = uo::aclnn::scratch(ctx, x.shape(), x.dtype());
+  UO_ACLNN(ctx, aclnnAbs, x, magnitude);
+  UO_ACLNN(ctx, aclnnAbs, magnitude, out);
+}
+UO_KERNEL(greedy, uo::kStrided);

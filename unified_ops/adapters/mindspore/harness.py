@@ -31,10 +31,17 @@ class MindSporeHarness(Harness):
             raise OpNotImplementedError(f"MindSpore's device here is {target.device()[0]}")
         self._device = device
 
+    def has_dtype(self, dtype: DType) -> bool:
+        """Ascend's cores compute in no 64-bit float, so MindSpore's own ops seldom take one."""
+        is_double = dtype in ("float64", "complex128")
+        return dtype in TENSORS.native_dtypes and not (is_double and target.is_ascend())
+
     def tensor(self, array: np.ndarray, dtype: DType) -> Any:
         if array.size == 0:
             return mindspore.ops.zeros(array.shape, TENSORS.native_dtypes[dtype])
-        return mindspore.Tensor(array.copy()).astype(TENSORS.native_dtypes[dtype])
+        tensor = mindspore.Tensor(array.copy()).astype(TENSORS.native_dtypes[dtype])
+        # A graph would write to its own copy of a tensor that is still on the host.
+        return tensor.to("Ascend") if target.is_ascend() else tensor
 
     def array(self, tensor: Any) -> np.ndarray:
         if 0 in tensor.shape:

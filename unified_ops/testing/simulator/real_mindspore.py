@@ -13,6 +13,7 @@ from pathlib import Path
 from unified_ops.testing.simulator import Simulator, cann, simulate_ascend, stubs
 
 _RELEASE = "2.10"
+_GRAPH_THREADS = 5
 _SOURCE = Path(__file__).parent / "csrc" / "mindspore_cann.cpp"
 _CANN_LIBRARIES = (
     *("libhccl.so", "libge_runner.so", "libgraph.so", "libmsprofiler.so", "libruntime.so"),
@@ -53,9 +54,13 @@ def prepare(package: Path) -> None:
 
 
 def install() -> None:
-    context = sys.modules["mindspore"]._c_expression.MSContext.get_instance()
+    core = sys.modules["mindspore"]._c_expression
+    context = core.MSContext.get_instance()
     if not context.is_ascend_plugin_loaded():
         raise _unusable(f"its plug-in did not load: {context.load_plugin_error().strip()}")
+    # An Ascend host has many cores. With few, MindSpore would take one thread for its graphs, and
+    # run them by another route, which has no launch queue and no capture.
+    context.set_param(core.ms_ctx_param.inter_op_parallel_num, _GRAPH_THREADS)
 
 
 def synchronize() -> None:

@@ -140,10 +140,12 @@ class Kernel
     for (const kernel::KernelTensor* tensor : tensors) {
       require_plain(op, tensor->GetStringFormat());
       const auto& view = tensor->tensor_storage_info();
+      // MindSpore makes a dense copy of a view that a node reads, so this one is written.
       if (view && (!view->is_contiguous || view->storage_offset)) {
-        throw bridge::Failure(
-            UO_VALUE_ERROR,
-            std::string(op.name) + ": in a graph, call contiguous() on a view first");
+        throw bridge::Failure(UO_VALUE_ERROR,
+                              std::string(op.name) +
+                                  ": in a graph on Ascend, only MindSpore's own ops can write to a "
+                                  "view. Pass a whole tensor, or write outside the graph");
       }
       found.push_back({tensor->device_ptr(), tensor->GetShapeVector()});
     }

@@ -140,6 +140,8 @@ legacy = [
     _legacy("ReduceMean", _reduction(np.mean)),
     _legacy("StridedSlice", lambda x, *bounds, **masks: x[_parts(*bounds, **masks)]),
     _legacy("StridedSliceGrad", _unsliced),
+    _legacy("Pack", lambda *parts, axis=0, **_: np.stack(parts, axis)),
+    _legacy("Unpack", lambda x, axis=0, **_: tuple(np.moveaxis(x, axis, 0))),
     _legacy("GatherV2", _gathered),
     _legacy("GatherNd", lambda x, indices, **_: x[_places(x, indices)]),
     _legacy("ScatterNd", _scattered),

@@ -191,17 +191,40 @@ def test_a_view_is_read_but_a_write_to_it_is_refused():
 
 
 @NESTINGS
-def test_a_backward_gets_its_result_and_its_input_from_before_a_write(nest, launched):
+def test_a_backward_gets_its_input_from_before_a_write(nest):
     def loss(x):
-        y, doubled = mint.exp(x), x * 2
-        square = ops.mul(doubled, doubled)
-        ops.add_(y, x)
-        ops.add_(doubled, x)
-        return (y * y + square + doubled).sum()
+        twice = x * 2
+        square = ops.mul(twice, twice)
+        ops.add_(twice, x)
+        return (square + twice).sum()
 
-    expected = 2 * (np.exp(X) + X) * (np.exp(X) + 1) + 8 * X + 3
+    assert_allclose(nest(loss)(on_device(X)).asnumpy(), 8 * X + 3, rtol=1e-6)
+
+
+@NESTINGS
+def test_a_backward_gets_its_result_from_before_a_write(nest, launched):
+    def loss(x):
+        y = mint.exp(x)
+        ops.add_(y, x)
+        return (y * y).sum()
+
+    expected = 2 * (np.exp(X) + X) * (np.exp(X) + 1)
     assert_allclose(nest(loss)(on_device(X)).asnumpy(), expected, rtol=1e-5)
     assert "aclnnInplaceAdd" in [each.name for each in launched()]
+
+
+def test_a_second_order_through_a_reference_that_slices():
+    def loss(x):
+        return ops.swiglu(mint.cat([x, x], -1)).sum()
+
+    def slope(x):
+        return mindspore.grad(loss)(x).sum()
+
+    # The loss is the sum of x * x * s, where s is the sigmoid of x.
+    s = 1 / (1 + np.exp(-X))
+    expected = 2 * s + 4 * X * s * (1 - s) + X * X * s * (1 - s) * (1 - 2 * s)
+    found = mindspore.jit(mindspore.grad(slope))(on_device(X))
+    assert_allclose(found.asnumpy(), expected, rtol=1e-5)
 
 
 def doubled(gradient):

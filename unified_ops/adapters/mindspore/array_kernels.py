@@ -148,6 +148,8 @@ class Primitives(Kernels):
         return self.call("StopGradient", tensor)
 
     def cast(self, tensor: Any, dtype: DType) -> Any:
+        if dtype == "int8" and self.is_on_ascend:  # There only a small int32 wraps around.
+            tensor = self.call("BitwiseAndScalar", self.call("Cast", tensor, mindspore.int32), 0xFF)
         return self.call("Cast", tensor, self.dtypes[dtype])
 
     def elementwise(self, name: str, *tensors: Any) -> Any:
@@ -204,10 +206,6 @@ class Primitives(Kernels):
         return self.call("Concat", tuple(tensors), settings=(axis,))
 
     def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
-        if self.is_on_ascend:
-            first, last = part.start, part.stop
-            bounds = 0 if first is None else first, shape[axis] if last is None else last
-            return self.call("SliceExt", tensor, axis, *bounds, part.step)
         # Every bound is spelled out, since the gradient ignores the masks that stand for none.
         start = replaced((0,) * len(shape), axis, 0 if part.start is None else part.start)
         stop = shape if part.stop is None else replaced(shape, axis, part.stop)
@@ -216,8 +214,6 @@ class Primitives(Kernels):
         )
 
     def take(self, tensor: Any, positions: Any, axis: int) -> Any:
-        if self.is_on_ascend:
-            return self.call("IndexSelect", tensor, axis, positions)
         return self.call("Gather", tensor, positions, axis)
 
     def take_along(self, tensor: Any, positions: Any, axis: int) -> Any:

@@ -10,6 +10,7 @@ from unified_ops.adapters import facade
 from unified_ops.adapters.mindspore.array_kernels import Primitives, primitive
 from unified_ops.core.xp.array import Facade, unwrap
 from unified_ops.core.xp.functions import Namespace
+from unified_ops.core.xp.kernels import Shape
 
 __all__ = ["unwrap", "wrap", "xp"]
 
@@ -34,6 +35,17 @@ class _Eager(Primitives):
 
     def detach(self, tensor: Any) -> Any:
         return mindspore.ops.stop_gradient(tensor)
+
+    # These two are ACLNN functions on Ascend. In a graph their second order is wrong, or fails.
+    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+        if not self.is_on_ascend:
+            return super().slice(tensor, shape, axis, part)
+        return self.call("SliceExt", tensor, axis, *part.indices(shape[axis]))
+
+    def take(self, tensor: Any, positions: Any, axis: int) -> Any:
+        if not self.is_on_ascend:
+            return super().take(tensor, positions, axis)
+        return self.call("IndexSelect", tensor, axis, positions)
 
 
 xp = Namespace(_Eager())

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch_npu
 import torchair
+from support import run_python
 from support.catalog import BUILT_INS, first_sample
 from support.xp_cases import STRICT, as_numpy
 from torch.testing import assert_close
@@ -217,6 +218,16 @@ def test_a_wrong_declaration_is_explained(lower, name, node, problem):
     op = define(f"{name}(Tensor x) -> Tensor", ge=node)
     with pytest.raises(Exception, match=f"air::{name}: .*{problem}"):
         lower(lambda x: op(x), half(2))
+
+
+@pytest.mark.parametrize("order", ["torchair, unified_ops.torch", "unified_ops.torch, torchair"])
+def test_the_order_of_imports_does_not_matter(order):
+    run_python(f"""
+        import unified_ops.testing
+        unified_ops.testing.simulate_ascend(real=True)
+        import torch, {order}
+        assert torch.ops.unified_ops.abs.default._ge_converter
+    """)
 
 
 def test_running_a_graph_on_ge_fails_by_name(simulator):

@@ -7,6 +7,7 @@ torchair's capturing modes run the ordinary kernel, and need none of this.
 from __future__ import annotations
 
 import functools
+import importlib
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -34,16 +35,17 @@ _bindings: dict[Any, Binding] = {}
 
 def register(torchair: Any, binding: Binding) -> None:
     """With no converter, torchair would guess a GE type from the op's name."""
+    ge = importlib.import_module("torchair.ge")  # It may not be an attribute of the package yet.
     for overload in dict.fromkeys(binding.overloads):
         _bindings[overload] = binding
-        converter = functools.partial(_convert, torchair.ge, binding, overload)
+        converter = functools.partial(_convert, ge, binding, overload)
         torchair.register_fx_node_ge_converter(overload)(converter)
-    _start(torchair)
+    _start(torchair, ge)
 
 
 @functools.cache
-def _start(torchair: Any) -> None:
-    torchair_gaps.register_converters(torchair)
+def _start(torchair: Any, ge: Any) -> None:
+    torchair_gaps.register_converters(torchair, ge)
     try:
         internals.before_torchair_traces(_prepare)
     except (ImportError, AttributeError) as error:

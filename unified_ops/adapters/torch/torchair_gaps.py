@@ -59,9 +59,9 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def register_converters(torchair: Any) -> None:
+def register_converters(torchair: Any, ge: Any) -> None:
     """No op that torchair has sorts stably, but GE's own Sort can."""
-    converter = functools.partial(_argsort, torchair.ge)
+    converter = functools.partial(_argsort, ge)
     torchair.register_fx_node_ge_converter(aten.argsort.stable)(converter)
 
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib.util
+import os
 import re
 import sys
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from unified_ops.testing.simulator import cann, simulate_ascend, stubs
+from unified_ops.testing.simulator.descriptor import FRACTAL_NZ
 
 _CANN_LIBRARIES = (
     *("libhccl.so", "libacl_op_compiler.so", "libacl_tdt_channel.so"),
@@ -20,6 +24,11 @@ _CANN_LIBRARIES = (
 def prepare(package: Path) -> None:
     """torch imports torch_npu as the last step of its own import."""
     simulator, folder = simulate_ascend(), _find_torch_npu()
+    if _plans_in_its_queue() and simulator.options["soc"].startswith("Ascend950"):
+        raise ImportError(
+            "simulate_ascend(real=True) cannot run TASK_QUEUE_ENABLE=2 on the Ascend 950, where "
+            "torch_npu would wait for the simulator with the GIL held. Set it to 1."
+        )
     main = folder / "lib" / "libtorch_npu.so"
     others = [*folder.glob("lib/lib*.so"), *folder.glob("dynamo/torchair/core/*.so")]
     stubs.link(simulator.home, [main, *others], _CANN_LIBRARIES)
@@ -32,7 +41,9 @@ def prepare(package: Path) -> None:
 
 
 def install() -> None:
-    importlib.import_module("torch_npu")
+    torch_npu = importlib.import_module("torch_npu")
+    if _plans_in_its_queue():
+        torch_npu.npu._lazy_call(functools.partial(_run_a_legacy_operator, torch_npu))
 
 
 def synchronize() -> None:
@@ -41,6 +52,22 @@ def synchronize() -> None:
         with npu.device(index):
             # Asking for a stream's handle drains the device's queue on the host.
             _ = npu.current_stream().npu_stream
+
+
+def _plans_in_its_queue() -> bool:
+    return os.environ.get("TASK_QUEUE_ENABLE") == "2"
+
+
+def _run_a_legacy_operator(torch_npu: Any) -> None:
+    """At level 2 phase 1 runs in the queue's thread, where the simulator needs the GIL.
+
+    torch_npu lets go of the GIL as it waits for its queue only once a legacy operator has run.
+    """
+    torch, option = sys.modules["torch"], "ALLOW_INTERNAL_FORMAT"
+    before = torch_npu._C._npu_getOption(option)
+    torch_npu._C._npu_setOption({option: "enable"})
+    torch_npu.npu_format_cast(torch.empty(16, 16, device="npu"), FRACTAL_NZ)
+    torch_npu._C._npu_setOption({option: before.decode()})
 
 
 def _find_torch_npu() -> Path:

@@ -83,36 +83,27 @@ void* begin() {
   return handle;
 }
 
-// The queue copies its tasks, and may keep a finished one for long, or drop one that has not run.
-class Queued {
- public:
-  Queued(const UoLaunch& work, void* stream) : work_(work), stream_(stream) {}
-  Queued(const Queued&) = delete;
-  ~Queued() { release(); }
-
-  void run() {
-    TORCH_CHECK(!released_, "an ACLNN launch ran twice");
-    push_core_limits(stream_, Phase::kSecond);
-    const char* problem = work_.run(work_.closure, stream_);
-    const std::string message = problem ? problem : "";
-    release();
-    TORCH_CHECK(!problem, message);
-  }
-
- private:
-  void release() {
-    if (!std::exchange(released_, true)) work_.release(work_.closure);
-  }
-
-  const UoLaunch work_;
-  void* const stream_;
-  bool released_ = false;
+struct Queued {
+  ~Queued() { work.release(work.closure); }
+  const UoLaunch work;
+  void* const stream;
 };
+
+int run(Queued* given) {
+  const std::unique_ptr<Queued> queued(given);
+  push_core_limits(queued->stream, Phase::kSecond);
+  const char* problem = queued->work.run(queued->work.closure, queued->stream);
+  // After a status, torch_npu might run the task again.
+  TORCH_CHECK(!problem, problem);
+  return 0;
+}
 
 // torch_npu submits its ops from a queue on the host. A launch that did not join that queue could
 // overtake the ops that write its inputs.
 void launch(const UoLaunch& work, void* stream) {
-  const auto task = [queued = std::make_shared<Queued>(work, stream)] { return queued->run(), 0; };
+  // The queue copies a plain pointer with no allocation. It drops tasks only once it has failed for
+  // good, and they then leak, as torch_npu's own do.
+  const auto task = [queued = new Queued{work, stream}] { return run(queued); };
   at_npu::native::OpCommand::RunOpApiV2(work.name, task);
 }
 

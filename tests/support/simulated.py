@@ -1,4 +1,4 @@
-"""The fixtures of a run on the simulator. A broken protocol or a leak fails the test that caused it.
+"""Fixtures for the simulator. A broken protocol or a leak fails the test that caused it.
 
 A conftest.py starts the simulator, and then imports them.
 """

@@ -57,7 +57,7 @@ def install_toolkit(
     runtime_name: str,
     libraries: Mapping[str, Sequence[Operator]],
 ) -> list[Path]:
-    """Fill `home` as `ascend-toolkit/latest` is filled. Returns its libraries, the runtime first."""
+    """Fill `home` as `ascend-toolkit/latest` is filled. Gives its libraries, the runtime first."""
     shutil.copytree(INCLUDE_DIR, home / "include", copy_function=shutil.copyfile)
     for folder in (home / "include", *(home / "include").glob("*/")):
         folder.chmod(0o755)  # The package may be installed read-only.

@@ -192,6 +192,22 @@ def test_an_op_that_is_named_like_a_ge_type_gets_its_own_reference(lower):
     assert "Neg" in types(graph) and "Abs" not in types(graph)
 
 
+def test_a_call_through_torch_ops_lowers_too(lower):
+    def step(x, y):
+        return torch.ops.unified_ops.add_(x, torch.ops.unified_ops.abs(y))
+
+    x = torch.tensor([1.0, 2.0]).npu()
+    found, _ = lower(step, x, -x)
+    assert found.tolist() == x.tolist() == [2, 4]
+
+
+def test_a_write_with_a_gradient_lowers(lower):
+    x = torch.tensor([1.0, 2.0]).npu().requires_grad_()
+    found, _ = lower(lambda x: ours.add_(x * x, x, 3), x)
+    found.sum().backward()
+    assert (found.tolist(), x.grad.tolist()) == ([4, 10], [5, 7])
+
+
 def test_a_call_that_the_kernel_declines_gets_the_reference(lower):
     node = lambda x, out: ("AcmeNeg", {"x": x}, {}, {"y": out})  # noqa: E731
     op = define("halves(Tensor x) -> Tensor", lambda xp, x: -x, dtypes="float16", ge=node)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 is_under_transform = torch._C._functorch.is_functorch_wrapped_tensor
+OverloadPacket = torch._ops.OpOverloadPacket
 without_autocast = torch._C._DisableAutocast
 
 

@@ -56,16 +56,19 @@ def _start(torchair: Any, ge: Any) -> None:
 def _prepare(graph: Any, mode: str) -> dict[Any, Callable[..., Any]]:
     """Gives the decompositions for one of Dynamo's graphs, and routes its writes to them."""
     calls = [
-        (module, node, _bindings[overload])
+        (module, node, overload)
         for module in graph.modules()  # A checkpoint's body, for one, is a graph of its own.
         if isinstance(module, torch.fx.GraphModule)
         for node in module.graph.nodes
-        if (overload := getattr(node.target, "default", node.target)) in _bindings
+        for overload in _overloads(node.target)
+        if overload in _bindings
     ]
     if mode != "max-autotune" or not calls:
         return {}
-    for module, node, binding in calls:
-        if binding.op.mutated:
+    for module, node, overload in calls:
+        binding = _bindings[overload]
+        is_public = _overloads(node.target) == binding.overloads[:1]
+        if binding.op.mutated and is_public:
             node.target = _writer(binding)
             module.recompile()
     return torchair_gaps.DECOMPOSITIONS | {
@@ -73,6 +76,13 @@ def _prepare(graph: Any, mode: str) -> dict[Any, Callable[..., Any]]:
         for binding in _bindings.values()
         if binding.op.reference is not None
     }
+
+
+def _overloads(target: Any) -> list[Any]:
+    """What a node may call. `torch.ops.acme.pad` stands for all the overloads of that name."""
+    if isinstance(target, internals.OverloadPacket):
+        return [getattr(target, name) for name in target.overloads()]
+    return [target]
 
 
 def _writer(binding: Binding) -> Callable[..., Any]:

@@ -55,7 +55,7 @@ def test_a_convolution_needs_only_its_name(npu, convolution, graph):
 
 
 def test_the_convolution_does_refuse_nd(convolution):
-    kernel = uo.Aclnn(CONVOLUTION, lambda x, out: (uo.Aclnn.relabel(x, format="ND"), x, out))
+    kernel = uo.Aclnn(CONVOLUTION, lambda x, out: (uo.Aclnn.labelled(x, "ND"), x, out))
     define("convolve_nd", kernel)
     with pytest.raises(RuntimeError, match=r"convolve_nd.*the format is 2"):
         uo.torch.formats.convolve_nd(torch.ones(3, 3, 1).npu())
@@ -63,8 +63,8 @@ def test_the_convolution_does_refuse_nd(convolution):
 
 def _labelled_calls(x, out):
     magnitude = uo.Aclnn.scratch((1, 1, x.numel), x.dtype)
-    as_x = uo.Aclnn.view(uo.Aclnn.relabel(magnitude, format="ND"), x.shape)
-    yield "aclnnAbs", (uo.Aclnn.relabel(x, format="NHWC"), as_x)
+    as_x = uo.Aclnn.view(uo.Aclnn.labelled(magnitude, "ND"), x.shape)
+    yield "aclnnAbs", (uo.Aclnn.labelled(x, "NHWC"), as_x)
     yield "aclnnNeg", (uo.Aclnn.view(magnitude, x.shape), out)
 
 
@@ -105,7 +105,7 @@ def test_a_declaration_names_another_format_and_nothing_is_copied(launched, tmp_
 )
 def test_a_label_never_changes_what_the_memory_means(name, label, problem):
     def parameters(x, out):
-        return uo.Aclnn.relabel(x, format=label), out
+        return uo.Aclnn.labelled(x, label), out
 
     define(name, uo.Aclnn("aclnnAbs", parameters, formats={"x": "FRACTAL_NZ"}))
     with pytest.raises(ValueError, match=f"formats::{name}: .*{problem}"):

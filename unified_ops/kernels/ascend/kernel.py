@@ -56,6 +56,7 @@ class Aclnn(Kernel):
     scratch = staticmethod(operands.scratch)
     constant = staticmethod(operands.constant)
     view = staticmethod(operands.view)
+    labelled = staticmethod(operands.labelled)
     relabel = staticmethod(operands.relabel)
 
     def __init__(

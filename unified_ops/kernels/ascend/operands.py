@@ -210,20 +210,20 @@ def view(tensor: Operand, shape: Sequence[int], strides: Sequence[int] | None = 
     return replace(tensor, shape=sizes, strides=steps)
 
 
-def relabel(tensor: Operand, dtype: str | None = None, *, format: str | None = None) -> Operand:
-    """The bytes of `tensor` as another dtype, or under another format's name. Nothing is moved.
+def labelled(tensor: Operand, format: str) -> Operand:
+    """`tensor` under the name of another plain format, such as "ND" or "NHWC". Nothing is moved.
 
-    int32 of [k, n] is int4 of [k, 8 * n]. `format` is such as "ND" or "NHWC". Without it, ranks 3,
-    4 and 5 are passed as NCL, NCHW and NCDHW, as torch_npu passes them, and others as ND.
+    Otherwise ranks 3, 4 and 5 go as NCL, NCHW and NCDHW, as in torch_npu, and others as ND.
     """
-    if format is not None:
-        if format not in _LABELS:
-            raise ValueError(f"format={format!r} is not one of {', '.join(_LABELS)}")
-        if tensor.format:
-            raise ValueError(f"a tensor in the private format {tensor.format} is not {format}")
-        tensor = replace(tensor, label=_LABELS[format])
-    if dtype is None:
-        return tensor
+    if format not in _LABELS:
+        raise ValueError(f"format={format!r} is not one of {', '.join(_LABELS)}")
+    if tensor.format:
+        raise ValueError(f"a tensor in the private format {tensor.format} is not {format}")
+    return replace(tensor, label=_LABELS[format])
+
+
+def relabel(tensor: Operand, dtype: str) -> Operand:
+    """The bytes of `tensor` as another dtype: int32 of [k, n] is int4 of [k, 8 * n]."""
     element, shape = dtypes.dtype(dtype), tensor.shape
     _check_dense(tensor)
     if element.bits != tensor.dtype.bits:

@@ -113,3 +113,17 @@ def test_a_fork_does_not_wait_for_a_thread_that_keeps_the_queues_full(start):
         os._exit(os.wait()[1] if os.fork() else 0)
     """
     run_python(script, timeout=120)
+
+
+@pytest.mark.parametrize("switch", [0, 1])
+def test_the_switch_leaves_a_fork_alone(switch):
+    script = """
+        import os, mindspore, unified_ops.mindspore
+        from mindspore._c_expression import fork_utils
+
+        prepare = fork_utils.prepare_before_fork
+        fork_utils.prepare_before_fork = lambda: (print("prepared", flush=True), prepare())
+        os.wait() if os.fork() else os._exit(0)
+    """
+    printed = run_python(script, env={"UNIFIED_OPS_NO_FORK_HANDLERS": switch}).stdout
+    assert ("prepared" in printed) != switch

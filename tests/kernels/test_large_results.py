@@ -119,6 +119,19 @@ def test_a_freed_result_is_reused_and_then_unmapped(name):
     """)
 
 
+def test_the_switch_leaves_a_large_result_to_the_framework():
+    script = f"""
+        import torch, unified_ops.torch as ours
+
+        x = torch.ones(4 * {LARGE})
+        y = ours.abs(x)
+        # Our allocator starts on a page. torch's puts malloc's header there.
+        assert y.data_ptr() % 4096 == x.data_ptr() % 4096 != 0 and bool((y == 1).all())
+        assert " hg" not in open("/proc/self/smaps").read()  # The mark of MADV_HUGEPAGE.
+    """
+    run_python(script, env={"UNIFIED_OPS_NO_ALLOCATOR": 1})
+
+
 @pytest.mark.parametrize("size", [2**19, 2**19 + 511, 3 * 2**18 + 1])
 def test_an_interleaved_pass_reaches_every_element_once(size):
     x, y = np.arange(size, dtype="float32"), np.full(size, 2, "float32")

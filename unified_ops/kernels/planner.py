@@ -16,6 +16,7 @@ from unified_ops.core.schema import Argument
 from unified_ops.core.spec import TensorSpec
 from unified_ops.kernels.choice import choose
 from unified_ops.kernels.native import native
+from unified_ops.kernels.toolchain import switched_on
 
 # As runtime.h numbers them.
 _TYPES = {"Tensor": 0, "int": 1, "SymInt": 1, "float": 2, "bool": 3, "str": 4, "Scalar": 5}
@@ -152,3 +153,4 @@ def plan_with(function: Callable[[str, Sequence[Any], bool], _Answer]) -> None:
 
 
 plan_with(plan)
+native.tune_large_results(not switched_on("UNIFIED_OPS_NO_ALLOCATOR"))

@@ -20,6 +20,7 @@ from mindspore._c_expression import fork_utils
 from mindspore.ops.primitive import _pynative_executor as _executor
 
 from unified_ops.adapters.mindspore import workers
+from unified_ops.kernels.toolchain import switched_on
 
 _PATIENCE_SECONDS = 0.25  # Only with threads that are awake. A fork waits for its own thread's ops.
 
@@ -35,6 +36,8 @@ _forking = threading.local()
 
 
 def watch() -> None:
+    if switched_on("UNIFIED_OPS_NO_FORK_HANDLERS"):
+        return
     os.register_at_fork(
         before=_before,
         after_in_parent=lambda: vars(_forking).pop("sequel", _Sequel()).in_parent(),

@@ -43,6 +43,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("forget_plans", uo::runtime::forget_plans);
   module.def("exchange_streaming_bytes",
              [](int64_t bytes) { return uo::runtime::streaming_bytes.exchange(bytes); });
+  module.def("tune_large_results", [](bool on) { uo::runtime::tunes_large_results = on; });
   uo::python::add_planning(module);
   uo::python::add_numpy(module);
 }

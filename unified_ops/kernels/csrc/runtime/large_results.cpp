@@ -129,7 +129,10 @@ void* from_malloc(size_t bytes) {
 
 }  // namespace
 
+std::atomic<bool> tunes_large_results{true};
+
 void* allocate_large(size_t bytes) noexcept {
+  if (!tunes_large_results) return nullptr;
   if (bytes < kMappedAfresh) return from_malloc(bytes);
   if (bytes > SIZE_MAX / 2) return nullptr;
   bytes = (bytes + kPage - 1) / kPage * kPage;

@@ -80,7 +80,7 @@ class Call : public UoCall {
 // times as long as a kernel does. Smaller blocks are recycled, and so are mapped already.
 void ask_for_huge_pages(const UoTensor& result) {
   const size_t bytes = bridge::dense_bytes(result);
-  if (bytes < kMappedAfresh) return;
+  if (bytes < kMappedAfresh || !tunes_large_results) return;
   const uintptr_t begin = reinterpret_cast<uintptr_t>(result.data);
   const uintptr_t first = (begin + kHugePage - 1) / kHugePage * kHugePage;
   madvise(reinterpret_cast<void*>(first), (begin + bytes - first) / kHugePage * kHugePage,

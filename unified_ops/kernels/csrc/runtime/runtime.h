@@ -68,6 +68,8 @@ UO_EXPORT LastError& last_error();
 UO_EXPORT size_t cached_plans();
 UO_EXPORT void forget_plans();
 UO_EXPORT extern std::atomic<int64_t> streaming_bytes;  // For UoCall. Tests lower it.
+// Whether large results get memory of ours, and huge pages. Python sets it before the first call.
+UO_EXPORT extern std::atomic<bool> tunes_large_results;
 
 const Host* host();
 UoStatus find_op(const char* name, const UoOp** op) noexcept;

@@ -30,7 +30,8 @@ bool is_running(pid_t thread) {
 
 // The forking thread holds the GIL by now, so a Python thread soon sleeps, and stays out of C++.
 void let_awaited_sleep() {
-  constexpr int kMostMilliseconds = 200;
+  // A worker spins before it sleeps, which takes long on a busy machine.
+  constexpr int kMostMilliseconds = 2000;
   for (int waited = 0; waited < kMostMilliseconds; ++waited, usleep(1000)) {
     if ((all_slept = std::none_of(awaited.begin(), awaited.end(), is_running))) break;
   }

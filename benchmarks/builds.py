@@ -11,7 +11,7 @@ from pathlib import Path
 from startup import first_call
 
 import unified_ops as uo
-from unified_ops.kernels import isa
+from unified_ops.kernels.runtime import isa
 
 _KERNELS = {
     "plain kernel": "unified_ops/cli/templates/softplus.cpp.in",

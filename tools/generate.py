@@ -6,13 +6,13 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
-from unified_ops.adapters.functions import literal
+from unified_ops.adapters.common.functions import literal
 from unified_ops.adapters.mindspore.classes import class_name
 from unified_ops.cli.listing import gradient_of
-from unified_ops.core import registry
-from unified_ops.core.definition import Definition
-from unified_ops.core.hooks import PROJECT
-from unified_ops.core.schema import Argument, Type
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.plugins import registry
+from unified_ops.core.plugins.hooks import PROJECT
+from unified_ops.core.schema.model import Argument, Type
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "Written by tools/generate.py from the definitions. Do not edit."

@@ -4,13 +4,13 @@ import importlib as _importlib
 import typing as _typing
 
 from unified_ops import _facades
-from unified_ops.core.checks import broadcast_shapes, check
+from unified_ops.core.definition.decorators import Op, op
 from unified_ops.core.errors import BuildError, SchemaError, UnifiedOpsError
-from unified_ops.core.hooks import hookimpl
-from unified_ops.core.op import Op, op
-from unified_ops.core.registry import get_op, list_ops, register
-from unified_ops.core.schema_parser import parse_schema
-from unified_ops.core.spec import TensorSpec
+from unified_ops.core.plugins.hooks import hookimpl
+from unified_ops.core.plugins.registry import get_op, list_ops, register
+from unified_ops.core.schema.parser import parse_schema
+from unified_ops.core.shapes.checks import broadcast_shapes, check
+from unified_ops.core.shapes.spec import TensorSpec
 
 if _typing.TYPE_CHECKING:
     from unified_ops import mindspore as mindspore
@@ -20,7 +20,7 @@ if _typing.TYPE_CHECKING:
     from unified_ops import torch as torch
     from unified_ops.importers.opplugin import load_yaml
     from unified_ops.kernels.ascend.kernel import Aclnn
-    from unified_ops.kernels.builder import OpBuilder
+    from unified_ops.kernels.build.builder import OpBuilder
     from unified_ops.kernels.cpp import Cpp
     from unified_ops.kernels.prebuilt import Prebuilt
 
@@ -50,7 +50,7 @@ __all__ = [
 _HOMES = {
     "Aclnn": "kernels.ascend.kernel",
     "Cpp": "kernels.cpp",
-    "OpBuilder": "kernels.builder",
+    "OpBuilder": "kernels.build.builder",
     "Prebuilt": "kernels.prebuilt",
     "load_yaml": "importers.opplugin",
 }

@@ -6,11 +6,11 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from unified_ops.core import plugins
+from unified_ops.core.plugins import extensions
 
 
 def is_adapter(name: str) -> bool:
-    return name in plugins.adapter_names()
+    return name in extensions.adapter_names()
 
 
 class _Importer:
@@ -26,7 +26,7 @@ class _Importer:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        from unified_ops.adapters import facade
+        from unified_ops.adapters.common import facade
 
         facade.populate(module.__name__)
 

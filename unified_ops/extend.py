@@ -1,13 +1,13 @@
 """What a plugin needs to add a framework or a device. Adding an op needs none of this."""
 
-from unified_ops.adapters.facade import operators
-from unified_ops.core.adapter import Adapter
-from unified_ops.core.backend import Backend
-from unified_ops.core.definition import Definition
-from unified_ops.core.gradient import run_backward
-from unified_ops.core.harness import Harness
-from unified_ops.core.reference import run_reference
-from unified_ops.kernels.choice import has_kernel
+from unified_ops.adapters.common.facade import operators
+from unified_ops.core.autodiff.gradient import run_backward
+from unified_ops.core.definition.backend import Backend
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.plugins.adapter import Adapter
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.xp.reference import run_reference
+from unified_ops.kernels.runtime.choice import has_kernel
 
 __all__ = [
     "Adapter",

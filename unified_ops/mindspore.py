@@ -1,5 +1,5 @@
 """Every registered op, for MindSpore."""
 
-from unified_ops.adapters import facade as _facade
+from unified_ops.adapters.common import facade as _facade
 
 _facade.populate(__name__)

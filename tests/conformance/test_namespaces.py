@@ -10,11 +10,11 @@ from support.frameworks import Framework
 from support.xp_cases import DIFFERENTIABLE, GROUPS, STRICT, as_numpy, disagreement
 
 import unified_ops as uo
-from unified_ops.adapters import facade
-from unified_ops.core import namespace
-from unified_ops.core.dims import UNKNOWN, Unknown
-from unified_ops.core.op import definition_of
+from unified_ops.adapters.common import facade
+from unified_ops.core.plugins.registry import definition_of
+from unified_ops.core.shapes.dims import UNKNOWN, Unknown
 from unified_ops.core.source import define_function
+from unified_ops.core.xp import subset
 
 GRAPH = pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"])
 
@@ -284,7 +284,7 @@ def test_a_backward_may_use_the_functions_in_half_precision(framework, dtype):
     """Unlike a reference, a backward gets its tensors as they are."""
     x = [0.25, 0.5, 2.75]
     tensor, ones = framework.tensor(x, dtype), framework.tensor([1, 1, 1], dtype)
-    for name in namespace.FUNCTIONS["Element-wise"]:
+    for name in subset.FUNCTIONS["Element-wise"]:
         if name != "where" and not name.startswith("logical"):
             (found,) = framework.gradients(in_backward, (tensor, name), [0], [ones])
             expected = as_numpy(in_backward_formula(STRICT, STRICT.asarray(x), name))
@@ -293,7 +293,7 @@ def test_a_backward_may_use_the_functions_in_half_precision(framework, dtype):
 
 def test_every_function_is_covered():
     text = " ".join(each for group in GROUPS.values() for each in group.expressions)
-    assert set(namespace.function_names()) - set(re.findall(r"xp\.(\w+)", text)) == set()
+    assert set(subset.function_names()) - set(re.findall(r"xp\.(\w+)", text)) == set()
 
 
 def test_what_the_oracle_adds_to_numpy():

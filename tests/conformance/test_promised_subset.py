@@ -8,12 +8,12 @@ from support.catalog import BUILT_INS
 from support.xp_cases import STRICT, as_numpy
 
 import unified_ops as uo
-from unified_ops.adapters import values as forms
-from unified_ops.core import gradient
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.op import definition_of
-from unified_ops.core.operators import Operators
-from unified_ops.core.reference import run_reference
+from unified_ops.adapters.common import call_values
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.plugins.operators import Operators
+from unified_ops.core.plugins.registry import definition_of
+from unified_ops.core.schema.binding import map_items
+from unified_ops.core.xp.reference import run_reference
 from unified_ops.testing.conformance.cases import Cases
 from unified_ops.testing.conformance.oracle import Oracle
 
@@ -25,7 +25,7 @@ def by_reference(op, values):
 
 
 def call(op, args, kwargs):
-    return forms.as_returned(op, by_reference(op, op.normalize(op.bind(args, kwargs))))
+    return call_values.as_returned(op, by_reference(op, op.normalize(op.bind(args, kwargs))))
 
 
 XP = types.SimpleNamespace(**vars(STRICT), ops=Operators(call))
@@ -36,7 +36,7 @@ def strict(tensor):
 
 
 def assert_close(found, expected, absolute):
-    for y, wanted in zip(forms.flatten(found), forms.flatten(expected), strict=True):
+    for y, wanted in zip(call_values.flatten(found), call_values.flatten(expected), strict=True):
         np.testing.assert_allclose(as_numpy(y), wanted, rtol=1e-3, atol=absolute)
 
 
@@ -48,14 +48,14 @@ def test_built_in_op(name):
     chosen = [case for dtype in dtypes for case in (*cases.good(dtype), *cases.resized(dtype, 0))]
     assert chosen
     for case in chosen:
-        if any(x.dtype.is_half for x in forms.inputs_of(op, case.values)):
+        if any(x.dtype.is_half for x in call_values.inputs_of(op, case.values)):
             continue
         values, oracle = op.map_tensors(case.values, strict), Oracle(op, case)
         outputs = by_reference(op, values)
         assert_close(outputs, oracle.outputs, 1e-3)
         if op.backward is None or not (oracle.varied and case.has_gradient):
             continue
-        cotangents = [map_tensors(each, strict) for each in oracle.cotangents]
+        cotangents = [map_items(each, strict) for each in oracle.cotangents]
         wanted = [
             values[index] if index in oracle.varied else None for index in op.tensor_arguments
         ]

@@ -5,9 +5,9 @@ import pytest
 from support import FRAMEWORKS, run_python
 
 import unified_ops as uo
-from unified_ops.core import plugins
 from unified_ops.core.errors import UnifiedOpsWarning
-from unified_ops.core.op import definition_of
+from unified_ops.core.plugins import extensions
+from unified_ops.core.plugins.registry import definition_of
 from unified_ops.extend import Harness
 from unified_ops.testing import check_op, conformance_test
 from unified_ops.testing.conformance.kit import run_kit
@@ -90,7 +90,7 @@ def test_a_wrong_second_order(name):
 
 
 def test_a_harness_without_a_second_order_is_skipped(monkeypatch):
-    kind = type(plugins.load_adapter("torch").harness("cpu"))
+    kind = type(extensions.load_adapter("torch").harness("cpu"))
     monkeypatch.setattr(kind, "second_gradients", Harness.second_gradients)
     outcome = outcome_of(doubling("old_harness"), "torch")
     assert (outcome.status, outcome.result("gradients").status) == ("passed", "passed")

@@ -14,8 +14,8 @@ from support.catalog import BUILT_INS
 from support.replay import ReplayHarness
 
 import unified_ops.numpy  # noqa: F401  # The oracle's home.
-from unified_ops.core import registry
-from unified_ops.kernels import isa
+from unified_ops.core.plugins import registry
+from unified_ops.kernels.runtime import isa
 from unified_ops.testing.conformance.cases import Cases
 from unified_ops.testing.conformance.checks import Checks
 

@@ -1,8 +1,9 @@
 """The built-in ops, and a typical call of any op."""
 
 import unified_ops as uo
-from unified_ops.core import gradient
-from unified_ops.core.op import definition_of
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.definition.samples import cases_of
+from unified_ops.core.plugins.registry import definition_of
 from unified_ops.testing.conformance.cases import Cases
 
 BUILT_INS = [name for name in uo.list_ops() if "::" not in name]
@@ -12,5 +13,5 @@ DIFFERENTIABLE = [name for name in BUILT_INS if gradient.has_gradient(definition
 def first_sample(name, convert, dtype="float32", **sizes):
     """The values of the op's first sample, with each tensor passed through `convert`."""
     op = definition_of(name)
-    cases = op.cases(dtype, sizes) or Cases(op).good(dtype)
+    cases = cases_of(op, dtype, sizes) or Cases(op).good(dtype)
     return op.map_tensors(cases[0].values, convert)

@@ -4,15 +4,16 @@ import importlib
 
 import numpy as np
 
-from unified_ops.core import dtypes, plugins
-from unified_ops.core.op import definition_of
+from unified_ops.core import dtypes
+from unified_ops.core.plugins import extensions
+from unified_ops.core.plugins.registry import definition_of
 
 
 class Framework:
     def __init__(self, name, device="cpu"):
         self.name = name
         self.ops = importlib.import_module(f"unified_ops.{name}")
-        self.harness = plugins.load_adapter(name).harness(device)
+        self.harness = extensions.load_adapter(name).harness(device)
         self.array = self.harness.array
 
     def tensor(self, values, dtype="float32"):

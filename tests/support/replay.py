@@ -6,10 +6,11 @@ import struct
 
 import numpy as np
 
-from unified_ops.adapters import values as forms
+from unified_ops.adapters.common import call_values
 from unified_ops.adapters.numpy.harness import NumpyHarness
 from unified_ops.adapters.numpy.tensors import TENSORS
-from unified_ops.core import gradient, registry
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.plugins import registry
 
 NONE, TENSOR, INT, FLOAT, BOOLEAN, STRING, _, INT_LIST = range(8)
 
@@ -33,12 +34,12 @@ class ReplayHarness(NumpyHarness):
         return functools.partial(self._as_function, registry.get(name))
 
     def _as_function(self, op, *args, **kwargs):
-        return forms.packed(self.call(op, op.normalize(op.bind(args, kwargs))))
+        return call_values.packed(self.call(op, op.normalize(op.bind(args, kwargs))))
 
     def call(self, op, values, *, graph=False):
         self.called.add(op.name)
         values = op.map_tensors(values, np.asarray)
-        specs = forms.results_among(op, op.infer(TENSORS.specs(op, values)))
+        specs = call_values.results_among(op, op.infer(TENSORS.specs(op, values)))
         results = [np.zeros(each.shape, TENSORS.native_dtypes[each.dtype]) for each in specs]
         owners, mutated = [], sum(1 << index for index in op.mutated)
         message = words(len(values), len(results), mutated, op.elementwise) + sized(
@@ -50,7 +51,7 @@ class ReplayHarness(NumpyHarness):
         assert self.process.stdout.read(1) == b"\0", f"{op.name} failed, or the process died"
         for memory in owners:
             memory[:] = np.frombuffer(self.process.stdout.read(memory.size), np.uint8)
-        return forms.with_mutated(op, values, results)
+        return call_values.with_mutated(op, values, results)
 
     def gradients(self, op, values, wrt, cotangents, *, graph=False):
         outputs = self.call(op, op.map_tensors(values, np.copy))

@@ -9,7 +9,7 @@ import array_api_strict
 import numpy as np
 from scipy import special
 
-from unified_ops.core import namespace
+from unified_ops.core.xp import subset
 
 nan, inf = np.nan, np.inf
 FLOATS = [0, -0.0, 1e-30, -1e-8, 1e-5, 0.1, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 3, 7, 20, -20, 88.5]
@@ -36,7 +36,7 @@ def _strict_xp():
         "float16": None,
         "bfloat16": None,
     }
-    names = {*namespace.DTYPES, *namespace.CONSTANTS, *namespace.function_names()} - set(ours)
+    names = {*subset.DTYPES, *subset.CONSTANTS, *subset.function_names()} - set(ours)
     return types.SimpleNamespace(**{n: getattr(array_api_strict, n) for n in names}, **ours)
 
 

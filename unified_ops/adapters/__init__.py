@@ -1,6 +1,6 @@
 """The built-in adapters. Each is imported, with its framework, only when it is first used."""
 
-from unified_ops.core.hooks import hookimpl
+from unified_ops.core.plugins.hooks import hookimpl
 
 
 @hookimpl

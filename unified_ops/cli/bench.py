@@ -10,13 +10,14 @@ from typing import Annotated, Any
 
 import typer
 
-from unified_ops.adapters import facade, values
+from unified_ops.adapters.common import call_values, facade
 from unified_ops.cli import output, selection
 from unified_ops.core import dtypes
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.inference import describe_call
+from unified_ops.core.definition.samples import cases_of
 from unified_ops.core.errors import OpNotImplementedError, OpValueError
-from unified_ops.core.harness import Harness
-from unified_ops.core.inference import describe_call
+from unified_ops.core.plugins.harness import Harness
 
 _ROUNDS, _BATCH_SECONDS = 5, 0.05
 
@@ -62,13 +63,13 @@ def _size(text: str) -> tuple[str, int]:
 def _measure(
     op: Definition, framework: str, harness: Harness, dtype: str, sizes: Mapping[str, int]
 ) -> dict[str, Any]:
-    case = next((each for each in op.cases(dtype, sizes) if each.culprit is None), None)
+    case = next((each for each in cases_of(op, dtype, sizes) if each.culprit is None), None)
     if case is None:
         raise OpValueError(f"{op.name}: has no sample to time. Give it some with @op.samples")
     specs = op.map_tensors(case.values, lambda sample: sample.spec)
     given = op.map_tensors(case.values, lambda sample: harness.tensor(sample.array, sample.dtype))
-    call = functools.partial(values.call_with, facade.function_of(framework, op), op, given)
-    calls: list[Callable[[], Any]] = [lambda: values.as_outputs(op, given, call())]
+    call = functools.partial(call_values.call_with, facade.function_of(framework, op), op, given)
+    calls: list[Callable[[], Any]] = [lambda: call_values.as_outputs(op, given, call())]
     if op.reference is not None:
         calls.append(functools.partial(harness.reference, op, given, op.infer(specs)))
     ours, reference = [*_race(calls, harness), None][:2]
@@ -89,7 +90,7 @@ def _race(calls: Sequence[Callable[[], Any]], harness: Harness) -> list[float]:
         start = time.perf_counter()
         for _ in range(count):
             outputs = call()
-        harness.array(values.flatten(outputs)[-1])  # Waits for a framework that runs ahead.
+        harness.array(call_values.flatten(outputs)[-1])  # Waits for a framework that runs ahead.
         return (time.perf_counter() - start) / count
 
     counts = [max(1, int(_BATCH_SECONDS / min(batch(each, 1), batch(each, 1)))) for each in calls]

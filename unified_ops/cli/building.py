@@ -10,11 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from unified_ops.cli import output, selection
-from unified_ops.core import plugins
 from unified_ops.core.errors import BuildError
-from unified_ops.kernels import cache as store
+from unified_ops.core.plugins import extensions
+from unified_ops.kernels.build import cache as store
+from unified_ops.kernels.build.manifest import Manifest
 from unified_ops.kernels.cpp import Cpp
-from unified_ops.kernels.manifest import Manifest
 
 Job = tuple[str, Callable[[], Sequence[Path]]]
 
@@ -43,7 +43,7 @@ def build(
             except BuildError as error:
                 rows.append({"target": name, "built": False, "result": str(error)})
     output.print_rows(rows, as_json)
-    is_incomplete = bool(plugins.problems()) and not names and not frameworks
+    is_incomplete = bool(extensions.problems()) and not names and not frameworks
     raise typer.Exit(int(is_incomplete or not all(row["built"] for row in rows)))
 
 

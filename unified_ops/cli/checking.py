@@ -14,8 +14,8 @@ import typer
 
 from unified_ops.cli import doctor, output, processes, selection
 from unified_ops.cli.report import Report
-from unified_ops.core import plugins, registry
 from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.plugins import extensions, registry
 from unified_ops.testing.conformance import crashes, kit
 from unified_ops.testing.conformance.outcome import Outcome
 from unified_ops.testing.simulator import Simulator, SimulatorError, devices, simulate_ascend
@@ -185,8 +185,8 @@ class _Job:
         return _Survey(
             [op.name for op in ops],
             [op.name for op in ops if kit.is_screened(op, self.device)],
-            plugins.adapter_names(),
-            [] if self.names else [str(each) for each in plugins.problems()],
+            extensions.adapter_names(),
+            [] if self.names else [str(each) for each in extensions.problems()],
         )
 
     def _work(

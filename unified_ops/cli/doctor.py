@@ -11,9 +11,9 @@ import typer
 
 import unified_ops
 from unified_ops.cli import output, processes, selection
-from unified_ops.core import plugins
 from unified_ops.core.errors import UnifiedOpsError
-from unified_ops.kernels import cache, toolchain
+from unified_ops.core.plugins import extensions
+from unified_ops.kernels.build import cache, toolchain
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def doctor(timeout: processes.Timeout = processes.TIMEOUT, as_json: output.AsJso
 
 
 def machine() -> dict[str, str]:
-    from unified_ops.kernels import isa
+    from unified_ops.kernels.runtime import isa
 
     compiler = toolchain.find_compiler()
     return {
@@ -79,7 +79,7 @@ def ascend() -> dict[str, str]:
 def framework(name: str) -> dict[str, str]:
     """Plain strings, since a framework's own type for its version would import it elsewhere."""
     try:
-        facts = plugins.load_adapter(name).describe()
+        facts = extensions.load_adapter(name).describe()
         return {key: str(value) for key, value in facts.items()}
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == name:
@@ -96,7 +96,7 @@ def _framework_apart(name: str, timeout: float) -> dict[str, str]:
 
 
 def _plugins() -> tuple[list[str], list[str]]:
-    return plugins.adapter_names(), [str(each) for each in plugins.problems()]
+    return extensions.adapter_names(), [str(each) for each in extensions.problems()]
 
 
 def _kernels() -> list[dict[str, str]]:

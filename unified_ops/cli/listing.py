@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from unified_ops.cli import output, selection
-from unified_ops.core import gradient, registry
-from unified_ops.core.definition import Definition
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.plugins import registry
 
 
 def list_ops(names: selection.OpNames = None, as_json: output.AsJson = False) -> None:

@@ -12,9 +12,9 @@ from typing import Annotated
 import typer
 
 from unified_ops.cli import output
-from unified_ops.core import registry
-from unified_ops.core.catalog import RESERVED_NAMESPACES
 from unified_ops.core.errors import OpValueError
+from unified_ops.core.plugins import registry
+from unified_ops.core.plugins.catalog import RESERVED_NAMESPACES
 from unified_ops.importers import drafts
 from unified_ops.kernels.ascend.header import read_header
 

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from unified_ops.core import plugins, registry
-from unified_ops.core.adapter import Adapter
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import PluginError
-from unified_ops.core.hooks import PROJECT
+from unified_ops.core.plugins import extensions, registry
+from unified_ops.core.plugins.adapter import Adapter
+from unified_ops.core.plugins.hooks import PROJECT
 
 OpNames = Annotated[
     list[str] | None, typer.Argument(metavar="[OP]...", help="Ops, namespaces or packages.")
@@ -41,9 +41,9 @@ def ops_under_work(names: Sequence[str] | None) -> list[Definition]:
 
 def adapters(names: Sequence[str] | None) -> Iterator[tuple[str, Adapter]]:
     """With no names, those whose framework is installed."""
-    for name in names or plugins.adapter_names():
+    for name in names or extensions.adapter_names():
         try:
-            yield name, plugins.load_adapter(name)
+            yield name, extensions.load_adapter(name)
         except ModuleNotFoundError as error:
             if names:
                 raise PluginError(f"{name} is not installed: {error}") from error

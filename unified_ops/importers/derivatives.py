@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from unified_ops.core.schema import Schema, python_name
+from unified_ops.core.schema.model import Schema, python_name
 from unified_ops.core.source import define_function
 from unified_ops.importers import expressions
 from unified_ops.importers.documents import Mapping

@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from unified_ops.core.errors import SchemaError
-from unified_ops.core.schema_parser import parse_schema
+from unified_ops.core.schema.parser import parse_schema
 from unified_ops.kernels.ascend import c_types
 from unified_ops.kernels.ascend.header import Parameter, Prototype
 

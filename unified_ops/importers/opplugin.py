@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from collections.abc import Mapping as AnyMapping
 from typing import Any
 
+from unified_ops.core.definition.decorators import Op, op
 from unified_ops.core.errors import OpValueError, SchemaError, UnifiedOpsError, UnifiedOpsWarning
-from unified_ops.core.op import Op, op
-from unified_ops.core.schema import Schema
-from unified_ops.core.schema_parser import UnsupportedSchema, parse_schema
+from unified_ops.core.schema.model import Schema
+from unified_ops.core.schema.parser import UnsupportedSchema, parse_schema
 from unified_ops.importers import derivatives as gradients
 from unified_ops.importers import documents
 from unified_ops.importers.documents import Mapping

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from unified_ops.core.checks import check
-from unified_ops.core.schema import Schema, python_name
-from unified_ops.core.spec import TensorSpec
+from unified_ops.core.schema.model import Schema, python_name
+from unified_ops.core.shapes.checks import check
+from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.importers import expressions
 from unified_ops.importers.documents import Mapping
 from unified_ops.importers.evaluation import Evaluator, Scope, Values, by_name

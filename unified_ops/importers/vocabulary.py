@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from unified_ops.core.checks import broadcast_shapes, check
 from unified_ops.core.dtypes import DTYPES, DType
+from unified_ops.core.shapes.checks import broadcast_shapes, check
 
 _DTYPE_NAMES = {
     "Byte": "uint8",

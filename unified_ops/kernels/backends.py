@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from unified_ops.core.backend import Backend
-from unified_ops.core.hooks import hookimpl
+from unified_ops.core.definition.backend import Backend
+from unified_ops.core.plugins.hooks import hookimpl
 
 
 def _describe_ascend(index: int) -> Mapping[str, str]:

@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.signature import Signature
 from unified_ops.core.errors import BuildError
-from unified_ops.kernels import carried, isa
-from unified_ops.kernels.builder import OpBuilder, StrPath, as_list
-from unified_ops.kernels.compiled import LibraryKernel
-from unified_ops.kernels.manifest import Manifest
+from unified_ops.kernels.build import carried
+from unified_ops.kernels.build.builder import OpBuilder, StrPath, as_list
+from unified_ops.kernels.build.manifest import Manifest
+from unified_ops.kernels.library_kernel import LibraryKernel
+from unified_ops.kernels.runtime import isa
 
 if TYPE_CHECKING:
-    from unified_ops.kernels.library import KernelLibrary
+    from unified_ops.kernels.runtime.library import KernelLibrary
 
 # Beside an op's file. The names in it are a stored format: wheels carry them.
 BUILT_FOLDER = "_built"
@@ -50,20 +51,20 @@ class Cpp(LibraryKernel):
         self._cflags, self._ldflags = as_list(cflags), as_list(ldflags)
         self._libraries: dict[Path, KernelLibrary] = {}
 
-    def library(self, op: Definition) -> KernelLibrary:
-        from unified_ops.kernels.library import load_library
+    def library(self, op: Signature) -> KernelLibrary:
+        from unified_ops.kernels.runtime.library import load_library
 
         if op.directory not in self._libraries:
             self._libraries[op.directory] = load_library(self._library_path(op, isa.active()))
         return self._libraries[op.directory]
 
-    def build(self, op: Definition) -> Sequence[Path]:
+    def build(self, op: Signature) -> Sequence[Path]:
         """For every instruction set, since an image is seldom run where it was built."""
         paths = list({self._library_path(op, name): None for name in isa.compiler_flags()})
         _check_symbols(op, paths[0])
         return paths
 
-    def build_in_place(self, op: Definition) -> Sequence[Path]:
+    def build_in_place(self, op: Signature) -> Sequence[Path]:
         """Put the libraries beside the op's file, where a wheel picks them up."""
         if self._builder is not None:
             return ()
@@ -79,17 +80,17 @@ class Cpp(LibraryKernel):
             carried.write(built[name], target, op.directory, inputs)
         return list(targets.values())
 
-    def status(self, op: Definition) -> str:
+    def status(self, op: Signature) -> str:
         name = isa.active()
         built = self._is_carried(op, name) or self._builder_for(op, name)._cached()
         return super().status(op) if built else "compiled on its first call"
 
-    def _library_path(self, op: Definition, name: str) -> Path:
+    def _library_path(self, op: Signature, name: str) -> Path:
         if self._is_carried(op, name):
             return self._carried(op, name)
         return self._builder_for(op, name).build()
 
-    def _builder_for(self, op: Definition, name: str) -> OpBuilder:
+    def _builder_for(self, op: Signature, name: str) -> OpBuilder:
         return self._builder or OpBuilder(
             f"{self._stem} ({name})",
             [op.directory / source for source in self._sources],
@@ -102,13 +103,13 @@ class Cpp(LibraryKernel):
     def _stem(self) -> str:
         return Path(self._sources[0]).stem if self._sources else "nothing"
 
-    def _is_carried(self, op: Definition, name: str) -> bool:
+    def _is_carried(self, op: Signature, name: str) -> bool:
         has_folder = self._builder is None and (op.directory / BUILT_FOLDER).is_dir()
         if not has_folder or not (library := self._carried(op, name)).exists():
             return False
         return carried.is_current(library, op.directory)
 
-    def _carried(self, op: Definition, name: str) -> Path:
+    def _carried(self, op: Signature, name: str) -> Path:
         """Named by the sources and the headers near them. The library itself lists the rest."""
         files = [op.directory / source for source in self._sources]
         folders = {each.parent for each in files} | {op.directory / p for p in self._include_paths}
@@ -122,7 +123,7 @@ class Cpp(LibraryKernel):
         return f"Cpp({self._builder.name if self._builder else ', '.join(self._sources)!r})"
 
 
-def _check_symbols(op: Definition, baseline: Path) -> None:
+def _check_symbols(op: Signature, baseline: Path) -> None:
     """Any other failure to load may be this machine's alone, such as a library that it lacks."""
     try:
         ctypes.CDLL(str(baseline))

@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from unified_ops.core.definition import Definition
-from unified_ops.kernels.compiled import LibraryKernel
+from unified_ops.core.definition.signature import Signature
+from unified_ops.kernels.library_kernel import LibraryKernel
 
 if TYPE_CHECKING:
-    from unified_ops.kernels.library import KernelLibrary
+    from unified_ops.kernels.runtime.library import KernelLibrary
 
 
 class Prebuilt(LibraryKernel):
@@ -30,8 +30,8 @@ class Prebuilt(LibraryKernel):
         super().__init__(symbol, dtypes, when)
         self._path = library
 
-    def library(self, op: Definition) -> KernelLibrary:
-        from unified_ops.kernels.library import LIBRARY_PATH, load_library
+    def library(self, op: Signature) -> KernelLibrary:
+        from unified_ops.kernels.runtime.library import LIBRARY_PATH, load_library
 
         return load_library(LIBRARY_PATH if self._path is None else op.directory / self._path)
 

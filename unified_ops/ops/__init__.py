@@ -1,4 +1,4 @@
-"""The built-in operators. Each module here defines one, and enters through the public hook."""
+"""The built-in ops, by family. Each module defines one, and enters through the public hook."""
 
 import importlib
 import pkgutil
@@ -8,6 +8,6 @@ import unified_ops as uo
 
 @uo.hookimpl
 def unified_ops_operators() -> list[uo.Op]:
-    names = [each.name for each in pkgutil.iter_modules(__path__) if not each.name.startswith("_")]
-    modules = [importlib.import_module(f"{__name__}.{name}") for name in names]
+    found = [each.name for each in pkgutil.walk_packages(__path__, f"{__name__}.")]
+    modules = [importlib.import_module(name) for name in found if "._" not in name]
     return [each for module in modules for each in vars(module).values() if isinstance(each, uo.Op)]

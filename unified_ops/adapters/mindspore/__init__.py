@@ -1,5 +1,5 @@
 """Each op as a MindSpore primitive."""
 
-from unified_ops.adapters.coexistence import protect_mindspore
+from unified_ops.adapters.common.coexistence import protect_mindspore
 
 protect_mindspore()

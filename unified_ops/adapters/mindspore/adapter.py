@@ -9,8 +9,8 @@ from typing import Any
 
 import mindspore
 
-from unified_ops.adapters import facade
-from unified_ops.adapters.functions import facade_function
+from unified_ops.adapters.common import facade
+from unified_ops.adapters.common.functions import facade_function
 from unified_ops.adapters.mindspore import (
     build,
     classes,
@@ -24,10 +24,10 @@ from unified_ops.adapters.mindspore import (
 )
 from unified_ops.adapters.mindspore.eager import Eager
 from unified_ops.adapters.mindspore.primitives import Selector
-from unified_ops.core.adapter import Adapter
-from unified_ops.core.definition import Definition
-from unified_ops.core.harness import Harness
-from unified_ops.core.operators import fitting
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.plugins.adapter import Adapter
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.plugins.operators import fitting
 
 try:
     from mindspore.graph._parse.resources import convert_object_map

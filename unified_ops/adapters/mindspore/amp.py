@@ -11,10 +11,10 @@ import mindspore
 from mindspore._c_expression import MixedPrecisionType, amp
 from mindspore.ops.primitive import _pynative_executor as _executor
 
-from unified_ops.adapters import precision
+from unified_ops.adapters.common import precision
+from unified_ops.adapters.common.call_values import inputs_of
 from unified_ops.adapters.mindspore.tensors import TENSORS
-from unified_ops.adapters.values import inputs_of
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 
 # A cell's `to_float` casts the inputs of every primitive, which would undo a call's own dtypes.
 _set = _executor._executor.set_mixed_precision_type

@@ -6,16 +6,16 @@ from typing import Any
 
 import mindspore
 
-from unified_ops.adapters import facade
-from unified_ops.adapters.mindspore.array_kernels import Primitives, primitive
+from unified_ops.adapters.common import facade
+from unified_ops.adapters.mindspore.array_primitives import ArrayPrimitives, primitive
 from unified_ops.core.xp.array import Facade, unwrap
 from unified_ops.core.xp.functions import Namespace
-from unified_ops.core.xp.kernels import Shape
+from unified_ops.core.xp.primitives import Shape
 
 __all__ = ["unwrap", "wrap", "xp"]
 
 
-class _Eager(Primitives):
+class _Eager(ArrayPrimitives):
     tensor_class = mindspore.Tensor
 
     def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Any:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import mindspore
 from mindspore.ops.primitive import _pynative_executor as _executor
 
-from unified_ops.adapters import differentiation
+from unified_ops.adapters.common import differentiation
 from unified_ops.adapters.mindspore import arrays
 from unified_ops.adapters.mindspore.tensors import TENSORS
-from unified_ops.core import gradient
-
-if TYPE_CHECKING:
-    from unified_ops.adapters.mindspore.eager import Eager
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.definition.definition import Definition
 
 
 def is_tracked(*values: Any) -> bool:
@@ -33,9 +31,9 @@ def copy(tensor: Any) -> Any:
     return tensor.copy() if tensor.dtype == mindspore.bool_ else tensor * 1
 
 
-def apply(eager: Eager, values: Sequence[Any]) -> list[Any]:
+def apply(op: Definition, values: Sequence[Any], compute: Callable[..., Any]) -> list[Any]:
     """One value for each output, recorded for a gradient."""
-    return differentiation.record(_ENGINE, eager.op, values, eager.outputs)
+    return differentiation.record(_ENGINE, op, values, compute)
 
 
 class _Step(mindspore._Function):

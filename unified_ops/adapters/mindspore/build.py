@@ -17,10 +17,10 @@ from typing import Any
 import mindspore
 from mindspore._c_expression import typing as ms_typing
 
-from unified_ops.adapters.bridges import QUICK_CFLAGS, BridgeBuilder, linking
+from unified_ops.adapters.common.bridges import QUICK_CFLAGS, BridgeBuilder, linking
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core.errors import PluginError
-from unified_ops.kernels.builder import load_extension
+from unified_ops.kernels.build.builder import load_extension
 
 _SOURCES = Path(__file__).parent / "csrc"
 _HOME = Path(mindspore.__file__).parent

@@ -10,11 +10,11 @@ from typing import Any
 
 from mindspore import ops
 
-from unified_ops.adapters.functions import indented, parameter_list, prefixed
+from unified_ops.adapters.common.functions import indented, parameter_list, prefixed
 from unified_ops.adapters.mindspore.primitives import Selector
-from unified_ops.core.definition import Definition
-from unified_ops.core.hooks import PROJECT
-from unified_ops.core.schema import Argument
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.plugins.hooks import PROJECT
+from unified_ops.core.schema.model import Argument
 from unified_ops.core.source import define_function
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from mindspore import dtype as ms_dtype
 
+from unified_ops.adapters.common.call_values import Tensors
 from unified_ops.adapters.mindspore.tensors import TENSORS
-from unified_ops.adapters.values import Tensors
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 
 _ANY_RANK = -2

@@ -11,18 +11,17 @@ from typing import Any
 
 import mindspore
 
-from unified_ops.adapters import graph_call, mutation
-from unified_ops.adapters import values as forms
-from unified_ops.adapters.functions import indented, prefixed
+from unified_ops.adapters.common import call_values, graph_call, mutation
+from unified_ops.adapters.common.functions import indented, prefixed
 from unified_ops.adapters.mindspore import amp, arrays, autograd, primitives, target, trace_mode
 from unified_ops.adapters.mindspore.tensors import TENSORS
-from unified_ops.core import gradient, gradient_policy
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.definition import Definition
+from unified_ops.core.autodiff import gradient, policy
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.reference import run_reference
+from unified_ops.core.schema.binding import map_items
 from unified_ops.core.source import define_function
-from unified_ops.kernels.choice import choose
+from unified_ops.core.xp.reference import run_reference
+from unified_ops.kernels.runtime.choice import choose
 
 _ROUTES_KEPT = 1024
 _copy = autograd.copy
@@ -50,7 +49,7 @@ class Eager:
             values = mutation.with_copies(op, values, _copy) if op.mutated else values
             returned = self._fast(*values)
             if returned is not NotImplemented:
-                return forms.as_outputs(op, values, returned)
+                return call_values.as_outputs(op, values, returned)
         key = (*map(_key, values),)
         route = self._routes.get(key)
         if route is None:
@@ -94,20 +93,22 @@ class Eager:
     def _general(self, *given: Any) -> Any:
         op = self.op
         values = TENSORS.checked(op, given)
-        inputs = forms.inputs_of(op, values)
+        inputs = call_values.inputs_of(op, values)
         if len(inputs) > 1 and len({x.dtype for x in inputs}) > 1:
             dtype = amp.common_dtype(op, TENSORS.specs(op, values), in_graph=False)
             if dtype is not None:
                 cast = [x.astype(dtype) if x.is_floating_point() else x for x in inputs]
-                values = forms.with_inputs(op, values, cast)
+                values = call_values.with_inputs(op, values, cast)
         tracked = autograd.is_tracked(*inputs)
         amp.suspend()
         try:
             if op.mutated:
                 returned = self._mutate(values, tracked)
             else:
-                outputs = autograd.apply(self, values) if tracked else self.outputs(values)
-                returned = forms.packed(outputs)
+                outputs = (
+                    autograd.apply(op, values, self.outputs) if tracked else self.outputs(values)
+                )
+                returned = call_values.packed(outputs)
         except BaseException as error:
             amp.resume_after(error)
             raise
@@ -129,20 +130,22 @@ class Eager:
             _refuse_views(op, index, values[index])
         with contextlib.nullcontext() if tracked else mindspore._no_grad():
             if tracked:
-                saved = gradient_policy.saved_arguments(op)
-                outputs = autograd.apply(self, mutation.for_backward(op, values, _copy, saved))
+                saved = policy.saved_arguments(op)
+                outputs = autograd.apply(
+                    op, mutation.for_backward(op, values, _copy, saved), self.outputs
+                )
             else:
                 outputs = self.outputs(values)
-            for tensor, new in forms.writes(op, values, outputs):
+            for tensor, new in call_values.writes(op, values, outputs):
                 tensor.copy_(new)
-        return forms.as_returned(
-            op, forms.with_mutated(op, values, forms.results_among(op, outputs))
+        return call_values.as_returned(
+            op, call_values.with_mutated(op, values, call_values.results_among(op, outputs))
         )
 
     def _route(self, specs: Sequence[Any]) -> Route:
         op = self.op
         outputs = op.infer(specs)
-        count = len(forms.flatten(outputs))
+        count = len(call_values.flatten(outputs))
         kernel = choose(op, tuple(specs), outputs, target.device(), set())
         if kernel is None or target.device()[0] != "cpu":
             return functools.partial(_by_reference, op, outputs)
@@ -150,8 +153,8 @@ class Eager:
 
         def run(values: Sequence[Any]) -> list[Any]:
             with _one_at_a_time:
-                returned = node(*forms.inputs_of(op, values))
-            return graph_call.from_node_order(op, outputs, forms.unpacked(returned, count))
+                returned = node(*call_values.inputs_of(op, values))
+            return graph_call.from_node_order(op, outputs, call_values.unpacked(returned, count))
 
         return run
 
@@ -159,7 +162,7 @@ class Eager:
 def _by_reference(op: Definition, specs: Sequence[Any], values: Sequence[Any]) -> list[Any]:
     outputs = run_reference(op, arrays.xp, op.map_tensors(values, arrays.wrap), specs)
     # The reference may give an input back, or a view of one.
-    return [map_tensors(y, _copy) for y in arrays.unwrap(outputs)]
+    return [map_items(y, _copy) for y in arrays.unwrap(outputs)]
 
 
 def _key(value: Any) -> Any:
@@ -171,7 +174,7 @@ def _key(value: Any) -> Any:
 
 def _refuse_views(op: Definition, index: int, value: Any) -> None:
     """On the CPU, MindSpore's own in-place copy loses a write to part of a buffer."""
-    for tensor in [] if target.is_ascend() else forms.flatten([value]):
+    for tensor in [] if target.is_ascend() else call_values.flatten([value]):
         whole = tensor.nbytes == 0 or tensor.untyped_storage().nbytes() <= tensor.nbytes
         if not (whole and tensor.is_contiguous()):
             raise OpNotImplementedError(

@@ -20,7 +20,7 @@ from mindspore._c_expression import fork_utils
 from mindspore.ops.primitive import _pynative_executor as _executor
 
 from unified_ops.adapters.mindspore import workers
-from unified_ops.kernels.toolchain import switched_on
+from unified_ops.core.switches import switched_on
 
 _PATIENCE_SECONDS = 0.25  # Only with threads that are awake. A fork waits for its own thread's ops.
 

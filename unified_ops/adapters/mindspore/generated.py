@@ -11,7 +11,7 @@ from typing import Any
 
 import mindspore
 
-from unified_ops.adapters.functions import indented, prefixed
+from unified_ops.adapters.common.functions import indented, prefixed
 from unified_ops.adapters.mindspore.primitives import Selector
 from unified_ops.core.source import define_function
 

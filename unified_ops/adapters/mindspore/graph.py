@@ -9,17 +9,16 @@ from typing import Any
 from mindspore import ops
 from mindspore.ops.auto_generate import InplaceCopy
 
-from unified_ops.adapters import graph_call
-from unified_ops.adapters import values as forms
-from unified_ops.adapters.functions import as_tuple
+from unified_ops.adapters.common import call_values, graph_call
+from unified_ops.adapters.common.functions import as_tuple
 from unified_ops.adapters.mindspore import amp, primitives, saved_results
 from unified_ops.adapters.mindspore.descriptions import specs_of
 from unified_ops.adapters.mindspore.generated import Function, function, items, names, packed
 from unified_ops.adapters.mindspore.nodes import Call
 from unified_ops.adapters.mindspore.tensors import TENSORS
-from unified_ops.core import gradient
-from unified_ops.core.definition import Definition
-from unified_ops.core.spec import TensorSpec
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.shapes.spec import TensorSpec
 
 # A read is ordered among the writes by a `Load`, which the compiler adds only for a tensor that it
 # knows to be written. Inside a function that was called before with the same shapes, it does not
@@ -63,7 +62,7 @@ def entry(
         for index, each in enumerate(tensors)
     ]
     targets = [tensors[place] for place in call.targets]
-    in_place = _writes_in_place(call, forms.inputs_of(op, specs))
+    in_place = _writes_in_place(call, call_values.inputs_of(op, specs))
     if in_place:
         for place in set(call.targets).difference(call.saved):
             passed[place] = tensors[place]
@@ -79,9 +78,9 @@ def entry(
             # Every output is computed before any is copied. A tuple of them would order nothing.
             after_all = functools.reduce("_uo_depend({}, {})".format, outputs, new)
             lines.append(f"_uo_copy({old}, {after_all})")
-    results = forms.results_among(op, graph_call.from_node_order(op, call.inferred, outputs))
-    returned = forms.with_mutated(op, forms.with_inputs(op, specs, tensors), results)
-    lines.append(f"return {_source(forms.as_returned(op, returned))}")
+    results = call_values.results_among(op, graph_call.from_node_order(op, call.inferred, outputs))
+    returned = call_values.with_mutated(op, call_values.with_inputs(op, specs, tensors), results)
+    lines.append(f"return {_source(call_values.as_returned(op, returned))}")
     return function(parameters, lines, depend=primitives.Depend(), **namespace)
 
 

@@ -9,15 +9,15 @@ import mindspore
 import numpy as np
 from mindspore.ops.primitive import _pynative_executor as _executor
 
-from unified_ops.adapters import facade
-from unified_ops.adapters import values as forms
-from unified_ops.adapters.functions import as_tuple, indented, prefixed
+from unified_ops.adapters.common import call_values, facade
+from unified_ops.adapters.common.functions import as_tuple, indented, prefixed
 from unified_ops.adapters.mindspore import arrays, target
 from unified_ops.adapters.mindspore.tensors import TENSORS
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.harness import Harness
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.schema.binding import map_items
 from unified_ops.core.source import define_function
 
 
@@ -65,11 +65,11 @@ class MindSporeHarness(Harness):
     def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
         function = facade.function_of("mindspore", op)
         if not graph:
-            return forms.as_outputs(op, values, forms.call_with(function, op, values))
+            return call_values.as_outputs(op, values, call_values.call_with(function, op, values))
         returned = mindspore.jit(_function(op, values, ["return out"]))(
-            *forms.inputs_of(op, values)
+            *call_values.inputs_of(op, values)
         )
-        return forms.as_outputs(op, values, returned)
+        return call_values.as_outputs(op, values, returned)
 
     def gradients(
         self,
@@ -82,8 +82,8 @@ class MindSporeHarness(Harness):
     ) -> list[Any]:
         loss, positions = _loss(op, values, wrt, cotangents)
         differentiate = mindspore.grad(mindspore.jit(loss) if graph else loss, positions)
-        given = *forms.inputs_of(op, values), tuple(forms.flatten(cotangents))
-        return forms.unflatten([values[i] for i in wrt], _gradients(differentiate, *given))
+        given = *call_values.inputs_of(op, values), tuple(call_values.flatten(cotangents))
+        return call_values.unflatten([values[i] for i in wrt], _gradients(differentiate, *given))
 
     def second_gradients(
         self,
@@ -94,17 +94,17 @@ class MindSporeHarness(Harness):
         directions: Sequence[Any],
     ) -> list[Any]:
         loss, positions = _loss(op, values, wrt, cotangents)
-        inputs, weights = forms.inputs_of(op, values), forms.flatten(cotangents)
+        inputs, weights = call_values.inputs_of(op, values), call_values.flatten(cotangents)
         count = len(inputs)
 
         def slope(*tensors: Any) -> Any:
             first = _gradients(mindspore.grad(loss, positions), *tensors[:count], tensors[count:])
-            return _weighted_sum(first, tuple(forms.flatten(directions)))
+            return _weighted_sum(first, tuple(call_values.flatten(directions)))
 
         _executor.sync()  # A nested gradient, of native ops too, may crash on a pending tensor.
         differentiate = mindspore.grad(slope, (*positions, *range(count, count + len(weights))))
         found = _gradients(differentiate, *inputs, *weights)
-        return forms.unflatten([*(values[i] for i in wrt), *cotangents], found)
+        return call_values.unflatten([*(values[i] for i in wrt), *cotangents], found)
 
     def declines(self, op: Definition, feature: str) -> str | None:
         has_kernel = self._device == "cpu" and target.runner() and "cpu" in op.kernels
@@ -135,8 +135,8 @@ def _loss(
     op: Definition, values: Sequence[Any], wrt: Sequence[int], cotangents: Sequence[Any]
 ) -> tuple[Callable[..., Any], tuple[int, ...]]:
     """A function of the call's tensors and a tuple of cotangents, and where `wrt` is among them."""
-    inputs = forms.inputs_of(op, values)
-    places = forms.with_inputs(op, values, range(len(inputs)))
+    inputs = call_values.inputs_of(op, values)
+    places = call_values.with_inputs(op, values, range(len(inputs)))
     count = len(op.schema.returns)
     wholes = [
         f"a{each.argument}" if each.argument is not None else f"out[{i}]" if count > 1 else "out"
@@ -145,11 +145,11 @@ def _loss(
     ys = [
         f"{whole}[{item}]" if isinstance(given, list) else whole
         for whole, given in zip(wholes, cotangents, strict=True)
-        for item, _ in enumerate(forms.flatten([given]))
+        for item, _ in enumerate(call_values.flatten([given]))
     ]
     lines = [f"return _uo_weighted_sum({as_tuple(ys)}, weights)"]
     loss = _function(op, values, lines, extra=["weights"], copies=True)
-    positions = tuple(forms.flatten(places[index] for index in wrt))
+    positions = tuple(call_values.flatten(places[index] for index in wrt))
     return loss, positions
 
 
@@ -161,14 +161,14 @@ def _function(
     copies: bool = False,
 ) -> Callable[..., Any]:
     """A function of the call's tensors that leaves what the op returns in `out`."""
-    names = [f"t{index}" for index in range(len(forms.inputs_of(op, values)))]
+    names = [f"t{index}" for index in range(len(call_values.inputs_of(op, values)))]
     namespace = {"op": facade.function_of("mindspore", op), "weighted_sum": _weighted_sum}
     lines = []
-    for index, value in enumerate(forms.with_inputs(op, values, names)):
+    for index, value in enumerate(call_values.with_inputs(op, values, names)):
         if index not in op.tensor_arguments:
             namespace[f"a{index}"], value = value, f"_uo_a{index}"
         elif copies and index in op.mutated:  # A leaf may not be written in place.
-            value = forms.map_tensors(value, "({} * 1)".format)
+            value = map_items(value, "({} * 1)".format)
         lines.append(f"a{index} = {str(value).replace(chr(39), '')}")
     passed = [
         f"{each.python_name}=a{index}" if each.keyword_only else f"a{index}"

@@ -10,17 +10,16 @@ from typing import Any
 
 from mindspore import ops
 
-from unified_ops.adapters import graph_call
-from unified_ops.adapters import values as forms
-from unified_ops.adapters.functions import as_tuple
+from unified_ops.adapters.common import call_values, graph_call
+from unified_ops.adapters.common.functions import as_tuple
 from unified_ops.adapters.mindspore import generated, primitives, saved_results, target, tracing
 from unified_ops.adapters.mindspore.generated import Function, function, items, names, packed
-from unified_ops.core import gradient, gradient_policy
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.definition import Definition
-from unified_ops.core.reference import run_reference
-from unified_ops.core.spec import TensorSpec
-from unified_ops.kernels.choice import has_kernel
+from unified_ops.core.autodiff import gradient, policy
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.schema.binding import map_items
+from unified_ops.core.shapes.spec import TensorSpec
+from unified_ops.core.xp.reference import run_reference
+from unified_ops.kernels.runtime.choice import has_kernel
 
 
 def node_for(op: Definition, specs: Sequence[Any]) -> Any:
@@ -33,17 +32,17 @@ class Call:
     def __init__(self, op: Definition, specs: Sequence[Any], settings: Mapping[str, Any]) -> None:
         self.op, self.specs, self.settings = op, specs, settings
         self.inferred = op.infer(specs)
-        self.inputs: list[TensorSpec] = forms.inputs_of(op, specs)
+        self.inputs: list[TensorSpec] = call_values.inputs_of(op, specs)
         self.outputs: list[TensorSpec] = graph_call.in_node_order(op, self.inferred)
         self.has_kernel = has_kernel(op, specs, self.inferred, target.device())
-        places = forms.with_inputs(op, specs, range(len(self.inputs)))
-        saved = gradient_policy.saved_arguments(op) if gradient.has_gradient(op) else ()
+        places = call_values.with_inputs(op, specs, range(len(self.inputs)))
+        saved = policy.saved_arguments(op) if gradient.has_gradient(op) else ()
         # The places among the inputs of those that the op writes, and that its gradient reads.
-        self.targets: list[int] = forms.flatten(places[index] for index in op.mutated)
-        self.saved: list[int] = forms.flatten(places[index] for index in saved)
-        floating = [map_tensors(y, lambda spec: spec.dtype.is_floating) for y in self.inferred]
+        self.targets: list[int] = call_values.flatten(places[index] for index in op.mutated)
+        self.saved: list[int] = call_values.flatten(places[index] for index in saved)
+        floating = [map_items(y, lambda spec: spec.dtype.is_floating) for y in self.inferred]
         marks = [
-            marked if each.differentiable else map_tensors(marked, lambda _: False)
+            marked if each.differentiable else map_items(marked, lambda _: False)
             for each, marked in zip(op.outputs, floating, strict=True)
         ]
         self.differentiable: list[bool] = graph_call.in_node_order(op, marks)
@@ -129,7 +128,7 @@ class Call:
         if not gradient.has_gradient(op):
             error = gradient.missing_gradient(op)
             return _refusing(op, error, everything, self.t, range(len(self.t)))
-        return gradient_policy.gradients(op, _Backward(self))
+        return policy.gradients(op, _Backward(self))
 
     def _by_reference(self) -> Function:
         traced = tracing.trace(self.reference, self.inputs, node_for)
@@ -143,11 +142,11 @@ class Call:
         return function(self.t, lines, traced=traced, copy=copy, stop=stop)
 
     def reference(self, xp: Any, arrays: Sequence[Any]) -> list[Any]:
-        values = forms.with_inputs(self.op, self.specs, arrays)
+        values = call_values.with_inputs(self.op, self.specs, arrays)
         return graph_call.in_node_order(self.op, run_reference(self.op, xp, values, self.inferred))
 
 
-class _Backward(gradient_policy.Backward[Function]):
+class _Backward(policy.Backward[Function]):
     """Gives a function of t..., y... and g... The compiler drops the unused gradients."""
 
     # A graph does not say whether it will be differentiated again.
@@ -164,16 +163,18 @@ class _Backward(gradient_policy.Backward[Function]):
 
         def gradients(current: Any, arrays: Sequence[Any]) -> list[Any]:
             self.xp.xp, inputs = current, arrays[:count]
-            values = forms.with_inputs(op, call.specs, inputs)
+            values = call_values.with_inputs(op, call.specs, inputs)
             results, cotangents = (
                 graph_call.from_node_order(op, call.inferred, arrays[start : start + outputs])
                 for start in (count, count + outputs)
             )
             floating = [x if x.kind.is_floating else None for x in inputs]
-            wanted = forms.unflatten([values[index] for index in op.tensor_arguments], floating)
+            wanted = call_values.unflatten(
+                [values[index] for index in op.tensor_arguments], floating
+            )
             missing = gradient.not_a_number
             found = gradient.run_backward(op, xp, values, results, cotangents, wanted, missing)
-            supply = iter(forms.flatten(found))
+            supply = iter(call_values.flatten(found))
             return [next(supply) if x.kind.is_floating else current.zeros_like(x) for x in inputs]
 
         return tracing.trace(gradients, self._specs, node_for)

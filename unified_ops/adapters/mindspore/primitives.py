@@ -11,9 +11,9 @@ from mindspore import ops
 from mindspore.ops import signature
 from mindspore.ops._grad_experimental.grad_base import bprop_getters
 
-from unified_ops.adapters.functions import as_tuple
+from unified_ops.adapters.common.functions import as_tuple
 from unified_ops.adapters.mindspore import build, sharding, target
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.source import define_function
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from unified_ops.adapters.functions import as_tuple
-from unified_ops.core.dims import NeedsKnownDimension, Undecided, Unknown
+from unified_ops.adapters.common.functions import as_tuple
+from unified_ops.core.shapes.dims import NeedsKnownDimension, Undecided, Unknown
 
 
 class Fork(BaseException):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unified_ops.adapters import graph_call, sharding
-from unified_ops.adapters.values import flatten, unflatten
-from unified_ops.core.definition import Definition
+from unified_ops.adapters.common import graph_call, sharding
+from unified_ops.adapters.common.call_values import flatten, unflatten
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError, OpValueError
 
 _WHOLE = -1
@@ -26,7 +26,7 @@ def layouts(op: Definition, specs: Sequence[Any], settings: Mapping[str, Any]) -
     for axis, parts in enumerate(reversed(mesh)):
         current = [_dim(each["tensor_map"], axis) for each in given]
         usable = [
-            c for c in sharding.cuts(op, specs, parts, uneven=False) if "sum" not in c.outputs
+            c for c in sharding.candidates(op, specs, parts, uneven=False) if "sum" not in c.outputs
         ]
         cut = sharding.closest(usable, current, [True] * len(current))
         if cut is None:

@@ -13,10 +13,10 @@ from typing import Any
 import mindspore
 from mindspore.ops.primitive import jit_context
 
-from unified_ops.adapters import values as forms
+from unified_ops.adapters.common import call_values
 from unified_ops.adapters.mindspore import autograd, generated, graph
 from unified_ops.adapters.mindspore.tensors import TENSORS
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 
 __all__ = ["call", "is_under_way", "jit_context"]
@@ -45,7 +45,7 @@ def _recorded(op: Definition, values: Sequence[Any], settings: Mapping[str, Any]
         raise _refusal(op, "does not record a write in place")
     if jit_context().is_nested():
         raise _refusal(op, "cannot record a custom op inside another compiled function")
-    inputs = forms.inputs_of(op, values)
+    inputs = call_values.inputs_of(op, values)
     tensors = generated.names("t", len(inputs))
     specs = TENSORS.specs(op, values)
     planned = graph.call_of(op, specs, settings)

@@ -13,30 +13,29 @@ from typing import Any
 import mindspore
 import numpy as np
 
-from unified_ops.adapters import graph_call
-from unified_ops.adapters import values as forms
-from unified_ops.adapters.functions import indented
-from unified_ops.adapters.mindspore.array_kernels import Primitives, primitive
+from unified_ops.adapters.common import call_values, graph_call
+from unified_ops.adapters.common.functions import indented
+from unified_ops.adapters.mindspore.array_primitives import ArrayPrimitives, primitive
 from unified_ops.adapters.mindspore.script import Condition, Fork, Name, Number, Real, Script
 from unified_ops.adapters.mindspore.tensors import TENSORS
-from unified_ops.core.definition import Definition
-from unified_ops.core.dims import UNKNOWN, NeedsKnownDimension, is_known
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.operators import Operators
+from unified_ops.core.plugins.operators import Operators
+from unified_ops.core.shapes.dims import UNKNOWN, NeedsKnownDimension, is_known
+from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.source import define_function
-from unified_ops.core.spec import TensorSpec
 from unified_ops.core.xp import formulas, shapes
 from unified_ops.core.xp.array import Array, unwrap
 from unified_ops.core.xp.functions import Namespace
-from unified_ops.core.xp.kernels import Formula, Shape
+from unified_ops.core.xp.primitives import Formula, Shape
 
 Function = Callable[[Any, list[Any]], Sequence[Any]]
 # Gives what computes an op's outputs, in node order, from its tensors. It writes nothing.
 NodeFor = Callable[[Definition, Sequence[Any]], Any]
 
 _MOST_PATHS = 64
-ARRAYS = forms.Tensors("xp", (Array,), TENSORS.native_dtypes)
+ARRAYS = call_values.Tensors("xp", (Array,), TENSORS.native_dtypes)
 _SIGNS = {
     "+": operator.add,
     "-": operator.sub,
@@ -87,7 +86,7 @@ def trace(function: Function, specs: Sequence[TensorSpec], node_for: NodeFor) ->
     return define_function(f"def traced({parameters}):\n{indented(body)}", "traced", namespace)
 
 
-class _Writer(Primitives):
+class _Writer(ArrayPrimitives):
     """Its tensors are the names of variables."""
 
     tensor_class = Name
@@ -114,7 +113,7 @@ class _Writer(Primitives):
 
     def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Any:
         result = self._called(self._primitive(name, *settings), args)
-        if all(each in self._fixed for each in forms.flatten(args) if isinstance(each, Name)):
+        if all(each in self._fixed for each in call_values.flatten(args) if isinstance(each, Name)):
             self._fixed.add(result)
         return result
 
@@ -192,7 +191,7 @@ class _Writer(Primitives):
     def _call_op(self, op: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         given = op.bind(args, kwargs)
         for argument, value in zip(op.schema.arguments, given, strict=True):
-            if any(isinstance(each, self.symbols) for each in forms.flatten([value])):
+            if any(isinstance(each, self.symbols) for each in call_values.flatten([value])):
                 raise OpNotImplementedError(
                     f"{op.name}: in a MindSpore graph, '{argument.name}' must be a constant"
                 )
@@ -200,15 +199,15 @@ class _Writer(Primitives):
         specs = op.map_tensors(values, _spec)
         inferred = op.infer(specs)
         wanted = graph_call.in_node_order(op, inferred)
-        out = self._called(self._node_for(op, specs), unwrap(forms.inputs_of(op, values)))
+        out = self._called(self._node_for(op, specs), unwrap(call_values.inputs_of(op, values)))
         arrays = [
             self.array(self.result(out, index) if len(wanted) > 1 else out, spec)
             for index, spec in enumerate(wanted)
         ]
         outputs = graph_call.from_node_order(op, inferred, arrays)
-        for written, new in forms.writes(op, values, outputs):
+        for written, new in call_values.writes(op, values, outputs):
             written.tensor = new.tensor
-        return forms.as_returned(op, outputs)
+        return call_values.as_returned(op, outputs)
 
 
 def _spec(x: Array) -> TensorSpec:

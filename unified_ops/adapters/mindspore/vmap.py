@@ -9,16 +9,15 @@ from typing import Any
 
 from mindspore.ops._vmap.vmap_base import vmap_rules_getters
 
-from unified_ops.adapters import graph_call, mutation
-from unified_ops.adapters import values as forms
-from unified_ops.adapters.batching import Batch
+from unified_ops.adapters.common import call_values, graph_call, mutation
+from unified_ops.adapters.common.batching import Batch
 from unified_ops.adapters.mindspore import generated, tracing
 from unified_ops.adapters.mindspore.descriptions import DESCRIBED, Described
 from unified_ops.adapters.mindspore.generated import Function
 from unified_ops.adapters.mindspore.nodes import node_for
 from unified_ops.adapters.mindspore.primitives import CALL_ATTRIBUTE, IN_PLACE, Selector
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.operators import function_in
+from unified_ops.core.plugins.operators import function_in
 
 
 def register() -> None:
@@ -48,11 +47,11 @@ def _rule_for(text: str, size: int, *pairs: dict[str, Any]) -> Function:
     def batched(xp: Any, arrays: Sequence[Any]) -> list[Any]:
         def call(values: Sequence[Any]) -> list[Any]:
             copies = mutation.with_copies(op, values, copy.copy)
-            return forms.as_outputs(
-                op, copies, forms.call_with(function_in(xp.ops, op), op, copies)
+            return call_values.as_outputs(
+                op, copies, call_values.call_with(function_in(xp.ops, op), op, copies)
             )
 
-        values = forms.with_inputs(op, template, arrays)
+        values = call_values.with_inputs(op, template, arrays)
         if axis is None:
             return graph_call.in_node_order(op, call(values))
         outputs = Batch(op, tracing.ARRAYS, xp, values, axes, size, call).run()

@@ -9,19 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.adapters import mutation
-from unified_ops.adapters.functions import facade_function
+from unified_ops.adapters.common import mutation
+from unified_ops.adapters.common.call_values import (
+    as_returned,
+    flatten,
+    results_among,
+    with_mutated,
+    writes,
+)
+from unified_ops.adapters.common.functions import facade_function
 from unified_ops.adapters.numpy.arrays import xp
 from unified_ops.adapters.numpy.tensors import TENSORS
-from unified_ops.adapters.values import as_returned, flatten, results_among, with_mutated, writes
-from unified_ops.core.adapter import Adapter
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpValueError
-from unified_ops.core.harness import Harness
-from unified_ops.core.reference import run_reference
+from unified_ops.core.plugins.adapter import Adapter
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.schema.binding import map_items
 from unified_ops.core.xp.array import unwrap
-from unified_ops.kernels.native import native
+from unified_ops.core.xp.reference import run_reference
+from unified_ops.kernels.runtime.native import native
 
 
 class NumpyAdapter(Adapter):
@@ -85,7 +91,7 @@ def _reference(op: Definition, values: Sequence[Any], usable: Sequence[Any]) -> 
     mutation.targets(op, values)
     with np.errstate(all="ignore"):
         computed = unwrap(run_reference(op, xp, xp.wrap(usable), specs))
-    outputs = [map_tensors(each, functools.partial(np.array, order="C")) for each in computed]
+    outputs = [map_items(each, functools.partial(np.array, order="C")) for each in computed]
     for target, new in writes(op, values, outputs):
         target[...] = new
     return as_returned(op, with_mutated(op, values, results_among(op, outputs)))

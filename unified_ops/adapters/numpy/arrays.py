@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.adapters import facade
+from unified_ops.adapters.common import facade
 from unified_ops.adapters.numpy.tensors import TENSORS
 from unified_ops.adapters.numpy.xp import xp as bare
 from unified_ops.core.dtypes import DType
 from unified_ops.core.xp import formulas
 from unified_ops.core.xp.array import Facade
 from unified_ops.core.xp.functions import Namespace
-from unified_ops.core.xp.kernels import WIDENED, Formula, Kernels, Shape
+from unified_ops.core.xp.primitives import WIDENED, Formula, Primitives, Shape
 
 _RENAMED = {
     "bitwise_invert": "invert",
@@ -23,7 +23,7 @@ _RENAMED = {
 }
 
 
-class _Kernels(Kernels):
+class _Primitives(Primitives):
     dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
     tensor_class = np.ndarray
     computed_in = WIDENED
@@ -89,4 +89,4 @@ class _Kernels(Kernels):
         return bare.scatter(tensor, positions, rows, accumulate=accumulate)
 
 
-xp = Namespace(_Kernels())
+xp = Namespace(_Primitives())

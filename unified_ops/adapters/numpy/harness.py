@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.adapters import facade
+from unified_ops.adapters.common import facade
+from unified_ops.adapters.common.call_values import as_outputs, call_with
 from unified_ops.adapters.numpy.tensors import TENSORS
 from unified_ops.adapters.numpy.xp import xp
-from unified_ops.adapters.values import as_outputs, call_with
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
-from unified_ops.core.harness import Harness
+from unified_ops.core.plugins.harness import Harness
 
 
 class NumpyHarness(Harness):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.adapters.values import Tensors
+from unified_ops.adapters.common.call_values import Tensors
 from unified_ops.core.dtypes import DTYPES, DType
 
 with contextlib.suppress(ImportError):

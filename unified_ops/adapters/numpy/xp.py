@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.adapters import facade
+from unified_ops.adapters.common import facade
 from unified_ops.adapters.numpy.tensors import TENSORS
-from unified_ops.core import namespace
+from unified_ops.core.xp import subset
 
 
 class Namespace:
@@ -20,7 +20,7 @@ class Namespace:
     ops = facade.operators("numpy")
 
     def __init__(self) -> None:
-        for name in (*namespace.CONSTANTS, *namespace.function_names()):
+        for name in (*subset.CONSTANTS, *subset.function_names()):
             if not hasattr(self, name):
                 setattr(self, name, getattr(np, name))
         vars(self).update(TENSORS.native_dtypes)
@@ -32,7 +32,7 @@ class Namespace:
         return np.asarray(x).astype(dtype, copy=copy)
 
     def isdtype(self, dtype: Any, kind: Any) -> builtins.bool:
-        return namespace.is_kind(TENSORS.our_dtypes, dtype, kind)
+        return subset.is_kind(TENSORS.our_dtypes, dtype, kind)
 
     def erf(self, x: Any) -> Any:
         x = np.asarray(x)

@@ -13,7 +13,8 @@ import paddle
 from paddle import _C_ops
 from paddle.base import core
 
-from unified_ops.adapters.functions import facade_function
+from unified_ops.adapters.common.call_values import inputs_of
+from unified_ops.adapters.common.functions import facade_function
 from unified_ops.adapters.paddle import (
     autograd,
     build,
@@ -26,11 +27,10 @@ from unified_ops.adapters.paddle import (
     writes,
 )
 from unified_ops.adapters.paddle.tensors import TENSORS
-from unified_ops.adapters.values import inputs_of
-from unified_ops.core.adapter import Adapter
-from unified_ops.core.definition import Definition
-from unified_ops.core.harness import Harness
-from unified_ops.kernels import planner
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.plugins.adapter import Adapter
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.kernels.runtime import planner
 
 
 class PaddleAdapter(Adapter):

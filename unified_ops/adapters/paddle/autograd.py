@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import paddle
 
-from unified_ops.adapters import differentiation
+from unified_ops.adapters.common import differentiation
 from unified_ops.adapters.paddle import array, build, sot
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.paddle.xp import Namespace

@@ -9,8 +9,8 @@ from typing import Any
 
 import paddle
 
-from unified_ops.adapters.bridges import BridgeBuilder, linking
-from unified_ops.kernels.builder import load_extension
+from unified_ops.adapters.common.bridges import BridgeBuilder, linking
+from unified_ops.kernels.build.builder import load_extension
 
 _SOURCES = Path(__file__).parent / "csrc"
 _HOME = Path(paddle.__file__).parent

@@ -10,16 +10,15 @@ import paddle
 from paddle import _C_ops
 from paddle.base import core
 
-from unified_ops.adapters import differentiation, mutation, precision
-from unified_ops.adapters import values as forms
+from unified_ops.adapters.common import call_values, differentiation, mutation, precision
 from unified_ops.adapters.paddle import array, build
 from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
 from unified_ops.adapters.paddle.tensors import TENSORS
-from unified_ops.core import gradient
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.definition import Definition
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpValueError
-from unified_ops.core.reference import run_reference
+from unified_ops.core.schema.binding import map_items
+from unified_ops.core.xp.reference import run_reference
 
 
 @functools.cache
@@ -30,13 +29,13 @@ def fast_function(op: Definition) -> Callable[..., Any]:
 
 def call(op: Definition, values: Sequence[Any]) -> Any:
     """What the facade returns for checked values."""
-    tracked = is_tracked(forms.inputs_of(op, values))
+    tracked = is_tracked(call_values.inputs_of(op, values))
     if not op.mutated:
         compute = functools.partial(outputs_of, op)
         outputs = (
             differentiation.record(ENGINE, op, values, compute) if tracked else compute(values)
         )
-        return forms.packed(outputs)
+        return call_values.packed(outputs)
     targets = mutation.targets(op, values)
     if tracked and any(each.differentiable for each in op.outputs):
         return _mutate_with_gradient(op, values)
@@ -56,19 +55,19 @@ def outputs_of(op: Definition, values: Sequence[Any]) -> list[Any]:
     returned = fast_function(op)(*values)
     if returned is NotImplemented:
         return by_reference(op, values)
-    return forms.as_outputs(op, values, returned)
+    return call_values.as_outputs(op, values, returned)
 
 
 def by_reference(op: Definition, values: Sequence[Any]) -> list[Any]:
-    inputs, specs = forms.inputs_of(op, values), op.infer(TENSORS.specs(op, values))
+    inputs, specs = call_values.inputs_of(op, values), op.infer(TENSORS.specs(op, values))
     for index in op.tensor_arguments:
-        if not all(map(_has_data, forms.flatten([values[index]]))):
+        if not all(map(_has_data, call_values.flatten([values[index]]))):
             name = op.schema.arguments[index].name
             raise OpValueError(f"{op.name}: '{name}' must be an ordinary tensor that has data")
     xp = ENGINE.namespace(inputs)
     with paddle.amp.auto_cast(enable=False):
         outputs = array.unwrap(list(run_reference(op, xp, array.wrap(values), specs)))
-    return [map_tensors(output, lambda y: xp.placed(_dense_copy(y))) for output in outputs]
+    return [map_items(output, lambda y: xp.placed(_dense_copy(y))) for output in outputs]
 
 
 def for_mixed_precision(op: Definition, values: Sequence[Any]) -> Sequence[Any]:
@@ -85,7 +84,7 @@ def for_mixed_precision(op: Definition, values: Sequence[Any]) -> Sequence[Any]:
 
 def _mutate_with_gradient(op: Definition, values: Sequence[Any]) -> Any:
     for index in op.mutated:
-        for tensor in forms.flatten([values[index]]):
+        for tensor in call_values.flatten([values[index]]):
             if tensor.is_leaf and not tensor.stop_gradient:
                 name = op.schema.arguments[index].name
                 raise OpValueError(
@@ -98,12 +97,14 @@ def _mutate_with_gradient(op: Definition, values: Sequence[Any]) -> Any:
 
 
 def _write(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) -> Any:
-    for target, new in forms.writes(op, values, outputs):
+    for target, new in call_values.writes(op, values, outputs):
         if new.stop_gradient or new.dtype not in (paddle.float32, paddle.float64):
             paddle.assign(new, target)
         else:  # Unlike `assign`, this has a gradient of the second order.
             _C_ops.where_(paddle.zeros_like(target, paddle.bool), target, new)
-    return forms.as_returned(op, forms.with_mutated(op, values, forms.results_among(op, outputs)))
+    return call_values.as_returned(
+        op, call_values.with_mutated(op, values, call_values.results_among(op, outputs))
+    )
 
 
 def _dense_copy(tensor: Any) -> Any:

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 import paddle
 
-from unified_ops.adapters import facade
-from unified_ops.adapters import values as forms
+from unified_ops.adapters.common import call_values, facade
 from unified_ops.adapters.paddle import array, writes
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.adapters.paddle.xp import Namespace
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.harness import Harness
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.schema.binding import map_items
 
 
 class PaddleHarness(Harness):
@@ -64,9 +63,11 @@ class PaddleHarness(Harness):
         function = facade.function_of("paddle", op)
 
         def run(*tensors: Any) -> Any:
-            return forms.call_with(function, op, forms.with_inputs(op, values, tensors))
+            return call_values.call_with(function, op, call_values.with_inputs(op, values, tensors))
 
-        return forms.as_outputs(op, values, _run(run, forms.inputs_of(op, values), graph))
+        return call_values.as_outputs(
+            op, values, _run(run, call_values.inputs_of(op, values), graph)
+        )
 
     def reference(self, op: Definition, values: Sequence[Any], specs: Sequence[Any]) -> Any:
         return array.unwrap(list(super().reference(op, array.wrap(list(values)), specs)))
@@ -81,8 +82,8 @@ class PaddleHarness(Harness):
         graph: bool = False,
     ) -> list[Any]:
         inputs, outputs = _forward(op, values, wrt, cotangents, graph)
-        found = paddle.grad(outputs, forms.flatten(inputs), forms.flatten(cotangents))
-        return forms.unflatten(inputs, found)
+        found = paddle.grad(outputs, call_values.flatten(inputs), call_values.flatten(cotangents))
+        return call_values.unflatten(inputs, found)
 
     def second_gradients(
         self,
@@ -93,12 +94,12 @@ class PaddleHarness(Harness):
         directions: Sequence[Any],
     ) -> list[Any]:
         inputs, outputs = _forward(op, values, wrt, cotangents, graph=False)
-        weights = [map_tensors(each, _leaf) for each in cotangents]
+        weights = [map_items(each, _leaf) for each in cotangents]
         first = paddle.grad(
-            outputs, forms.flatten(inputs), forms.flatten(weights), create_graph=True
+            outputs, call_values.flatten(inputs), call_values.flatten(weights), create_graph=True
         )
-        leaves = forms.flatten([*inputs, *weights])
-        pairs = zip(first, forms.flatten(directions), strict=True)
+        leaves = call_values.flatten([*inputs, *weights])
+        pairs = zip(first, call_values.flatten(directions), strict=True)
         found = [None] * len(leaves)
         if kept := [(g, v) for g, v in pairs if not g.stop_gradient]:
             gradients, along = map(list, zip(*kept, strict=True))
@@ -106,7 +107,7 @@ class PaddleHarness(Harness):
         filled = [
             paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)
         ]
-        return forms.unflatten([*inputs, *weights], filled)
+        return call_values.unflatten([*inputs, *weights], filled)
 
 
 def _forward(
@@ -117,18 +118,18 @@ def _forward(
     graph: bool,
 ) -> tuple[list[Any], list[Any]]:
     """The leaves for `wrt`, and the results that have a cotangent."""
-    leaves = [map_tensors(v, _leaf) if i in wrt else v for i, v in enumerate(values)]
+    leaves = [map_items(v, _leaf) if i in wrt else v for i, v in enumerate(values)]
 
     def run(*tensors: Any) -> list[Any]:
         # A leaf may not be written in place.
-        given = forms.with_inputs(op, values, tensors)
-        given = tuple(map_tensors(v, _copy) if i in op.mutated else v for i, v in enumerate(given))
-        returned = forms.call_with(facade.function_of("paddle", op), op, given)
-        pairs = zip(forms.as_outputs(op, given, returned), cotangents, strict=True)
-        outputs = forms.flatten(y for y, each in pairs if each is not None)
+        given = call_values.with_inputs(op, values, tensors)
+        given = tuple(map_items(v, _copy) if i in op.mutated else v for i, v in enumerate(given))
+        returned = call_values.call_with(facade.function_of("paddle", op), op, given)
+        pairs = zip(call_values.as_outputs(op, given, returned), cotangents, strict=True)
+        outputs = call_values.flatten(y for y, each in pairs if each is not None)
         return list(map(writes.latest_value, outputs)) if graph else outputs
 
-    return [leaves[index] for index in wrt], _run(run, forms.inputs_of(op, leaves), graph)
+    return [leaves[index] for index in wrt], _run(run, call_values.inputs_of(op, leaves), graph)
 
 
 def _copy(tensor: Any) -> Any:

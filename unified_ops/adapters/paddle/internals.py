@@ -2,7 +2,7 @@
 
 import paddle
 
-from unified_ops.adapters.bridges import release_of
+from unified_ops.adapters.common.bridges import release_of
 
 IS_3_2 = release_of(paddle.__version__) == (3, 2)
 

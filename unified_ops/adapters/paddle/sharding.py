@@ -8,22 +8,23 @@ from typing import Any
 
 from paddle import distributed as dist
 
-from unified_ops.adapters import sharding
-from unified_ops.adapters import values as forms
+from unified_ops.adapters.common import call_values, sharding
 from unified_ops.adapters.paddle import eager
 from unified_ops.adapters.paddle.autograd import is_tracked
 from unified_ops.adapters.paddle.tensors import TENSORS
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 
 
 def call(op: Definition, values: Sequence[Any]) -> Any:
     """Shard the inputs alike along an independent dimension, and run the op on each part."""
-    api, inputs = dist.auto_parallel.api, forms.inputs_of(op, values)
+    api, inputs = dist.auto_parallel.api, call_values.inputs_of(op, values)
     mesh = next(x.process_mesh for x in inputs if x.is_dist())
     whole = [dist.Replicate()] * mesh.ndim
     inputs = [x if x.is_dist() else api.dtensor_from_local(x, mesh, whole) for x in inputs]
-    candidates = sharding.cuts(op, TENSORS.specs(op, values), math.prod(mesh.shape), uneven=False)
+    candidates = sharding.candidates(
+        op, TENSORS.specs(op, values), math.prod(mesh.shape), uneven=False
+    )
     fixed = sharding.mutated_inputs(op, values)
     chosen = [
         sharding.closest(candidates, [_dim(x.placements[axis]) for x in inputs], fixed)
@@ -47,14 +48,14 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
         parts.append(
             moved._local_value() if fixed[index] else api.dtensor_to_local(moved, mesh, gradient)
         )
-    local = forms.with_inputs(op, values, parts)
-    outputs = forms.as_outputs(op, local, eager.call(op, local))
+    local = call_values.with_inputs(op, values, parts)
+    outputs = call_values.as_outputs(op, local, eager.call(op, local))
     joined = [
         api.dtensor_from_local(y, mesh, [_placement(cut.outputs[index]) for cut in cuts])
-        for index, y in enumerate(forms.flatten(outputs))
+        for index, y in enumerate(call_values.flatten(outputs))
     ]
-    results = forms.results_among(op, forms.unflatten(outputs, joined))
-    return forms.as_returned(op, forms.with_mutated(op, values, results))
+    results = call_values.results_among(op, call_values.unflatten(outputs, joined))
+    return call_values.as_returned(op, call_values.with_mutated(op, values, results))
 
 
 def _placement(dim: Any) -> Any:

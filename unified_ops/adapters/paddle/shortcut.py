@@ -8,14 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from unified_ops.adapters import differentiation, facade
+from unified_ops.adapters.common import differentiation, facade
+from unified_ops.adapters.common.call_values import call_with
 from unified_ops.adapters.paddle import array, sot
 from unified_ops.adapters.paddle.autograd import ENGINE, unshared
 from unified_ops.adapters.paddle.tensors import TENSORS
-from unified_ops.adapters.values import call_with
-from unified_ops.core import gradient, registry
-from unified_ops.core.backward_program import Program, backward_program
-from unified_ops.core.definition import Definition
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.autodiff.backward_trace import BackwardTrace, trace_backward
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.plugins import registry
 
 _DTYPES = {ours.code: native for ours, native in TENSORS.native_dtypes.items()}
 # The shape and the code of the dtype of each tracked argument.
@@ -25,14 +26,14 @@ Forms = Sequence[tuple[list[int], int]]
 def find_recipe(name: str, absent: int, tracked: int) -> Recipe | None:
     """Bit i of a mask stands for argument i."""
     op = registry.get(name)
-    program = backward_program(op, absent, tracked)
+    program = trace_backward(op, absent, tracked)
     return program and Recipe(op, program, absent, tracked)
 
 
 class Recipe:
     """A program, renumbered for registers that hold attributes, saved tensors, then the rest."""
 
-    def __init__(self, op: Definition, program: Program, absent: int, tracked: int) -> None:
+    def __init__(self, op: Definition, program: BackwardTrace, absent: int, tracked: int) -> None:
         self._op, count, outputs = op, len(op.schema.arguments), len(op.outputs)
         self.name = op.name
         present = [index for index in op.tensor_arguments if not absent >> index & 1]

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 from paddle.base import core
 
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.source import GENERATED_FILES
 
 

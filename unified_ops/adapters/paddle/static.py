@@ -12,14 +12,13 @@ from typing import Any
 import paddle
 from paddle import _C_ops
 
-from unified_ops.adapters import differentiation, graph_call
-from unified_ops.adapters import values as forms
+from unified_ops.adapters.common import call_values, differentiation, graph_call
 from unified_ops.adapters.paddle import build, eager, operands, sot, writes
 from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
 from unified_ops.adapters.paddle.internals import IS_3_2, PARAMETERS, WRITES
 from unified_ops.adapters.paddle.tensors import TENSORS
-from unified_ops.core import gradient
-from unified_ops.core.definition import Definition
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 
 # A saved model can hold any of these, so they are defined before it is loaded.
@@ -68,14 +67,14 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
     """Add the call to the program that is being built."""
     if op.mutated:
         sot.leave_for_write(op)
-    for each in forms.inputs_of(op, values) if IS_3_2 else ():
+    for each in call_values.inputs_of(op, values) if IS_3_2 else ():
         operands.declare_at_the_top(each)
     values = op.map_tensors(values, writes.latest_value)
     specs = TENSORS.specs(op, values)
-    outputs, inputs = op.infer(specs), forms.inputs_of(op, values)
+    outputs, inputs = op.infer(specs), call_values.inputs_of(op, values)
     constant = not (is_tracked(inputs) and any(each.differentiable for each in op.outputs))
     # A node that writes in place has no gradient.
-    written = forms.flatten(values[index] for index in op.mutated) if constant else []
+    written = call_values.flatten(values[index] for index in op.mutated) if constant else []
     if is_tracked(written):
         raise gradient.missing_gradient(op)
     # Paddle aborts if a custom op writes a scalar in place, so its own op makes that write.
@@ -83,27 +82,29 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
     written = [] if is_assigned else written
     writes.prepare(op, values, with_gradient=not constant)
     inputs = operands.for_node(inputs, has_gradient=not constant)
-    variant = len(forms.flatten(outputs)), len(written)
+    variant = len(call_values.flatten(outputs)), len(written)
     define(op, [variant])
     text = graph_call.encode(op, specs, outputs)
     made = _C_ops._run_custom_op(node_name(op, *variant), inputs, *written, text)
     results = graph_call.from_node_order(op, outputs, made)
     for each, result in zip(op.outputs, results, strict=True):
-        for value in forms.flatten([result]):
+        for value in call_values.flatten([result]):
             is_floating = TENSORS.our_dtypes[value.dtype].is_floating
             value.stop_gradient = constant or not (each.differentiable and is_floating)
-    for target, new in forms.writes(op, values, results):
+    for target, new in call_values.writes(op, values, results):
         stored = _C_ops.assign_out_(new, target) if is_assigned else new
         writes.finish(target, stored, with_gradient=not constant)
     latest = op.map_tensors(values, writes.latest_value)
-    return forms.as_returned(op, forms.with_mutated(op, latest, forms.results_among(op, results)))
+    return call_values.as_returned(
+        op, call_values.with_mutated(op, latest, call_values.results_among(op, results))
+    )
 
 
 def run_in_python(kind: str, text: str, tensors: list[Any]) -> list[Any]:
     """Run a node that has no kernel, or a gradient."""
     op, template = graph_call.decode(text)
-    count = len(forms.inputs_of(op, template))
-    values = forms.with_inputs(op, template, tensors[:count])
+    count = len(call_values.inputs_of(op, template))
+    values = call_values.with_inputs(op, template, tensors[:count])
     if kind == "second":
         raise OpNotImplementedError(f"{op.name}: in Paddle, a second order needs eager mode")
     with _eager_mode(tensors[0].place):
@@ -120,7 +121,7 @@ def _eager_mode(place: Any) -> Iterator[None]:
 
 
 def _gradients(op: Definition, values: Sequence[Any], rest: Sequence[Any]) -> list[Any]:
-    inputs, half = forms.inputs_of(op, values), len(rest) // 2
+    inputs, half = call_values.inputs_of(op, values), len(rest) // 2
     xp, specs = ENGINE.namespace(inputs), op.infer(TENSORS.specs(op, values))
     filled = [
         xp.zeros_like(y).tensor if g is None else g
@@ -128,7 +129,7 @@ def _gradients(op: Definition, values: Sequence[Any], rest: Sequence[Any]) -> li
     ]
     outputs = graph_call.from_node_order(op, specs, rest[:half])
     step = differentiation.OpStep(_GRAPH_ENGINE, op, values, lambda _: outputs)
-    cotangents = forms.flatten(graph_call.from_node_order(op, specs, filled))
+    cotangents = call_values.flatten(graph_call.from_node_order(op, specs, filled))
     found = step.backward(step.forward(inputs)[1], cotangents, [True] * len(inputs))
     return [paddle.assign(each).contiguous() for each in found]
 

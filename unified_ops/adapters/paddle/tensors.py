@@ -2,8 +2,8 @@
 
 import paddle
 
-from unified_ops.adapters.bridges import require_version
-from unified_ops.adapters.values import Tensors
+from unified_ops.adapters.common.bridges import require_version
+from unified_ops.adapters.common.call_values import Tensors
 from unified_ops.core.dtypes import DTYPES
 
 require_version("PaddlePaddle", paddle.__version__, "3.2")

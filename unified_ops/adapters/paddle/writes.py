@@ -15,6 +15,7 @@ from paddle import _C_ops
 from paddle.base.dygraph.base import in_to_static_mode
 from paddle.base.framework import stride_ops
 
+from unified_ops.adapters.common.call_values import flatten
 from unified_ops.adapters.paddle.internals import WRITES
 from unified_ops.adapters.paddle.operands import (
     FROM_OUTSIDE,
@@ -27,8 +28,7 @@ from unified_ops.adapters.paddle.operands import (
     maker_of,
     mark_as_written,
 )
-from unified_ops.adapters.values import flatten
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 
 # The custom op that follows a write to an outside tensor, so that an eager backward notices it.

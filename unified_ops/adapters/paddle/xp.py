@@ -9,12 +9,12 @@ import numpy as np
 import paddle
 from paddle import _C_ops
 
-from unified_ops.adapters import facade
+from unified_ops.adapters.common import facade
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.core.dtypes import DType
 from unified_ops.core.xp import formulas, functions
 from unified_ops.core.xp.array import Facade
-from unified_ops.core.xp.kernels import WIDENED, Formula, Kernels, Shape
+from unified_ops.core.xp.primitives import WIDENED, Formula, Primitives, Shape
 
 HOST = paddle.CPUPlace()
 _RENAMED = {
@@ -41,7 +41,7 @@ _ON_FLOATS: dict[str, Formula] = {
 }
 
 
-class _Kernels(Kernels):
+class _Primitives(Primitives):
     dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
     tensor_class = paddle.Tensor
     computed_in = WIDENED
@@ -55,7 +55,7 @@ class _Kernels(Kernels):
         if dtype.is_integer:
             return _ON_INTEGERS.get(name)
         if name == "sqrt" and dtype == "float32" and self._place._equals(HOST):
-            return formulas.in_float64(name)  # The kernel gives NaN for an infinity.
+            return formulas.in_float64(name)  # The primitive gives NaN for an infinity.
         return _ON_FLOATS.get(name) if dtype.is_floating else None
 
     def placed(self, tensor: Any) -> Any:
@@ -131,11 +131,11 @@ class _Kernels(Kernels):
 class Namespace(functions.Namespace):
     """An `xp` that creates arrays on `place`."""
 
-    _kernels: _Kernels
+    _primitives: _Primitives
 
     def __init__(self, place: Any) -> None:
-        super().__init__(_Kernels(place))
+        super().__init__(_Primitives(place))
 
     def placed(self, tensor: Any) -> Any:
         """`tensor` on this place. An op with no kernel for the device may leave it on the host."""
-        return self._kernels.placed(tensor)
+        return self._primitives.placed(tensor)

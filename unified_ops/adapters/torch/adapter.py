@@ -12,15 +12,15 @@ from typing import Any
 
 import torch
 
-from unified_ops.adapters.functions import as_tuple, facade_function
+from unified_ops.adapters.common.functions import as_tuple, facade_function
+from unified_ops.adapters.common.imports import when_imported
 from unified_ops.adapters.torch import build
 from unified_ops.adapters.torch.binding import Binding, native_dtypes
-from unified_ops.core.adapter import Adapter
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import UnifiedOpsWarning
-from unified_ops.core.harness import Harness
-from unified_ops.core.imports import when_imported
-from unified_ops.core.schema import Argument
+from unified_ops.core.plugins.adapter import Adapter
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.schema.model import Argument
 
 # An op lives for as long as its library does.
 _library = functools.cache(lambda namespace: torch.library.Library(namespace, "FRAGMENT"))

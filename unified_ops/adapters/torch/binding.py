@@ -10,20 +10,19 @@ from typing import Any
 import torch
 from torch.autograd.forward_ad import make_dual, unpack_dual
 
-from unified_ops.adapters import mutation, precision
-from unified_ops.adapters import values as forms
-from unified_ops.adapters.batching import Batch
+from unified_ops.adapters.common import call_values, mutation, precision
+from unified_ops.adapters.common.batching import Batch
 from unified_ops.adapters.torch import build, gradients, internals, names
 from unified_ops.adapters.torch.reference import reference_outputs
 from unified_ops.adapters.torch.tensors import TENSORS, infer
 from unified_ops.adapters.torch.xp import namespace_for
-from unified_ops.core import gradient, gradient_policy
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.backward_program import backward_program
-from unified_ops.core.definition import Definition
+from unified_ops.core.autodiff import gradient, policy
+from unified_ops.core.autodiff.backward_trace import trace_backward
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError, OpValueError
+from unified_ops.core.schema.binding import map_items
 from unified_ops.core.xp.array import Facade, unwrap
-from unified_ops.kernels import planner
+from unified_ops.kernels.runtime import planner
 
 
 @functools.cache
@@ -58,7 +57,7 @@ class Binding:
 
     def outputs(self, values: Sequence[Any]) -> list[Any]:
         """One value for each output, with no write in place."""
-        return forms.unpacked(self.call(self.overloads[2], values), len(self.op.outputs))
+        return call_values.unpacked(self.call(self.overloads[2], values), len(self.op.outputs))
 
     def bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         return TENSORS.checked(self.op, self.op.bind(args, kwargs))
@@ -74,7 +73,7 @@ class Binding:
 
     def fake(self, functional: bool, /, *args: Any, **kwargs: Any) -> Any:
         op, values = self.op, self.bound(args, kwargs)
-        specs, inputs = infer(op, values), forms.inputs_of(op, values)
+        specs, inputs = infer(op, values), call_values.inputs_of(op, values)
         if not all(tensor.is_meta for tensor in inputs):
             self._refuse_devices(values)
 
@@ -83,15 +82,15 @@ class Binding:
                 spec.shape, dtype=TENSORS.native_dtype(op, spec.dtype), device="meta"
             )
 
-        kept = specs if functional else forms.results_among(op, specs)
-        return forms.packed([map_tensors(spec, empty) for spec in kept])
+        kept = specs if functional else call_values.results_among(op, specs)
+        return call_values.packed([map_items(spec, empty) for spec in kept])
 
     def write_copies(self, /, *args: Any, **kwargs: Any) -> Any:
         """The kernel of the op that returns new values in place of writing them."""
         op = self.op
         values = mutation.with_copies(op, self.bound(args, kwargs), _dense_copy)
-        results = forms.unpacked(self.call(self.overloads[1], values), len(op.results))
-        return forms.packed(forms.with_mutated(op, values, results))
+        results = call_values.unpacked(self.call(self.overloads[1], values), len(op.results))
+        return call_values.packed(call_values.with_mutated(op, values, results))
 
     def batched(
         self, functional: bool, info: Any, in_dims: Sequence[Any], /, *args: Any, **kwargs: Any
@@ -99,7 +98,7 @@ class Binding:
         op, values = self.op, self.bound(args, kwargs)
         dims = [*in_dims, *[None] * (len(values) - len(in_dims))]
         axes = [axis for i in op.tensor_arguments for axis in _axes(values[i], dims[i])]
-        inputs = forms.inputs_of(op, values)
+        inputs = call_values.inputs_of(op, values)
         xp = Facade(namespace_for(inputs), unwrap)
         old = values if functional else self._before_write(values)
         outputs = Batch(op, TENSORS, xp, old, axes, info.batch_size, self.outputs).run()
@@ -107,15 +106,17 @@ class Binding:
             targets = [
                 None if a is None else x.movedim(a, 0) for x, a in zip(inputs, axes, strict=True)
             ]
-            self._write_batch(forms.with_inputs(op, values, targets), outputs)
-            outputs = forms.results_among(op, outputs)
-        return forms.packed(outputs), forms.packed([map_tensors(y, lambda _: 0) for y in outputs])
+            self._write_batch(call_values.with_inputs(op, values, targets), outputs)
+            outputs = call_values.results_among(op, outputs)
+        return call_values.packed(outputs), call_values.packed(
+            [map_items(y, lambda _: 0) for y in outputs]
+        )
 
     def batched_mutation(self, /, *args: Any, **kwargs: Any) -> Any:
         """Leads the op that users call to `batched`. torch's own loop takes few such schemas."""
         op, values = self.op, self.bound(args, kwargs)
-        results = forms.unpacked(self.call(self.overloads[1], values), len(op.results))
-        return forms.as_returned(op, forms.with_mutated(op, values, results))
+        results = call_values.unpacked(self.call(self.overloads[1], values), len(op.results))
+        return call_values.as_returned(op, call_values.with_mutated(op, values, results))
 
     def reference(self, boxed: Sequence[Any]) -> list[Any]:
         op, values = self.op, self._unboxed(boxed)
@@ -131,10 +132,12 @@ class Binding:
         if op.backward is not None and torch.is_grad_enabled():
             # A backward pass through the results must still run the op's own backward.
             primals = self.outputs(op.map_tensors(values, lambda x: unpack_dual(x).primal))
-            duals = map(_with_tangent_of, forms.flatten(outputs), forms.flatten(primals))
-            outputs = forms.unflatten(outputs, duals)
+            duals = map(
+                _with_tangent_of, call_values.flatten(outputs), call_values.flatten(primals)
+            )
+            outputs = call_values.unflatten(outputs, duals)
         pairs = zip(op.outputs, outputs, strict=True)
-        return [y if each.differentiable else map_tensors(y, torch.detach) for each, y in pairs]
+        return [y if each.differentiable else map_items(y, torch.detach) for each, y in pairs]
 
     def mutate_with_gradient(self, boxed: Sequence[Any]) -> list[Any]:
         op, values = self.op, self._unboxed(boxed)
@@ -143,27 +146,27 @@ class Binding:
             results = self.write(values, self.outputs(old))
         else:
             returned = self.call(self.overloads[1], op.map_tensors(values, torch.detach))
-            results = forms.unpacked(returned, len(op.results))
-        return forms.with_mutated(op, values, results)[: len(op.schema.returns)]
+            results = call_values.unpacked(returned, len(op.results))
+        return call_values.with_mutated(op, values, results)[: len(op.schema.returns)]
 
     def mutate_by_copy(self, boxed: Sequence[Any]) -> list[Any]:
         op, values = self.op, self._unboxed(boxed)
         mutation.targets(op, values)
         results = self.write(values, self.outputs(values))
-        return forms.with_mutated(op, values, results)[: len(op.schema.returns)]
+        return call_values.with_mutated(op, values, results)[: len(op.schema.returns)]
 
     def write(self, values: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         """Copies the new values into their targets, and gives the other outputs."""
-        for target, new in forms.writes(self.op, values, outputs):
+        for target, new in call_values.writes(self.op, values, outputs):
             internals.assign(target, self.fitted(target, new))
-        return forms.results_among(self.op, outputs)
+        return call_values.results_among(self.op, outputs)
 
     def with_mixed_dtypes(self, boxed: Sequence[Any]) -> list[Any]:
         op, values = self.op, self._unboxed(boxed)
         if dtype := precision.common_dtype(op, TENSORS.specs(op, values)):
             native = TENSORS.native_dtypes[dtype]
             values = op.map_tensors(values, lambda x: x.to(native) if x.is_floating_point() else x)
-        return forms.unpacked(self.call(self.overloads[0], values), len(op.schema.returns))
+        return call_values.unpacked(self.call(self.overloads[0], values), len(op.schema.returns))
 
     def backward(
         self, boxed: list[Any], outputs: list[Any], cotangents: list[Any], wanted: list[Any]
@@ -172,7 +175,7 @@ class Binding:
 
     def program(self, absent: int, wanted: int) -> tuple[Any, ...] | None:
         """The backward as csrc/program.h runs it. Bit i of a mask stands for argument i."""
-        found = backward_program(self.op, absent, wanted)
+        found = trace_backward(self.op, absent, wanted)
         if found is None:
             return None
         return (
@@ -186,7 +189,7 @@ class Binding:
         )
 
     def saved_arguments(self) -> int:
-        return planner.mask(gradient_policy.saved_arguments(self.op))
+        return planner.mask(policy.saved_arguments(self.op))
 
     def first_order_arguments(self) -> int:
         return planner.mask(gradient.needs(self.op).arguments)
@@ -211,20 +214,20 @@ class Binding:
             return boxed
         dtypes = {number: dtype for dtype, number in dtype_numbers().items()}
         return [
-            map_tensors(value, dtypes.get) if each.type.base == "ScalarType" else value
+            map_items(value, dtypes.get) if each.type.base == "ScalarType" else value
             for each, value in zip(self.op.schema.arguments, boxed, strict=True)
         ]
 
     def _computed(self, values: Sequence[Any]) -> list[Any]:
         """The reference's outputs, as dense tensors of their own."""
-        return [map_tensors(y, _dense_copy) for y in reference_outputs(self.op, values)]
+        return [map_items(y, _dense_copy) for y in reference_outputs(self.op, values)]
 
     def _before_write(self, values: Sequence[Any]) -> Sequence[Any]:
         """`values` with a copy of each target that a backward will need."""
         op, targets = self.op, mutation.targets(self.op, values)
         records = torch.is_grad_enabled()
         if any(each.differentiable for each in op.outputs):
-            saved = gradient_policy.saved_arguments(op) if records else ()
+            saved = policy.saved_arguments(op) if records else ()
             return mutation.for_backward(op, values, torch.clone, saved)
         for x in targets:
             if (records and x.requires_grad) or unpack_dual(x).tangent is not None:
@@ -234,7 +237,7 @@ class Binding:
     def _write_batch(self, targets: Sequence[Any], outputs: Sequence[Any]) -> None:
         op = self.op
         for index in op.mutated:
-            if not forms.flatten([targets[index]]):
+            if not call_values.flatten([targets[index]]):
                 name = op.schema.arguments[index].name
                 raise OpValueError(
                     f"{op.name}: under vmap, '{name}' is written, so must be batched"
@@ -245,7 +248,7 @@ class Binding:
         places = ", ".join(
             f"'{self.op.schema.arguments[index].name}' is on {tensor.device}"
             for index in self.op.tensor_arguments
-            for tensor in forms.flatten([values[index]])
+            for tensor in call_values.flatten([values[index]])
         )
         raise OpValueError(f"{self.op.name}: its tensors must be on one device, but {places}")
 

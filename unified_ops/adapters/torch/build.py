@@ -12,9 +12,14 @@ from typing import Any
 
 import torch
 
-from unified_ops.adapters.bridges import QUICK_CFLAGS, BridgeBuilder, linking, require_version
+from unified_ops.adapters.common.bridges import (
+    QUICK_CFLAGS,
+    BridgeBuilder,
+    linking,
+    require_version,
+)
 from unified_ops.core.errors import BuildError
-from unified_ops.kernels.builder import load_extension
+from unified_ops.kernels.build.builder import load_extension
 
 require_version("torch", torch.__version__, "2.6")
 

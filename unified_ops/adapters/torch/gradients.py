@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
+from unified_ops.adapters.common.call_values import flatten, inputs_of, unflatten, with_inputs
 from unified_ops.adapters.torch import internals
 from unified_ops.adapters.torch.reference import reference_outputs
 from unified_ops.adapters.torch.xp import namespace_for
-from unified_ops.adapters.values import flatten, inputs_of, unflatten, with_inputs
-from unified_ops.core import gradient, gradient_policy
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.definition import Definition
+from unified_ops.core.autodiff import gradient, policy
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpRuntimeError, describe
+from unified_ops.core.schema.binding import map_items
 from unified_ops.core.xp.array import unwrap
 
 
@@ -30,10 +30,10 @@ def backward(
 
     torch's engine sums each gradient to its input's shape, and casts it.
     """
-    return gradient_policy.gradients(op, _Backward(op, values, outputs, cotangents, wanted))
+    return policy.gradients(op, _Backward(op, values, outputs, cotangents, wanted))
 
 
-class _Backward(gradient_policy.Backward[list[Any]]):
+class _Backward(policy.Backward[list[Any]]):
     def __init__(
         self,
         op: Definition,
@@ -55,12 +55,10 @@ class _Backward(gradient_policy.Backward[list[Any]]):
 
     def linked(self) -> list[Any]:
         op, values, cotangents, wanted = self._op, self._values, self._cotangents, self._wanted
-        constants = (
-            [map_tensors(y, torch.detach) for y in ys] for ys in (self._outputs, cotangents)
-        )
+        constants = ([map_items(y, torch.detach) for y in ys] for ys in (self._outputs, cotangents))
         gradients = self._written(self.xp, op.map_tensors(values, torch.detach), *constants)
         inputs, present = inputs_of(op, values), flatten(gradients)
-        refusal = gradient_policy.why_not_derived(op, gradient_policy.saved_arguments(op))
+        refusal = policy.why_not_derived(op, policy.saved_arguments(op))
         if refusal is None:
             targets = _places([values[index] for index in op.tensor_arguments])
             pairs = zip(gradients, targets, strict=True)
@@ -175,7 +173,7 @@ def _derived(
     op: Definition, values: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[Any]
 ) -> list[Any]:
     """The reference's gradient for each tensor argument."""
-    if refusal := gradient_policy.why_not_derived(op, gradient_policy.saved_arguments(op)):
+    if refusal := policy.why_not_derived(op, policy.saved_arguments(op)):
         raise refusal
     tensors = [values[index] for index in op.tensor_arguments]
     pairs = zip(_places(tensors), _places(wanted), strict=True)

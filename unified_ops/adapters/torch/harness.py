@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from unified_ops.adapters import facade
-from unified_ops.adapters.torch.tensors import TENSORS
-from unified_ops.adapters.torch.xp import Namespace
-from unified_ops.adapters.values import (
+from unified_ops.adapters.common import facade
+from unified_ops.adapters.common.call_values import (
     as_outputs,
     call_with,
     flatten,
@@ -22,11 +20,13 @@ from unified_ops.adapters.values import (
     unflatten,
     with_inputs,
 )
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.definition import Definition
+from unified_ops.adapters.torch.tensors import TENSORS
+from unified_ops.adapters.torch.xp import Namespace
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.harness import Harness
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.schema.binding import map_items
 from unified_ops.core.xp.array import unwrap
 
 
@@ -98,7 +98,7 @@ class TorchHarness(Harness):
         directions: Sequence[Any],
     ) -> list[Any]:
         inputs, ys = self._forward(op, values, wrt, cotangents, graph=False)
-        weights = [map_tensors(each, _leaf) for each in cotangents]
+        weights = [map_items(each, _leaf) for each in cotangents]
         first = torch.autograd.grad(ys, flatten(inputs), flatten(weights), create_graph=True)
         pairs = [(g, v) for g, v in zip(first, flatten(directions), strict=True) if g.requires_grad]
         leaves = [*inputs, *weights]
@@ -116,7 +116,7 @@ class TorchHarness(Harness):
         graph: bool,
     ) -> tuple[list[Any], list[Any]]:
         """The leaves for `wrt`, and the results that have a cotangent."""
-        leaves = [map_tensors(v, _leaf) if i in wrt else v for i, v in enumerate(values)]
+        leaves = [map_items(v, _leaf) if i in wrt else v for i, v in enumerate(values)]
         # A leaf may not be written in place.
         copies = with_inputs(op, leaves, [x.clone() for x in inputs_of(op, leaves)])
         outputs = self.call(op, copies, graph=graph)

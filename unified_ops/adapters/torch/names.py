@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 
-from unified_ops.core.arguments import tensors_in
-from unified_ops.core.definition import Definition, Output
-from unified_ops.core.hooks import PROJECT
-from unified_ops.core.schema import Argument, Return, Schema, Type
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.signature import Output
+from unified_ops.core.plugins.hooks import PROJECT
+from unified_ops.core.schema.binding import items_of
+from unified_ops.core.schema.model import Argument, Return, Schema, Type
 
 
 def schemas(op: Definition, dtype_numbers: Mapping[str, int]) -> tuple[Schema, Schema, Schema]:
@@ -22,7 +23,7 @@ def schemas(op: Definition, dtype_numbers: Mapping[str, int]) -> tuple[Schema, S
     nothing and returns the new values.
     """
     arguments = [_argument(each, dtype_numbers) for each in op.schema.arguments]
-    if not all(math.isfinite(x) for a in arguments for x in tensors_in(a.default) if _is_real(x)):
+    if not all(math.isfinite(x) for a in arguments for x in items_of(a.default) if _is_real(x)):
         # torch cannot parse such a default, so only the facade supplies any.
         arguments = [dataclasses.replace(each, default_text=None) for each in arguments]
     namespace = op.schema.namespace or PROJECT
@@ -55,7 +56,7 @@ def _is_real(value: Any) -> bool:
 def _argument(argument: Argument, dtype_numbers: Mapping[str, int]) -> Argument:
     if argument.type.base != "ScalarType" or argument.default is None:
         return argument
-    numbers = [dtype_numbers[each] for each in tensors_in(argument.default)]
+    numbers = [dtype_numbers[each] for each in items_of(argument.default)]
     text = str(numbers if argument.type.is_list else numbers[0])
     return dataclasses.replace(argument, default_text=text)
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from unified_ops.adapters.common.call_values import flatten, inputs_of
 from unified_ops.adapters.torch import internals
 from unified_ops.adapters.torch.tensors import assume, infer
 from unified_ops.adapters.torch.xp import namespace_for
-from unified_ops.adapters.values import flatten, inputs_of
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpRuntimeError
-from unified_ops.core.reference import run_reference
 from unified_ops.core.xp.array import unwrap
+from unified_ops.core.xp.reference import run_reference
 
 
 def reference_outputs(op: Definition, values: Sequence[Any]) -> tuple[Any, ...]:

@@ -11,12 +11,11 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor._op_schema import OpStrategy, RuntimeSchemaInfo, TupleStrategy
 from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
 
-from unified_ops.adapters import mutation, sharding
-from unified_ops.adapters import values as forms
+from unified_ops.adapters.common import call_values, mutation, sharding
 from unified_ops.adapters.torch.tensors import TENSORS
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpTypeError, OpValueError
+from unified_ops.core.schema.binding import map_items
 
 if TYPE_CHECKING:
     from unified_ops.adapters.torch.binding import Binding
@@ -55,12 +54,12 @@ def _strategy(binding: Binding, *given: Any) -> Any:
 
     named = {name: described(value) for name, value in call.kwargs_schema.items()}
     specs = op.normalize(op.bind(described(call.args_schema), named), TENSORS.symbols)
-    cuts = sharding.cuts(op, specs, meshes[0].size(), uneven=True)
+    cuts = sharding.candidates(op, specs, meshes[0].size(), uneven=True)
     # An absent result keeps its place among the outputs.
     outputs = op.infer(specs)
     places = [y for output in outputs for y in (output if isinstance(output, list) else [output])]
     rows = [
-        [*forms.unflatten(places, map(_placement, cut.outputs)), *map(_placement, cut.inputs)]
+        [*call_values.unflatten(places, map(_placement, cut.outputs)), *map(_placement, cut.inputs)]
         for cut in cuts
     ]
     return expand_to_full_mesh_op_strategy(meshes[0], call, rows, input_index=len(places))
@@ -69,29 +68,31 @@ def _strategy(binding: Binding, *given: Any) -> Any:
 def _write(binding: Binding, overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A tensor that is written cannot be moved, so the others are brought to it."""
     op, values = binding.op, _distributed(binding.op, binding.bound(args, kwargs))
-    inputs = forms.inputs_of(op, values)
+    inputs = call_values.inputs_of(op, values)
     mutation.targets(op, values)
     mesh, fixed = inputs[0].device_mesh, sharding.mutated_inputs(op, values)
-    cuts = sharding.cuts(op, TENSORS.specs(op, values), mesh.size(), uneven=True)
+    cuts = sharding.candidates(op, TENSORS.specs(op, values), mesh.size(), uneven=True)
     chosen = [
         sharding.closest(cuts, [_dim(x.placements[axis]) for x in inputs], fixed)
         for axis in range(mesh.ndim)
     ]
     found = [cut for cut in chosen if cut is not None]
     if op.results or len(found) < mesh.ndim:
-        return forms.packed(binding.write(values, binding.outputs(values)))
+        return call_values.packed(binding.write(values, binding.outputs(values)))
     if mesh.get_coordinate() is None:
         return None
     moved = [
         x if held else x.redistribute(mesh, [_placement(cut.inputs[i]) for cut in found])
         for i, (x, held) in enumerate(zip(inputs, fixed, strict=True))
     ]
-    return binding.call(overload, forms.with_inputs(op, values, [x._local_tensor for x in moved]))
+    return binding.call(
+        overload, call_values.with_inputs(op, values, [x._local_tensor for x in moved])
+    )
 
 
 def _distributed(op: Definition, values: Sequence[Any]) -> list[Any]:
     """`values` with only DTensors. As in torch's ops, a plain scalar that is read is replicated."""
-    mesh = next(x.device_mesh for x in forms.inputs_of(op, values) if isinstance(x, DTensor))
+    mesh = next(x.device_mesh for x in call_values.inputs_of(op, values) if isinstance(x, DTensor))
 
     def distributed(index: int, x: Any) -> Any:
         name = op.schema.arguments[index].name
@@ -107,7 +108,7 @@ def _distributed(op: Definition, values: Sequence[Any]) -> list[Any]:
         return DTensor.from_local(x, mesh, [Replicate()] * mesh.ndim, run_check=False)
 
     return [
-        map_tensors(value, functools.partial(distributed, i)) if i in op.tensor_arguments else value
+        map_items(value, functools.partial(distributed, i)) if i in op.tensor_arguments else value
         for i, value in enumerate(values)
     ]
 

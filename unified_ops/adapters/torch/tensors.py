@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from unified_ops.adapters.values import Tensors
-from unified_ops.core.definition import Definition
+from unified_ops.adapters.common.call_values import Tensors
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DTYPES
 
 _NAMES = {dtype: dtype.name for dtype in DTYPES.values() if dtype.bits >= 8}

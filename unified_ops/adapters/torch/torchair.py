@@ -14,20 +14,20 @@ from typing import Any
 
 import torch
 
-from unified_ops.adapters import values as forms
+from unified_ops.adapters.common import call_values
 from unified_ops.adapters.torch import internals, torchair_gaps
 from unified_ops.adapters.torch.binding import Binding
 from unified_ops.adapters.torch.reference import reference_outputs
 from unified_ops.adapters.torch.tensors import TENSORS, infer
-from unified_ops.core.arguments import map_tensors, tensors_in
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.kernel import Declined
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError, OpTypeError, UnifiedOpsWarning, describe
-from unified_ops.core.kernel import Declined
-from unified_ops.kernels import choice
+from unified_ops.core.schema.binding import items_of, map_items
 from unified_ops.kernels.ascend.graph_engine import Node
 from unified_ops.kernels.ascend.kernel import Aclnn
 from unified_ops.kernels.ascend.operands import Slot
+from unified_ops.kernels.runtime import choice
 
 # By each of an op's overloads.
 _bindings: dict[Any, Binding] = {}
@@ -91,13 +91,13 @@ def _writer(binding: Binding) -> Callable[..., Any]:
     def write(*args: Any, **kwargs: Any) -> Any:
         op, values = binding.op, binding.bound(args, kwargs)
         tracked = torch.is_grad_enabled() and any(
-            x.requires_grad for x in forms.inputs_of(op, values)
+            x.requires_grad for x in call_values.inputs_of(op, values)
         )
         # With a gradient, the op itself takes that route.
         if tracked or op.reference is None or isinstance(_declared(op, values), Node):
             return binding.call(binding.overloads[0], values)
         results = binding.write(values, binding.outputs(values))
-        return forms.as_returned(op, forms.with_mutated(op, values, results))
+        return call_values.as_returned(op, call_values.with_mutated(op, values, results))
 
     return write
 
@@ -108,14 +108,12 @@ def _decompose(binding: Binding, /, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented
     outputs = reference_outputs(op, values)
     dense = functools.partial(torch.clone, memory_format=torch.contiguous_format)
-    return forms.packed([map_tensors(y, dense) for y in outputs])
+    return call_values.packed([map_items(y, dense) for y in outputs])
 
 
 def _declared(op: Definition, values: Sequence[Any]) -> Node | str:
     """The node of the first kernel that has one for this call, or else why there is none."""
-    if any(
-        isinstance(item, torch.SymInt | torch.SymFloat) for v in values for item in tensors_in(v)
-    ):
+    if any(isinstance(item, torch.SymInt | torch.SymFloat) for v in values for item in items_of(v)):
         return "an attribute is not known until the graph runs"
     reasons = []
     for kernel in choice.kernels_on(op, "npu"):
@@ -130,7 +128,7 @@ def _declared(op: Definition, values: Sequence[Any]) -> Node | str:
 
 def _convert(ge: Any, binding: Binding, overload: Any, /, *args: Any, **kwargs: Any) -> Any:
     op, given = binding.op, binding.op.bind(args, kwargs)
-    values = [map_tensors(value, lambda x: getattr(x, "meta", x)) for value in given]
+    values = [map_items(value, lambda x: getattr(x, "meta", x)) for value in given]
     node = _declared(op, TENSORS.checked(op, values))
     if not isinstance(node, Node) or overload is not binding.overloads[1]:
         reason = "a write with a gradient needs one" if isinstance(node, Node) else node
@@ -145,7 +143,7 @@ def _convert(ge: Any, binding: Binding, overload: Any, /, *args: Any, **kwargs: 
 
     returned = ge.custom_op(
         node.type,
-        inputs={name: map_tensors(slots, argument) for name, slots in node.inputs.items()},
+        inputs={name: map_items(slots, argument) for name, slots in node.inputs.items()},
         attrs={name: _attribute(ge, op, name, value) for name, value in node.attributes.items()},
         outputs=[
             (name, len(s)) if isinstance(s, list) else name for name, s in node.outputs.items()
@@ -155,15 +153,15 @@ def _convert(ge: Any, binding: Binding, overload: Any, /, *args: Any, **kwargs: 
     found = {
         slot: tensor
         for slots, tensors in zip(node.outputs.values(), each_output, strict=True)
-        for slot, tensor in zip(tensors_in(slots), tensors_in(tensors), strict=False)
+        for slot, tensor in zip(items_of(slots), items_of(tensors), strict=False)
     }
     results = [
         [found[Slot(True, index, item)] for item in range(len(spec))]
         if isinstance(spec, list | tuple)
         else found.get(Slot(True, index))
-        for index, spec in enumerate(forms.results_among(op, infer(op, values)))
+        for index, spec in enumerate(call_values.results_among(op, infer(op, values)))
     ]
-    return forms.packed(results)
+    return call_values.packed(results)
 
 
 def _attribute(ge: Any, op: Definition, name: str, value: Any) -> Any:

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from unified_ops.adapters import facade
+from unified_ops.adapters.common import facade
 from unified_ops.adapters.torch.tensors import TENSORS
 from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.xp import formulas, functions
 from unified_ops.core.xp.array import Array, Facade, unwrap
-from unified_ops.core.xp.kernels import Formula, Kernels, Shape
+from unified_ops.core.xp.primitives import Formula, Primitives, Shape
 
 _RENAMED = {"bitwise_invert": "bitwise_not", "equal": "eq", "max": "amax", "min": "amin"}
 _ON_INTEGERS: dict[str, Formula] = {
@@ -39,7 +39,7 @@ def namespace_for(values: Iterable[Any]) -> Namespace:
     return _namespace(torch.device("cpu"))
 
 
-class _Kernels(Kernels):
+class _Primitives(Primitives):
     dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
     tensor_class, symbols = torch.Tensor, tuple(_SYMBOLS)
     computed_in: ClassVar = {DTYPES["bool"]: DTYPES["uint8"]}
@@ -157,7 +157,7 @@ class Namespace(functions.Namespace):
     _array_class = _Array
 
     def __init__(self, device: Any) -> None:
-        super().__init__(_Kernels(device))
+        super().__init__(_Primitives(device))
 
 
 _namespace = functools.cache(Namespace)

@@ -1,1 +1,1 @@
-"""The array API standard's rules, written once. A framework supplies only its `Kernels`."""
+"""The array API standard's rules, written once. A framework supplies only its `Primitives`."""

@@ -11,7 +11,7 @@ import numpy as np
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpTypeError
 from unified_ops.core.xp import indexing
-from unified_ops.core.xp.kernels import Shape
+from unified_ops.core.xp.primitives import Shape
 
 
 def _operator(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The step from an array to a kernel: operands, their dtypes, and the shape of the result."""
+"""The step from an array to a primitive: operands, their dtypes, and the shape of the result."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.core.dims import is_known
 from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.errors import OpTypeError, OpValueError, describe
+from unified_ops.core.shapes.dims import is_known
 from unified_ops.core.xp import promotion, shapes
 from unified_ops.core.xp.array import Array
-from unified_ops.core.xp.kernels import Kernels, Shape
+from unified_ops.core.xp.primitives import Primitives, Shape
 from unified_ops.core.xp.promotion import BOOL, FLOAT32, INT64
 
 _COMPARISONS = frozenset(("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"))
@@ -55,45 +55,45 @@ def _beyond(number: int, kind: DType) -> OpValueError:
 
 
 class Basis:
-    """What the functions of `xp`, and the formulas that mend a kernel, are made of."""
+    """What the functions of `xp`, and the formulas that mend a primitive, are made of."""
 
     _array_class = Array
 
-    def __init__(self, kernels: Kernels) -> None:
-        self._kernels, self._our_dtypes = kernels, kernels.our_dtypes
+    def __init__(self, primitives: Primitives) -> None:
+        self._primitives, self._our_dtypes = primitives, primitives.our_dtypes
 
     def wrap(self, value: Any) -> Any:
         """`value` with an array in place of each tensor, those in lists and tuples included."""
         kind = type(value)
         if kind is list or kind is tuple:
             return kind([self.wrap(item) for item in value])
-        if isinstance(value, self._kernels.tensor_class):
-            return self._array_class(self, value, self._kernels.shape(value), value.dtype)
+        if isinstance(value, self._primitives.tensor_class):
+            return self._array_class(self, value, self._primitives.shape(value), value.dtype)
         return value
 
     def _made(self, tensor: Any, shape: Shape, kind: DType) -> Array:
         for dim in shape:
             if dim is None:
-                shape = self._kernels.completed(tensor, shape)
+                shape = self._primitives.completed(tensor, shape)
                 break
-        return self._array_class(self, tensor, shape, self._kernels.dtypes[kind])
+        return self._array_class(self, tensor, shape, self._primitives.dtypes[kind])
 
     def _kind(self, dtype: Any) -> DType:
         kind = dtype if isinstance(dtype, DType) else self._our_dtypes.get(dtype)
-        if kind is None or kind not in self._kernels.dtypes:
+        if kind is None or kind not in self._primitives.dtypes:
             raise OpTypeError(f"{dtype!r} is not a dtype of this xp")
         return kind
 
     def _wide(self, kind: DType) -> DType:
-        return self._kernels.computed_in.get(kind, kind)
+        return self._primitives.computed_in.get(kind, kind)
 
     def _operand(self, value: Any) -> Any:
         """An array, or else a Python number or a symbol."""
         if isinstance(value, Array) or type(value) in promotion.DEFAULTS:
             return value
-        if isinstance(value, self._kernels.symbols):
+        if isinstance(value, self._primitives.symbols):
             return value
-        if isinstance(value, self._kernels.tensor_class):
+        if isinstance(value, self._primitives.tensor_class):
             return self.wrap(value)
         if isinstance(value, np.generic):
             return value.item()
@@ -103,7 +103,7 @@ class Basis:
 
     def _python_type(self, number: Any) -> type:
         known = type(number) in promotion.DEFAULTS
-        return type(number) if known else self._kernels.python_type(number)
+        return type(number) if known else self._primitives.python_type(number)
 
     def _types(self, operands: Sequence[Any]) -> tuple[Any, ...]:
         """The dtype of each array, and the Python type of each number."""
@@ -126,12 +126,12 @@ class Basis:
         if self._skips(data.shape):
             return self._full(data.shape, 0, kind)
         made = FLOAT32 if promotion.is_narrow_float(kind) else kind
-        tensor = self._kernels.constant(np.array(data, made.name))
+        tensor = self._primitives.constant(np.array(data, made.name))
         return self._cast(self._made(tensor, data.shape, made), kind)
 
     def _skips(self, *given: Shape) -> bool:
-        """Whether one of these shapes is empty, and so must be kept from the kernels."""
-        return not self._kernels.takes_empty and any(map(shapes.is_empty, given))
+        """Whether one of these shapes is empty, and so must be kept from the primitives."""
+        return not self._primitives.takes_empty and any(map(shapes.is_empty, given))
 
     def _full(self, shape: Shape, value: Any, kind: DType, like: Any = None) -> Array:
         if any(dim is None or (is_known(dim) and dim < 0) for dim in shape):
@@ -140,7 +140,7 @@ class Basis:
             return self._broadcast(self._cast(value, kind), shape)
         if not promotion.holds(kind, value):
             raise _beyond(value, kind)
-        return self._made(self._kernels.full(shape, value, kind, like), shape, kind)
+        return self._made(self._primitives.full(shape, value, kind, like), shape, kind)
 
     def _cast(self, x: Array, kind: DType) -> Array:
         old = x.kind
@@ -152,7 +152,7 @@ class Basis:
             return self._apply("not_equal", x, 0)
         if FLOAT32 not in (old, kind) and any(self._wide(k) is FLOAT32 for k in (old, kind)):
             x = self._cast(x, FLOAT32)
-        return self._made(self._kernels.cast(x.tensor, kind), x.shape, kind)
+        return self._made(self._primitives.cast(x.tensor, kind), x.shape, kind)
 
     def _widened(self, x: Array) -> Array:
         return self._cast(x, self._wide(x.kind))
@@ -160,20 +160,20 @@ class Basis:
     def _moved_in(self, kind: DType) -> DType:
         return kind if kind is BOOL else self._wide(kind)
 
-    def _moved(self, kernel: Callable[..., Any], x: Array, shape: Shape, *args: Any) -> Array:
-        """The result of a kernel that only moves the elements of `x`."""
+    def _moved(self, primitive: Callable[..., Any], x: Array, shape: Shape, *args: Any) -> Array:
+        """The result of a primitive that only moves the elements of `x`."""
         if self._skips(shape):
             return self._full(shape, 0, x.kind)
         wide = self._cast(x, self._moved_in(x.kind))
-        return self._cast(self._made(kernel(wide.tensor, *args), shape, wide.kind), x.kind)
+        return self._cast(self._made(primitive(wide.tensor, *args), shape, wide.kind), x.kind)
 
     def _common_shape(self, *given: Shape) -> Shape:
-        return shapes.broadcast(given, self._kernels.joined)
+        return shapes.broadcast(given, self._primitives.joined)
 
     def _broadcast(self, x: Array, shape: Shape) -> Array:
         if shapes.same(x.shape, shape):
             return x
-        return self._moved(self._kernels.broadcast, x, shape, shape, self._moved_in(x.kind))
+        return self._moved(self._primitives.broadcast, x, shape, shape, self._moved_in(x.kind))
 
     def _reshape(self, x: Array, shape: Shape) -> Array:
         result = shapes.reshaped(x.shape, shape)
@@ -182,15 +182,15 @@ class Basis:
         if self._skips(x.shape, result):
             return self._full(result, 0, x.kind)
         given = tuple(-1 if dim is None else dim for dim in result)
-        return self._made(self._kernels.reshape(x.tensor, given), result, x.kind)
+        return self._made(self._primitives.reshape(x.tensor, given), result, x.kind)
 
     def _detach(self, x: Array) -> Array:
-        return self._array_class(self, self._kernels.detach(x.tensor), x.shape, x.dtype)
+        return self._array_class(self, self._primitives.detach(x.tensor), x.shape, x.dtype)
 
     def _item(self, x: Array) -> Any:
         if any(shapes.differ(dim, 1) for dim in x.shape):
             raise OpValueError(f"an array of shape {x.shape} is not one number")
-        return self._kernels.item((x if x.kind is BOOL else self._widened(x)).tensor)
+        return self._primitives.item((x if x.kind is BOOL else self._widened(x)).tensor)
 
     def _positions(self, indices: Any, size: Any) -> Array:
         """`indices`, counted from the front. One that is out of range lies beyond the end."""
@@ -198,30 +198,30 @@ class Basis:
         if not indices.kind.is_integer:
             raise OpTypeError(f"indices must be integers, got {indices.kind}")
         indices = self._cast(indices, INT64)
-        # Many kernels would count a negative position from the back once more.
+        # Many primitives would count a negative position from the back once more.
         return self._where(indices < -size, size, indices + self._cast(indices < 0, INT64) * size)
 
     def _apply(self, name: str, *values: Any) -> Array:
         """The standard's element-wise function of that name."""
-        kernels = self._kernels
+        primitives = self._primitives
         operands = [x if isinstance(x, Array) else self._operand(x) for x in values]
         name, kind, result = _signature(name, self._types(operands))
         given = [x.shape for x in operands if isinstance(x, Array)]
-        shape = shapes.broadcast(given, kernels.joined)
+        shape = shapes.broadcast(given, primitives.joined)
         if self._skips(shape):
             return self._full(shape, 0, result)
         if len(given) < len(operands):
             kind, operands = self._fitted(name, kind, operands)
         wide = BOOL if name.startswith("logical") else self._wide(kind)
-        formula, last = kernels.formula(name, wide), operands[-1]
+        formula, last = primitives.formula(name, wide), operands[-1]
         if name == "divide" and type(last) in (int, float) and last:
             formula = None  # The faults of a division are those of a zero divisor.
         if formula:
             return self._cast(formula(self, *(self._array(x, wide) for x in operands)), result)
-        if name in kernels.takes_numbers and not isinstance(last, Array):
-            tensor = kernels.elementwise(name, self._array(operands[0], wide).tensor, last)
+        if name in primitives.takes_numbers and not isinstance(last, Array):
+            tensor = primitives.elementwise(name, self._array(operands[0], wide).tensor, last)
         else:
-            tensor = kernels.elementwise(name, *[self._array(x, wide).tensor for x in operands])
+            tensor = primitives.elementwise(name, *[self._array(x, wide).tensor for x in operands])
         return self._cast(self._made(tensor, shape, _kind_of_result(name, wide)), result)
 
     def _fitted(self, name: str, kind: DType, operands: list[Any]) -> tuple[DType, list[Any]]:
@@ -239,7 +239,7 @@ class Basis:
     def _kernel(self, name: str, *arrays: Array) -> Array:
         """The framework's own element-wise function."""
         shape = self._common_shape(*(x.shape for x in arrays))
-        tensor = self._kernels.elementwise(name, *(x.tensor for x in arrays))
+        tensor = self._primitives.elementwise(name, *(x.tensor for x in arrays))
         return self._made(tensor, shape, _kind_of_result(name, arrays[0].kind))
 
     def _where(self, condition: Any, first: Any, second: Any) -> Array:
@@ -250,9 +250,9 @@ class Basis:
         shape = self._common_shape(*(x.shape for x in arrays))
         if self._skips(shape):
             return self._full(shape, 0, kind)
-        if not self._kernels.broadcasts:
+        if not self._primitives.broadcasts:
             arrays = [self._broadcast(x, shape) for x in arrays]
-        tensor = self._kernels.where(*(x.tensor for x in arrays))
+        tensor = self._primitives.where(*(x.tensor for x in arrays))
         return self._cast(self._made(tensor, shape, self._wide(kind)), kind)
 
     def _reduce(self, name: str, x: Array, axis: Any, keepdims: bool) -> Array:
@@ -265,10 +265,10 @@ class Basis:
         if self._skips(x.shape):
             return self._full(shape, _UNITS.get(name, 0), x.kind)
         wide = x if name in ("all", "any") else self._widened(x)
-        formula = self._kernels.formula(name, wide.kind)
+        formula = self._primitives.formula(name, wide.kind)
         found = formula(self, wide, axes) if formula else self._reduction(name, wide, axes)
         count = math.prod(x.shape[each] for each in axes)
-        if not (is_known(count) or self._kernels.takes_empty):
+        if not (is_known(count) or self._primitives.takes_empty):
             # The result for no elements is left unwritten. With no unit, the reshape fails instead.
             if name in _UNITS:
                 found = self._where(self._array(count == 0), _UNITS[name], found)
@@ -278,7 +278,7 @@ class Basis:
 
     def _reduction(self, name: str, x: Array, axes: tuple[int, ...]) -> Array:
         """The framework's own reduction."""
-        tensor = self._kernels.reduce(name, x.tensor, axes)
+        tensor = self._primitives.reduce(name, x.tensor, axes)
         return self._made(tensor, shapes.reduced(x.shape, axes, False), x.kind)
 
     def _refuse_empty(self, name: str, x: Array, axes: Sequence[int]) -> None:
@@ -290,17 +290,17 @@ class Basis:
         shape, kind = self._form_along(name, x, axis)
         if self._skips(x.shape):
             return self._full(shape, 0, kind)
-        if x.ndim > self._kernels.most_sliced:
+        if x.ndim > self._primitives.most_sliced:
             rows = self._reshape(x, shapes.around(x.shape, axis))
             return self._reshape(self._along(name, rows, 1), shape)
         wide = self._widened(x)
-        formula = self._kernels.formula(name, wide.kind)
+        formula = self._primitives.formula(name, wide.kind)
         found = formula(self, wide, axis) if formula else self._kernel_along(name, wide, axis)
         return self._cast(found, kind)
 
     def _kernel_along(self, name: str, x: Array, axis: int) -> Array:
         return self._made(
-            self._kernels.along(name, x.tensor, axis), *self._form_along(name, x, axis)
+            self._primitives.along(name, x.tensor, axis), *self._form_along(name, x, axis)
         )
 
     @staticmethod
@@ -311,5 +311,5 @@ class Basis:
     def _product(self, first: Array, second: Array) -> Array:
         """The framework's own product of two stacks of matrices."""
         stack = self._common_shape(first.shape[:-2], second.shape[:-2])
-        tensor = self._kernels.matmul(first.tensor, second.tensor)
+        tensor = self._primitives.matmul(first.tensor, second.tensor)
         return self._made(tensor, (*stack, first.shape[-2], second.shape[-1]), first.kind)

@@ -1,6 +1,6 @@
-"""The standard's answers, built from a framework's plainer kernels where its own one strays.
+"""The standard's answers, built from a framework's plainer primitives where its own one strays.
 
-Each takes an `xp` and the arrays that the kernel would get. A framework may differentiate a
+Each takes an `xp` and the arrays that the primitive would get. A framework may differentiate a
 formula, so a correction has no gradient, and no branch of a `where` that is left out overflows.
 """
 
@@ -10,19 +10,19 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from unified_ops.core.dims import is_known
 from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.shapes.dims import is_known
 from unified_ops.core.xp import shapes
-from unified_ops.core.xp.kernels import Formula, Shape
+from unified_ops.core.xp.primitives import Formula, Shape
 
 
 def in_float64(name: str) -> Formula:
-    """For a kernel that loses digits in float32."""
+    """For a primitive that loses digits in float32."""
     return lambda xp, *arrays: xp._apply(name, *(xp.astype(x, xp.float64) for x in arrays))
 
 
 def sign(xp: Any, x: Any) -> Any:
-    """For a kernel that gives 0 for NaN."""
+    """For a primitive that gives 0 for NaN."""
     return xp.where(xp.isnan(x), math.nan, xp._kernel("sign", xp._detach(x)))
 
 
@@ -49,7 +49,7 @@ def argmax(xp: Any, x: Any, axis: int) -> Any:
 
 
 def argsort(xp: Any, x: Any, axis: int) -> Any:
-    """NaN comes last, and never reaches a kernel whose comparisons it would derail."""
+    """NaN comes last, and never reaches a primitive whose comparisons it would derail."""
     x = xp._detach(x)
     missing = xp.isnan(x)
     order = xp._kernel_along("argsort", xp.where(missing, math.inf, x), axis)
@@ -58,7 +58,7 @@ def argsort(xp: Any, x: Any, axis: int) -> Any:
 
 
 def equal(xp: Any, a: Any, b: Any) -> Any:
-    """For a kernel that lets floats differ a little."""
+    """For a primitive that lets floats differ a little."""
     return (a <= b) & (a >= b)
 
 
@@ -67,14 +67,14 @@ def not_equal(xp: Any, a: Any, b: Any) -> Any:
 
 
 def expm1(xp: Any, x: Any) -> Any:
-    """For a kernel that subtracts 1 from `exp`."""
+    """For a primitive that subtracts 1 from `exp`."""
     is_small = xp.abs(x) < 0.5
     tangent = xp.tanh(xp.where(is_small, x, 0) * 0.5)
     return xp.where(is_small, xp._kernel("divide", tangent + tangent, 1 - tangent), xp.exp(x) - 1)
 
 
 def log1p(xp: Any, x: Any) -> Any:
-    """For a kernel that adds 1 first. What that sum rounds away is added back."""
+    """For a primitive that adds 1 first. What that sum rounds away is added back."""
     total = 1 + x
     lost = xp._detach(xp._kernel("divide", x - (total - 1), total))
     # Subtracting from the negated logarithm keeps the sign of a zero.
@@ -82,7 +82,7 @@ def log1p(xp: Any, x: Any) -> Any:
 
 
 def divide(xp: Any, a: Any, b: Any) -> Any:
-    """For a kernel that takes a zero divisor as positive, and NaN over it as an infinity."""
+    """For a primitive that takes a zero divisor as positive, and NaN over it as an infinity."""
     side = xp._kernel("sign", xp._detach(b) ** -1)
     return xp._kernel("divide", a, b) * xp.where(b == 0, xp.where(xp.isnan(a), math.nan, side), 1)
 
@@ -113,12 +113,12 @@ def _plain_float64(xp: Any, *arrays: Any) -> list[Any]:
 
 
 def float_floor_divide(xp: Any, a: Any, b: Any) -> Any:
-    """For a kernel that rounds the quotient before it takes the floor."""
+    """For a primitive that rounds the quotient before it takes the floor."""
     return _float_divmod(xp, *_plain_float64(xp, a, b))[0]
 
 
 def float_remainder(xp: Any, a: Any, b: Any) -> Any:
-    """For a kernel that subtracts a rounded product."""
+    """For a primitive that subtracts a rounded product."""
     wide = _plain_float64(xp, a, b)
     quotient, rest = _float_divmod(xp, *wide)
     if xp.any((xp.abs(quotient) >= 2.0**52) & (wide[1] != 0)):
@@ -131,7 +131,7 @@ def float_remainder(xp: Any, a: Any, b: Any) -> Any:
 
 
 def signed_remainder(xp: Any, a: Any, b: Any) -> Any:
-    """For a kernel whose zero has the sign of the dividend."""
+    """For a primitive whose zero has the sign of the dividend."""
     return _signed_like(xp, xp._kernel("remainder", a, b), b)
 
 
@@ -141,7 +141,7 @@ def _signed_like(xp: Any, rest: Any, divisor: Any) -> Any:
 
 
 def integer_floor_divide(xp: Any, a: Any, b: Any, *, through_floats: bool = False) -> Any:
-    """No divisor that traps reaches the kernel. As in NumPy, a zero divisor gives 0."""
+    """No divisor that traps reaches the primitive. As in NumPy, a zero divisor gives 0."""
     is_special = (b == 0) | (b == -1)
     divisor = xp.where(is_special, 1, b)
     quotient = xp._kernel("floor_divide", a, divisor)
@@ -159,7 +159,7 @@ def integer_remainder(xp: Any, a: Any, b: Any) -> Any:
 
 
 def integer_pow(xp: Any, base: Any, exponent: Any) -> Any:
-    """By squaring, for a kernel that goes through floats. A negative power is rounded to zero."""
+    """By squaring, for a primitive that goes through floats. A negative power rounds to zero."""
     vanishes = (exponent < 0) & (base != 1) & (base != -1)
     # Beyond 63, only the powers of -1, 0 and 1 are in range, and those go by parity.
     exponent = xp.where((exponent < 0) | (exponent > 63), 62 + (exponent & 1), exponent)
@@ -171,7 +171,7 @@ def integer_pow(xp: Any, base: Any, exponent: Any) -> Any:
 
 
 def integer_sum(xp: Any, x: Any, axes: tuple[int, ...]) -> Any:
-    """For a kernel that adds up in floats."""
+    """For a primitive that adds up in floats."""
     for axis in reversed(axes):
         sums = xp.cumulative_sum(x, axis=axis, dtype=x.dtype, include_initial=True)
         x = sums[(*[slice(None)] * axis, -1)]
@@ -201,7 +201,7 @@ def _unknown_axes(x: Any) -> list[int]:
 
 
 def padded_matmul(xp: Any, a: Any, b: Any) -> Any:
-    """For a kernel that crashes when a dimension that was not known turns out to be 0."""
+    """For a primitive that crashes when a dimension that was not known turns out to be 0."""
     left, right = _unknown_axes(a), _unknown_axes(b)
     if not (is_known(a.shape[-1]) and is_known(b.shape[-2])):
         left, right = sorted({*left, a.ndim - 1}), sorted({*right, b.ndim - 2})

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.core import namespace
-from unified_ops.core.dims import is_known, is_one
 from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.errors import OpTypeError, OpValueError
-from unified_ops.core.xp import promotion, shapes
+from unified_ops.core.shapes.dims import is_known, is_one
+from unified_ops.core.xp import promotion, shapes, subset
 from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.basis import Basis
 from unified_ops.core.xp.promotion import BOOL, FLOAT32, INT64
@@ -58,14 +57,14 @@ class Namespace(Basis):
 
     def __getattr__(self, name: str) -> Any:
         """The dtypes. bfloat16 is None where the framework lacks it."""
-        if name in DTYPES and (name in self._kernels.dtypes or name == "bfloat16"):
-            found = vars(self)[name] = self._kernels.dtypes.get(DTYPES[name])
+        if name in DTYPES and (name in self._primitives.dtypes or name == "bfloat16"):
+            found = vars(self)[name] = self._primitives.dtypes.get(DTYPES[name])
             return found
         raise AttributeError(f"xp has no '{name}'")
 
     @functools.cached_property
     def ops(self) -> Any:
-        return self._kernels.operators(self)
+        return self._primitives.operators(self)
 
     def _chosen(self, dtype: Any, default: DType) -> DType:
         return default if dtype is None else self._kind(dtype)
@@ -99,7 +98,7 @@ class Namespace(Basis):
             raise OpTypeError("in a graph, arange over a dimension not known yet takes integers")
         count = stop - start if is_one(step) else -((start - stop) // step)
         counted = self._made(
-            self._kernels.count_to(count), (count if is_constant else None,), INT64
+            self._primitives.count_to(count), (count if is_constant else None,), INT64
         )
         counted = counted if is_one(step) else counted * step
         counted = counted if is_known(start) and start == 0 else counted + start
@@ -143,13 +142,13 @@ class Namespace(Basis):
         return self._array(x, self._kind(dtype))
 
     def finfo(self, type: Any) -> promotion.Limits:
-        dtype = type.dtype if isinstance(type, Array | self._kernels.tensor_class) else type
+        dtype = type.dtype if isinstance(type, Array | self._primitives.tensor_class) else type
         return promotion.limits(self._kind(dtype))._replace(dtype=dtype)
 
     iinfo = finfo
 
     def isdtype(self, dtype: Any, kind: Any) -> Flag:
-        return namespace.is_kind(self._our_dtypes, dtype, kind)
+        return subset.is_kind(self._our_dtypes, dtype, kind)
 
     # Element-wise
 
@@ -240,7 +239,7 @@ class Namespace(Basis):
             return self.squeeze(self.matmul(x1, self.expand_dims(x2, axis=1)), axis=-1)
         if x1.ndim == 1:
             return self.squeeze(self.matmul(self.expand_dims(x1, axis=0), x2), axis=-2)
-        if x1.ndim > x2.ndim == 2 and not self._kernels.broadcasts:
+        if x1.ndim > x2.ndim == 2 and not self._primitives.broadcasts:
             rows = self._reshape(x1, (math.prod(x1.shape[:-1]), x1.shape[-1]))
             return self._reshape(self.matmul(rows, x2), (*x1.shape[:-1], x2.shape[1]))
         kind = self._result_kind((x1, x2))
@@ -249,9 +248,9 @@ class Namespace(Basis):
             return self._full((*stack, x1.shape[-2], x2.shape[-1]), 0, kind)
         wide = self._wide(kind)
         factors = [self._cast(x, wide) for x in (x1, x2)]
-        if not self._kernels.broadcasts:
+        if not self._primitives.broadcasts:
             factors = [self._broadcast(x, (*stack, *x.shape[-2:])) for x in factors]
-        formula = self._kernels.formula("matmul", wide)
+        formula = self._primitives.formula("matmul", wide)
         return self._cast(formula(self, *factors) if formula else self._product(*factors), kind)
 
     def matrix_transpose(self, x: Any) -> Array:
@@ -269,7 +268,7 @@ class Namespace(Basis):
             raise OpValueError(f"the axes {axes} are no order of {x.ndim} dimensions")
         if order == tuple(range(x.ndim)):
             return x
-        return self._moved(self._kernels.permute, x, tuple(x.shape[i] for i in order), order)
+        return self._moved(self._primitives.permute, x, tuple(x.shape[i] for i in order), order)
 
     def moveaxis(self, x: Any, source: Any, destination: Any) -> Array:
         places = (shapes.axes_of(each, x.ndim) for each in (destination, source))
@@ -310,12 +309,12 @@ class Namespace(Basis):
         shape = shapes.replaced(shape, axis, sum(x.shape[axis] for x in parts))
         if self._skips(shape):
             return self._full(shape, 0, kind)
-        if len(shape) > self._kernels.most_sliced:
+        if len(shape) > self._primitives.most_sliced:
             rows = [self._reshape(x, shapes.around(x.shape, axis)) for x in parts]
             return self._reshape(self.concat(rows, axis=1), shape)
         wide = self._wide(kind)
         tensors = [self._cast(x, wide).tensor for x in parts if not self._skips(x.shape)]
-        return self._cast(self._made(self._kernels.concat(tensors, axis), shape, wide), kind)
+        return self._cast(self._made(self._primitives.concat(tensors, axis), shape, wide), kind)
 
     def stack(self, arrays: Sequence[Any], *, axis: int = 0) -> Array:
         return self.concat([self.expand_dims(x, axis=axis) for x in arrays], axis=axis)
@@ -323,7 +322,7 @@ class Namespace(Basis):
     def flip(self, x: Any, *, axis: Any = None) -> Array:
         x = self._array(x)
         for each in shapes.axes_of(axis, x.ndim):
-            x = self._moved(functools.partial(self._kernels.along, "flip"), x, x.shape, each)
+            x = self._moved(functools.partial(self._primitives.along, "flip"), x, x.shape, each)
         return x
 
     def repeat(self, x: Any, repeats: Any, *, axis: int | None = None) -> Array:
@@ -358,7 +357,7 @@ class Namespace(Basis):
         axis = shapes.axis_of(axis or 0, x.ndim)
         positions = self._positions(indices, x.shape[axis])
         flat = self._reshape(positions, (positions.size,))
-        found = self._gathered(self._kernels.take, x, flat, axis, (flat.size,))
+        found = self._gathered(self._primitives.take, x, flat, axis, (flat.size,))
         return self._reshape(found, shapes.replaced(x.shape, axis, *positions.shape))
 
     def take_along_axis(self, x: Any, indices: Any, *, axis: int = -1) -> Array:
@@ -374,15 +373,15 @@ class Namespace(Basis):
                 for a in (x, positions)
             )
         return self._gathered(
-            self._kernels.take_along, x, positions, axis, (positions.shape[axis],)
+            self._primitives.take_along, x, positions, axis, (positions.shape[axis],)
         )
 
-    def _gathered(self, kernel: Any, x: Array, positions: Array, axis: int, count: Any) -> Array:
+    def _gathered(self, primitive: Any, x: Array, positions: Array, axis: int, count: Any) -> Array:
         shape = shapes.replaced(x.shape, axis, *count)
         if shapes.is_empty(x.shape) and all(map(is_known, shape)) and not shapes.is_empty(shape):
             raise OpValueError(f"nothing can be taken along the axis {axis} of the shape {x.shape}")
         return self._cast(
-            self._moved(kernel, self._widened(x), shape, positions.tensor, axis), x.kind
+            self._moved(primitive, self._widened(x), shape, positions.tensor, axis), x.kind
         )
 
     def scatter(
@@ -402,7 +401,7 @@ class Namespace(Basis):
         rows = self._reshape(spread, shapes.replaced(x.shape, axis, count))
         target, rows = (self.moveaxis(self._widened(each), axis, 0) for each in (x, rows))
         flat = self._reshape(positions, (count,))
-        tensor = self._kernels.scatter(target.tensor, flat.tensor, rows.tensor, accumulate)
+        tensor = self._primitives.scatter(target.tensor, flat.tensor, rows.tensor, accumulate)
         return self._cast(
             self.moveaxis(self._made(tensor, target.shape, target.kind), 0, axis), x.kind
         )

@@ -6,8 +6,8 @@ import math
 import numbers
 from typing import Any
 
-from unified_ops.core.dims import is_known
 from unified_ops.core.errors import OpIndexError, OpNotImplementedError, describe
+from unified_ops.core.shapes.dims import is_known
 from unified_ops.core.xp import shapes
 
 
@@ -45,7 +45,7 @@ def _is_basic(part: Any) -> bool:
 
 
 def _part(xp: Any, part: Any) -> Any:
-    if _is_basic(part) or isinstance(part, xp._kernels.symbols):
+    if _is_basic(part) or isinstance(part, xp._primitives.symbols):
         return part
     if isinstance(part, numbers.Integral) and not isinstance(part, bool):
         return int(part)
@@ -68,7 +68,7 @@ def _without_ellipsis(parts: list[Any], ndim: int) -> list[Any]:
 
 def _sliced(xp: Any, x: Any, axis: int, part: slice) -> Any:
     start, stop = (
-        each if each is None or isinstance(each, xp._kernels.symbols) else each.__index__()
+        each if each is None or isinstance(each, xp._primitives.symbols) else each.__index__()
         for each in (part.start, part.stop)
     )
     step = 1 if part.step is None else part.step.__index__()
@@ -86,10 +86,10 @@ def _sliced(xp: Any, x: Any, axis: int, part: slice) -> Any:
         if length == size:
             return x
     shape = shapes.replaced(x.shape, axis, length)
-    if x.ndim > xp._kernels.most_sliced:
+    if x.ndim > xp._primitives.most_sliced:
         rows = _sliced(xp, xp.reshape(x, shapes.around(x.shape, axis)), 1, slice(start, stop, step))
         return xp.reshape(rows, shapes.replaced(shape, axis, rows.shape[1]))
-    return xp._moved(xp._kernels.slice, x, shape, x.shape, axis, slice(start, stop, step))
+    return xp._moved(xp._primitives.slice, x, shape, x.shape, axis, slice(start, stop, step))
 
 
 def _picked(xp: Any, x: Any, indices: dict[int, Any], together: bool) -> Any:

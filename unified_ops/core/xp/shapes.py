@@ -10,9 +10,9 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from unified_ops.core.dims import is_known, is_one
 from unified_ops.core.errors import OpValueError
-from unified_ops.core.xp.kernels import Shape
+from unified_ops.core.shapes.dims import is_known, is_one
+from unified_ops.core.xp.primitives import Shape
 
 
 def as_shape(shape: Any) -> Shape:

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from unified_ops.core.definition.kernel import Declined
 from unified_ops.core.errors import OpTypeError, UnifiedOpsWarning
-from unified_ops.core.kernel import Declined
 from unified_ops.kernels.ascend import c_types
 from unified_ops.kernels.ascend.header import FIRST_PHASE, HeaderError, Prototype, read_header
-from unified_ops.kernels.library import symbol_address
+from unified_ops.kernels.runtime.library import symbol_address
 
 _SEARCH_VARIABLES = ("ASCEND_CUSTOM_OPP_PATH", "ASCEND_OPP_PATH", "ASCEND_HOME_PATH")
 _MENTION = re.compile(rb"\b(aclnn\w{1,200})" + FIRST_PHASE.encode() + rb"\s*\(")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from unified_ops.core.arguments import tensors_in
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.signature import Signature
 from unified_ops.core.errors import OpTypeError, describe
+from unified_ops.core.schema.binding import items_of
 from unified_ops.kernels.ascend.live import plain
 from unified_ops.kernels.ascend.operands import Operand, Slot
 
@@ -24,7 +24,7 @@ class Node(NamedTuple):
     outputs: Mapping[str, Slot | list[Slot] | None]
 
 
-def checked_node(op: Definition, declared: Any, produced: Sequence[Operand]) -> Node:
+def checked_node(op: Signature, declared: Any, produced: Sequence[Operand]) -> Node:
     """What a `ge=` function returned. Its outputs must include all of `produced`."""
     parts = declared if isinstance(declared, tuple) else ()
     if [type(each) for each in parts] != [str, dict, dict, dict]:
@@ -39,8 +39,8 @@ def checked_node(op: Definition, declared: Any, produced: Sequence[Operand]) -> 
         {name: plain(value) for name, value in attributes.items()},
         {name: _slots(op, name, value) for name, value in outputs.items()},
     )
-    written = {slot for each in node.outputs.values() for slot in tensors_in(each)}
-    read = {slot for each in node.inputs.values() for slot in tensors_in(each)}
+    written = {slot for each in node.outputs.values() for slot in items_of(each)}
+    read = {slot for each in node.inputs.values() for slot in items_of(each)}
     if written != {each.source for each in produced} or any(slot.is_result for slot in read):
         raise OpTypeError(
             f"{op.name}: the outputs of ge= must be the op's outputs, "
@@ -49,7 +49,7 @@ def checked_node(op: Definition, declared: Any, produced: Sequence[Operand]) -> 
     return node
 
 
-def _slots(op: Definition, name: str, value: Any) -> Any:
+def _slots(op: Signature, name: str, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_slots(op, name, item) for item in value]
     if value is None:

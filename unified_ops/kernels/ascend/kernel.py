@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from unified_ops.core.arguments import tensors_in
-from unified_ops.core.callback import Callback, naming
+from unified_ops.core.definition.callback import Callback, naming
+from unified_ops.core.definition.kernel import Declined, Kernel, Prepared, Request
 from unified_ops.core.errors import (
     OpTypeError,
     OpValueError,
@@ -15,13 +15,13 @@ from unified_ops.core.errors import (
     counterpart,
     describe,
 )
-from unified_ops.core.kernel import Declined, Kernel, Prepared, Request
+from unified_ops.core.schema.binding import items_of
 from unified_ops.kernels.ascend import graph_engine, operands
-from unified_ops.kernels.ascend.program import Program
+from unified_ops.kernels.ascend.call_list import CallList
 from unified_ops.kernels.ascend.version import CannVersion
 
 if TYPE_CHECKING:
-    from unified_ops.core.definition import Definition
+    from unified_ops.core.definition.signature import Signature
 
 Call = tuple[str, Sequence[Any]]
 
@@ -84,9 +84,9 @@ class Aclnn(Kernel):
         self._cann, self._empty = cann, empty
         self._dense = frozenset((dense,) if isinstance(dense, str) else dense)
         self._formats = {key: self._format(value) for key, value in (formats or {}).items()}
-        self._callbacks: dict[Definition, Callback] = {}
+        self._callbacks: dict[Signature, Callback] = {}
         self._ge = ge
-        self._ge_callbacks: dict[Definition, Callback] = {}
+        self._ge_callbacks: dict[Signature, Callback] = {}
 
     @classmethod
     def sequence(
@@ -109,7 +109,7 @@ class Aclnn(Kernel):
         if not condition:
             raise Declined(reason)
 
-    def attach(self, op: Definition) -> None:
+    def attach(self, op: Signature) -> None:
         tensors = [op.schema.arguments[index].name for index in op.tensor_arguments]
         if strays := sorted(self._dense.union(self._formats).difference(tensors)):
             raise OpValueError(f"{op.name}: {self} names {strays}, but the tensors are {tensors}")
@@ -121,16 +121,16 @@ class Aclnn(Kernel):
     def prepare(self, request: Request) -> Prepared:
         # Imported here because they map the kernel library, which a definition does not need.
         from unified_ops.kernels.ascend import functions
-        from unified_ops.kernels.library import symbol_address
+        from unified_ops.kernels.runtime.library import symbol_address
 
-        op, program = request.op, Program()
+        op, call_list = request.op, CallList()
         used: set[str] = set()
         self._require_cann(request.device.cann)
         try:
             with naming(op.name):
                 for name, parameters in self.calls(request, used):
                     function = functions.find(name)
-                    function.check(op.name, program.add_call(name, function.address, parameters))
+                    function.check(op.name, call_list.add_call(name, function.address, parameters))
         except Declined as refusal:
             refusal.depends_on = frozenset(used)
             raise
@@ -145,8 +145,8 @@ class Aclnn(Kernel):
             dense.update(op.mutated)
         return Prepared(
             run=symbol_address("uo_aclnn_run_program"),
-            state=program.to_bytes(),
-            dense=frozenset(dense.union(program.viewed)),
+            state=call_list.to_bytes(),
+            dense=frozenset(dense.union(call_list.viewed)),
             plain=self._in_other_formats(request),
             depends_on=frozenset(used),
         )
@@ -180,7 +180,7 @@ class Aclnn(Kernel):
         self.require(self._empty == "call" or not is_empty, "it takes no empty tensor")
         return graph_engine.checked_node(op, self._ge_callbacks[op](named), produced)
 
-    def status(self, op: Definition) -> str:
+    def status(self, op: Signature) -> str:
         from unified_ops.kernels.ascend import device, functions
 
         try:
@@ -224,7 +224,7 @@ class Aclnn(Kernel):
         return frozenset(
             index
             for index in request.op.tensor_arguments
-            for spec in tensors_in(request.values[index])
+            for spec in items_of(request.values[index])
             if spec.format not in (0, self._formats.get(arguments[index].name))
         )
 
@@ -236,10 +236,10 @@ def _checked_name(name: str) -> str:
 
 
 def _tensors(named: Mapping[str, Any], names: Iterable[str]) -> list[operands.Operand]:
-    return [tensor for name in names for tensor in tensors_in(named[name])]
+    return [tensor for name in names for tensor in items_of(named[name])]
 
 
-def _attributes_given_by_value(op: Definition, callback: Callback) -> list[str]:
+def _attributes_given_by_value(op: Signature, callback: Callback) -> list[str]:
     return [
         argument.name
         for argument in op.schema.arguments

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from unified_ops.core import dtypes
+from unified_ops.core.definition.kernel import Request
 from unified_ops.core.dtypes import DType
-from unified_ops.core.kernel import Request
-from unified_ops.core.schema import Type
+from unified_ops.core.schema.model import Type
 from unified_ops.kernels.ascend import c_types
 from unified_ops.kernels.ascend.live import LiveList, LiveNumber
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.adapters.values import inputs_of
-from unified_ops.core.definition import Definition
+from unified_ops.adapters.common.call_values import inputs_of
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.inference import describe_call
+from unified_ops.core.definition.samples import Case, Sampler, SampleTensor, cases_of, rounded
 from unified_ops.core.dtypes import FLOATS, DType
 from unified_ops.core.errors import UnifiedOpsError
-from unified_ops.core.inference import describe_call
-from unified_ops.core.samples import Case, Sampler, SampleTensor, rounded
 
 
 def specs_of(op: Definition, case: Case) -> tuple[Any, ...]:
@@ -68,7 +68,7 @@ class Cases:
         return True
 
     def _samples(self, dtype: str) -> list[Case]:
-        return self._op.cases(dtype) if self._op.samples else [self._guess(dtype)]
+        return cases_of(self._op, dtype) if self._op.samples else [self._guess(dtype)]
 
     def _guess(self, dtype: str) -> Case:
         """For an op with no samples: matrices of one shape, and plain values for the rest."""
@@ -86,7 +86,9 @@ class Cases:
         op, sampler = self._op, Sampler(dtype, {}, 0)
         list(sampler.cases(op))
         if sampler.defaults:
-            found = [case for name in sampler.defaults for case in op.cases(dtype, {name: size})]
+            found = [
+                case for name in sampler.defaults for case in cases_of(op, dtype, {name: size})
+            ]
         else:
             found = [each for case in self.good(dtype) for each in self._stretched(case, size)]
         seen = {str(specs_of(op, case)) for case in self.good(dtype)}

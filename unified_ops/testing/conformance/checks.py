@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.adapters import values as forms
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.definition import Definition
-from unified_ops.core.harness import Harness
-from unified_ops.core.samples import Case, rounded
+from unified_ops.adapters.common import call_values
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.samples import Case, rounded
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.schema.binding import map_items
 from unified_ops.testing.conformance import guards, layouts
 from unified_ops.testing.conformance.comparison import Mismatch, compare, tolerance_of
 from unified_ops.testing.conformance.oracle import Oracle
@@ -44,33 +44,35 @@ class Checks:
             case = replace(case, values=tuple(kept))
         values = list(self._tensors(case.values, layouts.LAYOUTS.get(name, layouts.broadcast)))
         for index in op.mutated if name == "broadcast" or harness.declines(op, "views") else ():
-            values[index] = map_tensors(
-                case.values[index], functools.partial(layouts.dense, harness)
-            )
+            values[index] = map_items(case.values[index], functools.partial(layouts.dense, harness))
         outputs = harness.call(op, values)
         self._verify(case, values, outputs)
         if op.reference is None:
             plain = harness.call(op, self._tensors(case.values, layouts.dense))
-            for actual, expected in zip(forms.flatten(outputs), forms.flatten(plain), strict=True):
+            for actual, expected in zip(
+                call_values.flatten(outputs), call_values.flatten(plain), strict=True
+            ):
                 tolerance = tolerance_of([harness.dtype(actual)])
                 compare("a result", harness.array(actual), harness.array(expected), tolerance)
 
     def gradients(self, case: Case, *, graph: bool = False) -> str | None:
         op, harness, oracle = self._op, self._harness, oracle_of(self._op, case)
         wrt = oracle.varied
-        if not (wrt and forms.flatten(oracle.cotangents)):
+        if not (wrt and call_values.flatten(oracle.cotangents)):
             return _NOTHING_VARIES
         if oracle.gradients is None:
             return "it has no reference, and no sample that is small and that a CPU kernel takes"
         make = functools.partial(layouts.dense, harness)
-        cotangents = [map_tensors(each, make) for each in oracle.cotangents]
+        cotangents = [map_items(each, make) for each in oracle.cotangents]
         values = self._tensors(case.values, layouts.dense)
         found = harness.gradients(op, values, wrt, cotangents, graph=graph)
         # A gradient goes through about twice as many roundings as a result.
         tolerance = 2 * self._tolerance(case) if oracle.is_exact else 0.05
         for index, gradient in zip(wrt, found, strict=True):
             parts = gradient, oracle.gradients[oracle.wrt.index(index)], case.values[index]
-            for actual, expected, sample in zip(*(forms.flatten([p]) for p in parts), strict=True):
+            for actual, expected, sample in zip(
+                *(call_values.flatten([p]) for p in parts), strict=True
+            ):
                 what = f"the gradient of '{op.argument_names[index]}'"
                 self._check_kind(what, actual, sample.dtype)
                 compare(what, harness.array(actual), expected, max(tolerance, 1e-5), least_scale=1)
@@ -78,23 +80,25 @@ class Checks:
 
     def second_order(self, case: Case) -> str | None:
         op, harness, oracle = self._op, self._harness, oracle_of(self._op, case)
-        if not (oracle.varied and forms.flatten(oracle.cotangents)):
+        if not (oracle.varied and call_values.flatten(oracle.cotangents)):
             return _NOTHING_VARIES
-        if all(np.isnan(each).all() for each in forms.flatten(oracle.second_gradients)):
+        if all(np.isnan(each).all() for each in call_values.flatten(oracle.second_gradients)):
             return "the reference's finite differences do not settle on its samples"
         make = functools.partial(layouts.dense, harness)
         found = harness.second_gradients(
             op,
             self._tensors(case.values, layouts.dense),
             oracle.varied,
-            [map_tensors(each, make) for each in oracle.cotangents],
-            [map_tensors(each, make) for each in oracle.directions],
+            [map_items(each, make) for each in oracle.cotangents],
+            [map_items(each, make) for each in oracle.directions],
         )
         names = [op.argument_names[index] for index in oracle.varied]
         names += [f"grad_{name}" for name in op.output_names]
         tolerance = max(4 * self._tolerance(case), 1e-3)
         for name, gradient, exact in zip(names, found, oracle.second_gradients, strict=True):
-            for tensor, expected in zip(*map(forms.flatten, ([gradient], [exact])), strict=True):
+            for tensor, expected in zip(
+                *map(call_values.flatten, ([gradient], [exact])), strict=True
+            ):
                 actual = harness.array(tensor)
                 if actual.shape == expected.shape:
                     expected = np.where(np.isnan(expected), actual, expected)
@@ -107,7 +111,7 @@ class Checks:
         op, harness = self._op, self._harness
         try:
             values = self._tensors(case.values, layouts.dense)
-            for tensor in forms.flatten(harness.call(op, values)):
+            for tensor in call_values.flatten(harness.call(op, values)):
                 harness.array(tensor)  # An asynchronous framework fails only now.
         except Exception as error:
             if op.name not in str(error) or str(case.culprit) not in str(error):
@@ -120,7 +124,7 @@ class Checks:
         return self._op.map_tensors(samples, functools.partial(layout, self._harness))
 
     def _tolerance(self, case: Case) -> float:
-        tensors = forms.inputs_of(self._op, case.values) + forms.flatten(
+        tensors = call_values.inputs_of(self._op, case.values) + call_values.flatten(
             oracle_of(self._op, case).specs
         )
         return tolerance_of(each.dtype for each in tensors)
@@ -134,7 +138,7 @@ class Checks:
         op, harness, oracle = self._op, self._harness, oracle_of(self._op, case)
         for index in set(op.tensor_arguments).difference(op.mutated):
             pairs = zip(
-                *(forms.flatten([each[index]]) for each in (values, case.values)), strict=True
+                *(call_values.flatten([each[index]]) for each in (values, case.values)), strict=True
             )
             for tensor, sample in pairs:
                 what = (
@@ -145,13 +149,15 @@ class Checks:
         for name, output, spec, reference in zip(
             op.output_names, outputs, oracle.specs, references, strict=True
         ):
-            tensors, specs = forms.flatten([output]), forms.flatten([spec])
+            tensors, specs = call_values.flatten([output]), call_values.flatten([spec])
             if [tuple(each.shape) for each in tensors] != [each.shape for each in specs]:
                 raise Mismatch(f"'{name}' has other shapes than inference gave, {spec}")
             for item, (tensor, each) in enumerate(zip(tensors, specs, strict=True)):
                 self._check_kind(f"'{name}'", tensor, each.dtype)
                 if reference is not None:
-                    self._compare_result(case, name, tensor, forms.flatten([reference])[item], each)
+                    self._compare_result(
+                        case, name, tensor, call_values.flatten([reference])[item], each
+                    )
 
     def _compare_result(
         self, case: Case, name: str, tensor: Any, exact: np.ndarray, spec: Any

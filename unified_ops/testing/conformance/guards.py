@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.adapters import values as forms
-from unified_ops.core.definition import Definition
-from unified_ops.core.harness import Harness
-from unified_ops.core.samples import Case
-from unified_ops.kernels.native import native
+from unified_ops.adapters.common import call_values
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.samples import Case
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.kernels.runtime.native import native
 from unified_ops.testing.conformance.comparison import Mismatch
 
 # As a float of any width this is NaN, so what reads a guard, or leaves a result unwritten, shows.
@@ -60,7 +60,7 @@ def call_with_guards(
         native.allocate_numpy_with(None)
     named = [(op.argument_names[i], values[i]) for i in op.tensor_arguments]
     named += zip(op.output_names, outputs, strict=True)
-    names = {id(array): name for name, value in named for array in forms.flatten([value])}
+    names = {id(array): name for name, value in named for array in call_values.flatten([value])}
     for each in guarded:
         each.check(names[id(each.array)])
     return values, outputs

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from dataclasses import replace
 
-from unified_ops.core.definition import Definition
-from unified_ops.core.samples import Case
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.samples import Case
 from unified_ops.testing.conformance.comparison import Mismatch
 from unified_ops.testing.programs.generator import generate
 from unified_ops.testing.programs.hazards import Invalid

@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from unified_ops.core import plugins, registry
-from unified_ops.core.definition import Definition
+from unified_ops.core.definition.decorators import Op
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsWarning
-from unified_ops.core.harness import Harness
-from unified_ops.core.op import Op, definition_of
+from unified_ops.core.plugins import extensions, registry
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.plugins.registry import definition_of
 from unified_ops.testing.conformance import crashes
 from unified_ops.testing.conformance.outcome import Outcome
 
@@ -68,7 +69,7 @@ def run_kit(
     named = frameworks is not None
     names = [frameworks] if isinstance(frameworks, str) else list(frameworks or ())
     found = False
-    for name in in_order(names or plugins.adapter_names(), device):
+    for name in in_order(names or extensions.adapter_names(), device):
         is_wanted = name in names or not names
         if not is_wanted and not is_screened(op, device):
             continue
@@ -108,7 +109,7 @@ def harness_of(framework: str, device: str) -> Harness:
     """Imports the framework. Raises OpNotImplementedError if it lacks the device."""
     importlib.import_module("unified_ops.numpy")  # The oracle's home.
     importlib.import_module(f"unified_ops.{framework}")
-    return plugins.load_adapter(framework).harness(device)
+    return extensions.load_adapter(framework).harness(device)
 
 
 def run_in(op: Definition, framework: str, harness: Harness, device: str, graphs: bool) -> Outcome:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.core.harness import Harness
-from unified_ops.core.samples import SampleTensor
+from unified_ops.core.definition.samples import SampleTensor
+from unified_ops.core.plugins.harness import Harness
 
 Layout = Callable[[Harness, SampleTensor], Any]
 

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.adapters import facade
-from unified_ops.adapters import values as forms
+from unified_ops.adapters.common import call_values, facade
 from unified_ops.adapters.numpy.xp import xp
-from unified_ops.core import tape
-from unified_ops.core.arguments import map_tensors
-from unified_ops.core.definition import Definition
+from unified_ops.core.autodiff import tape
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.samples import Case, Sampler, SampleTensor
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.reference import evaluate
-from unified_ops.core.samples import Case, Sampler, SampleTensor
+from unified_ops.core.schema.binding import map_items
+from unified_ops.core.xp.reference import evaluate
 from unified_ops.testing.conformance.cases import size_of, specs_of
 
 # Above this many elements, a tape over the reference stands in for finite differences.
@@ -34,7 +33,7 @@ class Oracle:
         self.wrt = [
             index
             for index in op.tensor_arguments
-            if (tensors := forms.flatten([case.values[index]]))
+            if (tensors := call_values.flatten([case.values[index]]))
             and all(each.dtype.is_floating for each in tensors)
         ]
         self.varied = [i for i in self.wrt if op.argument_names[i] not in case.constants]
@@ -49,8 +48,9 @@ class Oracle:
         """Random data for each output that has a gradient, and None for the others."""
         sampler = Sampler("float32", {}, 1)
         return [
-            map_tensors(spec, lambda each: sampler.tensor(*each.shape, dtype=each.dtype))
-            if output.differentiable and all(s.dtype.is_floating for s in forms.flatten([spec]))
+            map_items(spec, lambda each: sampler.tensor(*each.shape, dtype=each.dtype))
+            if output.differentiable
+            and all(s.dtype.is_floating for s in call_values.flatten([spec]))
             else None
             for output, spec in zip(self._op.outputs, self.specs, strict=True)
         ]
@@ -61,22 +61,22 @@ class Oracle:
         op, inputs = self._op, [self._values[index] for index in self.wrt]
         if size_of(op, self._case) <= _MOST_DIFFERENCES:
             try:
-                return [map_tensors(each, self._differences) for each in inputs]
+                return [map_items(each, self._differences) for each in inputs]
             except OpNotImplementedError:
                 return None  # It has no reference, and no kernel for this data on the CPU.
         if op.reference is None:
             return None
 
         def loss(on: Any, arrays: Sequence[Any]) -> list[Any]:
-            outputs = evaluate(op, on, forms.with_inputs(op, self._values, arrays))
-            return forms.flatten(
+            outputs = evaluate(op, on, call_values.with_inputs(op, self._values, arrays))
+            return call_values.flatten(
                 y for y, g in zip(outputs, self.cotangents, strict=True) if g is not None
             )
 
-        arrays = forms.inputs_of(op, self._values)
+        arrays = call_values.inputs_of(op, self._values)
         with np.errstate(all="ignore"):
-            given = [*arrays, *map(_exact, forms.flatten(self.cotangents))]
-            found = forms.with_inputs(
+            given = [*arrays, *map(_exact, call_values.flatten(self.cotangents))]
+            found = call_values.with_inputs(
                 op, self._values, tape.pulled_back(loss, len(arrays))(xp, given)
             )
         return [found[index] for index in self.wrt]
@@ -86,7 +86,7 @@ class Oracle:
         """Random data like each of `varied`."""
         sampler = Sampler("float32", {}, 2)
         return [
-            map_tensors(self._case.values[i], lambda x: sampler.tensor(*x.shape, dtype=x.dtype))
+            map_items(self._case.values[i], lambda x: sampler.tensor(*x.shape, dtype=x.dtype))
             for i in self.varied
         ]
 
@@ -96,10 +96,10 @@ class Oracle:
 
         They are finite differences alone, since adapters use the tape for their own second order.
         """
-        inputs = [map_tensors(self._values[i], self._second_differences) for i in self.varied]
+        inputs = [map_items(self._values[i], self._second_differences) for i in self.varied]
         with np.errstate(all="ignore"):
             slopes = map(_settled, self._slopes(4e-6), self._slopes(1e-6))
-            return [*inputs, *forms.unflatten(self.cotangents, slopes)]
+            return [*inputs, *call_values.unflatten(self.cotangents, slopes)]
 
     @property
     def is_exact(self) -> bool:
@@ -109,22 +109,22 @@ class Oracle:
     def _evaluate(self, values: Sequence[Any]) -> list[Any]:
         op = self._op
         if op.reference is None:
-            narrow = iter(forms.inputs_of(op, self._case.values))
+            narrow = iter(call_values.inputs_of(op, self._case.values))
             values = op.map_tensors(values, lambda x: x.astype(next(narrow).array.dtype))
-            returned = forms.call_with(facade.function_of("numpy", op), op, values)
-            return forms.as_outputs(op, values, returned)
+            returned = call_values.call_with(facade.function_of("numpy", op), op, values)
+            return call_values.as_outputs(op, values, returned)
         with np.errstate(all="ignore"):
-            return [map_tensors(each, np.array) for each in evaluate(op, xp, values)]
+            return [map_items(each, np.array) for each in evaluate(op, xp, values)]
 
     def _differences(self, array: np.ndarray) -> np.ndarray:
-        cotangents = [_exact(each) for each in forms.flatten(self.cotangents)]
+        cotangents = [_exact(each) for each in call_values.flatten(self.cotangents)]
         gradient = np.zeros(array.shape)
         for place in np.ndindex(array.shape):
             centre, sides = array[place], []
             step = (1e-6 if self.is_exact else 2**-7) * max(1, abs(centre))
             for array[place] in (centre + step, centre - step):
                 pairs = zip(self._evaluate(self._values), self.cotangents, strict=True)
-                sides.append(forms.flatten(y for y, g in pairs if g is not None))
+                sides.append(call_values.flatten(y for y, g in pairs if g is not None))
             array[place] = centre
             triples = zip(*sides, cotangents, strict=True)
             gradient[place] = sum(((up - down) * g).sum() for up, down, g in triples) / (2 * step)
@@ -135,16 +135,20 @@ class Oracle:
         inputs = [self._values[index] for index in self.varied]
         sides = []
         for shift in (step, -step):
-            pairs = zip(forms.flatten(inputs), forms.flatten(self.directions), strict=True)
-            moved = forms.unflatten(inputs, [np.asarray(x + shift * _exact(v)) for x, v in pairs])
+            pairs = zip(
+                call_values.flatten(inputs), call_values.flatten(self.directions), strict=True
+            )
+            moved = call_values.unflatten(
+                inputs, [np.asarray(x + shift * _exact(v)) for x, v in pairs]
+            )
             given = dict(zip(self.varied, moved, strict=True))
             outputs = self._evaluate([given.get(i, each) for i, each in enumerate(self._values)])
             results = zip(outputs, self.cotangents, strict=True)
-            sides.append(forms.flatten(y for y, g in results if g is not None))
+            sides.append(call_values.flatten(y for y, g in results if g is not None))
         return [(up - down) / (2 * step) for up, down in zip(*sides, strict=True)]
 
     def _second_differences(self, array: np.ndarray) -> np.ndarray:
-        cotangents = [_exact(each) for each in forms.flatten(self.cotangents)]
+        cotangents = [_exact(each) for each in call_values.flatten(self.cotangents)]
 
         def difference(place: tuple[Any, ...], step: float) -> float:
             centre, sides = array[place], []

@@ -7,14 +7,14 @@ import math
 import warnings
 from collections.abc import Iterable, Sequence
 
-from unified_ops.adapters.values import flatten
-from unified_ops.core import plugins
-from unified_ops.core.definition import Definition
+from unified_ops.adapters.common.call_values import flatten
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.kernel import Kernel
+from unified_ops.core.definition.samples import Case
 from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsWarning
-from unified_ops.core.harness import Harness
-from unified_ops.core.kernel import Kernel
-from unified_ops.core.samples import Case
-from unified_ops.kernels import choice, planner
+from unified_ops.core.plugins import extensions
+from unified_ops.core.plugins.harness import Harness
+from unified_ops.kernels.runtime import choice, planner
 from unified_ops.testing.conformance import crashes
 from unified_ops.testing.conformance.cases import Cases, describe, size_of, specs_of
 from unified_ops.testing.conformance.outcome import Outcome, Result
@@ -178,7 +178,7 @@ class Run:
         """For an op that has no kernel on this device."""
         devices = [
             (backend.device_types or (backend.name,))[0]
-            for backend in plugins.backends()
+            for backend in extensions.backends()
             if self._op.kernels.get(backend.name)
         ]
         hints = " or ".join(f"--device {each}" for each in dict.fromkeys(devices))

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from unified_ops.core import gradient
-from unified_ops.core.definition import Definition
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.samples import Case
 from unified_ops.core.dtypes import DType
-from unified_ops.core.harness import Harness
-from unified_ops.core.samples import Case
+from unified_ops.core.plugins.harness import Harness
 from unified_ops.testing.conformance import in_programs
 from unified_ops.testing.conformance.cases import Cases
 from unified_ops.testing.conformance.checks import Checks

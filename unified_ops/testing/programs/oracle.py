@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.adapters import values as forms
+from unified_ops.adapters.common import call_values
 from unified_ops.adapters.numpy.xp import xp
-from unified_ops.core import registry
-from unified_ops.core.reference import evaluate
+from unified_ops.core.plugins import registry
+from unified_ops.core.schema.binding import map_items
+from unified_ops.core.xp.reference import evaluate
 from unified_ops.testing.programs.hazards import Invalid
 from unified_ops.testing.programs.modes import NUMPY
 from unified_ops.testing.programs.program import Program
@@ -153,12 +154,12 @@ class _Twin:
         except Exception as error:
             raise Invalid(f"the reference raises {error}") from error
         outputs = [
-            forms.map_tensors(value, np.array if each.differentiable else self._hold)
+            map_items(value, np.array if each.differentiable else self._hold)
             for each, value in zip(op.outputs, outputs, strict=True)
         ]
-        for target, value in forms.writes(op, values, outputs):
+        for target, value in call_values.writes(op, values, outputs):
             target[...] = value
-        return forms.flatten(forms.results_among(op, outputs))
+        return call_values.flatten(call_values.results_among(op, outputs))
 
 
 def _converted(arrays: Mapping[str, np.ndarray], dtype: type) -> Arrays:

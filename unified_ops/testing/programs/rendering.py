@@ -7,10 +7,10 @@ import itertools
 import textwrap
 from collections.abc import Iterable, Mapping
 
-from unified_ops.core import registry
-from unified_ops.core.definition import Definition
-from unified_ops.core.hooks import PROJECT
-from unified_ops.core.schema import python_name
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.plugins import registry
+from unified_ops.core.plugins.hooks import PROJECT
+from unified_ops.core.schema.model import python_name
 from unified_ops.testing.programs.modes import Dialect, Mode
 from unified_ops.testing.programs.program import (
     FUNCTIONS,

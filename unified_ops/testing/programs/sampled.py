@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from unified_ops.adapters import values as forms
-from unified_ops.core import gradient
-from unified_ops.core.definition import Definition
+from unified_ops.adapters.common import call_values
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.samples import Case
 from unified_ops.core.dtypes import DType
-from unified_ops.core.samples import Case
 from unified_ops.testing.programs.program import Form, Input, Program, Step
 from unified_ops.testing.programs.vocabulary import Vocabulary, form
 
@@ -25,13 +25,13 @@ _MOST_ELEMENTS = 4096
 
 def why_unfit(op: Definition, case: Case) -> str | None:
     """Why no program can be made of this sample."""
-    inputs = forms.inputs_of(op, case.values)
-    tensors = inputs + forms.flatten(_specs(op, case))
+    inputs = call_values.inputs_of(op, case.values)
+    tensors = inputs + call_values.flatten(_specs(op, case))
     if any(each.dtype.is_half or each.dtype.is_complex for each in tensors):
         return "programs hold no tensor in half precision, and no complex one"
     if any(each.dtype == "float64" for each in inputs):
         return "programs compute in float32"
-    for each in forms.flatten(case.values[index] for index in op.mutated):
+    for each in call_values.flatten(case.values[index] for index in op.mutated):
         if each.dtype != "float32" or not each.shape:
             return "programs write only to float32 tensors that have a dimension"
     if any(0 in each.shape for each in tensors):
@@ -50,7 +50,7 @@ def vocabulary_of(op: Definition, case: Case) -> Vocabulary:
             arguments[name] = repr(_plain(value))
             continue
         kinds = []
-        for tensor in forms.flatten([value]):
+        for tensor in call_values.flatten([value]):
             kinds.append(kind := f"in{len(inputs)}")
             is_leaf = tensor.dtype == "float32" and name not in case.constants
             later = np.asarray(tensor.array * np.float32(0.97)) if is_leaf else tensor.array
@@ -59,13 +59,13 @@ def vocabulary_of(op: Definition, case: Case) -> Vocabulary:
             )
             if is_leaf or index in op.mutated:
                 statements += _near(kind, is_leaf, tensor.shape)
-        arguments[name] = _unquoted(forms.unflatten([value], kinds)[0])
+        arguments[name] = _unquoted(call_values.unflatten([value], kinds)[0])
         written += kinds if index in op.mutated else []
     call = _call(op, case, arguments, [each.name for each in inputs], written)
     statements.append(call)
     for kind in (*call.gives.values(), *written):
         statements.append(form(f"a:{kind} b -> r", "r = b + sin(a).mean()", saves="a", weight=2))
-    results = forms.flatten(forms.results_among(op, _specs(op, case)))
+    results = call_values.flatten(call_values.results_among(op, _specs(op, case)))
     for index, spec in enumerate(results):
         ones = np.ones(spec.shape, np.float32)
         inputs.append(Input(f"like_out{index}", f"like_out{index}", "constant", (ones, ones)))
@@ -118,7 +118,7 @@ def _call(
     pattern, temporaries, endings, given, constants = [], [], [], [], []
     for output, spec in zip(op.outputs, _specs(op, case), strict=True):
         names = []
-        for each in forms.flatten([spec]) if output.argument is None else ():
+        for each in call_values.flatten([spec]) if output.argument is None else ():
             result = f"out{next(serial)}"
             names.append(name := f"_{result}_")
             # Where rounding may go either way, all that follows would differ too.
@@ -129,7 +129,7 @@ def _call(
                 given.append(result)
                 constants += [] if output.differentiable and each.dtype.is_floating else [result]
         temporaries += names
-        pattern.append(_unquoted(forms.unflatten([spec], names)[0]) if names else "_unused")
+        pattern.append(_unquoted(call_values.unflatten([spec], names)[0]) if names else "_unused")
     targets = ", ".join(pattern[: len(op.schema.returns)])
     named = ", ".join(f"{name}={text}" for name, text in arguments.items())
     signature = (" ".join(f"{name}:{name}" for name in side) for side in (taken, given))

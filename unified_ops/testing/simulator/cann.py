@@ -12,8 +12,8 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from unified_ops.kernels import cache
-from unified_ops.kernels.builder import OpBuilder
+from unified_ops.kernels.build import cache
+from unified_ops.kernels.build.builder import OpBuilder
 from unified_ops.testing.simulator.declaration import Operator
 
 _SOURCE_DIR = Path(__file__).parent / "csrc"

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from unified_ops.core import plugins
+from unified_ops.core.plugins import extensions
 from unified_ops.testing.simulator import bindings, calls, devices, operators
 from unified_ops.testing.simulator import cann as toolkit
 from unified_ops.testing.simulator.declaration import (
@@ -73,7 +73,7 @@ def simulate_ascend(
         options["without"] = tuple(sorted([without] if isinstance(without, str) else without))
     if _active is None:
         _active = Simulator({**_DEFAULTS, **options})
-        plugins.add_doubles(_active)
+        extensions.add_doubles(_active)
     for name, value in options.items():
         if _active.options[name] != value:
             raise RuntimeError(

@@ -7,7 +7,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from unified_ops.adapters.bridges import QUICK_CFLAGS, BridgeBuilder, linking
+from unified_ops.adapters.common.bridges import QUICK_CFLAGS, BridgeBuilder, linking
 from unified_ops.testing.simulator import cann, simulate_ascend
 
 _SOURCES = Path(__file__).parent / "csrc"

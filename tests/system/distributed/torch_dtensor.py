@@ -1,0 +1,64 @@
+"""Every op on DTensors, sharded along each of its dimensions in turn, against one process."""
+
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from support import ops  # noqa: F401
+from support.catalog import BUILT_INS, first_sample
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor.debug import CommDebugMode
+
+import unified_ops.torch  # noqa: F401
+from unified_ops.adapters.common import call_values, facade
+from unified_ops.core.plugins.registry import definition_of
+
+# By hand, for each op's first sample: a sharding of its tensors that needs no communication.
+ROWS = {"rms_norm": [0, None], "add_rms_norm": [0, 0, None], "layer_norm": [0, None, None]}
+ROWS |= {"attention": [1, 1, 1], "moe_permute": [1, None], "moe_unpermute": [1, None, None]}
+ROWS |= {"rotary_embedding": [0, None, None], "scatter_kv_cache": [1, 1, 2, 2, None]}
+
+
+def evaluate(op, given, inputs, whole):
+    leaves = [x.requires_grad_() for x in inputs if x.is_floating_point()]
+    has_gradient = any(each.differentiable for each in op.outputs)
+    given = call_values.with_inputs(
+        op, given, [(x if has_gradient else x.detach()).clone() for x in inputs]
+    )
+    with CommDebugMode() as communication:
+        returned = call_values.call_with(facade.function_of("torch", op), op, given)
+    outputs = call_values.flatten(call_values.as_outputs(op, given, returned))
+    found = list(map(whole, outputs))
+    if has_gradient:
+        loss = sum(y.sin().sum() for y in found if y.requires_grad)
+        found += map(whole, torch.autograd.grad(loss, leaves))
+    return found, outputs[0], communication.get_total_counts()
+
+
+def check(name, mesh, rows):
+    op = definition_of(name)
+    given = first_sample(name, lambda x: torch.tensor(x.array), rows=rows)
+    inputs = call_values.inputs_of(op, given)
+    expected = evaluate(op, given, [x.clone() for x in inputs], lambda y: y)[0]
+
+    def run(dims):
+        placements = [Replicate() if dim is None else Shard(dim) for dim in dims]
+        sharded = [distribute_tensor(x, mesh, [p]) for x, p in zip(inputs, placements, strict=True)]
+        found, first, collectives = evaluate(op, given, sharded, lambda y: y.full_tensor())
+        torch.testing.assert_close(found, expected, msg=lambda text: f"{name} on {dims}: {text}")
+        return first.placements[0].is_shard() and not collectives
+
+    for axis in range(max(x.ndim for x in inputs)):
+        run([axis if axis < x.ndim else None for x in inputs])
+    stays_sharded = run(ROWS.get(name, [0] * len(inputs)))
+    assert stays_sharded == (name != "demo::cube_kernel"), name
+
+
+dist.init_process_group("gloo")
+mesh = init_device_mesh("cpu", (2,))
+for name in [*BUILT_INS, "demo::cube", "demo::cube_kernel"]:
+    check(name, mesh, rows=4)
+for name in ("abs", "rms_norm", "softmax"):
+    check(name, mesh, rows=5)
+Path(f"passed_{dist.get_rank()}").touch()
+dist.destroy_process_group()

@@ -1,0 +1,145 @@
+"""Check a call's values for any framework, and move between its nested and its flat form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from unified_ops.core.definition.callback import naming
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.dtypes import DType
+from unified_ops.core.errors import OpNotImplementedError, OpTypeError, UnifiedOpsError, wrong_type
+from unified_ops.core.schema.binding import items_of, map_items
+from unified_ops.core.shapes.dims import UNKNOWN
+from unified_ops.core.shapes.spec import TensorSpec
+
+
+class Tensors:
+    """One framework's tensor classes, dtypes, and the classes of its symbolic numbers."""
+
+    def __init__(
+        self,
+        framework: str,
+        classes: tuple[type, ...],
+        dtypes: Mapping[DType, Any],
+        symbols: tuple[type, ...] = (),
+    ) -> None:
+        self.framework, self.classes, self.symbols = framework, classes, symbols
+        self.native_dtypes: dict[Any, Any] = dict(dtypes)
+        self.our_dtypes = {native: ours for ours, native in dtypes.items()}
+
+    def checked(self, op: Definition, values: Sequence[Any]) -> tuple[Any, ...]:
+        """`values` with each attribute in its one form. Raises for any value of a wrong type."""
+        pairs = zip(op.schema.arguments, values, strict=True)
+        values = [self._named(v) if each.type.base == "ScalarType" else v for each, v in pairs]
+        values = op.normalize(values, self.symbols)
+        for index in op.tensor_arguments:
+            for tensor in items_of(values[index]):
+                if not isinstance(tensor, self.classes):
+                    name = op.schema.arguments[index].name
+                    raise wrong_type(op.name, name, f"a tensor of {self.framework}", tensor)
+        return values
+
+    def specs(self, op: Definition, values: Sequence[Any]) -> list[Any]:
+        """Checked `values`, with a spec in place of each tensor."""
+        specs = list(values)
+        for index in op.tensor_arguments:
+            try:
+                specs[index] = map_items(values[index], self.spec)
+            except UnifiedOpsError as error:
+                name = op.schema.arguments[index].name
+                raise type(error)(f"{op.name}: '{name}': {error}") from None
+        return specs
+
+    def spec(self, tensor: Any) -> TensorSpec:
+        if tensor.dtype not in self.our_dtypes:
+            raise OpTypeError(f"the dtype {tensor.dtype} is not supported")
+        shape = [UNKNOWN if type(dim) is int and dim < 0 else dim for dim in tensor.shape]
+        return TensorSpec(shape, self.our_dtypes[tensor.dtype])
+
+    def native_dtype(self, op: Definition, dtype: DType) -> Any:
+        with naming(op.name):
+            if dtype not in self.native_dtypes:
+                raise OpNotImplementedError(f"{self.framework} has no dtype {dtype}")
+        return self.native_dtypes[dtype]
+
+    def _named(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._named(item) for item in value]
+        try:
+            return self.our_dtypes.get(value, value)
+        except TypeError:
+            return value
+
+
+def flatten(values: Iterable[Any]) -> list[Any]:
+    """The tensors in a row of Tensor, Tensor? and Tensor[] values."""
+    return [tensor for value in values for tensor in items_of(value)]
+
+
+def unflatten(forms: Iterable[Any], tensors: Iterable[Any]) -> list[Any]:
+    """The inverse of `flatten`: `tensors` arranged as `forms` is."""
+    supply = iter(tensors)
+    return [map_items(form, lambda _: next(supply)) for form in forms]
+
+
+def inputs_of(op: Definition, values: Sequence[Any]) -> list[Any]:
+    """Every tensor among a call's values, in order."""
+    return flatten([values[index] for index in op.tensor_arguments])
+
+
+def with_inputs(op: Definition, values: Sequence[Any], tensors: Iterable[Any]) -> tuple[Any, ...]:
+    """`values` with its tensors replaced, in order."""
+    supply = iter(tensors)
+    return op.map_tensors(values, lambda _: next(supply))
+
+
+def packed(items: Sequence[Any]) -> Any:
+    """`items` as a Python function returns them: None, the only one, or a tuple."""
+    return tuple(items) if len(items) > 1 else items[0] if items else None
+
+
+def unpacked(returned: Any, count: int) -> list[Any]:
+    """The inverse of `packed`."""
+    return list(returned) if count > 1 else [returned][:count]
+
+
+def as_returned(op: Definition, outputs: Sequence[Any]) -> Any:
+    """What the facade gives, from one value for each of `op.outputs`."""
+    return packed(outputs[: len(op.schema.returns)])
+
+
+def as_outputs(op: Definition, values: Sequence[Any], returned: Any) -> list[Any]:
+    """The inverse of `as_returned`, for the call that had these values."""
+    items = unpacked(returned, len(op.schema.returns))
+    return [
+        items[index] if output.argument is None else values[output.argument]
+        for index, output in enumerate(op.outputs)
+    ]
+
+
+def with_mutated(op: Definition, values: Sequence[Any], results: Iterable[Any]) -> list[Any]:
+    """One value for each of `op.outputs`: the results, and the arguments that were written."""
+    supply = iter(results)
+    return [next(supply) if each.argument is None else values[each.argument] for each in op.outputs]
+
+
+def results_among(op: Definition, outputs: Sequence[Any]) -> list[Any]:
+    return [value for each, value in zip(op.outputs, outputs, strict=True) if each.argument is None]
+
+
+def writes(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """Each tensor that the op mutates, with its new value among `outputs`."""
+    return [
+        pair
+        for each, value in zip(op.outputs, outputs, strict=True)
+        if each.argument is not None
+        for pair in zip(items_of(values[each.argument]), items_of(value), strict=True)
+    ]
+
+
+def call_with(function: Any, op: Definition, values: Sequence[Any]) -> Any:
+    """Call a facade's function with one value for each argument."""
+    pairs = list(zip(op.schema.arguments, values, strict=True))
+    named = {each.python_name: value for each, value in pairs if each.keyword_only}
+    return function(*(value for each, value in pairs if not each.keyword_only), **named)

@@ -1,0 +1,224 @@
+"""MindSpore's primitives, as the kernels of an `xp`. `call` runs one, or writes it into a graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import mindspore
+import numpy as np
+from mindspore import ops
+from mindspore.ops.auto_generate import gen_ops_prim
+
+from unified_ops.adapters.mindspore import target
+from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.core.dtypes import DType
+from unified_ops.core.shapes.dims import is_known
+from unified_ops.core.xp import formulas
+from unified_ops.core.xp.primitives import WIDENED, Formula, Primitives, Shape
+from unified_ops.core.xp.promotion import FLOAT32, is_narrow_float
+from unified_ops.core.xp.shapes import is_empty, replaced
+
+_PRIMITIVES = {
+    **{name: name.title() for name in ("abs", "add", "ceil", "cos", "equal", "erf", "exp")},
+    **{name: name.title() for name in ("expm1", "floor", "greater", "less", "log", "maximum")},
+    **{name: name.title() for name in ("minimum", "pow", "sign", "sin", "sqrt", "tanh")},
+    "bitwise_and": "BitwiseAnd",
+    "bitwise_or": "BitwiseOr",
+    "bitwise_xor": "BitwiseXor",
+    "divide": "RealDiv",
+    "floor_divide": "FloorDiv",
+    "greater_equal": "GreaterEqual",
+    "isfinite": "IsFinite",
+    "isinf": "IsInf",
+    "isnan": "IsNan",
+    "less_equal": "LessEqual",
+    "log1p": "Log1p",
+    "logical_and": "LogicalAnd",
+    "logical_not": "LogicalNot",
+    "logical_or": "LogicalOr",
+    "multiply": "Mul",
+    "negative": "Neg",
+    "not_equal": "NotEqual",
+    "remainder": "FloorMod",
+    "round": "Rint",
+    "subtract": "Sub",
+}
+# On Ascend the primitives that these replace are legacy operators, which are compiled as they run
+# and cannot be captured. These are ACLNN functions, which the CPU lacks.
+_ON_ASCEND = _PRIMITIVES | {
+    "bitwise_and": "BitwiseAndTensor",
+    "bitwise_or": "BitwiseOrTensor",
+    "bitwise_xor": "BitwiseXorTensor",
+    "divide": "Div",
+    "remainder": "RemainderTensorTensor",
+    "round": "Round",
+}
+_STEPS = ("ceil", "floor", "floor_divide", "round")
+
+_ON_INTEGERS: dict[str, Formula] = {
+    "bitwise_invert": formulas.bitwise_invert,
+    "bitwise_left_shift": formulas.bitwise_left_shift,
+    "bitwise_right_shift": formulas.bitwise_right_shift,
+    "floor_divide": functools.partial(formulas.integer_floor_divide, through_floats=True),
+    "pow": formulas.integer_pow,
+    "remainder": formulas.integer_remainder,
+    "sum": formulas.integer_sum,
+}
+# These mend the CPU's kernels. Some need float64, which only the CPU has throughout.
+_ON_FLOATS: dict[str, Formula] = {
+    **{name: formulas.extreme(name) for name in ("maximum", "minimum")},
+    **{name: formulas.reduced_extreme(name) for name in ("max", "min")},
+    "argmax": formulas.argmax,
+    "argsort": formulas.argsort,
+    "divide": formulas.divide,
+    "expm1": formulas.expm1,
+    "floor_divide": formulas.float_floor_divide,
+    "log1p": formulas.log1p,
+    "remainder": formulas.float_remainder,
+    "sign": formulas.sign,
+}
+_ON_FLOAT32 = _ON_FLOATS | {
+    name: formulas.in_float64(name)
+    for name in ("erf", "exp", "expm1", "log", "log1p", "pow", "sqrt", "tanh")
+}
+# By the function's name, and whether it is given integers.
+_MENDED_ON_ASCEND: dict[tuple[str, bool], Formula] = {
+    ("matmul", True): formulas.integer_matmul,
+    ("sign", False): formulas.sign,
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def primitive(name: str, *settings: Any) -> Any:
+    """Building a primitive takes the time of several calls."""
+    return getattr(ops if hasattr(ops, name) else gen_ops_prim, name)(*settings)
+
+
+class ArrayPrimitives(Primitives):
+    dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
+    computed_in = WIDENED
+    takes_empty = broadcasts = False
+
+    def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Any:
+        """`ops.<name>(*settings)(*args)`."""
+        raise NotImplementedError
+
+    def number(self, value: Any, dtype: DType) -> Any:
+        """A 0-d tensor."""
+        with np.errstate(over="ignore"):
+            return self.constant(np.array(value, dtype.name))
+
+    def result(self, results: Any, index: int) -> Any:
+        """One of the results of a `call`."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def is_on_cpu(self) -> bool:
+        return mindspore.get_context("device_target") == "CPU"
+
+    @functools.cached_property
+    def is_on_ascend(self) -> bool:
+        return target.is_ascend()
+
+    def formula(self, name: str, dtype: DType) -> Formula | None:
+        if self.is_on_ascend and (name, dtype.is_integer) in _MENDED_ON_ASCEND:
+            return _MENDED_ON_ASCEND[name, dtype.is_integer]
+        if dtype.is_integer:
+            return _ON_INTEGERS.get(name)
+        if not dtype.is_floating or not self.is_on_cpu:
+            return None
+        return (_ON_FLOAT32 if dtype == "float32" else _ON_FLOATS).get(name)
+
+    def full(self, shape: Shape, value: Any, dtype: DType, like: Any = None) -> Any:
+        if is_empty(shape):
+            return self.call("Zeros", shape, self.dtypes[dtype])
+        made = FLOAT32 if is_narrow_float(dtype) else dtype
+        tensor = self.number(value, made)
+        tensor = self.broadcast(tensor, shape, made) if shape else tensor
+        return tensor if made is dtype else self.cast(tensor, dtype)
+
+    def count_to(self, stop: Any) -> Any:
+        if self.is_on_ascend:
+            return self.call("Arange", 0, stop * (stop > 0), 1, mindspore.int64)
+        return self.call("Range", 0, stop * (stop > 0), 1, settings=(2**31 - 1,))
+
+    def detach(self, tensor: Any) -> Any:
+        return self.call("StopGradient", tensor)
+
+    def cast(self, tensor: Any, dtype: DType) -> Any:
+        if dtype == "int8" and self.is_on_ascend:  # There only a small int32 wraps around.
+            tensor = self.call("BitwiseAndScalar", self.call("Cast", tensor, mindspore.int32), 0xFF)
+        return self.call("Cast", tensor, self.dtypes[dtype])
+
+    def elementwise(self, name: str, *tensors: Any) -> Any:
+        if name in _STEPS:  # Some have no gradient at all.
+            tensors = tuple(map(self.detach, tensors))
+        if name == "isnan" and self.is_on_ascend:
+            return self.call("NotEqual", *tensors, *tensors)
+        return self.call((_ON_ASCEND if self.is_on_ascend else _PRIMITIVES)[name], *tensors)
+
+    def where(self, condition: Any, first: Any, second: Any) -> Any:
+        return self.call("Select", condition, first, second)
+
+    def reduce(self, name: str, tensor: Any, axes: tuple[int, ...]) -> Any:
+        if name == "sum" and self.is_on_ascend:
+            return self.call("SumExt", tensor, axes)
+        return self.call(f"Reduce{name.title()}", tensor, axes)
+
+    def along(self, name: str, tensor: Any, axis: int) -> Any:
+        if self.is_on_ascend and name != "flip":
+            return self._along_on_ascend(name, tensor, axis)
+        if name == "argmax":
+            return self.call("Argmax", tensor, settings=(axis, mindspore.int64))
+        if name == "argsort":
+            order = self.result(self.call("Sort", self.detach(tensor), settings=(axis,)), 1)
+            return self.call("Cast", order, mindspore.int64)
+        if name == "flip":
+            return self.call("ReverseV2", tensor, settings=((axis,),))
+        return self.call("CumSum", tensor, axis)
+
+    def _along_on_ascend(self, name: str, tensor: Any, axis: int) -> Any:
+        if name == "argsort":
+            descending, stable = False, True
+            ordered = self.call("SortExt", self.detach(tensor), axis, descending, stable)
+            return self.result(ordered, 1)
+        return self.call("ArgMaxExt" if name == "argmax" else "CumsumExt", tensor, axis)
+
+    def matmul(self, first: Any, second: Any) -> Any:
+        return self.call("BatchMatMul", first, second)
+
+    def reshape(self, tensor: Any, shape: Shape) -> Any:
+        return self.call("Reshape", tensor, shape)
+
+    def permute(self, tensor: Any, axes: tuple[int, ...]) -> Any:
+        return self.call("Transpose", tensor, axes)
+
+    def broadcast(self, tensor: Any, shape: Shape, dtype: DType) -> Any:
+        if all(map(is_known, shape)):
+            return self.call("BroadcastTo", tensor, settings=(shape,))
+        # BroadcastTo fails on a dynamic dimension that turns out to be 0.
+        ones = self.call("Ones", shape, self.dtypes[dtype])
+        return self.call("LogicalAnd" if dtype == "bool" else "Mul", tensor, ones)
+
+    def concat(self, tensors: Sequence[Any], axis: int) -> Any:
+        return self.call("Concat", tuple(tensors), settings=(axis,))
+
+    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+        # Every bound is spelled out, since the gradient ignores the masks that stand for none.
+        start = replaced((0,) * len(shape), axis, 0 if part.start is None else part.start)
+        stop = shape if part.stop is None else replaced(shape, axis, part.stop)
+        return self.call(
+            "StridedSlice", tensor, start, stop, replaced((1,) * len(shape), axis, part.step)
+        )
+
+    def take(self, tensor: Any, positions: Any, axis: int) -> Any:
+        return self.call("Gather", tensor, positions, axis)
+
+    def take_along(self, tensor: Any, positions: Any, axis: int) -> Any:
+        return self.call("GatherD", tensor, axis, positions)
+
+    def scatter(self, tensor: Any, positions: Any, rows: Any, accumulate: bool) -> Any:
+        name = "TensorScatterAdd" if accumulate else "TensorScatterUpdate"
+        return self.call(name, tensor, self.call("ExpandDims", positions, 1), rows)

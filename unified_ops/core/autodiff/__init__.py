@@ -1,0 +1,1 @@
+"""Gradients: running a backward, the one policy, and the tape with its rules."""

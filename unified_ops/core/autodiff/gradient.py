@@ -1,0 +1,192 @@
+"""Run an op's backward in any framework's `xp`, and fit what it returns to the inputs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from unified_ops.core.definition.callback import naming
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.inference import one_for_each
+from unified_ops.core.definition.signature import Output
+from unified_ops.core.errors import OpNotImplementedError, OpRuntimeError, describe
+from unified_ops.core.schema.binding import items_of
+from unified_ops.core.shapes.dims import Unknown, is_known, is_one
+from unified_ops.core.xp.reference import with_native_dtypes
+
+
+class Needs(NamedTuple):
+    """The indices of what a backward names. Nothing else has to be saved."""
+
+    arguments: tuple[int, ...]
+    outputs: tuple[int, ...]
+    cotangents: tuple[int, ...]
+
+
+@functools.cache
+def needs(op: Definition) -> Needs:
+    """With no backward: what differentiating the reference takes."""
+    differentiable = tuple(i for i, output in enumerate(op.outputs) if output.differentiable)
+    if op.backward is None:
+        return Needs(tuple(range(len(op.argument_names))), (), differentiable)
+    named = set(op.backward.parameters)
+    others = named.difference(op.argument_names)
+    return Needs(
+        tuple(i for i, name in enumerate(op.argument_names) if name in named),
+        tuple(i for i, name in enumerate(op.output_names) if name in others),
+        tuple(i for i in differentiable if f"grad_{op.output_names[i]}" in others),
+    )
+
+
+def has_gradient(op: Definition) -> bool:
+    is_defined = op.backward is not None or op.reference is not None
+    return is_defined and any(output.differentiable for output in op.outputs)
+
+
+def call_backward(
+    op: Definition,
+    xp: Any,
+    values: Sequence[Any],
+    outputs: Sequence[Any],
+    cotangents: Sequence[Any],
+    wanted: Sequence[Any],
+) -> list[Any]:
+    """What the backward gives for each of `op.tensor_arguments`, not yet fitted to them.
+
+    Entries that `needs(op)` does not list may be None. `wanted` has a truth value for each of
+    `op.tensor_arguments`.
+    """
+    if op.backward is None:
+        raise missing_gradient(op)
+    sources, inputs, converts = _call_recipe(op)
+    names = tuple(each.name for each in itertools.compress(inputs, wanted))
+    values = with_native_dtypes(op, xp, values) if converts else values
+    tables = values, outputs, cotangents, (names,)
+    with naming(op.name):
+        returned = op.backward.function(xp, **{key: tables[t][i] for key, t, i in sources})
+        return one_for_each(returned, inputs, "the backward")
+
+
+def run_backward(
+    op: Definition,
+    xp: Any,
+    values: Sequence[Any],
+    outputs: Sequence[Any],
+    cotangents: Sequence[Any],
+    specs: Sequence[Any],
+    missing: Callable[[Any, Any], Any] | None = None,
+) -> list[Any]:
+    """As `call_backward`, with each gradient in its input's shape and dtype.
+
+    `specs` has an entry for each of `op.tensor_arguments`: anything with its `shape` and the
+    framework's `dtype`, a list of those, or None where no gradient is wanted. Where the backward
+    gives None for one that is, `missing(xp, spec)` stands in for it, or else that is an error.
+    """
+    wanted = [bool(items_of(spec)) for spec in specs]
+    gradients = call_backward(op, xp, values, outputs, cotangents, wanted)
+    with naming(op.name):
+        triples = zip(_call_recipe(op)[1], gradients, specs, strict=True)
+        return [_fit(xp, each.name, gradient, spec, missing) for each, gradient, spec in triples]
+
+
+def fit(op: Definition, xp: Any, name: str, gradient: Any, spec: Any) -> Any:
+    """One gradient, in the shape and dtype of the input `name`."""
+    with naming(op.name):
+        return _fit(xp, name, gradient, spec, None)
+
+
+def missing_gradient(op: Definition, argument_name: str | None = None) -> OpNotImplementedError:
+    """The error for a gradient that was asked for and does not exist."""
+    if argument_name is not None:
+        return OpNotImplementedError(f"{op.name}: has no gradient for '{argument_name}'")
+    if op.backward is None and op.reference is None:
+        return OpNotImplementedError(f"{op.name}: has no gradient: no backward, and no reference")
+    return OpNotImplementedError(f"{op.name}: has no gradient: no result of it is differentiable")
+
+
+def not_a_number(xp: Any, spec: Any) -> Any:
+    """For `missing`, where a framework cannot tell whether a gradient will be used."""
+    return xp.full(tuple(spec.shape), xp.nan, dtype=spec.dtype)
+
+
+def missing_higher_order(op: Definition) -> OpNotImplementedError:
+    return OpNotImplementedError(
+        f"{op.name}: has no gradient of a higher order, which needs the op to have a reference"
+    )
+
+
+def sum_to_shape(xp: Any, gradient: Any, shape: Sequence[Any]) -> Any:
+    """Undo broadcasting: sum `gradient` over the dimensions that `shape` lacks or has as 1."""
+    extra = len(gradient.shape) - len(shape)
+    spread = tuple(
+        axis
+        for axis, dim in enumerate(shape, extra)
+        if is_one(dim) and not is_one(gradient.shape[axis])
+    )
+    # Only when the graph runs is it known whether such a dimension is 1.
+    undecided = [
+        (axis, dim)
+        for axis, dim in enumerate(shape, extra)
+        if isinstance(dim, Unknown) and dim is not gradient.shape[axis]
+    ]
+    if not spread and not extra and not undecided:
+        return gradient
+    if gradient.dtype in (xp.float16, xp.bfloat16):
+        gradient = xp.astype(gradient, xp.float32)
+    for axis, dim in undecided:
+        dims = gradient.shape
+        copies = (dims[axis] + (dim == 0)) // (dim + (dim == 0))
+        apart = xp.reshape(gradient, (*dims[:axis], copies, dim, *dims[axis + 1 :]))
+        gradient = xp.sum(apart, axis=axis)
+    if spread:
+        gradient = xp.sum(gradient, axis=spread, keepdims=True)
+    return xp.sum(gradient, axis=tuple(range(extra))) if extra else gradient
+
+
+@functools.cache
+def _call_recipe(op: Definition) -> tuple[list[tuple[str, int, int]], list[Output], bool]:
+    """Where each of the backward's parameters is found, its results, and whether to convert."""
+    places = {"needs_grad": (3, 0)}
+    places.update({f"grad_{name}": (2, i) for i, name in enumerate(op.output_names)})
+    places.update({name: (1, i) for i, name in enumerate(op.output_names)})
+    places.update({name: (0, i) for i, name in enumerate(op.argument_names)})
+    named = op.backward.parameters if op.backward else ()
+    arguments = [(index, op.schema.arguments[index]) for index in op.tensor_arguments]
+    return (
+        [(name, *places[name]) for name in named],
+        [Output(each.name, each.type, index, True) for index, each in arguments],
+        any(each.type.base == "ScalarType" for each in op.schema.arguments),
+    )
+
+
+def _fit(xp: Any, name: str, gradient: Any, spec: Any, missing: Any) -> Any:
+    if not items_of(spec):
+        return None
+    if isinstance(spec, list):
+        gradient = [None] * len(spec) if gradient is None else gradient
+        if not isinstance(gradient, list | tuple) or len(gradient) != len(spec):
+            raise _misfit(name, describe(gradient), f"is a list of {len(spec)} tensors")
+        return [_fit(xp, name, g, each, missing) for g, each in zip(gradient, spec, strict=True)]
+    if gradient is None:
+        if missing is None:
+            raise OpNotImplementedError(f"has no gradient for '{name}'")
+        return missing(xp, spec)
+    if not hasattr(gradient, "shape"):
+        raise _misfit(name, describe(gradient), "is a tensor")
+    shape, given = tuple(spec.shape), tuple(gradient.shape)
+    if not all(map(is_known, shape + given)) or shape != given:
+        if len(given) < len(shape) or any(map(_cannot_sum_to, given[::-1], shape[::-1])):
+            raise _misfit(name, f"the shape {given}", f"has the shape {shape}")
+        gradient = sum_to_shape(xp, gradient, shape)
+    return gradient if gradient.dtype == spec.dtype else xp.astype(gradient, spec.dtype)
+
+
+def _cannot_sum_to(given: Any, dim: Any) -> bool:
+    # Static graphs give -1 for a dimension that they do not know.
+    return is_known(given) and is_known(dim) and min(given, dim) >= 0 and dim not in (1, given)
+
+
+def _misfit(name: str, given: str, expected: str) -> OpRuntimeError:
+    return OpRuntimeError(f"the backward gave {given} for '{name}', which {expected}")

@@ -1,0 +1,154 @@
+"""The one choice between an op's written backward and the gradient of its reference.
+
+1. With no backward, every order comes from the reference.
+2. With a backward, the first order is always what the backward gives.
+3. Higher orders differentiate the backward, unless it uses a value that carries no gradient: a
+   statistic, or the result of an op that has no gradient. Then they differentiate the reference.
+
+Whether a backward uses such a value is seen while it runs, for the very call in hand.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, NoReturn, TypeVar
+
+from unified_ops.core.autodiff import gradient
+from unified_ops.core.autodiff.rules import OPERATORS
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.plugins.operators import Operators, function_in
+from unified_ops.core.shapes.dims import Undecided, explore
+
+T = TypeVar("T")
+
+
+class Backward(Generic[T]):
+    """The ways in which a framework can work out the gradients of one call."""
+
+    xp: Any
+    # Whether the gradients may themselves be differentiated.
+    is_recorded: bool
+    # Whether the op's own results reach the backward with no gradient.
+    results_are_detached = False
+
+    def written(self, xp: Any) -> T:
+        """Run the op's backward in `xp`."""
+        raise NotImplementedError
+
+    def derived(self) -> T:
+        """Differentiate the reference."""
+        raise NotImplementedError
+
+    def linked(self) -> T:
+        """The values of `written`, with the gradients of `derived`."""
+        raise NotImplementedError
+
+
+def gradients(op: Definition, backward: Backward[T]) -> T:
+    """The gradients of a call of `op`, by the rules above."""
+    if op.backward is None:
+        return backward.derived()
+    if not backward.is_recorded:
+        return backward.written(backward.xp)
+    if not _takes_a_constant(op, backward.results_are_detached):
+        with contextlib.suppress(_UsesAConstant):
+            return backward.written(_Watched(backward.xp))
+    return backward.linked()
+
+
+@functools.cache
+def saved_arguments(op: Definition, results_are_detached: bool = False) -> tuple[int, ...]:
+    """The tensor arguments to save: those that the backward names, or all for the reference."""
+    named = tuple(index for index in gradient.needs(op).arguments if index in op.tensor_arguments)
+    if op.reference is None or named == op.tensor_arguments:
+        return named
+    needs_all = _takes_a_constant(op, results_are_detached) or _may_call_for_a_constant(op)
+    return op.tensor_arguments if needs_all else named
+
+
+def why_not_derived(op: Definition, saved: Sequence[int]) -> OpNotImplementedError | None:
+    """The error, if the reference cannot be differentiated from the arguments `saved`."""
+    if op.reference is None:
+        return gradient.missing_higher_order(op) if op.backward else gradient.missing_gradient(op)
+    if lost := [op.argument_names[index] for index in op.tensor_arguments if index not in saved]:
+        return OpNotImplementedError(
+            f"{op.name}: a gradient of a higher order needs {lost}, which were not saved. "
+            "Add them to the parameters of the backward"
+        )
+    return None
+
+
+def _takes_a_constant(op: Definition, results_are_detached: bool) -> bool:
+    named = (op.outputs[index] for index in gradient.needs(op).outputs)
+    return any(results_are_detached or not each.differentiable for each in named)
+
+
+class _UsesAConstant(BaseException):
+    """Stops a backward. It is no Exception, so that the backward's own handlers let it through."""
+
+
+class _Watched:
+    """An `xp` that stops the backward when that calls an op whose results lose their gradients."""
+
+    def __init__(self, xp: Any) -> None:
+        self._xp = xp
+
+    def __getattr__(self, name: str) -> Any:
+        return Operators(self._call) if name == "ops" else getattr(self._xp, name)
+
+    def _call(self, op: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if op.nondifferentiable or not gradient.has_gradient(op):
+            raise _UsesAConstant
+        if isinstance(self._xp, _Anything):
+            count = len(op.schema.returns)
+            return (self._xp,) * count if count > 1 else self._xp
+        return function_in(self._xp.ops, op)(*args, **kwargs)
+
+
+def _may_call_for_a_constant(op: Definition) -> bool:
+    """Run the backward down each of its branches on stand-ins, since saving comes before any run.
+
+    A wrong "no" is safe: `why_not_derived` then refuses the higher order.
+    """
+    anything = _Anything()
+    outputs, wanted = [anything] * len(op.outputs), [True] * len(op.tensor_arguments)
+
+    def rehearse() -> None:
+        values = [
+            None if a.type.optional and Undecided() else anything for a in op.schema.arguments
+        ]
+        gradient.call_backward(op, _Watched(anything), values, outputs, outputs, wanted)
+
+    try:
+        explore(rehearse)
+    except (_UsesAConstant, Exception):
+        return True
+    return False
+
+
+class _Anything:
+    """Stands for any `xp`, array or attribute. A branch on it is taken both ways."""
+
+    def _same(self, *args: Any, **kwargs: Any) -> _Anything:
+        return self
+
+    def __getattr__(self, name: str) -> _Anything:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self
+
+    def __bool__(self) -> bool:
+        return bool(Undecided())
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a stand-in has no length")
+
+    __call__ = __getitem__ = _same
+
+
+for _name in OPERATORS:
+    for _prefix in ("", "r"):
+        setattr(_Anything, f"__{_prefix}{_name}__", _Anything._same)

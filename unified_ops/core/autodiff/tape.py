@@ -1,0 +1,295 @@
+"""Reverse-mode differentiation of any function written in `xp`, itself written in `xp`.
+
+Paddle crashes when a backward asks its autograd for a gradient, and lacks many higher orders. A
+tape needs neither, and a tape over a tape gives the next order.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from unified_ops.core.autodiff import gradient, policy
+from unified_ops.core.autodiff.rules import OPERATORS, RULES
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.signature import Output
+from unified_ops.core.plugins.operators import Operators, function_in
+from unified_ops.core.schema.binding import items_of, map_items
+from unified_ops.core.shapes.spec import TensorSpec
+from unified_ops.core.xp import subset
+from unified_ops.core.xp.reference import run_reference
+
+# Takes an `xp` and some arrays, and gives some arrays.
+Function = Callable[[Any, Sequence[Any]], Sequence[Any]]
+_FUNCTIONS = frozenset(subset.function_names()) - {"finfo", "iinfo", "isdtype"}
+
+
+def pulled_back(function: Function, count: int) -> Function:
+    """The gradient of a function of `count` arrays.
+
+    It takes those arrays, then a cotangent for each output, and gives a gradient for each array.
+    """
+
+    def pull_back(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+        tape = Tape(xp)
+        inputs = [Traced(tape, x, active=tape.is_floating(x)) for x in arrays[:count]]
+        # The steps and the tape refer to each other, so each step is dropped as soon as it can be.
+        try:
+            for output, cotangent in zip(function(tape, inputs), arrays[count:], strict=True):
+                output.receive(cotangent)
+            while tape.steps:
+                tape.steps.pop()()
+        finally:
+            tape.steps.clear()
+        return [xp.zeros_like(x.value) if x.cotangent is None else x.cotangent for x in inputs]
+
+    return pull_back
+
+
+class Traced:
+    """An array on a tape. It is `active` if it depends on an input that has a gradient."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, tape: Tape, value: Any, *, active: bool) -> None:
+        self.tape, self.value, self.active = tape, value, active
+        self.shape, self.dtype, self.ndim = tuple(value.shape), value.dtype, len(value.shape)
+        self.cotangent: Any = None
+
+    def receive(self, share: Any) -> None:
+        if self.active:
+            xp = self.tape.inner
+            share = xp.astype(gradient.sum_to_shape(xp, share, self.shape), self.dtype)
+            self.cotangent = share if self.cotangent is None else self.cotangent + share
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.tape.apply("getitem", operator.getitem, (self, index), {})
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def mT(self) -> Traced:
+        return self.tape.matrix_transpose(self)
+
+    @property
+    def T(self) -> Traced:
+        return self.tape.permute_dims(self, tuple(range(self.ndim))[::-1])
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __index__(self) -> int:
+        return operator.index(self.value)
+
+
+def _add_operator(name: str, rule: str) -> None:
+    function = getattr(operator, f"__{name}__")
+    for prefix, order in (("", 1), ("r", -1)):
+
+        def method(*operands: Any, order: int = order) -> Any:
+            return operands[0].tape.apply(rule, function, operands[::order], {})
+
+        setattr(Traced, f"__{prefix}{name}__", method)
+
+
+for _name, _rule in OPERATORS.items():
+    _add_operator(_name, _rule)
+
+
+class Tape:
+    """An `xp` that computes in another, and records how to send cotangents back."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+        self.steps: list[Callable[[], None]] = []
+
+    @property
+    def ops(self) -> Operators:
+        return Operators(self._call)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.inner, name)
+        if name in _FUNCTIONS:
+            return lambda *args, **kwargs: self.apply(name, found, args, kwargs)
+        if name in ("finfo", "iinfo"):
+            return lambda kind: found(_untraced(kind))
+        return found
+
+    def is_floating(self, array: Any) -> bool:
+        return self.inner.isdtype(array.dtype, "real floating")
+
+    def apply(
+        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Traced:
+        if name == "clip":  # Its bounds are the only arrays that may be passed by keyword.
+            args, kwargs = (*args, *(kwargs.get(k) for k in ("min", "max")[len(args) - 1 :])), {}
+        plain = [_untraced(each) for each in args]
+        value = function(*plain, **kwargs)
+        sources = [
+            (position, item, each)
+            for position, given in enumerate(args[: len(RULES.get(name, ()))])
+            for item, each in enumerate(items_of(given))
+            if isinstance(each, Traced) and each.active and RULES[name][position]
+        ]
+        result = Traced(self, value, active=bool(sources) and self.is_floating(value))
+
+        def step() -> None:
+            for position, item, source in sources if result.cotangent is not None else ():
+                share = RULES[name][position](self.inner, result.cotangent, value, *plain, **kwargs)
+                source.receive(share[item] if isinstance(share, list) else share)
+
+        if result.active:
+            self.steps.append(step)
+        return result
+
+    def _call(self, op: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        values = op.normalize(op.bind(args, kwargs))
+        if op.backward is None or op.mutated:
+            outputs = reference_on(self, op, values)
+        else:
+            named = {name: _untraced(value) for name, value in kwargs.items()}
+            returned = function_in(self.inner.ops, op)(*_untraced(args), **named)
+            outputs = self._record(op, values, returned if len(op.outputs) > 1 else [returned])
+        count = len(op.schema.returns)
+        return outputs[0] if count == 1 else tuple(outputs[:count])
+
+    def _record(self, op: Definition, values: Sequence[Any], plain: Sequence[Any]) -> list[Any]:
+        """The results of an op that has a backward, as arrays whose gradient it gives."""
+        sources = [_active(values[index]) for index in op.tensor_arguments]
+        is_active = bool(_flat(sources))
+
+        def traced(output: Output, y: Any) -> Traced:
+            return Traced(
+                self, y, active=is_active and output.differentiable and self.is_floating(y)
+            )
+
+        pairs = zip(op.outputs, plain, strict=True)
+        outputs = [map_items(y, functools.partial(traced, each)) for each, y in pairs]
+
+        def cotangent(y: Traced) -> Any:
+            return self.inner.zeros_like(y.value) if y.cotangent is None else y.cotangent
+
+        def step() -> None:
+            if all(y.cotangent is None for y in _flat(outputs)):
+                return
+            cotangents = [map_items(y, cotangent) for y in outputs]
+            backward = _Backward(op, self.inner, _untraced(values), plain, cotangents, sources)
+            shares = policy.gradients(op, backward)
+            for source, share in zip(_flat(sources), shares, strict=True):
+                source.receive(share)
+
+        if is_active:
+            self.steps.append(step)
+        return outputs
+
+
+class _Backward(policy.Backward[list[Any]]):
+    """Gives a gradient for each of `sources`, the active arrays among the tensor arguments."""
+
+    def __init__(
+        self,
+        op: Definition,
+        xp: Any,
+        values: Sequence[Any],
+        outputs: Sequence[Any],
+        cotangents: Sequence[Any],
+        sources: Sequence[Any],
+    ) -> None:
+        self._op, self._given, self._sources = op, (values, outputs, cotangents), sources
+        self.xp, self.is_recorded = xp, isinstance(xp, Tape)
+
+    def written(self, xp: Any) -> list[Any]:
+        return _flat(gradient.run_backward(self._op, xp, *self._given, self._sources))
+
+    def derived(self) -> list[Any]:
+        op, (values, _, cotangents) = self._op, self._given
+        inputs = _flat(values[index] for index in op.tensor_arguments)
+        found = reference_gradient(op, values)(self.xp, [*inputs, *_flat(cotangents)])
+        wanted = [
+            source is not None
+            for index, each in zip(op.tensor_arguments, self._sources, strict=True)
+            for x, source in zip(_places(values[index]), _places(each), strict=True)
+            if x is not None
+        ]
+        return list(itertools.compress(found, wanted))
+
+    def linked(self) -> list[Any]:
+        xp, given = self.xp, self._given
+        while isinstance(xp, Tape):
+            xp, given = xp.inner, _untraced(given)
+        values = _flat(gradient.run_backward(self._op, xp, *given, self._sources))
+        return [_with_value(*pair) for pair in zip(self.derived(), values, strict=True)]
+
+
+def _with_value(array: Any, value: Any) -> Any:
+    """An array that holds `value`, and has the gradient of `array` on every tape."""
+    if not isinstance(array, Traced):
+        return value
+    result = Traced(array.tape, _with_value(array.value, value), active=array.active)
+
+    def step() -> None:
+        if result.cotangent is not None:
+            array.receive(result.cotangent)
+
+    array.tape.steps.append(step)
+    return result
+
+
+def _active(value: Any) -> Any:
+    return map_items(value, lambda x: x if isinstance(x, Traced) and x.active else None)
+
+
+def _places(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _flat(values: Iterable[Any]) -> list[Any]:
+    return [array for value in values for array in items_of(value)]
+
+
+def _untraced(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_untraced, value))
+    return value.value if isinstance(value, Traced) else value
+
+
+def reference_gradient(op: Definition, values: Sequence[Any]) -> Function:
+    """The gradient of the op's reference, for the attributes in `values`.
+
+    It takes each tensor of the call, then a cotangent for each tensor among the outputs.
+    """
+
+    def reference(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+        supply = iter(arrays)
+        return _flat(reference_on(xp, op, op.map_tensors(values, lambda _: next(supply))))
+
+    return pulled_back(reference, len(_flat(values[index] for index in op.tensor_arguments)))
+
+
+def reference_on(xp: Any, op: Definition, values: Sequence[Any]) -> list[Any]:
+    """The op's outputs by its reference, in an `xp` that may be a tape."""
+    if refusal := policy.why_not_derived(op, op.tensor_arguments):
+        raise refusal
+    names = {getattr(xp, name, None): name for name in (*subset.DTYPES, "complex64", "complex128")}
+    specs = op.map_tensors(values, lambda x: TensorSpec(x.shape, names[x.dtype]))
+    outputs = run_reference(op, xp, values, op.infer(specs))
+    pairs = zip(op.outputs, outputs, strict=True)
+    return [y if each.differentiable else map_items(y, _constant) for each, y in pairs]
+
+
+def _constant(array: Any) -> Any:
+    if not isinstance(array, Traced):
+        return array
+    return Traced(array.tape, _constant(array.value), active=False)

@@ -1,0 +1,1 @@
+"""An op's definition: its decorators, inference, samples, independent dimensions and kernels."""

@@ -1,0 +1,122 @@
+"""The decorators with which an author defines an op."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from unified_ops.core.definition.callback import Callback, naming
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.kernel import Kernel
+from unified_ops.core.dtypes import dtype
+from unified_ops.core.errors import OpRuntimeError, OpTypeError, describe
+from unified_ops.core.schema.model import Schema
+from unified_ops.core.schema.parser import parse_schema
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Op:
+    """An op's definition, as `uo.op` returns it. Its methods are decorators that add the rest."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        self.__doc__ = definition.doc
+
+    @property
+    def name(self) -> str:
+        return self._definition.name
+
+    @property
+    def schema(self) -> Schema:
+        return self._definition.schema
+
+    def reference(self, function: F) -> F:
+        """The op's maths. It takes `xp`, then any arguments by name."""
+        op = self._unused("reference")
+        op.reference = Callback(function, f"{op.name}: the reference", op.argument_names, ["xp"])
+        return function
+
+    def backward(self, function: F) -> F:
+        """The gradient. It takes `xp`, then any arguments, results and `grad_<result>` by name.
+
+        It may also take `needs_grad`: the names of the inputs whose gradients are wanted.
+        """
+        op = self._unused("backward")
+        pairs = zip(op.output_names, op.outputs, strict=True)
+        offered = [*op.value_names, *(f"grad_{name}" for name, out in pairs if out.differentiable)]
+        if "needs_grad" not in offered:
+            offered.append("needs_grad")
+        op.backward = Callback(function, f"{op.name}: the backward", offered, ["xp"])
+        return function
+
+    def independent(self, function: F) -> F:
+        """The dimensions along which a call can be cut, as a list of {tensor name: dimension}."""
+        op = self._unused("independent dimensions")
+        offered = tuple(dict.fromkeys(op.value_names))
+        op.independent = Callback(function, f"{op.name}: the independent function", offered)
+        return function
+
+    def samples(self, function: F | None = None, *, dtypes: Iterable[str] | None = None) -> Any:
+        """A generator of good and bad calls, for the conformance kit and the benchmark."""
+        if function is None:
+            return functools.partial(self.samples, dtypes=dtypes)
+        with naming(self.name):
+            self._definition.sample_dtypes = None if dtypes is None else tuple(map(dtype, dtypes))
+        self._definition.samples = function
+        return function
+
+    def _unused(self, part: str) -> Definition:
+        if self._definition.installed:
+            raise OpRuntimeError(
+                f"{self.name}: a framework already has this op, so it would not see the {part}. "
+                "Call uo.register after the whole definition"
+            )
+        return self._definition
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        path = self.name.replace("::", ".")
+        raise OpTypeError(
+            f"{self.name}: this is the op's definition. "
+            f"Call it through a framework, such as unified_ops.torch.{path}(...)"
+        )
+
+    def __repr__(self) -> str:
+        return f"<op {self.schema}>"
+
+
+def op(
+    schema: str | Schema,
+    *,
+    cpu: Kernel | Sequence[Kernel] | None = None,
+    ascend: Kernel | Sequence[Kernel] | None = None,
+    nondifferentiable: Iterable[str] = (),
+    elementwise: bool = False,
+    private: bool = False,
+) -> Callable[[Callable[..., Any]], Op]:
+    """Define an op. The decorated function is its inference, and its docstring the op's.
+
+    `cpu` and `ascend` are kernels, tried in order. `nondifferentiable` names the results that have
+    no gradient. `elementwise` says that every dimension is independent. `private` keeps a helper,
+    such as a fused backward, out of listings.
+    """
+    parsed = schema if isinstance(schema, Schema) else parse_schema(schema)
+    names = (nondifferentiable,) if isinstance(nondifferentiable, str) else nondifferentiable
+
+    def define(infer: Callable[..., Any]) -> Op:
+        definition = Definition(
+            parsed, infer, nondifferentiable=names, elementwise=elementwise, private=private
+        )
+        definition.add_kernels("cpu", cpu)
+        definition.add_kernels("ascend", ascend)
+        return Op(definition)
+
+    return define
+
+
+def behind(op: Op | Definition) -> Definition:
+    """The definition behind what `uo.op` returned."""
+    if not isinstance(op, Op | Definition):
+        raise OpTypeError(f"expected an op that uo.op defined, got {describe(op)}")
+    return op._definition if isinstance(op, Op) else op

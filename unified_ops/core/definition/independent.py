@@ -1,0 +1,93 @@
+"""The ways in which a call can be cut into independent parts, for sharding and batching."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from unified_ops.core.definition.callback import naming
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import OpValueError
+from unified_ops.core.schema.binding import items_of
+from unified_ops.core.schema.model import python_name
+from unified_ops.core.shapes.dims import is_one
+
+SUM = "sum"
+
+
+class Cut(NamedTuple):
+    """Cut each of these dimensions into the same number of parts, and each part is a valid call.
+
+    None stands for a value that every part gets whole, or that is absent. An output that is `SUM`
+    is the sum of those of the parts, and one that is None is the same in all.
+    """
+
+    arguments: tuple[int | None, ...]
+    outputs: tuple[int | str | None, ...]
+
+
+def cuts(op: Definition, values: Sequence[Any]) -> list[Cut]:
+    """`values` holds specs for tensors."""
+    if op.independent is None and not op.elementwise:
+        return []
+    outputs = op.infer(values)
+    if op.independent is None:
+        return _elementwise(op, values, outputs)
+    with naming(op.name):
+        declared = op.independent(op.by_name(values, outputs))
+        return [_resolve(op, cut, values, outputs) for cut in declared]
+
+
+def _elementwise(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) -> list[Cut]:
+    """One cut for each dimension of the result. What is broadcast along it stays whole."""
+    written = [spec for output in outputs for spec in items_of(output)]
+    if not written or any(op.schema.arguments[i].type.is_list for i in op.tensor_arguments):
+        return []
+    shape = written[0].shape
+
+    def dimension(spec: Any, axis: int) -> int | None:
+        own = -1 if spec is None else axis - len(shape) + spec.ndim
+        return None if own < 0 or (is_one(spec.shape[own]) and not is_one(shape[axis])) else own
+
+    return [
+        Cut(
+            tuple(
+                dimension(value, axis) if index in op.tensor_arguments else None
+                for index, value in enumerate(values)
+            ),
+            tuple(None if output is None else axis for output in outputs),
+        )
+        for axis in range(len(shape))
+    ]
+
+
+def _resolve(
+    op: Definition, cut: Mapping[str, Any], values: Sequence[Any], outputs: Sequence[Any]
+) -> Cut:
+    names = [op.schema.arguments[index].python_name for index in op.tensor_arguments]
+    names += [python_name(output.name) for output in op.outputs]
+    if not isinstance(cut, Mapping) or not set(cut) <= set(names):
+        raise OpValueError(f"an independent cut maps {names} to dimensions, got {cut!r}")
+    arguments = tuple(
+        _dimension(each.name, cut.get(each.python_name), value) if each.type.is_tensor else None
+        for each, value in zip(op.schema.arguments, values, strict=True)
+    )
+    dims: list[int | str | None] = []
+    for output, spec in zip(op.outputs, outputs, strict=True):
+        dim = cut.get(python_name(output.name))
+        if output.argument is not None:
+            dim = arguments[output.argument]
+        is_said = output.argument is None and python_name(output.name) in cut
+        if dim is None and items_of(spec) and not is_said:
+            raise OpValueError(f"the independent cut {cut} says nothing about '{output.name}'")
+        dims.append(SUM if dim == SUM and spec is not None else _dimension(output.name, dim, spec))
+    return Cut(arguments, tuple(dims))
+
+
+def _dimension(name: str, dim: Any, value: Any) -> int | None:
+    specs = items_of(value)
+    if dim is None or not specs:
+        return None
+    if not isinstance(dim, int) or not all(-spec.ndim <= dim < spec.ndim for spec in specs):
+        raise OpValueError(f"'{name}' is {specs[0]}, so it has no independent dimension {dim!r}")
+    return dim % specs[0].ndim

@@ -1,0 +1,88 @@
+"""What the conformance kit needs from a framework, on one device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from unified_ops.core.xp.reference import run_reference
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from unified_ops.core.definition.definition import Definition
+    from unified_ops.core.dtypes import DType
+
+
+class Harness:
+    """`values` are in the schema's order, and hold the framework's tensors."""
+
+    xp: Any
+    has_gradients = True
+    has_graphs = True
+
+    def has_dtype(self, dtype: DType) -> bool:
+        return True
+
+    def tensor(self, array: np.ndarray, dtype: DType) -> Any:
+        """A copy of `array` on the device. Half-precision data comes as float32."""
+        raise NotImplementedError
+
+    def array(self, tensor: Any) -> np.ndarray:
+        """The tensor's data, once the device is done with it. Half precision goes as float32."""
+        raise NotImplementedError
+
+    def transposed(self, tensor: Any) -> Any:
+        """A view with the first and the last dimension exchanged."""
+        return tensor.swapaxes(0, -1)
+
+    def expanded(self, tensor: Any, shape: tuple[int, ...]) -> Any:
+        """A view that repeats the tensor's elements, where the framework has such views."""
+        return self.xp.broadcast_to(tensor, shape)
+
+    def dtype(self, tensor: Any) -> DType:
+        raise NotImplementedError
+
+    def device(self, tensor: Any) -> str:
+        """The kind of device that holds the tensor, such as "cpu" or "npu"."""
+        raise NotImplementedError
+
+    def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
+        """Call the facade, and give one entry for each of `op.outputs`."""
+        raise NotImplementedError
+
+    def reference(self, op: Definition, values: Sequence[Any], specs: Sequence[Any]) -> Any:
+        """The op's reference in the framework's own ops, which `unified-ops bench` times."""
+        return run_reference(op, self.xp, values, specs)
+
+    def gradients(
+        self,
+        op: Definition,
+        values: Sequence[Any],
+        wrt: Sequence[int],
+        cotangents: Sequence[Any],
+        *,
+        graph: bool = False,
+    ) -> list[Any]:
+        """The gradient for each argument in `wrt`, given a cotangent or None for each output."""
+        raise NotImplementedError
+
+    def second_gradients(
+        self,
+        op: Definition,
+        values: Sequence[Any],
+        wrt: Sequence[int],
+        cotangents: Sequence[Any],
+        directions: Sequence[Any],
+    ) -> list[Any]:
+        """Differentiate `gradients` again, eagerly, with `directions` as their cotangents.
+
+        It gives a gradient for each argument in `wrt`, and then one for each of `cotangents`: None
+        where that is None, and zeros where nothing depends on it. Without this method, the kit
+        skips the second order.
+        """
+        raise NotImplementedError
+
+    def declines(self, op: Definition, feature: str) -> str | None:
+        """The documented reason why `op` has no "views", "gradients" or "graphs" here, if any."""
+        return None

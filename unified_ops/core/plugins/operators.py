@@ -1,0 +1,87 @@
+"""Find the op that a call of `xp.ops.<name>` means."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import OpTypeError
+from unified_ops.core.plugins import registry
+from unified_ops.core.schema.binding import items_of
+from unified_ops.core.schema.model import python_name
+
+Call = Callable[[Definition, Sequence[Any], Mapping[str, Any]], Any]
+
+
+class Operators:
+    """`xp.ops`, or a name under it, for an `xp` that makes each call itself with `call`."""
+
+    def __init__(self, call: Call, path: tuple[str, ...] = ()) -> None:
+        self.__call, self.__path = call, path
+
+    def __getattr__(self, name: str) -> Operators:
+        return Operators(self.__call, (*self.__path, name))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        ops = _at_path(self.__path)
+        return self.__call(ops[0] if len(ops) == 1 else fitting(ops, args, kwargs), args, kwargs)
+
+
+def function_in(operators: Any, op: Definition) -> Callable[..., Any]:
+    """The function for `op` in another `xp.ops`."""
+    path = op.schema.namespace, python_name(op.schema.base_name), op.schema.overload
+    return functools.reduce(getattr, filter(None, path), operators)
+
+
+def fitting(
+    ops: Iterable[Definition], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Definition:
+    """The first of these overloads that the arguments fit. One with no name comes first."""
+    ordered = sorted(ops, key=lambda op: bool(op.schema.overload))
+    for op in ordered:
+        if _fits(op, args, kwargs):
+            return op
+    schemas = "".join(f"\n  {op.schema}" for op in ordered)
+    raise OpTypeError(f"{ordered[0].name.partition('.')[0]}: the arguments fit none of:{schemas}")
+
+
+def _at_path(path: tuple[str, ...]) -> list[Definition]:
+    """A path is a namespace (but for a built-in op), a name, and perhaps an overload."""
+    namespace, name, *overload = (None, *path) if registry.overloads(None, path[0]) else (*path, "")
+    chosen = overload[0] if overload else ""
+    ops = registry.overloads(namespace, str(name))
+    ops = [op for op in ops if chosen in ("", op.schema.overload or "default")]
+    return ops or [registry.get("::".join(path))]
+
+
+def _fits(op: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    try:
+        values = op.bind(args, kwargs)
+    except OpTypeError:
+        return False
+    for argument, value in zip(op.schema.arguments, values, strict=True):
+        kind = argument.type
+        if value is None:
+            fits = kind.optional
+        else:
+            fits = isinstance(value, list | tuple) == kind.is_list or bool(kind.length)
+            fits = fits and all(_is_a(kind.base, item) for item in items_of(value))
+        if not fits:
+            return False
+    return True
+
+
+def _is_a(base: str, item: Any) -> bool:
+    """By Python's types alone: a framework's own dtypes and symbols are left to the overload."""
+    for kind, bases in (
+        (bool, ("bool", "Scalar")),
+        (int, ("int", "SymInt", "float", "Scalar")),
+        (float, ("float", "Scalar")),
+        (str, ("str", "ScalarType")),
+    ):
+        if isinstance(item, kind):
+            return base in bases
+    is_number = type(item).__module__ == "numpy" and type(item).__name__ != "ndarray"
+    return (base == "Tensor") == (hasattr(item, "device") or hasattr(item, "shape")) or is_number

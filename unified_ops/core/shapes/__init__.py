@@ -1,0 +1,1 @@
+"""Tensors with no data: specs, dimensions that are not known yet, and checks on them."""

@@ -1,0 +1,49 @@
+"""What an author calls during inference to refuse a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from unified_ops.core.errors import counterpart
+from unified_ops.core.shapes.dims import Undecided, Unknown, as_shape, is_known, is_one
+
+# Set by an adapter while it traces: takes the framework's symbolic truth value as a fact if it can.
+assumption: ContextVar[Callable[[Any], bool] | None] = ContextVar("assumption", default=None)
+
+
+def check(condition: Any, message: str, *, error: type[Exception] = ValueError) -> None:
+    """Refuse the call unless `condition` holds. One that cannot be decided yet passes.
+
+    `message` should name the argument and its value; the op's name is put in front of it.
+    """
+    if condition is True or isinstance(condition, Undecided):
+        return
+    assume = assumption.get()
+    if not (assume(condition) if assume and condition is not False else condition):
+        raise counterpart(error)(message)
+
+
+def broadcast_shapes(*unnamed: Sequence[Any], **named: Sequence[Any]) -> tuple[Any, ...]:
+    """The shape that all of these broadcast to. An error cites each by its keyword."""
+    shapes = [*unnamed, *named.values()]
+    labels = [str(tuple(shape)) for shape in unnamed]
+    labels += [f"'{name}' of shape {tuple(shape)}" for name, shape in named.items()]
+    message = f"{' and '.join(labels)} do not broadcast together"
+    result: list[Any] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, dim in enumerate(shape, len(result) - len(shape)):
+            result[axis] = _broadcast(result[axis], dim, message)
+    return as_shape(result)
+
+
+def _broadcast(first: Any, second: Any, message: str) -> Any:
+    if is_one(first):
+        return second
+    if is_one(second) or first is second:
+        return first
+    if isinstance(first, Unknown) and isinstance(second, Unknown):
+        return Unknown()
+    check(first == second, message)
+    return second if is_known(second) else first

@@ -1,0 +1,145 @@
+"""What a framework supplies for an `xp`: a few plain operations on its own tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from unified_ops.core.dtypes import DTYPES, DType
+from unified_ops.core.limits import MAX_RANK
+
+# Takes an `xp` and the arrays that the primitive would get, and gives the standard's answer.
+Formula = Callable[..., Any]
+Shape = tuple[Any, ...]
+
+# For a framework that has little arithmetic on narrow dtypes.
+WIDENED = {
+    DTYPES[narrow]: DTYPES[wide]
+    for wide, narrows in (
+        ("float32", ("float16", "bfloat16")),
+        ("int32", ("bool", "uint8", "int8", "int16")),
+        ("int64", ("uint16", "uint32")),
+    )
+    for narrow in narrows
+}
+
+
+class Primitives:
+    """Every argument has been checked. Operands share a dtype, and axes are not negative.
+
+    A dtype is one of ours. A dimension is an int, or one of `symbols` while a graph is built.
+    """
+
+    # The framework's own dtype for each of ours, the inverse, and the class of its tensors.
+    dtypes: Mapping[DType, Any]
+    our_dtypes: Mapping[Any, DType]
+    tensor_class: Any
+    # The classes of the numbers that are known only when a graph runs.
+    symbols: tuple[type, ...] = ()
+    # The dtype in which to work on data of a dtype that the primitives lack. Bools are moved as
+    # they are.
+    computed_in: ClassVar[Mapping[DType, DType]] = {}
+    # If not, no primitive gets or gives a tensor that is known to be empty, but for `full`.
+    takes_empty = True
+    # If not, the tensors of `where` have one shape, and those of `matmul` one stack.
+    broadcasts = True
+    # The element-wise functions whose second operand may be a Python number or a symbol.
+    takes_numbers: frozenset[str] = frozenset()
+    # The most dimensions that `slice`, `concat` and `argmax` take.
+    most_sliced = MAX_RANK
+
+    def formula(self, name: str, dtype: DType) -> Formula | None:
+        """What to use in place of a primitive that is missing, or that strays from the standard."""
+        return None
+
+    def operators(self, xp: Any) -> Any:
+        """`xp.ops`."""
+        raise NotImplementedError
+
+    def shape(self, tensor: Any) -> Shape:
+        return tuple(tensor.shape)
+
+    def completed(self, tensor: Any, shape: Shape) -> Shape:
+        """The shape of `tensor`, of which `shape` has None for each dimension not worked out."""
+        return self.shape(tensor)
+
+    def joined(self, first: Any, second: Any) -> Any:
+        """The dimension that two symbols broadcast to, or None to read it from the result."""
+        return None
+
+    def python_type(self, symbol: Any) -> type:
+        """bool, int or float."""
+        raise NotImplementedError
+
+    def full(self, shape: Shape, value: Any, dtype: DType, like: Any = None) -> Any:
+        """A Python number or a symbol, with every digit that `dtype` holds, throughout a tensor.
+
+        `like`, if it is given, is a tensor of that shape.
+        """
+        raise NotImplementedError
+
+    def constant(self, data: Any) -> Any:
+        """A tensor of a NumPy array."""
+        raise NotImplementedError
+
+    def count_to(self, stop: Any) -> Any:
+        """0, 1, ... up to `stop`, in int64."""
+        raise NotImplementedError
+
+    def item(self, tensor: Any) -> Any:
+        """The one element of `tensor`, as a Python number or a symbol."""
+        return tensor.item()
+
+    def detach(self, tensor: Any) -> Any:
+        """`tensor` with no gradient, where the framework differentiates these primitives."""
+        return tensor
+
+    def cast(self, tensor: Any, dtype: DType) -> Any:
+        raise NotImplementedError
+
+    def elementwise(self, name: str, *tensors: Any) -> Any:
+        """The standard's function of that name. The tensors broadcast."""
+        raise NotImplementedError
+
+    def where(self, condition: Any, first: Any, second: Any) -> Any:
+        raise NotImplementedError
+
+    def reduce(self, name: str, tensor: Any, axes: tuple[int, ...]) -> Any:
+        """`sum`, `max`, `min`, `all` or `any` over at least one axis. The axes are dropped."""
+        raise NotImplementedError
+
+    def along(self, name: str, tensor: Any, axis: int) -> Any:
+        """`argmax`, `cumulative_sum`, `flip`, or a stable and ascending `argsort`."""
+        raise NotImplementedError
+
+    def matmul(self, first: Any, second: Any) -> Any:
+        """The product of two stacks of matrices."""
+        raise NotImplementedError
+
+    def reshape(self, tensor: Any, shape: Shape) -> Any:
+        raise NotImplementedError
+
+    def permute(self, tensor: Any, axes: tuple[int, ...]) -> Any:
+        raise NotImplementedError
+
+    def broadcast(self, tensor: Any, shape: Shape, dtype: DType) -> Any:
+        raise NotImplementedError
+
+    def concat(self, tensors: Sequence[Any], axis: int) -> Any:
+        raise NotImplementedError
+
+    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+        """The step is positive. Where the dimension is an int, the bounds lie within it."""
+        raise NotImplementedError
+
+    def take(self, tensor: Any, positions: Any, axis: int) -> Any:
+        """`positions` is a vector of int64, counted from the front."""
+        raise NotImplementedError
+
+    def take_along(self, tensor: Any, positions: Any, axis: int) -> Any:
+        """The two shapes differ only along `axis`."""
+        raise NotImplementedError
+
+    def scatter(self, tensor: Any, positions: Any, rows: Any, accumulate: bool) -> Any:
+        """A copy of `tensor` with those of its rows replaced, or added to."""
+        raise NotImplementedError

@@ -1,0 +1,85 @@
+"""Run an op's reference in any framework's `xp`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from unified_ops.core.definition.callback import naming
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.inference import one_for_each
+from unified_ops.core.definition.signature import Output
+from unified_ops.core.dtypes import DType
+from unified_ops.core.errors import OpNotImplementedError, OpRuntimeError, describe
+from unified_ops.core.shapes.dims import is_known
+
+
+def run_reference(
+    op: Definition, xp: Any, values: Sequence[Any], specs: Sequence[Any]
+) -> tuple[Any, ...]:
+    """One value for each of `op.outputs`, in the dtype of its spec. Nothing is written in place.
+
+    A result may be an input, or a view of one: the caller copies it if that matters.
+    """
+    with naming(op.name):
+        outputs = evaluate(op, xp, op.map_tensors(values, lambda x: _widen(xp, x)))
+        return tuple(_narrow(xp, *each) for each in zip(op.outputs, outputs, specs, strict=True))
+
+
+def evaluate(op: Definition, xp: Any, values: Sequence[Any]) -> list[Any]:
+    """The reference on exactly these values, with no widening and no narrowing."""
+    if op.reference is None:
+        raise OpNotImplementedError(f"{op.name}: has no reference")
+    returned = op.reference(op.by_name(with_native_dtypes(op, xp, values)), xp)
+    return one_for_each(returned, op.outputs, "the reference")
+
+
+def with_native_dtypes(op: Definition, xp: Any, values: Sequence[Any]) -> list[Any]:
+    """`values` with each ScalarType as the framework's own dtype."""
+
+    def native(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(map(native, value))
+        return native_dtype(xp, value) if isinstance(value, DType) else value
+
+    pairs = zip(op.schema.arguments, values, strict=True)
+    return [native(value) if each.type.base == "ScalarType" else value for each, value in pairs]
+
+
+def native_dtype(xp: Any, dtype: DType) -> Any:
+    found = getattr(xp, dtype, None)
+    if found is None:
+        raise OpNotImplementedError(f"this framework's xp has no dtype {dtype}")
+    return found
+
+
+def _widen(xp: Any, x: Any) -> Any:
+    is_half = x.dtype == xp.float16 or (xp.bfloat16 is not None and x.dtype == xp.bfloat16)
+    return xp.astype(x, xp.float32) if is_half else x
+
+
+def _narrow(xp: Any, output: Output, value: Any, spec: Any) -> Any:
+    if spec is None:
+        return None
+    if isinstance(spec, list):
+        if not isinstance(value, list | tuple) or len(value) != len(spec):
+            raise _mismatch(output, describe(value), f"a list of {len(spec)} tensors")
+        return [_narrow(xp, output, *pair) for pair in zip(value, spec, strict=True)]
+    if not hasattr(value, "shape"):
+        raise _mismatch(output, describe(value), str(spec))
+    shape = tuple(value.shape)
+    if len(shape) != spec.ndim or any(map(_differ, shape, spec.shape)):
+        raise _mismatch(output, f"the shape {shape}", str(spec))
+    dtype = native_dtype(xp, spec.dtype)
+    return value if value.dtype == dtype else xp.astype(value, dtype)
+
+
+def _differ(actual: Any, inferred: Any) -> bool:
+    # Static graphs give -1 for a dimension that they do not know.
+    return is_known(actual) and is_known(inferred) and actual >= 0 and actual != inferred
+
+
+def _mismatch(output: Output, actual: str, inferred: str) -> OpRuntimeError:
+    return OpRuntimeError(
+        f"the reference gave {actual} for '{output.name}', but inference gave {inferred}"
+    )

@@ -1,0 +1,166 @@
+"""Encode a plan's ACLNN calls as the program that csrc/aclnn/program.cpp runs."""
+
+import ctypes
+import numbers
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from unified_ops.core import dtypes
+from unified_ops.core.definition.kernel import Declined
+from unified_ops.core.dtypes import DType
+from unified_ops.kernels.ascend import c_types
+from unified_ops.kernels.ascend.header import MAX_PARAMETERS
+from unified_ops.kernels.ascend.live import Live, plain
+from unified_ops.kernels.ascend.operands import Buffer, Constant, Operand, SchemaList, Typed
+
+MAX_RANK = 8
+
+# The kinds of UoValue, then those that only a program has.
+_NONE, _TENSOR, _INT, _FLOAT, _BOOLEAN, _STRING, _DTYPE, _INT_LIST, _FLOAT_LIST, _LIST = range(10)
+_ARGUMENT, _RESULT, _SCRATCH, _VIEW, _CONSTANT, _LABEL = range(100, 106)
+
+# The library knows a constant by the address of its bytes, so none is ever dropped.
+_constants: dict[bytes, bytes] = {}
+
+_ITEM_TYPES = {
+    c_types.TENSOR_LIST: c_types.TENSOR,
+    c_types.SCALAR_LIST: c_types.SCALAR,
+    c_types.BOOL_ARRAY: "bool",
+    c_types.INT_ARRAY: "int64_t",
+    c_types.FLOAT_ARRAY: "double",
+}
+# A bool is an Integral and a DType is a str, so the order matters.
+_DEFAULT_TYPES: tuple[tuple[type, str], ...] = (
+    (type(None), c_types.NULL),
+    (Operand, c_types.TENSOR),
+    (DType, c_types.DATA_TYPE),
+    (str, c_types.STRING),
+    (bool, "bool"),
+    (numbers.Integral, "int64_t"),
+    (numbers.Real, "double"),
+)
+
+
+def c_type_of(value: Any) -> str:
+    """The C type that an item of a parameter list is passed as."""
+    if isinstance(value, (Typed, Live, SchemaList)) and value.c_type:
+        return value.c_type
+    for python_type, c_type in _DEFAULT_TYPES:
+        if isinstance(value, python_type):
+            return c_type
+    if isinstance(value, (list, tuple)):
+        items = {c_type_of(item) for item in value} or {"int64_t"}
+        if items <= {c_types.TENSOR, c_types.NULL}:
+            return c_types.TENSOR_LIST
+        if items == {"int64_t", "double"}:
+            return c_types.FLOAT_ARRAY
+        for list_type, item_type in _ITEM_TYPES.items():
+            if items == {item_type}:
+                return list_type
+    raise TypeError(f"ACLNN has no C type for {value!r}")
+
+
+class CallList:
+    """The calls of one plan. `viewed` holds the arguments whose views take them to be dense."""
+
+    def __init__(self) -> None:
+        self.viewed: set[int] = set()
+        self._buffers: dict[Buffer, int] = {}
+        self._calls: list[list[int]] = []
+
+    def add_call(self, name: str, address: int, parameters: Sequence[Any]) -> list[str]:
+        """Append a call of the UoAclnnFunction at `address`, and return its parameters' C types."""
+        if len(parameters) > MAX_PARAMETERS:
+            raise ValueError(f"{name} is given more than {MAX_PARAMETERS} parameters")
+        words, given = [address, len(parameters)], []
+        for position, value in enumerate(parameters, 1):
+            try:
+                c_type = c_type_of(value)
+                words += [c_types.C_TYPES.index(c_type), _scalar_dtype(value)]
+                words += self._encode(value, c_type)
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"parameter {position} of {name}: {error}") from None
+            given.append(c_type)
+        self._calls.append(words)
+        return given
+
+    def to_bytes(self) -> bytes:
+        words = [len(self._buffers), *(buffer.size for buffer in self._buffers), len(self._calls)]
+        words += [word for call in self._calls for word in call]
+        return struct.pack(f"<{len(words)}Q", *(word % (1 << 64) for word in words))
+
+    def _encode(self, value: Any, c_type: str) -> list[int]:
+        while isinstance(value, Typed):
+            value = value.value
+        if isinstance(value, Live) and _converts_in_call(value.c_type, c_type):
+            return [_ARGUMENT, value.index_in_call, -1]
+        value = plain(value)
+        if value is None and c_types.is_pointer(c_type):
+            return [_NONE]
+        if c_type == c_types.TENSOR and isinstance(value, Operand):
+            return self._tensor(value)
+        if c_type in _ITEM_TYPES and isinstance(value, (list, tuple)):
+            return self._list(value, c_type)
+        return _constant(value, c_type)
+
+    def _list(self, items: Sequence[Any], c_type: str) -> list[int]:
+        item_type = _ITEM_TYPES[c_type]
+        if c_type in (c_types.INT_ARRAY, c_types.FLOAT_ARRAY):
+            kind = _INT_LIST if c_type == c_types.INT_ARRAY else _FLOAT_LIST
+            return [kind, len(items), *(_constant(plain(item), item_type)[1] for item in items)]
+        return [_LIST, len(items), *(w for item in items for w in self._encode(item, item_type))]
+
+    def _tensor(self, tensor: Operand) -> list[int]:
+        if tensor.ndim > MAX_RANK:
+            raise Declined(f"ACLNN takes at most {MAX_RANK} dimensions, not {tensor.ndim}")
+        source = tensor.source
+        if isinstance(source, Buffer):
+            if source.size >= 1 << 63:
+                raise ValueError(f"scratch of shape {tensor.shape} is too large")
+            words = [_SCRATCH, self._buffers.setdefault(source, len(self._buffers))]
+        elif isinstance(source, Constant):
+            kept = ctypes.c_char_p(_constants.setdefault(source.data, source.data))
+            words = [_CONSTANT, ctypes.cast(kept, ctypes.c_void_p).value or 0, len(source.data)]
+        else:
+            words = [_RESULT if source.is_result else _ARGUMENT, source.index, source.item]
+            if tensor.strides is not None and not source.is_result:
+                self.viewed.add(source.index)
+        if tensor.strides is not None:
+            words = [_VIEW, tensor.dtype.code, tensor.ndim, *tensor.shape, *tensor.strides, *words]
+        return words if tensor.label is None else [_LABEL, tensor.label, *words]
+
+
+def _converts_in_call(schema_type: str, c_type: str) -> bool:
+    """Whether the caller can make `c_type` from a live attribute, checking it as it does so."""
+    if schema_type in _ITEM_TYPES:
+        return c_type == schema_type
+    return c_type in (c_types.SCALAR, "float", "double", "bool", *c_types.INTEGERS)
+
+
+def _scalar_dtype(value: Any) -> int:
+    if isinstance(value, (list, tuple)):
+        codes = {_scalar_dtype(item) for item in value}
+        if len(codes) > 1:
+            raise TypeError("the scalars of one list must be given one dtype")
+        return max(codes, default=0)
+    return value.dtype.code if isinstance(value, Typed) and value.dtype else 0
+
+
+def _constant(value: Any, c_type: str) -> list[int]:
+    if c_type == c_types.SCALAR and isinstance(value, numbers.Real):
+        c_type = c_type_of(value)
+    if c_type in ("float", "double") and isinstance(value, numbers.Real):
+        return [_FLOAT, *struct.unpack("<Q", struct.pack("<d", value))]
+    if (c_type == "bool" or c_type in c_types.INTEGERS) and isinstance(value, numbers.Integral):
+        if int(value) not in c_types.INTEGERS.get(c_type, range(2)):
+            raise ValueError(f"{value} is outside the range of {c_type}")
+        return [_BOOLEAN if c_type == "bool" else _INT, int(value)]
+    if c_type == c_types.DATA_TYPE and isinstance(value, str):
+        return [_DTYPE, dtypes.dtype(value).code]
+    if c_type == c_types.STRING and isinstance(value, str):
+        text = value.encode()
+        count = len(text) // 8 + 1
+        return [_STRING, len(text), *struct.unpack(f"<{count}Q", text.ljust(8 * count, b"\0"))]
+    raise TypeError(f"{value!r} cannot be passed as {c_type}")

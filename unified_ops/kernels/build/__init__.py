@@ -1,0 +1,1 @@
+"""Compile C++ into libraries, and keep them in the cache."""

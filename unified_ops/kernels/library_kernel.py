@@ -1,0 +1,62 @@
+"""What the kernels that are C++ functions have in common, wherever their library comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from unified_ops.core.definition.kernel import Declined, Kernel, Prepared, Request
+from unified_ops.core.definition.signature import Signature
+from unified_ops.core.errors import UnifiedOpsError
+
+if TYPE_CHECKING:
+    from unified_ops.kernels.runtime.library import CompiledKernel, KernelLibrary
+
+
+class LibraryKernel(Kernel):
+    """The function `symbol` of a library. By default it has the op's name, or is the only one."""
+
+    def __init__(
+        self, symbol: str | None, dtypes: Iterable[str] | None, when: Callable[..., Any] | None
+    ) -> None:
+        super().__init__(dtypes=dtypes, when=when)
+        self.symbol = symbol
+
+    def library(self, op: Signature) -> KernelLibrary:
+        raise NotImplementedError
+
+    def prepare(self, request: Request) -> Prepared:
+        op = request.op
+        kernel = self.function(op)
+        # ACLNN checks the dtypes of what a kernel on Ascend passes on to it.
+        if self.dtypes is None and (kernel.dtypes or request.device.backend != "ascend"):
+            request.require_dtype(kernel.dtypes or ("float32",))
+        if request.device.backend == "ascend":
+            from unified_ops.kernels.ascend.functions import check_library
+
+            check_library(op.name, self.library(op).path)
+        tensors = frozenset(op.tensor_arguments)
+        dense = frozenset() if kernel.strided else tensors
+        return Prepared(kernel.address, dense=dense, plain=tensors)
+
+    def function(self, op: Signature) -> CompiledKernel:
+        """The kernel, checked against the schema. Raises Declined if the library lacks it."""
+        library = self.library(op)
+        name = self.symbol or op.schema.base_name
+        if self.symbol is None:
+            overloaded = f"{name}_{op.schema.overload}"
+            only = list(library) if len(library) == 1 else []
+            name = next((each for each in (overloaded, name, *only) if each in library), name)
+        if name not in library:
+            raise Declined(
+                f"{library.path.name} has no UO_KERNEL({name}); it has: {', '.join(library)}",
+                expected=False,
+            )
+        library[name].check(op)
+        return library[name]
+
+    def status(self, op: Signature) -> str:
+        try:
+            return f"ready: {self.function(op).isa}"
+        except (Declined, UnifiedOpsError) as problem:
+            return str(problem)

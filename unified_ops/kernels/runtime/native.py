@@ -1,0 +1,54 @@
+"""Load the compiled runtime."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import warnings
+from importlib import machinery, metadata, util
+from pathlib import Path
+from typing import Any
+
+from unified_ops.core.errors import BuildError, UnifiedOpsWarning
+
+_NAME = "unified_ops.kernels._native"
+_SOURCES = Path(__file__).parents[1] / "csrc"
+
+
+def _load() -> Any:
+    try:
+        return importlib.import_module(_NAME)
+    except ModuleNotFoundError:
+        pass
+    # In a checkout, the sources hide an installed copy of the package, which has the binaries.
+    for distribution in metadata.distributions(name="unified_ops"):
+        folder = Path(str(distribution.locate_file("unified_ops/kernels")))
+        for suffix in machinery.EXTENSION_SUFFIXES:
+            if (path := folder / f"_native{suffix}").exists():
+                return _borrow(path)
+    raise BuildError("the kernel library is not built. Run `pip install .` in unified_ops' folder")
+
+
+def _borrow(path: Path) -> Any:
+    ours, theirs = _contents(_SOURCES), _contents(path.with_name("csrc"))
+    if changed := sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name)):
+        warnings.warn(
+            f"unified_ops runs from {_SOURCES.parents[1]}, but its kernel library in {path.parent} "
+            f"was built from other sources: {changed[0]} differs. Run `pip install .` again",
+            UnifiedOpsWarning,
+            stacklevel=1,
+        )
+    spec = util.spec_from_file_location(_NAME, os.fspath(path))
+    assert spec is not None and spec.loader is not None
+    module = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _contents(folder: Path) -> dict[Path, bytes]:
+    files = (path for pattern in ("*.h", "*.cpp") for path in folder.rglob(pattern))
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+native = _load()
+LIBRARY_PATH = Path(native.__file__).with_name("libunified_ops.so")

@@ -1,0 +1,101 @@
+"""The gated unit of a transformer's feed-forward layer."""
+
+import unified_ops as uo
+
+from .._ascend import ACLNN_FLOATS, a2_or_later
+from .._checks import check_floating, check_same_dtype, normalize_dim
+from .._layout import check_shape, cuts_beside
+from .._types import Array, Cuts, GeNode, Namespace, Operand, Sampler, Samples, Spec
+from ._logistic import logistic, silu_slope
+
+
+def _halved(x: Spec, dim: int) -> Spec:
+    check_floating(x=x)
+    uo.check(x.ndim >= 1, "'x' has shape (), but must have a dimension to halve.")
+    dim = normalize_dim(dim, x)
+    uo.check(x.shape[dim] % 2 == 0, f"'x' has shape {x.shape}, whose dimension {dim} is not even.")
+    return uo.TensorSpec((*x.shape[:dim], x.shape[dim] // 2, *x.shape[dim + 1 :]), x.dtype)
+
+
+def _halves(xp: Namespace, x: Array, dim: int) -> tuple[Array, Array]:
+    last = xp.moveaxis(x, dim, -1)
+    half = last.shape[-1] // 2
+    return xp.moveaxis(last[..., :half], -1, dim), xp.moveaxis(last[..., half:], -1, dim)
+
+
+@uo.op(
+    "swiglu(Tensor x, int dim=-1) -> Tensor",
+    cpu=uo.Prebuilt("swiglu"),
+    ascend=uo.Aclnn(
+        "aclnnSwiGlu",
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        dense="x",
+        empty="skip",
+        ge=lambda x, dim, out: ("SwiGlu", {"x": x}, {"dim": dim}, {"y": out}),
+    ),
+)
+def swiglu(x: Spec, dim: int) -> Spec:
+    """silu(a) * b, where `a` and `b` are the first and the second half of `x` along `dim`."""
+    return _halved(x, dim)
+
+
+@swiglu.reference
+def _(xp: Namespace, x: Array, dim: int) -> Array:
+    gate, up = _halves(xp, x, dim)
+    return gate * logistic(xp, gate) * up
+
+
+@swiglu.backward
+def _(xp: Namespace, grad_out: Array, x: Array, dim: int) -> Array:
+    return xp.ops.swiglu_backward(grad_out, x, dim)
+
+
+@swiglu.independent
+def _(x: Spec, dim: int) -> Cuts:
+    return cuts_beside(x, dim, "x", "out")
+
+
+@swiglu.samples
+def _(s: Sampler) -> Samples:
+    rows, width = s.sizes(rows=3, width=8)
+    yield s.call(s.tensor(rows, width + width % 2))
+    yield s.call(s.tensor(rows, 4, width), dim=1)
+    yield s.call(s.tensor(3, 7)).fails("x")
+    yield s.call(s.tensor(3, 8), dim=2).fails("dim")
+
+
+def _backward_ge_node(grad_out: Operand, x: Operand, dim: int, grad_x: Operand) -> GeNode:
+    return "SwiGluGrad", {"y_grad": grad_out, "x": x}, {"dim": dim}, {"y": grad_x}
+
+
+@uo.op(
+    "swiglu_backward(Tensor grad_out, Tensor x, int dim) -> Tensor grad_x",
+    cpu=uo.Prebuilt("swiglu_backward"),
+    ascend=uo.Aclnn(
+        "aclnnSwiGluGrad",
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        dense=("grad_out", "x"),
+        empty="zero",
+        ge=_backward_ge_node,
+    ),
+    private=True,
+)
+def swiglu_backward(grad_out: Spec, x: Spec, dim: int) -> Spec:
+    """The gradient of `swiglu`."""
+    check_shape("grad_out", grad_out, _halved(x, dim).shape, "like the result of swiglu")
+    check_same_dtype(x=x, grad_out=grad_out)
+    return x
+
+
+@swiglu_backward.reference
+def _(xp: Namespace, grad_out: Array, x: Array, dim: int) -> Array:
+    gate, up = _halves(xp, x, dim)
+    parts = [grad_out * up * silu_slope(xp, gate), grad_out * gate * logistic(xp, gate)]
+    return xp.concat(parts, axis=dim)
+
+
+@swiglu_backward.independent
+def _(x: Spec, dim: int) -> Cuts:
+    return cuts_beside(x, dim, "grad_out", "x", "grad_x")

@@ -1,0 +1,33 @@
+"""What the arithmetic ops, which also take signed integers, have in common."""
+
+import unified_ops as uo
+
+from .._checks import check_same_dtype
+from .._types import Array, Namespace
+
+FLOAT_DTYPES = ("float32", "float16", "bfloat16", "float64")
+SIGNED_DTYPES = (*FLOAT_DTYPES, "int8", "int16", "int32", "int64")
+
+
+def check_signed(**tensors: uo.TensorSpec) -> None:
+    """Refuse a tensor that is neither floating-point nor of a signed integer type."""
+    for name, tensor in tensors.items():
+        uo.check(
+            tensor.dtype in SIGNED_DTYPES,
+            f"'{name}' has dtype {tensor.dtype}, but must be one of {', '.join(SIGNED_DTYPES)}",
+            error=TypeError,
+        )
+
+
+def broadcast_result(x: uo.TensorSpec, y: uo.TensorSpec) -> uo.TensorSpec:
+    """Check the operands of a binary op, and describe its result."""
+    check_signed(x=x)
+    check_same_dtype(x=x, y=y)
+    return uo.TensorSpec(uo.broadcast_shapes(x=x.shape, y=y.shape), x.dtype)
+
+
+def scaled(xp: Namespace, y: Array, alpha: float) -> Array:
+    """alpha * y. The kernels refuse a fraction for integers too, so that no plan depends on it."""
+    if isinstance(alpha, float) and xp.isdtype(y.dtype, "integral"):
+        uo.check(False, f"'alpha' is {alpha}, but must be an int for integers", error=TypeError)
+    return y * alpha

@@ -1,0 +1,40 @@
+"""Addition in place."""
+
+import unified_ops as uo
+
+from .._types import Array, Namespace, Sampler, Samples, Spec
+from ._operands import SIGNED_DTYPES, broadcast_result, scaled
+
+
+@uo.op(
+    "add_(Tensor(a!) x, Tensor y, Scalar alpha=1) -> Tensor(a!)",
+    cpu=uo.Prebuilt("add_"),
+    ascend=uo.Aclnn("aclnnInplaceAdd", dtypes=SIGNED_DTYPES),
+    elementwise=True,
+)
+def add_(x: Spec, y: Spec) -> Spec:
+    """x += alpha * y, where `y` broadcasts to `x`. Returns `x`."""
+    uo.check(
+        broadcast_result(x, y).shape == x.shape,
+        f"'y' has shape {y.shape}, which does not broadcast to the shape {x.shape} of 'x'.",
+    )
+    return x
+
+
+@add_.reference
+def _(xp: Namespace, x: Array, y: Array, alpha: float) -> Array:
+    return x + scaled(xp, y, alpha)
+
+
+@add_.backward
+def _(xp: Namespace, grad_out: Array, alpha: float) -> Array:
+    return grad_out, grad_out if alpha == 1 else grad_out * alpha
+
+
+@add_.samples(dtypes=SIGNED_DTYPES)
+def _(s: Sampler) -> Samples:
+    rows, width = s.sizes(rows=3, width=8)
+    yield s.call(s.tensor(rows, width), s.tensor(rows, width))
+    yield s.call(s.tensor(2, rows, width), s.tensor(rows, 1), alpha=-2)
+    yield s.call(s.tensor(3), s.tensor(2, 3)).fails("y")
+    yield s.call(s.tensor(2), s.tensor(2, dtype="uint8")).fails("y")

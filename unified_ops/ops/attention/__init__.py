@@ -1,0 +1,1 @@
+"""Attention, with its positions and its cache."""

@@ -1,0 +1,121 @@
+"""Write new keys and values into the slots of a paged cache."""
+
+from typing import Any
+
+import unified_ops as uo
+
+from .._ascend import a2_or_later
+from .._checks import check_floating, check_same_dtype
+from .._layout import check_indices, check_rank, check_shape
+from .._types import Array, Cuts, GeNode, Namespace, Operand, Parameters, Sampler, Samples, Spec
+
+
+def _check_tokens(slots: Operand, key_cache: Operand) -> None:
+    uo.Aclnn.require(
+        slots.numel <= key_cache.shape[0] * key_cache.shape[1],
+        "ACLNN takes no more tokens, padding included, than the cache has slots",
+    )
+
+
+def _aclnn_parameters(
+    key: Operand, value: Operand, key_cache: Operand, value_cache: Operand, slots: Operand
+) -> Parameters:
+    _check_tokens(slots, key_cache)
+    plain_cache = None, None, None, "Norm", "None", (1, 1), (0, 0)
+    return key, key_cache, slots, value, value_cache, *plain_cache
+
+
+def _ge_node(
+    key: Operand, value: Operand, key_cache: Operand, value_cache: Operand, slots: Operand
+) -> GeNode:
+    _check_tokens(slots, key_cache)
+    inputs = {"key": key, "key_cache": key_cache, "slot_mapping": slots}
+    inputs |= {"value": value, "value_cache": value_cache}
+    return "ScatterPaKvCache", inputs, {}, {"key_cache": key_cache, "value_cache": value_cache}
+
+
+@uo.op(
+    "scatter_kv_cache(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) value_cache, "
+    "Tensor slots) -> ()",
+    cpu=uo.Prebuilt("scatter_kv_cache"),
+    ascend=uo.Aclnn(
+        "aclnnScatterPaKvCache",
+        _aclnn_parameters,
+        dtypes=("float16", "bfloat16", "int8"),
+        when=a2_or_later,
+        cann="8.3.RC1",  # Its previews export the same name with 9 parameters.
+        # The strides and offsets above are those of dense rows.
+        dense=("key", "value"),
+        empty="skip",
+        ge=_ge_node,
+    ),
+    nondifferentiable=("key_cache", "value_cache"),
+)
+def scatter_kv_cache(
+    key: Spec, value: Spec, key_cache: Spec, value_cache: Spec, slots: Spec
+) -> None:
+    """In place: cache[slot // block_size, slot % block_size] = the token's key, or value.
+
+    `key` and `value` are [tokens, heads, width], and the caches [blocks, block_size, heads, width];
+    the values may have another width than the keys. All four are floating-point, or int8.
+    A negative slot is padding and is skipped. Slots should differ: on the CPU the last token wins.
+    """
+    for name, tensor in (("key", key), ("value", value)):
+        check_rank(name, tensor, "tokens", "heads", "width")
+    check_rank("key_cache", key_cache, "blocks", "block_size", "heads", "width")
+    if key.dtype != "int8":
+        check_floating(key=key)
+    check_same_dtype(key=key, value=value, key_cache=key_cache, value_cache=value_cache)
+    check_indices(slots=slots)
+    pages = key_cache.shape[:2]
+    check_shape("value", value, (*key.shape[:2], value.shape[2]), "with the tokens of 'key'")
+    check_shape("key_cache", key_cache, (*pages, *key.shape[1:]), "to hold the rows of 'key'")
+    check_shape(
+        "value_cache", value_cache, (*pages, *value.shape[1:]), "to hold the rows of 'value'"
+    )
+    check_shape("slots", slots, key.shape[:1], "with one slot for each token in 'key'")
+
+
+def _scattered(xp: Namespace, cache: Array, rows: Array, slots: Array) -> Array:
+    # Padding lands in an extra first row, so that a slot past the end stays out of range.
+    flat = xp.reshape(cache, (cache.shape[0] * cache.shape[1], cache.shape[2], cache.shape[3]))
+    spare = xp.zeros((1, cache.shape[2], cache.shape[3]), dtype=cache.dtype)
+    targets = xp.where(slots < 0, xp.zeros_like(slots), slots + 1)
+    return xp.reshape(xp.scatter(xp.concat([spare, flat]), targets, rows)[1:, ...], cache.shape)
+
+
+@scatter_kv_cache.reference
+def _(
+    xp: Namespace, key: Array, value: Array, key_cache: Array, value_cache: Array, slots: Array
+) -> tuple[Array, Array]:
+    return _scattered(xp, key_cache, key, slots), _scattered(xp, value_cache, value, slots)
+
+
+@scatter_kv_cache.independent
+def _() -> Cuts:
+    return [{"key": 1, "value": 1, "key_cache": 2, "value_cache": 2}]
+
+
+@scatter_kv_cache.samples
+def _(s: Sampler) -> Samples:
+    rows, width = s.sizes(rows=3, width=8)
+
+    def call(slots: Any, dtype: str, heads: int, key_width: int, value_width: int) -> Any:
+        blocks = len(slots) // 4 + 1
+        return s.call(
+            s.tensor(len(slots), heads, key_width),
+            s.tensor(len(slots), heads, value_width),
+            s.tensor(blocks, 4, heads, key_width),
+            s.tensor(blocks, 4, heads, value_width),
+            s.array(slots, dtype=dtype),
+        )
+
+    yield call(s.rng.permutation(rows + 1)[:rows], "int64", 1, width, width)
+    yield call([5, -1, 0, -7, 2], "int32", 2, width, width + 3)
+    yield call([0, 4], "int64", 2, 8, 8).fails("slots", in_kernel=True)
+    key, slots = s.tensor(2, 2, 8), s.array([0, 1], dtype="int32")
+    caches = s.tensor(1, 4, 2, 8), s.tensor(1, 4, 2, 8)
+    yield s.call(key, key, *caches, s.tensor(2)).fails("slots")
+    yield s.call(key, key, *caches, s.array([0], dtype="int32")).fails("slots")
+    yield s.call(key, key, s.tensor(1, 4, 2, 7), caches[1], slots).fails("key_cache")
+    yield s.call(key, key, caches[0], s.tensor(2, 4, 2, 8), slots).fails("value_cache")

@@ -1,0 +1,151 @@
+"""Bring the experts' results back to their tokens, as a weighted sum."""
+
+import unified_ops as uo
+
+from .._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies
+from .._checks import check_floating, check_same_dtype
+from .._layout import check_indices, check_rank, check_shape
+from .._types import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, Spec
+
+
+def _combined(permuted: Spec, rows: Spec, weights: Spec) -> Spec:
+    """Check the arguments of `moe_unpermute`, and describe its result."""
+    check_floating(permuted=permuted)
+    check_same_dtype(permuted=permuted, weights=weights)
+    check_indices(rows=rows)
+    check_rank("permuted", permuted, "copies", "width")
+    check_rank("weights", weights, "tokens", "k")
+    check_shape("rows", rows, (weights.numel,), "with a row for each of 'weights'")
+    return uo.TensorSpec((weights.shape[0], permuted.shape[1]), permuted.dtype)
+
+
+def _copies_by_token(xp: Namespace, permuted: Array, rows: Array, weights: Array) -> Array:
+    shape = (weights.shape[0], weights.shape[1], permuted.shape[1])
+    return xp.reshape(xp.take(permuted, rows, axis=0), shape)
+
+
+def _forward_calls(permuted: Operand, rows: Operand, weights: Operand, out: Operand) -> Calls:
+    check_copies(weights, permuted)
+    rows = yield from cast(rows, "int32")
+    yield "aclnnMoeTokenUnpermute", (permuted, rows, weights, False, None, out)
+
+
+@uo.op(
+    "moe_unpermute(Tensor permuted, Tensor rows, Tensor weights) -> Tensor",
+    cpu=uo.Prebuilt("moe_unpermute"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnMoeTokenUnpermute", "aclnnCast"),
+        _forward_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="zero",
+    ),
+)
+def moe_unpermute(permuted: Spec, rows: Spec, weights: Spec) -> Spec:
+    """out[t] = the sum over j of weights[t, j] * permuted[rows[t * K + j]].
+
+    `weights` is [N, K], and `rows` is the second result of `moe_permute`.
+    """
+    return _combined(permuted, rows, weights)
+
+
+@moe_unpermute.reference
+def _(xp: Namespace, permuted: Array, rows: Array, weights: Array) -> Array:
+    copies = _copies_by_token(xp, permuted, rows, weights)
+    return xp.sum(copies * xp.expand_dims(weights, axis=2), axis=1)
+
+
+@moe_unpermute.backward
+def _(
+    xp: Namespace, grad_out: Array, permuted: Array, rows: Array, weights: Array
+) -> tuple[Array, Array, Array]:
+    grad_permuted, grad_weights = xp.ops.moe_unpermute_backward(grad_out, permuted, rows, weights)
+    return grad_permuted, None, grad_weights
+
+
+@moe_unpermute.independent
+def _() -> Cuts:
+    return [{"permuted": 1, "out": 1}]
+
+
+def _operand_samples(s: Sampler) -> Samples:
+    """Values for (permuted, rows, weights)."""
+    rows, width = s.sizes(rows=3, width=8)
+    for k, dtype in ((2, "int32"), (1, "int64"), (5, "int32")):
+        order = s.array(s.rng.permutation(rows * k), dtype=dtype)
+        yield s.tensor(rows * k, width), order, s.tensor(rows, k, low=0, high=1)
+
+
+@moe_unpermute.samples
+def _(s: Sampler) -> Samples:
+    for operands in _operand_samples(s):
+        yield s.call(*operands)
+    permuted, weights = s.tensor(2, 8), s.tensor(1, 2)
+    for outside in ([0, 2], [-1, 0]):
+        yield s.call(permuted, s.array(outside, dtype="int32"), weights).fails(
+            "rows", in_kernel=True
+        )
+    yield s.call(permuted, s.array([0], dtype="int32"), weights).fails("rows")
+    yield s.call(permuted, s.array([0, 1], dtype="int32"), s.tensor(2)).fails("weights")
+
+
+def _backward_calls(
+    grad_out: Operand,
+    permuted: Operand,
+    rows: Operand,
+    weights: Operand,
+    grad_permuted: Operand,
+    grad_weights: Operand,
+) -> Calls:
+    check_copies(weights, permuted)
+    rows = yield from cast(rows, "int32")
+    inputs = permuted, grad_out, rows, weights, False, None
+    yield "aclnnMoeTokenUnpermuteGrad", (*inputs, grad_permuted, grad_weights)
+
+
+@uo.op(
+    "moe_unpermute_backward(Tensor grad_out, Tensor permuted, Tensor rows, Tensor weights) "
+    "-> (Tensor grad_permuted, Tensor grad_weights)",
+    cpu=uo.Prebuilt("moe_unpermute_backward"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnMoeTokenUnpermuteGrad", "aclnnCast"),
+        _backward_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="zero",
+    ),
+    private=True,
+)
+def moe_unpermute_backward(
+    grad_out: Spec, permuted: Spec, rows: Spec, weights: Spec
+) -> tuple[Spec, Spec]:
+    """The gradients of `moe_unpermute`."""
+    out = _combined(permuted, rows, weights)
+    check_same_dtype(permuted=permuted, grad_out=grad_out)
+    check_shape("grad_out", grad_out, out.shape, "like the result of moe_unpermute")
+    return permuted, weights
+
+
+@moe_unpermute_backward.reference
+def _(
+    xp: Namespace, grad_out: Array, permuted: Array, rows: Array, weights: Array
+) -> tuple[Array, Array]:
+    grad = xp.expand_dims(grad_out, axis=1)
+    shares = xp.reshape(grad * xp.expand_dims(weights, axis=2), (rows.shape[0], permuted.shape[1]))
+    return (
+        xp.scatter(xp.zeros_like(permuted), rows, shares, accumulate=True),
+        xp.sum(grad * _copies_by_token(xp, permuted, rows, weights), axis=2),
+    )
+
+
+@moe_unpermute_backward.independent
+def _() -> Cuts:
+    return [{"grad_out": 1, "permuted": 1, "grad_permuted": 1, "grad_weights": "sum"}]
+
+
+@moe_unpermute_backward.samples
+def _(s: Sampler) -> Samples:
+    for permuted, rows, weights in _operand_samples(s):
+        yield s.call(s.tensor(weights.shape[0], permuted.shape[1]), permuted, rows, weights)
+    operands = s.tensor(2, 8), s.array([0, 1], dtype="int32"), s.tensor(1, 2)
+    yield s.call(s.tensor(2, 8), *operands).fails("grad_out")

@@ -1,0 +1,158 @@
+"""Layer normalisation."""
+
+import unified_ops as uo
+
+from .._ascend import ACLNN_FLOATS
+from .._checks import check_alike, check_same_dtype
+from .._layout import check_shape
+from .._types import Array, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
+from ._normalization import (
+    check_parameter,
+    check_statistics,
+    row_cuts,
+    row_mean,
+    statistic_of,
+    sum_of_rows,
+)
+
+
+def _checked_statistic(
+    x: Spec, normalized_shape: tuple[int, ...], **parameters: Spec | None
+) -> Spec:
+    statistic = statistic_of(x, "normalized_shape", normalized_shape)
+    given = {name: each for name, each in parameters.items() if each is not None}
+    for name, parameter in given.items():
+        check_parameter(x, name, parameter)
+        check_shape(name, parameter, normalized_shape, "the 'normalized_shape'")
+    if given:
+        check_same_dtype(**given)
+    return statistic
+
+
+@uo.op(
+    "layer_norm(Tensor x, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, "
+    "float eps=1e-5) -> (Tensor y, Tensor mean, Tensor rstd)",
+    cpu=uo.Prebuilt("layer_norm"),
+    ascend=uo.Aclnn("aclnnLayerNorm", dtypes=ACLNN_FLOATS, empty="skip"),
+    nondifferentiable=("mean", "rstd"),
+)
+def layer_norm(
+    x: Spec, normalized_shape: tuple[int, ...], weight: Spec | None, bias: Spec | None
+) -> tuple[Spec, Spec, Spec]:
+    """y = (x - mean) * rstd * weight + bias, over the last dimensions, `normalized_shape`.
+
+    rstd = 1 / sqrt(variance + eps), with the biased variance. `weight` and `bias` have the dtype of
+    `x`, or float32. The statistics keep the rank of `x`, and are float32 (float64 for float64).
+    """
+    statistic = _checked_statistic(x, normalized_shape, weight=weight, bias=bias)
+    return x, statistic, statistic
+
+
+@layer_norm.reference
+def _(
+    xp: Namespace,
+    x: Array,
+    normalized_shape: tuple[int, ...],
+    weight: Array,
+    bias: Array,
+    eps: float,
+) -> tuple[Array, Array, Array]:
+    mean = row_mean(xp, x, len(normalized_shape))
+    centred = x - mean
+    rstd = 1 / xp.sqrt(row_mean(xp, centred * centred, len(normalized_shape)) + eps)
+    y = centred * rstd
+    if weight is not None:
+        y = y * weight
+    if bias is not None:
+        y = y + bias
+    return y, mean, rstd
+
+
+@layer_norm.backward
+def _(
+    xp: Namespace,
+    grad_y: Array,
+    x: Array,
+    normalized_shape: tuple[int, ...],
+    mean: Array,
+    rstd: Array,
+    weight: Array,
+) -> Array:
+    return xp.ops.layer_norm_backward(grad_y, x, normalized_shape, mean, rstd, weight)
+
+
+@layer_norm.independent
+def _(x: Spec, normalized_shape: tuple[int, ...]) -> Cuts:
+    return row_cuts(x, len(normalized_shape), ("x", "y", "mean", "rstd"))
+
+
+@layer_norm.samples
+def _(s: Sampler) -> Samples:
+    rows, width = s.sizes(rows=3, width=8)
+    yield s.call(s.tensor(rows, width), [width], s.tensor(width), s.tensor(width))
+    yield s.call(s.tensor(rows, 2, width), [2, width], eps=0.1)
+    yield s.call(s.tensor(rows, width), [width], None, s.tensor(width, dtype="float32"), eps=0.1)
+    yield s.call(s.tensor(width), [width], s.tensor(width), eps=0.1)
+    yield s.call(s.tensor(3, 8), [7]).fails("normalized_shape")
+    yield s.call(s.tensor(3, 8), []).fails("normalized_shape")
+    yield s.call(s.tensor(3, 8), [8], s.tensor(7)).fails("weight")
+    yield s.call(s.tensor(3, 8), [8], None, s.tensor(8, dtype="int32")).fails("bias")
+
+
+def _aclnn_parameters(
+    grad_y: Operand,
+    x: Operand,
+    normalized_shape: tuple[int, ...],
+    mean: Operand,
+    rstd: Operand,
+    weight: Operand,
+    grad_x: Operand,
+    grad_weight: Operand,
+    grad_bias: Operand,
+) -> Parameters:
+    inputs = grad_y, x, normalized_shape, mean, rstd, weight, None
+    return *inputs, (True, True, True), grad_x, grad_weight, grad_bias
+
+
+@uo.op(
+    "layer_norm_backward(Tensor grad_y, Tensor x, int[] normalized_shape, Tensor mean, "
+    "Tensor rstd, Tensor? weight) -> (Tensor grad_x, Tensor grad_weight, Tensor grad_bias)",
+    cpu=uo.Prebuilt("layer_norm_backward"),
+    ascend=uo.Aclnn("aclnnLayerNormBackward", _aclnn_parameters, dtypes=ACLNN_FLOATS, empty="zero"),
+    private=True,
+)
+def layer_norm_backward(
+    grad_y: Spec,
+    x: Spec,
+    normalized_shape: tuple[int, ...],
+    mean: Spec,
+    rstd: Spec,
+    weight: Spec | None,
+) -> tuple[Spec, Spec, Spec]:
+    """The gradients of `layer_norm`. Those of the parameters have the dtype of `rstd`."""
+    check_alike(x=x, grad_y=grad_y)
+    check_statistics(_checked_statistic(x, normalized_shape, weight=weight), mean=mean, rstd=rstd)
+    parameter = uo.TensorSpec(normalized_shape, rstd.dtype)
+    return x, parameter, parameter
+
+
+@layer_norm_backward.reference
+def _(
+    xp: Namespace,
+    grad_y: Array,
+    x: Array,
+    normalized_shape: tuple[int, ...],
+    mean: Array,
+    rstd: Array,
+    weight: Array,
+) -> tuple[Array, Array, Array]:
+    rank, normal = len(normalized_shape), (x - mean) * rstd
+    grad = grad_y if weight is None else grad_y * weight
+    grad_x = rstd * (grad - row_mean(xp, grad, rank) - normal * row_mean(xp, grad * normal, rank))
+    return grad_x, sum_of_rows(xp, grad_y * normal, rank), sum_of_rows(xp, grad_y, rank)
+
+
+@layer_norm_backward.independent
+def _(x: Spec, normalized_shape: tuple[int, ...]) -> Cuts:
+    names = ("grad_y", "x", "mean", "rstd", "grad_x")
+    return row_cuts(x, len(normalized_shape), names, sums=("grad_weight", "grad_bias"))

@@ -12,6 +12,9 @@ from unified_ops.core.errors import OpTypeError, OpValueError, wrong_type
 from unified_ops.core.limits import MAX_INT64
 from unified_ops.core.schema.model import Argument, Schema
 
+# One value for each argument of a call, or for each output: tensors, lists of them, and attributes.
+Values = Sequence[Any]
+
 
 def bind(schema: Schema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
     """One value for each of the schema's arguments, defaults included."""

@@ -18,6 +18,7 @@ if _typing.TYPE_CHECKING:
     from unified_ops import paddle as paddle
     from unified_ops import testing as testing
     from unified_ops import torch as torch
+    from unified_ops import typing as typing
     from unified_ops.importers.opplugin import load_yaml
     from unified_ops.kernels.ascend.kernel import Aclnn
     from unified_ops.kernels.build.builder import OpBuilder
@@ -54,7 +55,7 @@ _HOMES = {
     "Prebuilt": "kernels.prebuilt",
     "load_yaml": "importers.opplugin",
 }
-_SUBMODULES = ("extend", "mindspore", "numpy", "paddle", "testing", "torch")
+_SUBMODULES = ("extend", "mindspore", "numpy", "paddle", "testing", "torch", "typing")
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import linecache
-import os
 import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-GENERATED_FILES = os.devnull.removesuffix("null")
+# How the name of every generated file starts, and that of no file of a user's.
+GENERATED_FILES = "/dev/./"
 _serial = itertools.count()
 
 

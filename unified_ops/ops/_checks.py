@@ -1,11 +1,10 @@
 """Checks of dtypes and dimensions that many ops share."""
 
 import unified_ops as uo
+from unified_ops.typing import TensorSpec
 
-from ._types import Spec
 
-
-def check_floating(**tensors: Spec) -> None:
+def check_floating(**tensors: TensorSpec) -> None:
     """Refuse any of `tensors` that is not float16, bfloat16, float32 or float64."""
     for name, tensor in tensors.items():
         uo.check(
@@ -15,7 +14,7 @@ def check_floating(**tensors: Spec) -> None:
         )
 
 
-def check_same_dtype(**tensors: Spec) -> None:
+def check_same_dtype(**tensors: TensorSpec) -> None:
     """Refuse any of `tensors` whose dtype is not that of the first."""
     (first, expected), *others = ((name, tensor.dtype) for name, tensor in tensors.items())
     for name, dtype in others:
@@ -26,7 +25,7 @@ def check_same_dtype(**tensors: Spec) -> None:
         )
 
 
-def check_alike(**tensors: Spec) -> None:
+def check_alike(**tensors: TensorSpec) -> None:
     """Refuse any of `tensors` that is not floating-point, with the first's dtype and shape."""
     check_floating(**tensors)
     check_same_dtype(**tensors)
@@ -39,7 +38,7 @@ def statistic_dtype(dtype: str) -> str:
     return "float64" if dtype == "float64" else "float32"
 
 
-def normalize_dim(dim: int, x: Spec) -> int:
+def normalize_dim(dim: int, x: TensorSpec) -> int:
     """`dim` counted from the front. A scalar is taken to have one dimension."""
     rank = max(x.ndim, 1)
     uo.check(

@@ -1,13 +1,10 @@
 """Checks shared by the ops whose tensors have a fixed layout or hold indices."""
 
-from typing import Any
-
 import unified_ops as uo
+from unified_ops.typing import Cuts, TensorSpec
 
-from ._types import Cuts, Spec
 
-
-def check_indices(**tensors: Spec) -> None:
+def check_indices(**tensors: TensorSpec) -> None:
     """Refuse any of `tensors` that is not int32 or int64."""
     for name, tensor in tensors.items():
         uo.check(
@@ -17,7 +14,7 @@ def check_indices(**tensors: Spec) -> None:
         )
 
 
-def check_rank(name: str, tensor: Spec, *dimensions: str) -> None:
+def check_rank(name: str, tensor: TensorSpec, *dimensions: str) -> None:
     """Refuse a `tensor` that does not have exactly the named `dimensions`."""
     uo.check(
         tensor.ndim == len(dimensions),
@@ -25,13 +22,13 @@ def check_rank(name: str, tensor: Spec, *dimensions: str) -> None:
     )
 
 
-def check_shape(name: str, tensor: Spec, shape: tuple[Any, ...], reason: str) -> None:
+def check_shape(name: str, tensor: TensorSpec, shape: tuple[int, ...], reason: str) -> None:
     """Refuse a `tensor` of another shape; `reason` says where `shape` comes from."""
     uo.check(
         tensor.shape == shape, f"'{name}' has shape {tensor.shape}, but must be {shape}, {reason}."
     )
 
 
-def cuts_beside(x: Spec, dim: int, *names: str) -> Cuts:
+def cuts_beside(x: TensorSpec, dim: int, *names: str) -> Cuts:
     """Cut the tensors called `names` along any dimension of `x` but `dim`."""
     return [dict.fromkeys(names, other) for other in range(x.ndim) if other != dim % x.ndim]

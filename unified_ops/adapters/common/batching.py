@@ -16,7 +16,10 @@ from unified_ops.core.definition import independent
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.independent import SUM, Cut
 from unified_ops.core.errors import UnifiedOpsError
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.shapes.spec import TensorSpec
+from unified_ops.core.xp.array import Facade
+from unified_ops.core.xp.functions import Namespace
 
 
 class Batch:
@@ -29,11 +32,11 @@ class Batch:
         self,
         op: Definition,
         tensors: Tensors,
-        xp: Any,
-        values: Sequence[Any],
+        xp: Namespace | Facade,
+        values: Values,
         axes: Sequence[int | None],
         size: int,
-        call: Callable[[Sequence[Any]], Sequence[Any]],
+        call: Callable[[Values], Values],
     ) -> None:
         self._op, self._tensors, self._xp, self._size, self._call = op, tensors, xp, size, call
         self._values = values
@@ -91,7 +94,7 @@ class Batch:
         parts = []
         for output, form, at in zip(self._one_call(inputs), self._forms, cut.outputs, strict=True):
             for y, spec in zip(flatten([output]), flatten([form]), strict=True):
-                if at is None:
+                if not isinstance(at, int):
                     parts.append(xp.broadcast_to(y, (size, *spec.shape)))
                     continue
                 apart = xp.reshape(y, (*spec.shape[:at], size, *spec.shape[at:]))

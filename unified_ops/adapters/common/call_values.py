@@ -9,7 +9,7 @@ from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError, OpTypeError, UnifiedOpsError, wrong_type
-from unified_ops.core.schema.binding import items_of, map_items
+from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.dims import UNKNOWN
 from unified_ops.core.shapes.spec import TensorSpec
 
@@ -28,7 +28,7 @@ class Tensors:
         self.native_dtypes: dict[Any, Any] = dict(dtypes)
         self.our_dtypes = {native: ours for ours, native in dtypes.items()}
 
-    def checked(self, op: Definition, values: Sequence[Any]) -> tuple[Any, ...]:
+    def checked(self, op: Definition, values: Values) -> tuple[Any, ...]:
         """`values` with each attribute in its one form. Raises for any value of a wrong type."""
         pairs = zip(op.schema.arguments, values, strict=True)
         values = [self._named(v) if each.type.base == "ScalarType" else v for each, v in pairs]
@@ -40,7 +40,7 @@ class Tensors:
                     raise wrong_type(op.name, name, f"a tensor of {self.framework}", tensor)
         return values
 
-    def specs(self, op: Definition, values: Sequence[Any]) -> list[Any]:
+    def specs(self, op: Definition, values: Values) -> list[Any]:
         """Checked `values`, with a spec in place of each tensor."""
         specs = list(values)
         for index in op.tensor_arguments:
@@ -83,12 +83,12 @@ def unflatten(forms: Iterable[Any], tensors: Iterable[Any]) -> list[Any]:
     return [map_items(form, lambda _: next(supply)) for form in forms]
 
 
-def inputs_of(op: Definition, values: Sequence[Any]) -> list[Any]:
+def inputs_of(op: Definition, values: Values) -> list[Any]:
     """Every tensor among a call's values, in order."""
     return flatten([values[index] for index in op.tensor_arguments])
 
 
-def with_inputs(op: Definition, values: Sequence[Any], tensors: Iterable[Any]) -> tuple[Any, ...]:
+def with_inputs(op: Definition, values: Values, tensors: Iterable[Any]) -> tuple[Any, ...]:
     """`values` with its tensors replaced, in order."""
     supply = iter(tensors)
     return op.map_tensors(values, lambda _: next(supply))
@@ -104,12 +104,12 @@ def unpacked(returned: Any, count: int) -> list[Any]:
     return list(returned) if count > 1 else [returned][:count]
 
 
-def as_returned(op: Definition, outputs: Sequence[Any]) -> Any:
+def as_returned(op: Definition, outputs: Values) -> Any:
     """What the facade gives, from one value for each of `op.outputs`."""
     return packed(outputs[: len(op.schema.returns)])
 
 
-def as_outputs(op: Definition, values: Sequence[Any], returned: Any) -> list[Any]:
+def as_outputs(op: Definition, values: Values, returned: Any) -> list[Any]:
     """The inverse of `as_returned`, for the call that had these values."""
     items = unpacked(returned, len(op.schema.returns))
     return [
@@ -118,17 +118,17 @@ def as_outputs(op: Definition, values: Sequence[Any], returned: Any) -> list[Any
     ]
 
 
-def with_mutated(op: Definition, values: Sequence[Any], results: Iterable[Any]) -> list[Any]:
+def with_mutated(op: Definition, values: Values, results: Iterable[Any]) -> list[Any]:
     """One value for each of `op.outputs`: the results, and the arguments that were written."""
     supply = iter(results)
     return [next(supply) if each.argument is None else values[each.argument] for each in op.outputs]
 
 
-def results_among(op: Definition, outputs: Sequence[Any]) -> list[Any]:
+def results_among(op: Definition, outputs: Values) -> list[Any]:
     return [value for each, value in zip(op.outputs, outputs, strict=True) if each.argument is None]
 
 
-def writes(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) -> list[tuple[Any, Any]]:
+def writes(op: Definition, values: Values, outputs: Values) -> list[tuple[Any, Any]]:
     """Each tensor that the op mutates, with its new value among `outputs`."""
     return [
         pair
@@ -138,7 +138,7 @@ def writes(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) -> lis
     ]
 
 
-def call_with(function: Any, op: Definition, values: Sequence[Any]) -> Any:
+def call_with(function: Any, op: Definition, values: Values) -> Any:
     """Call a facade's function with one value for each argument."""
     pairs = list(zip(op.schema.arguments, values, strict=True))
     named = {each.python_name: value for each, value in pairs if each.keyword_only}

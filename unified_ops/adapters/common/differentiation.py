@@ -19,7 +19,12 @@ from unified_ops.adapters.common.call_values import (
 from unified_ops.core.autodiff import gradient, policy, tape
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpRuntimeError
-from unified_ops.core.schema.binding import map_items
+from unified_ops.core.schema.binding import Values, map_items
+from unified_ops.core.xp.array import Array, DataType
+from unified_ops.core.xp.functions import Namespace
+
+# A tensor of whichever framework the engine is for.
+Tensor = Any
 
 
 class Engine:
@@ -27,11 +32,11 @@ class Engine:
 
     tensors: Tensors
 
-    def namespace(self, tensors: Sequence[Any]) -> Any:
+    def namespace(self, tensors: Sequence[Tensor]) -> Namespace:
         """The `xp` for the device of these tensors."""
         raise NotImplementedError
 
-    def run(self, step: Step, inputs: Sequence[Any]) -> Sequence[Any]:
+    def run(self, step: Step, inputs: Sequence[Tensor]) -> Sequence[Any]:
         """Run `step.forward` as one node of the graph, whose gradient is `step.backward`."""
         raise NotImplementedError
 
@@ -39,7 +44,7 @@ class Engine:
         """During a backward, whether its own gradient may be asked for."""
         raise NotImplementedError
 
-    def copy(self, tensor: Any) -> Any:
+    def copy(self, tensor: Tensor) -> Tensor:
         raise NotImplementedError
 
     # Whether a saved result comes back with no gradient.
@@ -67,12 +72,12 @@ class Step:
 
     name: str
 
-    def forward(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[list[Any], list[Any], list[Any]]:
         """The outputs, the tensors to save, and the outputs that have no gradient."""
         raise NotImplementedError
 
     def backward(
-        self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
+        self, saved: Sequence[Tensor], cotangents: Sequence[Tensor], wanted: Sequence[bool]
     ) -> list[Any]:
         """A gradient for each input that is `wanted`, and None for the others."""
         raise NotImplementedError
@@ -81,8 +86,8 @@ class Step:
 def record(
     engine: Engine,
     op: Definition,
-    values: Sequence[Any],
-    compute: Callable[[Sequence[Any]], Sequence[Any]],
+    values: Values,
+    compute: Callable[[Values], Values],
 ) -> list[Any]:
     """What `compute(values)` gives for each output, with the op's gradient."""
     step = OpStep(engine, op, values, compute)
@@ -95,7 +100,7 @@ class Form:
 
     __slots__ = ("dtype", "shape")
 
-    def __init__(self, shape: Any, dtype: Any) -> None:
+    def __init__(self, shape: Sequence[int], dtype: DataType) -> None:
         self.shape, self.dtype = shape, dtype
 
 
@@ -108,15 +113,15 @@ class OpStep(Step):
         self,
         engine: Engine,
         op: Definition,
-        values: Sequence[Any],
-        compute: Any,
+        values: Values,
+        compute: Callable[[Values], Values],
     ) -> None:
         self.engine, self.op, self._compute = engine, op, compute
         self.name, self.saved = op.name, engine.saved_arguments(op)
         self.values = op.map_tensors(values, _form)
         self.outputs: list[Any] = []
 
-    def forward(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[list[Any], list[Any], list[Any]]:
         op, dtypes = self.op, self.engine.tensors.our_dtypes
         values = with_inputs(op, self.values, inputs)
         outputs = self._compute(values)
@@ -132,7 +137,7 @@ class OpStep(Step):
         return flatten(outputs), flatten(saved), constant
 
     def backward(
-        self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
+        self, saved: Sequence[Tensor], cotangents: Sequence[Tensor], wanted: Sequence[bool]
     ) -> list[Any]:
         return policy.gradients(self.op, _Backward(self, saved, cotangents, wanted))
 
@@ -141,14 +146,18 @@ class _Backward(policy.Backward[list[Any]]):
     """Gives what `OpStep.backward` does."""
 
     def __init__(
-        self, step: OpStep, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
+        self,
+        step: OpStep,
+        saved: Sequence[Tensor],
+        cotangents: Sequence[Tensor],
+        wanted: Sequence[bool],
     ) -> None:
         self._step, self._saved, self._cotangents, self._wanted = step, saved, cotangents, wanted
         engine = step.engine
         self.xp, self.is_recorded = engine.namespace(cotangents), engine.is_recording()
         self.results_are_detached = engine.results_are_detached
 
-    def written(self, xp: Any) -> list[Any]:
+    def written(self, xp: Namespace) -> list[Any]:
         return self._step.engine.unwrap(self._written(xp))
 
     def derived(self) -> list[Any]:
@@ -167,14 +176,14 @@ class _Backward(policy.Backward[list[Any]]):
     def _reference_gradient(self) -> tape.Function:
         op, values, saved, wanted = self._step.op, self._step.values, self._step.saved, self._wanted
 
-        def function(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+        def function(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
             if refusal := policy.why_not_derived(op, saved):
                 raise refusal
             return list(itertools.compress(tape.reference_gradient(op, values)(xp, arrays), wanted))
 
         return function
 
-    def _written(self, xp: Any) -> list[Any]:
+    def _written(self, xp: Namespace) -> list[Any]:
         step, op, wrap = self._step, self._step.op, self._step.engine.wrap
         values, outputs = list(step.values), list(step.outputs)
         supply = iter(wrap(list(self._saved)))
@@ -209,11 +218,11 @@ class FunctionStep(Step):
         self.name = name
         self._engine, self._function, self._value = engine, function, value
 
-    def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
+    def run(self, inputs: Sequence[Tensor]) -> Sequence[Any]:
         engine = self._engine
         return engine.run(self, inputs) if engine.is_recording() else self._computed(inputs)
 
-    def forward(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[list[Any], list[Any], list[Any]]:
         # A node's outputs must be tensors of their own, and two gradients are often the same one.
         outputs = [self._engine.copy(each) for each in self._computed(inputs)]
         del self._value  # It may hold tensors, which only the framework should save.
@@ -221,7 +230,7 @@ class FunctionStep(Step):
         return outputs, list(inputs), [y for y in outputs if not dtypes[y.dtype].is_floating]
 
     def backward(
-        self, saved: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
+        self, saved: Sequence[Tensor], cotangents: Sequence[Tensor], wanted: Sequence[bool]
     ) -> list[Any]:
         function = tape.pulled_back(self._function, len(saved))
         gradients = FunctionStep(self._engine, self.name, function, function).run(
@@ -229,6 +238,6 @@ class FunctionStep(Step):
         )
         return [each if wants else None for each, wants in zip(gradients, wanted, strict=True)]
 
-    def _computed(self, inputs: Sequence[Any]) -> list[Any]:
+    def _computed(self, inputs: Sequence[Tensor]) -> list[Any]:
         engine = self._engine
         return engine.unwrap(list(self._value(engine.namespace(inputs), engine.wrap(list(inputs)))))

@@ -24,12 +24,13 @@ from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpValueError
 from unified_ops.core.plugins import registry
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.shapes.spec import TensorSpec
 
 _VERSION = "1"
 
 
-def encode(op: Definition, specs: Sequence[Any], outputs: Sequence[Any]) -> str:
+def encode(op: Definition, specs: Values, outputs: Values) -> str:
     """The text of a call, from the specs of its arguments and outputs."""
     codes = [f"{spec.dtype.code:x}" for spec in in_node_order(op, outputs)]
     return " ".join([_VERSION, op.name, *map(_word, specs), "->", *codes])
@@ -44,12 +45,12 @@ def decode(text: str) -> tuple[Definition, list[Any]]:
     return op, list(op.normalize([_value(supply) for _ in op.schema.arguments]))
 
 
-def in_node_order(op: Definition, outputs: Sequence[Any]) -> list[Any]:
+def in_node_order(op: Definition, outputs: Values) -> list[Any]:
     """The tensors of `outputs`, as the node gives them."""
     return flatten(outputs[index] for index in _node_order(op))
 
 
-def from_node_order(op: Definition, forms: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
+def from_node_order(op: Definition, forms: Values, tensors: Sequence[Any]) -> list[Any]:
     """The inverse of `in_node_order`. `forms` is any value for each output, such as its spec."""
     order = _node_order(op)
     found = dict(zip(order, unflatten([forms[index] for index in order], tensors), strict=True))

@@ -8,12 +8,12 @@ from typing import Any
 from unified_ops.adapters.common.call_values import flatten
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpValueError
-from unified_ops.core.schema.binding import map_items
+from unified_ops.core.schema.binding import Values, map_items
 
 Copy = Callable[[Any], Any]
 
 
-def targets(op: Definition, values: Sequence[Any]) -> list[Any]:
+def targets(op: Definition, values: Values) -> list[Any]:
     """The tensors that the call writes. One that comes twice would lose a write, and is refused."""
     found = flatten(values[index] for index in op.mutated)
     if len(set(map(id, found))) < len(found):
@@ -22,15 +22,13 @@ def targets(op: Definition, values: Sequence[Any]) -> list[Any]:
     return found
 
 
-def with_copies(op: Definition, values: Sequence[Any], copy: Copy) -> list[Any]:
+def with_copies(op: Definition, values: Values, copy: Copy) -> list[Any]:
     """`values` with a copy of each target, for the kernel to write."""
     targets(op, values)
     return [map_items(v, copy) if i in op.mutated else v for i, v in enumerate(values)]
 
 
-def for_backward(
-    op: Definition, values: Sequence[Any], copy: Copy, saved: Sequence[int]
-) -> list[Any]:
+def for_backward(op: Definition, values: Values, copy: Copy, saved: Sequence[int]) -> list[Any]:
     """`values` with a copy of each tensor in the arguments `saved` that the write would spoil."""
     written = set(map(id, targets(op, values)))
     return [

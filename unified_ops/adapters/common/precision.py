@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 from unified_ops.adapters.common.call_values import flatten, inputs_of
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.errors import OpTypeError
+from unified_ops.core.schema.binding import Values
 
 
-def common_dtype(op: Definition, specs: Sequence[Any]) -> DType | None:
+def common_dtype(op: Definition, specs: Values) -> DType | None:
     """The dtype to cast every floating-point input to, or None if the op takes them as they are.
 
     That is the dtype of what the op mutates, or else the widest.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from unified_ops.adapters.common.call_values import flatten, inputs_of
 from unified_ops.core.definition import independent
 from unified_ops.core.definition.definition import Definition
+from unified_ops.core.schema.binding import Values
 
 
 class Sharding(NamedTuple):
@@ -20,7 +21,7 @@ class Sharding(NamedTuple):
     outputs: list[Any]
 
 
-def candidates(op: Definition, specs: Sequence[Any], parts: int, *, uneven: bool) -> list[Sharding]:
+def candidates(op: Definition, specs: Values, parts: int, *, uneven: bool) -> list[Sharding]:
     """The ways to shard a call among `parts` processes. The first shards nothing.
 
     Dimensions of several lengths, such as query and key heads, must each divide evenly. With
@@ -65,6 +66,6 @@ def closest(
     return max(filter(is_allowed, offered), key=kept, default=None)
 
 
-def mutated_inputs(op: Definition, values: Sequence[Any]) -> list[bool]:
+def mutated_inputs(op: Definition, values: Values) -> list[bool]:
     """For each tensor of a call, whether it is written."""
     return [i in op.mutated for i in op.tensor_arguments for _ in flatten([values[i]])]

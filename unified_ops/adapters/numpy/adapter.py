@@ -24,7 +24,7 @@ from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpValueError
 from unified_ops.core.plugins.adapter import Adapter
 from unified_ops.core.plugins.harness import Harness
-from unified_ops.core.schema.binding import map_items
+from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.xp.array import unwrap
 from unified_ops.core.xp.reference import run_reference
 from unified_ops.kernels.runtime.native import native
@@ -86,7 +86,7 @@ def _usable(array: Any) -> np.ndarray:
     return np.array(array, array.dtype.newbyteorder("="))
 
 
-def _reference(op: Definition, values: Sequence[Any], usable: Sequence[Any]) -> Any:
+def _reference(op: Definition, values: Values, usable: Sequence[Any]) -> Any:
     specs = op.infer(TENSORS.specs(op, usable))
     mutation.targets(op, values)
     with np.errstate(all="ignore"):

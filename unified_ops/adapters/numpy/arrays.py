@@ -23,7 +23,7 @@ _RENAMED = {
 }
 
 
-class _Primitives(Primitives):
+class _Primitives(Primitives[np.ndarray]):
     dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
     tensor_class = np.ndarray
     computed_in = WIDENED
@@ -32,60 +32,62 @@ class _Primitives(Primitives):
         # NumPy raises for a negative exponent, where the other frameworks round to zero.
         return formulas.integer_pow if name == "pow" and dtype.is_integer else None
 
-    def operators(self, xp: Any) -> Any:
+    def operators(self, xp: Namespace) -> Facade:
         return Facade(facade.operators("numpy"), xp.wrap)
 
-    def full(self, shape: Shape, value: Any, dtype: DType, like: Any = None) -> Any:
+    def full(self, shape: Shape, value: Any, dtype: DType, like: object = None) -> np.ndarray:
         return np.full(shape, value, self.dtypes[dtype])
 
-    def constant(self, data: Any) -> Any:
+    def constant(self, data: np.ndarray) -> np.ndarray:
         return data
 
-    def count_to(self, stop: Any) -> Any:
+    def count_to(self, stop: int) -> np.ndarray:
         return np.arange(stop)
 
-    def cast(self, tensor: Any, dtype: DType) -> Any:
+    def cast(self, tensor: np.ndarray, dtype: DType) -> np.ndarray:
         return tensor.astype(self.dtypes[dtype])
 
-    def elementwise(self, name: str, *tensors: Any) -> Any:
+    def elementwise(self, name: str, *tensors: np.ndarray) -> np.ndarray:
         function = getattr(bare, name, None) or getattr(np, _RENAMED.get(name, name))
         return np.asarray(function(*tensors))
 
-    def where(self, condition: Any, first: Any, second: Any) -> Any:
+    def where(self, condition: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.where(condition, first, second)
 
-    def reduce(self, name: str, tensor: Any, axes: tuple[int, ...]) -> Any:
+    def reduce(self, name: str, tensor: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
         return np.asarray(getattr(np, name)(tensor, axes), tensor.dtype)
 
-    def along(self, name: str, tensor: Any, axis: int) -> Any:
+    def along(self, name: str, tensor: np.ndarray, axis: int) -> np.ndarray:
         dtype = np.int64 if name.startswith("arg") else tensor.dtype
         return np.asarray(getattr(bare, name)(tensor, axis=axis), dtype)
 
-    def matmul(self, first: Any, second: Any) -> Any:
+    def matmul(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return first @ second
 
-    def reshape(self, tensor: Any, shape: Shape) -> Any:
+    def reshape(self, tensor: np.ndarray, shape: Shape) -> np.ndarray:
         return tensor.reshape(shape)
 
-    def permute(self, tensor: Any, axes: tuple[int, ...]) -> Any:
+    def permute(self, tensor: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
         return tensor.transpose(axes)
 
-    def broadcast(self, tensor: Any, shape: Shape, dtype: DType) -> Any:
+    def broadcast(self, tensor: np.ndarray, shape: Shape, dtype: DType) -> np.ndarray:
         return np.broadcast_to(tensor, shape)
 
-    def concat(self, tensors: Sequence[Any], axis: int) -> Any:
+    def concat(self, tensors: Sequence[np.ndarray], axis: int) -> np.ndarray:
         return np.concatenate(tensors, axis)
 
-    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+    def slice(self, tensor: np.ndarray, shape: Shape, axis: int, part: slice) -> np.ndarray:
         return tensor[(*[slice(None)] * axis, part)]
 
-    def take(self, tensor: Any, positions: Any, axis: int) -> Any:
+    def take(self, tensor: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
         return np.take(tensor, positions, axis)
 
-    def take_along(self, tensor: Any, positions: Any, axis: int) -> Any:
+    def take_along(self, tensor: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
         return np.take_along_axis(tensor, positions, axis)
 
-    def scatter(self, tensor: Any, positions: Any, rows: Any, accumulate: bool) -> Any:
+    def scatter(
+        self, tensor: np.ndarray, positions: np.ndarray, rows: np.ndarray, accumulate: bool
+    ) -> np.ndarray:
         return bare.scatter(tensor, positions, rows, accumulate=accumulate)
 
 

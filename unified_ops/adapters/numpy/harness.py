@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,10 @@ from unified_ops.adapters.numpy.xp import xp
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.schema.binding import Values
 
 
-class NumpyHarness(Harness):
+class NumpyHarness(Harness[np.ndarray]):
     xp = xp
     has_gradients = has_graphs = False
 
@@ -26,14 +26,14 @@ class NumpyHarness(Harness):
     def tensor(self, array: np.ndarray, dtype: DType) -> Any:
         return array.astype(TENSORS.native_dtypes[dtype])
 
-    def array(self, tensor: Any) -> np.ndarray:
+    def array(self, tensor: np.ndarray) -> np.ndarray:
         return tensor.astype(np.float32) if self.dtype(tensor).is_half else tensor
 
-    def dtype(self, tensor: Any) -> DType:
+    def dtype(self, tensor: np.ndarray) -> DType:
         return TENSORS.our_dtypes[tensor.dtype]
 
-    def device(self, tensor: Any) -> str:
+    def device(self, tensor: np.ndarray) -> str:
         return "cpu"
 
-    def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
+    def call(self, op: Definition, values: Values, *, graph: bool = False) -> list[Any]:
         return as_outputs(op, values, call_with(facade.function_of("numpy", op), op, values))

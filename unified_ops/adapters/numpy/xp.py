@@ -7,13 +7,14 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from unified_ops.adapters.common import facade
 from unified_ops.adapters.numpy.tensors import TENSORS
 from unified_ops.core.xp import subset
 
 
-class Namespace:
+class Bare:
     """What NumPy lacks or spells otherwise. The rest is NumPy's own."""
 
     bfloat16 = None
@@ -28,54 +29,72 @@ class Namespace:
     pow, concat = staticmethod(np.power), staticmethod(np.concatenate)
     permute_dims = staticmethod(np.transpose)
 
-    def astype(self, x: Any, dtype: Any, *, copy: builtins.bool = True) -> Any:
+    def astype(self, x: np.ndarray, dtype: DTypeLike, *, copy: builtins.bool = True) -> np.ndarray:
         return np.asarray(x).astype(dtype, copy=copy)
 
-    def isdtype(self, dtype: Any, kind: Any) -> builtins.bool:
+    def isdtype(self, dtype: DTypeLike, kind: Any) -> builtins.bool:
         return subset.is_kind(TENSORS.our_dtypes, dtype, kind)
 
-    def erf(self, x: Any) -> Any:
+    def erf(self, x: np.ndarray) -> np.ndarray:
         x = np.asarray(x)
         return np.vectorize(math.erf, otypes=[float])(x).astype(x.dtype)
 
-    def clip(self, x: Any, min: Any = None, max: Any = None) -> Any:
+    def clip(
+        self, x: np.ndarray, min: ArrayLike | None = None, max: ArrayLike | None = None
+    ) -> np.ndarray:
         return x if min is None and max is None else np.clip(x, min, max)
 
-    def matrix_transpose(self, x: Any) -> Any:
+    def matrix_transpose(self, x: np.ndarray) -> np.ndarray:
         return np.swapaxes(x, -1, -2)
 
-    def expand_dims(self, x: Any, axis: int = 0) -> Any:
+    def expand_dims(self, x: np.ndarray, axis: int = 0) -> np.ndarray:
         return np.expand_dims(x, axis)
 
     def cumulative_sum(
         self,
-        x: Any,
+        x: np.ndarray,
         *,
         axis: int | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike = None,
         include_initial: builtins.bool = False,
-    ) -> Any:
+    ) -> np.ndarray:
         sums = np.cumsum(x, axis=axis or 0, dtype=dtype)
         return np.insert(sums, 0, 0, axis=axis or 0) if include_initial else sums
 
     def argsort(
-        self, x: Any, *, axis: int = -1, descending: builtins.bool = False, stable: Any = True
-    ) -> Any:
+        self,
+        x: np.ndarray,
+        *,
+        axis: int = -1,
+        descending: builtins.bool = False,
+        stable: builtins.bool = True,
+    ) -> np.ndarray:
         if not descending:
             return np.argsort(x, axis=axis, kind="stable")
         return x.shape[axis] - 1 - np.flip(self.argsort(np.flip(x, axis), axis=axis), axis)
 
     def sort(
-        self, x: Any, *, axis: int = -1, descending: builtins.bool = False, stable: Any = True
-    ) -> Any:
+        self,
+        x: np.ndarray,
+        *,
+        axis: int = -1,
+        descending: builtins.bool = False,
+        stable: builtins.bool = True,
+    ) -> np.ndarray:
         return np.take_along_axis(x, self.argsort(x, axis=axis, descending=descending), axis)
 
-    def take_along_axis(self, x: Any, indices: Any, *, axis: int = -1) -> Any:
+    def take_along_axis(self, x: np.ndarray, indices: np.ndarray, *, axis: int = -1) -> np.ndarray:
         return np.take_along_axis(x, indices, axis)
 
     def scatter(
-        self, x: Any, indices: Any, values: Any, *, axis: int = 0, accumulate: builtins.bool = False
-    ) -> Any:
+        self,
+        x: np.ndarray,
+        indices: np.ndarray,
+        values: ArrayLike,
+        *,
+        axis: int = 0,
+        accumulate: builtins.bool = False,
+    ) -> np.ndarray:
         result = np.array(x)
         place: Any = (*[slice(None)] * (axis % x.ndim), indices)
         if accumulate:
@@ -85,4 +104,5 @@ class Namespace:
         return result
 
 
-xp = Namespace()
+# It stands wherever an `xp` does, though its arrays are of another class.
+xp: Any = Bare()

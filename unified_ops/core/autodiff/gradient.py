@@ -12,8 +12,10 @@ from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.inference import one_for_each
 from unified_ops.core.definition.signature import Output
 from unified_ops.core.errors import OpNotImplementedError, OpRuntimeError, describe
-from unified_ops.core.schema.binding import items_of
+from unified_ops.core.schema.binding import Values, items_of
 from unified_ops.core.shapes.dims import Unknown, is_known, is_one
+from unified_ops.core.xp.array import Array
+from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.reference import with_native_dtypes
 
 
@@ -48,10 +50,10 @@ def has_gradient(op: Definition) -> bool:
 def call_backward(
     op: Definition,
     xp: Any,
-    values: Sequence[Any],
-    outputs: Sequence[Any],
-    cotangents: Sequence[Any],
-    wanted: Sequence[Any],
+    values: Values,
+    outputs: Values,
+    cotangents: Values,
+    wanted: Sequence[object],
 ) -> list[Any]:
     """What the backward gives for each of `op.tensor_arguments`, not yet fitted to them.
 
@@ -72,10 +74,10 @@ def call_backward(
 def run_backward(
     op: Definition,
     xp: Any,
-    values: Sequence[Any],
-    outputs: Sequence[Any],
-    cotangents: Sequence[Any],
-    specs: Sequence[Any],
+    values: Values,
+    outputs: Values,
+    cotangents: Values,
+    specs: Values,
     missing: Callable[[Any, Any], Any] | None = None,
 ) -> list[Any]:
     """As `call_backward`, with each gradient in its input's shape and dtype.
@@ -91,7 +93,7 @@ def run_backward(
         return [_fit(xp, each.name, gradient, spec, missing) for each, gradient, spec in triples]
 
 
-def fit(op: Definition, xp: Any, name: str, gradient: Any, spec: Any) -> Any:
+def fit(op: Definition, xp: Namespace, name: str, gradient: Any, spec: Any) -> Any:
     """One gradient, in the shape and dtype of the input `name`."""
     with naming(op.name):
         return _fit(xp, name, gradient, spec, None)
@@ -106,7 +108,7 @@ def missing_gradient(op: Definition, argument_name: str | None = None) -> OpNotI
     return OpNotImplementedError(f"{op.name}: has no gradient: no result of it is differentiable")
 
 
-def not_a_number(xp: Any, spec: Any) -> Any:
+def not_a_number(xp: Namespace, spec: Array) -> Array:
     """For `missing`, where a framework cannot tell whether a gradient will be used."""
     return xp.full(tuple(spec.shape), xp.nan, dtype=spec.dtype)
 
@@ -117,7 +119,7 @@ def missing_higher_order(op: Definition) -> OpNotImplementedError:
     )
 
 
-def sum_to_shape(xp: Any, gradient: Any, shape: Sequence[Any]) -> Any:
+def sum_to_shape(xp: Namespace, gradient: Array, shape: Sequence[int]) -> Array:
     """Undo broadcasting: sum `gradient` over the dimensions that `shape` lacks or has as 1."""
     extra = len(gradient.shape) - len(shape)
     spread = tuple(
@@ -161,7 +163,7 @@ def _call_recipe(op: Definition) -> tuple[list[tuple[str, int, int]], list[Outpu
     )
 
 
-def _fit(xp: Any, name: str, gradient: Any, spec: Any, missing: Any) -> Any:
+def _fit(xp: Namespace, name: str, gradient: Any, spec: Any, missing: Any) -> Any:
     if not items_of(spec):
         return None
     if isinstance(spec, list):
@@ -183,7 +185,7 @@ def _fit(xp: Any, name: str, gradient: Any, spec: Any, missing: Any) -> Any:
     return gradient if gradient.dtype == spec.dtype else xp.astype(gradient, spec.dtype)
 
 
-def _cannot_sum_to(given: Any, dim: Any) -> bool:
+def _cannot_sum_to(given: int, dim: int) -> bool:
     # Static graphs give -1 for a dimension that they do not know.
     return is_known(given) and is_known(dim) and min(given, dim) >= 0 and dim not in (1, given)
 

@@ -13,14 +13,16 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
 from unified_ops.core.autodiff import gradient
 from unified_ops.core.autodiff.rules import OPERATORS
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.plugins.operators import Operators, function_in
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.shapes.dims import Undecided, explore
+from unified_ops.core.xp.functions import Namespace
 
 T = TypeVar("T")
 
@@ -28,13 +30,13 @@ T = TypeVar("T")
 class Backward(Generic[T]):
     """The ways in which a framework can work out the gradients of one call."""
 
-    xp: Any
+    xp: Namespace
     # Whether the gradients may themselves be differentiated.
     is_recorded: bool
     # Whether the op's own results reach the backward with no gradient.
     results_are_detached = False
 
-    def written(self, xp: Any) -> T:
+    def written(self, xp: Namespace) -> T:
         """Run the op's backward in `xp`."""
         raise NotImplementedError
 
@@ -55,7 +57,7 @@ def gradients(op: Definition, backward: Backward[T]) -> T:
         return backward.written(backward.xp)
     if not _takes_a_constant(op, backward.results_are_detached):
         with contextlib.suppress(_UsesAConstant):
-            return backward.written(_Watched(backward.xp))
+            return backward.written(cast(Namespace, _Watched(backward.xp)))
     return backward.linked()
 
 
@@ -99,7 +101,7 @@ class _Watched:
     def __getattr__(self, name: str) -> Any:
         return Operators(self._call) if name == "ops" else getattr(self._xp, name)
 
-    def _call(self, op: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _call(self, op: Definition, args: Values, kwargs: Mapping[str, object]) -> Any:
         if op.nondifferentiable or not gradient.has_gradient(op):
             raise _UsesAConstant
         if isinstance(self._xp, _Anything):
@@ -132,7 +134,7 @@ def _may_call_for_a_constant(op: Definition) -> bool:
 class _Anything:
     """Stands for any `xp`, array or attribute. A branch on it is taken both ways."""
 
-    def _same(self, *args: Any, **kwargs: Any) -> _Anything:
+    def _same(self, *args: object, **kwargs: object) -> _Anything:
         return self
 
     def __getattr__(self, name: str) -> _Anything:

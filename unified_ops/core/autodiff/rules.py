@@ -11,7 +11,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-Rule = Callable[..., Any]
+from unified_ops.core.xp.array import Array
+from unified_ops.core.xp.functions import Axes, Namespace
+
+Rule = Callable[..., Array | list[Array]]
 
 # Python's operators, with the rule that each has.
 OPERATORS = {name: name for name in ("add", "sub", "mul", "truediv", "pow", "matmul", "mod")}
@@ -20,61 +23,70 @@ OPERATORS.update({name: name for name in ("lt", "le", "gt", "ge", "eq", "ne", "a
 OPERATORS.update({name: name for name in ("lshift", "rshift")})
 
 
-def _same(xp: Any, g: Any, *_: Any, **__: Any) -> Any:
+def _same(xp: Namespace, g: Array, *_: object, **__: object) -> Array:
     return g
 
 
-def _only(xp: Any, condition: Any, g: Any) -> Any:
+def _only(xp: Namespace, condition: Array, g: Array) -> Array:
     return xp.where(condition, g, xp.zeros_like(g))
 
 
-def _axes(x: Any, axis: Any) -> list[int]:
+def _axes(x: Array, axis: Axes) -> list[int]:
     axes = range(x.ndim) if axis is None else [axis] if isinstance(axis, int) else axis
     return [each % x.ndim for each in axes]
 
 
-def _kept(xp: Any, reduced: Any, x: Any, axis: Any) -> Any:
+def _kept(xp: Namespace, reduced: Array, x: Array, axis: Axes) -> Array:
     axes = _axes(x, axis)
     return xp.reshape(reduced, [1 if i in axes else dim for i, dim in enumerate(x.shape)])
 
 
-def _sum(xp: Any, g: Any, y: Any, x: Any, *, axis: Any = None, **_: Any) -> Any:
+def _sum(xp: Namespace, g: Array, y: Array, x: Array, *, axis: Axes = None, **_: object) -> Array:
     return xp.broadcast_to(_kept(xp, g, x, axis), tuple(x.shape))
 
 
-def _mean(xp: Any, g: Any, y: Any, x: Any, *, axis: Any = None, **_: Any) -> Any:
+def _mean(xp: Namespace, g: Array, y: Array, x: Array, *, axis: Axes = None, **_: object) -> Array:
     return _sum(xp, g, y, x, axis=axis) / math.prod(x.shape[i] for i in _axes(x, axis))
 
 
-def _extreme(xp: Any, g: Any, y: Any, x: Any, *, axis: Any = None, **_: Any) -> Any:
+def _extreme(
+    xp: Namespace, g: Array, y: Array, x: Array, *, axis: Axes = None, **_: object
+) -> Array:
     chosen = xp.astype(x == _kept(xp, y, x, axis), x.dtype)
     return chosen * _kept(xp, g, x, axis) / xp.sum(chosen, axis=axis, keepdims=True)
 
 
-def _winner(xp: Any, g: Any, y: Any, own: Any, other: Any) -> Any:
+def _winner(xp: Namespace, g: Array, y: Array, own: Array, other: Array) -> Array:
     return _only(xp, y == own, xp.where(y == other, g * 0.5, g))
 
 
 def _cumulative_sum(
-    xp: Any, g: Any, y: Any, x: Any, *, axis: Any = None, include_initial: bool = False, **_: Any
-) -> Any:
+    xp: Namespace,
+    g: Array,
+    y: Array,
+    x: Array,
+    *,
+    axis: int | None = None,
+    include_initial: bool = False,
+    **_: object,
+) -> Array:
     axis = (axis or 0) % x.ndim
     sums = xp.flip(xp.cumulative_sum(xp.flip(g, axis=axis), axis=axis), axis=axis)
     return sums[(*[slice(None)] * axis, slice(1, None))] if include_initial else sums
 
 
-def _base(xp: Any, g: Any, y: Any, base: Any, exponent: Any) -> Any:
+def _base(xp: Namespace, g: Array, y: Array, base: Array, exponent: Array) -> Array:
     if isinstance(exponent, int | float):
         return g * exponent * base ** (exponent - 1) if exponent else xp.zeros_like(g)
     return g * exponent * base ** xp.where(exponent == 0, xp.ones_like(exponent), exponent - 1)
 
 
-def _exponent(xp: Any, g: Any, y: Any, base: Any, exponent: Any) -> Any:
+def _exponent(xp: Namespace, g: Array, y: Array, base: Array, exponent: Array) -> Array:
     base = base + xp.zeros_like(y)
     return g * y * xp.log(xp.where(base == 0, xp.ones_like(y), base))
 
 
-def _as_matrices(xp: Any, g: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
+def _as_matrices(xp: Namespace, g: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
     if b.ndim == 1:
         g, b = xp.expand_dims(g, axis=-1), xp.expand_dims(b, axis=-1)
     if a.ndim == 1:
@@ -82,26 +94,28 @@ def _as_matrices(xp: Any, g: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
     return g, a, b
 
 
-def _left_factor(xp: Any, g: Any, y: Any, a: Any, b: Any) -> Any:
+def _left_factor(xp: Namespace, g: Array, y: Array, a: Array, b: Array) -> Array:
     g, _, b = _as_matrices(xp, g, a, b)
     return xp.matmul(g, xp.matrix_transpose(b))
 
 
-def _right_factor(xp: Any, g: Any, y: Any, a: Any, b: Any) -> Any:
+def _right_factor(xp: Namespace, g: Array, y: Array, a: Array, b: Array) -> Array:
     g, a, _ = _as_matrices(xp, g, a, b)
     share = xp.matmul(xp.matrix_transpose(a), g)
     return xp.squeeze(share, axis=-1) if b.ndim == 1 else share
 
 
-def _reshaped(xp: Any, g: Any, y: Any, x: Any, *_: Any, **__: Any) -> Any:
+def _reshaped(xp: Namespace, g: Array, y: Array, x: Array, *_: object, **__: object) -> Array:
     return xp.reshape(g, tuple(x.shape))
 
 
-def _permuted(xp: Any, g: Any, y: Any, x: Any, axes: Sequence[int]) -> Any:
+def _permuted(xp: Namespace, g: Array, y: Array, x: Array, axes: Sequence[int]) -> Array:
     return xp.permute_dims(g, tuple(sorted(range(x.ndim), key=lambda i: axes[i] % x.ndim)))
 
 
-def _concatenated(xp: Any, g: Any, y: Any, parts: Sequence[Any], *, axis: Any = 0) -> list[Any]:
+def _concatenated(
+    xp: Namespace, g: Array, y: Array, parts: Sequence[Array], *, axis: int | None = 0
+) -> list[Array]:
     sizes = [math.prod(x.shape) if axis is None else x.shape[axis] for x in parts]
     before = [slice(None)] * ((axis or 0) % g.ndim)
     return [
@@ -110,14 +124,16 @@ def _concatenated(xp: Any, g: Any, y: Any, parts: Sequence[Any], *, axis: Any = 
     ]
 
 
-def _stacked(xp: Any, g: Any, y: Any, parts: Sequence[Any], *, axis: int = 0) -> list[Any]:
+def _stacked(
+    xp: Namespace, g: Array, y: Array, parts: Sequence[Array], *, axis: int = 0
+) -> list[Array]:
     return [g[(*[slice(None)] * (axis % g.ndim), index)] for index in range(len(parts))]
 
 
 def _gathered(select: Callable[..., Any]) -> Rule:
     """The rule of a function that only picks elements: it is run again on their positions."""
 
-    def rule(xp: Any, g: Any, y: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    def rule(xp: Namespace, g: Array, y: Array, x: Array, *args: Any, **kwargs: Any) -> Array:
         size, count = math.prod(x.shape), math.prod(g.shape)
         positions = select(xp, xp.reshape(xp.arange(size), tuple(x.shape)), *args, **kwargs)
         flat = (xp.reshape(each, (count,)) for each in (positions, g))
@@ -131,30 +147,34 @@ def _picking(name: str) -> Rule:
     return _gathered(lambda xp, *args, **kwargs: getattr(xp, name)(*args, **kwargs))
 
 
-def _sorted(xp: Any, g: Any, y: Any, x: Any, *, axis: int = -1, **options: Any) -> Any:
+def _sorted(
+    xp: Namespace, g: Array, y: Array, x: Array, *, axis: int = -1, **options: Any
+) -> Array:
     places = xp.argsort(xp.argsort(x, axis=axis, **options), axis=axis)
     return xp.take_along_axis(g, places, axis=axis)
 
 
 def _scattered_into(
-    xp: Any,
-    g: Any,
-    y: Any,
-    x: Any,
-    indices: Any,
-    _: Any,
+    xp: Namespace,
+    g: Array,
+    y: Array,
+    x: Array,
+    indices: Array,
+    _: object,
     *,
     axis: int = 0,
     accumulate: bool = False,
-) -> Any:
+) -> Array:
     return g if accumulate else xp.scatter(g, indices, xp.zeros((), dtype=g.dtype), axis=axis)
 
 
-def _scattered(xp: Any, g: Any, y: Any, x: Any, indices: Any, _: Any, **options: Any) -> Any:
+def _scattered(
+    xp: Namespace, g: Array, y: Array, x: Array, indices: Array, _: object, **options: Any
+) -> Array:
     return xp.take(g, indices, axis=options.get("axis", 0))
 
 
-RULES: dict[str, tuple[Any, ...]] = {
+RULES: dict[str, tuple[Rule | None, ...]] = {
     "add": (_same, _same),
     "sub": (_same, lambda xp, g, *_: -g),
     "mul": (lambda xp, g, y, a, b: g * b, lambda xp, g, y, a, b: g * a),

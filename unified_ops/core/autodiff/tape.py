@@ -11,20 +11,22 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from unified_ops.core.autodiff import gradient, policy
 from unified_ops.core.autodiff.rules import OPERATORS, RULES
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.signature import Output
 from unified_ops.core.plugins.operators import Operators, function_in
-from unified_ops.core.schema.binding import items_of, map_items
+from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.xp import subset
+from unified_ops.core.xp.array import Array
+from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.reference import run_reference
 
 # Takes an `xp` and some arrays, and gives some arrays.
-Function = Callable[[Any, Sequence[Any]], Sequence[Any]]
+Function = Callable[[Namespace, Sequence[Array]], Sequence[Array]]
 _FUNCTIONS = frozenset(subset.function_names()) - {"finfo", "iinfo", "isdtype"}
 
 
@@ -34,13 +36,14 @@ def pulled_back(function: Function, count: int) -> Function:
     It takes those arrays, then a cotangent for each output, and gives a gradient for each array.
     """
 
-    def pull_back(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+    def pull_back(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
         tape = Tape(xp)
         inputs = [Traced(tape, x, active=tape.is_floating(x)) for x in arrays[:count]]
         # The steps and the tape refer to each other, so each step is dropped as soon as it can be.
         try:
-            for output, cotangent in zip(function(tape, inputs), arrays[count:], strict=True):
-                output.receive(cotangent)
+            outputs = function(tape.as_xp(), cast(list[Array], inputs))
+            for output, cotangent in zip(outputs, arrays[count:], strict=True):
+                cast(Traced, output).receive(cotangent)
             while tape.steps:
                 tape.steps.pop()()
         finally:
@@ -55,22 +58,22 @@ class Traced:
 
     __array_ufunc__ = None
 
-    def __init__(self, tape: Tape, value: Any, *, active: bool) -> None:
+    def __init__(self, tape: Tape, value: Array, *, active: bool) -> None:
         self.tape, self.value, self.active = tape, value, active
         self.shape, self.dtype, self.ndim = tuple(value.shape), value.dtype, len(value.shape)
-        self.cotangent: Any = None
+        self.cotangent: Array | None = None
 
-    def receive(self, share: Any) -> None:
+    def receive(self, share: Array) -> None:
         if self.active:
             xp = self.tape.inner
             share = xp.astype(gradient.sum_to_shape(xp, share, self.shape), self.dtype)
             self.cotangent = share if self.cotangent is None else self.cotangent + share
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Traced:
         return self.tape.apply("getitem", operator.getitem, (self, index), {})
 
     @property
-    def size(self) -> Any:
+    def size(self) -> int:
         return math.prod(self.shape)
 
     @property
@@ -111,9 +114,12 @@ for _name, _rule in OPERATORS.items():
 class Tape:
     """An `xp` that computes in another, and records how to send cotangents back."""
 
-    def __init__(self, inner: Any) -> None:
+    def __init__(self, inner: Namespace) -> None:
         self.inner = inner
         self.steps: list[Callable[[], None]] = []
+
+    def as_xp(self) -> Namespace:
+        return cast(Namespace, self)
 
     @property
     def ops(self) -> Operators:
@@ -127,37 +133,37 @@ class Tape:
             return lambda kind: found(_untraced(kind))
         return found
 
-    def is_floating(self, array: Any) -> bool:
+    def is_floating(self, array: Array) -> bool:
         return self.inner.isdtype(array.dtype, "real floating")
 
     def apply(
-        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+        self, name: str, function: Callable[..., Any], args: Values, kwargs: dict[str, Any]
     ) -> Traced:
         if name == "clip":  # Its bounds are the only arrays that may be passed by keyword.
             args, kwargs = (*args, *(kwargs.get(k) for k in ("min", "max")[len(args) - 1 :])), {}
         plain = [_untraced(each) for each in args]
         value = function(*plain, **kwargs)
         sources = [
-            (position, item, each)
-            for position, given in enumerate(args[: len(RULES.get(name, ()))])
+            (rule, item, each)
+            for rule, given in zip(RULES.get(name, ()), args, strict=False)
             for item, each in enumerate(items_of(given))
-            if isinstance(each, Traced) and each.active and RULES[name][position]
+            if isinstance(each, Traced) and each.active and rule
         ]
         result = Traced(self, value, active=bool(sources) and self.is_floating(value))
 
         def step() -> None:
-            for position, item, source in sources if result.cotangent is not None else ():
-                share = RULES[name][position](self.inner, result.cotangent, value, *plain, **kwargs)
+            for rule, item, source in sources if result.cotangent is not None else ():
+                share = rule(self.inner, result.cotangent, value, *plain, **kwargs)
                 source.receive(share[item] if isinstance(share, list) else share)
 
         if result.active:
             self.steps.append(step)
         return result
 
-    def _call(self, op: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _call(self, op: Definition, args: Values, kwargs: Mapping[str, object]) -> Any:
         values = op.normalize(op.bind(args, kwargs))
         if op.backward is None or op.mutated:
-            outputs = reference_on(self, op, values)
+            outputs = reference_on(self.as_xp(), op, values)
         else:
             named = {name: _untraced(value) for name, value in kwargs.items()}
             returned = function_in(self.inner.ops, op)(*_untraced(args), **named)
@@ -165,7 +171,7 @@ class Tape:
         count = len(op.schema.returns)
         return outputs[0] if count == 1 else tuple(outputs[:count])
 
-    def _record(self, op: Definition, values: Sequence[Any], plain: Sequence[Any]) -> list[Any]:
+    def _record(self, op: Definition, values: Values, plain: Values) -> list[Any]:
         """The results of an op that has a backward, as arrays whose gradient it gives."""
         sources = [_active(values[index]) for index in op.tensor_arguments]
         is_active = bool(_flat(sources))
@@ -201,16 +207,16 @@ class _Backward(policy.Backward[list[Any]]):
     def __init__(
         self,
         op: Definition,
-        xp: Any,
-        values: Sequence[Any],
-        outputs: Sequence[Any],
-        cotangents: Sequence[Any],
-        sources: Sequence[Any],
+        xp: Namespace,
+        values: Values,
+        outputs: Values,
+        cotangents: Values,
+        sources: Values,
     ) -> None:
         self._op, self._given, self._sources = op, (values, outputs, cotangents), sources
         self.xp, self.is_recorded = xp, isinstance(xp, Tape)
 
-    def written(self, xp: Any) -> list[Any]:
+    def written(self, xp: Namespace) -> list[Any]:
         return _flat(gradient.run_backward(self._op, xp, *self._given, self._sources))
 
     def derived(self) -> list[Any]:
@@ -255,7 +261,7 @@ def _places(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _flat(values: Iterable[Any]) -> list[Any]:
+def _flat(values: Iterable[object]) -> list[Any]:
     return [array for value in values for array in items_of(value)]
 
 
@@ -265,20 +271,20 @@ def _untraced(value: Any) -> Any:
     return value.value if isinstance(value, Traced) else value
 
 
-def reference_gradient(op: Definition, values: Sequence[Any]) -> Function:
+def reference_gradient(op: Definition, values: Values) -> Function:
     """The gradient of the op's reference, for the attributes in `values`.
 
     It takes each tensor of the call, then a cotangent for each tensor among the outputs.
     """
 
-    def reference(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+    def reference(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
         supply = iter(arrays)
         return _flat(reference_on(xp, op, op.map_tensors(values, lambda _: next(supply))))
 
     return pulled_back(reference, len(_flat(values[index] for index in op.tensor_arguments)))
 
 
-def reference_on(xp: Any, op: Definition, values: Sequence[Any]) -> list[Any]:
+def reference_on(xp: Namespace, op: Definition, values: Values) -> list[Any]:
     """The op's outputs by its reference, in an `xp` that may be a tape."""
     if refusal := policy.why_not_derived(op, op.tensor_arguments):
         raise refusal

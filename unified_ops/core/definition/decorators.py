@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar, overload
 
 from unified_ops.core.definition.callback import Callback, naming
 from unified_ops.core.definition.definition import Definition
@@ -58,6 +58,11 @@ class Op:
         op.independent = Callback(function, f"{op.name}: the independent function", offered)
         return function
 
+    @overload
+    def samples(self, function: F, *, dtypes: Iterable[str] | None = None) -> F: ...
+    @overload
+    def samples(self, *, dtypes: Iterable[str] | None = None) -> Callable[[F], F]: ...
+
     def samples(self, function: F | None = None, *, dtypes: Iterable[str] | None = None) -> Any:
         """A generator of good and bad calls, for the conformance kit and the benchmark."""
         if function is None:
@@ -75,7 +80,7 @@ class Op:
             )
         return self._definition
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         path = self.name.replace("::", ".")
         raise OpTypeError(
             f"{self.name}: this is the op's definition. "

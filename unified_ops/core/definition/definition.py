@@ -14,6 +14,7 @@ from unified_ops.core.definition.signature import Signature
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpTypeError, describe
 from unified_ops.core.schema import binding
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.schema.model import Schema
 
 
@@ -56,9 +57,7 @@ class Definition(Signature):
             kernel.attach(self)
             self.kernels.setdefault(backend, []).append(kernel)
 
-    def infer(
-        self, values: Sequence[Any], assume: Callable[[Any], bool] | None = None
-    ) -> tuple[Any, ...]:
+    def infer(self, values: Values, assume: Callable[[Any], bool] | None = None) -> tuple[Any, ...]:
         """One spec, list of specs or None for each output. `values` holds specs for tensors.
 
         `assume` decides a `uo.check` whose condition is a framework's symbolic truth value.

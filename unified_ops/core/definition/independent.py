@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpValueError
-from unified_ops.core.schema.binding import items_of
+from unified_ops.core.schema.binding import Values, items_of
 from unified_ops.core.schema.model import python_name
 from unified_ops.core.shapes.dims import is_one
+from unified_ops.core.shapes.spec import TensorSpec
 
 SUM = "sum"
 
@@ -26,7 +27,7 @@ class Cut(NamedTuple):
     outputs: tuple[int | str | None, ...]
 
 
-def cuts(op: Definition, values: Sequence[Any]) -> list[Cut]:
+def cuts(op: Definition, values: Values) -> list[Cut]:
     """`values` holds specs for tensors."""
     if op.independent is None and not op.elementwise:
         return []
@@ -38,15 +39,17 @@ def cuts(op: Definition, values: Sequence[Any]) -> list[Cut]:
         return [_resolve(op, cut, values, outputs) for cut in declared]
 
 
-def _elementwise(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) -> list[Cut]:
+def _elementwise(op: Definition, values: Values, outputs: Values) -> list[Cut]:
     """One cut for each dimension of the result. What is broadcast along it stays whole."""
     written = [spec for output in outputs for spec in items_of(output)]
     if not written or any(op.schema.arguments[i].type.is_list for i in op.tensor_arguments):
         return []
     shape = written[0].shape
 
-    def dimension(spec: Any, axis: int) -> int | None:
-        own = -1 if spec is None else axis - len(shape) + spec.ndim
+    def dimension(spec: TensorSpec | None, axis: int) -> int | None:
+        if spec is None:
+            return None
+        own = axis - len(shape) + spec.ndim
         return None if own < 0 or (is_one(spec.shape[own]) and not is_one(shape[axis])) else own
 
     return [
@@ -61,9 +64,7 @@ def _elementwise(op: Definition, values: Sequence[Any], outputs: Sequence[Any]) 
     ]
 
 
-def _resolve(
-    op: Definition, cut: Mapping[str, Any], values: Sequence[Any], outputs: Sequence[Any]
-) -> Cut:
+def _resolve(op: Definition, cut: Mapping[str, object], values: Values, outputs: Values) -> Cut:
     names = [op.schema.arguments[index].python_name for index in op.tensor_arguments]
     names += [python_name(output.name) for output in op.outputs]
     if not isinstance(cut, Mapping) or not set(cut) <= set(names):
@@ -84,7 +85,7 @@ def _resolve(
     return Cut(arguments, tuple(dims))
 
 
-def _dimension(name: str, dim: Any, value: Any) -> int | None:
+def _dimension(name: str, dim: object, value: object) -> int | None:
     specs = items_of(value)
     if dim is None or not specs:
         return None

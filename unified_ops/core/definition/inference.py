@@ -11,14 +11,14 @@ from typing import Any
 from unified_ops.core.definition.callback import Callback, naming
 from unified_ops.core.definition.signature import Output, Signature
 from unified_ops.core.errors import OpTypeError, OpValueError, counterpart, describe
-from unified_ops.core.schema.binding import map_items
+from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.shapes.checks import assumption
-from unified_ops.core.shapes.dims import NeedsKnownDimension, Unknown, explore, is_known
+from unified_ops.core.shapes.dims import UNKNOWN, NeedsKnownDimension, explore, is_known
 from unified_ops.core.shapes.spec import TensorSpec
 
 
 def infer(
-    op: Signature, function: Callback, values: Sequence[Any], assume: Callable[[Any], bool] | None
+    op: Signature, function: Callback, values: Values, assume: Callable[[Any], bool] | None
 ) -> tuple[Any, ...]:
     """One spec, list of specs or None for each of `op.outputs`."""
     token = assumption.set(assume)
@@ -32,7 +32,7 @@ def infer(
         assumption.reset(token)
 
 
-def describe_call(op: Signature, values: Sequence[Any]) -> str:
+def describe_call(op: Signature, values: Values) -> str:
     """The arguments of a call, as `x=float32[2, 3], eps=1e-06`."""
 
     def show(value: Any) -> str:
@@ -58,7 +58,7 @@ def one_for_each(returned: Any, wanted: Sequence[Output], role: str) -> list[Any
     raise OpTypeError(f"{role} must return {len(wanted)} values ({names}), but returned {count}")
 
 
-def _infer_once(op: Signature, function: Callback, values: Sequence[Any]) -> tuple[Any, ...]:
+def _infer_once(op: Signature, function: Callback, values: Values) -> tuple[Any, ...]:
     try:
         returned = function(op.by_name(values))
     except Exception as error:
@@ -109,7 +109,5 @@ def _merge(output: Output, first: Any, second: Any) -> Any:
             f"'{output.name}' is {first} or {second}, depending on a dimension not known yet"
         )
     dims = zip(first.shape, second.shape, strict=True)
-    shape = [
-        a if a is b or (is_known(a) and is_known(b) and a == b) else Unknown() for a, b in dims
-    ]
+    shape = [a if a is b or (is_known(a) and is_known(b) and a == b) else UNKNOWN for a, b in dims]
     return TensorSpec(shape, first.dtype)

@@ -72,7 +72,11 @@ class Sampler:
         return tuple(self._sizes.get(name, size) for name, size in defaults.items())
 
     def tensor(
-        self, *shape: int, dtype: str | None = None, low: Any = None, high: Any = None
+        self,
+        *shape: int,
+        dtype: str | None = None,
+        low: float | None = None,
+        high: float | None = None,
     ) -> SampleTensor:
         """Random data: from `low` up to but not including `high`, or else around zero."""
         kind = dtypes.dtype(dtype or self.dtype)
@@ -83,18 +87,19 @@ class Sampler:
         if kind.is_integer:
             low = (0 if kind.startswith("u") or high is not None else -7) if low is None else low
             high = max(low + 15 if high is None else high, low + 1)
-            return self.array(self.rng.integers(low, high, shape), kind)
-        if low is None and high is None:
-            return self.array(self.rng.standard_normal(shape), kind)
-        low = high - 2 if low is None else low
+            return self.array(self.rng.integers(int(low), int(high), shape), kind)
+        if low is None:
+            if high is None:
+                return self.array(self.rng.standard_normal(shape), kind)
+            low = high - 2
         return self.array(self.rng.uniform(low, low + 2 if high is None else high, shape), kind)
 
-    def array(self, values: Any, dtype: str | None = None) -> SampleTensor:
+    def array(self, values: object, dtype: str | None = None) -> SampleTensor:
         """Exactly these values, rounded to the dtype."""
         kind = dtypes.dtype(dtype or self.dtype)
         return SampleTensor(rounded(np.asarray(values), kind), kind)
 
-    def call(self, /, *args: Any, **kwargs: Any) -> Case:
+    def call(self, /, *args: object, **kwargs: object) -> Case:
         return Case(args, kwargs)
 
     def cases(self, op: Definition) -> Iterator[Case]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from unified_ops.core.errors import OpValueError
 from unified_ops.core.schema import binding
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.schema.model import Schema, Type, python_name
 
 
@@ -68,7 +69,7 @@ class Signature:
             if output.argument is None or self.argument_names[output.argument] != name
         )
 
-    def by_name(self, values: Sequence[Any], outputs: Sequence[Any] = ()) -> dict[str, Any]:
+    def by_name(self, values: Values, outputs: Values = ()) -> dict[str, Any]:
         """A call's values under the names that an author's functions use."""
         named = dict(zip(self.output_names, outputs, strict=False))
         for name, argument, value in zip(
@@ -78,16 +79,16 @@ class Signature:
             named[name] = tuple(value) if is_attribute_list else value
         return named
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    def bind(self, args: Values, kwargs: Mapping[str, object]) -> tuple[Any, ...]:
         """A call's values in the schema's order, defaults included."""
         return binding.bind(self.schema, args, kwargs)
 
-    def normalize(self, values: Sequence[Any], symbols: tuple[type, ...] = ()) -> tuple[Any, ...]:
+    def normalize(self, values: Values, symbols: tuple[type, ...] = ()) -> tuple[Any, ...]:
         """`values` with each attribute checked. Instances of `symbols` pass as they are."""
         pairs = zip(self.schema.arguments, values, strict=True)
         return tuple(binding.normalize(self.name, *pair, symbols) for pair in pairs)
 
-    def map_tensors(self, values: Sequence[Any], function: Callable[[Any], Any]) -> tuple[Any, ...]:
+    def map_tensors(self, values: Values, function: Callable[[Any], Any]) -> tuple[Any, ...]:
         """`values` with `function` applied to every tensor, those in lists included."""
         return tuple(
             binding.map_items(value, function) if index in self.tensor_arguments else value

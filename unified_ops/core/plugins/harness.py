@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.xp.reference import run_reference
 
 if TYPE_CHECKING:
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
     from unified_ops.core.dtypes import DType
 
 
-class Harness:
+Tensor = TypeVar("Tensor", bound=Any)
+
+
+class Harness(Generic[Tensor]):
     """`values` are in the schema's order, and hold the framework's tensors."""
 
     xp: Any
@@ -24,43 +28,43 @@ class Harness:
     def has_dtype(self, dtype: DType) -> bool:
         return True
 
-    def tensor(self, array: np.ndarray, dtype: DType) -> Any:
+    def tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
         """A copy of `array` on the device. Half-precision data comes as float32."""
         raise NotImplementedError
 
-    def array(self, tensor: Any) -> np.ndarray:
+    def array(self, tensor: Tensor) -> np.ndarray:
         """The tensor's data, once the device is done with it. Half precision goes as float32."""
         raise NotImplementedError
 
-    def transposed(self, tensor: Any) -> Any:
+    def transposed(self, tensor: Tensor) -> Tensor:
         """A view with the first and the last dimension exchanged."""
         return tensor.swapaxes(0, -1)
 
-    def expanded(self, tensor: Any, shape: tuple[int, ...]) -> Any:
+    def expanded(self, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
         """A view that repeats the tensor's elements, where the framework has such views."""
         return self.xp.broadcast_to(tensor, shape)
 
-    def dtype(self, tensor: Any) -> DType:
+    def dtype(self, tensor: Tensor) -> DType:
         raise NotImplementedError
 
-    def device(self, tensor: Any) -> str:
+    def device(self, tensor: Tensor) -> str:
         """The kind of device that holds the tensor, such as "cpu" or "npu"."""
         raise NotImplementedError
 
-    def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
+    def call(self, op: Definition, values: Values, *, graph: bool = False) -> list[Any]:
         """Call the facade, and give one entry for each of `op.outputs`."""
         raise NotImplementedError
 
-    def reference(self, op: Definition, values: Sequence[Any], specs: Sequence[Any]) -> Any:
+    def reference(self, op: Definition, values: Values, specs: Values) -> Any:
         """The op's reference in the framework's own ops, which `unified-ops bench` times."""
         return run_reference(op, self.xp, values, specs)
 
     def gradients(
         self,
         op: Definition,
-        values: Sequence[Any],
+        values: Values,
         wrt: Sequence[int],
-        cotangents: Sequence[Any],
+        cotangents: Values,
         *,
         graph: bool = False,
     ) -> list[Any]:
@@ -70,10 +74,10 @@ class Harness:
     def second_gradients(
         self,
         op: Definition,
-        values: Sequence[Any],
+        values: Values,
         wrt: Sequence[int],
-        cotangents: Sequence[Any],
-        directions: Sequence[Any],
+        cotangents: Values,
+        directions: Values,
     ) -> list[Any]:
         """Differentiate `gradients` again, eagerly, with `directions` as their cotangents.
 

@@ -9,7 +9,7 @@ from typing import Any
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpTypeError
 from unified_ops.core.plugins import registry
-from unified_ops.core.schema.binding import items_of
+from unified_ops.core.schema.binding import Values, items_of
 from unified_ops.core.schema.model import python_name
 
 Call = Callable[[Definition, Sequence[Any], Mapping[str, Any]], Any]
@@ -24,7 +24,7 @@ class Operators:
     def __getattr__(self, name: str) -> Operators:
         return Operators(self.__call, (*self.__path, name))
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         ops = _at_path(self.__path)
         return self.__call(ops[0] if len(ops) == 1 else fitting(ops, args, kwargs), args, kwargs)
 
@@ -35,9 +35,7 @@ def function_in(operators: Any, op: Definition) -> Callable[..., Any]:
     return functools.reduce(getattr, filter(None, path), operators)
 
 
-def fitting(
-    ops: Iterable[Definition], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Definition:
+def fitting(ops: Iterable[Definition], args: Values, kwargs: Mapping[str, object]) -> Definition:
     """The first of these overloads that the arguments fit. One with no name comes first."""
     ordered = sorted(ops, key=lambda op: bool(op.schema.overload))
     for op in ordered:
@@ -56,7 +54,7 @@ def _at_path(path: tuple[str, ...]) -> list[Definition]:
     return ops or [registry.get("::".join(path))]
 
 
-def _fits(op: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def _fits(op: Definition, args: Values, kwargs: Mapping[str, object]) -> bool:
     try:
         values = op.bind(args, kwargs)
     except OpTypeError:
@@ -73,7 +71,7 @@ def _fits(op: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> boo
     return True
 
 
-def _is_a(base: str, item: Any) -> bool:
+def _is_a(base: str, item: object) -> bool:
     """By Python's types alone: a framework's own dtypes and symbols are left to the overload."""
     for kind, bases in (
         (bool, ("bool", "Scalar")),

@@ -16,7 +16,7 @@ from unified_ops.core.schema.model import Argument, Schema
 Values = Sequence[Any]
 
 
-def bind(schema: Schema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+def bind(schema: Schema, args: Values, kwargs: Mapping[str, object]) -> tuple[Any, ...]:
     """One value for each of the schema's arguments, defaults included."""
     positional = [each.name for each in schema.arguments if not each.keyword_only]
     if len(args) > len(positional):
@@ -44,20 +44,22 @@ def _index_of(schema: Schema, keyword: str) -> int:
     raise OpTypeError(f"{schema.name}: has no argument '{keyword}'. It takes: {names}")
 
 
-def map_items(value: Any, function: Callable[[Any], Any]) -> Any:
+def map_items(value: object, function: Callable[[Any], Any]) -> Any:
     """Apply `function` to one value, an optional one or a list, keeping its form."""
     if isinstance(value, list | tuple):
         return [None if item is None else function(item) for item in value]
     return None if value is None else function(value)
 
 
-def items_of(value: Any) -> list[Any]:
+def items_of(value: object) -> list[Any]:
     """What one value, an optional one or a list holds, such as the tensors of a Tensor[]."""
     items = value if isinstance(value, list | tuple) else [value]
     return [item for item in items if item is not None]
 
 
-def normalize(op_name: str, argument: Argument, value: Any, symbols: tuple[type, ...] = ()) -> Any:
+def normalize(
+    op_name: str, argument: Argument, value: object, symbols: tuple[type, ...] = ()
+) -> Any:
     """`value` in the one form that its schema type has. Instances of `symbols` pass as numbers.
 
     Whether a tensor is one of the right framework is left to the adapter.
@@ -65,18 +67,17 @@ def normalize(op_name: str, argument: Argument, value: Any, symbols: tuple[type,
     kind = argument.type
     if value is None and kind.optional:
         return None
-    is_sequence = isinstance(value, list | tuple)
     if not kind.is_list:
         return _item(op_name, argument, value, symbols)
-    if kind.length and not is_sequence and not kind.is_tensor:
-        return (_item(op_name, argument, value, symbols),) * kind.length
-    if not is_sequence:
+    if not isinstance(value, list | tuple):
+        if kind.length and not kind.is_tensor:
+            return (_item(op_name, argument, value, symbols),) * kind.length
         raise wrong_type(op_name, argument.name, str(kind), value)
     items = [_item(op_name, argument, item, symbols) for item in value]
     return items if kind.is_tensor else tuple(items)
 
 
-def _item(op_name: str, argument: Argument, value: Any, symbols: tuple[type, ...]) -> Any:
+def _item(op_name: str, argument: Argument, value: object, symbols: tuple[type, ...]) -> Any:
     kind = argument.type
     if isinstance(value, symbols) or (value is None and kind.optional_items):
         return value
@@ -88,7 +89,7 @@ def _item(op_name: str, argument: Argument, value: Any, symbols: tuple[type, ...
     return item
 
 
-def _convert(base: str, value: Any) -> Any:
+def _convert(base: str, value: object) -> Any:
     """`value` as the Python type for `base`, or None if it is not one."""
     if base == "Tensor":
         return None if isinstance(value, list | tuple) else value

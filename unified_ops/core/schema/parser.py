@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 from unified_ops.core.dtypes import DTYPES
 from unified_ops.core.errors import SchemaError, describe
@@ -14,6 +14,7 @@ from unified_ops.core.limits import MAX_ARGUMENTS, MAX_INT64, MAX_SCHEMA_LENGTH
 from unified_ops.core.schema.model import Argument, Return, Schema, Type
 
 T = TypeVar("T")
+Constant = int | float | str
 
 _TOKEN = re.compile(
     r"""\s*(?:(?P<name>[A-Za-z_]\w*)
@@ -75,11 +76,15 @@ class _Parser:
     def next(self) -> _Token:
         return self.tokens[self.position]
 
-    def fail(self, problem: str, token: _Token | None = None) -> NoReturn:
+    def fail(
+        self, problem: str, token: _Token | None = None, kind: type[SchemaError] = SchemaError
+    ) -> NoReturn:
         start = (token or self.next).start
         line = re.sub(r"\s", " ", self.text)
-        kind = UnsupportedSchema if "supported" in problem else SchemaError
         raise kind(f"{problem}, at column {start + 1}:\n  {line}\n  {' ' * start}^")
+
+    def unsupported(self, problem: str, token: _Token | None = None) -> NoReturn:
+        self.fail(problem, token, UnsupportedSchema)
 
     def expected(self, what: str) -> NoReturn:
         found = repr(self.next.text) if self.next.text else "the end"
@@ -118,7 +123,7 @@ class _Parser:
         self.require("(")
         self.until(")", self.argument)
         if not any(each.type.is_tensor for each in self.arguments):
-            self.fail("an op with no tensor argument is not supported", first)
+            self.unsupported("an op with no tensor argument is not supported", first)
         self.require("->")
         if self.accept("("):
             self.until(")", self.result)
@@ -144,7 +149,7 @@ class _Parser:
         if any(each.python_name == argument.python_name for each in self.arguments):
             self.fail(f"two arguments are named '{argument.name}'", at_name)
         if kind.alias and any(each.type.alias == kind.alias for each in self.arguments):
-            self.fail(f"two arguments in the alias set '{kind.alias}' are not supported", first)
+            self.unsupported(f"two arguments in the alias set '{kind.alias}' are not supported", first)
         if len(self.arguments) == MAX_ARGUMENTS:
             self.fail(f"an op may have at most {MAX_ARGUMENTS} arguments", first)
         self.arguments.append(argument)
@@ -152,10 +157,10 @@ class _Parser:
     def result(self) -> None:
         first = self.next
         if first.kind == "name" and first.text != "Tensor":
-            self.fail(f"a result that is no tensor ({first.text}) is not supported")
+            self.unsupported(f"a result that is no tensor ({first.text}) is not supported")
         kind = self.type()
         if kind.is_list and (kind.optional or kind.optional_items):
-            self.fail(f"a result is Tensor, Tensor? or Tensor[]; {kind} is not supported", first)
+            self.unsupported(f"a result is Tensor, Tensor? or Tensor[]; {kind} is not supported", first)
         if kind.mutated:
             if not kind.alias or all(each.type != kind for each in self.arguments):
                 self.fail(f"the result {kind} must repeat the type of an argument (a!)", first)
@@ -182,7 +187,7 @@ class _Parser:
         first = self.next
         base = self.take("name", "a type")
         if base not in _BASES:
-            self.fail(f"the type {base} is not supported (use {', '.join(_BASES)})", first)
+            self.unsupported(f"the type {base} is not supported (use {', '.join(_BASES)})", first)
         mutated, alias = self.mutation()
         if mutated and base != "Tensor":
             self.fail(f"only a Tensor can be mutated, not {base}", first)
@@ -190,7 +195,7 @@ class _Parser:
         if not self.accept("["):
             return kind
         if kind.optional and base != "Tensor":
-            self.fail(f"a list of optional items ({base}?[]) is not supported", first)
+            self.unsupported(f"a list of optional items ({base}?[]) is not supported", first)
         length = None
         if self.next.kind == "number":
             if not re.fullmatch(r"[1-9]\d{0,2}", self.next.text):
@@ -199,7 +204,7 @@ class _Parser:
         self.require("]")
         optional = self.accept("?")
         if self.next.text == "[":
-            self.fail("a list of lists is not supported")
+            self.unsupported("a list of lists is not supported")
         return Type(base, True, length, optional, kind.optional, mutated, alias)
 
     def mutation(self) -> tuple[bool, str | None]:
@@ -208,11 +213,11 @@ class _Parser:
             return self.accept("!"), None
         alias = self.take("name", "the name of an alias set")
         if not self.accept("!"):
-            self.fail(f"a view, Tensor({alias}), is not supported; only Tensor({alias}!) is", first)
+            self.unsupported(f"a view, Tensor({alias}), is not supported; only Tensor({alias}!) is", first)
         self.require(")")
         return True, alias
 
-    def default(self, kind: Type) -> tuple[Any, str]:
+    def default(self, kind: Type) -> tuple[Constant | tuple[Constant, ...] | None, str]:
         """The value, and its text."""
         if kind.optional and self.accept("None"):
             return None, "None"
@@ -224,14 +229,14 @@ class _Parser:
         value, text = self.literal(kind)
         return ((value,) * kind.length if kind.length else value), text
 
-    def literal(self, kind: Type) -> tuple[Any, str]:
+    def literal(self, kind: Type) -> tuple[Constant, str]:
         value = _literal(kind.base, self.next)
         if value is None:
             self.expected(f"a default for {kind}")
         return value, self.take(self.next.kind, "a default")
 
 
-def _literal(base: str, token: _Token) -> Any:
+def _literal(base: str, token: _Token) -> Constant | None:
     """What `token` means as a value of the type `base`, or None if it is not one."""
     if base == "str":
         return _unquote(token.text) if token.kind == "string" else None

@@ -13,7 +13,7 @@ from unified_ops.core.shapes.dims import Undecided, Unknown, as_shape, is_known,
 assumption: ContextVar[Callable[[Any], bool] | None] = ContextVar("assumption", default=None)
 
 
-def check(condition: Any, message: str, *, error: type[Exception] = ValueError) -> None:
+def check(condition: object, message: str, *, error: type[Exception] = ValueError) -> None:
     """Refuse the call unless `condition` holds. One that cannot be decided yet passes.
 
     `message` should name the argument and its value; the op's name is put in front of it.
@@ -25,7 +25,7 @@ def check(condition: Any, message: str, *, error: type[Exception] = ValueError) 
         raise counterpart(error)(message)
 
 
-def broadcast_shapes(*unnamed: Sequence[Any], **named: Sequence[Any]) -> tuple[Any, ...]:
+def broadcast_shapes(*unnamed: Sequence[int], **named: Sequence[int]) -> tuple[int, ...]:
     """The shape that all of these broadcast to. An error cites each by its keyword."""
     shapes = [*unnamed, *named.values()]
     labels = [str(tuple(shape)) for shape in unnamed]

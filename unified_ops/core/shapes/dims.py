@@ -10,7 +10,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsError
 
@@ -58,10 +58,10 @@ class Undecided:
             raise NeedsKnownDimension("the comparison depends on a dimension that is not known yet")
         return path.choose()
 
-    def __and__(self, other: Any) -> Any:
+    def __and__(self, other: object) -> Any:
         return False if other is False else self
 
-    def __or__(self, other: Any) -> Any:
+    def __or__(self, other: object) -> Any:
         return True if other is True else self
 
     def __invert__(self) -> Undecided:
@@ -77,10 +77,10 @@ class Undecided:
 class Unknown:
     """A dimension with no value yet. Arithmetic on it gives another one."""
 
-    def _arithmetic(self, *_: Any) -> Unknown:
+    def _arithmetic(self, *_: object) -> Unknown:
         return Unknown()
 
-    def _order(self, other: Any) -> Any:
+    def _order(self, other: object) -> Any:
         return Undecided()
 
     def __eq__(self, other: object) -> Any:
@@ -92,7 +92,7 @@ class Unknown:
     def __bool__(self) -> bool:
         return bool(Undecided())
 
-    def __divmod__(self, other: Any) -> tuple[Unknown, Unknown]:
+    def __divmod__(self, other: object) -> tuple[Unknown, Unknown]:
         return Unknown(), Unknown()
 
     def __index__(self) -> NoReturn:
@@ -113,7 +113,7 @@ class Unknown:
 
 
 # TensorSpec gives each use of this its own identity, so that two unknowns are not taken as equal.
-UNKNOWN = Unknown()
+UNKNOWN = cast(int, Unknown())
 
 
 def is_known(dim: object) -> bool:

@@ -14,17 +14,18 @@ from unified_ops.core.shapes.dims import as_shape, is_known
 
 
 class TensorSpec:
-    """The shape and dtype of a tensor. A dimension is an int, or symbolic while a graph is built.
+    """The shape and dtype of a tensor. A dimension is an int, or a symbol that acts as one.
 
-    `format` is 0, unless the device stores the tensor in a layout of its own.
+    Symbols come while a graph is built. `format` is 0, unless the device stores the tensor in a
+    layout of its own.
     """
 
     __slots__ = ("dtype", "format", "shape")
 
-    def __init__(self, shape: Iterable[Any], dtype: str, *, format: int = 0) -> None:
+    def __init__(self, shape: Iterable[int], dtype: str, *, format: int = 0) -> None:
         if not isinstance(shape, Iterable):
             raise OpTypeError(f"a shape is a sequence of dimensions, got {describe(shape)}")
-        self.shape: tuple[Any, ...] = as_shape(map(_dimension, shape))
+        self.shape: tuple[int, ...] = as_shape(map(_dimension, shape))
         self.dtype = dtypes.dtype(dtype)
         self.format = format
         if len(self.shape) > MAX_RANK:
@@ -40,10 +41,10 @@ class TensorSpec:
         return len(self.shape)
 
     @property
-    def numel(self) -> Any:
+    def numel(self) -> int:
         return math.prod(self.shape)
 
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: object) -> bool:
         if not isinstance(other, TensorSpec):
             return NotImplemented
         return self.dtype == other.dtype and self.shape == other.shape

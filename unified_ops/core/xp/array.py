@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -14,12 +15,20 @@ from unified_ops.core.xp import indexing
 from unified_ops.core.xp.primitives import Shape
 
 
-def _operator(name: str) -> Any:
-    return lambda self, *other: self.xp._apply(name, self, *other)
+class DataType:
+    """For annotations: a dtype of `xp`, such as `xp.float32`. It is the framework's own object."""
 
 
-def _with_reflection(name: str) -> tuple[Any, Any]:
-    return _operator(name), lambda self, other: self.xp._apply(name, other, self)
+def _unary(name: str) -> Callable[[Array], Array]:
+    return lambda self: self.xp._apply(name, self)
+
+
+def _binary(name: str) -> Callable[[Array, ArrayOrNumber], Array]:
+    return lambda self, other: self.xp._apply(name, self, other)
+
+
+def _with_reflection(name: str) -> tuple[Callable[[Array, ArrayOrNumber], Array], ...]:
+    return _binary(name), lambda self, other: self.xp._apply(name, other, self)
 
 
 class Array:
@@ -29,8 +38,9 @@ class Array:
     # NumPy's scalars then leave an operator to us.
     __array_priority__ = 100
 
-    def __init__(self, xp: Any, tensor: Any, shape: Shape, dtype: Any) -> None:
-        self.xp, self.tensor, self.shape, self.dtype = xp, tensor, shape, dtype
+    def __init__(self, xp: Any, tensor: Any, shape: Shape, dtype: DataType) -> None:
+        self.xp, self.tensor, self.dtype = xp, tensor, dtype
+        self.shape: tuple[int, ...] = shape
 
     @property
     def kind(self) -> DType:
@@ -41,7 +51,7 @@ class Array:
         return len(self.shape)
 
     @property
-    def size(self) -> Any:
+    def size(self) -> int:
         return math.prod(self.shape)
 
     @property
@@ -63,32 +73,30 @@ class Array:
     __xor__, __rxor__ = _with_reflection("bitwise_xor")
     __lshift__, __rlshift__ = _with_reflection("bitwise_left_shift")
     __rshift__, __rrshift__ = _with_reflection("bitwise_right_shift")
-    __lt__, __le__, __eq__ = map(_operator, ("less", "less_equal", "equal"))
-    __gt__, __ge__, __ne__ = map(_operator, ("greater", "greater_equal", "not_equal"))
-    __neg__, __abs__, __invert__ = map(_operator, ("negative", "abs", "bitwise_invert"))
+    __lt__, __le__ = map(_binary, ("less", "less_equal"))
+    __gt__, __ge__ = map(_binary, ("greater", "greater_equal"))
+    __eq__, __ne__ = map(_binary, ("equal", "not_equal"))  # type: ignore[assignment]
+    __neg__, __abs__, __invert__ = map(_unary, ("negative", "abs", "bitwise_invert"))
 
     def __pos__(self) -> Array:
         return self
 
-    def __pow__(self, exponent: Any) -> Array:
+    def __pow__(self, exponent: ArrayOrNumber) -> Array:
         return self.xp.pow(self, exponent)
 
-    def __rpow__(self, base: Any) -> Array:
+    def __rpow__(self, base: ArrayOrNumber) -> Array:
         return self.xp.pow(base, self)
 
-    def __matmul__(self, other: Any) -> Array:
+    def __matmul__(self, other: Array) -> Array:
         return self.xp.matmul(self, other)
 
-    def __rmatmul__(self, other: Any) -> Array:
+    def __rmatmul__(self, other: Array) -> Array:
         return self.xp.matmul(other, self)
 
-    def __getitem__(self, index: Any) -> Array:
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> Array:
         return indexing.indexed(self.xp, self, index)
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise OpTypeError("an array of xp cannot be written to. Use xp.where or xp.scatter")
-
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Array]:
         return (self[index] for index in range(len(self)))
 
     def __len__(self) -> int:
@@ -111,15 +119,24 @@ class Array:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.asarray(self.tensor, dtype)
 
-    def __getattr__(self, name: str) -> Any:
-        """Anything else is the tensor's own, for a reference that is meant for one framework."""
-        if name.startswith("_") or not hasattr(self.tensor, name):
-            raise AttributeError(f"an array of xp has no '{name}'. Use a function of xp")
-        found = getattr(self.tensor, name)
-        return Facade(found, self.xp.wrap) if callable(found) else self.xp.wrap(found)
-
     def __repr__(self) -> str:
         return f"Array({self.tensor!r})"
+
+    if not TYPE_CHECKING:  # A type checker is to report both.
+
+        def __setitem__(self, index: object, value: object) -> NoReturn:
+            raise OpTypeError("an array of xp cannot be written to. Use xp.where or xp.scatter")
+
+        def __getattr__(self, name: str) -> Any:
+            """Anything else is the tensor's own, for a reference that serves one framework."""
+            if name.startswith("_") or not hasattr(self.tensor, name):
+                raise AttributeError(f"an array of xp has no '{name}'. Use a function of xp")
+            found = getattr(self.tensor, name)
+            return Facade(found, self.xp.wrap) if callable(found) else self.xp.wrap(found)
+
+
+ArrayOrNumber: TypeAlias = Array | float
+Index: TypeAlias = Array | int | slice | EllipsisType | None
 
 
 def unwrap(value: Any) -> Any:

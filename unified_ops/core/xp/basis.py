@@ -50,7 +50,7 @@ def _kind_of_result(name: str, kind: DType) -> DType:
     return BOOL if name in _QUESTIONS else kind
 
 
-def _beyond(number: int, kind: DType) -> OpValueError:
+def _beyond(number: object, kind: DType) -> OpValueError:
     return OpValueError(f"the number {number} is beyond the range of {kind}")
 
 
@@ -78,7 +78,7 @@ class Basis:
                 break
         return self._array_class(self, tensor, shape, self._primitives.dtypes[kind])
 
-    def _kind(self, dtype: Any) -> DType:
+    def _kind(self, dtype: object) -> DType:
         kind = dtype if isinstance(dtype, DType) else self._our_dtypes.get(dtype)
         if kind is None or kind not in self._primitives.dtypes:
             raise OpTypeError(f"{dtype!r} is not a dtype of this xp")
@@ -87,7 +87,7 @@ class Basis:
     def _wide(self, kind: DType) -> DType:
         return self._primitives.computed_in.get(kind, kind)
 
-    def _operand(self, value: Any) -> Any:
+    def _operand(self, value: object) -> Any:
         """An array, or else a Python number or a symbol."""
         if isinstance(value, Array) or type(value) in promotion.DEFAULTS:
             return value
@@ -101,25 +101,25 @@ class Basis:
             return self._constant(value, None)
         raise OpTypeError(f"xp takes an array or a number here, got {describe(value)}")
 
-    def _python_type(self, number: Any) -> type:
+    def _python_type(self, number: object) -> type:
         known = type(number) in promotion.DEFAULTS
         return type(number) if known else self._primitives.python_type(number)
 
-    def _types(self, operands: Sequence[Any]) -> tuple[Any, ...]:
+    def _types(self, operands: Sequence[object]) -> tuple[Any, ...]:
         """The dtype of each array, and the Python type of each number."""
         return tuple([x.kind if isinstance(x, Array) else self._python_type(x) for x in operands])
 
-    def _result_kind(self, operands: Sequence[Any]) -> DType:
+    def _result_kind(self, operands: Sequence[object]) -> DType:
         return promotion.result(self._types(operands))
 
-    def _array(self, value: Any, kind: DType | None = None) -> Array:
+    def _array(self, value: object, kind: DType | None = None) -> Array:
         """An array or a number as an array, in `kind` if that is given."""
         value = value if isinstance(value, Array) else self._operand(value)
         if isinstance(value, Array):
             return value if kind is None else self._cast(value, kind)
         return self._full((), value, kind or promotion.DEFAULTS[self._python_type(value)])
 
-    def _constant(self, data: Any, kind: DType | None) -> Array:
+    def _constant(self, data: np.ndarray, kind: DType | None) -> Array:
         if data.dtype.name not in DTYPES:
             raise OpTypeError(f"xp cannot make an array of {data.dtype} values")
         kind = kind or DTYPES[data.dtype.name]
@@ -133,7 +133,7 @@ class Basis:
         """Whether one of these shapes is empty, and so must be kept from the primitives."""
         return not self._primitives.takes_empty and any(map(shapes.is_empty, given))
 
-    def _full(self, shape: Shape, value: Any, kind: DType, like: Any = None) -> Array:
+    def _full(self, shape: Shape, value: object, kind: DType, like: Any = None) -> Array:
         if any(dim is None or (is_known(dim) and dim < 0) for dim in shape):
             raise OpValueError(f"xp cannot make an array of the shape {shape}")
         if isinstance(value, Array):
@@ -192,7 +192,7 @@ class Basis:
             raise OpValueError(f"an array of shape {x.shape} is not one number")
         return self._primitives.item((x if x.kind is BOOL else self._widened(x)).tensor)
 
-    def _positions(self, indices: Any, size: Any) -> Array:
+    def _positions(self, indices: object, size: Any) -> Array:
         """`indices`, counted from the front. One that is out of range lies beyond the end."""
         indices = self._array(indices)
         if not indices.kind.is_integer:
@@ -201,7 +201,7 @@ class Basis:
         # Many primitives would count a negative position from the back once more.
         return self._where(indices < -size, size, indices + self._cast(indices < 0, INT64) * size)
 
-    def _apply(self, name: str, *values: Any) -> Array:
+    def _apply(self, name: str, *values: object) -> Array:
         """The standard's element-wise function of that name."""
         primitives = self._primitives
         operands = [x if isinstance(x, Array) else self._operand(x) for x in values]
@@ -236,13 +236,13 @@ class Basis:
         is_reflected = name in ("add", "multiply") and not isinstance(operands[0], Array)
         return kind, operands[::-1] if is_reflected else operands
 
-    def _kernel(self, name: str, *arrays: Array) -> Array:
+    def _native(self, name: str, *arrays: Array) -> Array:
         """The framework's own element-wise function."""
         shape = self._common_shape(*(x.shape for x in arrays))
         tensor = self._primitives.elementwise(name, *(x.tensor for x in arrays))
         return self._made(tensor, shape, _kind_of_result(name, arrays[0].kind))
 
-    def _where(self, condition: Any, first: Any, second: Any) -> Array:
+    def _where(self, condition: object, first: object, second: object) -> Array:
         operands = [self._operand(first), self._operand(second)]
         kind = self._result_kind(operands)
         arrays = [self._array(condition, BOOL)]
@@ -255,7 +255,9 @@ class Basis:
         tensor = self._primitives.where(*(x.tensor for x in arrays))
         return self._cast(self._made(tensor, shape, self._wide(kind)), kind)
 
-    def _reduce(self, name: str, x: Array, axis: Any, keepdims: bool) -> Array:
+    def _reduce(
+        self, name: str, x: Array, axis: int | Sequence[int] | None, keepdims: bool
+    ) -> Array:
         axes = tuple(sorted(shapes.axes_of(axis, x.ndim)))
         shape = shapes.reduced(x.shape, axes, keepdims)
         if not axes:
@@ -295,10 +297,10 @@ class Basis:
             return self._reshape(self._along(name, rows, 1), shape)
         wide = self._widened(x)
         formula = self._primitives.formula(name, wide.kind)
-        found = formula(self, wide, axis) if formula else self._kernel_along(name, wide, axis)
+        found = formula(self, wide, axis) if formula else self._native_along(name, wide, axis)
         return self._cast(found, kind)
 
-    def _kernel_along(self, name: str, x: Array, axis: int) -> Array:
+    def _native_along(self, name: str, x: Array, axis: int) -> Array:
         return self._made(
             self._primitives.along(name, x.tensor, axis), *self._form_along(name, x, axis)
         )

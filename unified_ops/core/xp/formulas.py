@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.shapes.dims import is_known
 from unified_ops.core.xp import shapes
+from unified_ops.core.xp.array import Array
+from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.primitives import Formula, Shape
 
 
@@ -21,73 +22,73 @@ def in_float64(name: str) -> Formula:
     return lambda xp, *arrays: xp._apply(name, *(xp.astype(x, xp.float64) for x in arrays))
 
 
-def sign(xp: Any, x: Any) -> Any:
+def sign(xp: Namespace, x: Array) -> Array:
     """For a primitive that gives 0 for NaN."""
-    return xp.where(xp.isnan(x), math.nan, xp._kernel("sign", xp._detach(x)))
+    return xp.where(xp.isnan(x), math.nan, xp._native("sign", xp._detach(x)))
 
 
 def extreme(name: str) -> Formula:
     """For a `maximum` or `minimum` that drops a NaN."""
-    return lambda xp, a, b: xp.where(xp.isnan(a) | xp.isnan(b), math.nan, xp._kernel(name, a, b))
+    return lambda xp, a, b: xp.where(xp.isnan(a) | xp.isnan(b), math.nan, xp._native(name, a, b))
 
 
 def reduced_extreme(name: str) -> Formula:
     """For a `max` or `min` that drops a NaN."""
 
-    def reduce(xp: Any, x: Any, axes: tuple[int, ...]) -> Any:
+    def reduce(xp: Namespace, x: Array, axes: tuple[int, ...]) -> Array:
         return xp.where(xp.any(xp.isnan(x), axis=axes), math.nan, xp._reduction(name, x, axes))
 
     return reduce
 
 
-def argmax(xp: Any, x: Any, axis: int) -> Any:
+def argmax(xp: Namespace, x: Array, axis: int) -> Array:
     """The first NaN wins."""
     x = xp._detach(x)
     missing = xp.isnan(x)
-    found = xp._kernel_along("argmax", x, axis)
+    found = xp._native_along("argmax", x, axis)
     return xp.where(xp.any(missing, axis=axis), xp.argmax(missing, axis=axis), found)
 
 
-def argsort(xp: Any, x: Any, axis: int) -> Any:
+def argsort(xp: Namespace, x: Array, axis: int) -> Array:
     """NaN comes last, and never reaches a primitive whose comparisons it would derail."""
     x = xp._detach(x)
     missing = xp.isnan(x)
-    order = xp._kernel_along("argsort", xp.where(missing, math.inf, x), axis)
+    order = xp._native_along("argsort", xp.where(missing, math.inf, x), axis)
     last = xp.argsort(xp.take_along_axis(missing, order, axis=axis), axis=axis)
     return xp.take_along_axis(order, last, axis=axis)
 
 
-def equal(xp: Any, a: Any, b: Any) -> Any:
+def equal(xp: Namespace, a: Array, b: Array) -> Array:
     """For a primitive that lets floats differ a little."""
     return (a <= b) & (a >= b)
 
 
-def not_equal(xp: Any, a: Any, b: Any) -> Any:
+def not_equal(xp: Namespace, a: Array, b: Array) -> Array:
     return ~equal(xp, a, b)
 
 
-def expm1(xp: Any, x: Any) -> Any:
+def expm1(xp: Namespace, x: Array) -> Array:
     """For a primitive that subtracts 1 from `exp`."""
     is_small = xp.abs(x) < 0.5
     tangent = xp.tanh(xp.where(is_small, x, 0) * 0.5)
-    return xp.where(is_small, xp._kernel("divide", tangent + tangent, 1 - tangent), xp.exp(x) - 1)
+    return xp.where(is_small, xp._native("divide", tangent + tangent, 1 - tangent), xp.exp(x) - 1)
 
 
-def log1p(xp: Any, x: Any) -> Any:
+def log1p(xp: Namespace, x: Array) -> Array:
     """For a primitive that adds 1 first. What that sum rounds away is added back."""
     total = 1 + x
-    lost = xp._detach(xp._kernel("divide", x - (total - 1), total))
+    lost = xp._detach(xp._native("divide", x - (total - 1), total))
     # Subtracting from the negated logarithm keeps the sign of a zero.
     return -(-xp.log(total) - xp.where(xp.abs(x) < 1, lost, 0))
 
 
-def divide(xp: Any, a: Any, b: Any) -> Any:
+def divide(xp: Namespace, a: Array, b: Array) -> Array:
     """For a primitive that takes a zero divisor as positive, and NaN over it as an infinity."""
-    side = xp._kernel("sign", xp._detach(b) ** -1)
-    return xp._kernel("divide", a, b) * xp.where(b == 0, xp.where(xp.isnan(a), math.nan, side), 1)
+    side = xp._native("sign", xp._detach(b) ** -1)
+    return xp._native("divide", a, b) * xp.where(b == 0, xp.where(xp.isnan(a), math.nan, side), 1)
 
 
-def _halves(xp: Any, x: Any) -> tuple[Any, Any]:
+def _halves(xp: Namespace, x: Array) -> tuple[Array, Array]:
     """Two float64s of 26 bits each that add up to `x`, after Veltkamp."""
     is_huge = xp.abs(x) > 2.0**900
     small = xp.where(is_huge, x * 2.0**-100, x)
@@ -97,7 +98,7 @@ def _halves(xp: Any, x: Any) -> tuple[Any, Any]:
     return high, x - high
 
 
-def _float_divmod(xp: Any, a: Any, b: Any) -> tuple[Any, Any]:
+def _float_divmod(xp: Namespace, a: Array, b: Array) -> tuple[Array, Array]:
     """Python's `divmod` of float64s with no gradient. It is exact for quotients below 2**52."""
     quotient = xp.floor(a / b)
     product, (q1, q2), (b1, b2) = quotient * b, _halves(xp, quotient), _halves(xp, b)
@@ -108,16 +109,16 @@ def _float_divmod(xp: Any, a: Any, b: Any) -> tuple[Any, Any]:
     return xp.where(xp.isinf(a) & (b != 0), math.nan, quotient), xp.where(is_over, rest + b, rest)
 
 
-def _plain_float64(xp: Any, *arrays: Any) -> list[Any]:
+def _plain_float64(xp: Namespace, *arrays: Array) -> list[Array]:
     return [xp.astype(xp._detach(x), xp.float64) for x in arrays]
 
 
-def float_floor_divide(xp: Any, a: Any, b: Any) -> Any:
+def float_floor_divide(xp: Namespace, a: Array, b: Array) -> Array:
     """For a primitive that rounds the quotient before it takes the floor."""
     return _float_divmod(xp, *_plain_float64(xp, a, b))[0]
 
 
-def float_remainder(xp: Any, a: Any, b: Any) -> Any:
+def float_remainder(xp: Namespace, a: Array, b: Array) -> Array:
     """For a primitive that subtracts a rounded product."""
     wide = _plain_float64(xp, a, b)
     quotient, rest = _float_divmod(xp, *wide)
@@ -130,23 +131,25 @@ def float_remainder(xp: Any, a: Any, b: Any) -> Any:
     return _signed_like(xp, rest + (da - db * xp.where(xp.isfinite(quotient), quotient, 0)), b)
 
 
-def signed_remainder(xp: Any, a: Any, b: Any) -> Any:
+def signed_remainder(xp: Namespace, a: Array, b: Array) -> Array:
     """For a primitive whose zero has the sign of the dividend."""
-    return _signed_like(xp, xp._kernel("remainder", a, b), b)
+    return _signed_like(xp, xp._native("remainder", a, b), b)
 
 
-def _signed_like(xp: Any, rest: Any, divisor: Any) -> Any:
+def _signed_like(xp: Namespace, rest: Array, divisor: Array) -> Array:
     """Adding 0 changes nothing but the sign of -0."""
     return xp.where(divisor < 0, -(-rest + 0), rest + 0)
 
 
-def integer_floor_divide(xp: Any, a: Any, b: Any, *, through_floats: bool = False) -> Any:
+def integer_floor_divide(
+    xp: Namespace, a: Array, b: Array, *, through_floats: bool = False
+) -> Array:
     """No divisor that traps reaches the primitive. As in NumPy, a zero divisor gives 0."""
     is_special = (b == 0) | (b == -1)
     divisor = xp.where(is_special, 1, b)
-    quotient = xp._kernel("floor_divide", a, divisor)
+    quotient = xp._native("floor_divide", a, divisor)
     if through_floats:  # The quotient has 53 bits. What it leaves is divided again.
-        quotient = quotient + xp._kernel("floor_divide", a - quotient * divisor, divisor)
+        quotient = quotient + xp._native("floor_divide", a - quotient * divisor, divisor)
         rest = a - quotient * divisor
         is_over = (rest != 0) & ((rest < 0) != (divisor < 0))
         is_under = xp.where(divisor < 0, rest <= divisor, rest >= divisor)
@@ -154,11 +157,11 @@ def integer_floor_divide(xp: Any, a: Any, b: Any, *, through_floats: bool = Fals
     return xp.where(is_special, a * b, quotient)
 
 
-def integer_remainder(xp: Any, a: Any, b: Any) -> Any:
+def integer_remainder(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.where(b == 0, 0, a - (a // b) * b)
 
 
-def integer_pow(xp: Any, base: Any, exponent: Any) -> Any:
+def integer_pow(xp: Namespace, base: Array, exponent: Array) -> Array:
     """By squaring, for a primitive that goes through floats. A negative power rounds to zero."""
     vanishes = (exponent < 0) & (base != 1) & (base != -1)
     # Beyond 63, only the powers of -1, 0 and 1 are in range, and those go by parity.
@@ -170,7 +173,7 @@ def integer_pow(xp: Any, base: Any, exponent: Any) -> Any:
     return xp.where(vanishes, 0, power)
 
 
-def integer_sum(xp: Any, x: Any, axes: tuple[int, ...]) -> Any:
+def integer_sum(xp: Namespace, x: Array, axes: tuple[int, ...]) -> Array:
     """For a primitive that adds up in floats."""
     for axis in reversed(axes):
         sums = xp.cumulative_sum(x, axis=axis, dtype=x.dtype, include_initial=True)
@@ -178,29 +181,29 @@ def integer_sum(xp: Any, x: Any, axes: tuple[int, ...]) -> Any:
     return x
 
 
-def integer_matmul(xp: Any, a: Any, b: Any) -> Any:
+def integer_matmul(xp: Namespace, a: Array, b: Array) -> Array:
     """For a framework that multiplies only matrices of floats."""
     products = xp.expand_dims(a, axis=-1) * xp.expand_dims(b, axis=-3)
     return xp.sum(products, axis=-2, dtype=a.dtype)
 
 
-def _padded(xp: Any, x: Any, axes: Iterable[int]) -> Any:
+def _padded(xp: Namespace, x: Array, axes: Iterable[int]) -> Array:
     for axis in axes:
         zeros = xp.zeros(shapes.replaced(x.shape, axis, 1), dtype=x.dtype)
         x = xp.concat([x, zeros], axis=axis)
     return x
 
 
-def _trimmed(y: Any, shape: Shape) -> Any:
+def _trimmed(y: Array, shape: Shape) -> Array:
     pairs = zip(y.shape, shape, strict=True)
     return y[tuple(slice(None if shapes.same((a,), (b,)) else b) for a, b in pairs)]
 
 
-def _unknown_axes(x: Any) -> list[int]:
+def _unknown_axes(x: Array) -> list[int]:
     return [axis for axis, dim in enumerate(x.shape) if not is_known(dim)]
 
 
-def padded_matmul(xp: Any, a: Any, b: Any) -> Any:
+def padded_matmul(xp: Namespace, a: Array, b: Array) -> Array:
     """For a primitive that crashes when a dimension that was not known turns out to be 0."""
     left, right = _unknown_axes(a), _unknown_axes(b)
     if not (is_known(a.shape[-1]) and is_known(b.shape[-2])):
@@ -212,31 +215,31 @@ def padded_matmul(xp: Any, a: Any, b: Any) -> Any:
 def padded_along(name: str, formula: Formula | None) -> Formula:
     """For an `argmax` or `cumulative_sum` that fails on such a dimension."""
 
-    def along(xp: Any, x: Any, axis: int) -> Any:
+    def along(xp: Namespace, x: Array, axis: int) -> Array:
         axes = [each for each in _unknown_axes(x) if each != axis or name != "argmax"]
         padded = _padded(xp, x, axes)
-        found = formula(xp, padded, axis) if formula else xp._kernel_along(name, padded, axis)
+        found = formula(xp, padded, axis) if formula else xp._native_along(name, padded, axis)
         return _trimmed(found, xp._form_along(name, x, axis)[0])
 
     return along
 
 
-def bitwise_invert(xp: Any, x: Any) -> Any:
+def bitwise_invert(xp: Namespace, x: Array) -> Array:
     return -1 - x
 
 
-def _power_of_two(xp: Any, exponent: Any, most: int) -> Any:
+def _power_of_two(xp: Namespace, exponent: Array, most: int) -> Array:
     powers = xp.asarray([1 << bit for bit in range(most + 1)], dtype=exponent.dtype)
     return xp.take(powers, xp.clip(exponent, 0, most))
 
 
-def bitwise_left_shift(xp: Any, x: Any, count: Any) -> Any:
+def bitwise_left_shift(xp: Namespace, x: Array, count: Array) -> Array:
     most = x.kind.bits - 2
     return xp.where(count > most + 1, 0, x * _power_of_two(xp, count, most)) * xp.where(
         count > most, xp.asarray(2, dtype=x.dtype), 1
     )
 
 
-def bitwise_right_shift(xp: Any, x: Any, count: Any) -> Any:
+def bitwise_right_shift(xp: Namespace, x: Array, count: Array) -> Array:
     most = x.kind.bits - 2
     return xp.where(count > most, -xp.astype(x < 0, x.dtype), x // _power_of_two(xp, count, most))

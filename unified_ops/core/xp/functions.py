@@ -5,8 +5,8 @@ from __future__ import annotations
 import builtins
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,27 +14,34 @@ from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.errors import OpTypeError, OpValueError
 from unified_ops.core.shapes.dims import is_known, is_one
 from unified_ops.core.xp import promotion, shapes, subset
-from unified_ops.core.xp.array import Array
+from unified_ops.core.xp.array import Array, ArrayOrNumber, DataType
 from unified_ops.core.xp.basis import Basis
 from unified_ops.core.xp.promotion import BOOL, FLOAT32, INT64
 
 Flag = builtins.bool
+Axes = int | Sequence[int] | None
+Dimensions = int | Sequence[int]
+_Unary = Callable[["Namespace", ArrayOrNumber], Array]
 
 
-def _elementwise(name: str) -> Any:
-    return lambda self, *values: self._apply(name, *values)
+def _unary(name: str) -> _Unary:
+    return lambda self, x: self._apply(name, x)
 
 
-def _rounding(name: str) -> Any:
-    def rounded(self: Namespace, x: Any) -> Array:
+def _binary(name: str) -> Callable[[Namespace, ArrayOrNumber, ArrayOrNumber], Array]:
+    return lambda self, x1, x2: self._apply(name, x1, x2)
+
+
+def _rounding(name: str) -> _Unary:
+    def rounded(self: Namespace, x: ArrayOrNumber) -> Array:
         x = self._array(x)
         return self._apply(name, x) if promotion.kind(x.kind) > 1 else x
 
     return rounded
 
 
-def _question(name: str, of_integers: Flag) -> Any:
-    def ask(self: Namespace, x: Any) -> Array:
+def _question(name: str, of_integers: Flag) -> _Unary:
+    def ask(self: Namespace, x: ArrayOrNumber) -> Array:
         x = self._array(x)
         if promotion.kind(x.kind) > 1:
             return self._apply(name, x)
@@ -43,35 +50,43 @@ def _question(name: str, of_integers: Flag) -> Any:
     return ask
 
 
-def _reduction(name: str, kind: DType | None = None) -> Any:
-    def reduce(self: Namespace, x: Any, *, axis: Any = None, keepdims: Flag = False) -> Array:
-        return self._reduce(name, self._array(x, kind), axis, keepdims)
-
-    return reduce
-
-
 class Namespace(Basis):
     """An `xp`. Its functions also take the framework's bare tensors, and always give arrays."""
 
     e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
 
-    def __getattr__(self, name: str) -> Any:
-        """The dtypes. bfloat16 is None where the framework lacks it."""
-        if name in DTYPES and (name in self._primitives.dtypes or name == "bfloat16"):
-            found = vars(self)[name] = self._primitives.dtypes.get(DTYPES[name])
-            return found
-        raise AttributeError(f"xp has no '{name}'")
+    bool: DataType
+    int8: DataType
+    int16: DataType
+    int32: DataType
+    int64: DataType
+    uint8: DataType
+    float16: DataType
+    bfloat16: DataType
+    float32: DataType
+    float64: DataType
+
+    if not TYPE_CHECKING:  # A type checker is to report any other name.
+
+        def __getattr__(self, name: str) -> DataType | None:
+            """The dtypes. bfloat16 is None where the framework lacks it."""
+            if name in DTYPES and (name in self._primitives.dtypes or name == "bfloat16"):
+                found = vars(self)[name] = self._primitives.dtypes.get(DTYPES[name])
+                return found
+            raise AttributeError(f"xp has no '{name}'")
 
     @functools.cached_property
     def ops(self) -> Any:
         return self._primitives.operators(self)
 
-    def _chosen(self, dtype: Any, default: DType) -> DType:
+    def _chosen(self, dtype: DataType | None, default: DType) -> DType:
         return default if dtype is None else self._kind(dtype)
 
     # Creation
 
-    def asarray(self, obj: Any, *, dtype: Any = None, copy: Any = None) -> Array:
+    def asarray(
+        self, obj: object, *, dtype: DataType | None = None, copy: Flag | None = None
+    ) -> Array:
         kind = None if dtype is None else self._kind(dtype)
         if not isinstance(obj, list | tuple | range):
             return self._array(obj, kind)
@@ -80,12 +95,19 @@ class Namespace(Basis):
             return self._constant(data, kind or (FLOAT32 if data.dtype == np.float64 else None))
         return self.stack([self.asarray(item, dtype=dtype) for item in obj])
 
-    def _are_numbers(self, obj: Any) -> Flag:
+    def _are_numbers(self, obj: object) -> Flag:
         if isinstance(obj, list | tuple | range):
             return all(map(self._are_numbers, obj))
         return isinstance(obj, int | float | complex | np.generic)
 
-    def arange(self, start: Any, stop: Any = None, step: Any = 1, *, dtype: Any = None) -> Array:
+    def arange(
+        self,
+        start: float,
+        stop: float | None = None,
+        step: float = 1,
+        *,
+        dtype: DataType | None = None,
+    ) -> Array:
         bounds = [self._operand(x) for x in ((0, start) if stop is None else (start, stop))]
         start, stop, step = *bounds, self._operand(step)
         default = self._result_kind((start, stop, step, 0))
@@ -104,67 +126,71 @@ class Namespace(Basis):
         counted = counted if is_known(start) and start == 0 else counted + start
         return self._cast(counted, self._chosen(dtype, default))
 
-    def full(self, shape: Any, fill_value: Any, *, dtype: Any = None) -> Array:
+    def full(
+        self, shape: Dimensions, fill_value: ArrayOrNumber, *, dtype: DataType | None = None
+    ) -> Array:
         value = self._operand(fill_value)
         return self._full(
             shapes.as_shape(shape), value, self._chosen(dtype, self._result_kind([value]))
         )
 
-    def zeros(self, shape: Any, *, dtype: Any = None) -> Array:
+    def zeros(self, shape: Dimensions, *, dtype: DataType | None = None) -> Array:
         return self._full(shapes.as_shape(shape), 0, self._chosen(dtype, FLOAT32))
 
-    def ones(self, shape: Any, *, dtype: Any = None) -> Array:
+    def ones(self, shape: Dimensions, *, dtype: DataType | None = None) -> Array:
         return self._full(shapes.as_shape(shape), 1, self._chosen(dtype, FLOAT32))
 
-    def full_like(self, x: Any, fill_value: Any, *, dtype: Any = None) -> Array:
+    def full_like(
+        self, x: Array, fill_value: ArrayOrNumber, *, dtype: DataType | None = None
+    ) -> Array:
         kind, like = self._kind(x.dtype if dtype is None else dtype), getattr(x, "tensor", None)
         return self._full(tuple(x.shape), self._operand(fill_value), kind, like)
 
-    def zeros_like(self, x: Any, *, dtype: Any = None) -> Array:
+    def zeros_like(self, x: Array, *, dtype: DataType | None = None) -> Array:
         return self.full_like(x, 0, dtype=dtype)
 
-    def ones_like(self, x: Any, *, dtype: Any = None) -> Array:
+    def ones_like(self, x: Array, *, dtype: DataType | None = None) -> Array:
         return self.full_like(x, 1, dtype=dtype)
 
-    def tril(self, x: Any, *, k: int = 0) -> Array:
+    def tril(self, x: Array, *, k: int = 0) -> Array:
         return self.where(self._diagonals(x) <= k, x, False)
 
-    def triu(self, x: Any, *, k: int = 0) -> Array:
+    def triu(self, x: Array, *, k: int = 0) -> Array:
         return self.where(self._diagonals(x) >= k, x, False)
 
-    def _diagonals(self, x: Any) -> Array:
+    def _diagonals(self, x: Array) -> Array:
         rows, columns = (self.arange(x.shape[axis]) for axis in shapes.axes_of((-2, -1), x.ndim))
         return columns - self.expand_dims(rows, axis=1)
 
     # Data types
 
-    def astype(self, x: Any, dtype: Any, *, copy: Any = True) -> Array:
+    def astype(self, x: Array, dtype: DataType, *, copy: Flag = True) -> Array:
         return self._array(x, self._kind(dtype))
 
-    def finfo(self, type: Any) -> promotion.Limits:
+    def finfo(self, type: DataType | Array) -> promotion.Limits:
         dtype = type.dtype if isinstance(type, Array | self._primitives.tensor_class) else type
         return promotion.limits(self._kind(dtype))._replace(dtype=dtype)
 
     iinfo = finfo
 
-    def isdtype(self, dtype: Any, kind: Any) -> Flag:
+    def isdtype(self, dtype: DataType, kind: str | DataType | tuple[str | DataType, ...]) -> Flag:
         return subset.is_kind(self._our_dtypes, dtype, kind)
 
     # Element-wise
 
-    cos, erf, exp, expm1 = map(_elementwise, ("cos", "erf", "exp", "expm1"))
-    log, log1p, sin, sqrt, tanh = map(_elementwise, ("log", "log1p", "sin", "sqrt", "tanh"))
-    abs, sign, maximum, minimum = map(_elementwise, ("abs", "sign", "maximum", "minimum"))
-    logical_and, logical_or = map(_elementwise, ("logical_and", "logical_or"))
-    logical_not = _elementwise("logical_not")
+    cos, erf, exp, expm1 = map(_unary, ("cos", "erf", "exp", "expm1"))
+    log, log1p, sin, sqrt, tanh = map(_unary, ("log", "log1p", "sin", "sqrt", "tanh"))
+    abs, sign, logical_not = map(_unary, ("abs", "sign", "logical_not"))
+    maximum, minimum = map(_binary, ("maximum", "minimum"))
+    logical_and, logical_or = map(_binary, ("logical_and", "logical_or"))
     ceil, floor, round = map(_rounding, ("ceil", "floor", "round"))
     isnan, isinf = _question("isnan", False), _question("isinf", False)
     isfinite = _question("isfinite", True)
 
-    def square(self, x: Any) -> Array:
+    def square(self, x: Array) -> Array:
         return self._apply("multiply", x, x)
 
-    def pow(self, x1: Any, x2: Any) -> Array:
+    def pow(self, x1: ArrayOrNumber, x2: ArrayOrNumber) -> Array:
         base, exponent = self._operand(x1), self._operand(x2)
         if not isinstance(base, Array) or type(exponent) not in (int, float):
             return self._apply("pow", base, exponent)
@@ -175,10 +201,12 @@ class Namespace(Basis):
             return base * base if exponent == 2 else base if exponent else self.ones_like(base)
         return self._apply("pow", base, exponent)
 
-    def where(self, condition: Any, x1: Any, x2: Any) -> Array:
+    def where(self, condition: Array | Flag, x1: ArrayOrNumber, x2: ArrayOrNumber) -> Array:
         return self._where(condition, x1, x2)
 
-    def clip(self, x: Any, min: Any = None, max: Any = None) -> Array:
+    def clip(
+        self, x: Array, min: ArrayOrNumber | None = None, max: ArrayOrNumber | None = None
+    ) -> Array:
         x = clipped = self._array(x)
         for bound, beyond in ((min, "less"), (max, "greater")):
             bound = None if bound is None else self._operand(bound)
@@ -194,24 +222,35 @@ class Namespace(Basis):
 
     # Reductions
 
-    max, min = map(_reduction, ("max", "min"))
-    all, any = _reduction("all", BOOL), _reduction("any", BOOL)
+    def max(self, x: Array, *, axis: Axes = None, keepdims: Flag = False) -> Array:
+        return self._reduce("max", self._array(x), axis, keepdims)
 
-    def _summand(self, x: Any, dtype: Any) -> Array:
+    def min(self, x: Array, *, axis: Axes = None, keepdims: Flag = False) -> Array:
+        return self._reduce("min", self._array(x), axis, keepdims)
+
+    def all(self, x: Array, *, axis: Axes = None, keepdims: Flag = False) -> Array:
+        return self._reduce("all", self._array(x, BOOL), axis, keepdims)
+
+    def any(self, x: Array, *, axis: Axes = None, keepdims: Flag = False) -> Array:
+        return self._reduce("any", self._array(x, BOOL), axis, keepdims)
+
+    def _summand(self, x: Array, dtype: DataType | None) -> Array:
         x = self._array(x)
         return self._cast(x, self._chosen(dtype, INT64 if promotion.kind(x.kind) < 2 else x.kind))
 
-    def sum(self, x: Any, *, axis: Any = None, dtype: Any = None, keepdims: Flag = False) -> Array:
+    def sum(
+        self, x: Array, *, axis: Axes = None, dtype: DataType | None = None, keepdims: Flag = False
+    ) -> Array:
         return self._reduce("sum", self._summand(x, dtype), axis, keepdims)
 
-    def mean(self, x: Any, *, axis: Any = None, keepdims: Flag = False) -> Array:
+    def mean(self, x: Array, *, axis: Axes = None, keepdims: Flag = False) -> Array:
         x = self._array(x)
         kind = promotion.with_number(x.kind, float)
         count = math.prod(x.shape[each] for each in shapes.axes_of(axis, x.ndim))
         total = self._reduce("sum", self._cast(x, promotion.promote(kind, FLOAT32)), axis, keepdims)
         return self._cast(total / count, kind)
 
-    def argmax(self, x: Any, *, axis: int | None = None, keepdims: Flag = False) -> Array:
+    def argmax(self, x: Array, *, axis: int | None = None, keepdims: Flag = False) -> Array:
         x = self._array(x)
         axes = shapes.axes_of(axis, x.ndim)
         self._refuse_empty("argmax", x, axes)
@@ -220,7 +259,12 @@ class Namespace(Basis):
         return self._reshape(found, shapes.reduced(x.shape, axes, keepdims))
 
     def cumulative_sum(
-        self, x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: Flag = False
+        self,
+        x: Array,
+        *,
+        axis: int | None = None,
+        dtype: DataType | None = None,
+        include_initial: Flag = False,
     ) -> Array:
         x = self._summand(x, dtype)
         axis = shapes.axis_of(axis or 0, x.ndim)
@@ -231,7 +275,7 @@ class Namespace(Basis):
 
     # Linear algebra
 
-    def matmul(self, x1: Any, x2: Any) -> Array:
+    def matmul(self, x1: Array, x2: Array) -> Array:
         x1, x2 = self._array(x1), self._array(x2)
         if not x1.ndim or not x2.ndim or shapes.differ(x1.shape[-1], x2.shape[-2:][0]):
             raise OpValueError(f"matmul cannot multiply the shapes {x1.shape} and {x2.shape}")
@@ -253,15 +297,15 @@ class Namespace(Basis):
         formula = self._primitives.formula("matmul", wide)
         return self._cast(formula(self, *factors) if formula else self._product(*factors), kind)
 
-    def matrix_transpose(self, x: Any) -> Array:
+    def matrix_transpose(self, x: Array) -> Array:
         return self.moveaxis(x, -1, -2)
 
     # Manipulation
 
-    def reshape(self, x: Any, shape: Sequence[int], *, copy: Any = None) -> Array:
+    def reshape(self, x: Array, shape: Sequence[int], *, copy: Flag | None = None) -> Array:
         return self._reshape(self._array(x), shapes.as_shape(shape))
 
-    def permute_dims(self, x: Any, axes: Sequence[int]) -> Array:
+    def permute_dims(self, x: Array, axes: Sequence[int]) -> Array:
         x = self._array(x)
         order = shapes.axes_of(axes, x.ndim)
         if len(order) != x.ndim:
@@ -270,33 +314,33 @@ class Namespace(Basis):
             return x
         return self._moved(self._primitives.permute, x, tuple(x.shape[i] for i in order), order)
 
-    def moveaxis(self, x: Any, source: Any, destination: Any) -> Array:
+    def moveaxis(self, x: Array, source: Dimensions, destination: Dimensions) -> Array:
         places = (shapes.axes_of(each, x.ndim) for each in (destination, source))
         moved = dict(zip(*places, strict=True))
         rest = (axis for axis in range(x.ndim) if axis not in moved.values())
         return self.permute_dims(x, [moved[i] if i in moved else next(rest) for i in range(x.ndim)])
 
-    def expand_dims(self, x: Any, axis: Any = 0) -> Array:
+    def expand_dims(self, x: Array, axis: Dimensions = 0) -> Array:
         x = self._array(x)
         ndim = x.ndim + len(shapes.as_shape(axis))
         axes, dims = shapes.axes_of(axis, ndim), iter(x.shape)
         return self._reshape(x, tuple(1 if i in axes else next(dims) for i in range(ndim)))
 
-    def squeeze(self, x: Any, axis: Any) -> Array:
+    def squeeze(self, x: Array, axis: Dimensions) -> Array:
         x = self._array(x)
         axes = shapes.axes_of(axis, x.ndim)
         if any(shapes.differ(x.shape[each], 1) for each in axes):
             raise OpValueError(f"the axis {axis} of the shape {x.shape} cannot be squeezed")
         return self._reshape(x, shapes.reduced(x.shape, axes, False))
 
-    def broadcast_to(self, x: Any, shape: Sequence[int]) -> Array:
+    def broadcast_to(self, x: Array, shape: Sequence[int]) -> Array:
         x, dims = self._array(x), shapes.as_shape(shape)
         pairs = zip(x.shape[::-1], dims[::-1], strict=False)
         if x.ndim > len(dims) or any(shapes.differ(a, b) and a != 1 for a, b in pairs):
             raise OpValueError(f"an array of shape {x.shape} does not broadcast to {dims}")
         return self._broadcast(x, dims)
 
-    def concat(self, arrays: Sequence[Any], *, axis: int | None = 0) -> Array:
+    def concat(self, arrays: Sequence[Array], *, axis: int | None = 0) -> Array:
         parts = [self.reshape(x, (-1,)) if axis is None else self._array(x) for x in arrays]
         if not parts:
             raise OpValueError("there must be at least one array to join")
@@ -316,16 +360,16 @@ class Namespace(Basis):
         tensors = [self._cast(x, wide).tensor for x in parts if not self._skips(x.shape)]
         return self._cast(self._made(self._primitives.concat(tensors, axis), shape, wide), kind)
 
-    def stack(self, arrays: Sequence[Any], *, axis: int = 0) -> Array:
+    def stack(self, arrays: Sequence[Array], *, axis: int = 0) -> Array:
         return self.concat([self.expand_dims(x, axis=axis) for x in arrays], axis=axis)
 
-    def flip(self, x: Any, *, axis: Any = None) -> Array:
+    def flip(self, x: Array, *, axis: Axes = None) -> Array:
         x = self._array(x)
         for each in shapes.axes_of(axis, x.ndim):
             x = self._moved(functools.partial(self._primitives.along, "flip"), x, x.shape, each)
         return x
 
-    def repeat(self, x: Any, repeats: Any, *, axis: int | None = None) -> Array:
+    def repeat(self, x: Array, repeats: int, *, axis: int | None = None) -> Array:
         x = self.reshape(x, (-1,)) if axis is None else self._array(x)
         axis, repeats = shapes.axis_of(axis or 0, x.ndim), self._operand(repeats)
         if isinstance(repeats, Array) or (is_known(repeats) and repeats < 0):
@@ -338,7 +382,7 @@ class Namespace(Basis):
     # Sorting and indexing
 
     def argsort(
-        self, x: Any, *, axis: int = -1, descending: Flag = False, stable: Flag = True
+        self, x: Array, *, axis: int = -1, descending: Flag = False, stable: Flag = True
     ) -> Array:
         x = self._array(x)
         axis = shapes.axis_of(axis, x.ndim)
@@ -348,11 +392,11 @@ class Namespace(Basis):
         return (x.shape[axis] - 1) - self.flip(order, axis=axis)
 
     def sort(
-        self, x: Any, *, axis: int = -1, descending: Flag = False, stable: Flag = True
+        self, x: Array, *, axis: int = -1, descending: Flag = False, stable: Flag = True
     ) -> Array:
         return self.take_along_axis(x, self.argsort(x, axis=axis, descending=descending), axis=axis)
 
-    def take(self, x: Any, indices: Any, *, axis: int | None = None) -> Array:
+    def take(self, x: Array, indices: Array, *, axis: int | None = None) -> Array:
         x = self._array(x)
         axis = shapes.axis_of(axis or 0, x.ndim)
         positions = self._positions(indices, x.shape[axis])
@@ -360,7 +404,7 @@ class Namespace(Basis):
         found = self._gathered(self._primitives.take, x, flat, axis, (flat.size,))
         return self._reshape(found, shapes.replaced(x.shape, axis, *positions.shape))
 
-    def take_along_axis(self, x: Any, indices: Any, *, axis: int = -1) -> Array:
+    def take_along_axis(self, x: Array, indices: Array, *, axis: int = -1) -> Array:
         x = self._array(x)
         axis = shapes.axis_of(axis, x.ndim)
         positions = self._positions(indices, x.shape[axis])
@@ -376,7 +420,14 @@ class Namespace(Basis):
             self._primitives.take_along, x, positions, axis, (positions.shape[axis],)
         )
 
-    def _gathered(self, primitive: Any, x: Array, positions: Array, axis: int, count: Any) -> Array:
+    def _gathered(
+        self,
+        primitive: Callable[..., Any],
+        x: Array,
+        positions: Array,
+        axis: int,
+        count: tuple[int, ...],
+    ) -> Array:
         shape = shapes.replaced(x.shape, axis, *count)
         if shapes.is_empty(x.shape) and all(map(is_known, shape)) and not shapes.is_empty(shape):
             raise OpValueError(f"nothing can be taken along the axis {axis} of the shape {x.shape}")
@@ -385,7 +436,13 @@ class Namespace(Basis):
         )
 
     def scatter(
-        self, x: Any, indices: Any, values: Any, *, axis: int = 0, accumulate: Flag = False
+        self,
+        x: Array,
+        indices: Array,
+        values: ArrayOrNumber,
+        *,
+        axis: int = 0,
+        accumulate: Flag = False,
     ) -> Array:
         x = self._array(x)
         axis = shapes.axis_of(axis, x.ndim)

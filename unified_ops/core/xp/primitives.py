@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
 
 from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.limits import MAX_RANK
@@ -11,6 +13,7 @@ from unified_ops.core.limits import MAX_RANK
 # Takes an `xp` and the arrays that the primitive would get, and gives the standard's answer.
 Formula = Callable[..., Any]
 Shape = tuple[Any, ...]
+Tensor = TypeVar("Tensor", bound=Any)
 
 # For a framework that has little arithmetic on narrow dtypes.
 WIDENED = {
@@ -24,7 +27,7 @@ WIDENED = {
 }
 
 
-class Primitives:
+class Primitives(Generic[Tensor]):
     """Every argument has been checked. Operands share a dtype, and axes are not negative.
 
     A dtype is one of ours. A dimension is an int, or one of `symbols` while a graph is built.
@@ -56,10 +59,10 @@ class Primitives:
         """`xp.ops`."""
         raise NotImplementedError
 
-    def shape(self, tensor: Any) -> Shape:
+    def shape(self, tensor: Tensor) -> Shape:
         return tuple(tensor.shape)
 
-    def completed(self, tensor: Any, shape: Shape) -> Shape:
+    def completed(self, tensor: Tensor, shape: Shape) -> Shape:
         """The shape of `tensor`, of which `shape` has None for each dimension not worked out."""
         return self.shape(tensor)
 
@@ -67,79 +70,79 @@ class Primitives:
         """The dimension that two symbols broadcast to, or None to read it from the result."""
         return None
 
-    def python_type(self, symbol: Any) -> type:
+    def python_type(self, symbol: object) -> type:
         """bool, int or float."""
         raise NotImplementedError
 
-    def full(self, shape: Shape, value: Any, dtype: DType, like: Any = None) -> Any:
+    def full(self, shape: Shape, value: Any, dtype: DType, like: Tensor | None = None) -> Tensor:
         """A Python number or a symbol, with every digit that `dtype` holds, throughout a tensor.
 
         `like`, if it is given, is a tensor of that shape.
         """
         raise NotImplementedError
 
-    def constant(self, data: Any) -> Any:
+    def constant(self, data: np.ndarray) -> Tensor:
         """A tensor of a NumPy array."""
         raise NotImplementedError
 
-    def count_to(self, stop: Any) -> Any:
+    def count_to(self, stop: int) -> Tensor:
         """0, 1, ... up to `stop`, in int64."""
         raise NotImplementedError
 
-    def item(self, tensor: Any) -> Any:
+    def item(self, tensor: Tensor) -> Any:
         """The one element of `tensor`, as a Python number or a symbol."""
         return tensor.item()
 
-    def detach(self, tensor: Any) -> Any:
+    def detach(self, tensor: Tensor) -> Tensor:
         """`tensor` with no gradient, where the framework differentiates these primitives."""
         return tensor
 
-    def cast(self, tensor: Any, dtype: DType) -> Any:
+    def cast(self, tensor: Tensor, dtype: DType) -> Tensor:
         raise NotImplementedError
 
-    def elementwise(self, name: str, *tensors: Any) -> Any:
+    def elementwise(self, name: str, *tensors: Tensor) -> Tensor:
         """The standard's function of that name. The tensors broadcast."""
         raise NotImplementedError
 
-    def where(self, condition: Any, first: Any, second: Any) -> Any:
+    def where(self, condition: Tensor, first: Tensor, second: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def reduce(self, name: str, tensor: Any, axes: tuple[int, ...]) -> Any:
+    def reduce(self, name: str, tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
         """`sum`, `max`, `min`, `all` or `any` over at least one axis. The axes are dropped."""
         raise NotImplementedError
 
-    def along(self, name: str, tensor: Any, axis: int) -> Any:
+    def along(self, name: str, tensor: Tensor, axis: int) -> Tensor:
         """`argmax`, `cumulative_sum`, `flip`, or a stable and ascending `argsort`."""
         raise NotImplementedError
 
-    def matmul(self, first: Any, second: Any) -> Any:
+    def matmul(self, first: Tensor, second: Tensor) -> Tensor:
         """The product of two stacks of matrices."""
         raise NotImplementedError
 
-    def reshape(self, tensor: Any, shape: Shape) -> Any:
+    def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
         raise NotImplementedError
 
-    def permute(self, tensor: Any, axes: tuple[int, ...]) -> Any:
+    def permute(self, tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
         raise NotImplementedError
 
-    def broadcast(self, tensor: Any, shape: Shape, dtype: DType) -> Any:
+    def broadcast(self, tensor: Tensor, shape: Shape, dtype: DType) -> Tensor:
         raise NotImplementedError
 
-    def concat(self, tensors: Sequence[Any], axis: int) -> Any:
+    def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
         raise NotImplementedError
 
-    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+    def slice(self, tensor: Tensor, shape: Shape, axis: int, part: slice) -> Tensor:
         """The step is positive. Where the dimension is an int, the bounds lie within it."""
         raise NotImplementedError
 
-    def take(self, tensor: Any, positions: Any, axis: int) -> Any:
+    def take(self, tensor: Tensor, positions: Tensor, axis: int) -> Tensor:
         """`positions` is a vector of int64, counted from the front."""
         raise NotImplementedError
 
-    def take_along(self, tensor: Any, positions: Any, axis: int) -> Any:
+    def take_along(self, tensor: Tensor, positions: Tensor, axis: int) -> Tensor:
         """The two shapes differ only along `axis`."""
         raise NotImplementedError
 
-    def scatter(self, tensor: Any, positions: Any, rows: Any, accumulate: bool) -> Any:
+    def scatter(self, tensor: Tensor, positions: Tensor, rows: Tensor, accumulate: bool) -> Tensor:
         """A copy of `tensor` with those of its rows replaced, or added to."""
         raise NotImplementedError

@@ -56,8 +56,8 @@ class Limits(NamedTuple):
     """What `finfo` and `iinfo` give."""
 
     bits: int
-    max: Any
-    min: Any
+    max: float
+    min: float
     eps: float = 0
     smallest_normal: float = 0
     dtype: Any = None
@@ -79,7 +79,7 @@ def limits(dtype: DType) -> Limits:
     return Limits(dtype.bits, largest, -largest, 2.0**-digits, 2.0 ** (1 - exponent))
 
 
-def holds(dtype: DType, value: Any) -> bool:
+def holds(dtype: DType, value: object) -> bool:
     """False for a Python int beyond the range of an integer dtype."""
     if type(value) is not int or not dtype.is_integer:
         return True

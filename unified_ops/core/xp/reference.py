@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from unified_ops.core.definition.callback import naming
@@ -11,12 +10,13 @@ from unified_ops.core.definition.inference import one_for_each
 from unified_ops.core.definition.signature import Output
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError, OpRuntimeError, describe
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.shapes.dims import is_known
+from unified_ops.core.xp.array import Array, DataType
+from unified_ops.core.xp.functions import Namespace
 
 
-def run_reference(
-    op: Definition, xp: Any, values: Sequence[Any], specs: Sequence[Any]
-) -> tuple[Any, ...]:
+def run_reference(op: Definition, xp: Any, values: Values, specs: Values) -> tuple[Any, ...]:
     """One value for each of `op.outputs`, in the dtype of its spec. Nothing is written in place.
 
     A result may be an input, or a view of one: the caller copies it if that matters.
@@ -26,7 +26,7 @@ def run_reference(
         return tuple(_narrow(xp, *each) for each in zip(op.outputs, outputs, specs, strict=True))
 
 
-def evaluate(op: Definition, xp: Any, values: Sequence[Any]) -> list[Any]:
+def evaluate(op: Definition, xp: Any, values: Values) -> list[Any]:
     """The reference on exactly these values, with no widening and no narrowing."""
     if op.reference is None:
         raise OpNotImplementedError(f"{op.name}: has no reference")
@@ -34,7 +34,7 @@ def evaluate(op: Definition, xp: Any, values: Sequence[Any]) -> list[Any]:
     return one_for_each(returned, op.outputs, "the reference")
 
 
-def with_native_dtypes(op: Definition, xp: Any, values: Sequence[Any]) -> list[Any]:
+def with_native_dtypes(op: Definition, xp: Namespace, values: Values) -> list[Any]:
     """`values` with each ScalarType as the framework's own dtype."""
 
     def native(value: Any) -> Any:
@@ -46,19 +46,19 @@ def with_native_dtypes(op: Definition, xp: Any, values: Sequence[Any]) -> list[A
     return [native(value) if each.type.base == "ScalarType" else value for each, value in pairs]
 
 
-def native_dtype(xp: Any, dtype: DType) -> Any:
+def native_dtype(xp: Namespace, dtype: DType) -> DataType:
     found = getattr(xp, dtype, None)
     if found is None:
         raise OpNotImplementedError(f"this framework's xp has no dtype {dtype}")
     return found
 
 
-def _widen(xp: Any, x: Any) -> Any:
+def _widen(xp: Namespace, x: Array) -> Array:
     is_half = x.dtype == xp.float16 or (xp.bfloat16 is not None and x.dtype == xp.bfloat16)
     return xp.astype(x, xp.float32) if is_half else x
 
 
-def _narrow(xp: Any, output: Output, value: Any, spec: Any) -> Any:
+def _narrow(xp: Namespace, output: Output, value: Any, spec: Any) -> Any:
     if spec is None:
         return None
     if isinstance(spec, list):
@@ -74,7 +74,7 @@ def _narrow(xp: Any, output: Output, value: Any, spec: Any) -> Any:
     return value if value.dtype == dtype else xp.astype(value, dtype)
 
 
-def _differ(actual: Any, inferred: Any) -> bool:
+def _differ(actual: int, inferred: int) -> bool:
     # Static graphs give -1 for a dimension that they do not know.
     return is_known(actual) and is_known(inferred) and actual >= 0 and actual != inferred
 

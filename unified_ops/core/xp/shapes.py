@@ -15,7 +15,7 @@ from unified_ops.core.shapes.dims import is_known, is_one
 from unified_ops.core.xp.primitives import Shape
 
 
-def as_shape(shape: Any) -> Shape:
+def as_shape(shape: object) -> Shape:
     dims = shape if isinstance(shape, tuple | list) else (shape,)
     return tuple(int(dim) if isinstance(dim, numbers.Integral) else dim for dim in dims)
 
@@ -32,12 +32,12 @@ def same(first: Shape, second: Shape) -> bool:
     )
 
 
-def differ(first: Any, second: Any) -> bool:
+def differ(first: object, second: object) -> bool:
     """Whether two dimensions are known to differ."""
     return is_known(first) and is_known(second) and first != second
 
 
-def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
+def axes_of(axis: int | Sequence[int] | None, ndim: int) -> tuple[int, ...]:
     """`axis` as positions from the front. None is every axis."""
     given = range(ndim) if axis is None else as_shape(axis)
     if not all(-ndim <= each < ndim for each in given):
@@ -48,7 +48,7 @@ def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
     return axes
 
 
-def axis_of(axis: Any, ndim: int) -> int:
+def axis_of(axis: int | Sequence[int] | None, ndim: int) -> int:
     """One axis, which may be None only for a vector."""
     axes = axes_of(axis, ndim)
     if len(axes) != 1:

@@ -1,6 +1,6 @@
 """The logistic function, in a form whose values and derivatives are finite everywhere."""
 
-from .._types import Array, Namespace
+from unified_ops.typing import Array, Namespace
 
 
 def logistic(xp: Namespace, x: Array) -> Array:

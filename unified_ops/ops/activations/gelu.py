@@ -3,10 +3,10 @@
 import math
 
 import unified_ops as uo
+from unified_ops.typing import Array, Namespace, Sampler, Samples, TensorSpec
 
 from .._ascend import ACLNN_FLOATS
 from .._checks import check_alike, check_floating
-from .._types import Array, Namespace, Sampler, Samples, Spec
 from ._logistic import logistic
 
 # (1 + tanh(u)) / 2 is the logistic function of 2u, and 2u is x * (_LINEAR + _CUBIC * x^2).
@@ -39,7 +39,7 @@ def _gate(xp: Namespace, x: Array, approximate: str) -> Array:
     ),
     elementwise=True,
 )
-def gelu(x: Spec, approximate: str) -> Spec:
+def gelu(x: TensorSpec, approximate: str) -> TensorSpec:
     """x times the normal distribution's CDF at x: exactly, or with `approximate="tanh"`."""
     check_floating(x=x)
     _check_approximate(approximate)
@@ -73,7 +73,7 @@ def _(s: Sampler) -> Samples:
     elementwise=True,
     private=True,
 )
-def gelu_backward(grad_out: Spec, x: Spec, approximate: str) -> Spec:
+def gelu_backward(grad_out: TensorSpec, x: TensorSpec, approximate: str) -> TensorSpec:
     """The gradient of `gelu`."""
     check_alike(x=x, grad_out=grad_out)
     _check_approximate(approximate)

@@ -1,10 +1,10 @@
 """The sigmoid linear unit."""
 
 import unified_ops as uo
+from unified_ops.typing import Array, Namespace, Sampler, Samples, TensorSpec
 
 from .._ascend import ACLNN_FLOATS, with_a_dimension
 from .._checks import check_alike, check_floating
-from .._types import Array, Namespace, Sampler, Samples, Spec
 from ._logistic import logistic, silu_slope
 
 
@@ -14,7 +14,7 @@ from ._logistic import logistic, silu_slope
     ascend=uo.Aclnn("aclnnSilu", dtypes=ACLNN_FLOATS),
     elementwise=True,
 )
-def silu(x: Spec) -> Spec:
+def silu(x: TensorSpec) -> TensorSpec:
     """x * sigmoid(x)."""
     check_floating(x=x)
     return x
@@ -50,7 +50,7 @@ def _(s: Sampler) -> Samples:
     elementwise=True,
     private=True,
 )
-def silu_backward(grad_out: Spec, x: Spec) -> Spec:
+def silu_backward(grad_out: TensorSpec, x: TensorSpec) -> TensorSpec:
     """The gradient of `silu`."""
     check_alike(x=x, grad_out=grad_out)
     return x

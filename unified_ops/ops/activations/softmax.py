@@ -1,11 +1,11 @@
 """The softmax."""
 
 import unified_ops as uo
+from unified_ops.typing import Array, Cuts, Namespace, Sampler, Samples, TensorSpec
 
 from .._ascend import ACLNN_FLOATS
 from .._checks import check_alike, check_floating, normalize_dim
 from .._layout import cuts_beside
-from .._types import Array, Cuts, Namespace, Sampler, Samples, Spec
 
 
 @uo.op(
@@ -13,7 +13,7 @@ from .._types import Array, Cuts, Namespace, Sampler, Samples, Spec
     cpu=uo.Prebuilt("softmax"),
     ascend=uo.Aclnn("aclnnSoftmax", dtypes=(*ACLNN_FLOATS, "float64")),
 )
-def softmax(x: Spec, dim: int) -> Spec:
+def softmax(x: TensorSpec, dim: int) -> TensorSpec:
     """exp(x) / sum(exp(x)) along `dim`."""
     check_floating(x=x)
     normalize_dim(dim, x)
@@ -34,7 +34,7 @@ def _(xp: Namespace, grad_out: Array, out: Array, dim: int) -> Array:
 
 
 @softmax.independent
-def _(x: Spec, dim: int) -> Cuts:
+def _(x: TensorSpec, dim: int) -> Cuts:
     return cuts_beside(x, dim, "x", "out")
 
 
@@ -55,7 +55,7 @@ def _(s: Sampler) -> Samples:
     ascend=uo.Aclnn("aclnnSoftmaxBackward", dtypes=ACLNN_FLOATS),
     private=True,
 )
-def softmax_backward(grad_out: Spec, out: Spec, dim: int) -> Spec:
+def softmax_backward(grad_out: TensorSpec, out: TensorSpec, dim: int) -> TensorSpec:
     """The gradient of `softmax`, from its result."""
     check_alike(out=out, grad_out=grad_out)
     normalize_dim(dim, out)
@@ -69,5 +69,5 @@ def _(xp: Namespace, grad_out: Array, out: Array, dim: int) -> Array:
 
 
 @softmax_backward.independent
-def _(out: Spec, dim: int) -> Cuts:
+def _(out: TensorSpec, dim: int) -> Cuts:
     return cuts_beside(out, dim, "grad_out", "out", "grad_x")

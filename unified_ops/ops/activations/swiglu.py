@@ -1,20 +1,20 @@
 """The gated unit of a transformer's feed-forward layer."""
 
 import unified_ops as uo
+from unified_ops.typing import Array, Cuts, GeNode, Namespace, Operand, Sampler, Samples, TensorSpec
 
 from .._ascend import ACLNN_FLOATS, a2_or_later
 from .._checks import check_floating, check_same_dtype, normalize_dim
 from .._layout import check_shape, cuts_beside
-from .._types import Array, Cuts, GeNode, Namespace, Operand, Sampler, Samples, Spec
 from ._logistic import logistic, silu_slope
 
 
-def _halved(x: Spec, dim: int) -> Spec:
+def _halved(x: TensorSpec, dim: int) -> TensorSpec:
     check_floating(x=x)
     uo.check(x.ndim >= 1, "'x' has shape (), but must have a dimension to halve.")
     dim = normalize_dim(dim, x)
     uo.check(x.shape[dim] % 2 == 0, f"'x' has shape {x.shape}, whose dimension {dim} is not even.")
-    return uo.TensorSpec((*x.shape[:dim], x.shape[dim] // 2, *x.shape[dim + 1 :]), x.dtype)
+    return TensorSpec((*x.shape[:dim], x.shape[dim] // 2, *x.shape[dim + 1 :]), x.dtype)
 
 
 def _halves(xp: Namespace, x: Array, dim: int) -> tuple[Array, Array]:
@@ -35,7 +35,7 @@ def _halves(xp: Namespace, x: Array, dim: int) -> tuple[Array, Array]:
         ge=lambda x, dim, out: ("SwiGlu", {"x": x}, {"dim": dim}, {"y": out}),
     ),
 )
-def swiglu(x: Spec, dim: int) -> Spec:
+def swiglu(x: TensorSpec, dim: int) -> TensorSpec:
     """silu(a) * b, where `a` and `b` are the first and the second half of `x` along `dim`."""
     return _halved(x, dim)
 
@@ -52,7 +52,7 @@ def _(xp: Namespace, grad_out: Array, x: Array, dim: int) -> Array:
 
 
 @swiglu.independent
-def _(x: Spec, dim: int) -> Cuts:
+def _(x: TensorSpec, dim: int) -> Cuts:
     return cuts_beside(x, dim, "x", "out")
 
 
@@ -82,7 +82,7 @@ def _backward_ge_node(grad_out: Operand, x: Operand, dim: int, grad_x: Operand) 
     ),
     private=True,
 )
-def swiglu_backward(grad_out: Spec, x: Spec, dim: int) -> Spec:
+def swiglu_backward(grad_out: TensorSpec, x: TensorSpec, dim: int) -> TensorSpec:
     """The gradient of `swiglu`."""
     check_shape("grad_out", grad_out, _halved(x, dim).shape, "like the result of swiglu")
     check_same_dtype(x=x, grad_out=grad_out)
@@ -97,5 +97,5 @@ def _(xp: Namespace, grad_out: Array, x: Array, dim: int) -> Array:
 
 
 @swiglu_backward.independent
-def _(x: Spec, dim: int) -> Cuts:
+def _(x: TensorSpec, dim: int) -> Cuts:
     return cuts_beside(x, dim, "grad_out", "x", "grad_x")

@@ -1,15 +1,15 @@
 """What the arithmetic ops, which also take signed integers, have in common."""
 
 import unified_ops as uo
+from unified_ops.typing import Array, Namespace, TensorSpec
 
 from .._checks import check_same_dtype
-from .._types import Array, Namespace
 
 FLOAT_DTYPES = ("float32", "float16", "bfloat16", "float64")
 SIGNED_DTYPES = (*FLOAT_DTYPES, "int8", "int16", "int32", "int64")
 
 
-def check_signed(**tensors: uo.TensorSpec) -> None:
+def check_signed(**tensors: TensorSpec) -> None:
     """Refuse a tensor that is neither floating-point nor of a signed integer type."""
     for name, tensor in tensors.items():
         uo.check(
@@ -19,11 +19,11 @@ def check_signed(**tensors: uo.TensorSpec) -> None:
         )
 
 
-def broadcast_result(x: uo.TensorSpec, y: uo.TensorSpec) -> uo.TensorSpec:
+def broadcast_result(x: TensorSpec, y: TensorSpec) -> TensorSpec:
     """Check the operands of a binary op, and describe its result."""
     check_signed(x=x)
     check_same_dtype(x=x, y=y)
-    return uo.TensorSpec(uo.broadcast_shapes(x=x.shape, y=y.shape), x.dtype)
+    return TensorSpec(uo.broadcast_shapes(x=x.shape, y=y.shape), x.dtype)
 
 
 def scaled(xp: Namespace, y: Array, alpha: float) -> Array:

@@ -1,10 +1,10 @@
 """The absolute value."""
 
 import unified_ops as uo
+from unified_ops.typing import Array, Calls, Namespace, Operand, Sampler, Samples, TensorSpec
 
 from .._ascend import with_a_dimension
 from .._checks import check_alike
-from .._types import Array, Calls, Namespace, Operand, Sampler, Samples, Spec
 from ._operands import FLOAT_DTYPES, SIGNED_DTYPES, check_signed
 
 
@@ -14,7 +14,7 @@ from ._operands import FLOAT_DTYPES, SIGNED_DTYPES, check_signed
     ascend=uo.Aclnn("aclnnAbs", dtypes=SIGNED_DTYPES),
     elementwise=True,
 )
-def abs(x: Spec) -> Spec:
+def abs(x: TensorSpec) -> TensorSpec:
     """The absolute value of each element. The gradient at 0 is 0."""
     check_signed(x=x)
     return x
@@ -54,7 +54,7 @@ def _backward_calls(grad_out: Operand, x: Operand, grad_x: Operand) -> Calls:
     elementwise=True,
     private=True,
 )
-def abs_backward(grad_out: Spec, x: Spec) -> Spec:
+def abs_backward(grad_out: TensorSpec, x: TensorSpec) -> TensorSpec:
     """The gradient of `abs`."""
     check_alike(x=x, grad_out=grad_out)
     return x

@@ -1,8 +1,15 @@
 """Addition."""
 
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Gradients,
+    Namespace,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
 
-from .._types import Array, Namespace, Sampler, Samples, Spec
 from ._operands import SIGNED_DTYPES, broadcast_result, scaled
 
 
@@ -12,7 +19,7 @@ from ._operands import SIGNED_DTYPES, broadcast_result, scaled
     ascend=uo.Aclnn("aclnnAdd", dtypes=SIGNED_DTYPES),
     elementwise=True,
 )
-def add(x: Spec, y: Spec) -> Spec:
+def add(x: TensorSpec, y: TensorSpec) -> TensorSpec:
     """x + alpha * y, with broadcasting. For integers, `alpha` must be an int."""
     return broadcast_result(x, y)
 
@@ -23,8 +30,7 @@ def _(xp: Namespace, x: Array, y: Array, alpha: float) -> Array:
 
 
 @add.backward
-def _(xp: Namespace, grad_out: Array, alpha: float) -> Array:
-    # A helper shared with add_ would keep this from running in a bridge.
+def _(xp: Namespace, grad_out: Array, alpha: float) -> Gradients:
     return grad_out, grad_out if alpha == 1 else grad_out * alpha
 
 

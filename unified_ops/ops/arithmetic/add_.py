@@ -1,8 +1,15 @@
 """Addition in place."""
 
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Gradients,
+    Namespace,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
 
-from .._types import Array, Namespace, Sampler, Samples, Spec
 from ._operands import SIGNED_DTYPES, broadcast_result, scaled
 
 
@@ -12,7 +19,7 @@ from ._operands import SIGNED_DTYPES, broadcast_result, scaled
     ascend=uo.Aclnn("aclnnInplaceAdd", dtypes=SIGNED_DTYPES),
     elementwise=True,
 )
-def add_(x: Spec, y: Spec) -> Spec:
+def add_(x: TensorSpec, y: TensorSpec) -> TensorSpec:
     """x += alpha * y, where `y` broadcasts to `x`. Returns `x`."""
     uo.check(
         broadcast_result(x, y).shape == x.shape,
@@ -27,7 +34,7 @@ def _(xp: Namespace, x: Array, y: Array, alpha: float) -> Array:
 
 
 @add_.backward
-def _(xp: Namespace, grad_out: Array, alpha: float) -> Array:
+def _(xp: Namespace, grad_out: Array, alpha: float) -> Gradients:
     return grad_out, grad_out if alpha == 1 else grad_out * alpha
 
 

@@ -1,8 +1,15 @@
 """Multiplication."""
 
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Gradients,
+    Namespace,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
 
-from .._types import Array, Namespace, Sampler, Samples, Spec
 from ._operands import SIGNED_DTYPES, broadcast_result
 
 
@@ -12,7 +19,7 @@ from ._operands import SIGNED_DTYPES, broadcast_result
     ascend=uo.Aclnn("aclnnMul", dtypes=SIGNED_DTYPES),
     elementwise=True,
 )
-def mul(x: Spec, y: Spec) -> Spec:
+def mul(x: TensorSpec, y: TensorSpec) -> TensorSpec:
     """x * y, with broadcasting."""
     return broadcast_result(x, y)
 
@@ -23,9 +30,7 @@ def _(xp: Namespace, x: Array, y: Array) -> Array:
 
 
 @mul.backward
-def _(
-    xp: Namespace, grad_out: Array, x: Array, y: Array, needs_grad: tuple[str, ...]
-) -> tuple[Array, Array]:
+def _(xp: Namespace, grad_out: Array, x: Array, y: Array, needs_grad: tuple[str, ...]) -> Gradients:
     return (
         xp.ops.mul(grad_out, y) if "x" in needs_grad else None,
         xp.ops.mul(grad_out, x) if "y" in needs_grad else None,

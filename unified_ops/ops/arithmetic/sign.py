@@ -1,9 +1,9 @@
 """The sign."""
 
 import unified_ops as uo
+from unified_ops.typing import Array, Calls, Namespace, Operand, Sampler, Samples, TensorSpec
 
 from .._ascend import cast, deliver, stand_in, with_a_dimension
-from .._types import Array, Calls, Namespace, Operand, Sampler, Samples, Spec
 from ._operands import SIGNED_DTYPES, check_signed
 
 
@@ -23,7 +23,7 @@ def _aclnn_calls(x: Operand, out: Operand) -> Calls:
     ascend=uo.Aclnn.sequence(("aclnnSign", "aclnnCast"), _aclnn_calls, dtypes=SIGNED_DTYPES),
     elementwise=True,
 )
-def sign(x: Spec) -> Spec:
+def sign(x: TensorSpec) -> TensorSpec:
     """-1, 0 or 1 for each element, and 0 for NaN. The gradient is 0."""
     check_signed(x=x)
     return x

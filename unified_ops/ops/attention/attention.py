@@ -1,18 +1,31 @@
 """Scaled dot-product attention, with grouped key heads, a mask and a causal form."""
 
 import functools
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Calls,
+    Cuts,
+    Device,
+    Gradients,
+    Namespace,
+    Operand,
+    Parameters,
+    Sampler,
+    Samples,
+    SampleTensor,
+    TensorSpec,
+)
 
 from .._ascend import ACLNN_FLOATS, a2_or_later, ascend_950_or_later
 from .._checks import check_floating, check_same_dtype, statistic_dtype
 from .._layout import check_rank, check_shape
-from .._types import Array, Calls, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
-def _check_operands(q: Spec, k: Spec, v: Spec, mask: Spec | None) -> None:
+def _check_operands(q: TensorSpec, k: TensorSpec, v: TensorSpec, mask: TensorSpec | None) -> None:
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         check_rank(name, tensor, "batch", "heads", "sequence", "width")
     check_floating(q=q)
@@ -30,7 +43,7 @@ def _check_operands(q: Spec, k: Spec, v: Spec, mask: Spec | None) -> None:
         _check_mask(mask, (batch, heads, queries, keys))
 
 
-def _check_mask(mask: Spec, scores: tuple[Any, ...]) -> None:
+def _check_mask(mask: TensorSpec, scores: tuple[int, ...]) -> None:
     uo.check(
         mask.dtype == "bool",
         f"'mask' has dtype {mask.dtype}, but must be bool, true where a query attends to a key.",
@@ -45,7 +58,7 @@ def _check_mask(mask: Spec, scores: tuple[Any, ...]) -> None:
         uo.check((size == 1) | (size == full), message)
 
 
-def _cut(dim: int, mask: Spec | None, *names: str) -> dict[str, Any]:
+def _cut(dim: int, mask: TensorSpec | None, *names: str) -> dict[str, int]:
     """Cut the tensors called `names` along `dim`, and the mask too unless it broadcasts there."""
     split = dict.fromkeys(names, dim)
     if mask is not None and dim + mask.ndim >= 4 and mask.shape[dim - 4] != 1:
@@ -53,7 +66,7 @@ def _cut(dim: int, mask: Spec | None, *names: str) -> dict[str, Any]:
     return split
 
 
-def _at_least_one(size: Any) -> Any:
+def _at_least_one(size: int) -> int:
     """Unlike `max`, this puts no branch into a graph that does not know `size`."""
     return size + (size == 0)
 
@@ -68,7 +81,7 @@ def _sum_over_query_heads(xp: Namespace, grad: Array, x: Array) -> Array:
     return xp.sum(grouped, axis=2)
 
 
-def _scale(q: Any, scale: float | None) -> float:
+def _scale(q: Array | Operand, scale: float | None) -> float:
     if scale is None:
         return _at_least_one(q.shape[3]) ** -0.5
     return scale
@@ -113,7 +126,9 @@ def _causal_mask() -> Operand:
     return uo.Aclnn.constant(~np.tri(2048, dtype=bool))
 
 
-def _aclnn_mask(q: Operand, k: Operand, mask: Operand, causal: bool) -> Generator[Any, None, Any]:
+def _aclnn_mask(
+    q: Operand, k: Operand, mask: Operand | None, causal: bool
+) -> Generator[tuple[str, Parameters], None, tuple[Operand | None, int, Operand | None]]:
     """For `yield from`: ACLNN's mask (true hides), its mode, and the queries that see no key."""
     batch, heads, queries, _ = q.shape
     keys, true = k.shape[2], uo.Aclnn.scalar(True)
@@ -138,7 +153,7 @@ def _aclnn_mask(q: Operand, k: Operand, mask: Operand, causal: bool) -> Generato
     return hidden, _GIVEN_MASK, blind
 
 
-def _check_aclnn_limits(q: Spec, k: Spec, v: Spec, cann: str) -> None:
+def _check_aclnn_limits(q: TensorSpec, k: TensorSpec, v: TensorSpec, cann: str) -> None:
     uo.Aclnn.require(
         v.shape[3] <= q.shape[3] <= 768,
         "ACLNN takes a width of at most 768, and no wider values than keys",
@@ -155,7 +170,7 @@ def _aclnn_kernels(name: str, calls: Callable[..., Calls], *helpers: str) -> lis
     """A kernel for Atlas A2 and A3, and one for the Ascend 950, which has only version 4."""
 
     def kernel(v4: bool) -> uo.Aclnn:
-        def takes(device: Any, q: Spec, k: Spec, v: Spec) -> bool:
+        def takes(device: Device, q: TensorSpec, k: TensorSpec, v: TensorSpec) -> bool:
             if not a2_or_later(device) or ascend_950_or_later(device) != v4:
                 return False
             _check_aclnn_limits(q, k, v, device.cann)
@@ -221,7 +236,9 @@ def _forward_calls(
     ascend=_aclnn_kernels("aclnnFlashAttentionScore", _forward_calls, "aclnnLog", "aclnnAdd"),
     nondifferentiable=("lse",),
 )
-def attention(q: Spec, k: Spec, v: Spec, mask: Spec | None) -> tuple[Spec, Spec]:
+def attention(
+    q: TensorSpec, k: TensorSpec, v: TensorSpec, mask: TensorSpec | None
+) -> tuple[TensorSpec, TensorSpec]:
     """softmax(scale * q @ k^T) @ v, on tensors of shape [batch, heads, sequence, width].
 
     `k` and `v` may have fewer heads than `q`, and `v` another width. `mask` is bool and broadcasts
@@ -231,9 +248,7 @@ def attention(q: Spec, k: Spec, v: Spec, mask: Spec | None) -> tuple[Spec, Spec]
     """
     _check_operands(q, k, v, mask)
     rows = q.shape[:3]
-    return uo.TensorSpec((*rows, v.shape[3]), q.dtype), uo.TensorSpec(
-        rows, statistic_dtype(q.dtype)
-    )
+    return TensorSpec((*rows, v.shape[3]), q.dtype), TensorSpec(rows, statistic_dtype(q.dtype))
 
 
 @attention.reference
@@ -264,7 +279,7 @@ def _(
     mask: Array,
     causal: bool,
     scale: float | None,
-) -> tuple[Array, ...]:
+) -> Gradients:
     grad_q, grad_k, grad_v = xp.ops.attention_backward(
         grad_out, q, k, v, out, lse, mask, causal, scale
     )
@@ -272,22 +287,22 @@ def _(
 
 
 @attention.independent
-def _(mask: Spec | None, causal: bool) -> Cuts:
-    splits = [_cut(dim, mask, "q", "k", "v", "out", "lse") for dim in (0, 1)]
-    return splits if causal else [*splits, _cut(2, mask, "q", "out", "lse")]
+def _(mask: TensorSpec | None, causal: bool) -> Cuts:
+    cuts = [_cut(dim, mask, "q", "k", "v", "out", "lse") for dim in (0, 1)]
+    return cuts if causal else [*cuts, _cut(2, mask, "q", "out", "lse")]
 
 
-def _operand_samples(s: Sampler) -> Samples:
+def _operand_samples(s: Sampler) -> Iterator[tuple[Any, ...]]:
     """Values for (q, k, v, mask, causal, scale)."""
     rows, depth = s.sizes(rows=3, depth=8)
 
     def operands(
         heads: int, key_heads: int, queries: int, keys: int, value_width: int = depth
-    ) -> tuple[Any, ...]:
+    ) -> tuple[SampleTensor, ...]:
         q, k = s.tensor(2, heads, queries, depth), s.tensor(2, key_heads, keys, depth)
         return q, k, s.tensor(2, key_heads, keys, value_width)
 
-    def mask(*shape: int) -> Any:
+    def mask(*shape: int) -> SampleTensor:
         return s.array(s.rng.random(shape) < 0.7, dtype="bool")
 
     yield *operands(4, 2, rows, rows), None, True, None
@@ -357,8 +372,14 @@ def _backward_calls(
     private=True,
 )
 def attention_backward(
-    grad_out: Spec, q: Spec, k: Spec, v: Spec, out: Spec, lse: Spec, mask: Spec | None
-) -> tuple[Spec, Spec, Spec]:
+    grad_out: TensorSpec,
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    out: TensorSpec,
+    lse: TensorSpec,
+    mask: TensorSpec | None,
+) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
     """The gradients of `attention`, from its results: the weights are computed again."""
     _check_operands(q, k, v, mask)
     check_same_dtype(q=q, out=out, grad_out=grad_out)
@@ -399,7 +420,7 @@ def _(
 
 
 @attention_backward.independent
-def _(mask: Spec | None) -> Cuts:
+def _(mask: TensorSpec | None) -> Cuts:
     names = ("grad_out", "q", "k", "v", "out", "lse", "grad_q", "grad_k", "grad_v")
     return [_cut(dim, mask, *names) for dim in (0, 1)]
 

@@ -3,16 +3,26 @@
 import itertools
 import math
 from collections.abc import Generator
-from typing import Any
 
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Calls,
+    Cuts,
+    Gradients,
+    Namespace,
+    Operand,
+    Parameters,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
 
 from .._ascend import ACLNN_FLOATS, a2_or_later
 from .._checks import check_floating, check_same_dtype
-from .._types import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, Spec
 
 
-def _check_operands(x: Spec, cos: Spec, sin: Spec) -> None:
+def _check_operands(x: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> None:
     check_floating(x=x)
     check_same_dtype(x=x, cos=cos, sin=sin)
     uo.check(x.ndim >= 1, "'x' has shape (), but must have a last dimension to rotate.")
@@ -36,7 +46,7 @@ def _rotated(xp: Namespace, x: Array, interleaved: bool) -> Array:
     return xp.concat([-x[..., half:], x[..., :half]], axis=-1)
 
 
-def _cuts(x: Spec, cos: Spec, sin: Spec, *names: str) -> Cuts:
+def _cuts(x: TensorSpec, cos: TensorSpec, sin: TensorSpec, *names: str) -> Cuts:
     """Any dimension but the last. A table is cut too, unless it broadcasts there."""
     cuts = [dict.fromkeys(names, dim) for dim in range(x.ndim - 1)]
     for name, table in (("cos", cos), ("sin", sin)):
@@ -90,7 +100,7 @@ def _aclnn_layout(
 
 def _as_aclnn_takes_them(
     x: Operand, cos: Operand, sin: Operand, result: Operand, interleaved: bool, *, backward: bool
-) -> Generator[Any, None, Any]:
+) -> Generator[tuple[str, Parameters], None, tuple[Operand, ...]]:
     """Views of rank 4. Tables that fit no layout are broadcast, so that each row is a position."""
     width = x.shape[-1]
     uo.Aclnn.require(width < 896, "ACLNN takes a width below 896")
@@ -126,7 +136,7 @@ def _forward_calls(
         empty="skip",
     ),
 )
-def rotary_embedding(x: Spec, cos: Spec, sin: Spec) -> Spec:
+def rotary_embedding(x: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> TensorSpec:
     """x * cos + rotate(x) * sin, where rotate turns each pair (a, b) into (-b, a).
 
     A pair is two neighbours if `interleaved`, and otherwise an element of each half of the last
@@ -156,7 +166,7 @@ def _(
     sin: Array,
     interleaved: bool,
     needs_grad: tuple[str, ...],
-) -> tuple[Array, Array, Array]:
+) -> Gradients:
     return (
         xp.ops.rotary_embedding_backward(grad_out, cos, sin, interleaved),
         _wide_product(xp, grad_out, x) if "cos" in needs_grad else None,
@@ -165,7 +175,7 @@ def _(
 
 
 @rotary_embedding.independent
-def _(x: Spec, cos: Spec, sin: Spec) -> Cuts:
+def _(x: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> Cuts:
     return _cuts(x, cos, sin, "x", "out")
 
 
@@ -207,7 +217,7 @@ def _backward_calls(
     ),
     private=True,
 )
-def rotary_embedding_backward(grad_out: Spec, cos: Spec, sin: Spec) -> Spec:
+def rotary_embedding_backward(grad_out: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> TensorSpec:
     """The gradient of `rotary_embedding` for `x`."""
     _check_operands(grad_out, cos, sin)
     return grad_out
@@ -219,5 +229,5 @@ def _(xp: Namespace, grad_out: Array, cos: Array, sin: Array, interleaved: bool)
 
 
 @rotary_embedding_backward.independent
-def _(grad_out: Spec, cos: Spec, sin: Spec) -> Cuts:
+def _(grad_out: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> Cuts:
     return _cuts(grad_out, cos, sin, "grad_out", "grad_x")

@@ -1,13 +1,24 @@
 """Write new keys and values into the slots of a paged cache."""
 
-from typing import Any
+from collections.abc import Sized
 
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Case,
+    Cuts,
+    GeNode,
+    Namespace,
+    Operand,
+    Parameters,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
 
 from .._ascend import a2_or_later
 from .._checks import check_floating, check_same_dtype
 from .._layout import check_indices, check_rank, check_shape
-from .._types import Array, Cuts, GeNode, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
 def _check_tokens(slots: Operand, key_cache: Operand) -> None:
@@ -52,7 +63,11 @@ def _ge_node(
     nondifferentiable=("key_cache", "value_cache"),
 )
 def scatter_kv_cache(
-    key: Spec, value: Spec, key_cache: Spec, value_cache: Spec, slots: Spec
+    key: TensorSpec,
+    value: TensorSpec,
+    key_cache: TensorSpec,
+    value_cache: TensorSpec,
+    slots: TensorSpec,
 ) -> None:
     """In place: cache[slot // block_size, slot % block_size] = the token's key, or value.
 
@@ -100,7 +115,7 @@ def _() -> Cuts:
 def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
 
-    def call(slots: Any, dtype: str, heads: int, key_width: int, value_width: int) -> Any:
+    def call(slots: Sized, dtype: str, heads: int, key_width: int, value_width: int) -> Case:
         blocks = len(slots) // 4 + 1
         return s.call(
             s.tensor(len(slots), heads, key_width),

@@ -1,16 +1,26 @@
 """Choose each token's experts from the logits of a router."""
 
-from typing import Any
+import numpy as np
 
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Calls,
+    Cuts,
+    Namespace,
+    Operand,
+    Parameters,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
 
 from .._ascend import ACLNN_FLOATS, a2_or_later, as_rows, cast, deliver, stand_in
 from .._checks import check_floating, check_same_dtype
 from .._layout import check_indices, check_shape
-from .._types import Array, Calls, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
-def _check_logits(logits: Spec) -> None:
+def _check_logits(logits: TensorSpec) -> None:
     check_floating(logits=logits)
     uo.check(logits.ndim >= 1, "'logits' has shape (), but must be [..., experts].")
 
@@ -38,7 +48,7 @@ def _aclnn_parameters(logits: Operand, k: int, weights: Operand, experts: Operan
         empty="skip",
     ),
 )
-def moe_gating_topk(logits: Spec, k: int) -> tuple[Spec, Spec]:
+def moe_gating_topk(logits: TensorSpec, k: int) -> tuple[TensorSpec, TensorSpec]:
     """The `k` largest values of softmax(logits) in falling order, and their int32 indices.
 
     The weights are not renormalised. A tie goes to the lower index. A row with a NaN gives NaN
@@ -49,7 +59,7 @@ def moe_gating_topk(logits: Spec, k: int) -> tuple[Spec, Spec]:
     uo.check(k >= 1, message)
     uo.check(logits.shape[-1] >= k, message)
     shape = (*logits.shape[:-1], k)
-    return uo.TensorSpec(shape, logits.dtype), uo.TensorSpec(shape, "int32")
+    return TensorSpec(shape, logits.dtype), TensorSpec(shape, "int32")
 
 
 @moe_gating_topk.reference
@@ -66,11 +76,11 @@ def _(xp: Namespace, grad_weights: Array, logits: Array, experts: Array) -> Arra
 
 
 @moe_gating_topk.independent
-def _(logits: Spec) -> Cuts:
+def _(logits: TensorSpec) -> Cuts:
     return [{"logits": dim, "weights": dim, "experts": dim} for dim in range(logits.ndim - 1)]
 
 
-def _shuffled(s: Sampler, *shape: int) -> Any:
+def _shuffled(s: Sampler, *shape: int) -> np.ndarray:
     """Rows that each hold 0 to shape[-1] - 1 in a random order."""
     return s.rng.random(shape).argsort(axis=-1)
 
@@ -122,7 +132,9 @@ def _backward_calls(
     ),
     private=True,
 )
-def moe_gating_topk_backward(grad_weights: Spec, logits: Spec, experts: Spec) -> Spec:
+def moe_gating_topk_backward(
+    grad_weights: TensorSpec, logits: TensorSpec, experts: TensorSpec
+) -> TensorSpec:
     """The gradient of `moe_gating_topk`: the softmax is computed again, not saved."""
     _check_logits(logits)
     check_same_dtype(logits=logits, grad_weights=grad_weights)
@@ -146,7 +158,7 @@ def _(xp: Namespace, grad_weights: Array, logits: Array, experts: Array) -> Arra
 
 
 @moe_gating_topk_backward.independent
-def _(logits: Spec) -> Cuts:
+def _(logits: TensorSpec) -> Cuts:
     names = ("grad_weights", "logits", "experts", "grad_logits")
     return [dict.fromkeys(names, dim) for dim in range(logits.ndim - 1)]
 

@@ -1,11 +1,22 @@
 """Copy each token to its experts, so that every expert's rows lie together."""
 
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Calls,
+    Cuts,
+    Gradients,
+    Namespace,
+    Operand,
+    Parameters,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
 
 from .._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies
 from .._checks import check_floating
 from .._layout import check_indices, check_rank, check_shape
-from .._types import Array, Calls, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
 
 
 def _aclnn_parameters(
@@ -26,7 +37,7 @@ def _aclnn_parameters(
         empty="skip",
     ),
 )
-def moe_permute(tokens: Spec, experts: Spec) -> tuple[Spec, Spec]:
+def moe_permute(tokens: TensorSpec, experts: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
     """The N * K copies of `tokens` [N, H], stably sorted by `experts` [N, K].
 
     `rows[t * K + j]` (int32) is the row of `permuted` where copy `j` of token `t` went.
@@ -38,7 +49,7 @@ def moe_permute(tokens: Spec, experts: Spec) -> tuple[Spec, Spec]:
     count, width = tokens.shape
     check_shape("experts", experts, (count, experts.shape[1]), "with a row for each of 'tokens'")
     copies = count * experts.shape[1]
-    return uo.TensorSpec((copies, width), tokens.dtype), uo.TensorSpec((copies,), "int32")
+    return TensorSpec((copies, width), tokens.dtype), TensorSpec((copies,), "int32")
 
 
 @moe_permute.reference
@@ -49,7 +60,7 @@ def _(xp: Namespace, tokens: Array, experts: Array) -> tuple[Array, Array]:
 
 
 @moe_permute.backward
-def _(xp: Namespace, grad_permuted: Array, rows: Array, experts: Array) -> tuple[Array, Array]:
+def _(xp: Namespace, grad_permuted: Array, rows: Array, experts: Array) -> Gradients:
     return xp.ops.moe_permute_backward(grad_permuted, rows, experts), None
 
 
@@ -91,7 +102,9 @@ def _backward_calls(
     ),
     private=True,
 )
-def moe_permute_backward(grad_permuted: Spec, rows: Spec, experts: Spec) -> Spec:
+def moe_permute_backward(
+    grad_permuted: TensorSpec, rows: TensorSpec, experts: TensorSpec
+) -> TensorSpec:
     """The gradient of `moe_permute`: the sum over each token's copies.
 
     Only the shape of `experts` is used. Unlike an attribute, a shape may vary within one graph.
@@ -101,7 +114,7 @@ def moe_permute_backward(grad_permuted: Spec, rows: Spec, experts: Spec) -> Spec
     check_rank("grad_permuted", grad_permuted, "copies", "width")
     check_rank("experts", experts, "tokens", "k")
     check_shape("rows", rows, (experts.numel,), "with a row for each of 'experts'")
-    return uo.TensorSpec((experts.shape[0], grad_permuted.shape[1]), grad_permuted.dtype)
+    return TensorSpec((experts.shape[0], grad_permuted.shape[1]), grad_permuted.dtype)
 
 
 @moe_permute_backward.reference

@@ -1,14 +1,27 @@
 """Bring the experts' results back to their tokens, as a weighted sum."""
 
+from collections.abc import Iterator
+
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Calls,
+    Cuts,
+    Gradients,
+    Namespace,
+    Operand,
+    Sampler,
+    Samples,
+    SampleTensor,
+    TensorSpec,
+)
 
 from .._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies
 from .._checks import check_floating, check_same_dtype
 from .._layout import check_indices, check_rank, check_shape
-from .._types import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, Spec
 
 
-def _combined(permuted: Spec, rows: Spec, weights: Spec) -> Spec:
+def _combined(permuted: TensorSpec, rows: TensorSpec, weights: TensorSpec) -> TensorSpec:
     """Check the arguments of `moe_unpermute`, and describe its result."""
     check_floating(permuted=permuted)
     check_same_dtype(permuted=permuted, weights=weights)
@@ -16,7 +29,7 @@ def _combined(permuted: Spec, rows: Spec, weights: Spec) -> Spec:
     check_rank("permuted", permuted, "copies", "width")
     check_rank("weights", weights, "tokens", "k")
     check_shape("rows", rows, (weights.numel,), "with a row for each of 'weights'")
-    return uo.TensorSpec((weights.shape[0], permuted.shape[1]), permuted.dtype)
+    return TensorSpec((weights.shape[0], permuted.shape[1]), permuted.dtype)
 
 
 def _copies_by_token(xp: Namespace, permuted: Array, rows: Array, weights: Array) -> Array:
@@ -41,7 +54,7 @@ def _forward_calls(permuted: Operand, rows: Operand, weights: Operand, out: Oper
         empty="zero",
     ),
 )
-def moe_unpermute(permuted: Spec, rows: Spec, weights: Spec) -> Spec:
+def moe_unpermute(permuted: TensorSpec, rows: TensorSpec, weights: TensorSpec) -> TensorSpec:
     """out[t] = the sum over j of weights[t, j] * permuted[rows[t * K + j]].
 
     `weights` is [N, K], and `rows` is the second result of `moe_permute`.
@@ -56,9 +69,7 @@ def _(xp: Namespace, permuted: Array, rows: Array, weights: Array) -> Array:
 
 
 @moe_unpermute.backward
-def _(
-    xp: Namespace, grad_out: Array, permuted: Array, rows: Array, weights: Array
-) -> tuple[Array, Array, Array]:
+def _(xp: Namespace, grad_out: Array, permuted: Array, rows: Array, weights: Array) -> Gradients:
     grad_permuted, grad_weights = xp.ops.moe_unpermute_backward(grad_out, permuted, rows, weights)
     return grad_permuted, None, grad_weights
 
@@ -68,7 +79,7 @@ def _() -> Cuts:
     return [{"permuted": 1, "out": 1}]
 
 
-def _operand_samples(s: Sampler) -> Samples:
+def _operand_samples(s: Sampler) -> Iterator[tuple[SampleTensor, ...]]:
     """Values for (permuted, rows, weights)."""
     rows, width = s.sizes(rows=3, width=8)
     for k, dtype in ((2, "int32"), (1, "int64"), (5, "int32")):
@@ -78,8 +89,8 @@ def _operand_samples(s: Sampler) -> Samples:
 
 @moe_unpermute.samples
 def _(s: Sampler) -> Samples:
-    for operands in _operand_samples(s):
-        yield s.call(*operands)
+    for given in _operand_samples(s):
+        yield s.call(*given)
     permuted, weights = s.tensor(2, 8), s.tensor(1, 2)
     for outside in ([0, 2], [-1, 0]):
         yield s.call(permuted, s.array(outside, dtype="int32"), weights).fails(
@@ -117,8 +128,8 @@ def _backward_calls(
     private=True,
 )
 def moe_unpermute_backward(
-    grad_out: Spec, permuted: Spec, rows: Spec, weights: Spec
-) -> tuple[Spec, Spec]:
+    grad_out: TensorSpec, permuted: TensorSpec, rows: TensorSpec, weights: TensorSpec
+) -> tuple[TensorSpec, TensorSpec]:
     """The gradients of `moe_unpermute`."""
     out = _combined(permuted, rows, weights)
     check_same_dtype(permuted=permuted, grad_out=grad_out)

@@ -1,14 +1,12 @@
 """What the normalisation ops share."""
 
-from typing import Any
-
 import unified_ops as uo
+from unified_ops.typing import Array, Cuts, Namespace, TensorSpec
 
 from .._checks import check_floating, statistic_dtype
-from .._types import Array, Cuts, Namespace, Spec
 
 
-def statistic_of(x: Spec, name: str, shape: tuple[Any, ...]) -> Spec:
+def statistic_of(x: TensorSpec, name: str, shape: tuple[int, ...]) -> TensorSpec:
     """Check that `shape`, given by the argument `name`, ends that of `x`. Describes a statistic."""
     check_floating(x=x)
     uo.check(len(shape) > 0, f"'{name}' has no dimension, but must span at least one of 'x'.")
@@ -17,10 +15,10 @@ def statistic_of(x: Spec, name: str, shape: tuple[Any, ...]) -> Spec:
         x.shape[leading:] == shape,
         f"'{name}' spans the shape {shape}, which is not the end of the shape {x.shape} of 'x'.",
     )
-    return uo.TensorSpec((*x.shape[:leading], *(1,) * len(shape)), statistic_dtype(x.dtype))
+    return TensorSpec((*x.shape[:leading], *(1,) * len(shape)), statistic_dtype(x.dtype))
 
 
-def check_parameter(x: Spec, name: str, parameter: Spec) -> None:
+def check_parameter(x: TensorSpec, name: str, parameter: TensorSpec) -> None:
     uo.check(
         parameter.dtype in (x.dtype, "float32"),
         f"'{name}' has dtype {parameter.dtype}, but must have that of 'x', {x.dtype}, or float32.",
@@ -28,7 +26,7 @@ def check_parameter(x: Spec, name: str, parameter: Spec) -> None:
     )
 
 
-def check_statistics(expected: Spec, **statistics: Spec) -> None:
+def check_statistics(expected: TensorSpec, **statistics: TensorSpec) -> None:
     for name, given in statistics.items():
         uo.check(given == expected, f"'{name}' is {given}, but must be {expected}.")
 
@@ -46,7 +44,7 @@ def rms_normalized(xp: Namespace, x: Array, gamma: Array, eps: float) -> tuple[A
     return x * rstd * gamma, rstd
 
 
-def row_cuts(x: Spec, rank: int, names: tuple[str, ...], sums: tuple[str, ...] = ()) -> Cuts:
+def row_cuts(x: TensorSpec, rank: int, names: tuple[str, ...], sums: tuple[str, ...] = ()) -> Cuts:
     """Cut the tensors called `names` between rows. Those called `sums` add up over the rows."""
     return [
         {**dict.fromkeys(names, dim), **dict.fromkeys(sums, "sum")} for dim in range(x.ndim - rank)

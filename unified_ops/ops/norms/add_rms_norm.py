@@ -1,10 +1,21 @@
 """A residual connection and the normalisation that follows it, in one pass."""
 
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Calls,
+    Cuts,
+    GeNode,
+    Gradients,
+    Namespace,
+    Operand,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
 
 from .._ascend import ACLNN_FLOATS, a2_or_later
 from .._checks import check_alike
-from .._types import Array, Calls, Cuts, GeNode, Namespace, Operand, Sampler, Samples, Spec
 from ._normalization import check_parameter, rms_normalized, row_cuts, statistic_of
 
 
@@ -52,7 +63,9 @@ def _ge_node(
     ),
     nondifferentiable=("rstd",),
 )
-def add_rms_norm(x: Spec, residual: Spec, gamma: Spec) -> tuple[Spec, Spec, Spec]:
+def add_rms_norm(
+    x: TensorSpec, residual: TensorSpec, gamma: TensorSpec
+) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
     """total = x + residual, then `rms_norm` of it."""
     check_alike(x=x, residual=residual)
     rstd = statistic_of(x, "gamma", gamma.shape)
@@ -72,14 +85,14 @@ def _(
 @add_rms_norm.backward
 def _(
     xp: Namespace, grad_y: Array, grad_total: Array, total: Array, gamma: Array, rstd: Array
-) -> tuple[Array, Array, Array]:
+) -> Gradients:
     through_norm, grad_gamma = xp.ops.rms_norm_backward(grad_y, total, gamma, rstd)
     grad = xp.ops.add(through_norm, grad_total)
     return grad, grad, grad_gamma
 
 
 @add_rms_norm.independent
-def _(x: Spec, gamma: Spec) -> Cuts:
+def _(x: TensorSpec, gamma: TensorSpec) -> Cuts:
     return row_cuts(x, gamma.ndim, ("x", "residual", "y", "rstd", "total"))
 
 

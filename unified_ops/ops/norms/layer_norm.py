@@ -1,11 +1,21 @@
 """Layer normalisation."""
 
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Cuts,
+    Gradients,
+    Namespace,
+    Operand,
+    Parameters,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
 
 from .._ascend import ACLNN_FLOATS
 from .._checks import check_alike, check_same_dtype
 from .._layout import check_shape
-from .._types import Array, Cuts, Namespace, Operand, Parameters, Sampler, Samples, Spec
 from ._normalization import (
     check_parameter,
     check_statistics,
@@ -17,8 +27,8 @@ from ._normalization import (
 
 
 def _checked_statistic(
-    x: Spec, normalized_shape: tuple[int, ...], **parameters: Spec | None
-) -> Spec:
+    x: TensorSpec, normalized_shape: tuple[int, ...], **parameters: TensorSpec | None
+) -> TensorSpec:
     statistic = statistic_of(x, "normalized_shape", normalized_shape)
     given = {name: each for name, each in parameters.items() if each is not None}
     for name, parameter in given.items():
@@ -37,8 +47,11 @@ def _checked_statistic(
     nondifferentiable=("mean", "rstd"),
 )
 def layer_norm(
-    x: Spec, normalized_shape: tuple[int, ...], weight: Spec | None, bias: Spec | None
-) -> tuple[Spec, Spec, Spec]:
+    x: TensorSpec,
+    normalized_shape: tuple[int, ...],
+    weight: TensorSpec | None,
+    bias: TensorSpec | None,
+) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
     """y = (x - mean) * rstd * weight + bias, over the last dimensions, `normalized_shape`.
 
     rstd = 1 / sqrt(variance + eps), with the biased variance. `weight` and `bias` have the dtype of
@@ -77,12 +90,12 @@ def _(
     mean: Array,
     rstd: Array,
     weight: Array,
-) -> Array:
+) -> Gradients:
     return xp.ops.layer_norm_backward(grad_y, x, normalized_shape, mean, rstd, weight)
 
 
 @layer_norm.independent
-def _(x: Spec, normalized_shape: tuple[int, ...]) -> Cuts:
+def _(x: TensorSpec, normalized_shape: tuple[int, ...]) -> Cuts:
     return row_cuts(x, len(normalized_shape), ("x", "y", "mean", "rstd"))
 
 
@@ -122,17 +135,17 @@ def _aclnn_parameters(
     private=True,
 )
 def layer_norm_backward(
-    grad_y: Spec,
-    x: Spec,
+    grad_y: TensorSpec,
+    x: TensorSpec,
     normalized_shape: tuple[int, ...],
-    mean: Spec,
-    rstd: Spec,
-    weight: Spec | None,
-) -> tuple[Spec, Spec, Spec]:
+    mean: TensorSpec,
+    rstd: TensorSpec,
+    weight: TensorSpec | None,
+) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
     """The gradients of `layer_norm`. Those of the parameters have the dtype of `rstd`."""
     check_alike(x=x, grad_y=grad_y)
     check_statistics(_checked_statistic(x, normalized_shape, weight=weight), mean=mean, rstd=rstd)
-    parameter = uo.TensorSpec(normalized_shape, rstd.dtype)
+    parameter = TensorSpec(normalized_shape, rstd.dtype)
     return x, parameter, parameter
 
 
@@ -153,6 +166,6 @@ def _(
 
 
 @layer_norm_backward.independent
-def _(x: Spec, normalized_shape: tuple[int, ...]) -> Cuts:
+def _(x: TensorSpec, normalized_shape: tuple[int, ...]) -> Cuts:
     names = ("grad_y", "x", "mean", "rstd", "grad_x")
     return row_cuts(x, len(normalized_shape), names, sums=("grad_weight", "grad_bias"))

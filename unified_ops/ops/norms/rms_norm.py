@@ -1,10 +1,21 @@
 """Root-mean-square normalisation."""
 
 import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Cuts,
+    GeNode,
+    Gradients,
+    Namespace,
+    Operand,
+    Parameters,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
 
 from .._ascend import ACLNN_FLOATS, a2_or_later
 from .._checks import check_alike
-from .._types import Array, Cuts, GeNode, Namespace, Operand, Parameters, Sampler, Samples, Spec
 from ._normalization import (
     check_parameter,
     check_statistics,
@@ -28,7 +39,7 @@ def _ge_node(x: Operand, gamma: Operand, eps: float, y: Operand, rstd: Operand) 
     ),
     nondifferentiable=("rstd",),
 )
-def rms_norm(x: Spec, gamma: Spec) -> tuple[Spec, Spec]:
+def rms_norm(x: TensorSpec, gamma: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
     """y = x * rstd * gamma, where rstd = 1 / sqrt(mean(x^2) + eps) over the dimensions of `gamma`.
 
     `gamma` has the dtype of `x`, or float32. `rstd` keeps the rank of `x`, and is float32 (float64
@@ -40,17 +51,17 @@ def rms_norm(x: Spec, gamma: Spec) -> tuple[Spec, Spec]:
 
 
 @rms_norm.reference
-def _(xp: Namespace, x: Array, gamma: Array, eps: float) -> Array:
+def _(xp: Namespace, x: Array, gamma: Array, eps: float) -> tuple[Array, Array]:
     return rms_normalized(xp, x, gamma, eps)
 
 
 @rms_norm.backward
-def _(xp: Namespace, grad_y: Array, x: Array, gamma: Array, rstd: Array) -> Array:
+def _(xp: Namespace, grad_y: Array, x: Array, gamma: Array, rstd: Array) -> Gradients:
     return xp.ops.rms_norm_backward(grad_y, x, gamma, rstd)
 
 
 @rms_norm.independent
-def _(x: Spec, gamma: Spec) -> Cuts:
+def _(x: TensorSpec, gamma: TensorSpec) -> Cuts:
     return row_cuts(x, gamma.ndim, ("x", "y", "rstd"))
 
 
@@ -98,12 +109,14 @@ def _backward_ge_node(
     ),
     private=True,
 )
-def rms_norm_backward(grad_y: Spec, x: Spec, gamma: Spec, rstd: Spec) -> tuple[Spec, Spec]:
+def rms_norm_backward(
+    grad_y: TensorSpec, x: TensorSpec, gamma: TensorSpec, rstd: TensorSpec
+) -> tuple[TensorSpec, TensorSpec]:
     """The gradients of `rms_norm`. That of `gamma` has the dtype of `rstd`."""
     check_alike(x=x, grad_y=grad_y)
     check_statistics(statistic_of(x, "gamma", gamma.shape), rstd=rstd)
     check_parameter(x, "gamma", gamma)
-    return x, uo.TensorSpec(gamma.shape, rstd.dtype)
+    return x, TensorSpec(gamma.shape, rstd.dtype)
 
 
 @rms_norm_backward.reference
@@ -114,5 +127,5 @@ def _(xp: Namespace, grad_y: Array, x: Array, gamma: Array, rstd: Array) -> tupl
 
 
 @rms_norm_backward.independent
-def _(x: Spec, gamma: Spec) -> Cuts:
+def _(x: TensorSpec, gamma: TensorSpec) -> Cuts:
     return row_cuts(x, gamma.ndim, ("grad_y", "x", "rstd", "grad_x"), sums=("grad_gamma",))

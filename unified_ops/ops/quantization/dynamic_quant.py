@@ -1,11 +1,11 @@
 """Symmetric int8 quantisation, with a scale for each row."""
 
 import unified_ops as uo
+from unified_ops.typing import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, TensorSpec
 
 from .._ascend import a2_or_later
 from .._checks import check_floating, check_same_dtype
 from .._layout import check_shape
-from .._types import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, Spec
 
 
 def _aclnn_calls(x: Operand, smooth: Operand, y: Operand, scale: Operand) -> Calls:
@@ -31,7 +31,7 @@ def _aclnn_calls(x: Operand, smooth: Operand, y: Operand, scale: Operand) -> Cal
     ),
     nondifferentiable=("y", "scale"),
 )
-def dynamic_quant(x: Spec, smooth: Spec | None) -> tuple[Spec, Spec]:
+def dynamic_quant(x: TensorSpec, smooth: TensorSpec | None) -> tuple[TensorSpec, TensorSpec]:
     """For each row of x * smooth: scale = max(abs(row)) / 127, and y = round(row / scale).
 
     `y` is int8, with ties rounded to even. `scale` is float32, and has the shape of `x` without its
@@ -43,7 +43,7 @@ def dynamic_quant(x: Spec, smooth: Spec | None) -> tuple[Spec, Spec]:
     if smooth is not None:
         check_same_dtype(x=x, smooth=smooth)
         check_shape("smooth", smooth, x.shape[-1:], "with one factor for each column of 'x'")
-    return uo.TensorSpec(x.shape, "int8"), uo.TensorSpec(x.shape[:-1], "float32")
+    return TensorSpec(x.shape, "int8"), TensorSpec(x.shape[:-1], "float32")
 
 
 @dynamic_quant.reference
@@ -60,7 +60,7 @@ def _(xp: Namespace, x: Array, smooth: Array) -> tuple[Array, Array]:
 
 
 @dynamic_quant.independent
-def _(x: Spec) -> Cuts:
+def _(x: TensorSpec) -> Cuts:
     return [{"x": dim, "y": dim, "scale": dim} for dim in range(x.ndim - 1)]
 
 

@@ -75,7 +75,7 @@ class Oracle:
 
         arrays = call_values.inputs_of(op, self._values)
         with np.errstate(all="ignore"):
-            given = [*arrays, *map(_exact, call_values.flatten(self.cotangents))]
+            given: list[Any] = [*arrays, *map(_exact, call_values.flatten(self.cotangents))]
             found = call_values.with_inputs(
                 op, self._values, tape.pulled_back(loss, len(arrays))(xp, given)
             )

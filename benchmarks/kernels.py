@@ -27,12 +27,16 @@ def _learned(workload, tensors):
     return [tensor for array, tensor in pairs if getattr(array, "dtype", None) == np.float32]
 
 
-def _in_torch(function, workload, dtype, backward):
+def _torch_tensors(workload, dtype):
     def convert(array):
         tensor = torch.from_numpy(array)
         return tensor.to(getattr(torch, dtype)) if tensor.is_floating_point() else tensor
 
-    tensors = _tensors(workload, convert)
+    return _tensors(workload, convert)
+
+
+def _in_torch(function, workload, dtype, backward):
+    tensors = _torch_tensors(workload, dtype)
     call = functools.partial(function, *tensors, **workload.attributes)
     if not backward:
         return Contender(call)
@@ -105,6 +109,9 @@ def _peers(name, workload, dtype, backward, threads, chosen):
     }
     for peer, (make, table) in makers.items():
         function = table().get(name)
+        if function is None and make is _in_torch and peer in chosen:
+            tensors = _torch_tensors(workload, dtype)
+            function = peers.traced_reference(name, tensors, workload.attributes)
         if function is None or peer not in chosen:
             continue
         if peer == "torch.compile":

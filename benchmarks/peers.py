@@ -6,7 +6,11 @@ import unified_ops.mindspore  # noqa: F401  # First: it lets MindSpore load besi
 import mindspore
 import paddle
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from workloads import HEAD, WIDTH
+
+from unified_ops.adapters.torch.tensors import TENSORS
+from unified_ops.core.plugins import extensions, registry
 
 # `mindspore.runtime.synchronize` does nothing on the CPU.
 wait_for_mindspore = mindspore.ops.primitive._pynative_executor.sync
@@ -62,6 +66,19 @@ def _scatter(put):
 
 def _by_hand(x, gamma):
     return x * ((x * x).mean(-1).unsqueeze(-1) + 1e-6).rsqrt() * gamma
+
+
+def traced_reference(name, given, attributes):
+    """The peer of an op that has none below: its reference, as a graph of torch's own ops."""
+    op, harness = registry.get(name), extensions.load_adapter("torch").harness("cpu")
+
+    def reference(*tensors):
+        supply = iter(tensors)
+        values = op.bind([next(supply) if torch.is_tensor(x) else x for x in given], attributes)
+        return tuple(harness.reference(op, values, op.infer(TENSORS.specs(op, values))))
+
+    graph = make_fx(reference)(*filter(torch.is_tensor, given))
+    return lambda *args, **_: graph(*[x for x in args if isinstance(x, torch.Tensor)])
 
 
 def torch_ops():

@@ -1,8 +1,16 @@
-"""The call that each op is timed on, for `rows` rows of 4096 elements."""
+"""The call that each op is timed on, for `rows` rows of 4096 elements.
 
+It is the op's first sample at those sizes, unless models call the op in another form.
+"""
+
+import functools
 from typing import NamedTuple
 
 import numpy as np
+
+from unified_ops.core.autodiff.gradient import has_gradient
+from unified_ops.core.definition.samples import SampleTensor, cases_of
+from unified_ops.core.plugins import registry
 
 WIDTH, HEAD, TOP_K = 4096, 128, 8
 
@@ -15,19 +23,21 @@ class Workload(NamedTuple):
     attributes: dict
 
 
+def from_samples(op, rows):
+    case = cases_of(op, "float32", {"rows": rows, "width": WIDTH})[0]
+    count = max(index for index in op.tensor_arguments if case.values[index] is not None) + 1
+    arrays = [x.array if isinstance(x, SampleTensor) else x for x in case.values[:count]]
+    later = zip(op.schema.arguments[count:], case.values[count:], strict=True)
+    attributes = {each.python_name: value for each, value in later if value != each.default}
+    return Workload(arrays, count if has_gradient(op) and not op.mutated else 0, attributes)
+
+
 def workloads(rows):
-    """For each op, a function that makes its workload."""
+    """For each built-in op but attention, a function that makes its workload."""
     rng = np.random.default_rng(0)
 
     def data(*shape):
         return rng.standard_normal(shape, np.float32)
-
-    def matrices(count, *more, learned=None, **attributes):
-        def make():
-            arrays = [data(rows, WIDTH) for _ in range(count)] + [data(*shape) for shape in more]
-            return Workload(arrays, len(arrays) if learned is None else learned, attributes)
-
-        return make
 
     def layer_norm():
         return Workload([data(rows, WIDTH), (WIDTH,), data(WIDTH), data(WIDTH)], 4, {})
@@ -49,23 +59,14 @@ def workloads(rows):
         order = rng.permutation(2 * rows).astype(np.int32)
         return Workload([data(2 * rows, WIDTH), order, data(rows, 2)], 3, {})
 
+    def moe_gating_topk():
+        return Workload([data(rows, WIDTH)], 1, {"k": TOP_K})
+
+    forms = layer_norm, rotary_embedding, scatter_kv_cache
+    forms += moe_gating_topk, moe_permute, moe_unpermute
+    written = {each.__name__: each for each in forms}
     return {
-        "abs": matrices(1),
-        "sign": matrices(1),
-        "add": matrices(2),
-        "add_": matrices(2, learned=0),
-        "mul": matrices(2),
-        "rms_norm": matrices(1, (WIDTH,)),
-        "add_rms_norm": matrices(2, (WIDTH,)),
-        "layer_norm": layer_norm,
-        "silu": matrices(1),
-        "gelu": matrices(1),
-        "swiglu": matrices(1),
-        "softmax": matrices(1),
-        "rotary_embedding": rotary_embedding,
-        "scatter_kv_cache": scatter_kv_cache,
-        "dynamic_quant": matrices(1, learned=0),
-        "moe_gating_topk": matrices(1, k=TOP_K),
-        "moe_permute": moe_permute,
-        "moe_unpermute": moe_unpermute,
+        op.name: written.get(op.name, functools.partial(from_samples, op, rows))
+        for op in registry.definitions()
+        if op.package == "unified_ops" and not op.private and op.name != "attention"
     }

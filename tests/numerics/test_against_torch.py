@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.catalog import BUILT_INS, first_sample
+from support.catalog import RELEASED, first_sample
 
 import unified_ops as uo
 
@@ -57,8 +57,8 @@ def evaluate(function, given):
     return y, *torch.autograd.grad(y, leaves, cotangent)
 
 
-def test_every_op_with_a_peer_is_here():
-    assert set(BUILT_INS) - set(NATIVE) == {"dynamic_quant", "scatter_kv_cache"}
+def test_every_released_op_with_a_peer_is_here():
+    assert set(RELEASED) - set(NATIVE) == {"dynamic_quant", "scatter_kv_cache"}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])

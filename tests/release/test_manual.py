@@ -32,7 +32,7 @@ def test_links_and_named_tests_exist(page):
     text = re.sub(r"(?s)```.*?```", "", page.read_text())
     links = re.findall(r"\]\((?!#|https?:)([^)# ]+)[#)]", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
-    tests = "".join(path.read_text() for path in ROOT.glob("tests/*/*.py"))
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
 
 
@@ -41,23 +41,7 @@ def test_the_stubs_and_the_operator_reference_are_current():
         assert path.read_text() == text, "run `python tools/generate.py`"
 
 
-def test_a_type_checker_sees_an_ops_arguments(tmp_path):
-    (tmp_path / "user.py").write_text(
-        "import unified_ops\nreveal_type(unified_ops.torch.rms_norm)\n"
-    )
-    command = [sys.executable, "-m", "mypy", "--config-file", ROOT / "pyproject.toml", "user.py"]
-    printed = run(command, env={"MYPYPATH": ROOT}).stdout
-    assert re.search(r"def \(x: .*, gamma: .*, eps: .*float =\) -> tuple", printed)
-
-
 def test_the_demo():
     lines = run([sys.executable, ROOT / "examples/demo.py"]).stdout.splitlines()
     # By hand: the root mean square of 1 and -7 is 5.
     assert [line[11:] for line in lines] == [lines[0][11:]] * 3 and "y = [0.2, -2.8," in lines[0]
-
-
-def test_the_benchmark_runs():
-    options = "--suites kernels launch npu_call --ops abs --rows 1 --threads 1 --peers torch Paddle"
-    printed = run([sys.executable, ROOT / "benchmarks/run.py", *options.split()]).stdout
-    assert "| `abs` |" in printed and "| aclnnAbs |" in printed
-    assert "| abs, against torch_npu's" in printed

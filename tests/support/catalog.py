@@ -1,6 +1,7 @@
 """The built-in ops, and a typical call of any op."""
 
 import unified_ops as uo
+from support import ROOT
 from unified_ops.core.autodiff import gradient
 from unified_ops.core.definition.samples import cases_of
 from unified_ops.core.plugins.registry import definition_of
@@ -8,6 +9,16 @@ from unified_ops.testing.conformance.cases import Cases
 
 BUILT_INS = [name for name in uo.list_ops() if "::" not in name]
 DIFFERENTIABLE = [name for name in BUILT_INS if gradient.has_gradient(definition_of(name))]
+
+# A new op is checked by what follows from its definition. By its release it must also stand in the
+# tables of outside oracles.
+RELEASED = sorted(
+    {
+        uo.parse_schema(text).name
+        for path in (ROOT / "tests/fixtures").glob("v*/schemas.txt")
+        for text in path.read_text().splitlines()
+    }.intersection(BUILT_INS)
+)
 
 
 def first_sample(name, convert, dtype="float32", **sizes):

@@ -13,7 +13,7 @@ import pytest
 import torch
 import torch_npu
 from support import ROOT, run_python
-from support.catalog import BUILT_INS, DIFFERENTIABLE
+from support.catalog import BUILT_INS, DIFFERENTIABLE, RELEASED
 from support.frameworks import normal
 from support.oracle import differences
 from torch.nn import functional
@@ -290,11 +290,12 @@ def test_it_differs_from_torch_npu_only_as_explained(name):
     assert compare(PAIRS[name]) == explained(PAIRS[name])
 
 
-def test_every_built_in_is_compared_or_has_no_counterpart():
+def test_every_released_op_is_compared_or_has_no_counterpart():
     compared = {name.partition(":")[0] for name in PAIRS}
-    assert sorted([*compared, *WITHOUT_COUNTERPART]) == sorted(BUILT_INS)
+    assert set(RELEASED) <= {*compared, *WITHOUT_COUNTERPART} <= set(BUILT_INS)
+    assert compared.isdisjoint(WITHOUT_COUNTERPART)
     backward = {name.partition(":")[0] for name, pair in PAIRS.items() if differentiable(pair)}
-    assert backward == set(DIFFERENTIABLE) - set(WITHOUT_COUNTERPART)
+    assert backward == compared.intersection(DIFFERENTIABLE)
 
 
 def test_the_comparison_notices_an_order_and_an_attribute_that_change_no_value():

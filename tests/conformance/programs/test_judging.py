@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.catalog import RELEASED
 
 import unified_ops as uo
 from unified_ops.core.plugins.registry import definition_of
@@ -42,7 +43,7 @@ def drawn():
 
 
 def test_programs_use_every_op_construct_and_backward(drawn):
-    ops = {name for name in uo.list_ops() if definition_of(name).package == "unified_ops"}
+    ops = set(RELEASED)
     assert len(ops) >= 19 and set().union(*(each.ops for each in drawn)) > ops
     assert set().union(*(each.constructs for each in drawn)) == set(EAGER.constructs)
     assert {each.backward for each in drawn} == {"none", "first", "repeated", "second"}

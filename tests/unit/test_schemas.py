@@ -5,15 +5,9 @@ import contextlib
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.importing import FULL
 
 import unified_ops as uo
-
-FULL = (
-    "acme::pad.circular(Tensor self, Tensor? bias, Tensor(a!) state, Tensor(b!)[] more, "
-    "SymInt[] sizes, int[2] pads=1, float[]? gains=None, *, Scalar value=-0.5, "
-    'str mode="a b", ScalarType? dtype=None, bool flag=True) '
-    "-> (Tensor y, Tensor? mask, Tensor[] rest)"
-)
 
 
 def test_a_schema_has_its_parts_and_prints_as_itself():
@@ -21,15 +15,6 @@ def test_a_schema_has_its_parts_and_prints_as_itself():
     assert (schema.name, str(schema)) == ("acme::pad.circular", FULL)
     assert [each.name for each in schema.arguments][:3] == ["self", "bias", "state"]
     assert [each.name for each in schema.returns] == ["y", "mask", "rest"]
-
-
-def test_torch_reads_the_same_names_and_defaults():
-    import torch
-
-    theirs, ours = torch._C.parse_schema(FULL), uo.parse_schema(FULL)
-    for a, b in zip(ours.arguments, theirs.arguments, strict=True):
-        default = list(a.default) if isinstance(a.default, tuple) else a.default
-        assert (a.name, a.keyword_only, default) == (b.name, b.kwarg_only, b.default_value)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,26 @@
 """Reading OpPlugin's YAML."""
 
 import contextlib
+import re
+import runpy
+import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
+from support.importing import load, spec
 
 import unified_ops as uo
 from unified_ops.core.plugins.registry import definition_of
+from unified_ops.importers import documents
 
+# The released file has an entry for older releases of torch, which is reported.
+pytestmark = pytest.mark.filterwarnings("ignore:ops.yaml. loaded 7 of 8 entries")
 FOLDER = ROOT / "tests/fixtures/v0.1"
 TEXT = (FOLDER / "functions.yaml").read_text()
 ENTRY = """custom:
@@ -22,18 +31,6 @@ ENTRY = """custom:
         dtype: {dtype}
       exec: aclnnF
 """
-
-
-def load(text, **options):
-    Path("ops.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return {
-        each.name[4:]: definition_of(each)
-        for each in uo.load_yaml("ops.yaml", namespace="ns", **options)
-    }
-
-
-def spec(*shape, dtype="float32"):
-    return uo.TensorSpec(shape, dtype)
 
 
 def test_sections_overloads_and_versions():
@@ -84,7 +81,7 @@ def test_sizes_and_dtypes(size, dtype, expected):
 )
 def test_other_code_is_skipped_by_name_and_never_run(size):
     text = ENTRY.format(size=size, dtype="self")
-    with pytest.warns(UserWarning, match="ops.yaml:2: f is skipped") as caught:
+    with pytest.warns(UserWarning, match="loaded 0 of 1 entries:\n  ops.yaml:2  f  ") as caught:
         assert load(text) == {}
     assert size in str(caught[0].message) and not Path("evaluated").exists()
     op = load(text, inference={"f": lambda n: spec(n)})["f"]
@@ -110,6 +107,226 @@ def test_a_file_with_no_entries(text):
     assert load(text) == {}
 
 
+LIBRARY = """all_version: [v2.1, v2.7]
+custom:
+  - func: ready(Tensor x) -> Tensor
+    gen_opapi: {out: {size: x, dtype: x}, exec: aclnnReady}
+  - func: by_hand(Tensor x) -> Tensor
+    op_api: all_version
+  - func: legacy(Tensor x) -> Tensor
+    acl_op: [v2.1, newest]
+  - func: fill_.Scalar(Tensor(a!) x, Scalar value) -> Tensor(a!)
+    acl_op: all_version
+  - func: retired(Tensor x) -> Tensor
+    op_api: [v2.1, v2.6]
+  - func: noise(Tensor x, Generator? generator=None) -> Tensor
+  - func: send(Tensor x) -> ()
+  - func: length(Tensor x) -> int
+  - func: damaged(Tensor x -> Tensor
+    acl_op: all_version
+  - func: ready(Tensor x, int old) -> Tensor
+    op_api: v2.1
+symint:
+  - func: ready(Tensor x) -> Tensor
+quant:
+  - func: scales(Tensor x) -> Tensor
+"""
+SKIPPED = {
+    "by_hand": (5, "it has no gen_opapi, so it needs kernels= and inference="),
+    "legacy": (7, "it is only an acl_op, so it needs kernels= and inference="),
+    "fill_.Scalar": (9, "it is only an acl_op, so it needs kernels="),
+    "retired": (11, "it is for other releases of torch (op_api: [v2.1, v2.6])"),
+    "noise": (13, "the type Generator is not supported"),
+    "send": (14, "it has no result and mutates nothing"),
+    "length": (15, "a result that is no tensor (int) is not supported"),
+    "damaged": (16, "expected ',' or ')', found '->'"),
+    "scales": (23, "the section 'quant' is not read"),
+}
+
+
+def load_warned(text, **options):
+    """The ops, and the lines of the one warning."""
+    with pytest.warns(UserWarning) as caught:
+        ops = load(text, **options)
+    (warning,) = caught
+    return ops, str(warning.message).splitlines()
+
+
+def load_quietly(text, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        return load(text, **options)
+
+
+def test_one_warning_lists_every_skipped_entry_on_request():
+    ops, (title, *rows) = load_warned(LIBRARY, verbose=True)
+    assert (list(ops), title) == (["ready"], "ops.yaml: loaded 1 of 10 entries:")
+    for row, (name, (line, reason)) in zip(rows, SKIPPED.items(), strict=True):
+        assert row.startswith(f"  {f'ops.yaml:{line}':11}  {name:12}  {reason}")
+
+
+def test_the_warning_is_short_by_default():
+    _, (_, *rows, last) = load_warned(LIBRARY)
+    assert [row.split()[1] for row in rows] == list(SKIPPED)[:5]
+    assert last.startswith("  and 4 more. verbose=True lists them all")
+
+
+def test_only_picks_entries_and_reports_on_those_alone():
+    assert list(load_quietly(LIBRARY, only=["ready"])) == ["ready"]
+    assert list(load_quietly(LIBRARY, only="ready")) == ["ready"]
+    assert load_quietly(LIBRARY, only=[]) == {}
+    assert list(load_quietly(TEXT, only=iter(["add.out"]))) == ["add.out"]
+    _, (title, row) = load_warned(LIBRARY, only=["ready", "retired"])
+    assert title.endswith("loaded 1 of 2 entries:") and "other releases" in row
+
+
+def test_kernels_and_inference_complete_entries():
+    names = ["ready", "by_hand", "legacy", "fill_.Scalar"]
+    kernels = {name: uo.Aclnn("aclnnMine") for name in names}
+    inference = dict.fromkeys(["by_hand", "legacy"], lambda x: spec(x.numel))
+    ops = load_quietly(LIBRARY, only=names, kernels=kernels, inference=inference)
+    assert {name: op.kernels for name, op in ops.items()} == {
+        name: {"ascend": [kernel]} for name, kernel in kernels.items()
+    }
+    assert [ops[name].infer([spec(2, 3)]) for name in names[:3]] == [
+        (spec(2, 3),),
+        (spec(6),),
+        (spec(6),),
+    ]
+    assert ops["fill_.Scalar"].infer([spec(2), 1]) == (spec(2),)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "reason"),
+    [
+        ("by_hand", ["kernels"], "so it needs inference="),
+        ("legacy", ["inference"], "so it needs kernels="),
+        ("noise", ["kernels", "inference"], "Generator is not supported"),
+        ("send", ["kernels", "inference"], "no result"),
+        ("retired", ["kernels", "inference"], "other releases"),
+    ],
+)
+def test_an_entry_that_is_still_incomplete_is_listed(name, given, reason):
+    options = {"kernels": {name: uo.Aclnn("aclnnMine")}, "inference": {name: lambda x: x}}
+    ops, (_, row) = load_warned(LIBRARY, only=[name], **{key: options[key] for key in given})
+    assert ops == {} and reason in row
+
+
+def test_the_aclnn_function_of_another_release_is_not_called():
+    text = ENTRY.format(size="other", dtype="self") + "    op_api: v2.1\n    acl_op: all_version\n"
+    assert load_warned(text)[1][1].endswith("it is only an acl_op, so it needs kernels=")
+    op = load_quietly(text, kernels={"f": uo.Aclnn("aclnnMine")})["f"]
+    assert op.infer([spec(2), spec(3), 7]) == (spec(3),)
+
+
+def test_a_kernels_paths_start_at_the_file_that_loads(tmp_path):
+    Path("ops.yaml").write_text(LIBRARY)
+    Path("plugin").mkdir()
+    Path("plugin/ops.py").write_text(
+        "import unified_ops as uo\n"
+        "kernels = {'ready': uo.Cpp('ready.cpp')}\n"
+        "(op,) = uo.load_yaml('ops.yaml', namespace='ns', only=kernels, kernels=kernels)\n"
+    )
+    assert definition_of(runpy.run_path("plugin/ops.py")["op"]).directory == tmp_path / "plugin"
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"only": ["raedy"]}, ValueError, "'only' names 'raedy', .* Did you mean 'ready'"),
+        ({"only": ["fill_"]}, ValueError, "Did you mean 'fill_.Scalar'"),
+        ({"only": ["zzz"]}, ValueError, "'zzz', which the file does not have.$"),
+        ({"kernels": {"legasy": None}}, ValueError, "'kernels' .* Did you mean 'legacy'"),
+        ({"inference": {"byhand": len}}, ValueError, "'inference' .* Did you mean 'by_hand'"),
+        ({"only": 3}, TypeError, "'only' must be a list of names, got int 3"),
+        ({"only": [None]}, TypeError, "'only' takes names, got None"),
+        ({"kernels": ["ready"]}, TypeError, "'kernels' must be a dict"),
+        ({"kernels": {"ready": "aclnnF"}}, TypeError, "ns::ready: .* got str 'aclnnF'"),
+    ],
+)
+def test_a_mistaken_option_is_an_error(options, error, message):
+    with pytest.raises(error, match=message):
+        load(LIBRARY, **options)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("Custom", "custom"), ("custom_ops", "custom"), ("offical", "official")],
+)
+def test_a_section_that_resembles_a_known_one(typed, meant):
+    _, lines = load_warned(f"{typed}:\nsymint:\nquant:\nautograd:\nbackend: NPU\nanchors:\n")
+    assert lines == [f"ops.yaml:1: the section '{typed}' is not read. Did you mean '{meant}'?"]
+
+
+GRADIENTS = """custom:
+  - func: f(Tensor x, *, str mode="a") -> Tensor
+    gen_opapi: &like_x {out: {size: x, dtype: x}, exec: aclnnF}
+  - func: f_backward(Tensor grad, Tensor x, *, str mode="a") -> Tensor
+    gen_opapi: *like_x
+"""
+
+
+def test_a_formula_passes_keyword_only_arguments_by_name():
+    Path("d.yaml").write_text("backward:\n  - name: f\n    x: f_backward(grad, x, mode)\n")
+    backward = load_quietly(GRADIENTS, derivatives="d.yaml")["f"].backward
+    ours = SimpleNamespace(f_backward=lambda grad, x, *, mode: [grad, x, mode])
+    xp = SimpleNamespace(ops=SimpleNamespace(ns=ours))
+    assert backward({"grad_out": 1, "x": 2, "mode": "b"}, xp) == [1, 2, "b"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "only", "reason"),
+    [
+        ("{name: f, x: 'f_backward(grad, x)'}", ["f"], "no gradient: 'f_backward' is not among"),
+        ("{name: f, x: grad, version: v2.1}", None, "no gradient: it is for other releases"),
+        ("{name: f, y: grad}", None, "the formula for 'y' names no argument"),
+        ("{name: g, x: grad}", None, "an op that has no entry"),
+    ],
+)
+def test_a_gradient_that_is_left_out_is_listed(formula, only, reason):
+    Path("d.yaml").write_text(f"backward:\n  - {formula}\n")
+    _, (title, row) = load_warned(GRADIENTS, derivatives="d.yaml", only=only)
+    assert re.search(r"loaded (\d) of \1 entries, and left out 1 of the gradients", title)
+    assert row.startswith("  d.yaml:2  ") and reason in row
+
+
+def test_merge_lists_read_as_pyyaml_reads_them():
+    text = "a: &a {x: p, y: p}\nb: &b {y: q, z: q, w: q}\nc:\n  w: r\n  <<: [*a, *b]\nd: {<<: *b}\n"
+    assert documents.parse(text.encode(), "ops.yaml") == yaml.safe_load(text)
+
+
+def steps(action):
+    """How many times it calls or resumes a function."""
+    events = []
+    sys.setprofile(lambda *_: events.append(None))
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    return len(events)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["k{0},", "k,", "k{0}: v,", "<<: [*a, *a],"],
+    ids=["nulls", "repeats", "pairs", "merges"],
+)
+def test_work_is_linear_in_the_size_of_a_mapping(line):
+    def work(size):
+        text = "a: &a {x: y}\nb: {" + "\n ".join(map(line.format, range(size))) + "}"
+        return steps(lambda: documents.parse(text.encode(), "ops.yaml"))
+
+    assert work(800) <= 4.1 * work(200)
+
+
+@pytest.mark.parametrize("uses", [1, 9], ids=["deep", "wide"])
+def test_names_that_define_each_other_without_bound_are_skipped(uses):
+    count = 2000 if uses == 1 else 5
+    chain = "".join(f"        a{i}: {'+'.join([f'a{i + 1}'] * uses)}\n" for i in range(count))
+    text = ENTRY.format(size="'{a0}'", dtype="self") + f"      new_params:\n{chain}"
+    assert "nest too deeply" in load_warned(f"{text}        a{count}: n\n")[1][1]
+
+
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 40))
 
 
@@ -120,12 +337,13 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" fo
         ("custom:\n  - func: f(Tensor x -> Tensor\n", ":2: .*expected"),
         ("custom:\n\n  - exec: aclnnF\n", ":3: the entry has no 'func'"),
         (b"custom:\n  - func: \xff\n", ":2: the file is not UTF-8"),
+        ("a: &a [b]\nc:\n  <<: *a", ":3: '<<' takes a mapping, or a list of mappings"),
         ("custom: 3", ":1: 'custom' must be a list"),
         ("a: " + "[" * 40 + "]" * 40, ":1: YAML may nest 32 deep"),
         (LAUGHS, ":.* 500000 values"),
         ("#" * (5 << 20), ": .* at most 4194304 bytes"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_malformed_file_gives_its_line(data, problem):
     with pytest.raises(uo.SchemaError, match=f"(?s)ops.yaml{problem}"):

@@ -15,7 +15,7 @@ from unified_ops.cli import output
 from unified_ops.core.errors import OpValueError
 from unified_ops.core.plugins import registry
 from unified_ops.core.plugins.catalog import RESERVED_NAMESPACES
-from unified_ops.importers import drafts
+from unified_ops.importers import descriptions, drafts
 from unified_ops.kernels.ascend.header import read_header
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -32,13 +32,21 @@ def new(
             help="Draft definitions from an ACLNN header. With no folder, print them.",
         ),
     ] = None,
+    description: Annotated[
+        Path | None,
+        typer.Option(
+            help="The operator's *_def.cpp, or its JSON for msopgen, so that less is guessed."
+        ),
+    ] = None,
     as_json: output.AsJson = False,
 ) -> None:
     """Start a plugin package that has one working op and its test."""
     if folder is None and header is None:
         raise typer.BadParameter("give a folder, or --from-header, or both")
+    if description is not None and header is None:
+        raise typer.BadParameter("--description needs --from-header, which gives the C types")
     module = "vendor" if folder is None else _module_name(folder)
-    definitions = _drafts(header, module) if header else {}
+    definitions = _drafts(header, description, module) if header else {}
     if folder is None:
         text = "\n".join(definitions.values())
         return output.print_json(definitions) if as_json else print(text, end="")
@@ -49,7 +57,10 @@ def new(
     if as_json:
         return output.print_json({"namespace": module, "files": [folder / each for each in files]})
     print("\n".join(str(folder / name) for name in files))
-    print(f"\nNext: pip install -e {folder}{'' if header else ' && unified-ops check'}")
+    if any(drafts.GUESS in text for text in definitions.values()):
+        print(f"\nNext: check each '{drafts.GUESS}' in those files, then pip install -e {folder}")
+    else:
+        print(f"\nNext: pip install -e {folder}{'' if header else ' && unified-ops check'}")
 
 
 def _module_name(folder: Path) -> str:
@@ -65,11 +76,21 @@ def _module_name(folder: Path) -> str:
     return module
 
 
-def _drafts(header: Path, namespace: str) -> dict[str, str]:
+def _drafts(header: Path, description: Path | None, namespace: str) -> dict[str, str]:
     prototypes = read_header(header).values()
     if not prototypes:
         raise OpValueError(f"{header} declares no aclnn...GetWorkspaceSize function")
-    return {drafts.op_name(each): drafts.draft(each, namespace) for each in prototypes}
+    found = descriptions.read(description) if description else []
+    described = drafts.descriptions_for(prototypes, found)
+    if found and not described:
+        raise OpValueError(
+            f"{description} describes {', '.join(each.name for each in found)}, "
+            f"but {header} declares {', '.join(each.name for each in prototypes)}"
+        )
+    return {
+        drafts.op_name(each): drafts.draft(each, namespace, described.get(each.name))
+        for each in prototypes
+    }
 
 
 def _files(package: str, module: str, definitions: dict[str, str]) -> dict[str, str]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import yaml
 
@@ -15,8 +16,10 @@ MAX_DEPTH = 32
 MAX_NODES = 500_000
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
+Value: TypeAlias = "str | list[Value] | Mapping | None"
 
-class Mapping(dict[str, Any]):
+
+class Mapping(dict[str, Value]):
     """A YAML mapping. `where` is its file and line."""
 
     where = ""
@@ -61,17 +64,21 @@ class _Builder:
 
     def __init__(self, source: str) -> None:
         self._source = source
-        self._open: list[tuple[Any, list[Any], int]] = [(None, [], 0)]
-        self._anchors: dict[str, tuple[Any, int]] = {}
+        # The collections that have begun, each with the count of nodes at that time.
+        self._starts: list[tuple[yaml.CollectionStartEvent, int]] = []
+        # The documents so far, and then the items of each of those collections.
+        self._items: list[list[Value]] = [[]]
+        self._anchors: dict[str | None, tuple[Value, int]] = {}
         self._nodes = 0
 
-    def build(self, events: Any) -> list[Any]:
+    def build(self, events: Iterable[yaml.Event]) -> list[Value]:
         for event in events:
             self._nodes += 1
             if isinstance(event, yaml.CollectionStartEvent):
-                self._open.append((event, [], self._nodes))
+                self._starts.append((event, self._nodes))
+                self._items.append([])
             elif isinstance(event, yaml.CollectionEndEvent):
-                start, items, first = self._open.pop()
+                (start, first), items = self._starts.pop(), self._items.pop()
                 is_list = isinstance(start, yaml.SequenceStartEvent)
                 self._add(
                     start, items if is_list else self._mapping(start, items), self._nodes - first
@@ -84,34 +91,40 @@ class _Builder:
                     raise self._error(event, f"*{event.anchor} is not defined before its use")
                 value, size = self._anchors[event.anchor]
                 self._nodes += size
-                self._open[-1][1].append(value)
-            if len(self._open) > MAX_DEPTH or self._nodes > MAX_NODES:
+                self._items[-1].append(value)
+            if len(self._items) > MAX_DEPTH or self._nodes > MAX_NODES:
                 raise self._error(
                     event, f"YAML may nest {MAX_DEPTH} deep and have {MAX_NODES} values"
                 )
-        return self._open[0][1]
+        return self._items[0]
 
-    def _add(self, event: Any, value: Any, size: int) -> None:
+    def _add(self, event: yaml.NodeEvent, value: Value, size: int) -> None:
         if event.anchor:
             self._anchors[event.anchor] = value, size
-        self._open[-1][1].append(value)
+        self._items[-1].append(value)
 
-    def _mapping(self, start: Any, items: list[Any]) -> Mapping:
-        mapping = Mapping()
-        inherited: dict[Any, Any] = {}
-        mapping.where = f"{self._source}:{start.start_mark.line + 1}"
-        for key, value in zip(items[::2], items[1::2], strict=True):
+    def _mapping(self, start: yaml.CollectionStartEvent, items: list[Value]) -> Value:
+        mapping, keys, values = Mapping(), items[::2], items[1::2]
+        mapping.where = self._where(start)
+        inherited: dict[str, Value] = {}
+        for key, value in zip(keys, values, strict=True):
             if not isinstance(key, str):
                 raise mapping.error("a key must be plain text")
-            if key == "<<" and isinstance(value, Mapping):
-                inherited.update(value)
-            elif value is None and start.flow_style:
-                # `{n, n}` is a brace list of sizes, whose repeats must all stay.
-                mapping[key + " " * sum(each.rstrip() == key for each in mapping)] = None
+            if key == "<<":
+                # In a list of mappings to merge, the first that has a key decides it.
+                for parent in reversed(value) if isinstance(value, list) else [value]:
+                    if not isinstance(parent, Mapping):
+                        raise mapping.error("'<<' takes a mapping, or a list of mappings")
+                    inherited.update(parent)
             elif mapping.setdefault(key, value) != value:
                 raise mapping.error(f"the key '{key}' comes twice, with different values")
+        if start.flow_style and len(mapping) < len(keys) == values.count(None):
+            return keys  # `{n, n}` is a brace list of sizes, whose repeats must all stay.
         mapping.update({key: value for key, value in inherited.items() if key not in mapping})
         return mapping
 
-    def _error(self, event: Any, problem: str) -> SchemaError:
-        return SchemaError(f"{self._source}:{event.start_mark.line + 1}: {problem}")
+    def _where(self, event: yaml.Event) -> str:
+        return f"{self._source}:{event.start_mark.line + 1 if event.start_mark else 1}"
+
+    def _error(self, event: yaml.Event, problem: str) -> SchemaError:
+        return SchemaError(f"{self._where(event)}: {problem}")

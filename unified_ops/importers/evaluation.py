@@ -7,23 +7,28 @@ import operator
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from unified_ops.core.errors import UnifiedOpsError
 from unified_ops.importers import expressions
 from unified_ops.importers.expressions import Node, Unsupported
 from unified_ops.importers.vocabulary import CONSTANTS, FUNCTIONS, METHODS, plain_name
 
+# An expression is C++ whose types are not worked out, so its value may be anything.
 Values = Mapping[str, Any]
 Evaluator = Callable[[Values], Any]
-_CASTS: dict[str, Callable[[Any], Any]] = {"int64_t": int, "double": float, "bool": bool}
+_CASTS: dict[str, type] = {"int64_t": int, "double": float, "bool": bool}
+# Names that are defined by other names could nest without end, or double the work at each step.
+_MAX_NESTED_NAMES = 6
+_MAX_NODES = 10_000
 
 
-def _divide(a: Any, b: Any) -> Any:
+def _divide(a: float, b: float) -> float:
     if isinstance(a, float) or isinstance(b, float):
         return a / b
     is_negative = type(a) is int and type(b) is int and (a < 0) != (b < 0)
     return -(-a // b) if is_negative else a // b  # C++ rounds towards zero.
 
 
-_OPERATORS: dict[str, Callable[..., Any]] = {
+_OPERATORS: dict[str, Callable[..., object]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -55,8 +60,9 @@ class Scope:
         definitions: Mapping[str, str] | None = None,
     ) -> None:
         self._names = names
-        self._definitions = dict(definitions or {})
-        self._defined: dict[str, Evaluator] = {}
+        self._definitions = definitions or {}
+        self._expanding: list[str] = []
+        self._nodes = 0
         self.used: set[str] = set()
 
     def compile(self, expression: str | Node) -> Evaluator:
@@ -65,15 +71,28 @@ class Scope:
             return self._compile(expression)
         node = expressions.parse(expression)
         try:
-            return self._compile(node)
+            evaluator = self._compile(node)
         except Unsupported as error:
             raise Unsupported(f"{error}, in '{expression[:200]}'") from None
 
+        def citing(values: Values) -> object:
+            """A helper knows the value that it refuses, and only the expression has its name."""
+            try:
+                return evaluator(values)
+            except UnifiedOpsError as error:
+                error.args = (f"{error}, in '{expression[:200]}'",)
+                raise
+
+        return citing
+
     def _compile(self, node: Node) -> Evaluator:
+        self._nodes += 1
+        if self._nodes > _MAX_NODES or len(self._expanding) > _MAX_NESTED_NAMES:
+            raise Unsupported("the names of new_params nest too deeply")
         if node.kind == "value":
             return lambda _: node.value
         if node.kind == "name":
-            return self._name(node.value)
+            return self._name(node.name)
         parts = [self._compile(operand) for operand in node.operands]
         if node.kind == "?":
             return lambda values: parts[1 if parts[0](values) else 2](values)
@@ -84,11 +103,11 @@ class Scope:
         return lambda values: function(*(part(values) for part in parts))
 
     def _name(self, name: str) -> Evaluator:
-        if name in self._definitions:
-            # Taken out first, so that a definition cannot use itself.
-            self._defined[name] = self.compile(self._definitions.pop(name))
-        if name in self._defined:
-            return self._defined[name]
+        if name in self._definitions and name not in self._expanding:
+            self._expanding.append(name)
+            evaluator = self.compile(self._definitions[name])
+            self._expanding.pop()
+            return evaluator
         if name in self._names:
             self.used.add(name)
             return operator.itemgetter(name)
@@ -96,10 +115,10 @@ class Scope:
             return lambda _: CONSTANTS[plain_name(name)]
         raise Unsupported(f"'{name}' is not known")
 
-    def _function(self, node: Node) -> Callable[..., Any]:
+    def _function(self, node: Node) -> Callable[..., object]:
         if node.kind in _OPERATORS:
             return _OPERATORS[node.kind]
-        name, template = node.value if node.kind == "call" else (node.value, "")
+        name, template = node.name, node.template
         function = (FUNCTIONS if node.kind == "call" else METHODS).get(plain_name(name))
         if plain_name(name) == "get" and template.isdigit():
             function = lambda items: items[int(template)]  # noqa: E731
@@ -110,7 +129,7 @@ class Scope:
         return function
 
 
-def _takes(function: Callable[..., Any], count: int) -> bool:
+def _takes(function: Callable[..., object], count: int) -> bool:
     try:
         inspect.signature(function).bind(*range(count))
     except TypeError:
@@ -123,7 +142,7 @@ def _takes(function: Callable[..., Any], count: int) -> bool:
 def by_name(function: Evaluator, names: Mapping[str, str]) -> Callable[..., Any]:
     """`function` as an author would write it. `names` maps its parameters to the values' names."""
 
-    def call(**given: Any) -> Any:
+    def call(**given: object) -> object:
         return function({names[parameter]: value for parameter, value in given.items()})
 
     parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]

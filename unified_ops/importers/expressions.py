@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 MAX_LENGTH = 4096
 _MAX_DEPTH = 40
@@ -24,11 +24,16 @@ class Unsupported(Exception):
 
 
 class Node(NamedTuple):
-    """`kind` is value, name, list, call, method, or an operator; "?" has three operands."""
+    """`kind` is value, name, list, call, method, or an operator; "?" has three operands.
+
+    A name, a call and a method have a `name`. `template` is what a call has in angle brackets.
+    """
 
     kind: str
-    value: Any = None
+    name: str = ""
     operands: tuple[Node, ...] = ()
+    template: str = ""
+    value: int | float | str | None = None
 
 
 def parse(text: str) -> Node:
@@ -70,8 +75,8 @@ class _Parser:
         if not self.accept(text):
             raise Unsupported(f"'{self._next}' was not expected" if self._next else "it ends early")
 
-    def _node(self, kind: str, value: Any, *operands: Node) -> Node:
-        node = Node(kind, value, operands)
+    def _node(self, kind: str, *operands: Node, name: str = "", template: str = "") -> Node:
+        node = Node(kind, name, operands, template)
         if _height(node) > _MAX_DEPTH:
             raise Unsupported("it nests too deeply")
         return node
@@ -84,7 +89,7 @@ class _Parser:
         if self.accept("?"):
             first = self.expression()
             self.require(":")
-            node = self._node("?", None, node, first, self.expression())
+            node = self._node("?", node, first, self.expression())
         self._depth -= 1
         return node
 
@@ -94,7 +99,7 @@ class _Parser:
         node = self._binary(level + 1)
         while (mark := self._next) in _LEVELS[level]:
             self._tokens.pop()
-            node = self._node(mark, None, node, self._binary(level + 1))
+            node = self._node(mark, node, self._binary(level + 1))
         return node
 
     def _unary(self) -> Node:
@@ -103,19 +108,19 @@ class _Parser:
             marks.append(self._tokens.pop()["mark"])
         node = self._postfix(self._primary())
         for mark in reversed(marks):
-            node = self._node(f"unary{mark}", None, node)
+            node = self._node(f"unary{mark}", node)
         return node
 
     def _postfix(self, node: Node) -> Node:
         while True:
             if self.accept("["):
-                node = self._node("[]", None, node, self.expression())
+                node = self._node("[]", node, self.expression())
                 self.require("]")
             elif self.accept(".") or self.accept("->"):
                 method = self._name()
                 self._template()
                 self.require("(")
-                node = self._node("method", method, node, *self._items(")"))
+                node = self._node("method", node, *self._items(")"), name=method)
             else:
                 return node
 
@@ -125,19 +130,21 @@ class _Parser:
             self.require(")")
             return node
         if self.accept("{"):
-            return self._node("list", None, *self._items("}"))
+            return self._node("list", *self._items("}"))
         if self._tokens and (digits := self._tokens[-1]["number"]):
             self._tokens.pop()
-            return Node("value", int(digits[:40]) if digits.isdigit() else float(digits))
+            return Node("value", value=int(digits[:40]) if digits.isdigit() else float(digits))
         if self._tokens and self._tokens[-1]["string"]:
-            return Node("value", self._tokens.pop()["string"][1:-1])
+            return Node("value", value=self._tokens.pop()["string"][1:-1])
         name = self._name()
         template = self._template() if name.rpartition("::")[2] in _TEMPLATES else ""
         if self.accept("{"):
-            return self._node("call", (name, template), self._node("list", None, *self._items("}")))
-        if self.accept("("):
-            return self._node("call", (name, template), *self._items(")"))
-        return Node("name", name)
+            operands = [self._node("list", *self._items("}"))]
+        elif self.accept("("):
+            operands = self._items(")")
+        else:
+            return Node("name", name)
+        return self._node("call", *operands, name=name, template=template)
 
     def _name(self) -> str:
         if not (self._tokens and self._tokens[-1]["name"]):

@@ -5,177 +5,263 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
+import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from collections.abc import Mapping as AnyMapping
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
-from unified_ops.core.definition.decorators import Op, op
-from unified_ops.core.errors import OpValueError, SchemaError, UnifiedOpsError, UnifiedOpsWarning
+from unified_ops.core.definition.decorators import Op, behind, op
+from unified_ops.core.definition.kernel import Kernel
+from unified_ops.core.errors import (
+    OpTypeError,
+    OpValueError,
+    SchemaError,
+    UnifiedOpsError,
+    UnifiedOpsWarning,
+    describe,
+    wrong_type,
+)
 from unified_ops.core.schema.model import Schema
 from unified_ops.core.schema.parser import UnsupportedSchema, parse_schema
-from unified_ops.importers import derivatives as gradients
-from unified_ops.importers import documents
+from unified_ops.importers import documents, formulas
 from unified_ops.importers.documents import Mapping
+from unified_ops.importers.entries import Entries, release_of, suggestion
 from unified_ops.importers.expressions import Unsupported
 from unified_ops.importers.structured import Structured
 
-Path = str | os.PathLike[str]
-_SECTIONS = ("official", "custom")
-_NEWEST = (10**6, 0)
+Inferences = AnyMapping[str, Callable[..., object]]
+Kernels = AnyMapping[str, Kernel | Sequence[Kernel]]
+
+_BRIEF_ROWS = 5
 
 
 def load_yaml(
-    path: Path,
+    path: str | os.PathLike[str],
     *,
     namespace: str,
-    derivatives: Path | None = None,
-    inference: AnyMapping[str, Callable[..., Any]] | None = None,
+    derivatives: str | os.PathLike[str] | None = None,
+    inference: Inferences | None = None,
     version: str | None = None,
+    only: Iterable[str] | None = None,
+    kernels: Kernels | None = None,
+    verbose: bool = False,
 ) -> list[Op]:
     """The ops that an OpPlugin file defines, for `uo.register` or a plugin's hook.
 
-    An entry that needs C++ is skipped with a warning. `inference` may give it a Python function in
-    place of its sizes and dtypes, under its name in the file. `version` is the release of torch
-    whose entries are taken, such as "2.6"; by default, the newest that the file lists.
+    An entry is named as in the file, with its overload: "add.Tensor". One warning says what was
+    skipped, and why.
+
+    Args:
+        namespace: The namespace that the ops get.
+        derivatives: The file that has their gradients.
+        inference: A function for an entry, in place of its sizes and dtypes.
+        version: The release of torch whose entries are taken, such as "2.6". By default, the
+            newest that the file lists.
+        only: The entries to load. By default, all.
+        kernels: An Ascend kernel for an entry, or a list of them, in place of its `exec`. With
+            `inference`, it completes an entry that has no `gen_opapi`.
+        verbose: Whether the warning lists all that was skipped, and not just the first few.
+
+    Example:
+        >>> uo.load_yaml("functions.yaml", namespace="acme", only=["fast_gelu"])
     """
     if not (isinstance(namespace, str) and re.fullmatch(r"[A-Za-z_]\w*", namespace, re.ASCII)):
         raise OpValueError(
             f"load_yaml: 'namespace' must be a name such as 'acme', got {namespace!r}"
         )
-    formulas = Mapping() if derivatives is None else documents.read(derivatives)
-    return Loader(documents.read(path), formulas, namespace, inference or {}, version).load()
+    gradients = Mapping() if derivatives is None else documents.read(derivatives)
+    # As with uo.op, a kernel's paths start at the file that names it.
+    caller = sys._getframe(1).f_globals.get("__file__")
+    folder = Path(caller).resolve().parent if caller else Path.cwd()
+    loader = Loader(documents.read(path), gradients, namespace, version)
+    for message in loader.misspelt_sections():
+        warnings.warn(message, UnifiedOpsWarning, stacklevel=2)
+    ops = loader.load(only, inference or {}, kernels or {}, folder)
+    if loader.omissions:
+        report = _report(os.fspath(path), len(ops), loader.wanted, loader.omissions, verbose)
+        warnings.warn(report, UnifiedOpsWarning, stacklevel=2)
+    return ops
+
+
+class Omission(NamedTuple):
+    """Something in a file that no op came to have."""
+
+    entry: Mapping
+    name: str
+    reason: str
 
 
 class Loader:
-    def __init__(
-        self,
-        document: Mapping,
-        formulas: Mapping,
-        namespace: str,
-        inference: AnyMapping[str, Callable[..., Any]],
-        version: str | None,
-    ) -> None:
-        self._namespace, self._inference = namespace, inference
-        listed = [_release(document, each) for each in _words(document.get("all_version"))]
-        self._version = _release(document, version) if version else max(listed, default=_NEWEST)
-        self._entries = dict(self._current(document, _SECTIONS, "func", "op_api"))
-        self._formulas = dict(self._current(formulas, ("backward",), "name", "version"))
-        if strays := sorted(set(inference) - set(self._entries)):
-            raise OpValueError(
-                f"load_yaml: 'inference' names {strays}, which the file does not have"
-            )
+    """Makes the ops of one file. Afterwards `wanted` counts the entries that it was asked for."""
 
-    def load(self) -> list[Op]:
+    def __init__(
+        self, document: Mapping, gradients: Mapping, namespace: str, version: str | None
+    ) -> None:
+        self._namespace = namespace
+        release = release_of(document, version)
+        self._entries = Entries(document, ("official", "custom"), "func", "op_api", release)
+        self._formulas = Entries(gradients, ("backward",), "name", "version", release)
+        self.wanted = 0
+        self.omissions: list[Omission] = []
+
+    def misspelt_sections(self) -> list[str]:
+        return [*self._entries.misspelt_sections(), *self._formulas.misspelt_sections()]
+
+    def load(
+        self, only: Iterable[str] | None, inference: Inferences, kernels: Kernels, folder: Path
+    ) -> list[Op]:
+        for argument, given in (("inference", inference), ("kernels", kernels)):
+            if not isinstance(given, AnyMapping):
+                raise wrong_type("load_yaml", argument, "a dict whose keys name entries", given)
+            self._known(argument, given)
+        names = self._entries.names
+        if only is not None:
+            if not isinstance(only, Iterable):
+                raise wrong_type("load_yaml", "only", "a list of names", only)
+            chosen = self._known("only", [only] if isinstance(only, str) else only)
+            names = [name for name in names if name in chosen]
+        self.wanted = len(names)
         ops = {}
-        for name, entry in self._entries.items():
+        for name in names:
+            if name in self._entries.absent:
+                self._omit(name, *self._entries.absent[name])
+                continue
+            entry = self._entries.current.get(name) or self._entries.legacy[name]
             try:
-                ops[name] = self._define(name, entry)
-            except (Unsupported, UnsupportedSchema) as reason:
-                _warn(entry, f"{name} is skipped: {str(reason).partition(', at column')[0]}")
-        callable_names = {each.schema.base_name for each in ops.values()}
-        for name in filter(self._formulas.__contains__, ops):
-            try:
-                ops[name].backward(
-                    gradients.backward(ops[name].schema, self._formulas[name], callable_names)
+                ops[name] = self._define(
+                    name, entry, inference.get(name), kernels.get(name), folder
                 )
-            except (Unsupported, UnifiedOpsError) as reason:
-                _warn(self._formulas[name], f"{name} has no gradient: {reason}")
+            except (Unsupported, UnsupportedSchema) as reason:
+                self._omit(name, entry, str(reason).partition(", at column")[0])
+        self._bind_gradients(ops)
+        if only is None:
+            listed = set(names)
+            for name, formula in self._formulas.current.items():
+                if name not in listed:
+                    self._omit(name, formula, "this gradient is for an op that has no entry")
         return list(ops.values())
 
-    def _current(
-        self, document: Mapping, sections: tuple[str, ...], key: str, range_key: str
-    ) -> Iterator[tuple[str, Mapping]]:
-        """The entries for the chosen version, each with its op's name."""
-        seen = set()
-        for section in sections:
-            entries = document.get(section) or []
-            if not isinstance(entries, list) or not all(
-                isinstance(each, Mapping) for each in entries
-            ):
-                raise document.error(
-                    f"'{section}' must be a list of entries that begin with '- {key}:'"
+    def _omit(self, name: str, entry: Mapping, reason: str) -> None:
+        self.omissions.append(Omission(entry, name, reason))
+
+    def _known(self, argument: str, names: Iterable[object]) -> set[object]:
+        given, known = list(names), set(self._entries.names)
+        for name in given:
+            if not isinstance(name, str):
+                raise OpTypeError(f"load_yaml: '{argument}' takes names, got {describe(name)}")
+            if name not in known:
+                raise OpValueError(
+                    f"load_yaml: '{argument}' names '{name}', which the file does not have."
+                    + suggestion(name, self._entries.names)
                 )
-            for entry in entries:
-                if not isinstance(entry.get(key), str):
-                    raise entry.error(f"the entry has no '{key}'")
-                name = entry[key].partition("(")[0].strip()
-                # An op with `acl_op` alone has no ACLNN function.
-                if (range_key in entry or "acl_op" not in entry) and self._covers(entry, range_key):
-                    if name in seen:
-                        raise entry.error(f"{name} is defined twice")
-                    seen.add(name)
-                    yield name, entry
+        return set(given)
 
-    def _covers(self, entry: Mapping, key: str) -> bool:
-        given = entry.get(key, "all_version")
-        if given == "all_version":
-            return True
-        releases = [_release(entry, word) for word in _words(given)]
-        if isinstance(given, list) and len(releases) == 2:
-            return releases[0] <= self._version <= releases[1]
-        return self._version in releases
-
-    def _define(self, name: str, entry: Mapping) -> Op:
-        schema, parent = self._schema(entry), entry
-        if "gen_opapi" not in entry:
-            raise Unsupported("it has no gen_opapi, so its kernel is written in C++")
+    def _define(
+        self,
+        name: str,
+        entry: Mapping,
+        infer: Callable[..., object] | None,
+        kernel: Kernel | Sequence[Kernel] | None,
+        folder: Path,
+    ) -> Op:
+        is_legacy = name in self._entries.legacy
+        schema = self._schema(entry, strict=not is_legacy or kernel is not None)
         if not (schema.returns or any(each.type.mutated for each in schema.arguments)):
             raise Unsupported("it has no result and mutates nothing")
-        inherited = _recipe(entry).get("structured_inherit")
-        if inherited is not None:
-            if not isinstance(inherited, str) or "gen_opapi" not in self._entries.get(
-                inherited, ()
-            ):
-                raise Unsupported(f"it inherits from {inherited}, which has no gen_opapi here")
-            parent = self._entries[inherited]
-        structured = Structured(
-            schema, _recipe(parent), self._schema(parent) if inherited else schema
-        )
-        formula = self._formulas.get(name)
+        if infer is None and "gen_opapi" not in entry and _only_writes(schema):
+            infer = _no_results
+        if is_legacy or "gen_opapi" not in entry:
+            needs = ["kernels="] * (kernel is None)
+            needs += ["inference="] * (infer is None and "gen_opapi" not in entry)
+            if needs:
+                cause = "is only an acl_op" if is_legacy else "has no gen_opapi"
+                raise Unsupported(f"it {cause}, so it needs {' and '.join(needs)}")
+        formula = self._formulas.current.get(name)
         try:
+            ascend = self._structured(schema, entry).kernel() if kernel is None else None
             define = op(
                 schema,
-                ascend=structured.kernel(),
-                nondifferentiable=gradients.nondifferentiable(schema, formula) if formula else (),
+                ascend=ascend,
+                nondifferentiable=formulas.nondifferentiable(schema, formula) if formula else (),
             )
-            return define(self._inference.get(name) or structured.inference())
+            defined = define(infer or self._structured(schema, entry).inference())
         except SchemaError:
             raise
         except UnifiedOpsError as error:
             raise entry.error(str(error)) from None
+        if kernel is not None:
+            behind(defined).directory = folder
+            behind(defined).add_kernels("ascend", kernel)
+        return defined
 
-    def _schema(self, entry: Mapping) -> Schema:
+    def _structured(self, schema: Schema, entry: Mapping) -> Structured:
+        inherited = _recipe(entry).get("structured_inherit")
+        if inherited is None:
+            return Structured(schema, _recipe(entry), schema)
+        parent = self._entries.current.get(str(inherited)) or self._entries.legacy.get(
+            str(inherited)
+        )
+        if parent is None or "gen_opapi" not in parent:
+            raise Unsupported(f"it inherits from {inherited}, which has no gen_opapi here")
+        return Structured(schema, _recipe(parent), self._schema(parent))
+
+    def _schema(self, entry: Mapping, strict: bool = True) -> Schema:
+        """Unless `strict`, a malformed schema only skips its entry, which could not load anyway."""
         try:
-            return dataclasses.replace(parse_schema(entry["func"]), namespace=self._namespace)
+            return dataclasses.replace(parse_schema(str(entry["func"])), namespace=self._namespace)
         except UnsupportedSchema:
             raise
         except SchemaError as error:
-            raise entry.error(str(error)) from None
+            raise (entry.error(str(error)) if strict else Unsupported(error)) from None
+
+    def _bind_gradients(self, ops: dict[str, Op]) -> None:
+        overloads: dict[str, list[Schema]] = {}
+        for defined in ops.values():
+            overloads.setdefault(defined.schema.base_name, []).append(defined.schema)
+        for name, defined in ops.items():
+            if name in self._formulas.absent:
+                unused, why = self._formulas.absent[name]
+                self._omit(name, unused, f"loaded with no gradient: {why}")
+            formula = self._formulas.current.get(name)
+            if formula is None:
+                continue
+            for key in formulas.strays(defined.schema, formula):
+                self._omit(name, formula, f"the formula for '{key}' names no argument")
+            try:
+                defined.backward(formulas.backward(defined.schema, formula, overloads))
+            except (Unsupported, UnifiedOpsError) as reason:
+                self._omit(name, formula, f"loaded with no gradient: {reason}")
 
 
 def _recipe(entry: Mapping) -> Mapping:
-    if not isinstance(entry["gen_opapi"], Mapping):
+    recipe = entry["gen_opapi"]
+    if not isinstance(recipe, Mapping):
         raise entry.error("gen_opapi must be a mapping")
-    return entry["gen_opapi"]
+    return recipe
 
 
-def _words(value: Any) -> list[str]:
-    return [
-        word.strip()
-        for word in (map(str, value) if isinstance(value, list) else str(value or "").split(","))
-        if word
+def _only_writes(schema: Schema) -> bool:
+    return all(each.type.mutated for each in schema.returns)
+
+
+def _no_results() -> None:
+    return None
+
+
+def _report(source: str, loaded: int, wanted: int, omissions: list[Omission], verbose: bool) -> str:
+    title = f"{source}: loaded {loaded} of {wanted} entries"
+    if gradients := len(omissions) - (wanted - loaded):
+        title += f", and left out {gradients} of the gradients"
+    shown = omissions if verbose else omissions[:_BRIEF_ROWS]
+    places = [Path(each.entry.where).name for each in shown]
+    place_width = max(map(len, places))
+    name_width = min(max(len(each.name) for each in shown), 40)
+    lines = [
+        f"  {place:{place_width}}  {each.name:{name_width}}  {' '.join(each.reason.split())}"
+        for place, each in zip(places, shown, strict=True)
     ]
-
-
-def _release(place: Mapping, word: str) -> tuple[int, int]:
-    if word == "newest":
-        return _NEWEST
-    found = re.fullmatch(r"v?(\d{1,4})\.(\d{1,4})(\..*)?", word)
-    if not found:
-        raise place.error(f"'{word}' is not a version such as v2.6")
-    return int(found[1]), int(found[2])
-
-
-def _warn(entry: Mapping, message: str) -> None:
-    warnings.warn(f"{entry.where}: {message}", UnifiedOpsWarning, stacklevel=4)
+    if rest := len(omissions) - len(shown):
+        lines.append(f"  and {rest} more. verbose=True lists them all, and only= picks entries.")
+    return "\n".join([f"{title}:", *lines])

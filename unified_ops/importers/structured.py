@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 from unified_ops.core.schema.model import Schema, python_name
 from unified_ops.core.shapes.checks import check
 from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.importers import expressions
-from unified_ops.importers.documents import Mapping
+from unified_ops.importers.documents import Mapping, Value
 from unified_ops.importers.evaluation import Evaluator, Scope, Values, by_name
 from unified_ops.importers.expressions import Node, Unsupported
-from unified_ops.importers.vocabulary import dtype_of, plain_name, shape_of
+from unified_ops.importers.result_types import dtype_of
+from unified_ops.importers.sizes import shape_of
+from unified_ops.importers.vocabulary import plain_name
 from unified_ops.kernels.ascend import c_types
 from unified_ops.kernels.ascend.kernel import Aclnn
 
@@ -42,7 +43,7 @@ class Structured:
             dict.fromkeys(names[len(fresh) :], self._first_mutated()) if names[len(fresh) :] else {}
         )
 
-    def inference(self) -> Callable[..., Any]:
+    def inference(self) -> Callable[..., object]:
         if any(each.type.is_list for each in self._schema.returns):
             raise Unsupported("a list of results needs C++")
         scope = Scope(self._arguments, self._definitions)
@@ -57,7 +58,7 @@ class Structured:
         returned = [by_alias.get(each.type.alias) for each in self._schema.returns]
         scope.used.update(filter(None, returned))
 
-        def infer(values: Values) -> Any:
+        def infer(values: Values) -> object:
             for name, size in given.items():
                 shape = shape_of(size(values))
                 check(
@@ -87,15 +88,15 @@ class Structured:
         parts = [self._parameter(node, scope) for node in nodes]
         used = {names[name] for name in scope.used}
 
-        def parameters(values: Values) -> list[Any]:
+        def parameters(values: Values) -> list[object]:
             return [part({name: values[names[name]] for name in scope.used}) for part in parts]
 
         return Aclnn(function, by_name(parameters, {name: name for name in sorted(used)}))
 
     def _parameter(self, node: Node, scope: Scope) -> Evaluator:
         """A value that is made in C++ has the type that it is made as."""
-        if node.kind == "name" and node.value in self._definitions:
-            made = _made_as(self._definitions[node.value])
+        if node.kind == "name" and node.name in self._definitions:
+            made = _made_as(self._definitions[node.name])
             if made is not None:
                 value = scope.compile(made[1])
                 return lambda values: Aclnn.typed(value(values), made[0])
@@ -127,21 +128,22 @@ def _made_as(text: str) -> tuple[str, Node] | None:
     node = expressions.parse(text)
     if node.kind != "call" or len(node.operands) != 1:
         return None
-    name, template = plain_name(node.value[0]), node.value[1]
+    name, template = plain_name(node.name), node.template
     c_type = {"Scalar": c_types.SCALAR, "static_cast": template, "int": "int32_t"}.get(name, name)
     c_type = "int32_t" if c_type == "int" else c_type
     return (c_type, node.operands[0]) if c_type in c_types.C_TYPES else None
 
 
-def _texts(recipe: Mapping, fields: Any) -> dict[str, str]:
+def _texts(recipe: Mapping, fields: Value) -> dict[str, str]:
     """A mapping's values as expressions. Unquoted, a brace list reads as a mapping of nulls."""
     if not isinstance(fields, Mapping):
         raise recipe.error("new_params must be a mapping")
 
-    def text(value: Any) -> str:
-        items: Sequence[Any] = list(value) if isinstance(value, Mapping | list) else [value]
-        if not all(isinstance(item, str) for item in items):
+    def text(value: Value) -> str:
+        if isinstance(value, str):
+            return value
+        if value is None or not all(isinstance(item, str) for item in value):
             raise fields.error("expected an expression")
-        return value if isinstance(value, str) else f"{{{', '.join(items)}}}"
+        return f"{{{', '.join(map(str, value))}}}"
 
     return {name: text(value) for name, value in fields.items()}

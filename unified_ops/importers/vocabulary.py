@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import TypeVar
 
 from unified_ops.core.dtypes import DTYPES, DType
-from unified_ops.core.shapes.checks import broadcast_shapes, check
+from unified_ops.core.shapes.checks import check
+from unified_ops.importers import result_types, sizes
+
+T = TypeVar("T")
 
 _DTYPE_NAMES = {
     "Byte": "uint8",
@@ -26,7 +29,7 @@ _DTYPE_NAMES = {
     "Float8_e4m3fn": "float8_e4m3fn",
     "Float8_e5m2": "float8_e5m2",
 }
-CONSTANTS: dict[str, Any] = {
+CONSTANTS: dict[str, int | DType | None] = {
     "true": True,
     "false": False,
     "True": True,
@@ -47,107 +50,108 @@ def plain_name(name: str) -> str:
     return "::".join(part for part in name.split("::") if part not in namespaces)
 
 
-def is_tensor(value: Any) -> bool:
-    return hasattr(value, "shape") and hasattr(value, "dtype")
-
-
-def shape_of(value: Any) -> tuple[Any, ...]:
-    """A tensor stands for its own shape."""
-    return tuple(value.shape if is_tensor(value) else value)
-
-
-def dtype_of(value: Any) -> Any:
-    return value.dtype if is_tensor(value) else value
-
-
-def _reduced(tensor: Any, dims: Any, keep: bool) -> tuple[Any, ...]:
-    shape = shape_of(tensor)
-    rank, chosen = max(len(shape), 1), [dims] if isinstance(dims, int) else list(dims or ())
-    for dim in chosen:
-        check(
-            -rank <= dim < rank,
-            f"the dimension {dim} is out of range for {shape}",
-            error=IndexError,
-        )
-    gone = {dim % rank for dim in chosen} or set(range(rank))
-    return tuple(1 if i in gone else size for i, size in enumerate(shape) if keep or i not in gone)
-
-
-def _category(dtype: DType) -> int:
-    return 0 if dtype == "bool" else 1 if dtype.is_integer else 3 if dtype.is_complex else 2
-
-
-def _promote(first: DType, second: DType) -> DType:
-    low, high = sorted((first, second), key=lambda each: (_category(each), each.bits))
-    if high.is_complex and low == "float64":
-        return DTYPES["complex128"]
-    if low != high and _category(low) == _category(high) and low.bits == high.bits:
-        return DTYPES["int16" if high.is_integer else "float32"]
-    return high
-
-
-def _result_type(*operands: Any) -> DType:
-    """As in torch: a number, or a tensor with no dimensions, counts only if its kind is higher."""
-    items = [
-        item for each in operands for item in (each if isinstance(each, list | tuple) else [each])
-    ]
-    numbers = {bool: "bool", int: "int64"}
-    groups = (
-        [x.dtype for x in items if is_tensor(x) and x.shape],
-        [x.dtype for x in items if is_tensor(x) and not x.shape],
-        [DTYPES[numbers.get(type(x), "float32")] for x in items if not is_tensor(x)],
-    )
-    return max((functools.reduce(_promote, group) for group in groups if group), key=_category)
-
-
-def _rms_norm_sizes(x: Any, gamma: Any) -> tuple[tuple[Any, ...], ...]:
-    leading = len(x.shape) - len(gamma.shape)
-    check(leading >= 0, f"gamma's shape {gamma.shape} has more dimensions than {x.shape}")
-    return x.shape, (*x.shape[:leading], *(1,) * len(gamma.shape))
-
-
-def _broadcast(*operands: Any) -> tuple[Any, ...]:
-    return broadcast_shapes(*(shape_of(each) for each in operands if each is not None))
-
-
-def _sequence(items: Sequence[Any] = ()) -> tuple[Any, ...]:
+def _sequence(items: int | Sequence[int] = ()) -> tuple[int, ...]:
     return (items,) if isinstance(items, int) else tuple(items)
 
 
-def _same(value: Any) -> Any:
+def _same(value: T) -> T:
     return value
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+def _approximation(name: str) -> str:
+    check(name in ("none", "tanh"), f"the approximation must be 'none' or 'tanh', not {name!r}")
+    return name
+
+
+def _has_cann(release: str) -> bool:
+    # Imported here because it maps the kernel library, which a definition does not need.
+    from unified_ops.kernels.ascend.device import cann_version
+
+    return cann_version() >= release
+
+
+_SIZES: dict[str, Callable[..., object]] = {
     **dict.fromkeys(
-        ("broadcast_ops_npu_output_size", "clamp_npu_output_size", "infer_size"), _broadcast
+        ("broadcast_ops_npu_output_size", "clamp_npu_output_size", "infer_size"), sizes.broadcast
     ),
-    **dict.fromkeys(("input_same_output_size", "array_to_small_vector"), shape_of),
-    **dict.fromkeys(("reduce_ops_npu_output_size", "sum_npu_output_size"), _reduced),
+    **dict.fromkeys(("input_same_output_size", "array_to_small_vector"), sizes.shape_of),
+    **dict.fromkeys(("reduce_ops_npu_output_size", "sum_npu_output_size"), sizes.reduced),
+    **dict.fromkeys(
+        ("glu_npu_output_size", "npu_gelu_mul_output_size", "swiglu_backward_infershape"),
+        sizes.halved,
+    ),
+    **{
+        f"{mode}_pad{spatial}d_npu_out_size": partial(sizes.padded, spatial)
+        for mode in ("reflection", "replication")
+        for spatial in (1, 2, 3)
+    },
+    "adaptive_avg_pool3d_npu_output_size": partial(sizes.resized, 3),
+    "addr_npu_output_size": sizes.plus_outer_product,
+    "cdist_npu_output_size": sizes.distances,
+    "im2col_backward_npu_output_size": sizes.folded,
+    "isclose_output_size": sizes.closeness,
+    "max_pool2d_out_size": partial(sizes.resized, 2),
+    "max_pool3d_output_size": partial(sizes.resized, 3),
+    "npu_cross_entropy_loss_loss_output_size": sizes.loss,
+    "npu_cross_entropy_loss_lse_for_zloss_output_size": sizes.log_sum_exp,
+    "npu_cross_entropy_loss_zloss_output_size": sizes.loss,
+    "npu_gather_sparse_index_out_size": sizes.gathered_rows,
+    "npu_group_quant_out_size": sizes.group_quantized,
+    "npu_moe_token_permute_grad_out_size": sizes.permute_gradient,
+    "npu_moe_token_permute_grad_v2_out_size": sizes.token_gradient,
+    "npu_moe_token_permute_out_size": sizes.permuted_tokens,
+    "npu_moe_token_unpermute_grad_permuted_tokens_out_size": sizes.unpermute_gradient,
+    "npu_moe_token_unpermute_grad_probs_out_size": (
+        lambda tokens, grad, order, probs: sizes.probs_gradient(probs)
+    ),
+    "npu_moe_token_unpermute_grad_v2_permuted_tokens_out_size": sizes.token_gradient,
+    "npu_moe_token_unpermute_grad_v2_probs_out_size": (
+        lambda grad, order, probs: sizes.probs_gradient(probs)
+    ),
+    "npu_nsa_compress_attention_infer_out_size": sizes.nsa_compressed_attention,
+    "npu_nsa_compress_attention_infer_topk_out_size": sizes.nsa_chosen_blocks,
+    "npu_nsa_compress_out_size": sizes.nsa_compressed,
+    "npu_nsa_select_attention_infer_out_size": sizes.nsa_selected_attention,
+    "reduce_lastdim_output_size": lambda x: sizes.reduced(x, -1, False),
+    "repeat_npu_output_size": sizes.repeated,
+    "rms_norm_npu_output_size": sizes.rms_norm,
+    "stack_output_size": sizes.stacked,
+    "triangular_solve_output_size": sizes.triangular_solution,
+}
+
+FUNCTIONS: dict[str, Callable[..., object]] = {
+    **_SIZES,
     **dict.fromkeys(("SmallVector", "ArrayRef", "IntArrayRef", "vector", "array"), _sequence),
     **dict.fromkeys(("const_cast", "typeMetaToScalarType"), _same),
-    "reduce_lastdim_output_size": lambda x: _reduced(x, -1, False),
-    "rms_norm_npu_output_size": _rms_norm_sizes,
+    **dict.fromkeys(("clamp_out_dtype", "clamp_scalar_out_dtype"), result_types.clamped),
+    "abs_out_dtype": result_types.magnitude,
+    "angle_out_dtype": result_types.angle,
+    "npu_group_quant_dst_type": result_types.group_quantized,
+    "polar_out_dtype": result_types.polar,
+    "promoteTypes": result_types.promoted,
+    "result_type": result_types.result_type,
+    "npu_gelu_approximate_mode": lambda name: int(_approximation(name) == "tanh"),
+    "npu_gelu_approximate_str": _approximation,
+    "is_gte_cann_version_820rc1": partial(_has_cann, "8.2.RC1"),
     "get_dimlist_for_tensor": lambda x: tuple(range(len(x.shape))),
-    "result_type": _result_type,
-    "promoteTypes": _promote,
     "isIntegralType": lambda dtype, with_bool=False: (
         dtype.is_integer or (with_bool and dtype == "bool")
     ),
     "isFloatingType": lambda dtype: dtype.is_floating,
     "isComplexType": lambda dtype: dtype.is_complex,
+    "abs": abs,
     "max": max,
     "min": min,
 }
 
-METHODS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("sizes", "sym_sizes"), shape_of),
+METHODS: dict[str, Callable[..., object]] = {
+    **dict.fromkeys(("sizes", "sym_sizes"), sizes.shape_of),
     **dict.fromkeys(
         ("size", "sym_size"), lambda x, dim=None: len(x) if dim is None else x.shape[dim]
     ),
     **dict.fromkeys(("dim", "ndimension"), lambda x: len(x.shape)),
     **dict.fromkeys(("numel", "sym_numel"), lambda x: math.prod(x.shape)),
-    **dict.fromkeys(("scalar_type", "dtype"), dtype_of),
+    **dict.fromkeys(("scalar_type", "dtype"), result_types.dtype_of),
     **dict.fromkeys(("has_value", "defined"), lambda x: x is not None),
     **dict.fromkeys(("value", "data", "c_str", "vec", "expect_int"), _same),
     "value_or": lambda x, other: other if x is None else x,

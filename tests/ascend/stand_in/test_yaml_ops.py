@@ -9,11 +9,12 @@ from support.frameworks import normal
 import unified_ops as uo
 
 FOLDER = ROOT / "tests/fixtures/v0.1"
-uo.register(
-    uo.load_yaml(
-        FOLDER / "functions.yaml", namespace="ported", derivatives=FOLDER / "derivatives.yaml"
+with pytest.warns(UserWarning, match="retired +it is for other releases"):
+    uo.register(
+        uo.load_yaml(
+            FOLDER / "functions.yaml", namespace="ported", derivatives=FOLDER / "derivatives.yaml"
+        )
     )
-)
 
 
 @pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"])

@@ -149,7 +149,9 @@ class _Parser:
         if any(each.python_name == argument.python_name for each in self.arguments):
             self.fail(f"two arguments are named '{argument.name}'", at_name)
         if kind.alias and any(each.type.alias == kind.alias for each in self.arguments):
-            self.unsupported(f"two arguments in the alias set '{kind.alias}' are not supported", first)
+            self.unsupported(
+                f"two arguments in the alias set '{kind.alias}' are not supported", first
+            )
         if len(self.arguments) == MAX_ARGUMENTS:
             self.fail(f"an op may have at most {MAX_ARGUMENTS} arguments", first)
         self.arguments.append(argument)
@@ -160,7 +162,9 @@ class _Parser:
             self.unsupported(f"a result that is no tensor ({first.text}) is not supported")
         kind = self.type()
         if kind.is_list and (kind.optional or kind.optional_items):
-            self.unsupported(f"a result is Tensor, Tensor? or Tensor[]; {kind} is not supported", first)
+            self.unsupported(
+                f"a result is Tensor, Tensor? or Tensor[]; {kind} is not supported", first
+            )
         if kind.mutated:
             if not kind.alias or all(each.type != kind for each in self.arguments):
                 self.fail(f"the result {kind} must repeat the type of an argument (a!)", first)
@@ -213,7 +217,9 @@ class _Parser:
             return self.accept("!"), None
         alias = self.take("name", "the name of an alias set")
         if not self.accept("!"):
-            self.unsupported(f"a view, Tensor({alias}), is not supported; only Tensor({alias}!) is", first)
+            self.unsupported(
+                f"a view, Tensor({alias}), is not supported; only Tensor({alias}!) is", first
+            )
         self.require(")")
         return True, alias
 

@@ -4,6 +4,7 @@ The text is scanned once, and nothing in it is evaluated: macros stay unexpanded
 an `#if` are read.
 """
 
+import codecs
 import os
 import re
 from dataclasses import dataclass
@@ -70,8 +71,8 @@ class Prototype:
     line: int
 
 
-def read_header(path: str | os.PathLike[str]) -> dict[str, Prototype]:
-    """The operators that a header file declares, by name."""
+def read_source(path: str | os.PathLike[str]) -> str:
+    """The text of a header, or of a file that describes its operators."""
     try:
         with Path(path).open("rb") as file:
             data = file.read(MAX_HEADER_BYTES + 1)
@@ -79,7 +80,13 @@ def read_header(path: str | os.PathLike[str]) -> dict[str, Prototype]:
         raise HeaderError(f"{path}: cannot be read: {error.strerror}") from error
     _check_size(len(data), str(path))
     # Comments come in UTF-8 and in GBK, and only they may hold anything but ASCII.
-    return parse_header(data.decode("utf-8-sig", errors="replace"), str(path))
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+
+
+def read_header(path: str | os.PathLike[str]) -> dict[str, Prototype]:
+    """The operators that a header file declares, by name."""
+    return parse_header(read_source(path), str(path))
 
 
 def parse_header(text: str, source: str = "<header>") -> dict[str, Prototype]:
@@ -100,7 +107,7 @@ def parse_header(text: str, source: str = "<header>") -> dict[str, Prototype]:
 
 def _check_size(size: int, source: str) -> None:
     if size > MAX_HEADER_BYTES:
-        raise HeaderError(f"{source}: a header may have at most {MAX_HEADER_BYTES} bytes")
+        raise HeaderError(f"{source}: the file may have at most {MAX_HEADER_BYTES} bytes")
 
 
 def _parameters(code: str, start: int, where: str) -> tuple[Parameter, ...]:

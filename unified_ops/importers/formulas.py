@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable
 
 from unified_ops.core.schema.model import Schema, python_name
 from unified_ops.core.source import define_function
@@ -13,13 +12,16 @@ from unified_ops.importers.documents import Mapping
 from unified_ops.importers.expressions import Node, Unsupported
 from unified_ops.importers.vocabulary import CONSTANTS, plain_name
 
+Overloads = dict[str, list[Schema]]
+
+_SETTINGS = ("name", "version", "output_differentiability")
 _OPERATORS = {mark: mark for mark in ("+", "-", "*", "/", "==", "!=", "<", "<=", ">", ">=")}
 _OPERATORS.update({"&&": "and", "||": "or"})
 _METHODS = {
     **{(name, 0): "tuple({0}.shape)" for name in ("sizes", "sym_sizes")},
     **{(name, 1): "{0}.shape[{1}]" for name in ("size", "sym_size")},
     **{(name, 0): "({0} is not None)" for name in ("defined", "has_value")},
-    **{(name, 0): "{0}" for name in ("value", "contiguous", "clone")},
+    **{(name, 0): "{0}" for name in ("value", "contiguous", "clone", "expect_int")},
     ("dim", 0): "{0}.ndim",
     ("scalar_type", 0): "{0}.dtype",
     ("neg", 0): "(-{0})",
@@ -40,7 +42,22 @@ def nondifferentiable(schema: Schema, entry: Mapping) -> list[str]:
     return [name for name, word in zip(names, words, strict=True) if word == "false"]
 
 
-def backward(schema: Schema, entry: Mapping, ops: Collection[str]) -> Callable[..., Any]:
+def strays(schema: Schema, entry: Mapping) -> list[str]:
+    """The entry's keys that name something which the op does not have."""
+    known = {*_SETTINGS, *(each.name for each in schema.arguments)}
+    known.update(each.name for each in schema.returns)
+    return [
+        key
+        for key in entry
+        if not all(name in known or re.fullmatch(r"result\d*", name) for name in _targets(key))
+    ]
+
+
+def _targets(key: str) -> list[str]:
+    return [name.strip() for name in key.split(",")]
+
+
+def backward(schema: Schema, entry: Mapping, ops: Overloads) -> Callable[..., object]:
     """The backward, in which the names in `ops` are ops of the schema's namespace.
 
     MindSpore compiles a backward from its source, so one is written. All of it comes from the
@@ -51,7 +68,7 @@ def backward(schema: Schema, entry: Mapping, ops: Collection[str]) -> Callable[.
     gradients = dict.fromkeys(tensors, "None")
     lines: list[str] = []
     for key, formula in entry.items():
-        targets = [name.strip() for name in key.split(",")]
+        targets = _targets(key)
         if not set(targets) <= set(tensors) or formula == "non_differentiable":
             continue  # Other keys are its name, its version, and forward-mode formulas.
         node = expressions.parse(str(formula))
@@ -70,7 +87,7 @@ def backward(schema: Schema, entry: Mapping, ops: Collection[str]) -> Callable[.
 
 
 class _Writer:
-    def __init__(self, schema: Schema, entry: Mapping, ops: Collection[str]) -> None:
+    def __init__(self, schema: Schema, entry: Mapping, ops: Overloads) -> None:
         self._namespace, self._ops = schema.namespace, ops
         results = [python_name(each.name) for each in schema.returns]
         constant = nondifferentiable(schema, entry)
@@ -95,25 +112,25 @@ class _Writer:
                 else repr(node.value)
             )
         if node.kind == "name":
-            return self._name(node.value)
+            return self._name(node.name)
         if node.kind == "[]" and node.operands[0] == Node("name", "grads"):
             return self._cotangent(node.operands[1].value)
         parts = [self.write(operand) for operand in node.operands]
         if node.kind in _OPERATORS:
             return f"({parts[0]} {_OPERATORS[node.kind]} {parts[1]})"
         if node.kind == "call":
-            return self._call(plain_name(node.value[0]), parts)
+            return self._call(plain_name(node.name), parts)
         forms = {
             "?": "({1} if {0} else {2})",
             "unary-": "(-{0})",
             "unary!": "(not {0})",
             "[]": "{0}[{1}]",
         }
-        form = forms.get(node.kind) or _METHODS.get((node.value, len(parts) - 1))
+        form = forms.get(node.kind) or _METHODS.get((node.name, len(parts) - 1))
         if node.kind == "list":
             return f"({''.join(f'{part}, ' for part in parts)})"
         if form is None:
-            raise Unsupported(f"'{node.value or node.kind}' is C++ that cannot be evaluated")
+            raise Unsupported(f"'{node.name or node.kind}' is C++ that cannot be evaluated")
         return form.format(*parts)
 
     def _name(self, name: str) -> str:
@@ -125,16 +142,27 @@ class _Writer:
         value = CONSTANTS[plain_name(name)]
         return f"xp.{value}" if isinstance(value, str) else repr(value)
 
-    def _cotangent(self, index: Any) -> str:
-        if index not in range(len(self._grads)):
+    def _cotangent(self, index: float | str | None) -> str:
+        if not isinstance(index, int) or index >= len(self._grads):
             raise Unsupported(f"there is no grads[{index}]")
-        return self._name(self._grads[int(index)])
+        return self._name(self._grads[index])
 
     def _call(self, name: str, parts: list[str]) -> str:
         if name in self._ops:
-            return f"xp.ops.{self._namespace}.{python_name(name)}({', '.join(parts)})"
+            passed = ", ".join(_with_keywords(parts, self._ops[name]))
+            return f"xp.ops.{self._namespace}.{python_name(name)}({passed})"
         if (name, len(parts)) == ("maybe_multiply", 2):
             return f"({parts[0]} * {parts[1]})"
         if (name, len(parts)) == ("zeros_like", 1):
             return f"xp.zeros_like({parts[0]})"
         raise Unsupported(f"'{name}' is not among the ops that were loaded")
+
+
+def _with_keywords(parts: list[str], overloads: list[Schema]) -> list[str]:
+    """C++ passes by position what a schema has after its `*`, and Python may not."""
+    fitting = [each.arguments for each in overloads if len(each.arguments) >= len(parts)]
+    if not fitting:
+        raise Unsupported(f"'{overloads[0].base_name}' does not take {len(parts)} arguments")
+    arguments = min(fitting, key=lambda taken: sum(a.keyword_only for a in taken[: len(parts)]))
+    pairs = zip(arguments, parts, strict=False)
+    return [f"{each.python_name}={part}" if each.keyword_only else part for each, part in pairs]

@@ -1,0 +1,142 @@
+"""Decide which tensors an ACLNN function reads, which it writes in place, and which it returns.
+
+`const` settles little: generated headers, and many written by hand, put it on results too.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from unified_ops.importers.descriptions import Description
+from unified_ops.kernels.ascend import c_types
+from unified_ops.kernels.ascend.header import Parameter, Prototype
+
+_TENSORS = (c_types.TENSOR, c_types.TENSOR_LIST)
+_WRITTEN_NAME = re.compile(r".Ref(Optional)?$")
+_RESULT_NAME = re.compile(r"(^out|Out|_out)(put)?\d?(Optional)?$")
+_GRADIENT_NAME = re.compile(r"(grad|d)_?[oO]ut")
+
+
+class Role(NamedTuple):
+    """`guess` says why a role was chosen where nothing declares it, and is otherwise empty."""
+
+    kind: Literal["input", "written", "result"]
+    guess: str = ""
+
+
+def described_name(parameter: Parameter, names: Iterable[str]) -> str | None:
+    """Which of a description's `names` is this one's: `y_scale` becomes `yScaleOutOptional`."""
+    by_letters = {_letters(name): name for name in names}
+    spelling = parameter.name
+    for suffix in ("", "Optional", "Ref", "Out", "Optional"):
+        spelling = spelling.removesuffix(suffix)
+        if _letters(spelling) in by_letters:
+            return by_letters[_letters(spelling)]
+    return None
+
+
+def _letters(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
+def roles(prototype: Prototype, description: Description | None) -> dict[int, Role]:
+    """The role of each tensor, by its position among the parameters."""
+    found = _from_header(prototype)
+    if description is not None:
+        _correct(found, prototype.parameters, description)
+    return found
+
+
+def _from_header(prototype: Prototype) -> dict[int, Role]:
+    parameters = prototype.parameters
+    tensors = {position: each for position, each in enumerate(parameters) if each.type in _TENSORS}
+    found = {i: Role("written") for i, each in tensors.items() if _WRITTEN_NAME.search(each.name)}
+    if tensors and not found and prototype.name.startswith("aclnnInplace"):
+        found[min(tensors)] = Role("written", "the function works in place on its first tensor")
+    others = {i: each for i, each in tensors.items() if i not in found}
+    if len({each.const for each in others.values()}) == 2:
+        found |= _by_const(others)
+        if any(role.kind == "result" for role in found.values()):
+            return found
+        others = {i: each for i, each in others.items() if each.const}
+    if prototype.name.startswith("aclnnInplace") and not _named_results(others):
+        return found | dict.fromkeys(others, Role("input"))
+    return found | _by_place(others, parameters, writes=len(others) < len(tensors))
+
+
+def _by_const(tensors: dict[int, Parameter]) -> dict[int, Role]:
+    """The header tells inputs from the rest."""
+    named = _named_results(tensors)
+    first = min(i for i, each in tensors.items() if not each.const)
+    inputs = [i for i, each in tensors.items() if each.const and (i < first or i not in named)]
+    found = dict.fromkeys(tensors, Role("result")) | dict.fromkeys(inputs, Role("input"))
+    for position, each in tensors.items():
+        if not each.const and position not in named and position < max(inputs, default=0):
+            found[position] = Role("written", "it is not const, and comes among the inputs")
+    return found
+
+
+def _by_place(
+    tensors: dict[int, Parameter], parameters: Sequence[Parameter], writes: bool
+) -> dict[int, Role]:
+    """The usual order is inputs, attributes, results."""
+    last_run = [*tensors][-1:]
+    while last_run and last_run[0] - 1 in tensors:
+        last_run.insert(0, last_run[0] - 1)
+    found = dict.fromkeys(tensors, Role("input"))
+    named = [position for position in _named_results(tensors) if position in last_run]
+    places = [i for i, each in enumerate(parameters) if each.type in _TENSORS]
+    start = min(last_run, default=0)
+    between = parameters[max((i for i in places if i < start), default=start) + 1 : start]
+    # An array may stand for an input whose values the operator needs, so it is no attribute.
+    follows_attribute = any(
+        each.type == c_types.STRING or not c_types.is_pointer(each.type) for each in between
+    )
+    if follows_attribute and (named or places[-1] in last_run):
+        results, why = last_run, "it comes after the attributes"
+    elif named:
+        results, why = last_run[last_run.index(named[0]) :], "it comes after a result"
+    else:
+        results, why = [] if writes else last_run[-1:], "it is the last tensor"
+        doubt = Role("input", "nothing in the header says where the results begin")
+        found |= dict.fromkeys((each for each in last_run if each > 0), doubt)
+    for position in results:
+        found[position] = Role("result", "" if position in named else why)
+    return found
+
+
+def _named_results(tensors: dict[int, Parameter]) -> list[int]:
+    """A backward function is given the forward one's `output`, and its gradient `gradOutput`."""
+    given = [i for i, each in tensors.items() if _GRADIENT_NAME.match(each.name)]
+    if given:
+        given += [i for i in [*tensors][:-1] if tensors[i].name == "output" and tensors[i].const]
+    return [i for i, each in tensors.items() if _RESULT_NAME.search(each.name) and i not in given]
+
+
+def _correct(
+    found: dict[int, Role], parameters: Sequence[Parameter], description: Description
+) -> None:
+    """A header that is written by hand may rename, add or leave out what is described."""
+    unnamed = []
+    for position, role in sorted(found.items()):
+        each = parameters[position]
+        name = described_name(each, [*description.inputs, *description.outputs])
+        if name is None:
+            unnamed.append(position)
+        elif role == Role("written"):
+            continue
+        elif name not in description.inputs:
+            found[position] = Role("result")
+        elif name in description.outputs and role.kind != "result":
+            found[position] = Role("written")
+        elif role.guess or role.kind == "input":
+            found[position] = Role("input")
+    if not unnamed:
+        return
+    expected = len(description.outputs)
+    missing = expected - sum(role.kind != "input" for role in found.values())
+    unsure = [i for i in unnamed if found[i].kind == "input" and found[i].guess]
+    for position in unsure[-missing:] if missing > 0 else ():
+        found[position] = Role("result", f"the description has {expected} outputs")

@@ -95,6 +95,25 @@ def test_large_results_in_a_graph_outlive_later_runs(size):
         np.testing.assert_array_equal(found.numpy(), factor * data)
 
 
+def test_the_memory_profiler_sees_a_large_result():
+    def allocated():
+        return paddle.base.core.host_memory_stat_current_value("Allocated", 0)
+
+    x = paddle.full([2**20], -2.0)
+    with paddle.profiler.Profiler(profile_memory=True, on_trace_ready=lambda _: None):
+        before = allocated()
+        y = ours.abs(x)
+        assert allocated() - before >= 2**22
+    assert y.mean().item() == 2
+
+
+def test_sot_traces_a_function_whose_file_is_in_shared_memory():
+    scope = {"abs": ours.abs, "in_sot": paddle.jit.sot.psdb.in_sot}
+    exec(compile("def model(x): return abs(x) + in_sot()", "/dev/shm/model.py", "exec"), scope)
+    with min_graph_size_guard(0):
+        assert MODES["SOT"](scope["model"])(paddle.to_tensor([-2.0])).item() == 3
+
+
 def test_a_scalar_in_a_graph(mode):
     def magnitude(x):
         return ours.abs(x)

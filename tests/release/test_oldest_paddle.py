@@ -10,7 +10,7 @@ from support import ROOT, run, run_python
 VERSION = "3.2.2"
 HOME = Path(sys.prefix, "paddle-3.2")
 
-pytestmark = [pytest.mark.xdist_group("oldest-paddle"), pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("oldest-paddle"), pytest.mark.timeout(1200)]
 
 
 @pytest.fixture(scope="module")
@@ -31,8 +31,8 @@ def env():
 @pytest.mark.parametrize(
     ("pattern", "choice"),
     [
-        ("frameworks/test_paddle*.py", "not thousands"),
-        ("ascend/test_paddle_training.py", "not bfloat16"),
+        ("adapters/test_paddle*.py", "not thousands and not upgrades"),
+        ("ascend/stand_in/test_paddle_training.py", "not bfloat16"),
     ],
     ids=["cpu", "npu"],
 )

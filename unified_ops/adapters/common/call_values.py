@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from unified_ops.core.definition.callback import naming
@@ -12,6 +12,8 @@ from unified_ops.core.errors import OpNotImplementedError, OpTypeError, UnifiedO
 from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.dims import UNKNOWN
 from unified_ops.core.shapes.spec import TensorSpec
+
+_LISTS = (list, tuple)
 
 
 class Tensors:
@@ -74,13 +76,26 @@ class Tensors:
 
 def flatten(values: Iterable[Any]) -> list[Any]:
     """The tensors in a row of Tensor, Tensor? and Tensor[] values."""
-    return [tensor for value in values for tensor in items_of(value)]
+    found = []
+    for value in values:
+        if isinstance(value, _LISTS):
+            found += items_of(value)
+        elif value is not None:
+            found.append(value)
+    return found
 
 
 def unflatten(forms: Iterable[Any], tensors: Iterable[Any]) -> list[Any]:
     """The inverse of `flatten`: `tensors` arranged as `forms` is."""
     supply = iter(tensors)
-    return [map_items(form, lambda _: next(supply)) for form in forms]
+    return [refilled(form, supply) for form in forms]
+
+
+def refilled(form: Any, supply: Iterator[Any]) -> Any:
+    """One value, with the next of `supply` in place of each of its tensors."""
+    if isinstance(form, _LISTS):
+        return [None if item is None else next(supply) for item in form]
+    return None if form is None else next(supply)
 
 
 def inputs_of(op: Definition, values: Values) -> list[Any]:
@@ -91,7 +106,10 @@ def inputs_of(op: Definition, values: Values) -> list[Any]:
 def with_inputs(op: Definition, values: Values, tensors: Iterable[Any]) -> tuple[Any, ...]:
     """`values` with its tensors replaced, in order."""
     supply = iter(tensors)
-    return op.map_tensors(values, lambda _: next(supply))
+    found = list(values)
+    for index in op.tensor_arguments:
+        found[index] = refilled(found[index], supply)
+    return tuple(found)
 
 
 def packed(items: Sequence[Any]) -> Any:

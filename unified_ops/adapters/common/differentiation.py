@@ -5,6 +5,7 @@ MindSpore and Paddle each supply an `Engine`. Everything here works on flat list
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,14 +14,15 @@ from unified_ops.adapters.common.call_values import (
     Tensors,
     flatten,
     inputs_of,
+    refilled,
     unflatten,
     with_inputs,
 )
 from unified_ops.core.autodiff import gradient, policy, tape
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpRuntimeError
-from unified_ops.core.schema.binding import Values, map_items
-from unified_ops.core.xp.array import Array, DataType
+from unified_ops.core.schema.binding import Values
+from unified_ops.core.xp.array import Array, DataType, unwrap
 from unified_ops.core.xp.functions import Namespace
 
 # A tensor of whichever framework the engine is for.
@@ -56,12 +58,6 @@ class Engine:
     # Gives a stand-in for a gradient that does not exist. Without it, that is an error.
     missing: Callable[[Any, Any], Any] | None = None
 
-    def wrap(self, value: Any) -> Any:
-        """`value`, with an array of `xp` in place of each tensor. `unwrap` is the inverse."""
-        return value
-
-    unwrap = wrap
-
 
 def overwritten(name: str) -> Exception:
     return OpRuntimeError(f"{name}: a tensor that its gradient needs was modified in place since")
@@ -90,7 +86,8 @@ def record(
     compute: Callable[[Values], Values],
 ) -> list[Any]:
     """What `compute(values)` gives for each output, with the op's gradient."""
-    step = OpStep(engine, op, values, compute)
+    step = _ComputedStep(engine, op, values)
+    step.compute = compute
     outputs = engine.run(step, inputs_of(op, values))
     return unflatten(step.outputs, outputs)
 
@@ -104,42 +101,57 @@ class Form:
         self.shape, self.dtype = shape, dtype
 
 
-def _form(tensor: Any) -> Form:
-    return Form(tensor.shape, tensor.dtype)
+def _forms(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [_forms(item) for item in value]
+    return None if value is None else Form(value.shape, value.dtype)
 
 
 class OpStep(Step):
-    def __init__(
-        self,
-        engine: Engine,
-        op: Definition,
-        values: Values,
-        compute: Callable[[Values], Values],
-    ) -> None:
-        self.engine, self.op, self._compute = engine, op, compute
-        self.name, self.saved = op.name, engine.saved_arguments(op)
-        self.values = op.map_tensors(values, _form)
+    """A call of an op. It holds none of the call's tensors."""
+
+    def __init__(self, engine: Engine, op: Definition, values: Values) -> None:
+        self.engine, self.op, self.name = engine, op, op.name
+        self.saved, self.saved_outputs = _saved(op, engine.results_are_detached)
+        self.values = list(values)
+        for index in op.tensor_arguments:
+            self.values[index] = _forms(values[index])
         self.outputs: list[Any] = []
 
-    def forward(self, inputs: Sequence[Tensor]) -> tuple[list[Any], list[Any], list[Any]]:
-        op, dtypes = self.op, self.engine.tensors.our_dtypes
-        values = with_inputs(op, self.values, inputs)
-        outputs = self._compute(values)
-        self.outputs = [map_items(each, _form) for each in outputs]
-        constant = [
-            tensor
-            for each, output in zip(op.outputs, outputs, strict=True)
-            for tensor in flatten([output])
-            if not (each.differentiable and dtypes[tensor.dtype].is_floating)
+    def kept(self, values: Values, outputs: Values) -> tuple[list[Any], list[Any], list[Any]]:
+        """What `forward` gives, for a call whose outputs are already computed."""
+        dtypes, tensors, constant = self.engine.tensors.our_dtypes, [], []
+        for each, output in zip(self.op.outputs, outputs, strict=True):
+            # Only their arrangement is needed later.
+            self.outputs.append(_forms(output) if each.type.is_list else output is not None or None)
+            for tensor in flatten((output,)):
+                tensors.append(tensor)
+                if not (each.differentiable and dtypes[tensor.dtype].is_floating):
+                    constant.append(tensor)
+        saved = [
+            *map(values.__getitem__, self.saved),
+            *map(outputs.__getitem__, self.saved_outputs),
         ]
-        saved = [values[index] for index in self.saved]
-        saved += [outputs[index] for index in gradient.needs(op).outputs]
-        return flatten(outputs), flatten(saved), constant
+        return tensors, flatten(saved), constant
 
     def backward(
         self, saved: Sequence[Tensor], cotangents: Sequence[Tensor], wanted: Sequence[bool]
     ) -> list[Any]:
         return policy.gradients(self.op, _Backward(self, saved, cotangents, wanted))
+
+
+class _ComputedStep(OpStep):
+    compute: Callable[[Values], Values]
+
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[list[Any], list[Any], list[Any]]:
+        values = with_inputs(self.op, self.values, inputs)
+        return self.kept(values, self.compute(values))
+
+
+@functools.cache
+def _saved(op: Definition, results_are_detached: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The indices of the arguments to save, and of the outputs."""
+    return policy.saved_arguments(op, results_are_detached), gradient.needs(op).outputs
 
 
 class _Backward(policy.Backward[list[Any]]):
@@ -158,7 +170,7 @@ class _Backward(policy.Backward[list[Any]]):
         self.results_are_detached = engine.results_are_detached
 
     def written(self, xp: Namespace) -> list[Any]:
-        return self._step.engine.unwrap(self._written(xp))
+        return unwrap(self._written(xp))
 
     def derived(self) -> list[Any]:
         return self._as_one_step(self._reference_gradient())
@@ -184,29 +196,25 @@ class _Backward(policy.Backward[list[Any]]):
         return function
 
     def _written(self, xp: Namespace) -> list[Any]:
-        step, op, wrap = self._step, self._step.op, self._step.engine.wrap
-        values, outputs = list(step.values), list(step.outputs)
-        supply = iter(wrap(list(self._saved)))
-        for table, indices in ((values, step.saved), (outputs, gradient.needs(op).outputs)):
-            for index in indices:
-                table[index] = map_items(table[index], lambda _: next(supply))
-        forms = [step.values[index] for index in op.tensor_arguments]
-        pairs = zip(flatten(forms), self._wanted, strict=True)
-        specs = unflatten(forms, [form if wants else None for form, wants in pairs])
-        grads = unflatten(step.outputs, wrap(list(self._cotangents)))
+        step, op, wrap = self._step, self._step.op, self.xp.wrap
+        values, outputs, supply = step.values.copy(), step.outputs.copy(), map(wrap, self._saved)
+        for index in step.saved:
+            values[index] = refilled(values[index], supply)
+        for index in step.saved_outputs:
+            outputs[index] = refilled(outputs[index], supply)
+        specs = forms = [step.values[index] for index in op.tensor_arguments]
+        if not all(self._wanted):
+            pairs = zip(flatten(forms), self._wanted, strict=True)
+            specs = unflatten(forms, [form if wants else None for form, wants in pairs])
+        grads = unflatten(step.outputs, map(wrap, self._cotangents))
         found = gradient.run_backward(op, xp, values, outputs, grads, specs, step.engine.missing)
-        return [
-            each
-            for form, given in zip(forms, found, strict=True)
-            for place, each in zip(_places(form), _places(given, form), strict=True)
-            if place is not None
-        ]
-
-
-def _places(value: Any, form: Any = None) -> list[Any]:
-    if value is None and isinstance(form, list):
-        return [None] * len(form)
-    return value if isinstance(value, list) else [value]
+        gradients: list[Any] = []
+        for form, given in zip(forms, found, strict=True):
+            if type(form) is list:
+                gradients += itertools.compress(given or [None] * len(form), form)
+            elif form is not None:
+                gradients.append(given)
+        return gradients
 
 
 class FunctionStep(Step):
@@ -239,5 +247,5 @@ class FunctionStep(Step):
         return [each if wants else None for each, wants in zip(gradients, wanted, strict=True)]
 
     def _computed(self, inputs: Sequence[Tensor]) -> list[Any]:
-        engine = self._engine
-        return engine.unwrap(list(self._value(engine.namespace(inputs), engine.wrap(list(inputs)))))
+        xp = self._engine.namespace(inputs)
+        return unwrap(list(self._value(xp, xp.wrap(list(inputs)))))

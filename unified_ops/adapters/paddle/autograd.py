@@ -2,66 +2,101 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+import functools
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import paddle
 
 from unified_ops.adapters.common import differentiation
-from unified_ops.adapters.paddle import array, build, sot
-from unified_ops.adapters.paddle.tensors import TENSORS
-from unified_ops.adapters.paddle.xp import Namespace
+from unified_ops.adapters.common.call_values import inputs_of
+from unified_ops.adapters.common.differentiation import OpStep, Step
+from unified_ops.adapters.paddle import build, internals
+from unified_ops.adapters.paddle.internals import GRADIENTS
+from unified_ops.adapters.paddle.tensors import TENSORS, Tensor
+from unified_ops.adapters.paddle.xp import namespace_for
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.schema.binding import Values
 
 
-def is_tracked(tensors: Sequence[Any]) -> bool:
+def start() -> None:
+    """Eager mode learns of every custom op that is defined by now, and is slower for each."""
+    if bridge := build.module("eager"):
+        with internals.trying(GRADIENTS):
+            bridge.define_nodes(internals.run_custom_op, _backward, _overwritten, paddle.assign)
+            internals.load_custom_ops(bridge.__spec__.origin)
+
+
+def is_tracked(tensors: Sequence[Tensor]) -> bool:
     return not all(tensor.stop_gradient for tensor in tensors) and paddle.is_grad_enabled()
 
 
-def unshared(gradients: Iterable[Any], given: Sequence[Any]) -> list[Any]:
-    """Paddle adds into a gradient in place, so none may share memory with any other tensor."""
-    found: list[Any] = []
-    for each in gradients:
-        is_shared = any(each._is_shared_buffer_with(other) for other in (*given, *found))
-        found.append(paddle.assign(each) if is_shared else each)
-    return found
-
-
-def refuse_overwritten(name: str) -> NoReturn:
-    raise differentiation.overwritten(name)
+def record(op: Definition, values: Values, outputs: Values) -> None:
+    """Give the op's gradient to the `outputs` that it has computed from `values`."""
+    step = OpStep(ENGINE, op, values)
+    _attacher(op.name)(step, inputs_of(op, values), *step.kept(values, outputs))
 
 
 class _Engine(differentiation.Engine):
     tensors = TENSORS
+    namespace = staticmethod(namespace_for)
     is_recording = staticmethod(paddle.is_grad_enabled)
-    wrap, unwrap = staticmethod(array.wrap), staticmethod(array.unwrap)
+    copy = staticmethod(paddle.assign)
     results_are_detached = True  # They are saved before they have a gradient.
 
-    def namespace(self, tensors: Sequence[Any]) -> Any:
-        # Paddle leaves some empty tensors on the host.
-        places = [tensor.place for tensor in tensors]
-        return Namespace(next((each for each in places if not each.is_cpu_place()), places[0]))
-
-    def copy(self, tensor: Any) -> Any:
-        return paddle.assign(tensor)
-
-    def run(self, step: differentiation.Step, inputs: Sequence[Any]) -> Sequence[Any]:
-        wanted = [not x.stop_gradient and TENSORS.our_dtypes[x.dtype].is_floating for x in inputs]
-        with paddle.no_grad():
+    def run(self, step: Step, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        with paddle.set_grad_enabled(False):
             outputs, saved, constant = step.forward(inputs)
-        if not any(wanted):
-            return outputs
-        xp = self.namespace(inputs)
-
-        @sot.untraced
-        def backward(saved: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-            gradients = itertools.compress(step.backward(saved, cotangents, wanted), wanted)
-            return unshared(map(xp.placed, gradients), (*saved, *cotangents))
-
-        tracked = list(itertools.compress(inputs, wanted))
-        differentiable = [all(y is not each for each in constant) for y in outputs]
-        build.bridge().attach(step.name, backward, tracked, saved, outputs, differentiable)
+        _attacher(step.name)(step, list(inputs), outputs, saved, constant)
         return outputs
 
 
 ENGINE = _Engine()
+
+
+@internals.untraced
+def _backward(
+    step: Step, saved: list[Tensor], cotangents: list[Tensor], wanted: Sequence[bool], records: bool
+) -> list[Tensor | None]:
+    with paddle.set_grad_enabled(records):
+        return step.backward(saved, cotangents, wanted)
+
+
+def _overwritten(step: Step) -> NoReturn:
+    raise differentiation.overwritten(step.name)
+
+
+@functools.cache
+def _attacher(op_name: str) -> Callable[..., None]:
+    """The bridge's function that makes a node, if this release can have one."""
+    _check_release()
+    internals.require(op_name, GRADIENTS)
+    return build.module("eager").attach
+
+
+class _Square(Step):
+    """x * x, for a cotangent of 1. It saves nothing, so no saved-tensor hook sees it."""
+
+    name = "the probe of gradients"
+
+    def __init__(self, x: Tensor) -> None:
+        self._x = x
+
+    def backward(self, *_: object) -> list[Tensor]:
+        return [self._x.scale(2.0)]
+
+
+@functools.cache
+def _check_release() -> None:
+    """No documentation promises that a node links its results, or learns of `create_graph`."""
+    if internals.RELEASE.is_proven or GRADIENTS in internals.lost:
+        return
+    with internals.trying(GRADIENTS):
+        x, y = (paddle.to_tensor([each], place=paddle.CPUPlace()) for each in (3.0, 9.0))
+        x.stop_gradient = False
+        build.module("eager").attach(_Square(x), [x], [y], [], [])
+        (plain,) = paddle.grad(y, x, retain_graph=True)
+        (first,) = paddle.grad(y, x, create_graph=True)
+        found = plain.item(), plain.is_leaf, paddle.grad(first, x)[0].item()
+        if found != (6, True, 2):
+            raise RuntimeError(f"a probe gave {found}, not (6, True, 2)")

@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import paddle
 
 from unified_ops.adapters.common.bridges import BridgeBuilder, linking
+from unified_ops.adapters.paddle import internals
+from unified_ops.core.errors import BuildError
 from unified_ops.kernels.build.builder import load_extension
 
 _SOURCES = Path(__file__).parent / "csrc"
@@ -22,7 +25,7 @@ def builder(name: str, sources: Iterable[Path]) -> BridgeBuilder:
     libraries = ["phi_core", "common", *(["pir"] if (_HOME / "libs/libpir.so").exists() else [])]
     return BridgeBuilder(
         name,
-        f"{paddle.__version__} {paddle.version.commit}",
+        f"{paddle.version.full_version} {paddle.version.commit}",
         sources,
         [_HOME / "include", _HOME / "include/third_party"],
         ["-DPADDLE_WITH_CUSTOM_DEVICE", "-O1"],
@@ -30,10 +33,23 @@ def builder(name: str, sources: Iterable[Path]) -> BridgeBuilder:
     )
 
 
-def bridge_builder() -> BridgeBuilder:
-    return builder("the Paddle bridge", [_SOURCES / "eager.cpp", _SOURCES / "graph.cpp"])
-
-
 @functools.cache
-def bridge() -> Any:
-    return load_extension(bridge_builder().build(), "bridge")
+def _modules() -> dict[str, ModuleType]:
+    """One library holds both modules. An unproven release goes without one that does not build."""
+    for names, feature in (("eager", "graph"), internals.GRAPHS), (("eager",), internals.GRADIENTS):
+        try:
+            path = builder(
+                "the Paddle bridge", [_SOURCES / f"{name}.cpp" for name in names]
+            ).build()
+            return {name: load_extension(path, name) for name in names}
+        except BuildError as error:
+            if internals.RELEASE.is_proven:
+                raise
+            internals.lose(feature, error)
+    internals.lose("kernels", "the bridge does not build, so each op runs its reference")
+    return {}
+
+
+def module(name: str) -> Any:
+    """The bridge's module "eager" or "graph". None if it is lost."""
+    return _modules().get(name)

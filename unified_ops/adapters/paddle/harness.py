@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import paddle
 
 from unified_ops.adapters.common import call_values, facade
-from unified_ops.adapters.paddle import array, writes
-from unified_ops.adapters.paddle.tensors import TENSORS
+from unified_ops.adapters.paddle import internals
+from unified_ops.adapters.paddle.graph import writes
+from unified_ops.adapters.paddle.tensors import TENSORS, Tensor
 from unified_ops.adapters.paddle.xp import Namespace
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.plugins.harness import Harness
-from unified_ops.core.schema.binding import map_items
+from unified_ops.core.schema.binding import Values, map_items
+from unified_ops.core.xp.array import unwrap
 
 
-class PaddleHarness(Harness):
+class PaddleHarness(Harness[Tensor]):
     def __init__(self, device: str) -> None:
         if device == "cpu":
             self._place = paddle.CPUPlace()
@@ -33,51 +35,51 @@ class PaddleHarness(Harness):
         paddle.set_device("gpu" if device == "cuda" else device)
         self.xp = Namespace(self._place)
 
-    def tensor(self, array: np.ndarray, dtype: DType) -> Any:
+    def tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
         on_host = paddle.to_tensor(array, place=paddle.CPUPlace()).astype(
             TENSORS.native_dtypes[dtype]
         )
-        return on_host._copy_to(self._place, True)
+        return self.xp.placed(on_host)
 
-    def array(self, tensor: Any) -> np.ndarray:
+    def array(self, tensor: Tensor) -> np.ndarray:
         tensor = tensor.detach().cpu()
         return (tensor.astype("float32") if self.dtype(tensor).is_half else tensor).numpy()
 
-    def transposed(self, tensor: Any) -> Any:
+    def transposed(self, tensor: Tensor) -> Tensor:
         last = tensor.ndim - 1
         return tensor.transpose([last, *range(1, last), 0])
 
-    def expanded(self, tensor: Any, shape: tuple[int, ...]) -> Any:
+    def expanded(self, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
         return self.xp.broadcast_to(tensor, shape).tensor
 
-    def dtype(self, tensor: Any) -> DType:
+    def dtype(self, tensor: Tensor) -> DType:
         return TENSORS.our_dtypes[tensor.dtype]
 
-    def device(self, tensor: Any) -> str:
+    def device(self, tensor: Tensor) -> str:
         place = tensor.place
         if place.is_custom_place():
             return place.custom_device_type()
         return "cuda" if place.is_gpu_place() else "cpu"
 
-    def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
+    def call(self, op: Definition, values: Values, *, graph: bool = False) -> list[Any]:
         function = facade.function_of("paddle", op)
 
-        def run(*tensors: Any) -> Any:
+        def run(*tensors: Tensor) -> Any:
             return call_values.call_with(function, op, call_values.with_inputs(op, values, tensors))
 
         return call_values.as_outputs(
             op, values, _run(run, call_values.inputs_of(op, values), graph)
         )
 
-    def reference(self, op: Definition, values: Sequence[Any], specs: Sequence[Any]) -> Any:
-        return array.unwrap(list(super().reference(op, array.wrap(list(values)), specs)))
+    def reference(self, op: Definition, values: Values, specs: Values) -> Any:
+        return unwrap(list(super().reference(op, self.xp.wrap(list(values)), specs)))
 
     def gradients(
         self,
         op: Definition,
-        values: Sequence[Any],
+        values: Values,
         wrt: Sequence[int],
-        cotangents: Sequence[Any],
+        cotangents: Values,
         *,
         graph: bool = False,
     ) -> list[Any]:
@@ -88,10 +90,10 @@ class PaddleHarness(Harness):
     def second_gradients(
         self,
         op: Definition,
-        values: Sequence[Any],
+        values: Values,
         wrt: Sequence[int],
-        cotangents: Sequence[Any],
-        directions: Sequence[Any],
+        cotangents: Values,
+        directions: Values,
     ) -> list[Any]:
         inputs, outputs = _forward(op, values, wrt, cotangents, graph=False)
         weights = [map_items(each, _leaf) for each in cotangents]
@@ -112,15 +114,15 @@ class PaddleHarness(Harness):
 
 def _forward(
     op: Definition,
-    values: Sequence[Any],
+    values: Values,
     wrt: Sequence[int],
-    cotangents: Sequence[Any],
+    cotangents: Values,
     graph: bool,
 ) -> tuple[list[Any], list[Any]]:
     """The leaves for `wrt`, and the results that have a cotangent."""
     leaves = [map_items(v, _leaf) if i in wrt else v for i, v in enumerate(values)]
 
-    def run(*tensors: Any) -> list[Any]:
+    def run(*tensors: Tensor) -> list[Any]:
         # A leaf may not be written in place.
         given = call_values.with_inputs(op, values, tensors)
         given = tuple(map_items(v, _copy) if i in op.mutated else v for i, v in enumerate(given))
@@ -132,24 +134,24 @@ def _forward(
     return [leaves[index] for index in wrt], _run(run, call_values.inputs_of(op, leaves), graph)
 
 
-def _copy(tensor: Any) -> Any:
+def _copy(tensor: Tensor) -> Tensor:
     """`assign` has no second order, and the CPU has no product in half precision."""
     is_wide = tensor.dtype in (paddle.float32, paddle.float64)
     return paddle.assign(tensor) if paddle.in_dynamic_mode() and not is_wide else tensor * 1
 
 
-def _leaf(tensor: Any) -> Any:
+def _leaf(tensor: Tensor) -> Tensor:
     leaf = tensor.detach()
     leaf.stop_gradient = False
     return leaf
 
 
-def _run(function: Any, tensors: Sequence[Any], graph: bool) -> Any:
+def _run(function: Callable[..., Any], tensors: Sequence[Tensor], graph: bool) -> Any:
     if not graph:
         return function(*tensors)
-    body = paddle.jit.marker.unified(function)
+    body = internals.called_as_it_is(function)
 
-    def traced(values: list[Any]) -> Any:
+    def traced(values: list[Tensor]) -> Any:
         return body(*values)
 
     return paddle.jit.to_static(traced, full_graph=True, backend=None)(list(tensors))

@@ -1,16 +1,171 @@
-"""The private names of Paddle that differ between the releases that we support: 3.2 and 3.3."""
+"""All that we use of Paddle beyond its documented API, and the releases on which that is proven.
+
+A name is looked up at its first use, so one that is gone stops only the calls that need it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import pkgutil
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import paddle
 
-from unified_ops.adapters.common.bridges import release_of
+from unified_ops.adapters.common.releases import Release
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.source import GENERATED_FILES
 
-IS_3_2 = release_of(paddle.__version__) == (3, 2)
+RELEASE = Release(
+    "PaddlePaddle", paddle.__version__, oldest="3.2", proven=("3.2.0", "3.2.2", "3.3.1")
+)
+IS_3_2 = RELEASE.series == (3, 2)
 
-# What a trace has noted so far, filed under the address of its program.
-if IS_3_2:
-    from paddle.jit.pir_dy2static import parameter_recorder
-else:
-    from paddle.jit.dy2static import parameter_recorder
+# For annotations: a device, and the tensors, ops and blocks of a graph.
+Place: TypeAlias = "paddle.base.core.Place"
+Value: TypeAlias = "paddle.pir.Value"
+Node: TypeAlias = "paddle.pir.Operation"
+Block: TypeAlias = "paddle.pir.Block"
 
-WRITES = parameter_recorder._global_inplace_map
-PARAMETERS = parameter_recorder._global_parameter_recorder
+# The names of nodes. graph/probe.py checks them.
+PARAMETER, LIST = "builtin.parameter", "builtin.combine"
+LOOP, DETACH = "pd_op.while", "pd_op.share_data_"
+FROM_OUTSIDE = ("pd_op.data", PARAMETER)
+
+_RECORDER = f"paddle.jit.{'pir_' if IS_3_2 else ''}dy2static.parameter_recorder"
+_NAMES = {
+    "copy_to": "paddle:Tensor._copy_to",
+    "is_initialized": "paddle:Tensor._is_initialized",
+    "run_custom_op": "paddle._C_ops:_run_custom_op",
+    "load_custom_ops": "paddle.base.core:load_op_meta_info_and_register_op",
+    # Distributed tensors.
+    "local_part": "paddle:Tensor._local_value",
+    "from_local": "paddle.distributed.auto_parallel.api:dtensor_from_local",
+    "to_local": "paddle.distributed.auto_parallel.api:dtensor_to_local",
+    # Graphs. The two tables hold what each trace has noted, under the address of its graph.
+    "VALUE_CLASS": "paddle.pir:Value",
+    "WRITES": f"{_RECORDER}:_global_inplace_map",
+    "PARAMETERS": f"{_RECORDER}:_global_parameter_recorder",
+    "VIEWS": "paddle.base.framework:stride_ops",
+    "called_as_it_is": "paddle.jit.marker:unified",
+    "eager_mode": "paddle.base.dygraph:guard",
+    "insertion_point": "paddle.pir:get_current_insertion_point",
+    "insert_before": "paddle.pir:set_insertion_point",
+    "insert_after": "paddle.pir:set_insertion_point_after",
+    # SOT, the tracer of bytecode.
+    "SotBreak": "paddle.jit.sot.utils.exceptions:BreakGraphError",
+    "SotFallback": "paddle.jit.sot.utils.exceptions:FallbackError",
+    "SotReason": "paddle.jit.sot.utils.exceptions:InferMetaBreak",
+}
+
+
+@functools.cache
+def _find(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError):
+        raise OpNotImplementedError(f"{RELEASE} has no {path.replace(':', '.')}") from None
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NAMES:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    found = globals()[name] = _find(_NAMES[name])
+    return found
+
+
+@functools.cache
+def native_op(name: str) -> Callable[..., Any]:
+    """One of Paddle's ops, without the promotion and the checks of its public function."""
+    return _find(f"paddle._C_ops:{name}")
+
+
+# The features that an op can be refused for, and the reason for each one that is lost.
+GRADIENTS, GRAPHS = "gradients in eager mode", "static graphs"
+lost: dict[str, str] = {}
+
+
+def lose(feature: str, reason: object) -> None:
+    if feature not in lost:
+        lost[feature] = str(reason)
+        RELEASE.go_without(feature, lost[feature])
+
+
+@contextlib.contextmanager
+def trying(feature: str) -> Iterator[None]:
+    """An error in the block loses the feature, with one warning."""
+    try:
+        yield
+    except Exception as error:
+        lose(feature, error)
+
+
+def require(op_name: str, feature: str) -> None:
+    if feature in lost:
+        raise OpNotImplementedError(f"{op_name}: {feature} fail on {RELEASE}: {lost[feature]}")
+
+
+def is_in_place(node: Node) -> bool:
+    return node.name().endswith("_")
+
+
+def written_by(node: Node | None) -> list[tuple[Value, Value]]:
+    """Each operand that the node writes, with the result that has the same memory."""
+    if node is None or not is_in_place(node):
+        return []
+    pairs = _find("paddle.base.core:pir.get_op_inplace_info")(node).items()
+    return [(node.operand_source(operand), node.result(result)) for result, operand in pairs]
+
+
+def checks_views() -> bool:
+    """Whether Paddle would refuse a write of its own to a view."""
+    is_traced = _find("paddle.base.dygraph.base:in_to_static_mode")()
+    return is_traced and os.environ.get("stride_in_no_check_dy2st_diff") != "1"  # noqa: SIM112
+
+
+_watched: weakref.WeakSet[object] = weakref.WeakSet()
+
+
+def clean_up_after_this_trace() -> None:
+    """A trace that fails leaves its values behind, filed under the address of its graph.
+
+    The next graph that gets that address would use them after they are freed.
+    """
+    graph = paddle.static.default_main_program()
+    if graph not in _watched:
+        writes, parameters = _find(_NAMES["WRITES"]), _find(_NAMES["PARAMETERS"])
+        for table in (writes.params_dict, parameters.params_dict, parameters.tensor2value):
+            weakref.finalize(graph, table.pop, id(graph), None)
+        _watched.add(graph)
+
+
+def is_in_sot() -> bool:
+    """Whether SOT is making this call to learn the shapes of its results."""
+    creator = _find("paddle.jit.sot.infer_meta:VariableCreator")
+    return paddle.static.default_main_program() is creator().main_program
+
+
+_set_tracer: Callable[[object], object] = lambda _: None  # noqa: E731
+# Where SOT has given up on a graph and calls an op eagerly, it must not trace our Python.
+with trying("hiding its own code from SOT"):
+    _set_tracer = _find("paddle.base.core:set_eval_frame")
+    _find("paddle.base.core:eval_frame_skip_file_prefix")(
+        (f"{Path(__file__).parents[2]}/", GENERATED_FILES)
+    )
+
+
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Hides from SOT a function that runs code from other files, such as a plugin's."""
+
+    def call(*arguments: object) -> Any:
+        tracer = _set_tracer(None)
+        try:
+            return function(*arguments)
+        finally:
+            _set_tracer(tracer)
+
+    return call

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from paddle import distributed as dist
 
 from unified_ops.adapters.common import call_values, sharding
-from unified_ops.adapters.paddle import eager
+from unified_ops.adapters.paddle import eager, internals
 from unified_ops.adapters.paddle.autograd import is_tracked
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.schema.binding import Values
 
 
-def call(op: Definition, values: Sequence[Any]) -> Any:
+def call(op: Definition, values: Values) -> Any:
     """Shard the inputs alike along an independent dimension, and run the op on each part."""
-    api, inputs = dist.auto_parallel.api, call_values.inputs_of(op, values)
+    inputs = call_values.inputs_of(op, values)
     mesh = next(x.process_mesh for x in inputs if x.is_dist())
     whole = [dist.Replicate()] * mesh.ndim
-    inputs = [x if x.is_dist() else api.dtensor_from_local(x, mesh, whole) for x in inputs]
+    inputs = [x if x.is_dist() else internals.from_local(x, mesh, whole) for x in inputs]
     candidates = sharding.candidates(
         op, TENSORS.specs(op, values), math.prod(mesh.shape), uneven=False
     )
@@ -46,19 +46,21 @@ def call(op: Definition, values: Sequence[Any]) -> Any:
         ]
         moved = x if fixed[index] else dist.reshard(x, mesh, placements)
         parts.append(
-            moved._local_value() if fixed[index] else api.dtensor_to_local(moved, mesh, gradient)
+            internals.local_part(moved)
+            if fixed[index]
+            else internals.to_local(moved, mesh, gradient)
         )
     local = call_values.with_inputs(op, values, parts)
     outputs = call_values.as_outputs(op, local, eager.call(op, local))
     joined = [
-        api.dtensor_from_local(y, mesh, [_placement(cut.outputs[index]) for cut in cuts])
+        internals.from_local(y, mesh, [_placement(cut.outputs[index]) for cut in cuts])
         for index, y in enumerate(call_values.flatten(outputs))
     ]
     results = call_values.results_among(op, call_values.unflatten(outputs, joined))
     return call_values.as_returned(op, call_values.with_mutated(op, values, results))
 
 
-def _placement(dim: Any) -> Any:
+def _placement(dim: int | str | None) -> dist.Placement:
     return (
         dist.Replicate()
         if dim is None
@@ -68,7 +70,7 @@ def _placement(dim: Any) -> Any:
     )
 
 
-def _dim(placement: Any) -> int | None:
+def _dim(placement: dist.Placement) -> int | None:
     """-1 for a placement that no cut has."""
     return (
         placement.get_dim() if placement.is_shard() else None if placement.is_replicated() else -1

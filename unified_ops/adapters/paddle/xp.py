@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import paddle
-from paddle import _C_ops
 
 from unified_ops.adapters.common import facade
-from unified_ops.adapters.paddle.tensors import TENSORS
+from unified_ops.adapters.paddle import internals
+from unified_ops.adapters.paddle.internals import Place, native_op
+from unified_ops.adapters.paddle.tensors import TENSORS, Tensor
 from unified_ops.core.dtypes import DType
 from unified_ops.core.xp import formulas, functions
 from unified_ops.core.xp.array import Facade
@@ -41,88 +41,94 @@ _ON_FLOATS: dict[str, Formula] = {
 }
 
 
-class _Primitives(Primitives):
+class _Primitives(Primitives[Tensor]):
     dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
     tensor_class = paddle.Tensor
     computed_in = WIDENED
     takes_empty = broadcasts = False
     most_sliced = 6
 
-    def __init__(self, place: Any) -> None:
-        self._place = place
+    def __init__(self, place: Place) -> None:
+        self._place, self._name = place, str(place)
 
     def formula(self, name: str, dtype: DType) -> Formula | None:
         if dtype.is_integer:
             return _ON_INTEGERS.get(name)
-        if name == "sqrt" and dtype == "float32" and self._place._equals(HOST):
+        if name == "sqrt" and dtype == "float32" and self._name == str(HOST):
             return formulas.in_float64(name)  # The primitive gives NaN for an infinity.
         return _ON_FLOATS.get(name) if dtype.is_floating else None
 
-    def placed(self, tensor: Any) -> Any:
-        return tensor if tensor.place._equals(self._place) else tensor._copy_to(self._place, True)
+    def placed(self, tensor: Tensor) -> Tensor:
+        return (
+            tensor
+            if str(tensor.place) == self._name
+            else internals.copy_to(tensor, self._place, True)
+        )
 
-    def operators(self, xp: Any) -> Any:
+    def operators(self, xp: functions.Namespace) -> Facade:
         return Facade(facade.operators("paddle"), xp.wrap)
 
-    def full(self, shape: Shape, value: Any, dtype: DType, like: Any = None) -> Any:
-        return self.placed(_C_ops.full(list(shape), value, self.dtypes[dtype], self._place))
+    def full(self, shape: Shape, value: float, dtype: DType, like: Tensor | None = None) -> Tensor:
+        return self.placed(native_op("full")(list(shape), value, self.dtypes[dtype], self._place))
 
-    def constant(self, data: Any) -> Any:
+    def constant(self, data: np.ndarray) -> Tensor:
         return paddle.to_tensor(data, place=self._place)
 
-    def count_to(self, stop: Any) -> Any:
+    def count_to(self, stop: int) -> Tensor:
         return self.constant(np.arange(stop))
 
-    def cast(self, tensor: Any, dtype: DType) -> Any:
-        return _C_ops.cast(tensor, self.dtypes[dtype])
+    def cast(self, tensor: Tensor, dtype: DType) -> Tensor:
+        return native_op("cast")(tensor, self.dtypes[dtype])
 
-    def elementwise(self, name: str, *tensors: Any) -> Any:
+    def elementwise(self, name: str, *tensors: Tensor) -> Tensor:
         if name == "negative":
-            return _C_ops.multiply(*tensors, self.full((), -1, self.our_dtypes[tensors[0].dtype]))
+            return native_op("multiply")(
+                *tensors, self.full((), -1, self.our_dtypes[tensors[0].dtype])
+            )
         if name == "round":
             return paddle.round(*tensors)
-        return getattr(_C_ops, _RENAMED.get(name, name))(*tensors)
+        return native_op(_RENAMED.get(name, name))(*tensors)
 
-    def where(self, condition: Any, first: Any, second: Any) -> Any:
-        return _C_ops.where(condition, first, second)
+    def where(self, condition: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        return native_op("where")(condition, first, second)
 
-    def reduce(self, name: str, tensor: Any, axes: tuple[int, ...]) -> Any:
+    def reduce(self, name: str, tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
         if name == "sum":
             return self.placed(paddle.sum(tensor, axis=list(axes), dtype=tensor.dtype))
         return getattr(paddle, _RENAMED.get(name, name))(tensor, axis=list(axes))
 
-    def along(self, name: str, tensor: Any, axis: int) -> Any:
+    def along(self, name: str, tensor: Tensor, axis: int) -> Tensor:
         if name == "argsort":
             return paddle.argsort(tensor, axis=axis, stable=True)
         if name == "cumulative_sum":
             return paddle.cumsum(tensor, axis=axis, dtype=tensor.dtype)
         return getattr(paddle, name)(tensor, axis=axis)
 
-    def matmul(self, first: Any, second: Any) -> Any:
+    def matmul(self, first: Tensor, second: Tensor) -> Tensor:
         return paddle.matmul(first, second)
 
-    def reshape(self, tensor: Any, shape: Shape) -> Any:
-        return _C_ops.reshape(tensor, list(shape))
+    def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
+        return native_op("reshape")(tensor, list(shape))
 
-    def permute(self, tensor: Any, axes: tuple[int, ...]) -> Any:
+    def permute(self, tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
         return paddle.transpose(tensor, list(axes))
 
-    def broadcast(self, tensor: Any, shape: Shape, dtype: DType) -> Any:
+    def broadcast(self, tensor: Tensor, shape: Shape, dtype: DType) -> Tensor:
         return paddle.expand(tensor, list(shape))
 
-    def concat(self, tensors: Sequence[Any], axis: int) -> Any:
+    def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
         return paddle.concat(list(tensors), axis=axis)
 
-    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+    def slice(self, tensor: Tensor, shape: Shape, axis: int, part: slice) -> Tensor:
         return tensor[(*[slice(None)] * axis, part)]
 
-    def take(self, tensor: Any, positions: Any, axis: int) -> Any:
+    def take(self, tensor: Tensor, positions: Tensor, axis: int) -> Tensor:
         return paddle.index_select(tensor, positions, axis)
 
-    def take_along(self, tensor: Any, positions: Any, axis: int) -> Any:
+    def take_along(self, tensor: Tensor, positions: Tensor, axis: int) -> Tensor:
         return paddle.take_along_axis(tensor, positions, axis, broadcast=False)
 
-    def scatter(self, tensor: Any, positions: Any, rows: Any, accumulate: bool) -> Any:
+    def scatter(self, tensor: Tensor, positions: Tensor, rows: Tensor, accumulate: bool) -> Tensor:
         if accumulate:
             return paddle.scatter_nd_add(tensor, positions.unsqueeze(1), rows)
         return paddle.scatter(tensor, positions, rows)
@@ -133,9 +139,23 @@ class Namespace(functions.Namespace):
 
     _primitives: _Primitives
 
-    def __init__(self, place: Any) -> None:
+    def __init__(self, place: Place) -> None:
         super().__init__(_Primitives(place))
 
-    def placed(self, tensor: Any) -> Any:
+    def placed(self, tensor: Tensor) -> Tensor:
         """`tensor` on this place. An op with no kernel for the device may leave it on the host."""
         return self._primitives.placed(tensor)
+
+
+_ON_HOST = Namespace(HOST)
+_ON_DEVICES: dict[str, Namespace] = {}
+
+
+def namespace_for(tensors: Sequence[Tensor]) -> Namespace:
+    """The `xp` for the device of these tensors. Paddle leaves some empty ones on the host."""
+    for tensor in tensors:
+        if not (place := tensor.place).is_cpu_place():
+            return _ON_DEVICES.get(str(place)) or _ON_DEVICES.setdefault(
+                str(place), Namespace(place)
+            )
+    return _ON_HOST

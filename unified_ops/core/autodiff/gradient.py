@@ -63,11 +63,15 @@ def call_backward(
     if op.backward is None:
         raise missing_gradient(op)
     sources, inputs, converts = _call_recipe(op)
-    names = tuple(each.name for each in itertools.compress(inputs, wanted))
-    values = with_native_dtypes(op, xp, values) if converts else values
-    tables = values, outputs, cotangents, (names,)
+    tables = [with_native_dtypes(op, xp, values) if converts else values, outputs, cotangents]
+    named = {}
+    for key, table, index in sources:
+        if table is None:
+            named[key] = tuple(each.name for each in itertools.compress(inputs, wanted))
+        else:
+            named[key] = tables[table][index]
     with naming(op.name):
-        returned = op.backward.function(xp, **{key: tables[t][i] for key, t, i in sources})
+        returned = op.backward.function(xp, **named)
         return one_for_each(returned, inputs, "the backward")
 
 
@@ -86,17 +90,10 @@ def run_backward(
     framework's `dtype`, a list of those, or None where no gradient is wanted. Where the backward
     gives None for one that is, `missing(xp, spec)` stands in for it, or else that is an error.
     """
-    wanted = [bool(items_of(spec)) for spec in specs]
-    gradients = call_backward(op, xp, values, outputs, cotangents, wanted)
+    gradients = call_backward(op, xp, values, outputs, cotangents, [*map(_is_wanted, specs)])
     with naming(op.name):
         triples = zip(_call_recipe(op)[1], gradients, specs, strict=True)
         return [_fit(xp, each.name, gradient, spec, missing) for each, gradient, spec in triples]
-
-
-def fit(op: Definition, xp: Namespace, name: str, gradient: Any, spec: Any) -> Any:
-    """One gradient, in the shape and dtype of the input `name`."""
-    with naming(op.name):
-        return _fit(xp, name, gradient, spec, None)
 
 
 def missing_gradient(op: Definition, argument_name: str | None = None) -> OpNotImplementedError:
@@ -148,9 +145,9 @@ def sum_to_shape(xp: Namespace, gradient: Array, shape: Sequence[int]) -> Array:
 
 
 @functools.cache
-def _call_recipe(op: Definition) -> tuple[list[tuple[str, int, int]], list[Output], bool]:
+def _call_recipe(op: Definition) -> tuple[list[tuple[str, int | None, int]], list[Output], bool]:
     """Where each of the backward's parameters is found, its results, and whether to convert."""
-    places = {"needs_grad": (3, 0)}
+    places: dict[str, tuple[int | None, int]] = {"needs_grad": (None, 0)}
     places.update({f"grad_{name}": (2, i) for i, name in enumerate(op.output_names)})
     places.update({name: (1, i) for i, name in enumerate(op.output_names)})
     places.update({name: (0, i) for i, name in enumerate(op.argument_names)})
@@ -163,8 +160,12 @@ def _call_recipe(op: Definition) -> tuple[list[tuple[str, int, int]], list[Outpu
     )
 
 
+def _is_wanted(spec: object) -> bool:
+    return bool(items_of(spec)) if isinstance(spec, (list, tuple)) else spec is not None
+
+
 def _fit(xp: Namespace, name: str, gradient: Any, spec: Any, missing: Any) -> Any:
-    if not items_of(spec):
+    if not _is_wanted(spec):
         return None
     if isinstance(spec, list):
         gradient = [None] * len(spec) if gradient is None else gradient
@@ -182,7 +183,9 @@ def _fit(xp: Namespace, name: str, gradient: Any, spec: Any, missing: Any) -> An
         if len(given) < len(shape) or any(map(_cannot_sum_to, given[::-1], shape[::-1])):
             raise _misfit(name, f"the shape {given}", f"has the shape {shape}")
         gradient = sum_to_shape(xp, gradient, shape)
-    return gradient if gradient.dtype == spec.dtype else xp.astype(gradient, spec.dtype)
+    # Paddle's == of two dtypes takes a microsecond.
+    is_alike = gradient.dtype is spec.dtype or gradient.dtype == spec.dtype
+    return gradient if is_alike else xp.astype(gradient, spec.dtype)
 
 
 def _cannot_sum_to(given: int, dim: int) -> bool:

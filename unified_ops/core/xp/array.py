@@ -144,7 +144,7 @@ def unwrap(value: Any) -> Any:
     if isinstance(value, Array):
         return value.tensor
     kind = type(value)
-    return kind([unwrap(item) for item in value]) if kind is list or kind is tuple else value
+    return kind(map(unwrap, value)) if kind is list or kind is tuple else value
 
 
 class Facade:
@@ -159,4 +159,4 @@ class Facade:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
             kwargs = {name: unwrap(value) for name, value in kwargs.items()}
-        return self.__wrap(self.__target(*unwrap(args), **kwargs))
+        return self.__wrap(self.__target(*map(unwrap, args), **kwargs))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
@@ -10,6 +11,8 @@ from unified_ops.testing.simulator import cann
 
 PlanHook = CFUNCTYPE(c_int, c_char_p, c_char_p, c_char_p, POINTER(c_uint64))
 RunHook = CFUNCTYPE(None, c_char_p, c_char_p, c_char_p)
+# The simulated libraries call the last pair. ctypes would free a hook that nothing here held.
+hooks: list[tuple[Callable[..., int], Callable[..., None]]] = []
 
 _P = c_void_p
 _COPY = [_P, c_size_t, _P, c_size_t, c_int]
@@ -69,6 +72,12 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "aclsimTrust": (None, [c_char_p]),
     "aclsimSetHooks": (None, [_P, _P]),
 }
+
+
+def set_hooks(runtime: ctypes.CDLL, plan: Callable[..., int], run: Callable[..., None]) -> None:
+    """Have these functions do the two phases of every operator."""
+    hooks.append((PlanHook(plan), RunHook(run)))
+    runtime.aclsimSetHooks(*hooks[-1])
 
 
 def load() -> ctypes.CDLL:

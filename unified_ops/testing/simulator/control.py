@@ -104,7 +104,6 @@ class Simulator:
             (toolkit.BUILT_IN, op.name): op for ops in libraries.values() for op in ops
         }
         self._devices = devices.Devices(options["real"])
-        self._hooks = bindings.PlanHook(self._plan), bindings.RunHook(self._run)
 
         newer = options["real"] or options["layout"] == "split"
         runtime = "libacl_rt.so" if newer else "libascendcl.so"
@@ -119,7 +118,7 @@ class Simulator:
         self.runtime.aclsimConfigure(
             options["soc"].encode(), options["cann"].encode(), options["devices"]
         )
-        self.runtime.aclsimSetHooks(*self._hooks)
+        bindings.set_hooks(self.runtime, self._plan, self._run)
         if not options["real"]:  # A real stack starts CANN itself.
             self.runtime.aclInit(None)
         sys.meta_path.insert(0, self._devices)

@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from unified_ops.adapters.common.bridges import QUICK_CFLAGS, BridgeBuilder, linking
-from unified_ops.testing.simulator import cann, simulate_ascend
+from unified_ops.testing.simulator import bindings, cann, simulate_ascend
 
 _SOURCES = Path(__file__).parent / "csrc"
 
@@ -40,12 +40,9 @@ def install() -> None:
 
 def _hide_from_sot() -> None:
     """SOT would trace the operators' maths, which runs in Python inside an eager call."""
-    from unified_ops.adapters.paddle.sot import untraced
+    from unified_ops.adapters.paddle.internals import untraced
 
-    simulator = simulate_ascend()
-    plan, run = (type(hook)(untraced(hook)) for hook in simulator._hooks)
-    simulator._hooks = plan, run
-    simulator.runtime.aclsimSetHooks(plan, run)
+    bindings.set_hooks(simulate_ascend().runtime, *map(untraced, bindings.hooks[-1]))
 
 
 def _distributions() -> list[str]:

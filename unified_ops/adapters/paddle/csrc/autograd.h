@@ -13,40 +13,32 @@
 #ifndef UNIFIED_OPS_PADDLE_AUTOGRAD_H_
 #define UNIFIED_OPS_PADDLE_AUTOGRAD_H_
 
-#include <optional>
-
 #include "device.h"
 #include "errors.h"
-#include "paddle/common/flags.h"
 #include "paddle/phi/api/ext/op_meta_info.h"
 #include "paddle/phi/api/include/api.h"
 #include "paddle/phi/core/extended_tensor.h"
 
-COMMON_DECLARE_string(tensor_operants_mode);
-
 namespace uo::paddle_bridge {
 
-// What the Python side supplies. It is set before any call, and never released.
+// What the Python side supplies. Each is set before its first use, and never released.
 struct Python {
-  Object is_grad_enabled, set_grad_enabled, run_custom_op, overwritten, find_recipe;
+  Object is_grad_enabled, run_custom_op{}, backward{}, overwritten{}, copy{};
   Object stop_gradient = name("stop_gradient");
   Object step = name("unified_ops_eager_step"), results = name("unified_ops_eager_results");
 
   static Object name(const char* text) { return Object(PyUnicode_InternFromString(text)); }
 };
-inline const Python* python = nullptr;
+inline Python* python = nullptr;
 
 inline bool is_tracked(PyObject* tensor) {
   return Object(PyObject_GetAttr(tensor, python->stop_gradient)) != Py_True;
 }
 
-// The backward of one call. It holds no tensor, and is used and destroyed with the GIL.
-class Backward {
- public:
-  virtual ~Backward() = default;
-  // A list with a gradient for each tracked input, none of which shares memory with anything.
-  virtual Object gradients(const Object& saved, const Object& cotangents, bool recorded) const = 0;
-};
+inline bool is_floating(PyObject* tensor) {
+  const UoDType dtype = our_dtype(tensor_of(tensor).dtype());
+  return dtype >= UO_FLOAT16 && dtype <= UO_BFLOAT16;
+}
 
 // The token. Having no memory, it reaches no saved-tensor hook.
 class Node : public phi::ExtendedTensor {
@@ -83,23 +75,30 @@ class Node : public phi::ExtendedTensor {
         .SetKernelFn(nothing);
   }
 
-  // Gives a gradient to each of `outputs` for which `is_differentiable(index)`. The others have
-  // zeros as their cotangents. `tracked` and `saved` are lists, and `name` is the op's.
-  template <class IsDifferentiable>
-  static void attach(Object name, std::unique_ptr<Backward> backward, const Object& tracked,
-                     const Object& saved, const Object& outputs,
-                     IsDifferentiable is_differentiable) {
-    const auto node = std::make_shared<Node>(std::move(name), std::move(backward));
+  // Gives `outputs` the gradient of a Python `step`, which holds no tensor. Those among `constant`
+  // get none, and have zeros as their cotangents. All but `step` are lists of tensors.
+  static void attach(Object step, const Object& inputs, const Object& outputs, const Object& saved,
+                     const Object& constant) {
+    std::vector<PyObject*> tracked;
+    const auto node = std::make_shared<Node>(std::move(step));
+    node->held_->wanted = Object::tuple(inputs.size(), [&](size_t i) {
+      PyObject* input = inputs.begin()[i];
+      const bool wants = is_tracked(input) && is_floating(input);
+      if (wants) tracked.push_back(input);
+      return Object(PyBool_FromLong(wants));
+    });
     std::vector<Tensor*> results;
-    for (Py_ssize_t i = 0; i < outputs.size(); ++i) {
-      Tensor& output = tensor_of(outputs.begin()[i]);
-      node->outputs_.push_back({dense(output).meta(), output.place(), is_differentiable(i)});
-      if (node->outputs_.back().is_differentiable) results.push_back(&output);
+    for (PyObject* each : outputs) {
+      Tensor& output = tensor_of(each);
+      const bool is_differentiable = !std::count(constant.begin(), constant.end(), each);
+      node->outputs_.push_back({dense(output).meta(), output.place(), is_differentiable});
+      if (is_differentiable) results.push_back(&output);
     }
-    if (results.empty()) return;
+    if (tracked.empty() || results.empty()) return;
+    for (PyObject* each : tracked) node->places_.push_back(tensor_of(each).place());
     for (PyObject* each : saved) node->watch(tensor_of(each));
 
-    const auto edge = [&](size_t i) { return without_copy(tracked.item(i)); };
+    const auto edge = [&](size_t i) { return without_copy(Object::borrowed(tracked[i])); };
     const Object token = run(python->step, Object::list(tracked.size(), edge), saved).item(0);
     tensor_of(token).set_impl(node);
     // A result itself would count as written in place.
@@ -113,8 +112,7 @@ class Node : public phi::ExtendedTensor {
     }
   }
 
-  Node(Object name, std::unique_ptr<Backward> backward)
-      : held_(new Held{std::move(name), std::move(backward)}) {}
+  explicit Node(Object step) : held_(new Held{std::move(step), {}}) {}
 
   ~Node() override {
     if (!Py_IsInitialized()) return;
@@ -127,8 +125,7 @@ class Node : public phi::ExtendedTensor {
 
  private:
   struct Held {
-    Object name;
-    std::unique_ptr<Backward> backward;
+    Object step, wanted;  // The second has a bool for each input.
   };
 
   struct Output {
@@ -158,26 +155,10 @@ class Node : public phi::ExtendedTensor {
     std::vector<Tensor> cotangents;
   };
 
-  // Turns Paddle's recording off for as long as it lives.
-  class NoGrad {
-   public:
-    NoGrad() { python->set_grad_enabled(Py_False); }
-    ~NoGrad() {
-      PyObject *type, *error, *traceback;
-      PyErr_Fetch(&type, &error, &traceback);
-      Py_XDECREF(PyObject_CallOneArg(python->set_grad_enabled, before_));
-      PyErr_Restore(type, error, traceback);
-    }
-
-   private:
-    const Object before_ = python->is_grad_enabled();
-  };
-
-  // A custom op leaves this flag so that the higher orders of some native ops record nothing.
   static Object run(const Object& name, const Object& first, const Object& second) {
     struct Restore {
-      ~Restore() { FLAGS_tensor_operants_mode = mode; }
-      const std::string mode = FLAGS_tensor_operants_mode;
+      ~Restore() { operants_mode() = mode; }
+      const std::string mode = operants_mode();
     } const restore;
     return python->run_custom_op(name, first, second);
   }
@@ -215,7 +196,7 @@ class Node : public phi::ExtendedTensor {
     const Node& node = *(parcel->node = first_input<Node>(context));
     for (const Watched& each : node.watched_) {
       if (each.counter.InplaceVersionCounter().CurrentVersion() == each.version) continue;
-      in_python([&] { python->overwritten(node.held_->name); });
+      in_python([&] { python->overwritten(node.held_->step); });
     }
     size_t next = context.InputRangeAt(1).first;
     for (const auto& [meta, place, is_differentiable] : node.outputs_) {
@@ -230,25 +211,43 @@ class Node : public phi::ExtendedTensor {
 
   static void run_backward(paddle::CustomOpKernelContext& context) {
     const auto parcel = first_input<Parcel>(context);
+    const Node& node = *parcel->node;
     const bool recorded = is_tracked(object_of(context.InputAt(0)));
-    std::optional<NoGrad> no_grad;
-    if (!recorded) no_grad.emplace();
-    const auto saved = [&](size_t i) { return object_of(context.InputAt(i + 1)); };
-    const auto cotangent = [&](size_t i) { return object_of(parcel->cotangents[i]); };
-    const Object gradients = parcel->node->held_->backward->gradients(
-        Object::tuple(context.AllMutableInput()->size() - 1, saved),
-        Object::tuple(parcel->cotangents.size(), cotangent), recorded);
-    for (Py_ssize_t i = 0; i < gradients.size(); ++i) {
-      const Tensor& gradient = tensor_of(gradients.begin()[i]);
-      Tensor& output = context.AllMutableOutput()->at(i);
-      output.set_impl(gradient.impl());
+    std::vector<const phi::Allocation*> in_use;
+    const auto pass = [&](const Tensor& tensor) {
+      in_use.push_back(memory_of(tensor));
+      return object_of(tensor);
+    };
+    const auto saved = [&](size_t i) { return pass(context.InputAt(i + 1)); };
+    const auto cotangent = [&](size_t i) { return pass(parcel->cotangents[i]); };
+    const Object gradients = python->backward(
+        node.held_->step, Object::list(context.AllMutableInput()->size() - 1, saved),
+        Object::list(parcel->cotangents.size(), cotangent), node.held_->wanted,
+        recorded ? Py_True : Py_False);
+    size_t next = 0;
+    for (PyObject* each : gradients) {
+      if (each == Py_None) continue;
+      Tensor gradient = tensor_of(each);
+      // Paddle adds into a gradient in place, so none may share memory with any other tensor.
+      if (memory_of(gradient) && std::count(in_use.begin(), in_use.end(), memory_of(gradient))) {
+        gradient =
+            recorded ? tensor_of(python->copy(each)) : paddle::experimental::assign(gradient);
+      }
+      in_use.push_back(memory_of(gradient));
+      Tensor& output = context.AllMutableOutput()->at(next);
+      output.set_impl(on(node.places_.at(next++), gradient).impl());
       if (recorded && gradient.get_autograd_meta()) {
         output.set_autograd_meta(gradient.mutable_autograd_meta());
       }
     }
   }
 
-  const Held* const held_;
+  static const phi::Allocation* memory_of(const Tensor& tensor) {
+    return tensor.is_dense_tensor() ? dense(tensor).Holder().get() : nullptr;
+  }
+
+  Held* const held_;
+  std::vector<phi::Place> places_;  // Of the tracked inputs.
   std::vector<Output> outputs_;
   std::vector<Watched> watched_;
 };

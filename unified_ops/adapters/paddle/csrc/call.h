@@ -41,12 +41,12 @@ class Call {
     }
     auto next = results.begin();
     return bridge::python_returns(op_, plan, objects_,
-                                  [&] { return paddle::pybind::ToPyObject(*next++, false); });
+                                  [&] { return object_of(*next++).release(); });
   }
 
  private:
   bool take(PyObject* object, UoValue& value) {
-    if (!paddle::pybind::PyCheckTensor(object)) return false;
+    if (!is_tensor(object)) return false;
     const Tensor& tensor = inputs_.emplace_back(tensor_of(object));
     if (!tensor.is_dense_tensor() || !dense(tensor).has_allocation()) return false;
     const phi::DDim& shape = dense(tensor).dims();
@@ -62,10 +62,11 @@ class Call {
     tensor.device = device_of(stored.place());
     if (tensor.device.type != UO_DEVICE_ASCEND) return;
     tensor.storage_offset = stored.meta().offset * 8 / UO_DTYPE_BITS(tensor.dtype);
-    if (!(tensor.format = private_format(stored))) return;
-    const phi::DDim& storage = stored.storage_properties<phi::NPUStorageProperties>().storage_dims;
-    tensor.storage_shape = storage.Get();
-    tensor.storage_ndim = storage.size();
+    if (const auto* storage = private_format(stored)) {
+      tensor.format = static_cast<int32_t>(storage->storage_format);
+      tensor.storage_shape = storage->storage_dims.Get();
+      tensor.storage_ndim = storage->storage_dims.size();
+    }
   }
 
   void prepare_arguments(const bridge::Plan& plan) {

@@ -2,36 +2,12 @@
 #ifndef UNIFIED_OPS_PADDLE_DEVICE_H_
 #define UNIFIED_OPS_PADDLE_DEVICE_H_
 
-#include <Python.h>
 #include <bridge/openmp.h>
-#include <bridge/python_object.h>
 
+#include "internals.h"
 #include "paddle/phi/api/include/context_pool.h"
-#include "paddle/phi/api/include/tensor.h"
-#include "paddle/phi/backends/custom/custom_context.h"
-#include "paddle/phi/core/dense_tensor.h"
-#include "paddle/phi/core/storage_properties.h"
-
-// Their own headers would bring in pybind11 and every device's, and so double the compile time.
-namespace paddle::pybind {
-bool PyCheckTensor(PyObject* object);
-PyObject* ToPyObject(const Tensor& tensor, bool none_if_uninitialised);
-struct TensorObject {
-  PyObject_HEAD Tensor tensor;
-};
-}  // namespace paddle::pybind
-
-namespace phi {
-class DeviceManager {
- public:
-  static void SetDevice(const Place& place);
-};
-}  // namespace phi
 
 namespace uo::paddle_bridge {
-
-using bridge::Object;
-using paddle::Tensor;
 
 constexpr std::pair<UoDType, phi::DataType> kDtypes[] = {
     {UO_FLOAT32, phi::DataType::FLOAT32},
@@ -67,16 +43,6 @@ inline phi::DataType their_dtype(UoDType dtype) {
   throw std::runtime_error("Paddle lacks the dtype of a result");
 }
 
-inline bool is_floating(UoDType dtype) { return dtype >= UO_FLOAT16 && dtype <= UO_BFLOAT16; }
-
-inline Tensor& tensor_of(PyObject* object) {
-  return reinterpret_cast<paddle::pybind::TensorObject*>(object)->tensor;
-}
-
-inline Object object_of(const Tensor& tensor) {
-  return Object(paddle::pybind::ToPyObject(tensor, false));
-}
-
 inline phi::DenseTensor& dense(const Tensor& tensor) {
   return *static_cast<phi::DenseTensor*>(tensor.impl().get());
 }
@@ -100,11 +66,10 @@ inline phi::Place place_among(const std::vector<Tensor>& tensors) {
   return phi::CPUPlace();
 }
 
-// The aclFormat of a tensor that is stored in tiles, or else UO_FORMAT_PLAIN.
-inline int32_t private_format(const phi::DenseTensor& tensor) {
-  if (!tensor.storage_properties_initialized()) return UO_FORMAT_PLAIN;
-  const int64_t format = tensor.storage_properties<phi::NPUStorageProperties>().storage_format;
-  return format <= 2 || format == 30 ? UO_FORMAT_PLAIN : static_cast<int32_t>(format);
+// An op that the device lacks leaves its result on the host, and Paddle moves none for a custom op.
+inline Tensor on(const phi::Place& place, const Tensor& tensor) {
+  const bool is_there = !tensor.has_allocation() || tensor.numel() == 0 || tensor.place() == place;
+  return is_there ? tensor : tensor.copy_to(place, /*blocking=*/true);
 }
 
 // One launch, on the place's current stream and with its allocator.
@@ -117,8 +82,7 @@ class Launch {
       context.num_threads = pool.max_threads();
       pool.lend(context);
     } else if (place.GetType() == phi::AllocationType::CUSTOM) {
-      phi::DeviceManager::SetDevice(place);
-      context.stream = static_cast<const phi::CustomContext&>(device_).stream();
+      context.stream = stream_of(device_);
       context.user = this;
       context.workspace = workspace;
     } else {
@@ -130,8 +94,10 @@ class Launch {
     const auto tensor = std::make_shared<phi::DenseTensor>();
     tensor->Resize(phi::DDim(shape, static_cast<int>(ndim)));
     const size_t bytes = tensor->numel() * (UO_DTYPE_BITS(dtype) / 8);
-    const bool is_large = bytes >= UO_LARGE_BYTES && device_.GetPlace() == phi::CPUPlace();
-    if (void* data = is_large ? bridge::runtime().allocate_large(bytes) : nullptr) {
+    // The profiler must see every block.
+    const bool is_ours =
+        bytes >= UO_LARGE_BYTES && device_.GetPlace() == phi::CPUPlace() && !is_profiling_memory();
+    if (void* data = is_ours ? bridge::runtime().allocate_large(bytes) : nullptr) {
       const auto free = [](phi::Allocation* block) { bridge::runtime().free_large(block->ptr()); };
       tensor->ResetHolderWithType(
           std::make_shared<phi::Allocation>(data, bytes, free, phi::CPUPlace()),
@@ -157,17 +123,6 @@ class Launch {
   const phi::DeviceContext& device_;
   std::vector<Tensor> workspaces_;
 };
-
-// What the Python side does for graph nodes. It is set before any is defined, and never released.
-inline PyObject* graph_callback = nullptr;
-
-// Defines the custom op `name` with that many outputs, of which the last `written` are inputs that
-// it writes in place.
-void define_node(const std::string& name, int outputs, int written);
-
-// Defines two custom ops that leave their input's data alone. `mark` claims to write it, and
-// `count` adds one to its count of writes.
-void define_marks(const std::string& mark, const std::string& count);
 
 }  // namespace uo::paddle_bridge
 

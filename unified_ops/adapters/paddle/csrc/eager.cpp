@@ -1,12 +1,17 @@
-// The Python module.
-#include "shortcut.h"
+// The Python module for eager mode.
+#include "autograd.h"
+#include "call.h"
 
 namespace uo::paddle_bridge {
 namespace {
 
+// For each op that writes nothing, what gives the results of a call their gradient.
+std::unordered_map<const UoOp*, PyObject*> recorders;
+
 bool needs_gradient(PyObject* object) {
-  if (paddle::pybind::PyCheckTensor(object)) return is_tracked(object);
-  if (!PyTuple_Check(object) && !PyList_Check(object)) return false;
+  if (!PyTuple_Check(object) && !PyList_Check(object)) {
+    return is_tensor(object) && is_tracked(object);
+  }
   const Object items = Object::borrowed(object);
   return std::any_of(items.begin(), items.end(), needs_gradient);
 }
@@ -14,75 +19,61 @@ bool needs_gradient(PyObject* object) {
 PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
   Call call(op, objects, count);
   if (!call.is_usual()) return nullptr;
-  uint64_t absent = 0, tracked = 0;
-  for (Py_ssize_t i = 0; i < count; ++i) {
-    absent |= uint64_t{objects[i] == Py_None} << i;
-    tracked |= uint64_t{needs_gradient(objects[i])} << i;
-  }
-  if (!tracked || python->is_grad_enabled() != Py_True) return call.run();
-  const Recipe* recipe = Recipe::find(op, absent, tracked);
-  PyObject* returned = recipe && recipe->applies(objects) ? call.run() : nullptr;
+  const bool has_tracked = std::any_of(objects, objects + count, needs_gradient);
+  if (!has_tracked || python->is_grad_enabled() != Py_True) return call.run();
+  const auto recorder = recorders.find(&op);
+  if (recorder == recorders.end()) return nullptr;
+  const Object record = Object::borrowed(recorder->second);
+  PyObject* returned = call.run();
   if (!returned) return nullptr;
-  Object owned(returned);
-  Shortcut::record(*recipe, objects, count, owned);
-  return owned.release();
+  Object results(returned);
+  // The caller may change a list before the backward.
+  const auto value = [&](size_t i) {
+    return Object(PyList_Check(objects[i]) ? PyList_AsTuple(objects[i]) : Py_NewRef(objects[i]));
+  };
+  record(Object::tuple(count, value), results);
+  return results.release();
 }
 
-class PythonBackward : public Backward {
- public:
-  explicit PythonBackward(Object function) : function_(std::move(function)) {}
-
-  Object gradients(const Object& saved, const Object& cotangents, bool) const override {
-    return function_(saved, cotangents);
-  }
-
- private:
-  const Object function_;
-};
-
-// Takes the op's name, its backward, and lists: the tracked inputs, the saved tensors, the outputs,
-// and whether each of those is differentiable.
-Object attach(PyObject* const* objects, Py_ssize_t) {
-  const auto given = [&](int index) { return Object::borrowed(objects[index]); };
-  Node::attach(given(0), std::make_unique<PythonBackward>(given(1)), given(2), given(3), given(4),
-               [&](size_t i) { return given(5).item(i) == Py_True; });
-  return Object::borrowed(Py_None);
-}
-
+// Takes an op's name, and its recorder or None.
 Object function(PyObject* const* objects, Py_ssize_t) {
-  return Object(bridge::python_function<call>(Object::borrowed(objects[0]).text()));
-}
-
-Object define(PyObject* const* objects, Py_ssize_t) {
-  const Object name = Object::borrowed(objects[0]);
-  define_node(name.text(), PyLong_AsLong(objects[1]), PyLong_AsLong(objects[2]));
-  return Object::borrowed(Py_None);
-}
-
-Object marks(PyObject* const* objects, Py_ssize_t) {
-  define_marks(Object::borrowed(objects[0]).text(), Object::borrowed(objects[1]).text());
-  return Object::borrowed(Py_None);
+  const char* name = Object::borrowed(objects[0]).text();
+  if (objects[1] != Py_None) recorders[&bridge::find_op(name)] = Py_NewRef(objects[1]);
+  return Object(bridge::python_function<call>(name));
 }
 
 Object start(PyObject* const* objects, Py_ssize_t) {
-  const auto given = [&](int index) { return Object::borrowed(objects[index]); };
-  python = new Python{given(0), given(1), given(2), given(3), given(4)};
-  graph_callback = given(5).release();
-  explain_error = given(6).release();
+  python = new Python{Object::borrowed(objects[0])};
+  explain_error = Py_NewRef(objects[1]);
+  return Object::borrowed(Py_None);
+}
+
+Object define_nodes(PyObject* const* objects, Py_ssize_t) {
+  python->run_custom_op = Object::borrowed(objects[0]);
+  python->backward = Object::borrowed(objects[1]);
+  python->overwritten = Object::borrowed(objects[2]);
+  python->copy = Object::borrowed(objects[3]);
   Node::define();
+  return Object::borrowed(Py_None);
+}
+
+Object attach(PyObject* const* objects, Py_ssize_t) {
+  const auto given = [&](int index) { return Object::borrowed(objects[index]); };
+  Node::attach(given(0), given(1), given(2), given(3), given(4));
   return Object::borrowed(Py_None);
 }
 
 }  // namespace
 }  // namespace uo::paddle_bridge
 
-PyMODINIT_FUNC PyInit_bridge() {
+PyMODINIT_FUNC PyInit_eager() {
   using namespace uo::paddle_bridge;
   using uo::bridge::method;
-  static PyMethodDef methods[] = {method<function>("function"),  method<define>("define"),
-                                  method<marks>("define_marks"), method<start>("start"),
-                                  method<attach>("attach"),      {}};
-  static PyModuleDef module{
-      PyModuleDef_HEAD_INIT, "bridge", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
-  return PyModule_Create(&module);
+  static PyMethodDef methods[] = {method<function>("function"),
+                                  method<start>("start"),
+                                  method<define_nodes>("define_nodes"),
+                                  method<attach>("attach"),
+                                  {}};
+  static PyModuleDef module{PyModuleDef_HEAD_INIT, "eager", nullptr, 0, methods, {}, {}, {}, {}};
+  return PyModuleDef_Init(&module);
 }

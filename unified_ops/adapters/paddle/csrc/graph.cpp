@@ -1,4 +1,5 @@
-// The custom ops that graphs hold. All share these functions, since each node's text names its op.
+// The Python module for graphs, and the custom ops that they hold. All of those share their
+// functions, since each node's text names its op.
 #include <bridge/graph_call.h>
 
 #include <map>
@@ -16,6 +17,9 @@ using bridge::GraphCall;
 using Attributes = std::vector<paddle::any>;
 using Shapes = std::vector<GraphCall::Shape>;
 
+// What the Python side does for a node. It is set before any is defined, and never released.
+PyObject* graph_callback = nullptr;
+
 const std::string& text_of(const Attributes& attributes) {
   return paddle::any_cast<const std::string&>(attributes.at(0));
 }
@@ -31,12 +35,6 @@ const GraphCall& call_of(const Attributes& attributes) {
 // An executor keeps hold of the output that it passes in, so that is the one to fill.
 void deliver(const Tensor& result, Tensor& output) {
   output.defined() ? void(dense(output) = dense(result)) : output.set_impl(result.impl());
-}
-
-// An op that the device lacks leaves its result on the host, and no graph moves it for a custom op.
-Tensor on(const phi::Place& place, const Tensor& tensor) {
-  const bool is_there = !tensor.has_allocation() || tensor.numel() == 0 || tensor.place() == place;
-  return is_there ? tensor : tensor.copy_to(place, /*blocking=*/true);
 }
 
 // Gives `graph_callback(kind, text, inputs)`, which is a tensor for each output.
@@ -194,14 +192,21 @@ void register_for_graphs(const std::string& name) {
   for (const auto& each : paddle::OpMetaInfoMap::Instance()[name]) dialect.RegisterCustomOp(each);
 }
 
-}  // namespace
-
-void define_node(const std::string& name, int count, int written) {
-  describe_node(name, count, written);
+// Takes a custom op's name, how many outputs it has, and how many of the last of those are inputs
+// that it writes in place.
+Object define(PyObject* const* objects, Py_ssize_t) {
+  const std::string name = Object::borrowed(objects[0]).text();
+  describe_node(name, PyLong_AsLong(objects[1]), PyLong_AsLong(objects[2]));
   register_for_graphs(name);
+  return Object::borrowed(Py_None);
 }
 
-void define_marks(const std::string& mark, const std::string& count) {
+// Takes the callback, and the names for two custom ops that leave their input's data alone. `mark`
+// claims to write it, and `count` adds one to its count of writes.
+Object start(PyObject* const* objects, Py_ssize_t) {
+  graph_callback = Py_NewRef(objects[0]);
+  const std::string mark = Object::borrowed(objects[1]).text();
+  const std::string count = Object::borrowed(objects[2]).text();
   paddle::OpMetaInfoBuilder(std::string(mark), 0)
       .Inputs({"X"})
       .Outputs({"Out"})
@@ -218,6 +223,16 @@ void define_marks(const std::string& mark, const std::string& count) {
       });
   register_for_graphs(mark);
   register_for_graphs(count);
+  return Object::borrowed(Py_None);
 }
 
+}  // namespace
 }  // namespace uo::paddle_bridge
+
+PyMODINIT_FUNC PyInit_graph() {
+  using namespace uo::paddle_bridge;
+  using uo::bridge::method;
+  static PyMethodDef methods[] = {method<define>("define"), method<start>("start"), {}};
+  static PyModuleDef module{PyModuleDef_HEAD_INIT, "graph", nullptr, 0, methods, {}, {}, {}, {}};
+  return PyModuleDef_Init(&module);
+}

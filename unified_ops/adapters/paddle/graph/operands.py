@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import paddle
-from paddle import _C_ops
-from paddle.base.framework import stride_ops
 
-FROM_OUTSIDE = ("pd_op.data", "builtin.parameter")
+from unified_ops.adapters.paddle import internals
+from unified_ops.adapters.paddle.internals import (
+    FROM_OUTSIDE,
+    LIST,
+    LOOP,
+    PARAMETER,
+    Node,
+    Value,
+    is_in_place,
+)
+
 MARK = "unified_ops_mark"
 _serials = itertools.count()
 
 
-def for_node(values: Sequence[Any], *, has_gradient: bool) -> list[Any]:
+def for_node(values: Sequence[Value], *, has_gradient: bool) -> list[Value]:
     """What a node should take for `values`, so that Paddle neither frees nor reuses their memory.
 
     A node takes its inputs as one list. Paddle merges equal lists, and then overlooks that the
@@ -25,7 +32,7 @@ def for_node(values: Sequence[Any], *, has_gradient: bool) -> list[Any]:
     open_nodes = [each.id() for each in enclosing_nodes()]
     for value in values:
         for loop in value.all_used_ops():
-            if loop.name() == "pd_op.while" and loop.id() not in open_nodes:
+            if loop.name() == LOOP and loop.id() not in open_nodes:
                 _start_from_a_copy(loop, value)
     taken = list(values)
     if any(_is_list_of(each, values) for each in values[0].all_used_ops()):
@@ -44,77 +51,78 @@ def for_node(values: Sequence[Any], *, has_gradient: bool) -> list[Any]:
     return taken
 
 
-def declare_at_the_top(value: Any) -> None:
+def declare_at_the_top(value: Value) -> None:
     """Paddle 3.2 declares a parameter in the branch that first uses it, and loses its gradient."""
-    if maker_of(value) != "builtin.parameter":
+    if maker_of(value) != PARAMETER:
         return
     top = paddle.static.default_main_program().global_block()
     while value.block != top:
         value.get_defining_op().move_before(value.block.parent_op)
 
 
-def _is_list_of(node: Any, values: Sequence[Any]) -> bool:
+def _is_list_of(node: Node, values: Sequence[Value]) -> bool:
     members = node.operands_source()
-    is_list = node.name() == "builtin.combine" and len(members) == len(values)
+    is_list = node.name() == LIST and len(members) == len(values)
     return is_list and all(x.is_same(y) for x, y in zip(members, values, strict=True))
 
 
-def mark_as_written(value: Any) -> Any:
+def mark_as_written(value: Value) -> Value:
     """Add an op that claims to write `value`, and give its result. No data is moved.
 
     Paddle then merges nothing with the op that made `value`, nor with one that takes the result.
     """
     # `detach` claims that too, but not on every device. A custom op may not for a scalar or a view.
-    may_claim = value.ndim and maker_of(value) not in stride_ops and not is_viewed(value)
-    alias = _C_ops._run_custom_op(MARK, value, next(_serials))[0] if may_claim else value.detach()
+    views = internals.VIEWS
+    may_claim = value.ndim and maker_of(value) not in views and not is_viewed(value, views)
+    alias = internals.run_custom_op(MARK, value, next(_serials))[0] if may_claim else value.detach()
     alias.stop_gradient = True
     alias.get_defining_op().set_bool_attr(MARK, True)
     return alias
 
 
-def is_mark(node: Any) -> bool:
+def is_mark(node: Node) -> bool:
     return node.has_attr(MARK)
 
 
-def is_viewed(value: Any, views: Sequence[str] = stride_ops) -> bool:
+def is_viewed(value: Value, views: Sequence[str]) -> bool:
     users = [each for each in value.all_used_ops() if not is_mark(each)]
     return any(each.name() in views and each.operand_source(0).is_same(value) for each in users)
 
 
-def maker_of(value: Any) -> str | None:
+def maker_of(value: Value) -> str | None:
     """The name of the op that gives `value`. A loop's variable has none."""
     maker = value.get_defining_op()
     return maker and maker.name()
 
 
-def _start_from_a_copy(loop: Any, value: Any) -> None:
+def _start_from_a_copy(loop: Node, value: Value) -> None:
     """A loop frees the first value of each of its variables, even one that is read later."""
     variables = loop.as_while_op().block_arguments()
     for operand, variable in zip(loop.operands()[1:], variables, strict=True):
         is_written = any(
-            each.name().endswith("_") and not is_mark(each) for each in variable.all_used_ops()
+            is_in_place(each) and not is_mark(each) for each in variable.all_used_ops()
         )
         if operand.source().is_same(value) and not is_written:
-            with inserting(paddle.pir.set_insertion_point, loop):
+            with inserting(internals.insert_before, loop):
                 operand.set_source(copy_of(value))
 
 
 @contextlib.contextmanager
-def inserting(move: Any, node: Any) -> Iterator[None]:
+def inserting(move: Callable[[Node], None], node: Node) -> Iterator[None]:
     """New ops go where `move(node)` says, and afterwards where they went before."""
-    before = paddle.pir.get_current_insertion_point()
+    before = internals.insertion_point()
     move(node)
     try:
         yield
     finally:
-        paddle.pir.set_insertion_point(before)
+        internals.insert_before(before)
 
 
-def _this_block() -> Any:
-    return paddle.pir.get_current_insertion_point().block()
+def _this_block() -> internals.Block:
+    return internals.insertion_point().block()
 
 
-def enclosing_nodes() -> Iterator[Any]:
+def enclosing_nodes() -> Iterator[Node]:
     """The branches and loops that are being built, from the innermost outwards."""
     block, top = _this_block(), paddle.static.default_main_program().global_block()
     while block != top:
@@ -122,11 +130,11 @@ def enclosing_nodes() -> Iterator[Any]:
         block = block.parent_block
 
 
-def is_in_this_block(value: Any) -> bool:
+def is_in_this_block(value: Value) -> bool:
     return value.block == _this_block()
 
 
-def copy_of(value: Any) -> Any:
+def copy_of(value: Value) -> Value:
     with paddle.amp.auto_cast(enable=False):
         copy = paddle.assign(value)
     copy.stop_gradient = value.stop_gradient

@@ -1,0 +1,56 @@
+// What the bridge uses of Paddle beyond its API for custom ops. ../internals.py lists the releases
+// on which it is proven. All of it comes from the installed headers, so a change fails to compile.
+#ifndef UNIFIED_OPS_PADDLE_INTERNALS_H_
+#define UNIFIED_OPS_PADDLE_INTERNALS_H_
+
+#include <bridge/python_object.h>
+
+#include "paddle/common/flags.h"
+#include "paddle/phi/backends/custom/custom_context.h"
+#include "paddle/phi/backends/device_manager.h"
+#include "paddle/phi/core/dense_tensor.h"
+#include "paddle/phi/core/platform/profiler/mem_tracing.h"
+#include "paddle/phi/core/storage_properties.h"
+#include "paddle/utils/pybind.h"
+
+namespace uo::paddle_bridge {
+
+using bridge::Object;
+using paddle::Tensor;
+
+// These three are the parts of Paddle's pybind11 caster. The caster itself would copy the tensor,
+// and change `operants_mode()`.
+inline bool is_tensor(PyObject* object) { return paddle::pybind::PyCheckTensor(object); }
+inline Tensor& tensor_of(PyObject* object) { return paddle::pybind::CastPyArg2Tensor(object, 0); }
+inline Object object_of(const Tensor& tensor) { return Object(paddle::pybind::ToPyObject(tensor)); }
+
+// A flag that a custom op leaves set, after which the higher orders of some native ops are lost.
+inline std::string& operants_mode() {
+  static std::string& mode = []() -> std::string& {
+    const auto& flags = phi::GetExportedFlagInfoMap();
+    const auto found = flags.find("tensor_operants_mode");
+    if (found == flags.end()) throw std::runtime_error("FLAGS_tensor_operants_mode is missing");
+    paddle::get<std::string>(found->second.default_value);  // It throws for any other type.
+    return *static_cast<std::string*>(found->second.value_ptr);
+  }();
+  return mode;
+}
+
+inline bool is_profiling_memory() { return paddle::platform::RecordMemEvent::IsEnabled(); }
+
+// Makes a custom device the current one, and gives its stream.
+inline void* stream_of(const phi::DeviceContext& device) {
+  phi::DeviceManager::SetDevice(device.GetPlace());
+  return static_cast<const phi::CustomContext&>(device).stream();
+}
+
+// The layout of a tensor that is stored in tiles. Null for aclFormats that mean plain rows.
+inline const phi::NPUStorageProperties* private_format(const phi::DenseTensor& tensor) {
+  if (!tensor.storage_properties_initialized()) return nullptr;
+  const auto& storage = tensor.storage_properties<phi::NPUStorageProperties>();
+  return storage.storage_format <= 2 || storage.storage_format == 30 ? nullptr : &storage;
+}
+
+}  // namespace uo::paddle_bridge
+
+#endif  // UNIFIED_OPS_PADDLE_INTERNALS_H_

@@ -1,0 +1,31 @@
+"""Check that an unproven release builds its graphs as `operands` and `writes` expect.
+
+Those tell nodes apart by name. If one were renamed, a write or a gradient could be lost silently.
+"""
+
+import paddle
+
+from unified_ops.adapters.paddle import internals
+from unified_ops.adapters.paddle.graph import operands, writes
+
+
+def check_graphs() -> None:
+    """Raises if it does not. The graph that is made here never runs."""
+    with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
+        x = paddle.static.data("x", [1])
+        weight = paddle.static.create_parameter([1], "float32", name="unified_ops_probe")
+        mark = operands.mark_as_written(x + weight).get_defining_op()
+        loop = paddle.static.nn.while_loop(lambda x: x < 1, lambda x: [x + 1], [x])[0]
+        joined = paddle.concat([x, x]).get_defining_op().operand_source(0)
+        facts = {
+            "an input": operands.maker_of(x) in internals.FROM_OUTSIDE,
+            "a parameter": operands.maker_of(weight) == internals.PARAMETER,
+            "a list": operands.maker_of(joined) == internals.LIST,
+            "a loop": operands.maker_of(loop) == internals.LOOP,
+            "a view": operands.maker_of(x.reshape([1, 1])) in internals.VIEWS,
+            "detach": operands.maker_of(x.detach()) == internals.DETACH,
+            "a write in place": len(internals.written_by(mark)) == 1,
+        }
+        writes.latest_value(x)
+    if changed := [name for name, holds in facts.items() if not holds]:
+        raise RuntimeError(f"it has another node for {', '.join(changed)}")

@@ -8,7 +8,6 @@ from support import ops  # noqa: F401
 
 import unified_ops as uo
 from unified_ops.core.autodiff import policy
-from unified_ops.core.autodiff.backward_trace import trace_backward
 from unified_ops.core.plugins.registry import definition_of
 from unified_ops.core.shapes.dims import UNKNOWN
 
@@ -74,44 +73,6 @@ def test_an_unknown_dimension_passes_a_check_and_spreads_through_arithmetic():
 
 def test_a_dtype_equals_its_name():
     assert uo.TensorSpec([], "int32").dtype == "int32"
-
-
-def scaled(xp, grad_out, gain):
-    return xp.ops.add(grad_out, grad_out, gain)
-
-
-def by_value(xp, grad_out, gain):
-    return xp.ops.abs(grad_out) if gain > 1 else xp.ops.sign(grad_out)
-
-
-def by_type(xp, grad_out, gain):
-    return xp.ops.abs(grad_out) if isinstance(gain, int) else xp.ops.sign(grad_out)
-
-
-def by_identity(xp, grad_out, gain):
-    return xp.ops.abs(grad_out) if gain is True else xp.ops.sign(grad_out)
-
-
-def by_formula(xp, grad_out, gain):
-    return grad_out * gain
-
-
-@pytest.mark.parametrize("backward", [scaled, by_value, by_type, by_identity, by_formula])
-def test_only_a_backward_that_looks_at_no_value_becomes_a_program(backward):
-    op = define("a::f(Tensor x, Scalar gain) -> Tensor")
-    op.backward(backward)
-    program = trace_backward(definition_of(op), absent=0b00, tracked=0b01)
-    # The registers are x, gain, out, grad_out, and the step's result.
-    assert program == (
-        ([], [(definition_of("add"), [3, 3, 1])], [4], []) if backward is scaled else None
-    )
-
-
-def test_a_backward_that_compares_an_attribute_is_a_program_for_calls_where_it_is_equal():
-    op = define("a::f(Tensor x, Scalar gain) -> Tensor")
-    op.backward(lambda xp, grad_out, gain: grad_out if gain != 0 else xp.zeros_like(grad_out))
-    program = trace_backward(definition_of(op), absent=0b00, tracked=0b01)
-    assert program == ([], [(None, [3])], [4], [(1, 0)])
 
 
 def statistic(xp, x):

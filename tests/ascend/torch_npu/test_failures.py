@@ -2,14 +2,17 @@
 
 import ctypes
 import os
+import subprocess
 
 import pytest
 import torch
+import torch_npu
 from support import run_python
 from support.simulated import TORCH_NPU
 
 import unified_ops as uo
 from unified_ops.adapters.torch import build
+from unified_ops.core.plugins import extensions
 
 ours = uo.torch
 
@@ -70,7 +73,8 @@ def test_without_torch_npu_the_error_says_what_to_install():
     path = os.environ["PYTHONPATH"].replace(str(TORCH_NPU), "")
     script = "import unified_ops.testing as t; t.simulate_ascend(real=True); import torch"
     printed = run_python(script, check=False, env={"PYTHONPATH": path}).stderr
-    assert "it is not installed. Run `pip install 'torch_npu==2.13.*'`" in printed
+    series = ".".join(torch.__version__.split(".")[:2])
+    assert f"it is not installed. Run `pip install 'torch_npu=={series}.*'`" in printed
 
 
 def test_without_the_flag_an_installed_torch_npu_is_left_alone():
@@ -81,3 +85,12 @@ def test_without_the_flag_an_installed_torch_npu_is_left_alone():
         assert uo.torch.abs(torch.tensor([-1.0]).npu()).item() == 1
         assert "torch_npu" not in sys.modules
     """)
+
+
+def test_doctor_says_whether_torch_npu_is_proven_and_runs_no_program(monkeypatch, tmp_path):
+    monkeypatch.delattr(subprocess, "Popen")
+    adapter = extensions.load_adapter("torch")
+    assert adapter.describe()["npu"] == f"torch_npu {torch_npu.__version__}, proven: yes"
+    (tmp_path / "version.py").write_text("__version__ = '2.13.0.post1'\n")
+    monkeypatch.setattr(build, "find_torch_npu", lambda: tmp_path)
+    assert adapter.describe()["npu"].startswith("torch_npu 2.13.0.post1, proven: no (tested: 2.")

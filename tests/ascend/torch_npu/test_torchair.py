@@ -246,6 +246,23 @@ def test_the_order_of_imports_does_not_matter(order):
     """)
 
 
+def test_without_its_private_function_torchair_imports_and_warns_once():
+    script = """
+        import sys, warnings, unified_ops.testing
+        from unified_ops.adapters.common.imports import when_imported
+        unified_ops.testing.simulate_ascend(real=True)
+
+        def rename():
+            del sys.modules["torchair.npu_fx_compiler"]._compile_graph_with_aot
+
+        when_imported("torchair.npu_fx_compiler", rename)
+        warnings.filterwarnings("always", "unified_ops")
+        import torch, unified_ops.torch, torchair
+        assert torch.ops.unified_ops.rms_norm.default._ge_converter
+    """
+    assert run_python(script).stderr.count("goes without references in GE") == 1
+
+
 def test_running_a_graph_on_ge_fails_by_name(simulator):
     with pytest.raises(Exception, match=r"ge::.* is not simulated"):
         torch.compile(lambda x: ours.silu(x), backend="npu")(half(2))

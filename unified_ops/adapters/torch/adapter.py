@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -14,32 +13,32 @@ import torch
 
 from unified_ops.adapters.common.functions import as_tuple, facade_function
 from unified_ops.adapters.common.imports import when_imported
-from unified_ops.adapters.torch import build
-from unified_ops.adapters.torch.binding import Binding, native_dtypes
+from unified_ops.adapters.torch import build, fallback, internals, names, vmap
+from unified_ops.adapters.torch.eager import Binding
+from unified_ops.adapters.torch.graph import fake
+from unified_ops.adapters.torch.internals import RELEASE
+from unified_ops.adapters.torch.tensors import native_dtypes
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.errors import UnifiedOpsWarning
 from unified_ops.core.plugins.adapter import Adapter
 from unified_ops.core.plugins.harness import Harness
 from unified_ops.core.schema.model import Argument
 
-# An op lives for as long as its library does.
-_library = functools.cache(lambda namespace: torch.library.Library(namespace, "FRAGMENT"))
+_lost_features: set[str] = set()
 
 
 class TorchAdapter(Adapter):
     def install(self, op: Definition) -> Callable[..., Any]:
         binding = Binding(op)
-        direct = _register(binding)
-        when_imported("torch.distributed.tensor", functools.partial(_add_sharding, binding))
+        _register(binding)
+        _add_later("torch.distributed.tensor", "DTensor", _add_sharding, binding)
         for name in ("torch_npu.dynamo.torchair", "torchair"):  # It is also installed on its own.
-            when_imported(name, functools.partial(_add_converters, name, binding))
-        arguments = ", ".join(map(_passed, op.schema.arguments))
+            _add_later(name, "torchair's lowering to GE", _add_converters, name, binding)
+        call = f"_uo_overload({', '.join(map(_passed, op.schema.arguments))})"
         body = f"""
             if _uo_is_compiling():
-                return _uo_overload({arguments})
+                return {call}
             try:
-                _uo_result = _uo_direct({", ".join(op.argument_names)})
-                return _uo_call({arguments}) if _uo_result is NotImplemented else _uo_result
+                return {call}
             except Exception as _uo_error:
                 raise _uo_explain(_uo_error, {as_tuple(op.argument_names)}) from None
         """
@@ -48,22 +47,23 @@ class TorchAdapter(Adapter):
             op,
             body,
             is_compiling=torch.compiler.is_dynamo_compiling,
-            overload=binding.overloads[0],
-            call=binding.overloads[0]._op,
-            direct=direct,
+            overload=binding.public,
             dtype=native_dtypes,
             explain=binding.explain,
         )
 
     def build(self) -> Sequence[Path]:
         builders = [build.bridge_builder(), build.npu_builder()]
-        if torch.__version__ >= "2.7":
+        if RELEASE.series >= (2, 7):
             builders.append(build.compiled_autograd_builder())
         return [each.build() for each in builders if each]
 
     def describe(self) -> Mapping[str, str]:
-        link = "torch_npu is installed" if build.npu_builder() else "needs torch_npu"
-        return {"version": torch.__version__, "threads": str(torch.get_num_threads()), "npu": link}
+        facts = {**RELEASE.describe(), "threads": str(torch.get_num_threads())}
+        if (folder := build.find_torch_npu()) is None:
+            return {**facts, "npu": "needs torch_npu"}
+        of_npu = internals.torch_npu_release(folder).describe()
+        return {**facts, "npu": "torch_npu {version}, proven: {proven}".format(**of_npu)}
 
     def harness(self, device: str) -> Harness:
         from unified_ops.adapters.torch.harness import TorchHarness
@@ -71,44 +71,43 @@ class TorchAdapter(Adapter):
         return TorchHarness(device)
 
 
-def _register(binding: Binding) -> Callable[..., Any]:
-    """Gives the quickest way to call the op."""
-    public, kernel, functional = binding.schemas
-    library = _library(public.namespace)
-    for schema in dict.fromkeys(binding.schemas):
-        library.define(str(schema).partition("::")[2], tags=(torch.Tag.pt2_compliant_tag,))
-    direct = build.bridge().bind(
-        binding.op.name, binding, public.name, kernel.name, functional.name
-    )
-    for schema in dict.fromkeys((kernel, functional)):
-        is_functional = schema is functional
-        library.impl(schema.name, functools.partial(binding.fake, is_functional), "Meta")
-        # torch takes no rule for a keyword-only tensor, and loops over the batch itself.
-        if not any(each.keyword_only and each.type.is_tensor for each in schema.arguments):
-            rule = functools.partial(binding.batched, is_functional)
-            torch.library.register_vmap(schema.name, rule, lib=library)
-            if not is_functional:
-                library.impl(public.name, binding.batched_mutation, "FuncTorchBatched")
-    if binding.op.mutated:
-        library.impl(functional.name, binding.write_copies, "CompositeExplicitAutograd")
-    return direct
+def _register(binding: Binding) -> None:
+    op, bridge = binding.op, build.bridge()
+    library = names.library_of(op)
+    vmap.register(binding, library)
+    if bridge is None:
+        return fallback.register(binding, library)
+    bridge.bind(op.name, binding, *(each.name() for each in binding.overloads))
+    library.impl(binding.functional, functools.partial(fake.outputs, op), "Meta")
+    if op.mutated:
+        library.impl(binding.kernel, functools.partial(fake.results, op), "Meta")
+        library.impl(binding.functional, binding.write_copies, "CompositeExplicitAutograd")
+
+
+def _add_later(module: str, feature: str, add: Callable[..., None], *arguments: object) -> None:
+    """`add` runs inside the user's own import of `module`, which it must never fail."""
+
+    def added() -> bool:
+        add(*arguments)
+        return True
+
+    def attempt() -> None:
+        if feature not in _lost_features and not RELEASE.optional(feature, added):
+            _lost_features.add(feature)
+
+    when_imported(module, attempt)
 
 
 def _add_sharding(binding: Binding) -> None:
-    """It runs inside the user's own import, which a change in DTensor's insides must not fail."""
-    try:
-        from unified_ops.adapters.torch import sharding
+    from unified_ops.adapters.torch import sharding
 
-        sharding.register(binding)
-    except (ImportError, AttributeError, TypeError) as error:
-        message = f"unified_ops cannot shard its ops with torch {torch.__version__}: {error}"
-        warnings.warn(message, UnifiedOpsWarning, stacklevel=1)
+    sharding.register(binding)
 
 
 def _add_converters(name: str, binding: Binding) -> None:
     # torch_npu keeps a placeholder under the short name, and loads torchair when that is used.
     if isinstance(module := sys.modules[name], ModuleType):
-        from unified_ops.adapters.torch import torchair
+        from unified_ops.adapters.torch.graph import torchair
 
         torchair.register(module, binding)
 

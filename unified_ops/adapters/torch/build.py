@@ -5,31 +5,26 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib.util
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import torch
 
-from unified_ops.adapters.common.bridges import (
-    QUICK_CFLAGS,
-    BridgeBuilder,
-    linking,
-    require_version,
-)
+from unified_ops.adapters.common.bridges import QUICK_CFLAGS, BridgeBuilder, linking
+from unified_ops.adapters.torch import internals
+from unified_ops.adapters.torch.internals import RELEASE
+from unified_ops.adapters.torch.tensors import TENSORS
 from unified_ops.core.errors import BuildError
 from unified_ops.kernels.build.builder import load_extension
 
-require_version("torch", torch.__version__, "2.6")
-
 _SOURCES = Path(__file__).parent / "csrc"
+NPU_LINK, NPU_SOURCE = "the link to torch_npu", _SOURCES / "npu.cpp"
 _TORCH = Path(torch.__file__).parent
-# Both macros cut down what the headers bring in.
-_MACROS = ("-DAT_PER_OPERATOR_HEADERS", "-DPYBIND11_SIMPLE_GIL_MANAGEMENT")
-_BRIDGE_CFLAGS = ("-fvisibility=hidden", *_MACROS, *QUICK_CFLAGS)
-# The simulator puts its stand-in here: the folder of its headers, and its linker arguments.
-torch_npu_stand_in: tuple[Path, list[str]] | None = None
+# The macro keeps the declarations of torch's thousands of ops out of the headers.
+_LEAN_CFLAGS = ("-DAT_PER_OPERATOR_HEADERS", *QUICK_CFLAGS)
+# With this one, pybind11 takes the GIL by Python's own functions, and needs no state of torch's.
+_BRIDGE_CFLAGS = ("-DPYBIND11_SIMPLE_GIL_MANAGEMENT", "-fvisibility=hidden", *_LEAN_CFLAGS)
 
 
 def builder(
@@ -42,11 +37,11 @@ def builder(
     version: str = "",
 ) -> BridgeBuilder:
     """A library that is compiled against this torch."""
-    standard = "c++20" if torch.__version__ >= "2.11" else "c++17"
+    standard = "c++20" if RELEASE.series >= (2, 11) else "c++17"
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
     return BridgeBuilder(
         name,
-        f"{torch.__version__} {torch.version.git_version} {version}",
+        f"{torch.version.__version__} {torch.version.git_version} {version}",
         sources,
         [_TORCH / "include", _TORCH / "include/torch/csrc/api/include", *includes],
         [f"-std={standard}", abi, "-O1", "-DNDEBUG", *cflags],
@@ -60,48 +55,40 @@ def bridge_builder() -> BridgeBuilder:
 
 
 @functools.cache
-def bridge() -> Any:
-    return load_extension(bridge_builder().build(), "bridge")
+def bridge() -> ModuleType | None:
+    """None, with a warning, if it cannot be built for a release that is not proven."""
+    try:
+        module = load_extension(bridge_builder().build(), "bridge")
+    except BuildError as error:
+        if RELEASE.is_proven:
+            raise
+        remedy = f"ops run their references. The proven releases are {', '.join(RELEASE.proven)}"
+        RELEASE.go_without("its kernels", f"{remedy}. Here {error}")
+        return None
+    for ours, native in TENSORS.native_dtypes.items():
+        module.add_dtype(native, ours)
+    return module
+
+
+def find_torch_npu() -> Path | None:
+    spec = importlib.util.find_spec("torch_npu")
+    return Path(spec.origin).parent if spec and spec.origin else None
 
 
 def npu_builder() -> BridgeBuilder | None:
     """None if there is no torch_npu."""
-    name, sources = "the link to torch_npu", [_SOURCES / "npu.cpp"]
-    if torch_npu_stand_in:
-        return builder(
-            name, sources, includes=torch_npu_stand_in[:1], ldflags=torch_npu_stand_in[1]
-        )
-    spec = importlib.util.find_spec("torch_npu")
-    if spec is None or spec.origin is None:
+    if (torch_npu := find_torch_npu()) is None:
         return None
-    torch_npu = Path(spec.origin).parent
     folders = ("include", "include/third_party/acl/inc", "include/third_party/hccl/inc")
+    features = [f"-DUO_HAS_{each}" for each in internals.torch_npu_features(torch_npu)]
     return builder(
-        name,
-        sources,
+        NPU_LINK,
+        [NPU_SOURCE],
         includes=[torch_npu / folder for folder in folders],
-        cflags=[*_torch_npu_features(torch_npu), *_MACROS[:1], *QUICK_CFLAGS],
+        cflags=[*features, *_LEAN_CFLAGS],
         ldflags=linking(torch_npu / "lib", "torch_npu"),
         version=(torch_npu / "version.py").read_text(),
     )
-
-
-def _torch_npu_features(folder: Path) -> list[str]:
-    """Releases before 2.13 gained these at different times. From then on, a rename is an error."""
-    exports = {
-        "CORE_LIMITS": "check_enqueue_need_use",
-        "DETERMINISTIC_LEVEL": "ApplyDeterministicLevel",
-        "DIRECT_EMPTY": "apply_tensor_without_format",
-    }
-    if torch.__version__ < "2.13":
-        listing = subprocess.run(
-            ["nm", "--dynamic", "--defined-only", folder / "lib" / "libtorch_npu.so"],
-            check=True,
-            capture_output=True,
-            text=True,
-        ).stdout
-        exports = {feature: name for feature, name in exports.items() if name in listing}
-    return [f"-DUO_HAS_{feature}" for feature in exports]
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from unified_ops.adapters.common import facade
 from unified_ops.adapters.common.call_values import (
@@ -26,11 +27,11 @@ from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.plugins.harness import Harness
-from unified_ops.core.schema.binding import map_items
+from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.xp.array import unwrap
 
 
-class TorchHarness(Harness):
+class TorchHarness(Harness[Tensor]):
     def __init__(self, device: str) -> None:
         if device == "npu" and not hasattr(torch, "npu"):
             with contextlib.suppress(ImportError):
@@ -52,26 +53,26 @@ class TorchHarness(Harness):
         except (RuntimeError, TypeError):
             return False
 
-    def tensor(self, array: np.ndarray, dtype: DType) -> Any:
+    def tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
         return torch.tensor(array).to(TENSORS.native_dtypes[dtype]).to(self._device)
 
-    def array(self, tensor: Any) -> np.ndarray:
+    def array(self, tensor: Tensor) -> np.ndarray:
         tensor = tensor.detach().cpu()
         return (tensor.float() if self.dtype(tensor).is_half else tensor).numpy()
 
-    def expanded(self, tensor: Any, shape: tuple[int, ...]) -> Any:
+    def expanded(self, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
         return tensor.expand(shape)
 
-    def reference(self, op: Definition, values: Sequence[Any], specs: Sequence[Any]) -> Any:
+    def reference(self, op: Definition, values: Values, specs: Values) -> Any:
         return unwrap(super().reference(op, self.xp.wrap(list(values)), specs))
 
-    def dtype(self, tensor: Any) -> DType:
+    def dtype(self, tensor: Tensor) -> DType:
         return TENSORS.our_dtypes[tensor.dtype]
 
-    def device(self, tensor: Any) -> str:
+    def device(self, tensor: Tensor) -> str:
         return tensor.device.type
 
-    def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
+    def call(self, op: Definition, values: Values, *, graph: bool = False) -> list[Any]:
         function = facade.function_of("torch", op)
         return as_outputs(
             op, values, call_with(_compiled(function) if graph else function, op, values)
@@ -80,9 +81,9 @@ class TorchHarness(Harness):
     def gradients(
         self,
         op: Definition,
-        values: Sequence[Any],
+        values: Values,
         wrt: Sequence[int],
-        cotangents: Sequence[Any],
+        cotangents: Values,
         *,
         graph: bool = False,
     ) -> list[Any]:
@@ -92,10 +93,10 @@ class TorchHarness(Harness):
     def second_gradients(
         self,
         op: Definition,
-        values: Sequence[Any],
+        values: Values,
         wrt: Sequence[int],
-        cotangents: Sequence[Any],
-        directions: Sequence[Any],
+        cotangents: Values,
+        directions: Values,
     ) -> list[Any]:
         inputs, ys = self._forward(op, values, wrt, cotangents, graph=False)
         weights = [map_items(each, _leaf) for each in cotangents]
@@ -108,12 +109,7 @@ class TorchHarness(Harness):
         return unflatten(leaves, found)
 
     def _forward(
-        self,
-        op: Definition,
-        values: Sequence[Any],
-        wrt: Sequence[int],
-        cotangents: Sequence[Any],
-        graph: bool,
+        self, op: Definition, values: Values, wrt: Sequence[int], cotangents: Values, graph: bool
     ) -> tuple[list[Any], list[Any]]:
         """The leaves for `wrt`, and the results that have a cotangent."""
         leaves = [map_items(v, _leaf) if i in wrt else v for i, v in enumerate(values)]
@@ -124,7 +120,7 @@ class TorchHarness(Harness):
         return [leaves[index] for index in wrt], ys
 
 
-def _leaf(tensor: Any) -> Any:
+def _leaf(tensor: Tensor) -> Tensor:
     return tensor.detach().requires_grad_()
 
 

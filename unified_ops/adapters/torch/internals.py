@@ -1,33 +1,80 @@
-"""The private names of torch that the adapter's Python uses, but for DTensor's. Proven on 2.13."""
+"""The private names of torch, DTensor, torch_npu and torchair that the adapter's Python uses."""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any
+import re
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
+from torch import Tensor
 
-is_under_transform = torch._C._functorch.is_functorch_wrapped_tensor
-OverloadPacket = torch._ops.OpOverloadPacket
-without_autocast = torch._C._DisableAutocast
+from unified_ops.adapters.common.releases import Release
+from unified_ops.adapters.torch.tensors import TENSORS
+from unified_ops.core.schema.binding import Values
+
+if TYPE_CHECKING:
+    from torch.distributed.tensor import DTensor, Placement
+
+RELEASE = Release("torch", torch.__version__, oldest="2.6", proven=("2.6.0", "2.10.0", "2.13.0"))
+Overload: TypeAlias = "torch._ops.OpOverload"
 
 
-def is_in_forward_mode() -> bool:
-    return torch.autograd.forward_ad._current_level >= 0
+def _has(feature: str, find: Callable[[], object], since: tuple[int, int] = (0, 0)) -> bool:
+    return RELEASE.series >= since and RELEASE.optional(feature, find) is not None
 
 
-def assign(target: torch.Tensor, new: torch.Tensor) -> None:
+def _cache_tag() -> str:
+    return importlib.import_module("torch.compiler.config").cache_key_tag
+
+
+def _skipping() -> Callable[[object], None]:
+    frames = torch._C._dynamo.eval_frame
+    never = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    set_strategy = frames.set_code_exec_strategy
+    return lambda code: set_strategy(code, never)
+
+
+def _functional_steps() -> tuple[Callable[..., Any], ...]:
+    reading = torch._is_functional_tensor, torch._from_functional_tensor, torch._functionalize_sync
+    return *reading, torch._functionalize_replace, torch._functionalize_commit_update
+
+
+HAS_CACHE_TAG = _has("a key for edited ops in the compile caches", _cache_tag, since=(2, 7))
+_SKIPS_FRAMES = _has("hiding its own Python from Dynamo", _skipping, since=(2, 7))
+_REPLACES = _has("gradients of writes under functionalize", _functional_steps)
+_SEES_LEVEL = _has(
+    "its quick route for create_graph", lambda: torch.autograd.forward_ad._current_level
+)
+_SEES_WRAPPERS = _has(
+    "gradients from a reference under saved-tensor hooks",
+    lambda: torch._C._functorch.is_functorch_wrapped_tensor,
+)
+
+
+def may_be_under_transform(tensor: Tensor) -> bool:
+    return not _SEES_WRAPPERS or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def may_be_in_forward_mode() -> bool:
+    return not _SEES_LEVEL or torch.autograd.forward_ad._current_level >= 0
+
+
+def assign(target: Tensor, new: Tensor) -> None:
     """`target.copy_(new)`. Under `functionalize` that has no gradient and no rule for `vmap`."""
-    if not (torch._is_functional_tensor(target) and torch._is_functional_tensor(new)):
+    if not (_REPLACES and torch._is_functional_tensor(target) and torch._is_functional_tensor(new)):
         target.copy_(new)
         return
-    torch._functionalize_sync(new)
-    torch._functionalize_replace(target, torch._from_functional_tensor(new))
-    torch._functionalize_commit_update(target)
-    torch._functionalize_sync(target)
+    _, unwrapped, sync, replace, commit = _functional_steps()
+    sync(new)
+    replace(target, unwrapped(new))
+    commit(target)
+    sync(target)
 
 
 def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
@@ -36,15 +83,84 @@ def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
     This exempts the functions and all that they call. `torch.compiler.disable` would do so too,
     but it imports Dynamo, which takes seconds.
     """
-    if torch.__version__ < "2.7":
-        return
-    frames = torch._C._dynamo.eval_frame
-    never = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    for function in functions:
-        frames.set_code_exec_strategy(function.__code__, never)
+    for function in functions if _SKIPS_FRAMES else ():
+        _skipping()(function.__code__)
 
 
-def before_torchair_traces(prepare: Callable[[Any, str], Mapping[Any, Any]]) -> None:
+def add_sharding_rule(
+    overload: Overload,
+    keywords: list[str],
+    rule: Callable[[Values, dict[str, Any], int], tuple[list[list[Placement | None]], int]],
+) -> None:
+    """`rule(args, kwargs, processes)` gets a spec for each tensor.
+
+    It gives the rows of placements that it allows, and how many of each row are the outputs'.
+    """
+    from torch.distributed.tensor import DTensor
+    from torch.distributed.tensor._op_schema import OpStrategy, RuntimeSchemaInfo, TupleStrategy
+    from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
+
+    def strategy(*given: Any) -> OpStrategy:
+        call, meshes = given[-1], []  # Before torch 2.7 the mesh comes first.
+
+        def described(value: Any) -> Any:
+            if isinstance(value, TupleStrategy):
+                value = value.children if RELEASE.series >= (2, 9) else value.childs
+            if isinstance(value, list | tuple):
+                return [described(item) for item in value]
+            if not isinstance(value, OpStrategy):
+                return TENSORS.our_dtypes.get(value, value)
+            spec = value.strategies[0].output_spec
+            meshes.append(spec.mesh)
+            return TENSORS.spec(spec.tensor_meta)
+
+        named = {name: described(value) for name, value in call.kwargs_schema.items()}
+        rows, outputs = rule(described(call.args_schema), named, meshes[0].size())
+        return expand_to_full_mesh_op_strategy(meshes[0], call, rows, input_index=outputs)
+
+    # Any attribute may change which dimensions are independent, so all key DTensor's cache.
+    info = RuntimeSchemaInfo(0, keywords or None, needs_pytree=True)
+    DTensor._op_dispatcher.sharding_propagator.register_op_strategy(overload, strategy, info)
+
+
+def add_dtensor_handler(
+    overload: Overload, handler: Callable[[Overload, Values, dict[str, Any]], Any]
+) -> None:
+    torch.distributed.tensor.DTensor._op_dispatcher._custom_op_handlers[overload] = handler
+
+
+def replicates_implicitly() -> bool:
+    return torch.distributed.tensor.DTensor._op_dispatcher._allow_implicit_replication
+
+
+def local_part(tensor: DTensor) -> Tensor:
+    """Unlike `to_local()`, never a view that autograd would refuse a write to."""
+    return tensor._local_tensor
+
+
+def torch_npu_release(folder: Path) -> Release:
+    """Read from its files, since importing it needs CANN."""
+    found = re.search(r"__version__ = ['\"](.+)['\"]", (folder / "version.py").read_text())
+    return Release("torch_npu", found[1] if found else "0.0.0", oldest="2.6", proven=("2.13.0",))
+
+
+def torch_npu_features(folder: Path) -> Sequence[str]:
+    """Releases before 2.13 gained these at different times. From then on, a rename is an error."""
+    exports = {
+        "CORE_LIMITS": "check_enqueue_need_use",
+        "DETERMINISTIC_LEVEL": "ApplyDeterministicLevel",
+        "DIRECT_EMPTY": "apply_tensor_without_format",
+    }
+    if RELEASE.series >= (2, 13):
+        return list(exports)
+    command = ["nm", "--dynamic", "--defined-only", str(folder / "lib" / "libtorch_npu.so")]
+    listing = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return [feature for feature, name in exports.items() if name in listing]
+
+
+def before_torchair_traces(
+    prepare: Callable[[torch.fx.GraphModule, str], Mapping[Overload, Callable[..., Any]]],
+) -> None:
     """Calls `prepare(Dynamo's graph, torchair's mode)`, which gives further decompositions.
 
     torchair takes decompositions only from the caller of `get_npu_backend`. Raises AttributeError

@@ -3,27 +3,44 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import torch
 
+from unified_ops.adapters.torch.internals import Overload
+from unified_ops.adapters.torch.tensors import TENSORS
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.signature import Output
 from unified_ops.core.plugins.hooks import PROJECT
 from unified_ops.core.schema.binding import items_of
 from unified_ops.core.schema.model import Argument, Return, Schema, Type
 
+# An op lives for as long as its library does.
+_library = functools.cache(lambda namespace: torch.library.Library(namespace, "FRAGMENT"))
 
-def schemas(op: Definition, dtype_numbers: Mapping[str, int]) -> tuple[Schema, Schema, Schema]:
+
+def library_of(op: Definition) -> torch.library.Library:
+    return _library(op.schema.namespace or PROJECT)
+
+
+def define(op: Definition) -> list[Overload]:
     """The op that users call, the one that has the kernel, and the one that has the gradient.
 
     They are the same unless the op mutates. Then the second returns no alias, and the third writes
     nothing and returns the new values.
     """
-    arguments = [_argument(each, dtype_numbers) for each in op.schema.arguments]
-    if not all(math.isfinite(x) for a in arguments for x in items_of(a.default) if _is_real(x)):
+    schemas, namespace = _schemas(op), getattr(torch.ops, op.schema.namespace or PROJECT)
+    for schema in dict.fromkeys(schemas):
+        library_of(op).define(str(schema).partition("::")[2], tags=(torch.Tag.pt2_compliant_tag,))
+    return [getattr(getattr(namespace, s.base_name), s.overload or "default") for s in schemas]
+
+
+def _schemas(op: Definition) -> tuple[Schema, Schema, Schema]:
+    arguments = [_argument(each) for each in op.schema.arguments]
+    defaults = [x for each in arguments for x in items_of(each.default)]
+    if not all(math.isfinite(x) for x in defaults if isinstance(x, float)):
         # torch cannot parse such a default, so only the facade supplies any.
         arguments = [dataclasses.replace(each, default_text=None) for each in arguments]
     namespace = op.schema.namespace or PROJECT
@@ -39,26 +56,15 @@ def schemas(op: Definition, dtype_numbers: Mapping[str, int]) -> tuple[Schema, S
     )
 
 
-def overload_of(schema: Schema) -> Any:
-    """The `OpOverload` of a schema that has been defined."""
-    packet = getattr(getattr(torch.ops, schema.namespace or PROJECT), schema.base_name)
-    return getattr(packet, schema.overload or "default")
-
-
-def dispatcher_name(op: Definition) -> tuple[str, str]:
-    return f"{op.schema.namespace or PROJECT}::{op.schema.base_name}", op.schema.overload
-
-
-def _is_real(value: Any) -> bool:
-    return isinstance(value, float)
-
-
-def _argument(argument: Argument, dtype_numbers: Mapping[str, int]) -> Argument:
+def _argument(argument: Argument) -> Argument:
+    """With any dtype in its default under torch's name."""
     if argument.type.base != "ScalarType" or argument.default is None:
         return argument
-    numbers = [dtype_numbers[each] for each in items_of(argument.default)]
-    text = str(numbers if argument.type.is_list else numbers[0])
-    return dataclasses.replace(argument, default_text=text)
+    dtypes = (str(TENSORS.native_dtypes[each]) for each in items_of(argument.default))
+    text = ", ".join(dtypes).replace("torch.", "")
+    return dataclasses.replace(
+        argument, default_text=f"[{text}]" if argument.type.is_list else text
+    )
 
 
 def _pure(kind: Type) -> Type:

@@ -3,58 +3,38 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
-from torch.distributed.tensor._op_schema import OpStrategy, RuntimeSchemaInfo, TupleStrategy
-from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from unified_ops.adapters.common import call_values, mutation, sharding
-from unified_ops.adapters.torch.tensors import TENSORS
+from unified_ops.adapters.torch import internals
+from unified_ops.adapters.torch.eager import Binding
+from unified_ops.adapters.torch.tensors import TENSORS, bound
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpTypeError, OpValueError
-from unified_ops.core.schema.binding import map_items
-
-if TYPE_CHECKING:
-    from unified_ops.adapters.torch.binding import Binding
+from unified_ops.core.schema.binding import Values, map_items
 
 
 def register(binding: Binding) -> None:
-    dispatcher, (_, write, functional) = DTensor._op_dispatcher, binding.overloads
     keywords = [each.name for each in binding.op.schema.arguments if each.keyword_only]
-    # Any attribute may change which dimensions are independent, so all key DTensor's cache.
-    info = RuntimeSchemaInfo(0, keywords or None, needs_pytree=True)
-    strategy = functools.partial(_strategy, binding)
-    dispatcher.sharding_propagator.register_op_strategy(functional, strategy, info)
+    internals.add_sharding_rule(binding.functional, keywords, functools.partial(_rule, binding.op))
     if binding.op.mutated:
-        dispatcher._custom_op_handlers[write] = functools.partial(_write, binding)
+        internals.add_dtensor_handler(binding.kernel, functools.partial(_write, binding))
         binding.fitted = _fitted
 
 
-def _placement(dim: Any) -> Any:
+def _placement(dim: int | str | None) -> Placement:
     return Replicate() if dim is None else Shard(dim) if isinstance(dim, int) else Partial()
 
 
-def _strategy(binding: Binding, *given: Any) -> Any:
-    op, call = binding.op, given[-1]  # Before torch 2.7 the mesh comes first.
-    meshes = []
-
-    def described(value: Any) -> Any:
-        if isinstance(value, TupleStrategy):
-            value = getattr(value, "children", None) or value.childs
-        if isinstance(value, list | tuple):
-            return [described(item) for item in value]
-        if not isinstance(value, OpStrategy):
-            return TENSORS.our_dtypes.get(value, value)
-        spec = value.strategies[0].output_spec
-        meshes.append(spec.mesh)
-        return TENSORS.spec(spec.tensor_meta)
-
-    named = {name: described(value) for name, value in call.kwargs_schema.items()}
-    specs = op.normalize(op.bind(described(call.args_schema), named), TENSORS.symbols)
-    cuts = sharding.candidates(op, specs, meshes[0].size(), uneven=True)
+def _rule(
+    op: Definition, args: Values, kwargs: dict[str, Any], processes: int
+) -> tuple[list[list[Placement | None]], int]:
+    specs = op.normalize(op.bind(args, kwargs), TENSORS.symbols)
+    cuts = sharding.candidates(op, specs, processes, uneven=True)
     # An absent result keeps its place among the outputs.
     outputs = op.infer(specs)
     places = [y for output in outputs for y in (output if isinstance(output, list) else [output])]
@@ -62,12 +42,12 @@ def _strategy(binding: Binding, *given: Any) -> Any:
         [*call_values.unflatten(places, map(_placement, cut.outputs)), *map(_placement, cut.inputs)]
         for cut in cuts
     ]
-    return expand_to_full_mesh_op_strategy(meshes[0], call, rows, input_index=len(places))
+    return rows, len(places)
 
 
-def _write(binding: Binding, overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _write(binding: Binding, overload: object, args: Values, kwargs: dict[str, Any]) -> Any:
     """A tensor that is written cannot be moved, so the others are brought to it."""
-    op, values = binding.op, _distributed(binding.op, binding.bound(args, kwargs))
+    op, values = binding.op, _distributed(binding.op, bound(binding.op, args, kwargs))
     inputs = call_values.inputs_of(op, values)
     mutation.targets(op, values)
     mesh, fixed = inputs[0].device_mesh, sharding.mutated_inputs(op, values)
@@ -85,16 +65,15 @@ def _write(binding: Binding, overload: Any, args: Sequence[Any], kwargs: dict[st
         x if held else x.redistribute(mesh, [_placement(cut.inputs[i]) for cut in found])
         for i, (x, held) in enumerate(zip(inputs, fixed, strict=True))
     ]
-    return binding.call(
-        overload, call_values.with_inputs(op, values, [x._local_tensor for x in moved])
-    )
+    parts = map(internals.local_part, moved)
+    return binding.call(binding.kernel, call_values.with_inputs(op, values, parts))
 
 
-def _distributed(op: Definition, values: Sequence[Any]) -> list[Any]:
+def _distributed(op: Definition, values: Values) -> list[Any]:
     """`values` with only DTensors. As in torch's ops, a plain scalar that is read is replicated."""
     mesh = next(x.device_mesh for x in call_values.inputs_of(op, values) if isinstance(x, DTensor))
 
-    def distributed(index: int, x: Any) -> Any:
+    def distributed(index: int, x: Tensor) -> DTensor:
         name = op.schema.arguments[index].name
         if isinstance(x, DTensor):
             if x.device_mesh != mesh:
@@ -102,7 +81,7 @@ def _distributed(op: Definition, values: Sequence[Any]) -> list[Any]:
                     f"{op.name}: '{name}' is on {x.device_mesh}, but another tensor is on {mesh}"
                 )
             return x
-        is_implicit = x.numel() == 1 or DTensor._op_dispatcher._allow_implicit_replication
+        is_implicit = x.numel() == 1 or internals.replicates_implicitly()
         if index in op.mutated or not is_implicit:
             raise OpTypeError(f"{op.name}: '{name}' must be a DTensor, since another tensor is")
         return DTensor.from_local(x, mesh, [Replicate()] * mesh.ndim, run_check=False)
@@ -113,7 +92,7 @@ def _distributed(op: Definition, values: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _fitted(target: Any, new: Any) -> Any:
+def _fitted(target: Tensor, new: Tensor) -> Tensor:
     """`copy_` makes a partial tensor only from a replicated one, and divides to make a sum."""
     if not isinstance(target, DTensor) or not any(p.is_partial() for p in target.placements):
         return new
@@ -128,6 +107,6 @@ def _fitted(target: Any, new: Any) -> Any:
     return DTensor.from_local(term, mesh, placements, shape=new.shape, stride=new.stride())
 
 
-def _dim(placement: Any) -> int | None:
+def _dim(placement: Placement) -> int | None:
     """-1 for a placement that no cut has."""
     return placement.dim if type(placement) is Shard else None if placement.is_replicate() else -1

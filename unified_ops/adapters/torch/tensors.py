@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ import torch
 from unified_ops.adapters.common.call_values import Tensors
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DTYPES
+from unified_ops.core.schema.binding import Values
 
 _NAMES = {dtype: dtype.name for dtype in DTYPES.values() if dtype.bits >= 8}
 _NAMES[DTYPES["float8_e8m0"]] = "float8_e8m0fnu"
@@ -22,12 +23,24 @@ TENSORS = Tensors(
 )
 
 
-def infer(op: Definition, values: Sequence[Any]) -> tuple[Any, ...]:
+def native_dtypes(value: Any) -> Any:
+    """The value of a ScalarType argument, which may be spelled as a name, as torch takes it."""
+    if isinstance(value, list | tuple):
+        return [native_dtypes(item) for item in value]
+    return TENSORS.native_dtypes.get(value, value) if isinstance(value, str) else value
+
+
+def bound(op: Definition, args: Values, kwargs: Mapping[str, Any]) -> Values:
+    """A checked value for each argument, from what the dispatcher passes."""
+    return TENSORS.checked(op, op.bind(args, kwargs))
+
+
+def infer(op: Definition, values: Values) -> tuple[Any, ...]:
     """The specs of a call's outputs. Its tensors may be fake, and its sizes symbols."""
     return op.infer(TENSORS.specs(op, values), assume)
 
 
-def assume(condition: Any) -> bool:
+def assume(condition: bool | torch.SymBool) -> bool:
     """The truth of a condition on sizes, and true if it depends on a tensor's data."""
     if not isinstance(condition, torch.SymBool):
         return bool(condition)

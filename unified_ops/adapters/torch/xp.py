@@ -8,13 +8,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from unified_ops.adapters.common import facade
 from unified_ops.adapters.torch.tensors import TENSORS
 from unified_ops.core.dtypes import DTYPES, DType
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.xp import formulas, functions
 from unified_ops.core.xp.array import Array, Facade, unwrap
-from unified_ops.core.xp.primitives import Formula, Primitives, Shape
+from unified_ops.core.xp.primitives import WIDENED, Formula, Primitives, Shape
 
 _RENAMED = {"bitwise_invert": "bitwise_not", "equal": "eq", "max": "amax", "min": "amin"}
 _ON_INTEGERS: dict[str, Formula] = {
@@ -22,119 +24,116 @@ _ON_INTEGERS: dict[str, Formula] = {
     "remainder": formulas.integer_remainder,
 }
 _ON_FLOATS: dict[str, Formula] = {"remainder": formulas.signed_remainder, "sign": formulas.sign}
-_LACKING_ON_NPU = {
-    "negative": (torch.uint8, torch.int16),
-    "sign": (torch.uint8, torch.int8, torch.int16),
-}
 _SYMBOLS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
-def namespace_for(values: Iterable[Any]) -> Namespace:
+def namespace_for(values: Iterable[object]) -> Namespace:
     """The `xp` that creates arrays on the device of the first tensor among `values`."""
     for value in values:
         if type(value) is list and value:
             return namespace_for(value)
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, Tensor):
             return _namespace(value.device)
     return _namespace(torch.device("cpu"))
 
 
-class _Primitives(Primitives):
+class _Primitives(Primitives[Tensor]):
     dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
-    tensor_class, symbols = torch.Tensor, tuple(_SYMBOLS)
+    tensor_class, symbols = Tensor, tuple(_SYMBOLS)
     computed_in: ClassVar = {DTYPES["bool"]: DTYPES["uint8"]}
     takes_numbers = frozenset(
         ("add", "subtract", "multiply", "divide", "pow", "equal", "not_equal")
     ) | {"less", "less_equal", "greater", "greater_equal"}
 
-    def __init__(self, device: Any) -> None:
-        self._device, self._is_on_npu = device, torch.device(device).type == "npu"
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
 
     def formula(self, name: str, dtype: DType) -> Formula | None:
         if dtype.is_integer:
             return _ON_INTEGERS.get(name)
         return _ON_FLOATS.get(name) if dtype.is_floating else None
 
-    def operators(self, xp: Any) -> Any:
+    def operators(self, xp: Any) -> Facade:
         return Facade(facade.operators("torch"), xp.wrap)
 
-    def joined(self, first: Any, second: Any) -> Any:
+    def joined(self, first: torch.SymInt, second: torch.SymInt) -> torch.SymInt:
         return first  # A dimension of 1 is never a symbol.
 
-    def python_type(self, symbol: Any) -> type:
+    def python_type(self, symbol: object) -> type:
         return _SYMBOLS[type(symbol)]
 
-    def full(self, shape: Shape, value: Any, dtype: DType, like: Any = None) -> Any:
+    def full(self, shape: Shape, value: float, dtype: DType, like: Tensor | None = None) -> Tensor:
         if like is not None:  # It may be sharded.
             return torch.full_like(like, value, dtype=self.dtypes[dtype])
         return torch.full(shape, value, dtype=self.dtypes[dtype], device=self._device)
 
-    def constant(self, data: Any) -> Any:
+    def constant(self, data: np.ndarray) -> Tensor:
         return torch.as_tensor(data, device=self._device)
 
-    def count_to(self, stop: Any) -> Any:
+    def count_to(self, stop: int) -> Tensor:
         return torch.arange(torch.sym_max(stop, 0), device=self._device)
 
-    def detach(self, tensor: Any) -> Any:
+    def detach(self, tensor: Tensor) -> Tensor:
         return tensor.detach()
 
-    def cast(self, tensor: Any, dtype: DType) -> Any:
+    def cast(self, tensor: Tensor, dtype: DType) -> Tensor:
         return tensor.to(self.dtypes[dtype])
 
-    def elementwise(self, name: str, *tensors: Any) -> Any:
+    def elementwise(self, name: str, *tensors: Any) -> Tensor:
         if name == "floor_divide":  # torch refuses to differentiate it.
             tensors = tuple(map(self.detach, tensors))
         if name == "pow" and type(tensors[1]) is float and tensors[0].dtype != torch.float64:
             tensors = tensors[0], float(np.float32(tensors[1]))
         if name == "subtract" and type(tensors[1]) is bool:
             tensors = tensors[0], int(tensors[1])
-        function = getattr(torch, _RENAMED.get(name, name))
-        lacking = _LACKING_ON_NPU.get(name) if self._is_on_npu else None
-        if lacking and tensors[0].dtype in lacking:
-            return function(tensors[0].int()).to(tensors[0].dtype)
-        return function(*tensors)
+        return getattr(torch, _RENAMED.get(name, name))(*tensors)
 
-    def where(self, condition: Any, first: Any, second: Any) -> Any:
+    def where(self, condition: Tensor, first: Tensor, second: Tensor) -> Tensor:
         return torch.where(condition, first, second)
 
-    def reduce(self, name: str, tensor: Any, axes: tuple[int, ...]) -> Any:
+    def reduce(self, name: str, tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
         if name == "sum":
             return torch.sum(tensor, axes, dtype=tensor.dtype)
         return getattr(torch, _RENAMED.get(name, name))(tensor, axes)
 
-    def along(self, name: str, tensor: Any, axis: int) -> Any:
+    def along(self, name: str, tensor: Tensor, axis: int) -> Tensor:
         if name == "argsort":
             return torch.argsort(tensor, dim=axis, stable=True)
         if name == "cumulative_sum":
             return torch.cumsum(tensor, axis, dtype=tensor.dtype)
         return torch.flip(tensor, (axis,)) if name == "flip" else torch.argmax(tensor, axis)
 
-    def matmul(self, first: Any, second: Any) -> Any:
+    def matmul(self, first: Tensor, second: Tensor) -> Tensor:
         return torch.matmul(first, second)
 
-    def reshape(self, tensor: Any, shape: Shape) -> Any:
+    def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
         return tensor.reshape(shape)
 
-    def permute(self, tensor: Any, axes: tuple[int, ...]) -> Any:
+    def permute(self, tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
         return tensor.permute(axes)
 
-    def broadcast(self, tensor: Any, shape: Shape, dtype: DType) -> Any:
+    def broadcast(self, tensor: Tensor, shape: Shape, dtype: DType) -> Tensor:
         return tensor.expand(shape)
 
-    def concat(self, tensors: Sequence[Any], axis: int) -> Any:
+    def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
         return torch.cat(tensors, axis)
 
-    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+    def slice(self, tensor: Tensor, shape: Shape, axis: int, part: slice) -> Tensor:
         return tensor[(*[slice(None)] * axis, part)]
 
-    def take(self, tensor: Any, positions: Any, axis: int) -> Any:
+    def take(self, tensor: Tensor, positions: Tensor, axis: int) -> Tensor:
         return torch.index_select(tensor, axis, positions)
 
-    def take_along(self, tensor: Any, positions: Any, axis: int) -> Any:
+    def take_along(self, tensor: Tensor, positions: Tensor, axis: int) -> Tensor:
         return torch.gather(tensor, axis, positions)
 
-    def scatter(self, tensor: Any, positions: Any, rows: Any, accumulate: bool) -> Any:
+    def scatter(self, tensor: Tensor, positions: Tensor, rows: Tensor, accumulate: bool) -> Tensor:
         return tensor.index_put((positions,), rows, accumulate)
+
+
+class _NpuPrimitives(_Primitives):
+    # CANN lacks some arithmetic on narrow integers, such as their sign.
+    computed_in: ClassVar = {each: wide for each, wide in WIDENED.items() if wide == "int32"}
 
 
 class _Array(Array):
@@ -144,7 +143,7 @@ class _Array(Array):
 
     @classmethod
     def __torch_function__(
-        cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+        cls, function: Callable[..., Any], types: object, args: Values = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
         xp = namespace_for(unwrap([*args, *kwargs.values()]))
@@ -156,8 +155,9 @@ class Namespace(functions.Namespace):
 
     _array_class = _Array
 
-    def __init__(self, device: Any) -> None:
-        super().__init__(_Primitives(device))
+    def __init__(self, device: torch.device) -> None:
+        super().__init__((_NpuPrimitives if device.type == "npu" else _Primitives)(device))
+        self.device = device
 
 
 _namespace = functools.cache(Namespace)

@@ -31,7 +31,10 @@ def _library() -> ctypes.CDLL:
         cflags=["-O0"],
         ldflags=cann.link_flags(),
     ).build()
-    build.torch_npu_stand_in = _SOURCES, [str(path)]
+    # The adapter's own link to torch_npu is then built against this library and our headers.
+    build.npu_builder = lambda: build.builder(
+        build.NPU_LINK, [build.NPU_SOURCE], includes=[_SOURCES], ldflags=[str(path)]
+    )
     library = ctypes.CDLL(str(path))
     for name in ("SetDevice", "Synchronize", "Drain"):
         getattr(library, f"aclsimTorch{name}").restype = ctypes.c_char_p

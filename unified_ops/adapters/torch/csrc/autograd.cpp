@@ -1,30 +1,20 @@
 // The autograd node of every op. Like a native one, it works under torch.func, saved-tensor
 // hooks and compiled autograd.
-#include "autograd.h"
-
 #include <torch/csrc/autograd/variable.h>
 
 #include <sstream>
 
 #include "compiled_autograd.h"
-#include "program.h"
+#include "python.h"
 
 namespace uo::torch_bridge {
 
 // A std::shared_ptr or a c10::intrusive_ptr, by the version of torch.
 using NodePointer = decltype(torch::autograd::Edge::function);
 
-// What an op's gradient needs. Bit i stands for argument i, or output i.
+// Bit i stands for argument i, or output i. `Binding.needs` gives them in this order.
 struct Needs {
-  explicit Needs(const Binding& binding)
-      : saved_arguments(binding.ask_python("saved_arguments")),
-        first_order_arguments(binding.ask_python("first_order_arguments")),
-        saved_outputs(binding.ask_python("saved_outputs")),
-        cotangents(binding.ask_python("cotangents")),
-        differentiable(binding.ask_python("differentiable")) {}
-
   uint64_t saved_arguments, first_order_arguments, saved_outputs, cotangents, differentiable;
-  Programs programs;
 };
 
 // One argument or output. Its tensors are the edges, or the inputs, from `first` on.
@@ -65,20 +55,19 @@ struct Layout {
       results.append(unpack(outputs[i], needs.saved_outputs >> i & 1));
       grads.append(gather(outputs[i], cotangents, outputs[i].first));
     }
-    const py::object returned = call_python(binding, "backward", values, results, grads, flags);
+    const py::object backward = py::handle(binding.python).attr("backward");
     variable_list gradients;
-    for (py::handle each : returned) {
-      gradients.push_back(each.is_none() ? at::Tensor()
-                                         : from_python(each, c10::TensorType::get()).toTensor());
+    for (py::handle each : backward(values, results, grads, flags)) {
+      gradients.push_back(to_tensor(each));
     }
     return gradients;
   }
 
   template <class Item>
   static py::object gather(const Slot& slot, const std::vector<Item>& items, size_t first) {
-    if (!slot.is_list) return torch::jit::toPyObject(items[first]);
+    if (!slot.is_list) return py::cast(items[first]);
     py::list found(slot.count);
-    for (size_t i = 0; i < slot.count; ++i) found[i] = torch::jit::toPyObject(items[first + i]);
+    for (size_t i = 0; i < slot.count; ++i) found[i] = py::cast(items[first + i]);
     return found;
   }
 };
@@ -185,8 +174,7 @@ class Backward : public Node, Layout {
   }
 
   variable_list apply(variable_list&& grads) override {
-    variable_list gradients(num_outputs());
-    if (std::none_of(grads.begin(), grads.end(), is_defined)) return gradients;
+    if (std::none_of(grads.begin(), grads.end(), is_defined)) return variable_list(num_outputs());
     const std::lock_guard lock(mutex_);
     for (size_t i = 0; i < grads.size(); ++i) {
       if (!zeros_[i] || grads[i].defined()) continue;
@@ -196,7 +184,6 @@ class Backward : public Node, Layout {
                      : output.zeros_like();
     }
     const bool higher = at::GradMode::is_enabled();
-    if (!higher && by_program(grads, gradients)) return gradients;
     variable_list saved;
     for (const SavedVariable* each : tensors_read(higher)) {
       saved.push_back(each ? unpacked(*each) : at::Tensor());
@@ -212,33 +199,6 @@ class Backward : public Node, Layout {
       error.add_context(std::string(binding.op.name) + ": its backward needs that saved tensor");
       throw;
     }
-  }
-
-  // An op that has a program has no lists of tensors, so each slot is one tensor.
-  bool by_program(const variable_list& grads, variable_list& gradients) {
-    uint64_t wanted = 0;
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      if (arguments[i].count && task_should_compute_output(arguments[i].first)) wanted |= 1ull << i;
-    }
-    const Program& program = needs.programs.find(binding, absent_, wanted);
-    if (!program.applies([&](size_t i) -> auto& { return arguments[i].attribute; })) return false;
-    const auto boxed = [](at::Tensor tensor) {
-      return tensor.defined() ? c10::IValue(std::move(tensor)) : c10::IValue();
-    };
-    const auto value = [&](const Slot& slot, bool is_saved) {
-      return is_saved && slot.count ? boxed(unpacked(saved_[slot.first_saved])) : slot.attribute;
-    };
-    Stack registers;
-    registers.reserve(16);
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      registers.push_back(value(arguments[i], needs.first_order_arguments >> i & 1));
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      registers.push_back(value(outputs[i], needs.saved_outputs >> i & 1));
-    }
-    for (const at::Tensor& each : grads) registers.push_back(boxed(each));
-    program.run(registers, gradients);
-    return true;
   }
 
   // `saved_`, with null for each tensor that this backward does not read.
@@ -282,7 +242,12 @@ class Backward : public Node, Layout {
   uint64_t absent_ = 0;
 };
 
-const Needs* find_needs(const Binding& binding) { return new Needs(binding); }
+const Needs* find_needs(const Binding& binding) {
+  const py::gil_scoped_acquire gil;
+  const py::tuple masks = py::handle(binding.python).attr("needs")();
+  const auto mask = [&](size_t index) { return masks[index].cast<uint64_t>(); };
+  return new Needs{mask(0), mask(1), mask(2), mask(3), mask(4)};
+}
 
 void record(const Binding& binding, const Needs& needs, Stack& stack, size_t outputs,
             c10::function_ref<void()> forward) {

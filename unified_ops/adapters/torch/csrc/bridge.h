@@ -8,10 +8,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/stack.h>
 #include <bridge/python_object.h>
-
-namespace c10 {
-class OperatorHandle;
-}
+#include <c10/util/FunctionRef.h>
 
 namespace uo::torch_bridge {
 
@@ -28,7 +25,7 @@ struct Binding {
   Values arguments(const Stack& stack) const { return torch::jit::last(stack, op.num_parameters); }
 
   // Replaces the call's arguments with what that method of `python` gives for them.
-  void leave_to_python(const char* method, const c10::OperatorHandle& handle, Stack& stack) const;
+  void leave_to_python(const char* method, Stack& stack) const;
   // Calls a method of `python` that takes nothing and gives an int.
   uint64_t ask_python(const char* method) const;
 };
@@ -42,12 +39,19 @@ void each_tensor(Values values, Visit&& visit) {
   }
 }
 
-// The handle is never destroyed.
-const c10::OperatorHandle& find_operator(const char* name, const char* overload);
-void call_boxed(const c10::OperatorHandle& handle, Stack& stack);
+// What an op's gradient needs. It is never destroyed.
+struct Needs;
+const Needs* find_needs(const Binding& binding);
 
-// The UoDType of each c10::ScalarType, or 0. It is filled in before any op is bound.
-inline UoDType dtype_codes[256];
+// Runs `forward`, which replaces the arguments on the stack with `outputs` values, under autograd.
+void record(const Binding& binding, const Needs& needs, Stack& stack, size_t outputs,
+            c10::function_ref<void()> forward);
+
+// Our dtype for each c10::ScalarType, or zeros. It is filled in before any op is bound.
+inline struct DType {
+  UoDType code;
+  PyObject* object;
+} dtypes[256];
 
 }  // namespace uo::torch_bridge
 

@@ -1,45 +1,12 @@
 // Registers generic kernels with torch's dispatcher. Each does the usual case itself, and leaves
 // the rest to Python.
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/Dtype.h>
 #include <torch/library.h>
 
-#include "autograd.h"
-#include "direct_call.h"
 #include "run.h"
 
 namespace uo::torch_bridge {
-
-void Binding::leave_to_python(const char* method, const c10::OperatorHandle& handle,
-                              Stack& stack) const {
-  const py::gil_scoped_acquire gil;
-  py::list values;
-  for (const c10::IValue& each : arguments(stack)) {
-    values.append(to_python(*op.parameters[values.size()], each));
-  }
-  const py::list returned = call_python(*this, method, values);
-  torch::jit::drop(stack, op.num_parameters);
-  size_t index = 0;
-  for (const c10::Argument& each : handle.schema().returns()) {
-    stack.push_back(from_python(returned[index++], each.type()));
-  }
-}
-
-uint64_t Binding::ask_python(const char* method) const {
-  const py::gil_scoped_acquire gil;
-  return PyLong_AsUnsignedLongLong(call_python(*this, method).ptr());
-}
-
-const c10::OperatorHandle& find_operator(const char* name, const char* overload) {
-  return *new c10::OperatorHandle(c10::Dispatcher::singleton().findSchemaOrThrow(name, overload));
-}
-
-void call_boxed(const c10::OperatorHandle& handle, Stack& stack) { handle.callBoxed(stack); }
-
-c10::IValue argument_from_python(py::handle object, const c10::OperatorHandle& handle,
-                                 size_t index) {
-  return from_python(object, handle.schema().arguments()[index].type());
-}
-
 namespace {
 
 using c10::DispatchKey;
@@ -50,7 +17,7 @@ struct Tracking {
   explicit Tracking(Values arguments) {
     each_tensor(arguments, [this](const at::Tensor& tensor) {
       backward |= tensor.requires_grad();
-      forward |= tensor._fw_grad(/*level=*/0).defined();
+      forward |= internals::has_tangent(tensor);
     });
     backward = backward && at::GradMode::is_enabled();
   }
@@ -64,16 +31,14 @@ struct Kernel : c10::OperatorKernel {
 
 struct Run : Kernel {
   using Kernel::Kernel;
-  void operator()(const OperatorHandle& handle, DispatchKeySet, Stack* stack) {
-    run(binding, handle, *stack);
-  }
+  void operator()(const OperatorHandle&, DispatchKeySet, Stack* stack) { run(binding, *stack); }
 };
 
 struct Autograd : Kernel {
   using Kernel::Kernel;
   void operator()(const OperatorHandle& handle, DispatchKeySet keys, Stack* stack) {
     const Tracking tracking(binding.arguments(*stack));
-    if (tracking.forward) return binding.leave_to_python("with_tangents", handle, *stack);
+    if (tracking.forward) return binding.leave_to_python("with_tangents", *stack);
     const auto forward = [&] {
       const at::AutoDispatchBelowAutograd guard;
       handle.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
@@ -101,14 +66,14 @@ bool may_be_functionalized(Values arguments) {
 // The op that users call, if it mutates: compilers take no custom op that returns an alias.
 struct Mutation : Kernel {
   Mutation(const Binding& binding, OperatorHandle write) : Kernel(binding), write(write) {}
-  void operator()(const OperatorHandle& handle, DispatchKeySet, Stack* stack) {
+  void operator()(const OperatorHandle&, DispatchKeySet, Stack* stack) {
     const Values given = binding.arguments(*stack);
     const Tracking tracking(given);
     if (tracking.backward || tracking.forward) {
-      return binding.leave_to_python("mutate_with_gradient", handle, *stack);
+      return binding.leave_to_python("mutate_with_gradient", *stack);
     }
     if (may_be_functionalized(given)) {
-      return binding.leave_to_python("mutate_by_copy", handle, *stack);
+      return binding.leave_to_python("mutate_by_copy", *stack);
     }
     const c10::ArrayRef aliases(binding.op.return_aliases, binding.op.num_returns);
     c10::SmallVector<c10::IValue, 4> returns;
@@ -134,7 +99,7 @@ struct BumpVersions : Kernel {
     const at::AutoDispatchBelowADInplaceOrView guard;
     handle.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
     // Only now, since a call that is refused must not spoil a backward that saved the tensor.
-    for (const at::Tensor& tensor : written) tensor.unsafeGetTensorImpl()->bump_version();
+    for (const at::Tensor& tensor : written) internals::bump_version(tensor);
   }
 };
 
@@ -149,7 +114,7 @@ struct Autocast : Kernel {
       mixed |= seen && seen != tensor.scalar_type();
       seen = tensor.scalar_type();
     });
-    mixed ? binding.leave_to_python("with_mixed_dtypes", handle, *stack) : handle.callBoxed(stack);
+    mixed ? binding.leave_to_python("with_mixed_dtypes", *stack) : handle.callBoxed(stack);
   }
 };
 
@@ -162,14 +127,15 @@ void add(const std::string& name, DispatchKey key, const Binding& binding, Extra
                                   std::make_unique<Functor>(binding, extra...)));
 }
 
-const OperatorHandle& find(const std::string& name) {
+OperatorHandle find(const std::string& name) {
   const size_t dot = name.find('.');
   const std::string overload = dot == std::string::npos ? "" : name.substr(dot + 1);
-  return find_operator(name.substr(0, dot).c_str(), overload.c_str());
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name.substr(0, dot).c_str(),
+                                                        overload.c_str());
 }
 
 // Takes our name of an op, its Python binding, and three names in torch. The op `kernel` runs it,
-// and `functional` has its gradient. Both are `name` unless it mutates. Gives its direct call.
+// and `functional` has its gradient. Both are `name` unless it mutates.
 Object bind(PyObject* const* objects, Py_ssize_t) {
   const auto text = [&](int index) { return Object::borrowed(objects[index]).text(); };
   const std::string name = text(2), kernel = text(3), functional = text(4);
@@ -187,14 +153,15 @@ Object bind(PyObject* const* objects, Py_ssize_t) {
       add<Mutation>(name, key, binding, find(kernel));
     }
   }
-  return DirectCall::function(binding.op, find(name));
+  return Object::borrowed(Py_None);
 }
 
-// Tells the bridge our code for a torch.dtype, and gives the number that stands for it in a call.
+// Takes a torch.dtype, and ours for it.
 Object add_dtype(PyObject* const* objects, Py_ssize_t) {
-  const int64_t number = from_python(objects[0], c10::IntType::get()).toInt();
-  dtype_codes[number & 255] = PyLong_AsUnsignedLong(objects[1]);
-  return Object(PyLong_FromLongLong(number));
+  const c10::ScalarType type = reinterpret_cast<THPDtype*>(objects[0])->scalar_type;
+  const UoDType code = PyLong_AsUnsignedLong(Object::borrowed(objects[1]).attribute("code"));
+  dtypes[static_cast<uint8_t>(type)] = {code, Py_NewRef(objects[1])};
+  return Object::borrowed(Py_None);
 }
 
 }  // namespace

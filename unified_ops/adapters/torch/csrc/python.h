@@ -1,65 +1,59 @@
-// Passing torch's values to Python and back.
+// Calls an op's `Binding` in Python. pybind11 is slow to compile, so only autograd.cpp includes
+// this.
 #ifndef UNIFIED_OPS_TORCH_PYTHON_H_
 #define UNIFIED_OPS_TORCH_PYTHON_H_
 
-// The whole of pybind11 would add a third to the compile time.
-#include <pybind11/gil.h>
-#include <pybind11/pytypes.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include "bridge.h"
-
-// torch carries a Python exception as pybind11's class, which those two headers leave unfinished.
-template <class Text>
-Text pybind11::handle::cast() const {
-  const char* text = PyUnicode_AsUTF8(ptr());
-  return text ? text : (PyErr_Clear(), "?");
-}
-
-namespace uo::torch_bridge {
-// Holds the GIL, and sets aside any error that Python has pending.
-using InPython = std::pair<pybind11::gil_scoped_acquire, pybind11::error_scope>;
-}  // namespace uo::torch_bridge
-
-inline const char* pybind11::error_already_set::what() const noexcept {
-  return uo::torch_bridge::InPython(), m_fetched_error->error_string().c_str();
-}
-
-inline void pybind11::error_already_set::m_fetched_error_deleter(
-    detail::error_fetch_and_normalize* error) {
-  uo::torch_bridge::InPython(), delete error;
-}
-
-// Their own header, pybind_utils.h, would double the time that a first import compiles for.
-namespace torch::jit {
-pybind11::object toPyObject(c10::IValue value);
-c10::IValue toIValue(pybind11::handle object, const c10::TypePtr& type,
-                     std::optional<int32_t> size);
-}  // namespace torch::jit
 
 namespace uo::torch_bridge {
 
 namespace py = pybind11;
 
-// Calls a method of the op's `Binding` in Python. It needs the GIL.
-template <class... Objects>
-py::object call_python(const Binding& binding, const char* method, const Objects&... objects) {
-  PyObject* returned =
-      PyObject_CallMethodObjArgs(binding.python, py::str(method).ptr(), objects.ptr()..., nullptr);
-  return returned ? py::reinterpret_steal<py::object>(returned) : throw py::error_already_set();
-}
-
-// Lists of attributes become tuples, as the definition's functions expect.
+// A value in the form that a definition's functions take: a list of attributes is a tuple.
 inline py::object to_python(const UoParameter& parameter, const c10::IValue& value) {
-  py::object object = torch::jit::toPyObject(value);
-  return value.isList() && parameter.type != UO_TYPE_TENSOR ? py::tuple(object) : object;
+  if (value.isNone()) return py::none();
+  if (value.isTensor()) return py::cast(value.toTensor());
+  if (value.isString()) return py::str(value.toStringRef());
+  if (value.isList()) {
+    py::list items;
+    for (const c10::IValue& each : value.toListRef()) items.append(to_python(parameter, each));
+    return parameter.type == UO_TYPE_TENSOR ? py::object(items) : py::tuple(items);
+  }
+  if (parameter.type != UO_TYPE_SCALAR_TYPE) return py::cast(value.toScalar());
+  PyObject* dtype = dtypes[value.toInt() & 255].object;
+  return py::reinterpret_borrow<py::object>(dtype ? dtype : Py_None);
 }
 
-inline c10::IValue from_python(py::handle object, const c10::TypePtr& type) {
-  return torch::jit::toIValue(object, type, std::nullopt);
+inline at::Tensor to_tensor(py::handle object) {
+  return object.is_none() ? at::Tensor() : object.cast<at::Tensor>();
 }
 
-c10::IValue argument_from_python(py::handle object, const c10::OperatorHandle& handle,
-                                 size_t index);
+// A result is a tensor, None or a list of tensors.
+inline c10::IValue to_result(py::handle object) {
+  if (object.is_none()) return {};
+  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return to_tensor(object);
+  c10::List<at::Tensor> tensors;
+  for (py::handle each : object) tensors.push_back(to_tensor(each));
+  return tensors;
+}
+
+void Binding::leave_to_python(const char* method, Stack& stack) const {
+  const py::gil_scoped_acquire gil;
+  py::list values;
+  for (const c10::IValue& each : arguments(stack)) {
+    values.append(to_python(*op.parameters[values.size()], each));
+  }
+  const py::object returned = py::handle(python).attr(method)(values);
+  torch::jit::drop(stack, op.num_parameters);
+  for (py::handle each : returned) stack.push_back(to_result(each));
+}
+
+uint64_t Binding::ask_python(const char* method) const {
+  const py::gil_scoped_acquire gil;
+  return py::handle(python).attr(method)().cast<uint64_t>();
+}
 
 }  // namespace uo::torch_bridge
 

@@ -2,7 +2,6 @@
 #ifndef UNIFIED_OPS_TORCH_RUN_H_
 #define UNIFIED_OPS_TORCH_RUN_H_
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <bridge/openmp.h>
@@ -11,13 +10,14 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "bridge.h"
+#include "internals.h"
 #include "npu.h"
 
 namespace uo::torch_bridge {
 
 inline c10::ScalarType scalar_type(const UoOp& op, UoDType dtype) {
   for (int type = 0; type < 256; ++type) {
-    if (dtype_codes[type] == dtype) return static_cast<c10::ScalarType>(type);
+    if (dtypes[type].code == dtype) return static_cast<c10::ScalarType>(type);
   }
   C10_THROW_ERROR(NotImplementedError, c10::str(op.name, ": torch lacks the dtype of a result"));
 }
@@ -38,13 +38,10 @@ inline at::Tensor empty_on_cpu(at::IntArrayRef shape, c10::ScalarType type, size
   const bool is_ours = bytes >= UO_LARGE_BYTES && usual == c10::GetDefaultCPUAllocator() &&
                        !c10::memoryProfilingEnabled();
   void* data = is_ours ? bridge::runtime().allocate_large(bytes) : nullptr;
-  if (!data) return at::detail::empty_cpu(shape, type);
+  if (!data) return internals::empty(shape, type);
   c10::DataPtr block(data, data, bridge::runtime().free_large, at::kCPU);
   c10::Storage storage({}, bytes, std::move(block), usual, /*resizable=*/true);
-  at::Tensor tensor = at::detail::empty_cpu({0}, type);
-  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
-  return tensor;
+  return internals::over(std::move(storage), shape, type);
 }
 
 // The UoDevice.type of any device but the CPU. A kind has its final name once it has a tensor.
@@ -108,7 +105,7 @@ class Call {
     } else if (from.isBool()) {
       value = bridge::integer(from.toBool(), UO_BOOLEAN);
     } else if (parameter.type == UO_TYPE_SCALAR_TYPE) {
-      value = bridge::integer(dtype_codes[from.toInt() & 255], UO_DTYPE);
+      value = bridge::integer(dtypes[from.toInt() & 255].code, UO_DTYPE);
     } else if (from.isInt() || from.isSymInt()) {
       value = bridge::integer(from.toSymInt().expect_int());
     } else {
@@ -119,7 +116,7 @@ class Call {
 
   void read(const UoParameter& parameter, const at::Tensor& from, UoValue& value) {
     if (!from.defined()) return void(value = bridge::none());
-    const UoDType dtype = dtype_codes[static_cast<uint8_t>(from.scalar_type())];
+    const UoDType dtype = dtypes[static_cast<uint8_t>(from.scalar_type())].code;
     TORCH_CHECK_TYPE(dtype, op_.name, ": '", parameter.name, "' has the unsupported dtype ",
                      from.scalar_type());
     TORCH_CHECK_TYPE(from.layout() == at::kStrided && !from.is_nested() && from.has_storage(),
@@ -249,10 +246,10 @@ class Call {
 }
 
 // Plans and runs a call on any device, and leaves the results that alias no argument.
-inline void run(const Binding& binding, const c10::OperatorHandle& handle, Stack& stack) try {
+inline void run(const Binding& binding, Stack& stack) try {
   Call call(binding, binding.arguments(stack));
   const bridge::Plan plan(binding.op, call.arguments());
-  if (!plan.has_kernel()) return binding.leave_to_python("reference", handle, stack);
+  if (!plan.has_kernel()) return binding.leave_to_python("reference", stack);
   call.run(plan);
   torch::jit::drop(stack, binding.op.num_parameters);
   call.push_results(plan, stack);

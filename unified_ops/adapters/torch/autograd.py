@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from unified_ops.adapters.common.call_values import flatten, inputs_of, unflatten, with_inputs
 from unified_ops.adapters.torch import internals
@@ -15,45 +16,40 @@ from unified_ops.adapters.torch.xp import namespace_for
 from unified_ops.core.autodiff import gradient, policy
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpRuntimeError, describe
-from unified_ops.core.schema.binding import map_items
+from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.xp.array import unwrap
+from unified_ops.core.xp.functions import Namespace
+
+Gradients = list[Tensor | None]
+_Function = Callable[[list[Tensor]], Gradients]
 
 
-def backward(
-    op: Definition,
-    values: Sequence[Any],
-    outputs: Sequence[Any],
-    cotangents: Sequence[Any],
-    wanted: Sequence[Any],
-) -> list[Any]:
-    """A gradient or None for each place of a tensor. `wanted` has their truth values, nested.
+def detach_constants(op: Definition, outputs: Values) -> list[Any]:
+    pairs = zip(op.outputs, outputs, strict=True)
+    return [y if each.differentiable else map_items(y, torch.detach) for each, y in pairs]
+
+
+class Backward(policy.Backward[Gradients]):
+    """Gives a gradient or None for each place of a tensor. `wanted` has their truth values, nested.
 
     torch's engine sums each gradient to its input's shape, and casts it.
     """
-    return policy.gradients(op, _Backward(op, values, outputs, cotangents, wanted))
 
-
-class _Backward(policy.Backward[list[Any]]):
     def __init__(
-        self,
-        op: Definition,
-        values: Sequence[Any],
-        outputs: Sequence[Any],
-        cotangents: Sequence[Any],
-        wanted: Sequence[Any],
+        self, op: Definition, values: Values, outputs: Values, cotangents: Values, wanted: Values
     ) -> None:
         self._op, self._values, self._outputs = op, values, outputs
         self._cotangents, self._wanted = cotangents, wanted
         self.xp, self.is_recorded = namespace_for(cotangents), torch.is_grad_enabled()
 
-    def written(self, xp: Any) -> list[Any]:
+    def written(self, xp: Namespace) -> Gradients:
         return self._written(xp, self._values, self._outputs, self._cotangents)
 
-    def derived(self) -> list[Any]:
+    def derived(self) -> Gradients:
         op, wanted = self._op, self._wanted
         return _one_for_each_place(op, _derived(op, self._values, self._cotangents, wanted), wanted)
 
-    def linked(self) -> list[Any]:
+    def linked(self) -> Gradients:
         op, values, cotangents, wanted = self._op, self._values, self._cotangents, self._wanted
         constants = ([map_items(y, torch.detach) for y in ys] for ys in (self._outputs, cotangents))
         gradients = self._written(self.xp, op.map_tensors(values, torch.detach), *constants)
@@ -64,10 +60,10 @@ class _Backward(policy.Backward[list[Any]]):
             pairs = zip(gradients, targets, strict=True)
             present = [g.sum_to_size(x.shape).to(x.dtype) for g, x in pairs if g is not None]
         # In forward mode, as under `hessian`, the tangents are needed at once.
-        if internals.is_in_forward_mode():
+        if internals.may_be_in_forward_mode():
             return unflatten(gradients, map(_WithValue.apply, flatten(self.derived()), present))
 
-        def first_order(tensors: list[Any]) -> list[Any]:
+        def first_order(tensors: list[Tensor]) -> Gradients:
             if refusal:
                 raise refusal
             given = with_inputs(op, values, tensors), unflatten(cotangents, tensors[len(inputs) :])
@@ -76,16 +72,14 @@ class _Backward(policy.Backward[list[Any]]):
         linked = _Linked.apply(first_order, len(present), *present, *inputs, *flatten(cotangents))
         return unflatten(gradients, linked)
 
-    def _written(self, xp: Any, *given: Sequence[Any]) -> list[Any]:
+    def _written(self, xp: Namespace, *given: Values) -> Gradients:
         flags = [any(each) if type(each) is list else each for each in self._wanted]
         values, outputs, cotangents = self.xp.wrap(given)
         found = unwrap(gradient.call_backward(self._op, xp, values, outputs, cotangents, flags))
         return _one_for_each_place(self._op, found, self._wanted)
 
 
-def _one_for_each_place(
-    op: Definition, gradients: Sequence[Any], wanted: Sequence[Any]
-) -> list[Any]:
+def _one_for_each_place(op: Definition, gradients: Values, wanted: Values) -> Gradients:
     flat = []
     for index, given, wants in zip(op.tensor_arguments, gradients, wanted, strict=True):
         if type(wants) is not list:
@@ -95,13 +89,13 @@ def _one_for_each_place(
         if not isinstance(given, list | tuple) or len(given) != len(wants):
             raise _misfit(op, index, given)
         for each, is_wanted in zip(given, wants, strict=True):
-            if is_wanted and not isinstance(each, torch.Tensor):
+            if is_wanted and not isinstance(each, Tensor):
                 raise _misfit(op, index, each)
             flat.append(each if is_wanted else None)
     return flat
 
 
-def _misfit(op: Definition, index: int, given: Any) -> Exception:
+def _misfit(op: Definition, index: int, given: object) -> Exception:
     argument = op.schema.arguments[index]
     if given is None:
         return gradient.missing_gradient(op, argument.name)
@@ -109,13 +103,13 @@ def _misfit(op: Definition, index: int, given: Any) -> Exception:
 
 
 def _pull_back(
-    function: Callable[[list[Any]], Sequence[Any]],
-    inputs: Sequence[Any],
-    cotangents: Sequence[Any],
+    function: _Function,
+    inputs: Sequence[Tensor],
+    cotangents: Values,
     wanted: Sequence[bool],
-) -> list[Any]:
+) -> Gradients:
     """The gradient of each of `inputs` that is `wanted`, recorded if gradients are on."""
-    if any(map(internals.is_under_transform, inputs)):
+    if any(map(internals.may_be_under_transform, inputs)):
         return _pull_back_under_transforms(function, inputs, cotangents)
     higher = torch.is_grad_enabled()
     with torch.enable_grad():
@@ -126,7 +120,7 @@ def _pull_back(
             if y is not None and cotangent is not None and y.requires_grad
         ]
         leaves = list(itertools.compress(aliases, wanted))
-        found: Sequence[Any] = [None] * len(leaves)
+        found: Sequence[Tensor | None] = [None] * len(leaves)
         if pairs and leaves:
             ys, grads = zip(*pairs, strict=True)
             found = torch.autograd.grad(ys, leaves, grads, create_graph=higher, allow_unused=True)
@@ -134,7 +128,7 @@ def _pull_back(
     return [next(supply) if wants else None for wants in wanted]
 
 
-def _alias(x: Any) -> Any:
+def _alias(x: Tensor) -> Tensor:
     """Keeps apart a tensor that is passed twice, or that another input depends on.
 
     Under compiled autograd, a saved tensor that a hook unpacked requires no gradient.
@@ -143,13 +137,13 @@ def _alias(x: Any) -> Any:
 
 
 def _pull_back_under_transforms(
-    function: Callable[[list[Any]], Sequence[Any]], inputs: Sequence[Any], cotangents: Sequence[Any]
-) -> list[Any]:
+    function: _Function, inputs: Sequence[Tensor], cotangents: Values
+) -> Gradients:
     """Under torch.func a tensor does not say whether it requires a gradient, so all get one."""
     leaves = [x if x.is_floating_point() else None for x in inputs]
-    used: list[Any] = []
+    used: list[Tensor] = []
 
-    def forward(*given: Any) -> list[Any]:
+    def forward(*given: Tensor) -> Gradients:
         mixed = zip(inputs, unflatten(leaves, given), strict=True)
         pairs = zip(
             function([x if new is None else new for x, new in mixed]), cotangents, strict=True
@@ -164,14 +158,12 @@ def _pull_back_under_transforms(
     return unflatten(leaves, pull_back(used))
 
 
-def _places(values: Sequence[Any]) -> list[Any]:
+def _places(values: Values) -> list[Any]:
     """As `flatten`, but None keeps its place."""
     return [item for value in values for item in (value if type(value) is list else [value])]
 
 
-def _derived(
-    op: Definition, values: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[Any]
-) -> list[Any]:
+def _derived(op: Definition, values: Values, cotangents: Values, wanted: Values) -> list[Any]:
     """The reference's gradient for each tensor argument."""
     if refusal := policy.why_not_derived(op, policy.saved_arguments(op)):
         raise refusal
@@ -179,7 +171,7 @@ def _derived(
     pairs = zip(_places(tensors), _places(wanted), strict=True)
     flags = [wants for x, wants in pairs if x is not None]
 
-    def forward(aliases: list[Any]) -> list[Any]:
+    def forward(aliases: list[Tensor]) -> Gradients:
         return _places(reference_outputs(op, with_inputs(op, values, aliases)))
 
     return unflatten(tensors, _pull_back(forward, flatten(tensors), _places(cotangents), flags))
@@ -191,19 +183,19 @@ class _WithValue(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(tensor: Any, value: Any) -> Any:
+    def forward(tensor: Tensor, value: Tensor) -> Tensor:
         return value.clone()
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    def setup_context(ctx: Any, inputs: Values, output: object) -> None:
         pass
 
     @staticmethod
-    def backward(ctx: Any, cotangent: Any) -> tuple[Any, None]:
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
         return cotangent, None
 
     @staticmethod
-    def jvp(ctx: Any, tangent: Any, _: Any) -> Any:
+    def jvp(ctx: Any, tangent: Tensor, _: Tensor) -> Tensor:
         return tangent
 
 
@@ -213,16 +205,16 @@ class _Linked(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(function: Any, count: int, *tensors: Any) -> tuple[Any, ...]:
+    def forward(function: _Function, count: int, *tensors: Tensor) -> tuple[Tensor, ...]:
         return tuple(tensor.view_as(tensor) for tensor in tensors[:count])
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    def setup_context(ctx: Any, inputs: Values, output: object) -> None:
         ctx.function, ctx.count, *tensors = inputs
         ctx.save_for_backward(*tensors[ctx.count :])
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
         wanted = ctx.needs_input_grad[2 + ctx.count :]
         found = _pull_back(ctx.function, ctx.saved_tensors, cotangents, wanted)
         return *[None] * (2 + ctx.count), *found

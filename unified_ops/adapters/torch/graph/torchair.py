@@ -8,32 +8,34 @@ from __future__ import annotations
 
 import functools
 import importlib
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from unified_ops.adapters.common import call_values
-from unified_ops.adapters.torch import internals, torchair_gaps
-from unified_ops.adapters.torch.binding import Binding
-from unified_ops.adapters.torch.reference import reference_outputs
-from unified_ops.adapters.torch.tensors import TENSORS, infer
+from unified_ops.adapters.torch import internals
+from unified_ops.adapters.torch.eager import Binding
+from unified_ops.adapters.torch.graph import torchair_gaps
+from unified_ops.adapters.torch.internals import RELEASE, Overload
+from unified_ops.adapters.torch.reference import dense_outputs
+from unified_ops.adapters.torch.tensors import TENSORS, bound, infer
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.kernel import Declined
 from unified_ops.core.dtypes import DType
-from unified_ops.core.errors import OpNotImplementedError, OpTypeError, UnifiedOpsWarning, describe
-from unified_ops.core.schema.binding import items_of, map_items
+from unified_ops.core.errors import OpNotImplementedError, OpTypeError, describe
+from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.kernels.ascend.graph_engine import Node
 from unified_ops.kernels.ascend.kernel import Aclnn
 from unified_ops.kernels.ascend.operands import Slot
 from unified_ops.kernels.runtime import choice
 
 # By each of an op's overloads.
-_bindings: dict[Any, Binding] = {}
+_bindings: dict[Overload, Binding] = {}
 
 
-def register(torchair: Any, binding: Binding) -> None:
+def register(torchair: ModuleType, binding: Binding) -> None:
     """With no converter, torchair would guess a GE type from the op's name."""
     ge = importlib.import_module("torchair.ge")  # It may not be an attribute of the package yet.
     for overload in dict.fromkeys(binding.overloads):
@@ -44,16 +46,12 @@ def register(torchair: Any, binding: Binding) -> None:
 
 
 @functools.cache
-def _start(torchair: Any, ge: Any) -> None:
-    torchair_gaps.register_converters(torchair, ge)
-    try:
-        internals.before_torchair_traces(_prepare)
-    except (ImportError, AttributeError) as error:
-        message = f"with this torchair, only an op that declares ge= can be lowered to GE: {error}"
-        warnings.warn(f"unified_ops: {message}", UnifiedOpsWarning, stacklevel=1)
+def _start(torchair: ModuleType, ge: ModuleType) -> None:
+    RELEASE.optional("argsort in GE", lambda: torchair_gaps.register_converters(torchair, ge))
+    RELEASE.optional("references in GE", lambda: internals.before_torchair_traces(_prepare))
 
 
-def _prepare(graph: Any, mode: str) -> dict[Any, Callable[..., Any]]:
+def _prepare(graph: torch.fx.GraphModule, mode: str) -> dict[Overload, Callable[..., Any]]:
     """Gives the decompositions for one of Dynamo's graphs, and routes its writes to them."""
     calls = [
         (module, node, overload)
@@ -67,20 +65,20 @@ def _prepare(graph: Any, mode: str) -> dict[Any, Callable[..., Any]]:
         return {}
     for module, node, overload in calls:
         binding = _bindings[overload]
-        is_public = _overloads(node.target) == binding.overloads[:1]
+        is_public = _overloads(node.target) == [binding.public]
         if binding.op.mutated and is_public:
             node.target = _writer(binding)
             module.recompile()
     return torchair_gaps.DECOMPOSITIONS | {
-        binding.overloads[2]: functools.partial(_decompose, binding)
+        binding.functional: functools.partial(_decompose, binding)
         for binding in _bindings.values()
         if binding.op.reference is not None
     }
 
 
-def _overloads(target: Any) -> list[Any]:
+def _overloads(target: Any) -> list[Overload]:
     """What a node may call. `torch.ops.acme.pad` stands for all the overloads of that name."""
-    if isinstance(target, internals.OverloadPacket):
+    if isinstance(target, type(torch.ops.aten.add)):
         return [getattr(target, name) for name in target.overloads()]
     return [target]
 
@@ -89,29 +87,26 @@ def _writer(binding: Binding) -> Callable[..., Any]:
     """torch decomposes no op that writes. So this computes the new values, and then copies them."""
 
     def write(*args: Any, **kwargs: Any) -> Any:
-        op, values = binding.op, binding.bound(args, kwargs)
+        op, values = binding.op, bound(binding.op, args, kwargs)
         tracked = torch.is_grad_enabled() and any(
             x.requires_grad for x in call_values.inputs_of(op, values)
         )
         # With a gradient, the op itself takes that route.
         if tracked or op.reference is None or isinstance(_declared(op, values), Node):
-            return binding.call(binding.overloads[0], values)
-        results = binding.write(values, binding.outputs(values))
-        return call_values.as_returned(op, call_values.with_mutated(op, values, results))
+            return binding.call(binding.public, values)
+        return call_values.packed(binding.mutate_by_copy(values))
 
     return write
 
 
 def _decompose(binding: Binding, /, *args: Any, **kwargs: Any) -> Any:
-    op, values = binding.op, binding.bound(args, kwargs)
+    op, values = binding.op, bound(binding.op, args, kwargs)
     if not op.mutated and isinstance(_declared(op, values), Node):
         return NotImplemented
-    outputs = reference_outputs(op, values)
-    dense = functools.partial(torch.clone, memory_format=torch.contiguous_format)
-    return call_values.packed([map_items(y, dense) for y in outputs])
+    return call_values.packed(dense_outputs(op, values))
 
 
-def _declared(op: Definition, values: Sequence[Any]) -> Node | str:
+def _declared(op: Definition, values: Values) -> Node | str:
     """The node of the first kernel that has one for this call, or else why there is none."""
     if any(isinstance(item, torch.SymInt | torch.SymFloat) for v in values for item in items_of(v)):
         return "an attribute is not known until the graph runs"
@@ -126,11 +121,13 @@ def _declared(op: Definition, values: Sequence[Any]) -> Node | str:
     return "; ".join(reasons) or "it has no uo.Aclnn kernel"
 
 
-def _convert(ge: Any, binding: Binding, overload: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _convert(
+    ge: ModuleType, binding: Binding, overload: Overload, /, *args: Any, **kwargs: Any
+) -> Any:
     op, given = binding.op, binding.op.bind(args, kwargs)
     values = [map_items(value, lambda x: getattr(x, "meta", x)) for value in given]
     node = _declared(op, TENSORS.checked(op, values))
-    if not isinstance(node, Node) or overload is not binding.overloads[1]:
+    if not isinstance(node, Node) or overload is not binding.kernel:
         reason = "a write with a gradient needs one" if isinstance(node, Node) else node
         raise OpNotImplementedError(
             f"{op.name}: torchair cannot lower it to GE. It has no reference that can stand in "
@@ -164,7 +161,7 @@ def _convert(ge: Any, binding: Binding, overload: Any, /, *args: Any, **kwargs: 
     return call_values.packed(results)
 
 
-def _attribute(ge: Any, op: Definition, name: str, value: Any) -> Any:
+def _attribute(ge: ModuleType, op: Definition, name: str, value: Any) -> Any:
     is_list = isinstance(value, list | tuple)
     items = list(value) if is_list else [value]
     # A bool is an int, so the order matters. An empty list is taken for one of ints.

@@ -5,27 +5,31 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
+from torch import Tensor
 
 aten = torch.ops.aten
 
 
-def _amax(x: Any, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
+def _amax(x: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Tensor:
     dims = [each % max(x.ndim, 1) for each in dim] or range(x.ndim)
     for each in sorted(dims, reverse=True):
         x = aten.max.dim(x, each, keepdim)[0]
     return x
 
 
-def _amin(x: Any, dim: Sequence[int] = (), keepdim: bool = False) -> Any:
+def _amin(x: Tensor, dim: Sequence[int] = (), keepdim: bool = False) -> Tensor:
     # Unlike negation, inverting an integer's bits never overflows.
     flip = torch.neg if x.is_floating_point() else torch.bitwise_not
     return flip(_amax(flip(x), dim, keepdim))
 
 
-def _index_put(x: Any, indices: Sequence[Any], rows: Any, accumulate: bool = False) -> Any:
+def _index_put(
+    x: Tensor, indices: Sequence[Tensor], rows: Tensor, accumulate: bool = False
+) -> Tensor:
     index = indices[0]
     if len(indices) != 1 or index.ndim != 1 or index.dtype != torch.int64:
         return NotImplemented
@@ -35,11 +39,11 @@ def _index_put(x: Any, indices: Sequence[Any], rows: Any, accumulate: bool = Fal
     return scatter(x, 0, index.expand(shape), rows.expand(shape))
 
 
-def _all(x: Any, dim: Sequence[int] | None = None, keepdim: bool = False) -> Any:
+def _all(x: Tensor, dim: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     return ~_any(x == 0, dim, keepdim)
 
 
-def _any(x: Any, dim: Sequence[int] | None = None, keepdim: bool = False) -> Any:
+def _any(x: Tensor, dim: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     found = x if x.dtype == torch.bool else x != 0
     dims = range(x.ndim) if dim is None else [each % max(x.ndim, 1) for each in dim]
     for each in sorted(dims, reverse=True):
@@ -59,13 +63,15 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def register_converters(torchair: Any, ge: Any) -> None:
+def register_converters(torchair: ModuleType, ge: ModuleType) -> None:
     """No op that torchair has sorts stably, but GE's own Sort can."""
     converter = functools.partial(_argsort, ge)
     torchair.register_fx_node_ge_converter(aten.argsort.stable)(converter)
 
 
-def _argsort(ge: Any, x: Any, *, stable: bool, dim: int = -1, descending: bool = False) -> Any:
+def _argsort(
+    ge: ModuleType, x: Any, *, stable: bool, dim: int = -1, descending: bool = False
+) -> Any:
     def swapped(tensor: Any) -> Any:
         """Sort takes only the last dimension."""
         order = list(range(x.rank))

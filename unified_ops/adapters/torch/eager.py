@@ -1,0 +1,142 @@
+"""A call of one op in torch: all that the bridge leaves to Python."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import make_dual, unpack_dual
+
+from unified_ops.adapters.common import call_values, mutation, precision
+from unified_ops.adapters.torch import autograd, build, internals, names
+from unified_ops.adapters.torch.internals import Overload
+from unified_ops.adapters.torch.reference import dense_copy, dense_outputs
+from unified_ops.adapters.torch.tensors import TENSORS, bound, native_dtypes
+from unified_ops.core.autodiff import gradient, policy
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.schema.binding import Values
+from unified_ops.kernels.runtime import planner
+
+
+class Binding:
+    """An op with its overloads in torch. The bridge calls its methods by name."""
+
+    def __init__(self, op: Definition) -> None:
+        self.op, self.overloads = op, names.define(op)
+        self.public, self.kernel, self.functional = self.overloads
+        # What `target.copy_` must be given to write `new`. DTensors bring their own rule.
+        self.fitted: Callable[[Tensor, Tensor], Tensor] = lambda target, new: new
+
+    def call(self, overload: Overload, values: Values) -> Any:
+        pairs = [
+            (each, native_dtypes(value) if each.type.base == "ScalarType" else value)
+            for each, value in zip(self.op.schema.arguments, values, strict=True)
+        ]
+        named = {each.name: value for each, value in pairs if each.keyword_only}
+        return overload(*(value for each, value in pairs if not each.keyword_only), **named)
+
+    def outputs(self, values: Values) -> list[Any]:
+        """One value for each output, with no write in place."""
+        return call_values.unpacked(self.call(self.functional, values), len(self.op.outputs))
+
+    def results(self, values: Values) -> list[Any]:
+        """One value for each result. The targets are written in place."""
+        return call_values.unpacked(self.call(self.kernel, values), len(self.op.results))
+
+    def returns(self, values: Values, results: Values) -> list[Any]:
+        """One value for each return of the schema."""
+        return call_values.with_mutated(self.op, values, results)[: len(self.op.schema.returns)]
+
+    def write(self, values: Values, outputs: Values) -> list[Any]:
+        """Copies the new values into their targets, and gives the other outputs."""
+        for target, new in call_values.writes(self.op, values, outputs):
+            internals.assign(target, self.fitted(target, new))
+        return call_values.results_among(self.op, outputs)
+
+    def explain(self, error: Exception, values: Values) -> BaseException:
+        """The error to raise for a call through the facade that failed."""
+        ours = planner.own_error(error)
+        try:
+            TENSORS.specs(self.op, TENSORS.checked(self.op, values))
+        except (TypeError, ValueError) as mistake:
+            return mistake
+        return ours
+
+    def write_copies(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The kernel of the op that returns new values in place of writing them."""
+        values = mutation.with_copies(self.op, bound(self.op, args, kwargs), dense_copy)
+        return call_values.packed(call_values.with_mutated(self.op, values, self.results(values)))
+
+    def reference(self, values: Values) -> list[Any]:
+        mutation.targets(self.op, values)
+        return self.write(values, dense_outputs(self.op, values))
+
+    def with_tangents(self, values: Values) -> list[Any]:
+        """Forward-mode differentiation, whose tangents come from the reference."""
+        op = self.op
+        if op.reference is None:
+            raise OpNotImplementedError(f"{op.name}: a forward-mode gradient needs a reference")
+        outputs = dense_outputs(op, values)
+        if op.backward is not None and torch.is_grad_enabled():
+            # A backward pass through the results must still run the op's own backward.
+            primals = self.outputs(op.map_tensors(values, lambda x: unpack_dual(x).primal))
+            duals = map(_with_tangent_of, *map(call_values.flatten, (outputs, primals)))
+            outputs = call_values.unflatten(outputs, duals)
+        return autograd.detach_constants(op, outputs)
+
+    def mutate_with_gradient(self, values: Values) -> list[Any]:
+        old = self.before_write(values)
+        if any(each.differentiable for each in self.op.outputs):
+            return self.returns(values, self.write(values, self.outputs(old)))
+        return self.returns(values, self.results(self.op.map_tensors(values, torch.detach)))
+
+    def mutate_by_copy(self, values: Values) -> list[Any]:
+        mutation.targets(self.op, values)
+        return self.returns(values, self.write(values, self.outputs(values)))
+
+    def before_write(self, values: Values) -> Values:
+        """`values` with a copy of each target that a backward will need."""
+        op, targets = self.op, mutation.targets(self.op, values)
+        records = torch.is_grad_enabled()
+        if any(each.differentiable for each in op.outputs):
+            saved = policy.saved_arguments(op) if records else ()
+            return mutation.for_backward(op, values, torch.clone, saved)
+        for x in targets:
+            if (records and x.requires_grad) or unpack_dual(x).tangent is not None:
+                raise gradient.missing_gradient(op)
+        return values
+
+    def with_mixed_dtypes(self, values: Values) -> list[Any]:
+        op = self.op
+        if dtype := precision.common_dtype(op, TENSORS.specs(op, values)):
+            native = TENSORS.native_dtypes[dtype]
+            values = op.map_tensors(values, lambda x: x.to(native) if x.is_floating_point() else x)
+        return call_values.unpacked(self.call(self.public, values), len(op.schema.returns))
+
+    def backward(self, *given: Values) -> list[Tensor | None]:
+        return policy.gradients(self.op, autograd.Backward(self.op, *given))
+
+    def needs(self) -> tuple[int, ...]:
+        """The fields of `Needs` in csrc/autograd.cpp."""
+        op, named = self.op, gradient.needs(self.op)
+        differentiable = [i for i, each in enumerate(op.outputs) if each.differentiable]
+        first_order = named.arguments, named.outputs, named.cotangents
+        return tuple(map(planner.mask, (policy.saved_arguments(op), *first_order, differentiable)))
+
+    def npu_table(self) -> int:
+        return build.npu_table()
+
+    def compiled_autograd_table(self) -> int:
+        return build.compiled_autograd_table()
+
+
+internals.hide_from_dynamo(planner.plan, *filter(inspect.isfunction, vars(Binding).values()))
+
+
+def _with_tangent_of(dual: Tensor, primal: Tensor) -> Tensor:
+    tangent = unpack_dual(dual).tangent
+    return primal if tangent is None else make_dual(primal, tangent)

@@ -1,0 +1,80 @@
+"""An op with no bridge: its reference and its backward, through torch's public Python API."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unified_ops.adapters.common import call_values, differentiation
+from unified_ops.adapters.torch import autograd
+from unified_ops.adapters.torch.eager import Binding
+from unified_ops.adapters.torch.graph.fake import tag_compile_caches
+from unified_ops.adapters.torch.internals import RELEASE, Overload
+from unified_ops.adapters.torch.reference import dense_outputs
+from unified_ops.adapters.torch.tensors import TENSORS, bound
+from unified_ops.adapters.torch.xp import Namespace, namespace_for
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.schema.binding import Values
+
+
+def register(binding: Binding, library: torch.library.Library) -> None:
+    """`register_autograd` would drop tangents silently. A composite op keeps or refuses them."""
+    bodies: dict[Overload, Callable[[Values], Values]] = {
+        binding.public: binding.mutate_with_gradient,
+        binding.kernel: binding.reference,
+        # Last, since all three are one op unless it mutates.
+        binding.functional: functools.partial(_outputs, binding.op),
+    }
+    for overload, body in bodies.items():
+        kernel = functools.partial(_kernel, binding.op, body)
+        library.impl(overload, kernel, "CompositeImplicitAutograd")
+
+
+def _kernel(op: Definition, body: Callable[[Values], Values], /, *args: Any, **kwargs: Any) -> Any:
+    tag_compile_caches()
+    return call_values.packed(body(bound(op, args, kwargs)))
+
+
+def _outputs(op: Definition, values: Values) -> Values:
+    if op.backward is None or not torch.is_grad_enabled():
+        return autograd.detach_constants(op, dense_outputs(op, values))
+    return differentiation.record(_Engine(), op, values, functools.partial(dense_outputs, op))
+
+
+class _Engine(differentiation.Engine):
+    tensors = TENSORS
+    is_recording, copy = staticmethod(torch.is_grad_enabled), staticmethod(torch.clone)
+
+    def namespace(self, tensors: Sequence[Tensor]) -> Namespace:
+        return namespace_for(tensors)
+
+    def run(self, step: differentiation.Step, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        try:
+            return _Node.apply(step, *inputs)
+        except RuntimeError as error:
+            if not re.search("setup_context|jvp", str(error)):  # What `_Node` lacks.
+                raise
+        raise OpNotImplementedError(
+            f"{step.name}: on {RELEASE}, with no kernels, it has no forward-mode gradient and none "
+            f"under torch.func. The proven releases are {', '.join(RELEASE.proven)}"
+        )
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, step: differentiation.Step, *inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs, saved, constants = step.forward(inputs)
+        ctx.step = step
+        ctx.save_for_backward(*saved)
+        ctx.mark_non_differentiable(*constants)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.step.backward(ctx.saved_tensors, cotangents, ctx.needs_input_grad[1:])

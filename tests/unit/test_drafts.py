@@ -150,6 +150,11 @@ def test_a_description_leaves_only_the_shapes_to_guess(file, text, encoding):
     assert [each.dtype for each in op.infer(values)] == ["bfloat16", "float32", "int32"]
 
 
+@pytest.mark.parametrize("end", ["\r\n", "\r"], ids=["CRLF", "CR"])
+def test_a_comment_ends_with_its_line(end):
+    assert new(f"// a{end}{HEADER}", DEF.replace("\n", end)) == new(HEADER, DEF)
+
+
 def test_a_header_alone_does_not_say_which_tensors_may_be_null():
     _, guesses = run(new(header("C x, C bias, C maskOptional, T y"))["mix"])
     assert guesses[0].startswith("the function takes no null for bias.")

@@ -1,10 +1,15 @@
-"""The YAML in torch_npu's wheel, which has OpPlugin's schemas but no `gen_opapi`."""
+"""`load_yaml` beside torch_npu, whose wheel has OpPlugin's schemas but no `gen_opapi`."""
 
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
+import torch
+import torch_npu
 import yaml
+from support.frameworks import normal
+from support.oracle import differences
 from support.simulated import TORCH_NPU
 
 import unified_ops as uo
@@ -37,3 +42,34 @@ def test_every_custom_entry_loads_once_completed_or_is_listed():
         "the type Device": 1,
         "an op with no tensor argument": 1,
     }
+
+
+FUNCTIONS = """custom:
+  - func: gelu(Tensor x, *, str form="none") -> Tensor
+    gen_opapi:
+      new_params: {mode: npu_gelu_approximate_mode(form)}
+      y: {size: x, dtype: x}
+      exec: aclnnGeluV2, x, mode, y
+  - func: gelu_grad(Tensor dy, Tensor x, *, str form="none") -> Tensor
+    acl_op: all_version
+"""
+
+
+def test_a_loaded_op_and_its_completed_gradient_make_torch_npus_calls():
+    Path("functions.yaml").write_text(FUNCTIONS)
+    Path("derivatives.yaml").write_text("backward:\n- name: gelu\n  x: gelu_grad(grad, x, form)")
+    ops = uo.load_yaml(
+        "functions.yaml",
+        namespace="loaded",
+        derivatives="derivatives.yaml",
+        kernels={"gelu_grad": uo.Aclnn("aclnnGeluBackwardV2")},
+        inference={"gelu_grad": lambda x: x},
+    )
+    uo.register(ops)
+    found = differences(
+        lambda x: uo.torch.loaded.gelu(x, form="tanh"),
+        lambda x: torch_npu.npu_gelu(x, approximate="tanh"),
+        {"x": torch.tensor(normal(4, 32)).half()},
+        ["x"],
+    )
+    assert found == []

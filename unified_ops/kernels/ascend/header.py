@@ -5,6 +5,7 @@ an `#if` are read.
 """
 
 import codecs
+import io
 import os
 import re
 from dataclasses import dataclass
@@ -81,7 +82,8 @@ def read_source(path: str | os.PathLike[str]) -> str:
     _check_size(len(data), str(path))
     # Comments come in UTF-8 and in GBK, and only they may hold anything but ASCII.
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    encoding = "utf-16" if is_wide else "utf-8-sig"
+    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").read()
 
 
 def read_header(path: str | os.PathLike[str]) -> dict[str, Prototype]:

@@ -22,6 +22,7 @@ from unified_ops.core.plugins.registry import definition_of
 
 ours = uo.torch
 PLUGINS = [each.name for each in ops.CONFORMING]
+BACKENDS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
 
 
 @pytest.fixture(autouse=True)
@@ -116,7 +117,7 @@ def test_fake_tensors_keep_their_symbolic_shapes():
     assert y.shape[1].node.expr.free_symbols == x.shape[1].node.expr.free_symbols
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_compile_makes_one_graph_for_every_batch_size(backend):
     counter = CompileCounterWithBackend(backend)
     compiled = torch.compile(block, backend=counter, fullgraph=True, dynamic=True)
@@ -128,7 +129,7 @@ def test_compile_makes_one_graph_for_every_batch_size(backend):
     assert len(counts) == 1 and counts != {0}
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_a_compiled_write_whose_result_is_unused_happens_in_order(backend):
     def step(x, y):
         before = x * 1
@@ -432,6 +433,7 @@ def test_dynamo_does_not_compile_the_adapter_in_a_backward():
     assert not seen
 
 
+@pytest.mark.slow
 def test_thousands_of_ops_share_one_import_hook():
     run_python("""
         import io, sys, torch, unified_ops as uo, unified_ops.torch
@@ -499,6 +501,27 @@ def test_a_subclass_and_a_mode_see_the_call():
         ours.abs(x)
     assert seen == [torch.ops.unified_ops.abs.default]
     assert type(ours.abs(x.as_subclass(Mine))) is Mine
+
+
+def test_a_list_of_dtypes_has_its_default_and_reaches_the_definition():
+    schema = "typed::casts(Tensor x, ScalarType[] to=[float64, int8], str? text=None) -> Tensor[]"
+    op = uo.op(schema)(lambda x, to: [uo.TensorSpec(x.shape, each) for each in to])
+    op.reference(lambda xp, x, to: [xp.astype(x, each) for each in to])
+    uo.register(op)
+    for function in ours.typed.casts, torch.ops.typed.casts:
+        assert [y.dtype for y in function(torch.ones(1))] == [torch.float64, torch.int8]
+        assert [y.dtype for y in function(torch.ones(1), [torch.bool])] == [torch.bool]
+
+
+def test_a_reference_is_not_autocast_in_a_backward():
+    op = uo.op("typed::scale(Tensor x, Tensor root) -> Tensor")(lambda x: x)
+    op.reference(lambda xp, x, root: x * (root @ root))
+    uo.register(op)
+    root = torch.full((1, 1), 1 + 2**-10)  # bfloat16 would round it to 1.
+    with torch.autocast("cpu", torch.bfloat16):
+        y, (slope,) = with_gradients(lambda x: ours.typed.scale(x, root), torch.ones(1, 1))
+        assert y.item() == slope.item() == (1 + 2**-10) ** 2
+        assert torch.is_autocast_enabled("cpu")
 
 
 def test_a_sparse_tensor_is_refused():

@@ -21,40 +21,39 @@ op = uo.op("edited::same(Tensor x) -> Tensor")(lambda x: x)
 op.reference(lambda xp, x: x)
 op.backward(lambda xp, grad_out, x: slope(xp, grad_out, x))
 """
+# Each run is a fork of a process that has only torch, since importing that takes most of the time.
 PROGRAM = """
-    import json, torch, unified_ops as uo, edited.definition
+    import multiprocessing, pathlib, torch, torch._inductor.compile_fx
     from torch._dynamo.utils import counters
 
-    uo.register(edited.definition.op)
-    x, same = torch.tensor([3.0], requires_grad=True), uo.torch.edited.same
-    torch.compile(lambda x: same(x), fullgraph=True)(x).backward(torch.tensor([2.0]))
-    print(json.dumps([x.grad.item(), counters["aot_autograd"]["autograd_cache_hit"]]))
+    def run():
+        import unified_ops as uo, edited.definition
+
+        uo.register(edited.definition.op)
+        x, same = torch.tensor([3.0], requires_grad=True), uo.torch.edited.same
+        torch.compile(lambda x: same(x), fullgraph=True)(x).backward(torch.tensor([2.0]))
+        print([x.grad.item(), counters["aot_autograd"]["autograd_cache_hit"]], flush=True)
+
+    for name in "mul", "mul", "add":
+        formula = f"def slope(xp, g, x): return xp.ops.{name}(g, x)"
+        pathlib.Path("edited/formulas.py").write_text(formula)
+        process = multiprocessing.get_context("fork").Process(target=run)
+        process.start()
+        process.join()
+        assert process.exitcode == 0
 """
-
-
-@pytest.fixture
-def write_backward(tmp_path):
-    """Makes the package `edited`. Its backward calls one op, in a helper of another file."""
-    package = tmp_path / "edited"
-    package.mkdir()
-
-    def write(name):
-        formulas = f"def slope(xp, g, x): return xp.ops.{name}(g, x)"
-        for stem, text in ("__init__", ""), ("definition", DEFINITION), ("formulas", formulas):
-            (package / f"{stem}.py").write_text(text)
-
-    return write
 
 
 @needs_tag
 @pytest.mark.slow
-def test_an_edited_backward_is_traced_again_and_an_unchanged_one_is_not(tmp_path, write_backward):
+def test_an_edited_backward_is_traced_again_and_an_unchanged_one_is_not(tmp_path):
+    """The edit is to a helper, in another file of the op's package."""
+    (tmp_path / "edited").mkdir()
+    (tmp_path / "edited/__init__.py").touch()
+    (tmp_path / "edited/definition.py").write_text(DEFINITION)
     env = {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache", "PYTHONDONTWRITEBYTECODE": "1"}
-    found = []
-    for name in "mul", "mul", "add":
-        write_backward(name)
-        found.append(json.loads(run_python(PROGRAM, env=env).stdout))
-    assert found == [[2 * 3, 0], [2 * 3, 1], [2 + 3, 0]]
+    lines = run_python(PROGRAM, env=env).stdout.splitlines()
+    assert list(map(json.loads, lines)) == [[2 * 3, 0], [2 * 3, 1], [2 + 3, 0]]
 
 
 @needs_tag

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import unified_ops as uo
 
 ours = uo.torch
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.7", reason="its C++ interface came in 2.7")
 
 
 @uo.op("traced::reveal(Tensor x, Scalar s, float[] fs, str? text) -> Tensor")
@@ -80,7 +81,7 @@ def test_the_setting_that_users_turn_on():
     assert_close(x.grad, expected)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 def test_written_and_derived_gradients_with_writes_share_one_capture(backend):
     for rows in (3, 3, 5):
         inputs = torch.randn(rows, 8), torch.randn(8)

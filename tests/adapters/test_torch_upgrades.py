@@ -5,6 +5,9 @@ import textwrap
 import pytest
 from support import ROOT, run_python
 
+from unified_ops.adapters.torch import build
+from unified_ops.core.errors import BuildError
+
 PREAMBLE = """
     import sys, warnings
     import pytest, torch, torch.nn.functional as F
@@ -14,6 +17,7 @@ PREAMBLE = """
     from unified_ops.core.plugins import extensions
 
     torch.__version__ = type(torch.__version__)("2.99.0")
+    warnings.simplefilter("error", UnifiedOpsWarning)
 
     def warnings_of(action):
         "Our warnings from `action`, in order."
@@ -68,6 +72,7 @@ def test_if_the_bridge_does_not_compile_ops_run_their_references(changed_headers
         for part in "kernels on torch 2.99.0", "2.6.0, 2.10.0, 2.13.0", "moved_in_this_release.h":
             assert part in warning
         ours = uo.torch
+        import torch.distributed.tensor
 
         assert_close(orders(block, 2), orders(native_block, 2))
         compiled = torch.compile(block, backend="aot_eager", fullgraph=True)
@@ -100,14 +105,12 @@ def test_if_the_bridge_does_not_compile_ops_run_their_references(changed_headers
     on_a_newer_release(script, **changed_headers)
 
 
-def test_on_a_proven_release_a_bridge_that_does_not_compile_is_an_error(changed_headers):
-    script = """
-        import torch
-        torch.__version__ = type(torch.__version__)("2.13.0+cpu")
-        import unified_ops.torch
-    """
-    printed = run_python(script, check=False, env=changed_headers).stderr
-    assert "BuildError: the PyTorch bridge failed to compile" in printed
+def test_on_a_proven_release_it_is_an_error(changed_headers, monkeypatch):
+    for variable, value in changed_headers.items():
+        monkeypatch.setenv(variable, str(value))
+    monkeypatch.setattr(build.RELEASE, "version", "2.13.0+cpu")
+    with pytest.raises(BuildError, match="the PyTorch bridge failed to compile"):
+        build.bridge.__wrapped__()
 
 
 def test_a_private_name_that_is_gone_costs_only_its_own_feature():

@@ -236,18 +236,13 @@ def test_a_wrong_declaration_is_explained(lower, name, node, problem):
         lower(lambda x: op(x), half(2))
 
 
-@pytest.mark.parametrize("order", ["torchair, unified_ops.torch", "unified_ops.torch, torchair"])
-def test_the_order_of_imports_does_not_matter(order):
-    run_python(f"""
-        import unified_ops.testing
-        unified_ops.testing.simulate_ascend(real=True)
-        import torch, {order}
-        assert torch.ops.unified_ops.abs.default._ge_converter
-    """)
-
-
-def test_without_its_private_function_torchair_imports_and_warns_once():
-    script = """
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("order", "lacks_private_function"),
+    [("torchair, unified_ops.torch", False), ("unified_ops.torch, torchair", True)],
+)
+def test_either_order_of_imports_gives_the_converters(order, lacks_private_function):
+    script = f"""
         import sys, warnings, unified_ops.testing
         from unified_ops.adapters.common.imports import when_imported
         unified_ops.testing.simulate_ascend(real=True)
@@ -255,12 +250,14 @@ def test_without_its_private_function_torchair_imports_and_warns_once():
         def rename():
             del sys.modules["torchair.npu_fx_compiler"]._compile_graph_with_aot
 
-        when_imported("torchair.npu_fx_compiler", rename)
+        if {lacks_private_function}:
+            when_imported("torchair.npu_fx_compiler", rename)
         warnings.filterwarnings("always", "unified_ops")
-        import torch, unified_ops.torch, torchair
-        assert torch.ops.unified_ops.rms_norm.default._ge_converter
+        import torch, {order}
+        assert torch.ops.unified_ops.abs.default._ge_converter
     """
-    assert run_python(script).stderr.count("goes without references in GE") == 1
+    warnings = run_python(script).stderr.count("goes without references in GE")
+    assert warnings == lacks_private_function
 
 
 def test_running_a_graph_on_ge_fails_by_name(simulator):

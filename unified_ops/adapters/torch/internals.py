@@ -87,6 +87,11 @@ def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
         _skipping()(function.__code__)
 
 
+def _dtensor_dispatcher() -> Any:
+    # While its import is ending, the module is not yet an attribute of its package.
+    return importlib.import_module("torch.distributed.tensor").DTensor._op_dispatcher
+
+
 def add_sharding_rule(
     overload: Overload,
     keywords: list[str],
@@ -96,7 +101,6 @@ def add_sharding_rule(
 
     It gives the rows of placements that it allows, and how many of each row are the outputs'.
     """
-    from torch.distributed.tensor import DTensor
     from torch.distributed.tensor._op_schema import OpStrategy, RuntimeSchemaInfo, TupleStrategy
     from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
 
@@ -120,17 +124,17 @@ def add_sharding_rule(
 
     # Any attribute may change which dimensions are independent, so all key DTensor's cache.
     info = RuntimeSchemaInfo(0, keywords or None, needs_pytree=True)
-    DTensor._op_dispatcher.sharding_propagator.register_op_strategy(overload, strategy, info)
+    _dtensor_dispatcher().sharding_propagator.register_op_strategy(overload, strategy, info)
 
 
 def add_dtensor_handler(
     overload: Overload, handler: Callable[[Overload, Values, dict[str, Any]], Any]
 ) -> None:
-    torch.distributed.tensor.DTensor._op_dispatcher._custom_op_handlers[overload] = handler
+    _dtensor_dispatcher()._custom_op_handlers[overload] = handler
 
 
 def replicates_implicitly() -> bool:
-    return torch.distributed.tensor.DTensor._op_dispatcher._allow_implicit_replication
+    return _dtensor_dispatcher()._allow_implicit_replication
 
 
 def local_part(tensor: DTensor) -> Tensor:

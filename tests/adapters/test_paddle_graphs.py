@@ -347,6 +347,7 @@ def test_a_saved_graph_keeps_a_write_that_it_reads():
     assert_allclose(paddle.jit.load("model")(arguments()[1]).numpy(), 6 * C**2)
 
 
+@pytest.mark.slow
 def test_among_thousands_of_ops_a_saved_graph_loads_in_a_fresh_process():
     setup = """
         import numpy as np, paddle, paddle.inference, unified_ops as uo

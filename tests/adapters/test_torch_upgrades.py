@@ -145,4 +145,9 @@ def test_a_private_name_that_is_gone_costs_only_its_own_feature():
         assert_close(torch.func.functionalize(block)(x, gamma), native_block(x, gamma))
         sums = (lambda x, f=f: f(x, gamma).sum() for f in (block, native_block))
         assert_close(*(torch.func.hessian(each)(x) for each in sums))
+        with pytest.raises(RuntimeError, match="derivative for aten::copy"):
+            torch.func.grad(torch.func.functionalize(lambda x: block(x, gamma).sum()))(x)
+        hooks = torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach)
+        with hooks, pytest.raises(RuntimeError, match="saved tensor hooks"):
+            orders(block, 1)
     """)

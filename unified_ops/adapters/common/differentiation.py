@@ -122,8 +122,7 @@ class OpStep(Step):
         """What `forward` gives, for a call whose outputs are already computed."""
         dtypes, tensors, constant = self.engine.tensors.our_dtypes, [], []
         for each, output in zip(self.op.outputs, outputs, strict=True):
-            # Only their arrangement is needed later.
-            self.outputs.append(_forms(output) if each.type.is_list else output is not None or None)
+            self.outputs.append(_forms(output))
             for tensor in flatten((output,)):
                 tensors.append(tensor)
                 if not (each.differentiable and dtypes[tensor.dtype].is_floating):

@@ -26,7 +26,6 @@ from unified_ops.kernels.runtime import planner
 class PaddleAdapter(Adapter):
     def install(self, op: Definition) -> Callable[..., Any]:
         _start()
-        nodes.define(op)
         names = ", ".join(op.argument_names)
         body = f"""
             if _uo_is_eager():
@@ -46,8 +45,9 @@ class PaddleAdapter(Adapter):
             direct=eager.direct_call(op),
             general=functools.partial(_call, op),
         )
-        with internals.trying(internals.GRAPHS):  # Both tracers then call it on a graph's values.
-            internals.called_as_it_is(function)
+        with internals.trying(internals.GRAPHS):
+            nodes.define(op)
+            internals.called_as_it_is(function)  # By both tracers, on a graph's values.
         return function
 
     def build(self) -> Sequence[Path]:
@@ -68,7 +68,8 @@ def _start() -> None:
     if bridge := build.module("eager"):
         bridge.start(paddle.is_grad_enabled, _explain)
     autograd.start()
-    nodes.start()
+    with internals.trying(internals.GRAPHS):
+        nodes.start()
     planner.plan_with(internals.untraced(planner.plan))
 
 

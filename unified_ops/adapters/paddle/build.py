@@ -10,7 +10,7 @@ from typing import Any
 
 import paddle
 
-from unified_ops.adapters.common.bridges import BridgeBuilder, linking
+from unified_ops.adapters.common.bridges import QUICK_CFLAGS, BridgeBuilder, linking
 from unified_ops.adapters.paddle import internals
 from unified_ops.core.errors import BuildError
 from unified_ops.kernels.build.builder import load_extension
@@ -28,7 +28,7 @@ def builder(name: str, sources: Iterable[Path]) -> BridgeBuilder:
         f"{paddle.version.full_version} {paddle.version.commit}",
         sources,
         [_HOME / "include", _HOME / "include/third_party"],
-        ["-DPADDLE_WITH_CUSTOM_DEVICE", "-O1"],
+        ["-DPADDLE_WITH_CUSTOM_DEVICE", "-O1", *QUICK_CFLAGS],
         [*linking(_HOME / "base", ":libpaddle.so"), *linking(_HOME / "libs", *libraries)],
     )
 
@@ -37,10 +37,9 @@ def builder(name: str, sources: Iterable[Path]) -> BridgeBuilder:
 def _modules() -> dict[str, ModuleType]:
     """One library holds both modules. An unproven release goes without one that does not build."""
     for names, feature in (("eager", "graph"), internals.GRAPHS), (("eager",), internals.GRADIENTS):
+        sources = [_SOURCES / f"{name}.cpp" for name in names]
         try:
-            path = builder(
-                "the Paddle bridge", [_SOURCES / f"{name}.cpp" for name in names]
-            ).build()
+            path = builder("the Paddle bridge", sources).build()
             return {name: load_extension(path, name) for name in names}
         except BuildError as error:
             if internals.RELEASE.is_proven:

@@ -225,8 +225,9 @@ class Node : public phi::ExtendedTensor {
         Object::list(parcel->cotangents.size(), cotangent), node.held_->wanted,
         recorded ? Py_True : Py_False);
     size_t next = 0;
-    for (PyObject* each : gradients) {
-      if (each == Py_None) continue;
+    for (Py_ssize_t i = 0; i < gradients.size(); ++i) {
+      if (node.held_->wanted.begin()[i] != Py_True) continue;
+      PyObject* each = gradients.begin()[i];
       Tensor gradient = tensor_of(each);
       // Paddle adds into a gradient in place, so none may share memory with any other tensor.
       if (memory_of(gradient) && std::count(in_use.begin(), in_use.end(), memory_of(gradient))) {

@@ -25,7 +25,9 @@ def fits(given: str, declared: str) -> bool:
     """Whether a function that declares one type reads any value of the given type unchanged."""
     if given == NULL:
         return is_pointer(declared)
-    # The caller extends every integer to 64 bits, and a C enum is an int.
+    # A C enum is an int, and the caller extends every integer to 64 bits.
+    if (given, declared) == (DATA_TYPE, "int32_t"):
+        return True
     wide = INTEGERS.get("int32_t" if declared == "aclFormat" else declared)
     if wide and given in INTEGERS:
         return INTEGERS[given][0] in wide and INTEGERS[given][-1] in wide

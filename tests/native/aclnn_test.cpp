@@ -10,7 +10,7 @@
 
 #include "aclnn_double.h"
 
-extern "C" UoStatus uo_aclnn_run_program(const UoCall* call);
+extern "C" UoStatus uo_aclnn_run_call_list(const UoCall* call);
 
 namespace {
 
@@ -199,7 +199,7 @@ void tensors_are_described_from_an_aligned_base() {
   EXPECT(pass(x) == UO_OK && described->format == 0 && described->storage == Ints{16});
 }
 
-void a_program_relabels_a_tiled_argument_and_makes_scratch() {
+void a_call_list_relabels_a_tiled_argument_and_makes_scratch() {
   const int64_t function = reinterpret_cast<int64_t>(&fake::functions.at("aclnnDescribe"));
   const int64_t tiles[] = {1, 1, 16, 8};
   UoTensor packed = matrix();
@@ -213,16 +213,16 @@ void a_program_relabels_a_tiled_argument_and_makes_scratch() {
   const Ints relabel{0, 1,   function, 1, UO_ACLNN_TENSOR, 0, 103, UO_INT4, 2, 2, 24, 24,
                      1, 100, 0,        -1};
   call.state = relabel.data();
-  EXPECT(uo_aclnn_run_program(&call) == UO_OK && described->dtype == 29);
+  EXPECT(uo_aclnn_run_call_list(&call) == UO_OK && described->dtype == 29);
   EXPECT(described->shape == Ints{2, 24} && described->storage == Ints{1, 1, 16, 64});
 
   const Ints scratch{1, 40, 1, function, 1, UO_ACLNN_TENSOR, 0, 103, UO_INT64, 1, 5, 1, 102, 0};
   call.state = scratch.data();
-  EXPECT(uo_aclnn_run_program(&call) == UO_OK && described->shape == Ints{5});
+  EXPECT(uo_aclnn_run_call_list(&call) == UO_OK && described->shape == Ints{5});
   EXPECT(static_cast<const char*>(described->base) + 8 * described->offset ==
          call.memory.at(0).get());
   call.has_memory = false;
-  EXPECT(uo_aclnn_run_program(&call) == UO_MEMORY_ERROR);
+  EXPECT(uo_aclnn_run_call_list(&call) == UO_MEMORY_ERROR);
 }
 
 void a_search_explains_a_vendor_library_that_does_not_load() {
@@ -250,7 +250,7 @@ int main() {
   the_second_phase_may_run_later_on_another_thread();
   no_failure_leaks();
   tensors_are_described_from_an_aligned_base();
-  a_program_relabels_a_tiled_argument_and_makes_scratch();
+  a_call_list_relabels_a_tiled_argument_and_makes_scratch();
   a_search_explains_a_vendor_library_that_does_not_load();
   EXPECT(fake::live_handles == 0);
   return failures != 0;

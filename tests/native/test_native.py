@@ -20,27 +20,41 @@ from unified_ops.testing.conformance.cases import Cases
 from unified_ops.testing.conformance.checks import Checks
 
 CSRC, HERE = ROOT / "unified_ops/kernels/csrc", Path(__file__).parent
-RUNTIME = [*CSRC.glob("runtime/*.cpp"), *CSRC.glob("aclnn/*.cpp")]
-KERNELS = sorted(CSRC.glob("cpu/*.cpp"))
+KERNELS = sorted(CSRC.glob("cpu/*/*.cpp"))
 STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{CSRC}/include"]
 
 
 class Build:
+    """It saves time as CMake's build does: by units, shared drivers and a precompiled header."""
+
     def __init__(self, folder, compiler, isa_flags, runner=()):
         self.folder, self.compiler, self.runner = folder, compiler, list(runner)
-        self.isa_flags = isa_flags
+        self.kernel_flags = [*isa_flags, "-DUO_EXTERN_DRIVERS"]
         self.object = functools.cache(self._compile)
+        self.units = [self._unit(name) for name in ("runtime", "aclnn")]
+
+    def _unit(self, name):
+        unit = self.folder / f"{name}.cpp"
+        unit.write_text("".join(f'#include "{x}"\n' for x in sorted(CSRC.glob(f"{name}/*.cpp"))))
+        return unit
 
     def _compile(self, source):
-        output = self.folder / f"{source.parent.name}_{source.stem}.o"
-        flags = self.isa_flags if source in KERNELS else ["-Wno-psabi"]
+        output = self.folder / f"{source.stem}.o"
+        flags = self.kernel_flags if source in KERNELS else ["-Wno-psabi"]
         run([*self.compiler, *STRICT, *flags, "-c", source, "-o", output], timeout=500)
         return output
+
+    def precompile_header(self):
+        if int(run([*self.compiler, "-dumpversion"]).stdout.partition(".")[0]) >= 12:
+            header = self.folder / "precompiled.h"
+            header.write_text("#include <unified_ops/kernel.h>\n")
+            run([*self.compiler, *STRICT, *self.kernel_flags, "-c", header, "-o", f"{header}.gch"])
+            self.kernel_flags += ["-Winvalid-pch", "-include", header]
 
     def program(self, main, kernels=()):
         """The command that runs it."""
         with ThreadPoolExecutor(2) as pool:
-            objects = list(pool.map(self.object, [HERE / main, *RUNTIME, *kernels]))
+            objects = list(pool.map(self.object, [HERE / main, *self.units, *kernels]))
         output = self.folder / Path(main).stem
         run([*self.compiler, *objects, "-pthread", "-ldl", "-o", output])
         return [*self.runner, output]
@@ -74,12 +88,15 @@ def _fixed_addresses():
     return command if run([*command, "true"], check=False).returncode == 0 else []
 
 
+@pytest.mark.slow
 def test_the_aclnn_caller(build):
     assert run(build.program("aclnn_test.cpp")).stderr == ""
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_every_kernel_forward_and_backward(build):
+    build.precompile_header()
     command = build.program("replay.cpp", KERNELS)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         harness = ReplayHarness(process)
@@ -96,9 +113,20 @@ def test_every_kernel_forward_and_backward(build):
     assert harness.called == {op.name for op in registry.definitions() if "::" not in op.name}
 
 
+@pytest.mark.slow
 def test_the_plan_cache_and_the_threads_under_tsan(tmp_path):
     compiler, flags = ["g++", "-O1", "-fsanitize=thread"], isa.compiler_flags()["baseline"]
     command = Build(tmp_path, compiler, flags, _fixed_addresses()).program(
-        "replay.cpp", [CSRC / "cpu/abs.cpp"]
+        "replay.cpp", [CSRC / "cpu/arithmetic/abs.cpp", CSRC / "cpu/common/drivers.cpp"]
     )
     assert run([*command, "threads"]).stderr == ""
+
+
+@pytest.mark.skipif("avx2" not in isa.supported(), reason="AMX is for x86 CPUs")
+def test_the_permission_for_amx_is_asked_for_only_under_its_switch(tmp_path, monkeypatch):
+    program, flags = tmp_path / "amx_switch", isa.compiler_flags()["avx512"]
+    run(["g++", *STRICT, *flags, HERE / "amx_switch.cpp", "-o", program])
+    monkeypatch.delenv("UNIFIED_OPS_AMX", raising=False)
+    assert run([program]).stdout == "dots 0"
+    for value, expected in [("", "dots 0"), ("0", "dots 0"), ("Off", "dots 0"), ("1", "tiles 1")]:
+        assert run([program], env={"UNIFIED_OPS_AMX": value}).stdout == expected

@@ -119,6 +119,29 @@ def test_a_freed_result_is_reused_and_then_unmapped(name):
     """)
 
 
+def test_under_a_limit_on_mappings_a_freed_result_leaves_room_for_the_framework():
+    run_python(f"""
+        import resource, torch, unified_ops.torch as ours
+
+        def used(field):
+            lines = open("/proc/self/status").read().splitlines()
+            return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024
+
+        x = torch.ones(4 * {LARGE})
+        for limit, field in [(resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")]:
+            y = ours.abs(x)
+            usual = resource.getrlimit(limit)
+            # There is room for another such tensor only once y is gone.
+            resource.setrlimit(limit, (used(field) + x.nbytes // 2, usual[1]))
+            for _ in range(2):
+                del y
+                torch.empty_like(x)
+                y = ours.abs(x)
+            del y
+            resource.setrlimit(limit, usual)
+    """)
+
+
 def test_the_switch_leaves_a_large_result_to_the_framework():
     script = f"""
         import torch, unified_ops.torch as ours

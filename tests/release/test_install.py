@@ -76,9 +76,9 @@ def test_python_that_starts_in_a_clone_borrows_the_installed_library(wheel, sour
     call = "import numpy, unified_ops.numpy as o; print(o.abs(numpy.float32([-1])))"
     finished = run([sys.executable, "-S", "-c", call], env=env, cwd=clone)
     assert (finished.stdout, finished.stderr) == ("[1.]\n", "")
-    (clone / "unified_ops/kernels/csrc/cpu/abs.cpp").write_text("// Edited.")
+    (clone / "unified_ops/kernels/csrc/cpu/arithmetic/abs.cpp").write_text("// Edited.")
     said = run([sys.executable, "-S", "-c", call], env=env, cwd=clone).stderr
-    assert "was built from other sources: cpu/abs.cpp differs" in said
+    assert "was built from other sources: cpu/arithmetic/abs.cpp differs" in said
 
 
 @pytest.mark.parametrize("framework", PAGES)

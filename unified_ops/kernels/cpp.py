@@ -8,7 +8,7 @@ import json
 import platform
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from unified_ops.core.definition.signature import Signature
 from unified_ops.core.errors import BuildError
@@ -39,7 +39,7 @@ class Cpp(LibraryKernel):
         *,
         symbol: str | None = None,
         dtypes: Iterable[str] | None = None,
-        when: Callable[..., Any] | None = None,
+        when: Callable[..., object] | None = None,
         include_paths: StrPath | Iterable[StrPath] = (),
         cflags: Iterable[str] = (),
         ldflags: Iterable[str] = (),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from unified_ops.core.definition.kernel import Declined, Kernel, Prepared, Request
 from unified_ops.core.definition.signature import Signature
@@ -17,7 +17,7 @@ class LibraryKernel(Kernel):
     """The function `symbol` of a library. By default it has the op's name, or is the only one."""
 
     def __init__(
-        self, symbol: str | None, dtypes: Iterable[str] | None, when: Callable[..., Any] | None
+        self, symbol: str | None, dtypes: Iterable[str] | None, when: Callable[..., object] | None
     ) -> None:
         super().__init__(dtypes=dtypes, when=when)
         self.symbol = symbol

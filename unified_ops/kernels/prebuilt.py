@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from unified_ops.core.definition.signature import Signature
 from unified_ops.kernels.library_kernel import LibraryKernel
@@ -25,7 +25,7 @@ class Prebuilt(LibraryKernel):
         *,
         library: str | os.PathLike[str] | None = None,
         dtypes: Iterable[str] | None = None,
-        when: Callable[..., Any] | None = None,
+        when: Callable[..., object] | None = None,
     ) -> None:
         super().__init__(symbol, dtypes, when)
         self._path = library

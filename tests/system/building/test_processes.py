@@ -14,9 +14,11 @@ from support import run_python
 import unified_ops as uo
 
 BUILD = """
-import ctypes, sys
+import ctypes, os, sys
 import unified_ops as uo
-library = uo.OpBuilder("answer", sys.argv[1]).build()
+builder = uo.OpBuilder("answer", sys.argv[1])
+open(f"{sys.argv[1]}.{os.getpid()}.ready", "w").close()
+library = builder.build()
 print(ctypes.CDLL(str(library)).answer(), library)
 """
 
@@ -80,7 +82,12 @@ def test_the_run_after_a_killed_build_builds(source, tmp_path, use_compiler, sta
 
 
 def test_eight_ranks_on_a_cold_cache_share_one_build(tmp_path, use_compiler, start):
-    use_compiler(f'echo started >> {tmp_path}/calls; sleep 1; exec g++ "$@"')
+    # No compile ends before every rank is about to build.
+    all_ready = f"[ $(ls {tmp_path}/*.ready | wc -l) = 8 ]"
+    use_compiler(
+        f"echo started >> {tmp_path}/calls\n"
+        f"timeout 100 sh -c 'until {all_ready}; do sleep 0.05; done' && exec g++ \"$@\""
+    )
     ranks = [start() for _ in range(8)]
     outputs = [rank.communicate(timeout=200) for rank in ranks]
     assert [rank.returncode for rank in ranks] == [0] * 8, outputs

@@ -1,10 +1,9 @@
-"""Encode a plan's ACLNN calls as the program that csrc/aclnn/program.cpp runs."""
+"""Encode a plan's ACLNN calls as the call list that csrc/aclnn/call_list.cpp runs."""
 
 import ctypes
 import numbers
 import struct
 from collections.abc import Sequence
-from typing import Any
 
 from unified_ops.core import dtypes
 from unified_ops.core.definition.kernel import Declined
@@ -16,7 +15,7 @@ from unified_ops.kernels.ascend.operands import Buffer, Constant, Operand, Schem
 
 MAX_RANK = 8
 
-# The kinds of UoValue, then those that only a program has.
+# The kinds of UoValue, then those that only a call list has.
 _NONE, _TENSOR, _INT, _FLOAT, _BOOLEAN, _STRING, _DTYPE, _INT_LIST, _FLOAT_LIST, _LIST = range(10)
 _ARGUMENT, _RESULT, _SCRATCH, _VIEW, _CONSTANT, _LABEL = range(100, 106)
 
@@ -42,7 +41,7 @@ _DEFAULT_TYPES: tuple[tuple[type, str], ...] = (
 )
 
 
-def c_type_of(value: Any) -> str:
+def c_type_of(value: object) -> str:
     """The C type that an item of a parameter list is passed as."""
     if isinstance(value, (Typed, Live, SchemaList)) and value.c_type:
         return value.c_type
@@ -69,7 +68,7 @@ class CallList:
         self._buffers: dict[Buffer, int] = {}
         self._calls: list[list[int]] = []
 
-    def add_call(self, name: str, address: int, parameters: Sequence[Any]) -> list[str]:
+    def add_call(self, name: str, address: int, parameters: Sequence[object]) -> list[str]:
         """Append a call of the UoAclnnFunction at `address`, and return its parameters' C types."""
         if len(parameters) > MAX_PARAMETERS:
             raise ValueError(f"{name} is given more than {MAX_PARAMETERS} parameters")
@@ -91,7 +90,7 @@ class CallList:
         words += [word for call in self._calls for word in call]
         return struct.pack(f"<{len(words)}Q", *(word % (1 << 64) for word in words))
 
-    def _encode(self, value: Any, c_type: str) -> list[int]:
+    def _encode(self, value: object, c_type: str) -> list[int]:
         while isinstance(value, Typed):
             value = value.value
         if isinstance(value, Live) and _converts_in_call(value.c_type, c_type):
@@ -105,7 +104,7 @@ class CallList:
             return self._list(value, c_type)
         return _constant(value, c_type)
 
-    def _list(self, items: Sequence[Any], c_type: str) -> list[int]:
+    def _list(self, items: Sequence[object], c_type: str) -> list[int]:
         item_type = _ITEM_TYPES[c_type]
         if c_type in (c_types.INT_ARRAY, c_types.FLOAT_ARRAY):
             kind = _INT_LIST if c_type == c_types.INT_ARRAY else _FLOAT_LIST
@@ -139,7 +138,7 @@ def _converts_in_call(schema_type: str, c_type: str) -> bool:
     return c_type in (c_types.SCALAR, "float", "double", "bool", *c_types.INTEGERS)
 
 
-def _scalar_dtype(value: Any) -> int:
+def _scalar_dtype(value: object) -> int:
     if isinstance(value, (list, tuple)):
         codes = {_scalar_dtype(item) for item in value}
         if len(codes) > 1:
@@ -148,7 +147,7 @@ def _scalar_dtype(value: Any) -> int:
     return value.dtype.code if isinstance(value, Typed) and value.dtype else 0
 
 
-def _constant(value: Any, c_type: str) -> list[int]:
+def _constant(value: object, c_type: str) -> list[int]:
     if c_type == c_types.SCALAR and isinstance(value, numbers.Real):
         c_type = c_type_of(value)
     if c_type in ("float", "double") and isinstance(value, numbers.Real):

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,7 @@ def _setting(path: Path, key: str) -> str:
     return next((value.strip(' "') for name, _, value in pairs if name.strip() == key), "")
 
 
-def _runtime_function(name: str, result: Any, *arguments: Any) -> Any:
+def _runtime_function(name: str, result: type, *arguments: type) -> Callable[..., Any] | None:
     look_up = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
     address = look_up(symbol_address("uo_acl_runtime_symbol"))(name.encode())
     return ctypes.CFUNCTYPE(result, *arguments)(address) if address else None

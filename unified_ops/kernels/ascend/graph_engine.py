@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from unified_ops.core.definition.signature import Signature
 from unified_ops.core.errors import OpTypeError, describe
 from unified_ops.core.schema.binding import items_of
 from unified_ops.kernels.ascend.live import plain
 from unified_ops.kernels.ascend.operands import Operand, Slot
+
+Slots: TypeAlias = "Slot | list[Slots] | None"
 
 
 class Node(NamedTuple):
@@ -19,12 +21,12 @@ class Node(NamedTuple):
     """
 
     type: str
-    inputs: Mapping[str, Slot | list[Slot] | None]
-    attributes: Mapping[str, Any]
-    outputs: Mapping[str, Slot | list[Slot] | None]
+    inputs: Mapping[str, Slots]
+    attributes: Mapping[str, object]
+    outputs: Mapping[str, Slots]
 
 
-def checked_node(op: Signature, declared: Any, produced: Sequence[Operand]) -> Node:
+def checked_node(op: Signature, declared: object, produced: Sequence[Operand]) -> Node:
     """What a `ge=` function returned. Its outputs must include all of `produced`."""
     parts = declared if isinstance(declared, tuple) else ()
     if [type(each) for each in parts] != [str, dict, dict, dict]:
@@ -49,7 +51,7 @@ def checked_node(op: Signature, declared: Any, produced: Sequence[Operand]) -> N
     return node
 
 
-def _slots(op: Signature, name: str, value: Any) -> Any:
+def _slots(op: Signature, name: str, value: object) -> Slots:
     if isinstance(value, list | tuple):
         return [_slots(op, name, item) for item in value]
     if value is None:

@@ -23,7 +23,7 @@ from unified_ops.kernels.ascend.version import CannVersion
 if TYPE_CHECKING:
     from unified_ops.core.definition.signature import Signature
 
-Call = tuple[str, Sequence[Any]]
+Call = tuple[str, Sequence[object]]
 
 _FILL = "aclnnInplaceFillScalar"
 _FORMATS = {
@@ -62,15 +62,15 @@ class Aclnn(Kernel):
     def __init__(
         self,
         name: str,
-        parameters: Callable[..., Sequence[Any]] | None = None,
+        parameters: Callable[..., Sequence[object]] | None = None,
         *,
         dtypes: Iterable[str] | None = None,
-        when: Callable[..., Any] | None = None,
+        when: Callable[..., object] | None = None,
         cann: str | None = None,
         dense: Iterable[str] = (),
         formats: Mapping[str, str | int] | None = None,
         empty: Literal["call", "skip", "zero"] = "call",
-        ge: Callable[..., tuple[Any, ...]] | None = None,
+        ge: Callable[..., tuple[object, ...]] | None = None,
     ) -> None:
         super().__init__(dtypes=dtypes, when=when)
         self.name = _checked_name(name)
@@ -79,7 +79,7 @@ class Aclnn(Kernel):
             raise OpValueError(f"{self}: cann={cann!r} is not a CANN release, such as '8.3.RC1'")
         if empty not in ("call", "skip", "zero"):
             raise OpValueError(f"{self}: empty={empty!r} is not 'call', 'skip' or 'zero'")
-        self._parameters: Callable[..., Any] | None = parameters
+        self._parameters: Callable[..., object] | None = parameters
         self._is_sequence = False
         self._cann, self._empty = cann, empty
         self._dense = frozenset((dense,) if isinstance(dense, str) else dense)
@@ -144,7 +144,7 @@ class Aclnn(Kernel):
         if not all(name.startswith("aclnnInplace") for name in self.names):
             dense.update(op.mutated)
         return Prepared(
-            run=symbol_address("uo_aclnn_run_program"),
+            run=symbol_address("uo_aclnn_run_call_list"),
             state=call_list.to_bytes(),
             dense=frozenset(dense.union(call_list.viewed)),
             plain=self._in_other_formats(request),
@@ -211,7 +211,7 @@ class Aclnn(Kernel):
             raise Declined(f"{self.name} takes no empty tensor, and this call has results to write")
         return [(_FILL, (tensor, operands.scalar(0))) for tensor in unwritten]
 
-    def _checked_call(self, call: Any) -> Call:
+    def _checked_call(self, call: object) -> Call:
         if not isinstance(call, tuple) or len(call) != 2 or call[0] not in self.names:
             raise TypeError(f"each call must be (one of {self.names}, parameters), got {call!r}")
         if not isinstance(call[1], (tuple, list)):
@@ -235,7 +235,7 @@ def _checked_name(name: str) -> str:
     return name
 
 
-def _tensors(named: Mapping[str, Any], names: Iterable[str]) -> list[operands.Operand]:
+def _tensors(named: Mapping[str, object], names: Iterable[str]) -> list[operands.Operand]:
     return [tensor for name in names for tensor in items_of(named[name])]
 
 

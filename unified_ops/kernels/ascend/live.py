@@ -45,25 +45,25 @@ class LiveList(Live, Sequence[Any]):
         return iter(self.read())
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
     """`value` itself, or the present value of a stand-in."""
     return value.read() if isinstance(value, Live) else value
 
 
-def _forward(cls: type, name: str, function: Callable[..., Any], *, swap: bool = False) -> None:
-    def method(*operands: Any) -> Any:
+def _forward(cls: type, name: str, function: Callable[..., object], *, swap: bool = False) -> None:
+    def method(*operands: object) -> object:
         return function(*map(plain, operands[::-1] if swap else operands))
 
     setattr(cls, f"__{name}__", method)
 
 
 def _forward_operators() -> None:
-    function: Any
+    function: Callable[..., object]
     for function in (repr, str, format, hash):
         _forward(Live, function.__name__, function)
     for name in ("eq", "ne", "lt", "le", "gt", "ge"):
         _forward(Live, name, getattr(operator, name))
-    unary: tuple[Callable[..., Any], ...] = (bool, int, float, round, abs, math.floor, math.ceil)
+    unary: tuple[Callable[..., object], ...] = (bool, int, float, round, abs, math.floor, math.ceil)
     for function in (*unary, math.trunc, operator.index, operator.neg, operator.pos):
         _forward(LiveNumber, function.__name__, function)
     _forward(LiveNumber, "invert", operator.invert)

@@ -4,14 +4,18 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unified_ops.core import dtypes
 from unified_ops.core.definition.kernel import Request
+from unified_ops.core.definition.signature import Output
 from unified_ops.core.dtypes import DType
-from unified_ops.core.schema.model import Type
+from unified_ops.core.schema.model import Argument, Type
 from unified_ops.kernels.ascend import c_types
 from unified_ops.kernels.ascend.live import LiveList, LiveNumber
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _DEFAULT_TYPES = {
     "Tensor": (c_types.TENSOR, c_types.TENSOR_LIST),
@@ -78,18 +82,18 @@ class Operand:
 class Typed:
     """A value and the C type that it is passed as. An aclScalar may be given a dtype too."""
 
-    value: Any
+    value: object
     c_type: str
     dtype: DType | None = None
 
 
-class SchemaList(tuple[Any, ...]):
+class SchemaList(tuple[object, ...]):
     """A list that remembers its C type, which its items cannot tell when there are none."""
 
     c_type: str | None = None
 
 
-def named_operands(request: Request, used: set[str]) -> dict[str, Any]:
+def named_operands(request: Request, used: set[str]) -> dict[str, object]:
     """A call's arguments and outputs by name. `used` collects the live attributes that are read."""
     op = request.op
     arguments = _arguments(request, used, live=ALWAYS_LIVE)
@@ -104,7 +108,7 @@ def schema_order(request: Request, used: set[str]) -> list[Typed]:
     values = _arguments(request, used, live=(*ALWAYS_LIVE, "int", "float", "bool")) + _results(
         request
     )
-    parts: tuple[Any, ...] = (*op.schema.arguments, *op.results)
+    parts: tuple[Argument | Output, ...] = (*op.schema.arguments, *op.results)
     for each, value in zip(parts, values, strict=True):
         c_type = _default_type(each.type)
         if c_type is None or (value is None and not c_types.is_pointer(c_type)):
@@ -120,8 +124,8 @@ def _default_type(schema_type: Type) -> str | None:
     return _DEFAULT_TYPES[schema_type.base][schema_type.is_list]
 
 
-def _arguments(request: Request, used: set[str], live: Sequence[str]) -> list[Any]:
-    arguments = []
+def _arguments(request: Request, used: set[str], live: Sequence[str]) -> list[object]:
+    arguments: list[object] = []
     for index, argument in enumerate(request.op.schema.arguments):
         value, kind = request.values[index], argument.type
         if value is not None and kind.base in live:
@@ -132,14 +136,14 @@ def _arguments(request: Request, used: set[str], live: Sequence[str]) -> list[An
     return arguments
 
 
-def _results(request: Request) -> list[Any]:
+def _results(request: Request) -> list[object]:
     pairs = zip(request.op.outputs, request.outputs, strict=True)
     results = [(spec, output.type) for output, spec in pairs if output.argument is None]
     return [_operand(spec, kind, Slot(True, index)) for index, (spec, kind) in enumerate(results)]
 
 
-def _operand(value: Any, schema_type: Type, slot: Slot) -> Any:
-    def item(given: Any, position: int) -> Any:
+def _operand(value: Any, schema_type: Type, slot: Slot) -> object:
+    def item(given: Any, position: int) -> object:
         if given is None:
             return None
         if schema_type.is_tensor:
@@ -154,14 +158,14 @@ def _operand(value: Any, schema_type: Type, slot: Slot) -> Any:
     return items
 
 
-def typed(value: Any, c_type: str) -> Typed:
+def typed(value: object, c_type: str) -> Typed:
     """Pass `value` as another C type than its default: "float", "int32_t", "aclFloatArray*"..."""
     if c_type not in c_types.C_TYPES:
         raise ValueError(f"{c_type!r} is none of the C types {', '.join(c_types.C_TYPES[1:])}")
     return Typed(value, c_type)
 
 
-def scalar(value: Any, dtype: str | None = None) -> Typed:
+def scalar(value: object, dtype: str | None = None) -> Typed:
     """Pass a number as an aclScalar: of `dtype`, or else of int64, float64 or bool."""
     return Typed(value, c_types.SCALAR, None if dtype is None else dtypes.dtype(dtype))
 
@@ -173,7 +177,7 @@ def scratch(shape: Sequence[int], dtype: str) -> Operand:
     return Operand(buffer, sizes, element, strides=_dense_strides(sizes))
 
 
-def constant(values: Any) -> Operand:
+def constant(values: "ArrayLike") -> Operand:
     """A tensor with the values, shape and dtype of a NumPy array. No call may write to it.
 
     It is copied to a device when it is first used there, and stays until the process ends. Equal

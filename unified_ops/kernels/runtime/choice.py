@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 from unified_ops.core.definition.backend import Backend, Device
 from unified_ops.core.definition.callback import naming
@@ -14,7 +13,7 @@ from unified_ops.core.definition.inference import describe_call
 from unified_ops.core.definition.kernel import Declined, Kernel, Prepared, Request
 from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsError, UnifiedOpsWarning
 from unified_ops.core.plugins import extensions
-from unified_ops.core.schema.binding import map_items
+from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.shapes.dims import is_known
 from unified_ops.core.shapes.spec import TensorSpec
 
@@ -24,8 +23,8 @@ _warned: set[tuple[Definition, str]] = set()
 
 def choose(
     op: Definition,
-    values: tuple[Any, ...],
-    outputs: tuple[Any, ...],
+    values: tuple[object, ...],
+    outputs: tuple[object, ...],
     device: tuple[str, int],
     used: set[str],
     chosen: Callable[[Kernel], None] | None = None,
@@ -52,9 +51,7 @@ def choose(
     return None
 
 
-def has_kernel(
-    op: Definition, values: Sequence[Any], outputs: Sequence[Any], device: tuple[str, int]
-) -> bool:
+def has_kernel(op: Definition, values: Values, outputs: Values, device: tuple[str, int]) -> bool:
     """Whether a graph should call a kernel. Dimensions not known yet are taken as small."""
 
     def settled(spec: TensorSpec) -> TensorSpec:
@@ -71,7 +68,7 @@ def kernels_on(op: Definition, device_type: str) -> list[Kernel]:
 
 
 def why_declined(
-    op: Definition, kernel: Kernel, values: tuple[Any, ...], device_type: str
+    op: Definition, kernel: Kernel, values: tuple[object, ...], device_type: str
 ) -> str | None:
     """Why one of `kernels_on` does not take a call on the first such device, or None if it does."""
     try:
@@ -82,7 +79,7 @@ def why_declined(
 
 
 def screened(
-    op: Definition, kernel: Kernel, values: Sequence[Any], outputs: Sequence[Any], device_type: str
+    op: Definition, kernel: Kernel, values: Values, outputs: Values, device_type: str
 ) -> Request:
     """The call on the first such device. Raises `Declined` unless `dtypes` and `when` allow it."""
     backend = next(b for b in _backends(device_type) if kernel in op.kernels.get(b.name, ()))
@@ -108,7 +105,7 @@ def _prepare(kernel: Kernel, request: Request, used: set[str]) -> Prepared:
 
 
 def _fall_back(
-    op: Definition, values: Sequence[Any], device: str, refusals: list[tuple[Kernel, Declined]]
+    op: Definition, values: Values, device: str, refusals: list[tuple[Kernel, Declined]]
 ) -> None:
     if op.reference is not None and (
         (op, device) in _warned

@@ -5,9 +5,11 @@ from __future__ import annotations
 import importlib
 import os
 import warnings
+from collections.abc import Callable, Sequence
 from importlib import machinery, metadata, util
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Protocol, cast
 
 from unified_ops.core.errors import BuildError, UnifiedOpsWarning
 
@@ -15,7 +17,26 @@ _NAME = "unified_ops.kernels._native"
 _SOURCES = Path(__file__).parents[1] / "csrc"
 
 
-def _load() -> Any:
+class _Native(Protocol):
+    """What csrc/python exports."""
+
+    ABI_VERSION: int
+    __file__: str
+    allocate_numpy_with: Callable[[Callable[..., object] | None], None]
+    cached_plans: Callable[[], int]
+    configure_numpy: Callable[[object, object, int], None]
+    define_op: Callable[[str, Sequence[tuple[str, int, int, int]], Sequence[int], bool], None]
+    device_name: Callable[[int], str]
+    exchange_streaming_bytes: Callable[[int], int]
+    forget_plans: Callable[[], None]
+    machine_isa: Callable[[], int]
+    numpy_function: Callable[[str], Callable[..., object]]
+    start: Callable[[Callable[..., object], Sequence[type[Exception]]], None]
+    take_error: Callable[[], BaseException | None]
+    tune_large_results: Callable[[bool], None]
+
+
+def _load() -> ModuleType:
     try:
         return importlib.import_module(_NAME)
     except ModuleNotFoundError:
@@ -29,7 +50,7 @@ def _load() -> Any:
     raise BuildError("the kernel library is not built. Run `pip install .` in unified_ops' folder")
 
 
-def _borrow(path: Path) -> Any:
+def _borrow(path: Path) -> ModuleType:
     ours, theirs = _contents(_SOURCES), _contents(path.with_name("csrc"))
     if changed := sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name)):
         warnings.warn(
@@ -50,5 +71,5 @@ def _contents(folder: Path) -> dict[Path, bytes]:
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
-native = _load()
+native = cast(_Native, _load())
 LIBRARY_PATH = Path(native.__file__).with_name("libunified_ops.so")

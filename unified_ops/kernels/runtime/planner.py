@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 from unified_ops.core import dtypes
 from unified_ops.core.definition.callback import naming
@@ -12,6 +12,7 @@ from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.kernel import Kernel
 from unified_ops.core.errors import STATUS_ERRORS, OpValueError, UnifiedOpsError
 from unified_ops.core.plugins import registry
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.schema.model import Argument
 from unified_ops.core.shapes.dims import UNKNOWN, is_known
 from unified_ops.core.shapes.spec import TensorSpec
@@ -23,13 +24,15 @@ from unified_ops.kernels.runtime.native import native
 _TYPES = {"Tensor": 0, "int": 1, "SymInt": 1, "float": 2, "bool": 3, "str": 4, "Scalar": 5}
 _TYPES["ScalarType"] = 6
 _ANY_DEVICE = "any"  # As in csrc/bridge/graph_call.h.
+# A result as the runtime reads it: its shape and the code of its dtype, a list of results, or None.
+_Result: TypeAlias = "tuple[tuple[int, ...], int] | list[_Result] | None"
 _observers: dict[tuple[Definition, str], Callable[[Kernel], None]] = {}
 
 
 class _Answer(NamedTuple):
     """What csrc/python/planning.cpp makes a plan of. In a mask, bit i stands for argument i."""
 
-    results: list[Any]
+    results: list[_Result]
     run: int = 0
     state: bytes = b""
     dense: int = 0
@@ -84,7 +87,7 @@ def mask(indices: Iterable[int]) -> int:
     return sum(1 << index for index in set(indices))
 
 
-def plan(name: str, raw: Sequence[Any], infer_only: bool) -> _Answer:
+def plan(name: str, raw: Values, infer_only: bool) -> _Answer:
     """The runtime calls this for each call that its cache lacks."""
     op = registry.get(name)
     devices: dict[tuple[int, int], str] = {}
@@ -112,7 +115,7 @@ def plan(name: str, raw: Sequence[Any], infer_only: bool) -> _Answer:
     return _Answer(results, kernel.run, kernel.state, mask(kernel.dense), mask(kernel.plain), keyed)
 
 
-def _decode(argument: Argument, value: Any, devices: dict[tuple[int, int], str]) -> Any:
+def _decode(argument: Argument, value: Any, devices: dict[tuple[int, int], str]) -> object:
     if isinstance(value, list):
         return [_decode(argument, item, devices) for item in value]
     if value is None or argument.type.base not in ("Tensor", "ScalarType"):
@@ -140,7 +143,7 @@ def _one_device(devices: dict[tuple[int, int], str]) -> tuple[str, int]:
     return named[0] if named else ("cpu", 0)
 
 
-def _encode(spec: Any) -> Any:
+def _encode(spec: TensorSpec | list[TensorSpec] | None) -> _Result:
     if isinstance(spec, list):
         return [_encode(each) for each in spec]
     if spec is None:
@@ -148,7 +151,7 @@ def _encode(spec: Any) -> Any:
     return tuple(dim if is_known(dim) else -1 for dim in spec.shape), spec.dtype.code
 
 
-def plan_with(function: Callable[[str, Sequence[Any], bool], _Answer]) -> None:
+def plan_with(function: Callable[[str, Values, bool], _Answer]) -> None:
     """Have the runtime call `function`, which is `plan` or wraps it."""
     native.start(function, STATUS_ERRORS)
 

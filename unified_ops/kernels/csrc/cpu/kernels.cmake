@@ -1,9 +1,9 @@
-# Compiles every kernel in this folder once for each instruction set, into libunified_ops.so.
+# Compiles the kernels in each family's folder once for each instruction set, into libunified_ops.so.
 
 set(isa_flags_file ${CMAKE_CURRENT_LIST_DIR}/../isa_flags.json)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${isa_flags_file})
 file(READ ${isa_flags_file} isa_flags)
-file(GLOB kernel_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*/*.cpp)
 
 # Sets `result` to the list of flags at the given keys of isa_flags.json.
 function(read_isa_flags result)
@@ -22,6 +22,12 @@ else()
   message(FATAL_ERROR "unified_ops builds on x86-64 and AArch64, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
 
+# ccache does not cache what uses a precompiled header. Before GCC 12, such a header fails to load
+# if its address is taken.
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+  set(precompiles_headers ON)
+endif()
+
 read_isa_flags(common_flags common)
 foreach(isa IN LISTS instruction_sets)
   list(FIND instruction_sets ${isa} level)
@@ -30,9 +36,18 @@ foreach(isa IN LISTS instruction_sets)
   read_isa_flags(built_in_flags built_in ${isa})
   list(APPEND flags ${built_in_flags})
   add_library(kernels_${isa} STATIC ${kernel_sources})
-  target_compile_definitions(kernels_${isa} PRIVATE UO_ISA=${level})
-  # The kernels spell out their vectors, so -O3 would only add compile time.
-  target_compile_options(kernels_${isa} PRIVATE ${common_flags} ${flags} $<$<CONFIG:Release>:-O2>)
+  target_compile_definitions(kernels_${isa} PRIVATE UO_ISA=${level} UO_EXTERN_DRIVERS)
+  # The kernels spell out their vectors, so -O3 would only add compile time. The x86 baseline runs
+  # only on a CPU without AVX2, and is not worth the time of -O2.
+  set(optimization -O2)
+  if(machine STREQUAL "x86_64" AND isa STREQUAL "baseline")
+    set(optimization -O1)
+  endif()
+  target_compile_options(kernels_${isa} PRIVATE ${common_flags} ${flags}
+                                                $<$<CONFIG:Release>:${optimization}>)
+  if(precompiles_headers)
+    target_precompile_headers(kernels_${isa} PRIVATE <unified_ops/kernel.h> <algorithm>)
+  endif()
   list(APPEND kernel_archives kernels_${isa})
 endforeach()
 

@@ -4,11 +4,14 @@
 // several blocks that crowd the cache. Plain malloc does not.
 //
 // The largest blocks malloc maps afresh, and zeroing them takes longer than most kernels do. So a
-// freed one stays mapped here for a second. Its pages are the system's to take meanwhile.
+// freed one stays mapped here for a second. Its pages are the system's to take meanwhile, but its
+// addresses are not, so none is kept where those are limited.
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
@@ -55,6 +58,26 @@ void unmap_all(Block* block) {
   }
 }
 
+bool forbids_overcommit() {
+  FILE* file = std::fopen("/proc/sys/vm/overcommit_memory", "re");
+  if (!file) return false;
+  const bool forbids = std::fgetc(file) == '2';
+  std::fclose(file);
+  return forbids;
+}
+
+const bool is_overcommit_forbidden = forbids_overcommit();
+
+// Whether a mapping counts against a limit even when it has no pages. A spare one could then make
+// the framework's next allocation fail. A process may set its limits at any time.
+bool mappings_are_limited() {
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return true;
+  }
+  return is_overcommit_forbidden;
+}
+
 class Spares {
  public:
   // With none of that size, all go, so that spares never raise the peak of our results' memory.
@@ -63,10 +86,16 @@ class Spares {
     for (Block** link = &newest_; *link; link = &(*link)->next) {
       if ((*link)->bytes == bytes) return std::exchange(*link, (*link)->next);
     }
+    lock.unlock();
+    clear();
+    return nullptr;
+  }
+
+  void clear() {
+    std::unique_lock lock(mutex_);
     Block* all = std::exchange(newest_, nullptr);
     lock.unlock();
     unmap_all(all);
-    return nullptr;
   }
 
   bool keep(Block* block) try {
@@ -109,7 +138,7 @@ class Spares {
 
 // Never destroyed: a tensor may be freed after every destructor has run.
 Spares& spares = *new Spares;
-[[maybe_unused]] const int watching_forks = pthread_atfork(
+[[maybe_unused]] const int spares_watch_forks = pthread_atfork(
     [] { spares.before_fork(); }, [] { spares.in_parent(); }, [] { spares.in_child(); });
 
 // What malloc gave, or null for a Block, whose page is zeros.
@@ -118,7 +147,7 @@ void*& origin_of(void* data) { return static_cast<void**>(data)[-1]; }
 void* from_malloc(size_t bytes) {
   // A load waits for an earlier store whose address has the same lowest twelve bits. So a loop can
   // take twice as long if its result lies a few lines further into a page than an input does, as
-  // neighbouring blocks do. Nothing lies less far into a page than its start.
+  // neighbouring blocks do. A result that starts on a page never does.
   constexpr size_t kAlignment = 4096;
   char* origin = static_cast<char*>(std::malloc(bytes + kAlignment));
   if (!origin) return nullptr;
@@ -145,7 +174,12 @@ void free_large(void* data) noexcept {
   if (void* origin = origin_of(data)) return std::free(origin);
   Block* block = Block::of(data);
   block->next = nullptr;
-  if (madvise(data, block->bytes, MADV_FREE) != 0 || !spares.keep(block)) unmap_all(block);
+  if (mappings_are_limited()) {
+    spares.clear();
+  } else if (madvise(data, block->bytes, MADV_FREE) == 0 && spares.keep(block)) {
+    return;
+  }
+  unmap_all(block);
 }
 
 }  // namespace uo::runtime

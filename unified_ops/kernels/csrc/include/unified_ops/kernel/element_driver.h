@@ -111,9 +111,11 @@ inline bool is_dense_like(const Tensor& tensor, const Tensor& other) {
   return same && tensor.is_dense();
 }
 
-__attribute__((noinline)) inline void run_elements(const Context& context, ElementLoop loop,
-                                                   const void* function, const Tensor* tensors,
-                                                   int count) {
+// It is a template only so that it can be declared `extern`, below.
+template <class = void>
+__attribute__((noinline)) void run_elements(const Context& context, ElementLoop loop,
+                                            const void* function, const Tensor* tensors,
+                                            int count) {
   const Tensor& out = tensors[count - 1];
   const int64_t size = out.element_size();
   char* bases[kMaxOperands];
@@ -160,6 +162,12 @@ __attribute__((noinline)) inline void run_elements(const Context& context, Eleme
               });
   });
 }
+
+// The driver takes as long to compile as a small kernel does. So the library of built-in kernels
+// has it in one file, cpu/common/drivers.cpp, and not in each.
+#ifdef UO_EXTERN_DRIVERS
+extern template void run_elements(const Context&, ElementLoop, const void*, const Tensor*, int);
+#endif
 
 }  // namespace detail
 

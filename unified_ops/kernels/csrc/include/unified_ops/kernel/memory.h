@@ -41,7 +41,15 @@ UO_INLINE Bits zero_extend(HalfBits bits) {
 #endif
 }
 
-UO_INLINE Vec<float> widen_half(HalfBits bits) {
+// The x86 baseline has no instruction for float16. Inlined in every loop, its conversions would be
+// a quarter of all the code to compile.
+#if UO_ISA == 0 && defined(__x86_64__)
+#define UO_HALF_CONVERSION __attribute__((noinline, const)) inline
+#else
+#define UO_HALF_CONVERSION UO_INLINE
+#endif
+
+UO_HALF_CONVERSION Vec<float> widen_half(HalfBits bits) {
 #if UO_ISA == 2
   return __builtin_ia32_vcvtph2ps512_mask(bits, Vec<float>{}, -1, kCurrentRounding);
 #elif UO_ISA == 1
@@ -53,7 +61,7 @@ UO_INLINE Vec<float> widen_half(HalfBits bits) {
 #endif
 }
 
-UO_INLINE HalfBits narrow_to_half(Vec<float> value) {
+UO_HALF_CONVERSION HalfBits narrow_to_half(Vec<float> value) {
 #if UO_ISA == 2
   return __builtin_ia32_vcvtps2ph512_mask(value, 0, HalfBits{}, -1);
 #elif UO_ISA == 1
@@ -64,6 +72,8 @@ UO_INLINE HalfBits narrow_to_half(Vec<float> value) {
   return __builtin_convertvector(float_to_half<Bits>(value), HalfBits);
 #endif
 }
+
+#undef UO_HALF_CONVERSION
 
 // Room for the N elements of a whole step, through which a loop's last few pass.
 template <class T, int N>

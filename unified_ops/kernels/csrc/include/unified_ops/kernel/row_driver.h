@@ -116,9 +116,8 @@ struct RowFunction<void (*)(P...)> {
 
 class RowDriver {
  public:
-  __attribute__((noinline)) RowDriver(RowLoop loop, const void* function,
-                                      const RowOperand* operands, int num_operands,
-                                      int64_t row_dims, const Tensor* tensors, int num_tensors)
+  RowDriver(RowLoop loop, const void* function, const RowOperand* operands, int num_operands,
+            int64_t row_dims, const Tensor* tensors, int num_tensors)
       : loop_(loop),
         function_(function),
         operands_(operands),
@@ -135,7 +134,7 @@ class RowDriver {
     }
   }
 
-  __attribute__((noinline)) void run(const Context& context) {
+  void run(const Context& context) {
     first_.streams = context.should_stream(bytes_of(tensors_, num_tensors_));
     if (total_bytes_) return run_with_totals(context);
     balanced_for(context, rows_.size(), first_.width[0],
@@ -290,6 +289,20 @@ class RowDriver {
   int64_t total_bytes_ = 0;
 };
 
+// A template for the same reason as run_elements.
+template <class = void>
+__attribute__((noinline)) void run_row_driver(const Context& context, RowLoop loop,
+                                              const void* function, const RowOperand* operands,
+                                              int num_operands, int64_t row_dims,
+                                              const Tensor* tensors, int num_tensors) {
+  RowDriver(loop, function, operands, num_operands, row_dims, tensors, num_tensors).run(context);
+}
+
+#ifdef UO_EXTERN_DRIVERS
+extern template void run_row_driver(const Context&, RowLoop, const void*, const RowOperand*, int,
+                                    int64_t, const Tensor*, int);
+#endif
+
 }  // namespace detail
 
 // Calls `function` for each row of the first tensor, with the matching row of every tensor. The
@@ -309,9 +322,9 @@ void for_each_row(const Context& context, int64_t row_dims, Function function,
                 "a row function takes one row for each tensor, then any uo::Scratch");
   static_assert(Parameters::kCount <= detail::kMaxOperands, "a row function takes up to 10 rows");
   const Tensor all[] = {tensors...};
-  detail::RowDriver(Parameters::template loop<Function>, &function, Parameters::kOperands,
-                    Parameters::kCount, row_dims, all, sizeof...(tensors))
-      .run(context);
+  detail::run_row_driver(context, Parameters::template loop<Function>, &function,
+                         Parameters::kOperands, Parameters::kCount, row_dims, all,
+                         sizeof...(tensors));
 }
 
 }  // namespace UO_ISA_NAMESPACE

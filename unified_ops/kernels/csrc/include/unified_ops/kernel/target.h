@@ -18,8 +18,9 @@
 #define UO_ISA_NAMESPACE baseline
 #endif
 
-// GCC 9 fails to compile such a function inside one that is flattened, as the loops are.
-#if defined(__clang__) || __GNUC__ >= 10
+// GCC 9 fails to compile such a function inside one that is flattened, as the loops are. With
+// no optimisation, inlining would only make a build slow and hard to debug.
+#if defined(__OPTIMIZE__) && (defined(__clang__) || __GNUC__ >= 10)
 #define UO_INLINE_LAMBDA __attribute__((always_inline))
 #else
 #define UO_INLINE_LAMBDA

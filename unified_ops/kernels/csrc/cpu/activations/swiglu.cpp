@@ -1,6 +1,6 @@
 // swiglu and its gradient. A row is all dimensions from `dim` on, so its halves are those of `dim`.
-#include "exponential.h"
-#include "inlined.h"
+#include "../common/exponential.h"
+#include "../common/inlined.h"
 
 namespace {
 

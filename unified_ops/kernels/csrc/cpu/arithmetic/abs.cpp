@@ -1,5 +1,5 @@
 // abs and its gradient.
-#include "half_bits.h"
+#include "../common/half_bits.h"
 
 namespace {
 

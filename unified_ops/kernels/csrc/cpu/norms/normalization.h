@@ -2,8 +2,8 @@
 #ifndef UNIFIED_OPS_CPU_NORMALIZATION_H_
 #define UNIFIED_OPS_CPU_NORMALIZATION_H_
 
-#include "lookahead.h"
-#include "ties_away.h"
+#include "../common/lookahead.h"
+#include "../common/ties_away.h"
 
 namespace {
 

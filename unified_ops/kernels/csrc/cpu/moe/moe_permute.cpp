@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "copier.h"
-#include "indices.h"
+#include "../common/copier.h"
+#include "../common/indices.h"
 #include "weighted_rows.h"
 
 namespace {

@@ -1,5 +1,5 @@
 // moe_unpermute and its gradient.
-#include "indices.h"
+#include "../common/indices.h"
 #include "weighted_rows.h"
 
 namespace {

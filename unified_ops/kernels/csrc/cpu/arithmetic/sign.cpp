@@ -1,5 +1,5 @@
 // sign.
-#include "half_bits.h"
+#include "../common/half_bits.h"
 
 namespace {
 

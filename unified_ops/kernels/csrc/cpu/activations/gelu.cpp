@@ -1,5 +1,5 @@
 // gelu and its gradient.
-#include "exponential.h"
+#include "../common/exponential.h"
 #include "piecewise.h"
 #include "tabulated.h"
 

@@ -1,8 +1,8 @@
-// The kernel behind uo.Aclnn. It runs the program that kernels/ascend/program.py put in the plan.
+// The kernel behind uo.Aclnn. It makes the calls that kernels/ascend/call_list.py put in the plan.
 //
-// A program is a run of 64-bit words:
+// A call list is a run of 64-bit words:
 //
-//   program   = count {bytes of a scratch buffer}  count {call}
+//   call_list = count {bytes of a scratch buffer}  count {call}
 //   call      = function count {type scalar_dtype value}
 //   value     = UO_NONE | (UO_INT | UO_FLOAT | UO_BOOLEAN | UO_DTYPE) bits
 //             | UO_STRING size {8 bytes} | (UO_INT_LIST | UO_FLOAT_LIST) count {bits}
@@ -22,9 +22,9 @@ namespace {
 
 enum { kArgument = 100, kResult = 101, kScratch = 102, kView = 103, kConstant = 104, kLabel = 105 };
 
-class Interpreter {
+class CallList {
  public:
-  explicit Interpreter(const UoCall* call)
+  explicit CallList(const UoCall* call)
       : call_(call), cursor_(static_cast<const int64_t*>(call->state)) {}
 
   UoStatus run() {
@@ -169,8 +169,8 @@ class Interpreter {
 }  // namespace
 }  // namespace uo::cann
 
-extern "C" UO_EXPORT UoStatus uo_aclnn_run_program(const UoCall* call) try {
-  return uo::cann::Interpreter(call).run();
+extern "C" UO_EXPORT UoStatus uo_aclnn_run_call_list(const UoCall* call) try {
+  return uo::cann::CallList(call).run();
 } catch (...) {
   return uo::detail::report_exception(call);
 }

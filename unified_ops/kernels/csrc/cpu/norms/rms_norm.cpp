@@ -1,5 +1,5 @@
 // rms_norm and its gradient.
-#include "inlined.h"
+#include "../common/inlined.h"
 #include "normalization.h"
 
 namespace {

@@ -1,10 +1,10 @@
 // softmax and its gradient: along rows for the last dimension, and down columns for any other.
 #include <algorithm>
 
-#include "exponential.h"
-#include "inlined.h"
-#include "lookahead.h"
-#include "ties_away.h"
+#include "../common/exponential.h"
+#include "../common/inlined.h"
+#include "../common/lookahead.h"
+#include "../common/ties_away.h"
 
 namespace {
 

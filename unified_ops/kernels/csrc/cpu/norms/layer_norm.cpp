@@ -1,5 +1,5 @@
 // layer_norm and its gradient.
-#include "inlined.h"
+#include "../common/inlined.h"
 #include "normalization.h"
 
 namespace {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <numeric>
 
-#include "half_bits.h"
+#include "../common/half_bits.h"
 
 namespace {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "lane_bits.h"
+#include "../common/lane_bits.h"
 
 namespace {
 

@@ -1,5 +1,5 @@
 // silu and its gradient.
-#include "exponential.h"
+#include "../common/exponential.h"
 #include "tabulated.h"
 
 namespace {

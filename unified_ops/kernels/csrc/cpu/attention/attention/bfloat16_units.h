@@ -18,8 +18,11 @@
 #include <sys/auxv.h>
 #elif UO_HAS_BFLOAT16_UNITS
 #include <cpuid.h>
+#include <strings.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include <cstdlib>
 #endif
 
 namespace {
@@ -46,12 +49,23 @@ UO_INLINE uo::Vec<float> dot_add(Pairs a, Pairs b, uo::Vec<float> sum) {
 
 #else
 
+// AMX needs a permission that changes the whole process: its signal stacks must then be larger. So
+// the user asks for it. The words for "off" are those of core/switches.py.
+inline bool is_amx_switched_on() {
+  const char* value = std::getenv("UNIFIED_OPS_AMX");
+  for (const char* off : {"", "0", "false", "no", "off"}) {
+    if (!value || strcasecmp(value, off) == 0) return false;
+  }
+  return true;
+}
+
 inline Bfloat16Unit find_bfloat16_unit() {
   constexpr unsigned kAmx = 1 << 22 | 1 << 24, kAvx512Bf16 = 1 << 5;
   constexpr long kRequestPermission = 0x1023, kTileData = 18;
   unsigned a = 0, b = 0, c = 0, d = 0;
   __get_cpuid_count(7, 0, &a, &b, &c, &d);
-  if ((d & kAmx) == kAmx && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0) {
+  if ((d & kAmx) == kAmx && is_amx_switched_on() &&
+      syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0) {
     return Bfloat16Unit::kTiles;
   }
   if (a == 0) return Bfloat16Unit::kNone;

@@ -1,6 +1,6 @@
 // moe_gating_topk and its gradient.
-#include "exponential.h"
-#include "indices.h"
+#include "../common/exponential.h"
+#include "../common/indices.h"
 #include "ranking.h"
 
 namespace {

@@ -1,8 +1,8 @@
 // dynamic_quant.
 #include <algorithm>
 
-#include "inlined.h"
-#include "lookahead.h"
+#include "../common/inlined.h"
+#include "../common/lookahead.h"
 
 namespace {
 

@@ -1,6 +1,6 @@
 // scatter_kv_cache.
-#include "copier.h"
-#include "indices.h"
+#include "../common/copier.h"
+#include "../common/indices.h"
 
 namespace {
 

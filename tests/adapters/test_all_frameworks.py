@@ -210,6 +210,7 @@ def test_an_old_framework_is_refused_with_the_oldest_that_works():
 MAKERS = {"torch": "torch.tensor", "mindspore": "mindspore.Tensor", "paddle": "paddle.to_tensor"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", list(itertools.permutations(FRAMEWORKS)), ids=" ".join)
 def test_any_import_order_shares_one_kernel_library(order):
     calls = (

@@ -98,6 +98,7 @@ def test_attention_of_wide_heads():
     assert all(each <= 2 for each in errors_over_torchs(*given))
 
 
+@pytest.mark.slow
 def test_the_gradients_of_keys_that_very_many_queries_share():
     ones = torch.ones(1, 16, 8192, 32)
     k, v = torch.randn(2, 1, 1, 4, 32, generator=torch.manual_seed(0)) + 1

@@ -1,5 +1,6 @@
 """Every op at random sizes, dtypes and strides against its reference, for each instruction set."""
 
+import itertools
 import os
 import sys
 
@@ -7,8 +8,9 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import ROOT, run
+from support import FRAMEWORKS, ROOT, run
 from support.catalog import BUILT_INS
+from support.frameworks import Framework
 
 from unified_ops.core.definition.samples import Sampler, cases_of
 from unified_ops.core.plugins.registry import definition_of
@@ -16,12 +18,17 @@ from unified_ops.kernels.runtime import isa
 from unified_ops.testing.conformance.cases import Cases
 from unified_ops.testing.conformance.checks import Checks
 
+# One library serves every framework, so each kernel is tried once, in NumPy. An adapter knows no
+# op, and gets one of each form: broadcasting, a write, optional tensors, and indices.
+CALLS = [("numpy", name) for name in BUILT_INS]
+CALLS += itertools.product(FRAMEWORKS, ("add", "add_", "attention", "scatter_kv_cache"))
 
-@pytest.mark.parametrize("name", BUILT_INS)
+
+@pytest.mark.parametrize(("caller", "name"), CALLS)
 @settings(max_examples=25)
 @given(data=st.data())
-def test_a_random_call_agrees_with_the_reference(framework_or_numpy, name, data):
-    op, ours = definition_of(name), framework_or_numpy
+def test_a_random_call_agrees_with_the_reference(caller, name, data):
+    op, ours = definition_of(name), Framework(caller)
     dtype = data.draw(st.sampled_from(Cases(op).dtypes()))
     sampler = Sampler(dtype, {}, 0)
     list(sampler.cases(op))
@@ -62,6 +69,7 @@ def test_the_kernels_in_use_are_of_the_chosen_instruction_set():
     assert op.kernels["cpu"][0].function(op).isa == os.environ.get("UNIFIED_OPS_ISA", best)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", isa.supported()[:-1])
 def test_every_lower_instruction_set(name):
     files = [

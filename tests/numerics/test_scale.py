@@ -19,6 +19,7 @@ def run_in(name, script):
     return run_python(start + script).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("gigabytes")
 @pytest.mark.parametrize("name", ["numpy", *FRAMEWORKS])
 def test_more_than_two_to_the_31_elements(name):
@@ -46,6 +47,7 @@ def test_rows_at_offsets_beyond_two_to_the_31(name):
     run_in(name, script)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["numpy", *FRAMEWORKS])
 def test_memory_stays_flat_as_shapes_keep_changing(name):
     script = """

@@ -12,7 +12,7 @@ import pytest
 from support import ROOT, run
 from support.manual import code_blocks
 
-pytestmark = [pytest.mark.xdist_group("install"), pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("install"), pytest.mark.timeout(1200)]
 # Where ccache is in use, these builds then share the checkout's objects. A base of "/" would make
 # the paths of the system's headers depend on a folder's depth.
 ENV = {"PYTHONPATH": "", "CCACHE_BASEDIR": tempfile.gettempdir()}

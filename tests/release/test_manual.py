@@ -15,6 +15,7 @@ def name_of(page):
     return page.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in sorted(PAGES) if code_blocks(p, "python")], ids=name_of
 )
@@ -41,6 +42,7 @@ def test_the_stubs_and_the_operator_reference_are_current():
         assert path.read_text() == text, "run `python tools/generate.py`"
 
 
+@pytest.mark.slow
 def test_the_demo():
     lines = run([sys.executable, ROOT / "examples/demo.py"]).stdout.splitlines()
     # By hand: the root mean square of 1 and -7 is 5.

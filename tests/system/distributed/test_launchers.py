@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, run
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 ENV = {"PYTHONPATH": f"{ROOT}/tests:{ROOT}/examples/moe_training", "OMP_NUM_THREADS": 1}
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]

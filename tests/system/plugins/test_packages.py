@@ -18,6 +18,7 @@ def outcomes(finished):
     return {(each["op"], each["framework"]) for each in report["outcomes"] if each["calls"]}
 
 
+@pytest.mark.slow
 def test_a_new_package_installs_and_passes_in_every_framework(install, tmp_path):
     run_cli("new", "my-ops")
     assert "dependencies" not in (tmp_path / "my-ops/pyproject.toml").read_text()
@@ -25,6 +26,7 @@ def test_a_new_package_installs_and_passes_in_every_framework(install, tmp_path)
     assert checked == {("my_ops::softplus", name) for name in ("numpy", *FRAMEWORKS)}
 
 
+@pytest.mark.slow
 def test_the_example_with_ops(install, tmp_path):
     package = copy_of("acme_ops", tmp_path)
     env = install(package)
@@ -53,6 +55,7 @@ np.testing.assert_allclose(ours.acme.softplus(np.float32([0])), np.log(2), rtol=
 """
 
 
+@pytest.mark.slow
 def test_kernels_built_ahead_run_with_no_compiler(install, tmp_path):
     package = copy_of("acme_ops", tmp_path)
     env = {**install(package), "UNIFIED_OPS_CACHE_DIR": tmp_path / "cache"}
@@ -145,6 +148,7 @@ def test_a_module_of_a_plugin_may_be_imported_first_and_import_a_facade(plugin, 
     assert (finished.stdout, finished.stderr) == ("[2.]\n", "")
 
 
+@pytest.mark.slow
 def test_the_example_that_adds_jax(install, tmp_path):
     env = {**install(copy_of("jax_adapter", tmp_path)), "JAX_ENABLE_X64": 1, "JAX_PLATFORMS": "cpu"}
     script = """

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import shutil
+import sys
 import textwrap
 from pathlib import Path
 
@@ -11,14 +13,15 @@ import pytest
 from mindspore import nn, ops
 from numpy.testing import assert_allclose, assert_array_equal
 from support import ops as demo_ops
-from support import run_python
+from support import run, run_python
 from support.catalog import BUILT_INS
 from support.frameworks import normal
 
 import unified_ops as uo
-from unified_ops.adapters.mindspore import build, sharding, target
+from unified_ops.adapters.mindspore import build, internals, sharding, target
 from unified_ops.core.plugins.registry import definition_of
 from unified_ops.testing import check_op
+from unified_ops.testing.simulator.mindspore_device import forget_device
 
 ours = uo.mindspore
 X, GAMMA = normal(3, 8) / 2, normal(8)
@@ -27,16 +30,10 @@ X, GAMMA = normal(3, 8) / 2, normal(8)
 @pytest.fixture
 def slow_path(monkeypatch):
     """As in a release that has no fast path."""
-
-    def forget():
-        for each in (target.runner.cache_clear, *target.on_change):
-            each()
-
-    monkeypatch.setattr(build, "has_quick_extension", lambda: False)
-    monkeypatch.setattr(build, "has_extension", lambda: False)
-    forget()
+    monkeypatch.setattr(internals, "HAS_FAST_PATH", False)
+    forget_device()
     yield
-    forget()
+    forget_device()
 
 
 @pytest.fixture(params=["PyNative", "PyNative, no fast path", "jit", "GRAPH_MODE"])
@@ -279,8 +276,8 @@ def test_a_saved_tensor_that_was_overwritten_is_an_error():
 def test_threads_may_make_the_first_calls_of_a_process_at_once(fast):
     run_python(f"""
         import threading, mindspore as ms, unified_ops.mindspore as ours
-        from unified_ops.adapters.mindspore import build
-        build.has_extension = build.has_quick_extension = lambda: {fast}
+        from unified_ops.adapters.mindspore import internals
+        internals.HAS_FAST_PATH &= {fast}
         from concurrent.futures import ThreadPoolExecutor
 
         inputs, barrier = [ms.Tensor([-1.0 * k]) for k in range(8)], threading.Barrier(8)
@@ -340,6 +337,10 @@ def test_a_cell_that_holds_a_primitive_can_be_copied(duplicate):
     assert_alike(ms.jit(calling(twin))(x), native_block(x))
 
 
+def test_a_pickled_primitive_names_a_function_that_stays():
+    assert b"unified_ops.adapters.mindspore.classes\n_restore" in pickle.dumps(ours.Abs(), 0)
+
+
 def test_mindir_loads_in_a_fresh_process_with_another_cache(tmp_path):
     ms.export(Block(), ms.Tensor(X), file_name="block", file_format="MINDIR")
     np.savez("data", x=X, y=native_block(ms.Tensor(X)).asnumpy())
@@ -350,7 +351,37 @@ def test_mindir_loads_in_a_fresh_process_with_another_cache(tmp_path):
         y = ms.nn.GraphCell(ms.load("block.mindir"))(ms.Tensor(data["x"]))
         np.testing.assert_allclose(y.asnumpy(), data["y"], atol=1e-5)
     """
+    built = build.TRAMPOLINE.build().parent
+    shutil.copytree(built, tmp_path / "elsewhere" / built.name)
     run_python(script, env={"UNIFIED_OPS_CACHE_DIR": tmp_path / "elsewhere"})
+
+
+@pytest.mark.slow
+def test_the_compile_cache_is_used_until_an_installed_backward_is_edited(tmp_path):
+    plugin = """
+        import unified_ops as uo
+
+        op = uo.op("cached::twice(Tensor x) -> Tensor")(lambda x: x)
+        op.reference(lambda xp, x: x * 2)
+        op.backward(lambda xp, grad_out: grad_out * {})
+        uo.register(op)
+    """
+    script = """
+        import mindspore as ms, plugin, unified_ops.mindspore as ours
+
+        def loss(x):
+            return ours.cached.twice(x).sum()
+
+        print(ms.jit(ms.grad(loss))(ms.Tensor([1.0])).item())
+    """
+    Path("installed").mkdir()
+    Path("train.py").write_text(textwrap.dedent(script))
+    env = {"MS_COMPILER_CACHE_ENABLE": 1, "PYTHONPATH": tmp_path / "installed"}
+    for slope, is_cached in (2, False), (2, True), (30, False):
+        Path("installed/plugin.py").write_text(textwrap.dedent(plugin.format(slope)))
+        finished = run([sys.executable, "train.py"], env=env)
+        assert float(finished.stdout) == slope
+        assert ("Use the compilation cache" in finished.stderr) == is_cached
 
 
 def test_the_layouts_of_results_follow_from_those_of_the_inputs():
@@ -375,6 +406,7 @@ def test_an_attribute_that_changes_at_run_time_is_refused_in_a_graph():
         ms.jit(softmax)(ms.Tensor(X), ms.mutable(0))
 
 
+@pytest.mark.slow
 def test_among_thousands_of_ops_a_saved_graph_loads_in_a_fresh_process():
     setup = """
         import mindspore as ms, unified_ops as uo

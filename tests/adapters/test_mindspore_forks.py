@@ -2,9 +2,14 @@
 
 import sys
 import textwrap
+from importlib import metadata
 
 import pytest
 from support import run, run_python
+
+pytestmark = pytest.mark.skipif(
+    metadata.version("mindspore") != "2.10.0", reason="the fork handlers act only on 2.10.0"
+)
 
 
 @pytest.mark.parametrize("module", ["multiprocessing", "mindspore.multiprocessing"])
@@ -54,44 +59,63 @@ def test_a_child_forked_beside_an_idle_thread_that_ran_ops_can_run_and_compile_t
     run([sys.executable, tmp_path / "script.py"])
 
 
-@pytest.mark.parametrize("threads", [0, 1])
-def test_a_fork_keeps_the_error_of_a_queued_op(threads):
-    run_python(f"""
+def test_a_fork_keeps_the_error_of_a_queued_op_alone_and_beside_a_thread():
+    run_python("""
         import os, signal, pytest, mindspore as ms, unified_ops.mindspore as ours
         import threading, time
 
-        for _ in range({threads}):
-            threading.Thread(target=lambda: time.sleep(1000), daemon=True).start()
         x, rows = ms.ops.ones((2, 4)), ms.Tensor([0, 99], ms.int32)
-        bad = ours.moe_unpermute(x, rows, ms.ops.ones((2, 1)))
-        child = os.fork()
-        signal.alarm(30)
-        with pytest.raises(Exception, match="'rows' holds 99"):
-            bad.asnumpy()
-        assert ours.abs(-x).asnumpy().min() == 1
-        assert os.wait()[1] == 0 if child else os._exit(0)
+        for _ in range(3):
+            bad = ours.moe_unpermute(x, rows, ms.ops.ones((2, 1)))
+            child = os.fork()
+            signal.alarm(60)
+            with pytest.raises(Exception, match="'rows' holds 99"):
+                bad.asnumpy()
+            assert ours.abs(-x).asnumpy().min() == 1
+            assert os.wait()[1] == 0 if child else os._exit(0)
+            threading.Thread(target=lambda: time.sleep(1000), daemon=True).start()
     """)
 
 
-@pytest.mark.parametrize("function", ["ours.abs", "ms.Tensor.abs"])
-def test_a_fork_goes_through_while_another_thread_runs_ops(function):
-    script = f"""
+def test_a_child_works_beside_a_thread_that_had_a_workers_name_at_first():
+    """The pool for kernels is started by a worker, and spins for long. This thread does as it."""
+    run_python("""
+        import hashlib, os, pathlib, signal, threading
+
+        spinning = threading.Thread(target=hashlib.pbkdf2_hmac, args=("sha1", b"", b"", 1 << 30))
+        name = lambda: pathlib.Path(f"/proc/self/task/{spinning.native_id}/comm")
+        os.register_at_fork(before=lambda: name().write_text("ActorThread"))  # It follows ours.
+        import mindspore as ms, unified_ops.mindspore as ours
+
+        x = ours.abs(ms.ops.ones(4))
+        spinning.start()
+        name().write_text("backend_queue")
+        if os.fork():
+            os._exit(bool(os.wait()[1]))
+        signal.alarm(30)
+        os._exit(ours.abs(-x).tolist() != [1] * 4)
+    """)
+
+
+def test_a_fork_goes_through_while_another_thread_runs_ops():
+    script = """
         import os, mindspore as ms, unified_ops.mindspore as ours
         from concurrent.futures import ThreadPoolExecutor
 
-        def work():
+        def work(function):
             for _ in range(3000):
-                {function}(x)
+                function(x)
 
         x = ours.abs(ms.ops.ones(64))
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(work).result()
-            for _ in range(10):
-                running = pool.submit(work)
-                assert os.wait()[1] == 0 if os.fork() else os._exit(0)
-                running.result()
+            for function in (ours.abs, ms.Tensor.abs):
+                pool.submit(work, function).result()
+                for _ in range(10):
+                    running = pool.submit(work, function)
+                    assert os.wait()[1] == 0 if os.fork() else os._exit(0)
+                    running.result()
     """
-    run_python(script, timeout=120)
+    run_python(script, timeout=240)
 
 
 @pytest.mark.parametrize(
@@ -118,11 +142,12 @@ def test_a_fork_does_not_wait_for_a_thread_that_keeps_the_queues_full(start):
 @pytest.mark.parametrize("switch", [0, 1])
 def test_the_switch_leaves_a_fork_alone(switch):
     script = """
-        import os, mindspore, unified_ops.mindspore
+        import os
         from mindspore._c_expression import fork_utils
 
         prepare = fork_utils.prepare_before_fork
         fork_utils.prepare_before_fork = lambda: (print("prepared", flush=True), prepare())
+        import unified_ops.mindspore
         os.wait() if os.fork() else os._exit(0)
     """
     printed = run_python(script, env={"UNIFIED_OPS_NO_FORK_HANDLERS": switch}).stdout

@@ -38,11 +38,13 @@ def test_an_older_release_on_ascend_is_refused_at_the_first_call_and_by_doctor()
         import pytest, unified_ops as uo
         uo.testing.simulate_ascend(real=True)
         import mindspore
+        from unified_ops.adapters.common.releases import Release
+        from unified_ops.adapters.mindspore.internals import RELEASE
         from unified_ops.core.errors import PluginError
         from unified_ops.core.plugins.extensions import load_adapter
 
         for version in ("2.8.0", "2.9.1"):
-            mindspore.__version__ = version
+            vars(RELEASE).update(vars(Release("MindSpore", version, oldest="2.8", proven=())))
             said = f"does not work on Ascend with MindSpore {version}. Install MindSpore 2.10"
             assert said in load_adapter("mindspore").describe()["on Ascend"]
             magnitude = uo.mindspore.abs  # This raises nothing, since the CPU may yet be chosen.

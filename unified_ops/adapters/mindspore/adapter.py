@@ -10,29 +10,17 @@ from typing import Any
 import mindspore
 
 from unified_ops.adapters.common import facade
+from unified_ops.adapters.common.fingerprint import definitions_fingerprint
 from unified_ops.adapters.common.functions import facade_function
-from unified_ops.adapters.mindspore import (
-    build,
-    classes,
-    descriptions,
-    forking,
-    generated,
-    graph,
-    saved_results,
-    target,
-    vmap,
-)
+from unified_ops.adapters.mindspore import build, classes, forking, internals, target
 from unified_ops.adapters.mindspore.eager import Eager
-from unified_ops.adapters.mindspore.primitives import Selector
+from unified_ops.adapters.mindspore.graph import descriptions, entry, generated, saved_results, vmap
+from unified_ops.adapters.mindspore.graph.primitives import Selector
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.plugins.adapter import Adapter
 from unified_ops.core.plugins.harness import Harness
 from unified_ops.core.plugins.operators import fitting
-
-try:
-    from mindspore.graph._parse.resources import convert_object_map
-except ImportError:  # Before 2.9.
-    from mindspore._extends.parse.resources import convert_object_map
+from unified_ops.core.schema.binding import Values
 
 
 class MindSporeAdapter(Adapter):
@@ -41,14 +29,13 @@ class MindSporeAdapter(Adapter):
 
     def install(self, op: Definition) -> Callable[..., Any]:
         _start()
-        in_graph = functools.partial(graph.specialise, op)
+        in_graph = functools.partial(entry.specialise, op)
         select = Selector(lambda: Eager(op).function, in_graph, writes=bool(op.mutated))
         self._selectors[op] = select
         call = ", ".join([*op.argument_names, "None"])
         body = f"return _uo_select({call})({call})"
         function = _ours(facade_function("mindspore", op, body, select=select))
-        # The bytecode mode captures no function of another package, unless it is in this table.
-        convert_object_map[function] = function
+        internals.captured[function] = function
         return function
 
     def _choosing(
@@ -62,7 +49,7 @@ class MindSporeAdapter(Adapter):
             line = f"return _uo_chosen({', '.join(passed)})"
             return generated.function(["args", "kwargs"], [line], chosen=chosen)
 
-        def eager(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        def eager(args: Values, kwargs: Mapping[str, Any]) -> Any:
             return choose(*args, **kwargs)
 
         select = Selector(lambda: eager, in_graph, writes=any(op.mutated for op in functions))
@@ -75,19 +62,19 @@ class MindSporeAdapter(Adapter):
         return {classes.class_name(op): classes.define_class(op, self._selectors[op])}
 
     def build(self) -> Sequence[Path]:
-        builders = [build.trampoline_builder(), build.eager_builder(target.is_ascend())]
-        if build.has_extension():
-            builders += [build.pass_hook_builder(), build.pass_builder()]
-        return [each.build() for each in builders if each]
+        on_ascend = target.is_ascend() and not target.ascend_obstacle()
+        builders = [build.TRAMPOLINE, build.ASCEND] if on_ascend else [build.TRAMPOLINE]
+        builders += [build.RUNNER] if internals.HAS_FAST_PATH or on_ascend else []
+        builders += [build.PASS_HOOK, build.PASS] if internals.HAS_PASS else []
+        builders += [build.WORKERS] if internals.HAS_FORK_HANDLERS else []
+        return [each.build() for each in builders]
 
     def describe(self) -> Mapping[str, str]:
-        builder = build.eager_builder(target.is_ascend())
-        state = "built" if builder and builder._cached() else "not built: run `unified-ops build`"
         return {
-            "version": mindspore.__version__,
+            **internals.RELEASE.describe(),
             "target": mindspore.get_context("device_target"),
-            "fast path": state if builder else f"needs MindSpore {build.EXTENSION_VERSION}",
-            "on Ascend": build.ascend_obstacle() or "supported",
+            "fast path": "yes" if internals.HAS_FAST_PATH else "needs MindSpore 2.10",
+            "on Ascend": target.ascend_obstacle() or "supported",
         }
 
     def harness(self, device: str) -> Harness:
@@ -104,13 +91,15 @@ def _ours(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.cache
 def _start() -> None:
+    # A saved graph may need its nodes before any call.
+    build.optional("saved graphs", build.trampoline)
+    if target.is_ascend() and not target.ascend_obstacle():
+        build.optional("saved graphs on Ascend", target.ascend)
+    saved_results.register()
+    # Those may fail and be tried again, and these must happen only once.
     vmap.register()
     forking.watch()
-    saved_results.register()
-    # A saved graph may need its nodes before any call.
-    build.trampoline()
-    if target.is_ascend() and not build.ascend_obstacle():
-        target.kernel_mods()
+    internals.add_to_compile_cache_key(definitions_fingerprint)
 
 
 ADAPTER = MindSporeAdapter()

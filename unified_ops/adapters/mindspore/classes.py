@@ -11,28 +11,24 @@ from typing import Any
 from mindspore import ops
 
 from unified_ops.adapters.common.functions import indented, parameter_list, prefixed
-from unified_ops.adapters.mindspore.primitives import Selector
+from unified_ops.adapters.mindspore import internals
+from unified_ops.adapters.mindspore.graph.primitives import Selector
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.plugins.hooks import PROJECT
 from unified_ops.core.schema.model import Argument
 from unified_ops.core.source import define_function
 
 
-class Operator(ops.Custom):
+class Operator(ops.Custom, internals.JitClass):
     """The base of every op's class.
 
     Graph mode would ignore the `__call__` of a primitive, and give it no way to learn its dtypes or
     which optional tensors it has. Marked as a jit class, it is compiled from that method instead.
     """
 
-    __ms_class__ = True
     name, func_type = "Custom", "aot"
     # What was set through `add_prim_attr`, such as `recompute`, for the primitive in the graph.
     _uo_settings: tuple[tuple[str, Any], ...] = ()
-
-    def _start(self) -> None:
-        # `Custom.__init__` takes several calls' time to describe a kernel that is chosen later.
-        ops.primitive.Primitive_.__init__(self, self.name)
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -57,9 +53,16 @@ class Operator(ops.Custom):
         return f"{type(self).__name__}({', '.join(given)})"
 
 
+def _start(operator: Operator) -> None:
+    # `Custom.__init__` takes several calls' time to describe a kernel that is chosen later.
+    internals.require(internals.CLASSES, type(operator).__name__)
+    internals.init_primitive(operator, operator.name)
+
+
+# A pickle names this function.
 def _restore(cls: type[Operator], state: dict[str, Any]) -> Operator:
     operator = cls.__new__(cls)
-    operator._start()
+    _start(operator)
     operator.__dict__.update(state)
     return operator
 
@@ -78,7 +81,7 @@ def define_class(op: Definition, select: Selector) -> type:
     attributes = [each for each in op.schema.arguments if not each.type.is_tensor]
     stored = "".join(f"\n_uo_self._arg_{a.python_name} = {a.python_name}" for a in attributes)
     methods = f"def __init__({_parameters('_uo_self', attributes)}):\n"
-    methods += indented(f"_uo_self._start(){stored}")
+    methods += indented(f"_uo_start(_uo_self){stored}")
     # MindSpore's compiler takes a parameter named `self` for the method's object.
     tensors = {
         each: replace(each, name="self_") if each.name == "self" else each
@@ -93,7 +96,8 @@ def define_class(op: Definition, select: Selector) -> type:
     methods += f"def __call__({_parameters('self', tensors.values())}):\n"
     methods += indented(f"return _uo_select({call})({call})")
     source = f"class {name}(_uo_base):\n{indented(methods)}"
-    cls: Any = define_function(source, name, prefixed({"base": Operator, "select": select}))
+    namespace = prefixed({"base": Operator, "select": select, "start": _start})
+    cls = define_function(source, name, namespace)
     cls.__module__, cls.__doc__ = f"{PROJECT}.mindspore", f"{op.schema}\n\n{op.doc}".strip()
     cls.__qualname__ = ".".join(filter(None, (op.schema.namespace, name)))
     if any(each.name == "self" for each in tensors):

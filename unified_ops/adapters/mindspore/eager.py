@@ -6,47 +6,58 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-import mindspore
+from mindspore import Tensor
 
 from unified_ops.adapters.common import call_values, graph_call, mutation
 from unified_ops.adapters.common.functions import indented, prefixed
-from unified_ops.adapters.mindspore import amp, arrays, autograd, primitives, target, trace_mode
+from unified_ops.adapters.mindspore import amp, autograd, internals, target
+from unified_ops.adapters.mindspore.graph import primitives, trace_mode
 from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.adapters.mindspore.xp import arrays
 from unified_ops.core.autodiff import gradient, policy
+from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.schema.binding import map_items
+from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.source import define_function
+from unified_ops.core.xp.array import unwrap
 from unified_ops.core.xp.reference import run_reference
 from unified_ops.kernels.runtime.choice import choose
 
 _ROUTES_KEPT = 1024
-_copy = autograd.copy
 # MindSpore's queues take one producer at a time, yet it lets go of the GIL while it fills them.
 _one_at_a_time = threading.RLock()
-os.register_at_fork(after_in_child=_one_at_a_time._at_fork_reinit)  # type: ignore[attr-defined]
-Route = Callable[[Sequence[Any]], list[Any]]
+Route = Callable[[Values], list[Any]]
+
+
+def _renew_lock() -> None:
+    global _one_at_a_time
+    _one_at_a_time = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Eager:
     """`function` takes one value for each argument, and gives what the facade returns."""
 
     def __init__(self, op: Definition) -> None:
+        internals.require(internals.EAGER, op.name)
         self.op = op
         self._routes: dict[Any, Route] = {}
         self._fast: Callable[..., Any] = self._first_call
         self._wait: Callable[[], None] = lambda: None
         self.function = self._define()
-        target.on_change.append(self._forget)
 
-    def outputs(self, values: Sequence[Any]) -> list[Any]:
+    def outputs(self, values: Values) -> list[Any]:
         """One value for each output, with no write in place and no gradient."""
         op = self.op
-        if target.runner() is not None:
-            values = mutation.with_copies(op, values, _copy) if op.mutated else values
+        if self._runner() is not None:
+            values = mutation.with_copies(op, values, autograd.copy) if op.mutated else values
             returned = self._fast(*values)
             if returned is not NotImplemented:
                 return call_values.as_outputs(op, values, returned)
@@ -76,16 +87,16 @@ class Eager:
             return _uo_eager._general({names})
         """
         source = f"def call({names}, _uo_settings):\n{indented(body)}"
-        namespace = {"eager": self, "tracked": autograd.is_tracked, "record": trace_mode.call}
-        namespace.update(recorder=trace_mode.jit_context, tracing=trace_mode.is_under_way)
+        namespace = {"eager": self, "tracked": internals.is_tracked, "record": trace_mode.call}
+        namespace.update(recorder=internals.recorder, tracing=trace_mode.is_under_way)
         return define_function(source, "call", prefixed(namespace))
 
-    def _forget(self) -> None:
-        self._routes.clear()
-        self._fast = self._first_call
+    def _runner(self) -> ModuleType | None:
+        with naming(self.op.name):
+            return target.runner()
 
     def _first_call(self, *values: Any) -> Any:
-        runner = target.runner()
+        runner = self._runner()
         fast = runner.function(self.op.name) if runner else lambda *_: NotImplemented
         self._fast, self._wait = fast, runner.wait_for_frontend if runner else self._wait
         return fast(*values)
@@ -97,10 +108,12 @@ class Eager:
         if len(inputs) > 1 and len({x.dtype for x in inputs}) > 1:
             dtype = amp.common_dtype(op, TENSORS.specs(op, values), in_graph=False)
             if dtype is not None:
-                cast = [x.astype(dtype) if x.is_floating_point() else x for x in inputs]
+                native = TENSORS.native_dtypes[dtype]
+                cast = [x.astype(native) if x.is_floating_point() else x for x in inputs]
                 values = call_values.with_inputs(op, values, cast)
-        tracked = autograd.is_tracked(*inputs)
-        amp.suspend()
+        tracked = internals.is_tracked(*inputs)
+        # A cell's `to_float` casts every primitive's inputs, and would undo our own dtypes.
+        internals.suspend_casts()
         try:
             if op.mutated:
                 returned = self._mutate(values, tracked)
@@ -112,14 +125,15 @@ class Eager:
         except BaseException as error:
             amp.resume_after(error)
             raise
-        amp.resume()
+        internals.resume_casts()
         return returned
 
-    def _mutate(self, values: Sequence[Any], tracked: bool) -> Any:
+    def _mutate(self, values: Values, tracked: bool) -> Any:
         op, targets = self.op, mutation.targets(self.op, values)
+        internals.require(internals.WRITES, op.name)
         if not any(each.differentiable for each in op.outputs):
             # A leaf is let through, since `mindspore.grad` tracks every argument and Parameter.
-            if tracked and not all(tensor._is_leaf for tensor in targets):
+            if tracked and not all(map(internals.is_leaf, targets)):
                 raise gradient.missing_gradient(op)
             tracked = False
         if not tracked:
@@ -128,11 +142,11 @@ class Eager:
                 return returned
         for index in op.mutated:
             _refuse_views(op, index, values[index])
-        with contextlib.nullcontext() if tracked else mindspore._no_grad():
+        with contextlib.nullcontext() if tracked else internals.no_grad():
             if tracked:
                 saved = policy.saved_arguments(op)
                 outputs = autograd.apply(
-                    op, mutation.for_backward(op, values, _copy, saved), self.outputs
+                    op, mutation.for_backward(op, values, autograd.copy, saved), self.outputs
                 )
             else:
                 outputs = self.outputs(values)
@@ -142,7 +156,7 @@ class Eager:
             op, call_values.with_mutated(op, values, call_values.results_among(op, outputs))
         )
 
-    def _route(self, specs: Sequence[Any]) -> Route:
+    def _route(self, specs: Values) -> Route:
         op = self.op
         outputs = op.infer(specs)
         count = len(call_values.flatten(outputs))
@@ -151,7 +165,7 @@ class Eager:
             return functools.partial(_by_reference, op, outputs)
         node = primitives.CpuNode(op.name, graph_call.encode(op, specs, outputs), count)
 
-        def run(values: Sequence[Any]) -> list[Any]:
+        def run(values: Values) -> list[Any]:
             with _one_at_a_time:
                 returned = node(*call_values.inputs_of(op, values))
             return graph_call.from_node_order(op, outputs, call_values.unpacked(returned, count))
@@ -159,20 +173,20 @@ class Eager:
         return run
 
 
-def _by_reference(op: Definition, specs: Sequence[Any], values: Sequence[Any]) -> list[Any]:
-    outputs = run_reference(op, arrays.xp, op.map_tensors(values, arrays.wrap), specs)
+def _by_reference(op: Definition, specs: Values, values: Values) -> list[Any]:
+    outputs = run_reference(op, arrays.xp, op.map_tensors(values, arrays.xp.wrap), specs)
     # The reference may give an input back, or a view of one.
-    return [map_items(y, _copy) for y in arrays.unwrap(outputs)]
+    return [map_items(y, autograd.copy) for y in unwrap(outputs)]
 
 
-def _key(value: Any) -> Any:
-    if isinstance(value, mindspore.Tensor):
+def _key(value: object) -> object:
+    if isinstance(value, Tensor):
         return value.shape, value.dtype
     # Unlike the values, their reprs tell 1 from 1.0, and 0.0 from -0.0.
     return (*map(_key, value),) if type(value) is list else repr(value)
 
 
-def _refuse_views(op: Definition, index: int, value: Any) -> None:
+def _refuse_views(op: Definition, index: int, value: Tensor | list[Tensor]) -> None:
     """On the CPU, MindSpore's own in-place copy loses a write to part of a buffer."""
     for tensor in [] if target.is_ascend() else call_values.flatten([value]):
         whole = tensor.nbytes == 0 or tensor.untyped_storage().nbytes() <= tensor.nbytes

@@ -7,72 +7,91 @@ parent only waits for its queues, and both handlers run in the child, which is a
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import mindspore
-from mindspore._c_expression import fork_utils
-from mindspore.ops.primitive import _pynative_executor as _executor
 
-from unified_ops.adapters.mindspore import workers
+from unified_ops.adapters.mindspore import build, internals
 from unified_ops.core.switches import switched_on
 
-_PATIENCE_SECONDS = 0.25  # Only with threads that are awake. A fork waits for its own thread's ops.
-
-
-class _Sequel(NamedTuple):
-    """What is left to do after the fork."""
-
-    in_parent: Callable[[], None] = lambda: None
-    in_child: Callable[[], None] = lambda: None
-
-
-_forking = threading.local()
+# How often a fork may see other users of MindSpore run, while it waits for the queues. A limit in
+# seconds would be reached on a busy machine too, and leave the child to hang.
+_PATIENCE = 100
+Step = Callable[[], None]
 
 
 def watch() -> None:
-    if switched_on("UNIFIED_OPS_NO_FORK_HANDLERS"):
-        return
-    os.register_at_fork(
-        before=_before,
-        after_in_parent=lambda: vars(_forking).pop("sequel", _Sequel()).in_parent(),
-        after_in_child=lambda: vars(_forking).pop("sequel", _Sequel()).in_child(),
-    )
+    is_wanted = internals.HAS_FORK_HANDLERS and not switched_on("UNIFIED_OPS_NO_FORK_HANDLERS")
+    if is_wanted and (handlers := internals.fork_handlers()):
+        fork = _Fork(handlers)
+        os.register_at_fork(
+            before=fork.before,
+            after_in_parent=lambda: fork.after(0),
+            after_in_child=lambda: fork.after(1),
+        )
 
 
-def _before() -> None:
-    on_cpu = mindspore.get_context("device_target") == "CPU"  # A device survives no fork.
-    is_main = threading.current_thread() is threading.main_thread()
-    if not on_cpu or not is_main or _is_mindspores_fork():
-        return
-    found = workers.find() if len(sys._current_frames()) > 1 else None
-    _forking.sequel = _prepare_beside_threads(found) if found else _prepare_alone()
+class _Fork:
+    def __init__(self, handlers: list[Step]) -> None:
+        self._prepare, self._in_parent, self._in_child = handlers[:3]
+        self._stop_compiler, self._start_compiler = handlers[3:]
+        # What the forking thread has left to do in the parent, and in the child.
+        self._sequels: dict[int, tuple[Step, Step] | None] = {}
 
+    def before(self) -> None:
+        on_cpu = mindspore.get_context("device_target") == "CPU"  # A device survives no fork.
+        is_main = threading.current_thread() is threading.main_thread()
+        if on_cpu and is_main and not _is_mindspores_fork():
+            is_alone = len(internals.current_frames()) == 1
+            sequels = self._alone() if is_alone else self._beside_threads()
+            self._sequels[threading.get_ident()] = sequels
 
-def _prepare_alone() -> _Sequel:
-    error = _take_error()
-    fork_utils.prepare_before_fork()
+    def after(self, side: int) -> None:
+        if sequels := self._sequels.pop(threading.get_ident(), None):
+            sequels[side]()
 
-    def resume(handler: Callable[[], None]) -> None:
-        handler()
-        _queue(error)
+    def _alone(self) -> tuple[Step, Step]:
+        error = _take_error()
+        self._prepare()
 
-    return _Sequel(
-        lambda: resume(fork_utils.parent_at_fork), lambda: resume(fork_utils.child_at_fork)
-    )
+        def resume(handler: Step) -> None:
+            handler()
+            _queue(error)
+
+        return lambda: resume(self._in_parent), lambda: resume(self._in_child)
+
+    def _beside_threads(self) -> tuple[Step, Step] | None:
+        """The child is left as it is if another thread is at work, since that may hold locks."""
+        workers = build.workers()
+        users = _wait_for_queues(workers) if workers else None
+        if workers is None or users is None or any(map(_is_inside_mindspore, users)):
+            return None
+
+        def revive() -> None:
+            if workers.uo_were_at_rest():
+                error = _take_error()
+                workers.uo_abandon_queues()
+                self._start_compiler()
+                self._prepare()
+                self._in_child()
+                _queue(error)
+
+        self._stop_compiler()
+        workers.uo_await_at_fork((ctypes.c_int * len(users))(*users.values()), len(users))
+        return self._start_compiler, revive
 
 
 def _take_error() -> Exception | None:
     """Wait for the queues, and return the error of an op in them. Python drops a hook's errors."""
     error = None
-    for _ in range(workers.QUEUES + 1):  # Each queue may hold one.
+    for _ in range(internals.QUEUES + 1):  # Each queue may hold one.
         try:
-            _executor.sync()
+            internals.synchronize()
             break
         except Exception as caught:
             error = error or caught
@@ -87,53 +106,33 @@ def _queue(error: Exception | None) -> None:
     def fail(_: object) -> None:
         raise error
 
-    mindspore.ops.Custom(fail, lambda shape: shape, lambda dtype: dtype, "pyfunc")(
-        mindspore.Tensor([0.0])
-    )
+    failing = mindspore.ops.Custom(fail, lambda shape: shape, lambda dtype: dtype, "pyfunc")
+    failing(mindspore.Tensor([0.0]))
 
 
-def _prepare_beside_threads(found: workers.Workers) -> _Sequel:
-    """The child is left as it is if another thread is at work, since that may be holding locks."""
-    users = _wait_for_queues(found)
-    if users is None or any(map(_is_inside_mindspore, users)):
-        return _Sequel()
-
-    def revive() -> None:
-        if found.were_at_rest():
-            error = _take_error()
-            found.abandon()
-            found.start_compiler()
-            _prepare_alone().in_child()
-            _queue(error)
-
-    found.stop_compiler()
-    found.await_at_fork(users.values())
-    return _Sequel(found.start_compiler, revive)
-
-
-def _wait_for_queues(found: workers.Workers) -> dict[int, int] | None:
-    """The native id of each other thread that has used MindSpore, or None if they may be busy."""
-    deadline, first = time.monotonic() + _PATIENCE_SECONDS, None
-    while True:
-        threads = set(filter(found.know, sys._current_frames())) - {threading.get_ident()}
-        native_ids = {each.ident: each.native_id or 0 for each in threading.enumerate()}
+def _wait_for_queues(workers: ctypes.CDLL) -> dict[int, int] | None:
+    """The native id of each other thread that has used MindSpore, or None if they keep busy."""
+    last, times_seen_running = None, 0
+    while times_seen_running < _PATIENCE:
+        others = sorted(set(internals.current_frames()) - {threading.get_ident()})
+        ids = {each.ident: each.native_id or 0 for each in threading.enumerate()}
         try:
-            users = {each: native_ids[each] for each in sorted(threads)}
+            users = {each: ids[each] for each in others if workers.uo_is_user(ctypes.c_ulong(each))}
             # Linux's clock of each thread. pthread_getcpuclockid may crash once one has ended.
             spent = [time.clock_gettime(~each << 3 | 6) for each in users.values()]
         except (KeyError, OSError):  # `threading` did not start it, or it has just ended.
             spent = None
-        if spent is not None and found.are_idle():
+        if spent is not None and workers.uo_are_idle():
             return users
-        first = spent if first is None else first
-        if time.monotonic() > deadline and (spent is None or spent != first):
-            return None
+        times_seen_running += spent is None or spent != last
+        last = spent
         time.sleep(0.001)
+    return None
 
 
 def _is_inside_mindspore(thread: int) -> bool:
     """Such a thread may sleep while a graph runs for it."""
-    frame = sys._current_frames().get(thread)
+    frame = internals.current_frames().get(thread)
     return frame is not None and frame.f_globals.get("__name__", "").startswith("mindspore.")
 
 

@@ -7,26 +7,27 @@ from typing import Any
 
 import mindspore
 import numpy as np
-from mindspore.ops.primitive import _pynative_executor as _executor
+from mindspore import Tensor
 
 from unified_ops.adapters.common import call_values, facade
-from unified_ops.adapters.common.functions import as_tuple, indented, prefixed
-from unified_ops.adapters.mindspore import arrays, target
+from unified_ops.adapters.common.functions import as_tuple
+from unified_ops.adapters.mindspore import internals, target
+from unified_ops.adapters.mindspore.graph import generated
 from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.adapters.mindspore.xp import arrays
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.plugins.harness import Harness
-from unified_ops.core.schema.binding import map_items
-from unified_ops.core.source import define_function
+from unified_ops.core.schema.binding import Values, map_items
+from unified_ops.core.xp.array import unwrap
 
 
-class MindSporeHarness(Harness):
+class MindSporeHarness(Harness[Tensor]):
     xp = arrays.xp
 
     def __init__(self, device: str) -> None:
-        if target.has_simulator and device in ("cpu", "npu"):
-            target.simulate(device == "npu")
+        internals.require(internals.KIT)
         if target.device()[0] != device:
             raise OpNotImplementedError(f"MindSpore's device here is {target.device()[0]}")
         self._device = device
@@ -36,33 +37,33 @@ class MindSporeHarness(Harness):
         is_double = dtype in ("float64", "complex128")
         return dtype in TENSORS.native_dtypes and not (is_double and target.is_ascend())
 
-    def tensor(self, array: np.ndarray, dtype: DType) -> Any:
+    def tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
         if array.size == 0:
             return mindspore.ops.zeros(array.shape, TENSORS.native_dtypes[dtype])
-        tensor = mindspore.Tensor(array.copy()).astype(TENSORS.native_dtypes[dtype])
+        tensor = Tensor(array.copy()).astype(TENSORS.native_dtypes[dtype])
         # A graph would write to its own copy of a tensor that is still on the host.
         return tensor.to("Ascend") if target.is_ascend() else tensor
 
-    def array(self, tensor: Any) -> np.ndarray:
+    def array(self, tensor: Tensor) -> np.ndarray:
         if 0 in tensor.shape:
             return np.zeros(tensor.shape)
         return (
             tensor.astype(mindspore.float32) if self.dtype(tensor).is_half else tensor
         ).asnumpy()
 
-    def expanded(self, tensor: Any, shape: tuple[int, ...]) -> Any:
+    def expanded(self, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
         return self.xp.broadcast_to(tensor, shape).tensor
 
-    def reference(self, op: Definition, values: Sequence[Any], specs: Sequence[Any]) -> Any:
-        return arrays.unwrap(super().reference(op, arrays.wrap(list(values)), specs))
+    def reference(self, op: Definition, values: Values, specs: Values) -> Any:
+        return unwrap(super().reference(op, arrays.xp.wrap(list(values)), specs))
 
-    def dtype(self, tensor: Any) -> DType:
+    def dtype(self, tensor: Tensor) -> DType:
         return TENSORS.our_dtypes[tensor.dtype]
 
-    def device(self, tensor: Any) -> str:
+    def device(self, tensor: Tensor) -> str:
         return target.device()[0]
 
-    def call(self, op: Definition, values: Sequence[Any], *, graph: bool = False) -> list[Any]:
+    def call(self, op: Definition, values: Values, *, graph: bool = False) -> list[Any]:
         function = facade.function_of("mindspore", op)
         if not graph:
             return call_values.as_outputs(op, values, call_values.call_with(function, op, values))
@@ -74,9 +75,9 @@ class MindSporeHarness(Harness):
     def gradients(
         self,
         op: Definition,
-        values: Sequence[Any],
+        values: Values,
         wrt: Sequence[int],
-        cotangents: Sequence[Any],
+        cotangents: Values,
         *,
         graph: bool = False,
     ) -> list[Any]:
@@ -88,20 +89,20 @@ class MindSporeHarness(Harness):
     def second_gradients(
         self,
         op: Definition,
-        values: Sequence[Any],
+        values: Values,
         wrt: Sequence[int],
-        cotangents: Sequence[Any],
-        directions: Sequence[Any],
+        cotangents: Values,
+        directions: Values,
     ) -> list[Any]:
         loss, positions = _loss(op, values, wrt, cotangents)
         inputs, weights = call_values.inputs_of(op, values), call_values.flatten(cotangents)
         count = len(inputs)
 
-        def slope(*tensors: Any) -> Any:
+        def slope(*tensors: Tensor) -> Tensor:
             first = _gradients(mindspore.grad(loss, positions), *tensors[:count], tensors[count:])
             return _weighted_sum(first, tuple(call_values.flatten(directions)))
 
-        _executor.sync()  # A nested gradient, of native ops too, may crash on a pending tensor.
+        internals.synchronize()  # Any nested gradient may crash on a pending tensor.
         differentiate = mindspore.grad(slope, (*positions, *range(count, count + len(weights))))
         found = _gradients(differentiate, *inputs, *weights)
         return call_values.unflatten([*(values[i] for i in wrt), *cotangents], found)
@@ -113,7 +114,7 @@ class MindSporeHarness(Harness):
         return None
 
 
-def _weighted_sum(outputs: Any, cotangents: Any) -> Any:
+def _weighted_sum(outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Tensor:
     """A number whose gradient is the cotangents pulled back. MindSpore may compile this source."""
     total = 0
     for index in range(len(outputs)):
@@ -126,13 +127,13 @@ def _gradients(differentiate: Callable[..., Any], *given: Any) -> tuple[Any, ...
     try:
         found = differentiate(*given)
     except Exception:
-        _executor.clear_res()  # Or else it would go on recording, and fail later checks.
+        internals.end_recording()  # Or else it would go on recording, and fail later checks.
         raise
     return found if isinstance(found, tuple) else (found,)
 
 
 def _loss(
-    op: Definition, values: Sequence[Any], wrt: Sequence[int], cotangents: Sequence[Any]
+    op: Definition, values: Values, wrt: Sequence[int], cotangents: Values
 ) -> tuple[Callable[..., Any], tuple[int, ...]]:
     """A function of the call's tensors and a tuple of cotangents, and where `wrt` is among them."""
     inputs = call_values.inputs_of(op, values)
@@ -155,7 +156,7 @@ def _loss(
 
 def _function(
     op: Definition,
-    values: Sequence[Any],
+    values: Values,
     ending: Sequence[str],
     extra: Sequence[str] = (),
     copies: bool = False,
@@ -175,5 +176,4 @@ def _function(
         for index, each in enumerate(op.schema.arguments)
     ]
     lines += [f"out = _uo_op({', '.join(passed)})", *ending]
-    source = f"def call({', '.join([*names, *extra])}):\n" + indented("\n".join(lines))
-    return define_function(source, "call", prefixed(namespace))
+    return generated.function([*names, *extra], lines, **namespace)

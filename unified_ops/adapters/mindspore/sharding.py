@@ -9,11 +9,12 @@ from unified_ops.adapters.common import graph_call, sharding
 from unified_ops.adapters.common.call_values import flatten, unflatten
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError, OpValueError
+from unified_ops.core.schema.binding import Values
 
 _WHOLE = -1
 
 
-def layouts(op: Definition, specs: Sequence[Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+def layouts(op: Definition, specs: Values, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that complete what `shard` was given."""
     if "in_strategy" in settings:
         raise OpNotImplementedError(f"{op.name}: MindSpore shards a custom op by Layouts alone")

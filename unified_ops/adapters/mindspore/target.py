@@ -2,68 +2,58 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
-from collections.abc import Callable
-from typing import Any
+import warnings
+from types import ModuleType
 
 import mindspore
 
-from unified_ops.adapters.mindspore import build
-from unified_ops.core.errors import BuildError
-
-# Called when the device changes, to drop what was prepared for the last one.
-on_change: list[Callable[[], None]] = []
-has_simulator = False
-_simulated = False
+from unified_ops.adapters.mindspore import build, internals
+from unified_ops.adapters.mindspore.internals import RELEASE
+from unified_ops.core.errors import PluginError, UnifiedOpsWarning
 
 
-def simulate(chosen: bool) -> None:
-    """Take the Ascend path on MindSpore's CPU target, which only the simulator can serve."""
-    global _simulated
-    if chosen != _simulated:
-        _simulated = chosen
-        for forget in (device.cache_clear, runner.cache_clear, *on_change):
-            forget()
+def kind() -> str:
+    return "npu" if is_ascend() else mindspore.get_context("device_target").lower()
 
 
 @functools.cache
 def device() -> tuple[str, int]:
     """Read at the first call, after which MindSpore lets no process change its device."""
-    name = "npu" if _simulated or is_ascend() else mindspore.get_context("device_target").lower()
-    if name == "npu":
-        build.require_ascend_support()
-    return name, 0 if name == "cpu" else mindspore.get_context("device_id")
+    if kind() == "npu" and (obstacle := ascend_obstacle()):
+        raise PluginError(obstacle)
+    return kind(), 0 if kind() == "cpu" else mindspore.get_context("device_id")
 
 
 def is_ascend() -> bool:
     return mindspore.get_context("device_target") == "Ascend"
 
 
-@functools.cache
-def runner() -> Any:
-    """The extension, or None. On the CPU a first call waits only for the quick one to compile."""
-    if device()[0] == "npu":
-        module = kernel_mods()
-    elif device()[0] == "cpu" and build.has_quick_extension():
-        module = build.quick_extension()
-    elif device()[0] == "cpu" and build.has_extension() and _is_built():
-        module = build.extension(False)
-    else:
+def ascend_obstacle() -> str | None:
+    """Why our ops cannot run on Ascend with this release, if they cannot."""
+    if RELEASE.series not in ((2, 8), (2, 9)):
         return None
-    module.use_ascend(device()[0] == "npu")
-    return module
+    remedy = "Install MindSpore 2.10, or use the CPU"
+    return f"unified_ops does not work on Ascend with {RELEASE}. {remedy}"
 
 
 @functools.cache
-def kernel_mods() -> Any:
-    """The extension, with its graph primitives defined."""
-    module = build.extension(is_ascend())
-    module.register_kernel_mods()
-    return module
+def runner() -> ModuleType | None:
+    """What serves PyNative mode in C++. Without it, a call on the CPU goes through a primitive."""
+    if device()[0] == "npu":
+        return build.runner(ascend())
+    is_possible = device()[0] == "cpu" and internals.HAS_FAST_PATH
+    return build.optional(internals.FAST_PATH, build.runner) if is_possible else None
 
 
-def _is_built() -> bool:
-    try:
-        return build.extension_builder(False)._cached() is not None
-    except BuildError:
-        return False
+@functools.cache
+def ascend() -> ctypes.CDLL:
+    """The library for that device, with its graph primitives defined."""
+    internals.require(internals.ASCEND)
+    library = ctypes.CDLL(str(build.ASCEND.build()))
+    library.uo_define_primitives()
+    if not RELEASE.is_proven:
+        message = f"unified_ops is untested on Ascend with {RELEASE}. Run `unified-ops check`"
+        warnings.warn(message, UnifiedOpsWarning, stacklevel=1)
+    return library

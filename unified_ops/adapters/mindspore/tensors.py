@@ -2,11 +2,8 @@
 
 import mindspore
 
-from unified_ops.adapters.common.bridges import require_version
 from unified_ops.adapters.common.call_values import Tensors
 from unified_ops.core.dtypes import DTYPES
-
-require_version("MindSpore", mindspore.__version__, "2.8")
 
 _NAMES = {dtype: "bool_" if dtype == "bool" else dtype.name for dtype in DTYPES.values()}
 

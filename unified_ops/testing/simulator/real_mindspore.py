@@ -11,6 +11,9 @@ from importlib import metadata
 from pathlib import Path
 
 from unified_ops.testing.simulator import Simulator, cann, simulate_ascend, stubs
+from unified_ops.testing.simulator.mindspore_device import synchronize
+
+__all__ = ["install", "prepare", "synchronize"]
 
 _RELEASE = "2.10"
 _GRAPH_THREADS = 5
@@ -61,10 +64,6 @@ def install() -> None:
     # An Ascend host has many cores. With few, MindSpore would take one thread for its graphs, and
     # run them by another route, which has no launch queue and no capture.
     context.set_param(core.ms_ctx_param.inter_op_parallel_num, _GRAPH_THREADS)
-
-
-def synchronize() -> None:
-    sys.modules["mindspore"].ops.primitive._pynative_executor.sync()
 
 
 def _supply_by_path(simulator: Simulator, resources: Path) -> None:

@@ -1,18 +1,57 @@
-// What the two kinds of MindSpore graph node share.
-#ifndef UNIFIED_OPS_MINDSPORE_NODE_H_
-#define UNIFIED_OPS_MINDSPORE_NODE_H_
+// MindSpore's dtypes and settings, and what its two kinds of graph node share.
+#pragma once
 
 #include <bridge/graph_call.h>
 
 #include <optional>
 
+#include "mindapi/base/type_id.h"
+#include "utils/ms_context.h"
+
 namespace uo::mindspore_bridge {
 
 using bridge::GraphCall;
+using mindspore::TypeId;
 using Buffers = std::vector<GraphCall::Buffer>;
 
 // The attribute of a primitive that holds its text.
 constexpr const char* kCallAttribute = "unified_ops_call";
+
+// clang-format off
+constexpr std::pair<UoDType, TypeId> kTypeIds[] = {
+  {UO_INT8, TypeId::kNumberTypeInt8}, {UO_INT16, TypeId::kNumberTypeInt16},
+  {UO_INT32, TypeId::kNumberTypeInt32}, {UO_INT64, TypeId::kNumberTypeInt64},
+  {UO_UINT8, TypeId::kNumberTypeUInt8}, {UO_UINT16, TypeId::kNumberTypeUInt16},
+  {UO_UINT32, TypeId::kNumberTypeUInt32}, {UO_UINT64, TypeId::kNumberTypeUInt64},
+  {UO_FLOAT16, TypeId::kNumberTypeFloat16}, {UO_FLOAT32, TypeId::kNumberTypeFloat32},
+  {UO_FLOAT64, TypeId::kNumberTypeFloat64}, {UO_BFLOAT16, TypeId::kNumberTypeBFloat16},
+  {UO_COMPLEX64, TypeId::kNumberTypeComplex64}, {UO_COMPLEX128, TypeId::kNumberTypeComplex128},
+  {UO_FLOAT8_E5M2, TypeId::kNumberTypeFloat8E5M2}, {UO_HIFLOAT8, TypeId::kNumberTypeHiFloat8},
+  {UO_FLOAT8_E4M3FN, TypeId::kNumberTypeFloat8E4M3FN}, {UO_BOOL, TypeId::kNumberTypeBool}};
+// clang-format on
+
+inline TypeId type_id_of(UoDType dtype) {
+  for (const auto& [ours, theirs] : kTypeIds) {
+    if (ours == dtype) return theirs;
+  }
+  throw bridge::Failure(UO_NOT_IMPLEMENTED_ERROR, "MindSpore lacks the dtype of a result");
+}
+
+// Zero for one that we lack.
+inline UoDType dtype_of(TypeId type_id) {
+  for (const auto& [ours, theirs] : kTypeIds) {
+    if (theirs == type_id) return ours;
+  }
+  return 0;
+}
+
+inline uint32_t setting(mindspore::MsCtxParam name) {
+  return mindspore::MsContext::GetInstance()->get_param<uint32_t>(name);
+}
+
+inline UoContext plain_context() {
+  return bridge::context_for(setting(mindspore::MS_CTX_RUNTIME_NUM_THREADS));
+}
 
 // Its text is a call, which one of two signs may precede or replace:
 //   "=" and a call: the node writes its inputs in place. Its outputs are the op's results and then
@@ -33,15 +72,21 @@ class Node {
     return *call_;
   }
 
-  std::vector<UoDType> output_dtypes() const {
-    return with_dummy(call().output_dtypes(), UoDType{UO_INT32});
+  std::vector<TypeId> infer_types(const std::vector<TypeId>& inputs) const {
+    if (!call_) return inputs;
+    for (size_t i = 0; i < std::min(inputs.size(), num_inputs()); ++i) {
+      call_->check_input(i, dtype_of(inputs[i]));
+    }
+    std::vector<TypeId> outputs;
+    for (UoDType dtype : call_->output_dtypes()) outputs.push_back(type_id_of(dtype));
+    return with_dummy(outputs, TypeId::kNumberTypeInt32);
   }
 
   std::vector<GraphCall::Shape> infer(const Buffers& inputs, UoDevice device) const {
     if (!call_) return {inputs[0].shape};
     const GraphCall::Shape any_rank{-2};
     for (const GraphCall::Buffer& input : inputs) {
-      if (input.shape == any_rank) return {output_dtypes().size(), any_rank};
+      if (input.shape == any_rank) return {infer_types({}).size(), any_rank};
     }
     return with_dummy(call_->infer(inputs, device), GraphCall::Shape{1});
   }
@@ -70,30 +115,4 @@ class Node {
   std::string refusal_;
 };
 
-// MindSpore's TypeId for each of our dtypes. The numbers differ between its versions.
-class TypeIds {
- public:
-  void add(UoDType dtype, int type_id) { pairs_.emplace_back(dtype, type_id); }
-
-  int of(UoDType dtype) const {
-    for (const auto& [ours, theirs] : pairs_) {
-      if (ours == dtype) return theirs;
-    }
-    throw bridge::Failure(UO_NOT_IMPLEMENTED_ERROR, "MindSpore lacks the dtype of a result");
-  }
-
-  // Zero for one that we lack.
-  UoDType dtype(int type_id) const {
-    for (const auto& [ours, theirs] : pairs_) {
-      if (theirs == type_id) return ours;
-    }
-    return 0;
-  }
-
- private:
-  std::vector<std::pair<UoDType, int>> pairs_;
-};
-
 }  // namespace uo::mindspore_bridge
-
-#endif  // UNIFIED_OPS_MINDSPORE_NODE_H_

@@ -10,12 +10,7 @@
 
 #include "device.h"
 #include "include/runtime/pipeline/pipeline.h"
-
-#ifdef UO_CPU_ONLY
-#include "runner_declarations.h"
-#else
-#include "include/pynative/utils/pyboost/custom/pyboost_extension.h"
-#endif
+#include "internals/two_phase_runner.h"
 
 namespace uo::mindspore_bridge {
 namespace {
@@ -24,14 +19,17 @@ namespace py = pybind11;
 
 using mindspore::runtime::Pipeline;
 
-std::atomic<bool> on_ascend{false};
+std::atomic<RunOnDevice*> chosen_device{nullptr};  // None for the CPU.
 PyObject* bump_version = nullptr;  // A Python function of a tensor. It is never released.
 
 // It owns a copy of the call, since MindSpore launches it later and on another thread.
-class Runner : public ms::pynative::PyboostRunner {
+class Runner : public TwoPhaseRunner {
  public:
   explicit Runner(const UoOp& op)
-      : PyboostRunner(op.name), op_(op), device_(Launch::device(on_ascend)) {}
+      : TwoPhaseRunner(op.name),
+        op_(op),
+        on_device_(chosen_device),
+        device_(on_device_ ? ascend() : UoDevice{}) {}
 
   // False for a call that is left to Python.
   bool plan(PyObject* const* objects, Py_ssize_t count) {
@@ -62,7 +60,7 @@ class Runner : public ms::pynative::PyboostRunner {
     ms::Tensor* input = tensors_.data();
     for (int32_t i = 0; i < op_.num_parameters; ++i) {
       // On the CPU the runtime makes any copy. A copy of what is written would lose the write.
-      const bool copied = on_device() && !bridge::has_flag(op_, i, UO_PARAMETER_MUTATED) &&
+      const bool copied = on_device_ && !bridge::has_flag(op_, i, UO_PARAMETER_MUTATED) &&
                           (planned()->dense_arguments >> i & 1);
       bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor&) {
         // Given a dense tensor, `contiguous` would cut that very tensor off from its gradient.
@@ -72,35 +70,29 @@ class Runner : public ms::pynative::PyboostRunner {
     }
     std::vector<ms::Tensor> results;
     bridge::each_tensor(planned()->results, planned()->num_results, [&](const UoTensor& each) {
-      results.emplace_back(static_cast<ms::TypeId>(type_ids.of(each.dtype)),
-                           ShapeVector(each.shape, each.shape + each.ndim));
+      results.emplace_back(type_id_of(each.dtype), ShapeVector(each.shape, each.shape + each.ndim));
     });
     Run(tensors_, results);
     return results;
   }
 
-  void LaunchKernel() override { deferred_.run(op_, _stream_); }
-
  private:
-  // This is the backend thread, where MindSpore allocates and frees in the program's order. The
-  // launch thread lags behind it, so a block that is free by then may have a reader in the queue.
-  void _DispatchLaunchTask() override {
-    const ms::Tensor* input = _inputs_.data();
-    const ms::Tensor* output = _outputs_.data();
+  bool prepare() override {
+    const ms::Tensor* input = inputs().data();
+    const ms::Tensor* output = outputs().data();
     const UoValue* arguments = bridge::map_tensors(frame_, arguments_, op_.num_parameters,
                                                    [&](UoTensor& each) { locate(*input++, each); });
     const UoValue* results =
         planned().results(frame_, [&](UoTensor& each) { locate(*output++, each); });
-    Launch launch(device_, _stream_, _stream_id_);
-    // On the CPU target MindSpore's own kernels skip the launch queue, and would overtake ours.
-    if (!kAscendTarget) return planned().run(arguments, results, launch.context);
-    resources.bind_thread(_stream_id_);
-    launch.defer_to(deferred_);
-    planned().run(arguments, results, launch.context);
-    PyboostRunner::_DispatchLaunchTask();
+    const auto work = [&](UoContext& context) { planned().run(arguments, results, context); };
+    if (on_device_) return on_device_(work, stream(), stream_id(), deferred_);
+    // On the CPU MindSpore's own kernels skip the launch queue, and would overtake ours.
+    UoContext context = plain_context();
+    work(context);
+    return false;
   }
 
-  bool on_device() const { return device_.type != UO_DEVICE_CPU; }
+  void launch() override { deferred_.run(op_, stream()); }
 
   bool take(PyObject* object, UoValue& value) {
     if (!mindspore::tensor::IsPyObjectTensorPy(object)) return false;
@@ -109,7 +101,7 @@ class Runner : public ms::pynative::PyboostRunner {
     tensor.SetNeedContiguous(false);
     tensor.ConvertStubNodeToTensor();
     const ShapeVector& shape = tensor.shape();
-    const UoDType dtype = type_ids.dtype(tensor.data_type());
+    const UoDType dtype = dtype_of(tensor.data_type());
     frame_.tensor(value, dtype, frame_.copy(shape.data(), shape.size()), shape.size(), nullptr)
         .device = device_;
     return dtype != 0;
@@ -126,12 +118,13 @@ class Runner : public ms::pynative::PyboostRunner {
     tensor.data = from.numel() ? from.GetDataPtr() : nullptr;
     tensor.device = device_;
     if (!from.is_contiguous()) tensor.strides = frame_.copy(from.stride().data(), tensor.ndim);
-    if (!on_device()) return;
+    if (!on_device_) return;
     tensor.storage_offset = from.storage_offset();
     require_plain(op_, from.format());
   }
 
   const UoOp& op_;
+  RunOnDevice* const on_device_;
   const UoDevice device_;
   bridge::Frame frame_;
   const UoValue* arguments_ = nullptr;
@@ -168,17 +161,14 @@ PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
 }  // namespace
 }  // namespace uo::mindspore_bridge
 
-PYBIND11_MODULE(extension, module) {
+PYBIND11_MODULE(runner, module) {
   using namespace uo::mindspore_bridge;
   module.def("function", [](const char* name) {
     return py::reinterpret_steal<py::object>(uo::bridge::python_function<call>(name));
   });
-  module.def("add_dtype", [](UoDType dtype, int type_id) { type_ids.add(dtype, type_id); });
-  module.def("use_ascend", [](bool chosen) { on_ascend = chosen; });
-  module.def("bump_versions_with", [](py::object bump) { bump_version = bump.release().ptr(); });
+  module.def("set_up", [](py::object bump, uintptr_t run_on_device) {
+    bump_version = bump.release().ptr();
+    chosen_device = reinterpret_cast<RunOnDevice*>(run_on_device);
+  });
   module.def("wait_for_frontend", [] { Pipeline::Get().WaitFrontend(); });
-#ifndef UO_CPU_ONLY
-  module.def("register_kernel_mods", register_kernel_mods);
-  module.def("compiles_for_ge", compiles_for_ge);
-#endif
 }

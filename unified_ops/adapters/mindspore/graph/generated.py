@@ -12,10 +12,8 @@ from typing import Any
 import mindspore
 
 from unified_ops.adapters.common.functions import indented, prefixed
-from unified_ops.adapters.mindspore.primitives import Selector
+from unified_ops.adapters.mindspore.graph.primitives import Function, Selector
 from unified_ops.core.source import define_function
-
-Function = Callable[..., Any]
 
 
 def names(prefix: str, count: int) -> list[str]:
@@ -40,7 +38,7 @@ def deferred(count: int, make: Callable[[], Function]) -> Function:
     return function([passed], [f"return _uo_later(t0)({passed})"], later=later)
 
 
-def cell(count: int, forward: Any, bprop: Callable[[], Function]) -> Any:
+def cell(count: int, forward: Function, bprop: Callable[[], Function]) -> Function:
     """`forward` of `count` tensors, whose gradient is `bprop()(*tensors, out, dout)`."""
     passed = ", ".join(names("t", count))
     source = f"""

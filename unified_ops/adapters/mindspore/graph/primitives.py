@@ -6,25 +6,25 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import mindspore
 from mindspore import ops
-from mindspore.ops import signature
-from mindspore.ops._grad_experimental.grad_base import bprop_getters
 
 from unified_ops.adapters.common.functions import as_tuple
-from unified_ops.adapters.mindspore import build, sharding, target
+from unified_ops.adapters.mindspore import build, internals, sharding, target
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.schema.binding import Values
+from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.source import define_function
 
+Function = Callable[..., Any]
 CALL_ATTRIBUTE, _LIFT_ATTRIBUTE = "unified_ops_call", "unified_ops_lift"
 # It starts the text of a node that writes in place, as csrc/node.h describes.
 IN_PLACE = "="
-# csrc/kernel_mod.cpp has the same limits.
+# csrc/kernel_mod.h has the same limits.
 _MOST_INPUTS, _MOST_OUTPUTS = 32, 12
 
 
-def node(name: str, text: str, inputs: int, outputs: int) -> Any:
+def node(name: str, text: str, inputs: int, outputs: int) -> ops.Primitive:
     """A primitive for `text`, on this process's device."""
     if target.device()[0] == "cpu":
         # A graph turns a Custom's 0-d result into a Python number, so the node gives it as [1].
@@ -34,7 +34,8 @@ def node(name: str, text: str, inputs: int, outputs: int) -> Any:
             f"{name}: a MindSpore graph on Ascend takes at most {_MOST_INPUTS} tensors and "
             f"{_MOST_OUTPUTS} results for one op, but this call has {inputs} and {outputs}"
         )
-    if target.kernel_mods().compiles_for_ge():
+    internals.require(internals.ASCEND, name)
+    if target.ascend().uo_compiles_for_ge():
         raise OpNotImplementedError(
             f"{name}: MindSpore's GE backend cannot run this op's kernel. Compile with "
             'backend="ms_backend", and a jit_level of "O0" or "O1"'
@@ -43,7 +44,9 @@ def node(name: str, text: str, inputs: int, outputs: int) -> Any:
     return primitive.add_prim_attr(CALL_ATTRIBUTE, text)
 
 
-def writer(name: str, text: str, inputs: int, results: int, targets: Sequence[int]) -> Any:
+def writer(
+    name: str, text: str, inputs: int, results: int, targets: Sequence[int]
+) -> ops.Primitive:
     """A primitive that writes to its inputs `targets`, and whose gradients are all zero.
 
     After its results comes a dummy.
@@ -52,32 +55,34 @@ def writer(name: str, text: str, inputs: int, results: int, targets: Sequence[in
     if isinstance(primitive, CpuNode):
         primitive.bprop = _zeros(inputs)
     else:
-        bprop_getters.register(primitive.name)(lambda _: _zeros(inputs))
+        internals.bprops[primitive.name] = lambda _: _zeros(inputs)
     return writing(primitive, inputs, targets).add_prim_attr("side_effect_mem", True)
 
 
-def _zeros(inputs: int) -> Callable[..., Any]:
+def _zeros(inputs: int) -> Function:
     tensors = [f"t{index}" for index in range(inputs)]
     zeros = as_tuple(f"zeros({each})" for each in tensors)
     source = f"def bprop({', '.join(tensors)}, out, dout):\n    return {zeros}"
     return define_function(source, "bprop", {"zeros": ops.ZerosLike()})
 
 
-def writing(primitive: Any, inputs: int, targets: Sequence[int]) -> Any:
+def writing(primitive: ops.Primitive, inputs: int, targets: Sequence[int]) -> ops.Primitive:
     """`primitive`, with a signature that tells the compiler which of its inputs it writes."""
-    read, write = signature.sig_rw.RW_READ, signature.sig_rw.RW_WRITE
-    accesses = (write if index in targets else read for index in range(inputs))
-    primitive.set_signatures(tuple(signature.make_sig(f"t{i}", a) for i, a in enumerate(accesses)))
+    make = internals.make_signature
+    accesses = (internals.WRITE if i in targets else internals.READ for i in range(inputs))
+    primitive.set_signatures(tuple(make(f"t{i}", each) for i, each in enumerate(accesses)))
     return primitive
 
 
-def in_shape(outputs: Sequence[str], specs: Sequence[Any]) -> list[str]:
+def in_shape(outputs: Sequence[str], specs: Sequence[TensorSpec]) -> list[str]:
     """Source for each of a node's `outputs` in its true shape, with the help of `_uo_reshape`."""
     pairs = zip(outputs, specs, strict=True)
     return [y if spec.ndim else f"_uo_reshape({y}, ())" for y, spec in pairs]
 
 
-def configure(node: Any, settings: Mapping[str, Any], op: Definition, specs: Sequence[Any]) -> None:
+def configure(
+    node: ops.Primitive, settings: Mapping[str, Any], op: Definition, specs: Values
+) -> None:
     """Give `node` the attributes that the user set on the op's class, such as `recompute`."""
     for name, value in {**settings, **sharding.layouts(op, specs, settings)}.items():
         node.add_prim_attr(name, value)
@@ -85,8 +90,7 @@ def configure(node: Any, settings: Mapping[str, Any], op: Definition, specs: Seq
 
 class CpuNode(ops.Custom):
     def __init__(self, name: str, text: str, outputs: int) -> None:
-        library, path = build.trampoline()
-        library.uo_set_threads(mindspore.get_context("runtime_num_threads"))
+        path = build.trampoline()
         super().__init__(f"{path}:UnifiedOps{'One' if outputs == 1 else 'Many'}", func_type="aot")
         self.add_prim_attr("reg_op_name", re.sub(r"\W+", "_", name))
         self.add_prim_attr("multi_output", outputs > 1)
@@ -104,7 +108,7 @@ class Depend(ops.Primitive):
         self.add_prim_attr("side_effect_propagate", 1)
         self.add_prim_attr("unified_ops", True)  # Equal primitives share a gradient.
 
-    def get_bprop(self) -> Callable[..., Any]:
+    def get_bprop(self) -> Function:
         source = "def bprop(value, first, out, dout):\n    return dout, each(zeros, first)"
         return define_function(source, "bprop", {"each": ops.HyperMap(), "zeros": ops.ZerosLike()})
 
@@ -117,25 +121,26 @@ class Selector(ops.PrimitiveWithInfer):
     Outside a graph, the function is what `eager()` gave at the first call.
     """
 
-    def __init__(self, eager: Any, in_graph: Callable[..., Any], writes: bool = False) -> None:
+    def __init__(
+        self, eager: Callable[[], Function] | None, in_graph: Function, writes: bool = False
+    ) -> None:
         super().__init__("unified_ops_select")
-        if (
-            writes
-        ):  # Or else the compiler drops a statement `module.op(...)` before it looks inside.
+        # Or else the compiler drops a statement `module.op(...)` before it looks inside.
+        if writes:
             self.add_prim_attr("side_effect_mem", True)
         self.set_const_prim(True)
-        self.add_prim_attr("constexpr_prim", True)
-        self.add_prim_attr("forbid_reuse_result", True)
+        internals.infer_afresh(self)
         # Primitives with equal attributes would share their results.
         self.add_prim_attr("identity", id(self))
-        self._eager, self._in_graph, self._function = eager, in_graph, None
+        self._eager, self._in_graph = eager, in_graph
+        self._function: Function | None = None
 
     def __call__(self, *values: Any) -> Any:
-        if self._function is None:
+        if self._function is None and self._eager:
             self._function = self._eager()
         return self._function
 
-    def __infer__(self, *described: Any) -> dict[str, Any]:
+    def __infer__(self, *described: dict[str, Any]) -> dict[str, Any]:
         return {"dtype": None, "shape": None, "value": self._in_graph(*described)}
 
     def __deepcopy__(self, memo: Any) -> Selector:

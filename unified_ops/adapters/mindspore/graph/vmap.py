@@ -7,21 +7,23 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from mindspore.ops._vmap.vmap_base import vmap_rules_getters
-
 from unified_ops.adapters.common import call_values, graph_call, mutation
 from unified_ops.adapters.common.batching import Batch
-from unified_ops.adapters.mindspore import generated, tracing
-from unified_ops.adapters.mindspore.descriptions import DESCRIBED, Described
-from unified_ops.adapters.mindspore.generated import Function
-from unified_ops.adapters.mindspore.nodes import node_for
-from unified_ops.adapters.mindspore.primitives import CALL_ATTRIBUTE, IN_PLACE, Selector
+from unified_ops.adapters.mindspore import internals
+from unified_ops.adapters.mindspore.graph import generated, tracing
+from unified_ops.adapters.mindspore.graph.descriptions import DESCRIBED, Described
+from unified_ops.adapters.mindspore.graph.generated import Function
+from unified_ops.adapters.mindspore.graph.nodes import node_for
+from unified_ops.adapters.mindspore.graph.primitives import CALL_ATTRIBUTE, IN_PLACE, Selector
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.plugins.operators import function_in
+from unified_ops.core.schema.binding import Values
+from unified_ops.core.xp.array import Array
+from unified_ops.core.xp.functions import Namespace
 
 
 def register() -> None:
-    previous = vmap_rules_getters.get("Custom", None)
+    previous = internals.vmap_rules.get("Custom", None)
 
     def get_rule(primitive: Any, size: int) -> Any:
         text = getattr(primitive, "attrs", {}).get(CALL_ATTRIBUTE, "!")
@@ -34,7 +36,7 @@ def register() -> None:
 
         return rule
 
-    vmap_rules_getters.register("Custom")(get_rule)
+    internals.vmap_rules["Custom"] = get_rule
 
 
 def _rule_for(text: str, size: int, *pairs: dict[str, Any]) -> Function:
@@ -44,8 +46,8 @@ def _rule_for(text: str, size: int, *pairs: dict[str, Any]) -> Function:
     axes = [pair["value"][1] for pair in pairs]
     axis = None if all(each is None for each in axes) else 0
 
-    def batched(xp: Any, arrays: Sequence[Any]) -> list[Any]:
-        def call(values: Sequence[Any]) -> list[Any]:
+    def batched(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
+        def call(values: Values) -> list[Any]:
             copies = mutation.with_copies(op, values, copy.copy)
             return call_values.as_outputs(
                 op, copies, call_values.call_with(function_in(xp.ops, op), op, copies)

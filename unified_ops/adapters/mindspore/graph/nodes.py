@@ -6,30 +6,33 @@ The call's tensors are t0, t1..., its outputs y0, y1... in node order, and their
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from mindspore import ops
 
 from unified_ops.adapters.common import call_values, graph_call
 from unified_ops.adapters.common.functions import as_tuple
-from unified_ops.adapters.mindspore import generated, primitives, saved_results, target, tracing
-from unified_ops.adapters.mindspore.generated import Function, function, items, names, packed
+from unified_ops.adapters.mindspore import target
+from unified_ops.adapters.mindspore.graph import generated, primitives, saved_results, tracing
+from unified_ops.adapters.mindspore.graph.generated import Function, function, items, names, packed
 from unified_ops.core.autodiff import gradient, policy
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.schema.binding import map_items
+from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.shapes.spec import TensorSpec
+from unified_ops.core.xp.array import Array
+from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.reference import run_reference
 from unified_ops.kernels.runtime.choice import has_kernel
 
 
-def node_for(op: Definition, specs: Sequence[Any]) -> Any:
+def node_for(op: Definition, specs: Values) -> Function:
     return Call(op, specs, {}).node()
 
 
 class Call:
     """`settings` are the attributes that the user gave to the op's class, such as `recompute`."""
 
-    def __init__(self, op: Definition, specs: Sequence[Any], settings: Mapping[str, Any]) -> None:
+    def __init__(self, op: Definition, specs: Values, settings: Mapping[str, Any]) -> None:
         self.op, self.specs, self.settings = op, specs, settings
         self.inferred = op.infer(specs)
         self.inputs: list[TensorSpec] = call_values.inputs_of(op, specs)
@@ -49,7 +52,7 @@ class Call:
         self.t, self.y = names("t", len(self.inputs)), names("y", len(self.outputs))
         self.g = names("g", len(self.outputs))
 
-    def node(self) -> Any:
+    def node(self) -> Function:
         """What computes the outputs from t0, t1... It writes nothing."""
         count = len(self.inputs)
         if not self.has_kernel:
@@ -83,7 +86,7 @@ class Call:
         parameters = [*self.t, "out", "dout"]
         return function(parameters, lines, gradients=self._gradients(), reshape=ops.Reshape())
 
-    def _with_gradient(self, forward: Any) -> Any:
+    def _with_gradient(self, forward: Function) -> Function:
         saved_results.start()
         if not gradient.needs(self.op).outputs:
             return generated.cell(len(self.t), forward, self.bprop)
@@ -93,7 +96,7 @@ class Call:
         stop = saved_results.as_result(ops.StopGradient())
         return function(self.t, lines, forward=forward, stop=stop, link=self.link())
 
-    def link(self) -> Any:
+    def link(self) -> Function:
         """A cell of t... and y... that gives the outputs as they are, with the op's gradient."""
         everything = [*self.t, *self.y]
 
@@ -112,7 +115,7 @@ class Call:
         forward = function(everything, [f"return {packed(self.y)}"])
         return generated.cell(len(everything), forward, bprop)
 
-    def guard(self) -> Any:
+    def guard(self) -> Function:
         """A cell that gives a tensor as it is, and fails if the graph needs its gradient."""
         error, parameters = gradient.missing_gradient(self.op), ["t0", "out", "dout"]
         forward = function(["t0"], ["return t0"])
@@ -141,7 +144,7 @@ class Call:
         copy, stop = saved_results.copying(), ops.StopGradient()
         return function(self.t, lines, traced=traced, copy=copy, stop=stop)
 
-    def reference(self, xp: Any, arrays: Sequence[Any]) -> list[Any]:
+    def reference(self, xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
         values = call_values.with_inputs(self.op, self.specs, arrays)
         return graph_call.in_node_order(self.op, run_reference(self.op, xp, values, self.inferred))
 
@@ -153,16 +156,17 @@ class _Backward(policy.Backward[Function]):
     is_recorded = True
 
     def __init__(self, call: Call) -> None:
-        self._call, self.xp = call, _Current()
+        self._call, self._current = call, _Current()
+        self.xp = cast(Namespace, self._current)
         self._specs = [*call.inputs, *call.outputs, *call.outputs]
         self._everything = [*call.t, *call.y, *call.g]
 
-    def written(self, xp: Any) -> Function:
+    def written(self, xp: Namespace) -> Function:
         call, op = self._call, self._call.op
         count, outputs = len(call.inputs), len(call.outputs)
 
-        def gradients(current: Any, arrays: Sequence[Any]) -> list[Any]:
-            self.xp.xp, inputs = current, arrays[:count]
+        def gradients(current: Namespace, arrays: Sequence[Array]) -> list[Array]:
+            self._current.xp, inputs = current, arrays[:count]
             values = call_values.with_inputs(op, call.specs, inputs)
             results, cotangents = (
                 graph_call.from_node_order(op, call.inferred, arrays[start : start + outputs])
@@ -182,7 +186,7 @@ class _Backward(policy.Backward[Function]):
     def derived(self) -> Function:
         call = self._call
 
-        def loss(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+        def loss(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
             outputs = call.reference(xp, arrays[: len(call.inputs)])
             triples = zip(outputs, arrays[-len(outputs) :], call.differentiable, strict=True)
             return [_weighted_sum(xp, [(y, g) for y, g, counts in triples if counts])]
@@ -205,7 +209,7 @@ class _Backward(policy.Backward[Function]):
             return _refusing(call.op, error, parameters, everything, range(len(everything)))
         again = names("h", len(call.inputs))
 
-        def weigh(xp: Any, arrays: Sequence[Any]) -> list[Any]:
+        def weigh(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
             pairs = zip(arrays[: len(again)], arrays[len(again) :], strict=True)
             return [_weighted_sum(xp, [pair for pair in pairs if pair[0].kind.is_floating])]
 
@@ -228,7 +232,7 @@ class _Current:
         return getattr(self.xp, name)
 
 
-def _weighted_sum(xp: Any, pairs: Sequence[tuple[Any, Any]]) -> Any:
+def _weighted_sum(xp: Namespace, pairs: Sequence[tuple[Array, Array]]) -> Array:
     """A number whose gradient is the cotangents pulled back. `vjp` fails on dynamic shapes."""
     wide = xp.float64 if any(y.dtype == xp.float64 for y, _ in pairs) else xp.float32
     first, *others = (xp.sum(xp.astype(y, wide) * xp.astype(g, wide)) for y, g in pairs)

@@ -1,4 +1,4 @@
-"""MindSpore's primitives, as the kernels of an `xp`. `call` runs one, or writes it into a graph."""
+"""MindSpore's primitives, as those of an `xp`. `call` runs one, or writes it into a graph."""
 
 from __future__ import annotations
 
@@ -9,41 +9,25 @@ from typing import Any
 import mindspore
 import numpy as np
 from mindspore import ops
-from mindspore.ops.auto_generate import gen_ops_prim
 
-from unified_ops.adapters.mindspore import target
+from unified_ops.adapters.mindspore import internals, target
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core.dtypes import DType
 from unified_ops.core.shapes.dims import is_known
 from unified_ops.core.xp import formulas
-from unified_ops.core.xp.primitives import WIDENED, Formula, Primitives, Shape
+from unified_ops.core.xp.primitives import WIDENED, Formula, Primitives, Shape, Tensor
 from unified_ops.core.xp.promotion import FLOAT32, is_narrow_float
 from unified_ops.core.xp.shapes import is_empty, replaced
 
+# Any other function has the primitive of its own name, such as NotEqual for `not_equal`.
 _PRIMITIVES = {
-    **{name: name.title() for name in ("abs", "add", "ceil", "cos", "equal", "erf", "exp")},
-    **{name: name.title() for name in ("expm1", "floor", "greater", "less", "log", "maximum")},
-    **{name: name.title() for name in ("minimum", "pow", "sign", "sin", "sqrt", "tanh")},
-    "bitwise_and": "BitwiseAnd",
-    "bitwise_or": "BitwiseOr",
-    "bitwise_xor": "BitwiseXor",
+    **{f"is{kind}": f"Is{kind.title()}" for kind in ("finite", "inf", "nan")},
+    **{name: name[:3].title() for name in ("multiply", "negative", "subtract")},
     "divide": "RealDiv",
     "floor_divide": "FloorDiv",
-    "greater_equal": "GreaterEqual",
-    "isfinite": "IsFinite",
-    "isinf": "IsInf",
-    "isnan": "IsNan",
-    "less_equal": "LessEqual",
     "log1p": "Log1p",
-    "logical_and": "LogicalAnd",
-    "logical_not": "LogicalNot",
-    "logical_or": "LogicalOr",
-    "multiply": "Mul",
-    "negative": "Neg",
-    "not_equal": "NotEqual",
     "remainder": "FloorMod",
     "round": "Rint",
-    "subtract": "Sub",
 }
 # On Ascend the primitives that these replace are legacy operators, which are compiled as they run
 # and cannot be captured. These are ACLNN functions, which the CPU lacks.
@@ -91,26 +75,26 @@ _MENDED_ON_ASCEND: dict[tuple[str, bool], Formula] = {
 
 
 @functools.lru_cache(maxsize=1024)
-def primitive(name: str, *settings: Any) -> Any:
+def primitive(name: str, *settings: object) -> ops.Primitive:
     """Building a primitive takes the time of several calls."""
-    return getattr(ops if hasattr(ops, name) else gen_ops_prim, name)(*settings)
+    return internals.primitive_class(name)(*settings)
 
 
-class ArrayPrimitives(Primitives):
+class ArrayPrimitives(Primitives[Tensor]):
     dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
     computed_in = WIDENED
     takes_empty = broadcasts = False
 
-    def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Any:
+    def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Tensor:
         """`ops.<name>(*settings)(*args)`."""
         raise NotImplementedError
 
-    def number(self, value: Any, dtype: DType) -> Any:
+    def number(self, value: Any, dtype: DType) -> Tensor:
         """A 0-d tensor."""
         with np.errstate(over="ignore"):
             return self.constant(np.array(value, dtype.name))
 
-    def result(self, results: Any, index: int) -> Any:
+    def result(self, results: Tensor, index: int) -> Tensor:
         """One of the results of a `call`."""
         raise NotImplementedError
 
@@ -131,7 +115,7 @@ class ArrayPrimitives(Primitives):
             return None
         return (_ON_FLOAT32 if dtype == "float32" else _ON_FLOATS).get(name)
 
-    def full(self, shape: Shape, value: Any, dtype: DType, like: Any = None) -> Any:
+    def full(self, shape: Shape, value: Any, dtype: DType, like: Tensor | None = None) -> Tensor:
         if is_empty(shape):
             return self.call("Zeros", shape, self.dtypes[dtype])
         made = FLOAT32 if is_narrow_float(dtype) else dtype
@@ -139,35 +123,36 @@ class ArrayPrimitives(Primitives):
         tensor = self.broadcast(tensor, shape, made) if shape else tensor
         return tensor if made is dtype else self.cast(tensor, dtype)
 
-    def count_to(self, stop: Any) -> Any:
+    def count_to(self, stop: int) -> Tensor:
         if self.is_on_ascend:
             return self.call("Arange", 0, stop * (stop > 0), 1, mindspore.int64)
         return self.call("Range", 0, stop * (stop > 0), 1, settings=(2**31 - 1,))
 
-    def detach(self, tensor: Any) -> Any:
+    def detach(self, tensor: Tensor) -> Tensor:
         return self.call("StopGradient", tensor)
 
-    def cast(self, tensor: Any, dtype: DType) -> Any:
+    def cast(self, tensor: Tensor, dtype: DType) -> Tensor:
         if dtype == "int8" and self.is_on_ascend:  # There only a small int32 wraps around.
             tensor = self.call("BitwiseAndScalar", self.call("Cast", tensor, mindspore.int32), 0xFF)
         return self.call("Cast", tensor, self.dtypes[dtype])
 
-    def elementwise(self, name: str, *tensors: Any) -> Any:
+    def elementwise(self, name: str, *tensors: Tensor) -> Tensor:
         if name in _STEPS:  # Some have no gradient at all.
             tensors = tuple(map(self.detach, tensors))
         if name == "isnan" and self.is_on_ascend:
             return self.call("NotEqual", *tensors, *tensors)
-        return self.call((_ON_ASCEND if self.is_on_ascend else _PRIMITIVES)[name], *tensors)
+        renamed = (_ON_ASCEND if self.is_on_ascend else _PRIMITIVES).get(name)
+        return self.call(renamed or name.title().replace("_", ""), *tensors)
 
-    def where(self, condition: Any, first: Any, second: Any) -> Any:
+    def where(self, condition: Tensor, first: Tensor, second: Tensor) -> Tensor:
         return self.call("Select", condition, first, second)
 
-    def reduce(self, name: str, tensor: Any, axes: tuple[int, ...]) -> Any:
+    def reduce(self, name: str, tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
         if name == "sum" and self.is_on_ascend:
             return self.call("SumExt", tensor, axes)
         return self.call(f"Reduce{name.title()}", tensor, axes)
 
-    def along(self, name: str, tensor: Any, axis: int) -> Any:
+    def along(self, name: str, tensor: Tensor, axis: int) -> Tensor:
         if self.is_on_ascend and name != "flip":
             return self._along_on_ascend(name, tensor, axis)
         if name == "argmax":
@@ -179,33 +164,33 @@ class ArrayPrimitives(Primitives):
             return self.call("ReverseV2", tensor, settings=((axis,),))
         return self.call("CumSum", tensor, axis)
 
-    def _along_on_ascend(self, name: str, tensor: Any, axis: int) -> Any:
+    def _along_on_ascend(self, name: str, tensor: Tensor, axis: int) -> Tensor:
         if name == "argsort":
             descending, stable = False, True
             ordered = self.call("SortExt", self.detach(tensor), axis, descending, stable)
             return self.result(ordered, 1)
         return self.call("ArgMaxExt" if name == "argmax" else "CumsumExt", tensor, axis)
 
-    def matmul(self, first: Any, second: Any) -> Any:
+    def matmul(self, first: Tensor, second: Tensor) -> Tensor:
         return self.call("BatchMatMul", first, second)
 
-    def reshape(self, tensor: Any, shape: Shape) -> Any:
+    def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
         return self.call("Reshape", tensor, shape)
 
-    def permute(self, tensor: Any, axes: tuple[int, ...]) -> Any:
+    def permute(self, tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
         return self.call("Transpose", tensor, axes)
 
-    def broadcast(self, tensor: Any, shape: Shape, dtype: DType) -> Any:
+    def broadcast(self, tensor: Tensor, shape: Shape, dtype: DType) -> Tensor:
         if all(map(is_known, shape)):
             return self.call("BroadcastTo", tensor, settings=(shape,))
         # BroadcastTo fails on a dynamic dimension that turns out to be 0.
         ones = self.call("Ones", shape, self.dtypes[dtype])
         return self.call("LogicalAnd" if dtype == "bool" else "Mul", tensor, ones)
 
-    def concat(self, tensors: Sequence[Any], axis: int) -> Any:
+    def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
         return self.call("Concat", tuple(tensors), settings=(axis,))
 
-    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+    def slice(self, tensor: Tensor, shape: Shape, axis: int, part: slice) -> Tensor:
         # Every bound is spelled out, since the gradient ignores the masks that stand for none.
         start = replaced((0,) * len(shape), axis, 0 if part.start is None else part.start)
         stop = shape if part.stop is None else replaced(shape, axis, part.stop)
@@ -213,12 +198,12 @@ class ArrayPrimitives(Primitives):
             "StridedSlice", tensor, start, stop, replaced((1,) * len(shape), axis, part.step)
         )
 
-    def take(self, tensor: Any, positions: Any, axis: int) -> Any:
+    def take(self, tensor: Tensor, positions: Tensor, axis: int) -> Tensor:
         return self.call("Gather", tensor, positions, axis)
 
-    def take_along(self, tensor: Any, positions: Any, axis: int) -> Any:
+    def take_along(self, tensor: Tensor, positions: Tensor, axis: int) -> Tensor:
         return self.call("GatherD", tensor, axis, positions)
 
-    def scatter(self, tensor: Any, positions: Any, rows: Any, accumulate: bool) -> Any:
+    def scatter(self, tensor: Tensor, positions: Tensor, rows: Tensor, accumulate: bool) -> Tensor:
         name = "TensorScatterAdd" if accumulate else "TensorScatterUpdate"
         return self.call(name, tensor, self.call("ExpandDims", positions, 1), rows)

@@ -142,15 +142,15 @@ class Number(Unknown):
     __lshift__ = __rshift__ = __and__ = __rand__ = _needs_value
     __hash__ = object.__hash__
 
-    def __neg__(self) -> Any:
+    def __neg__(self, *_: object) -> Any:
         return 0 - self
 
-    def __round__(self) -> Any:
+    def __round__(self, *_: object) -> Any:
         return self
 
     __ceil__ = __floor__ = __trunc__ = __pos__ = __round__
 
-    def __abs__(self) -> Any:
+    def __abs__(self, *_: object) -> Any:
         return self * (1 - 2 * (self < 0))
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
@@ -169,7 +169,7 @@ class Condition(Number, Undecided):
         except NeedsKnownDimension:
             return self.script.decide(self)
 
-    def __and__(self, other: Any) -> Any:
+    def __and__(self, other: Any) -> Any:  # type: ignore[override]
         return self * other != 0 if isinstance(other, bool | Condition) else NotImplemented
 
     def __or__(self, other: Any) -> Any:
@@ -178,7 +178,7 @@ class Condition(Number, Undecided):
     def __invert__(self) -> Any:
         return self == 0
 
-    __rand__, __ror__ = __and__, __or__
+    __rand__, __ror__ = __and__, __or__  # type: ignore[assignment]
 
 
 def _real(sign: str) -> tuple[Any, Any]:

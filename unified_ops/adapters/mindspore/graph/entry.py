@@ -7,27 +7,34 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mindspore import ops
-from mindspore.ops.auto_generate import InplaceCopy
 
 from unified_ops.adapters.common import call_values, graph_call
 from unified_ops.adapters.common.functions import as_tuple
-from unified_ops.adapters.mindspore import amp, primitives, saved_results
-from unified_ops.adapters.mindspore.descriptions import specs_of
-from unified_ops.adapters.mindspore.generated import Function, function, items, names, packed
-from unified_ops.adapters.mindspore.nodes import Call
+from unified_ops.adapters.mindspore import amp, internals
+from unified_ops.adapters.mindspore.graph import primitives, saved_results
+from unified_ops.adapters.mindspore.graph.descriptions import specs_of
+from unified_ops.adapters.mindspore.graph.generated import Function, function, items, names, packed
+from unified_ops.adapters.mindspore.graph.nodes import Call
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core.autodiff import gradient
 from unified_ops.core.definition.definition import Definition
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.shapes.spec import TensorSpec
 
-# A read is ordered among the writes by a `Load`, which the compiler adds only for a tensor that it
-# knows to be written. Inside a function that was called before with the same shapes, it does not
-# know. So we claim to write a cast of each input, and read that through another cast. The claim and
-# the needless casts are optimised away, and the `Load` stays.
-_CLAIM = primitives.writing(ops.Primitive("identity"), 1, [0])
+
+@functools.cache
+def _claim() -> ops.Primitive:
+    """A primitive that claims to write its input.
+
+    A read is ordered among the writes by a `Load`, which the compiler adds only for a tensor that
+    it knows to be written. Inside a function that was called before with the same shapes, it does
+    not know. So we claim to write a cast of each input, and read that through another cast. The
+    claim and the needless casts are optimised away, and the `Load` stays.
+    """
+    return primitives.writing(ops.Primitive("identity"), 1, [0])
 
 
-def specialise(op: Definition, *described: Any) -> Function:
+def specialise(op: Definition, *described: dict[str, Any]) -> Function:
     """The function that a graph runs for this call. It takes the op's arguments."""
     *arguments, settings = described
     specs = specs_of(op, arguments)
@@ -41,19 +48,17 @@ def specialise(op: Definition, *described: Any) -> Function:
     return entry(call_of(op, specs, dict(settings["value"] or ())), specs, parameters, tensors)
 
 
-def call_of(op: Definition, specs: Sequence[Any], settings: Mapping[str, Any]) -> Call:
+def call_of(op: Definition, specs: Values, settings: Mapping[str, Any]) -> Call:
     """The call that a graph makes for these values, in the dtypes that mixed precision gives."""
-    if (dtype := amp.common_dtype(op, specs, in_graph=True)) is not None:
-        common = TENSORS.our_dtypes[dtype]
+    internals.require(internals.GRAPHS, op.name)
+    if (common := amp.common_dtype(op, specs, in_graph=True)) is not None:
         specs = op.map_tensors(
             specs, lambda spec: TensorSpec(spec.shape, common) if spec.dtype.is_floating else spec
         )
     return Call(op, specs, settings)
 
 
-def entry(
-    call: Call, specs: Sequence[Any], parameters: Sequence[str], tensors: Sequence[str]
-) -> Function:
+def entry(call: Call, specs: Values, parameters: Sequence[str], tensors: Sequence[str]) -> Function:
     """A function of `parameters`, in terms of which `tensors` are the inputs, of these `specs`."""
     op = call.op
     namespace = {f"dtype{i}": TENSORS.native_dtypes[s.dtype] for i, s in enumerate(call.inputs)}
@@ -67,13 +72,16 @@ def entry(
         for place in set(call.targets).difference(call.saved):
             passed[place] = tensors[place]
         passed += targets
-    namespace.update(claim=_CLAIM, cast=ops.Cast(), node=_writer(call) if in_place else call.node())
+    namespace.update(
+        claim=_claim(), cast=ops.Cast(), node=_writer(call) if in_place else call.node()
+    )
     lines = [f"_uo_out = _uo_node({', '.join(passed)})"]
     outputs = items("_uo_out", len(call.outputs))
     if targets and (not in_place or any(call.differentiable)):
         # After a write in place this copies a tensor to itself, which on the CPU takes no time. It
         # tells the compiler whose gradient the later uses of the tensor have.
-        namespace["copy"] = saved_results.marked(InplaceCopy(), op.name, [0])
+        internals.require(internals.GRAPH_WRITES, op.name)
+        namespace["copy"] = saved_results.marked(internals.InplaceCopy(), op.name, [0])
         for old, new in zip(targets, outputs[-len(targets) :], strict=True):
             # Every output is computed before any is copied. A tuple of them would order nothing.
             after_all = functools.reduce("_uo_depend({}, {})".format, outputs, new)
@@ -114,7 +122,7 @@ def _writer(call: Call) -> Function:
     return function([*call.t, *targets], lines, **namespace)
 
 
-def _source(value: Any) -> str:
+def _source(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_source, value))}]"
     return as_tuple(map(_source, value)) if isinstance(value, tuple) else str(value)

@@ -15,13 +15,15 @@ import numpy as np
 
 from unified_ops.adapters.common import call_values, graph_call
 from unified_ops.adapters.common.functions import indented
-from unified_ops.adapters.mindspore.array_primitives import ArrayPrimitives, primitive
-from unified_ops.adapters.mindspore.script import Condition, Fork, Name, Number, Real, Script
+from unified_ops.adapters.mindspore.graph.primitives import Function
+from unified_ops.adapters.mindspore.graph.script import Condition, Fork, Name, Number, Real, Script
 from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.adapters.mindspore.xp.primitives import ArrayPrimitives, primitive
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.plugins.operators import Operators
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.shapes.dims import UNKNOWN, NeedsKnownDimension, is_known
 from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.source import define_function
@@ -30,9 +32,9 @@ from unified_ops.core.xp.array import Array, unwrap
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.primitives import Formula, Shape
 
-Function = Callable[[Any, list[Any]], Sequence[Any]]
+Traceable = Callable[[Namespace, list[Array]], Sequence[Array]]
 # Gives what computes an op's outputs, in node order, from its tensors. It writes nothing.
-NodeFor = Callable[[Definition, Sequence[Any]], Any]
+NodeFor = Callable[[Definition, Values], Function]
 
 _MOST_PATHS = 64
 ARRAYS = call_values.Tensors("xp", (Array,), TENSORS.native_dtypes)
@@ -47,7 +49,7 @@ _SIGNS = {
 }
 
 
-def trace(function: Function, specs: Sequence[TensorSpec], node_for: NodeFor) -> Callable[..., Any]:
+def trace(function: Traceable, specs: Sequence[TensorSpec], node_for: NodeFor) -> Function:
     """A function of t0, t1... that returns a tuple: what `function(xp, arrays)` gives.
 
     `node_for(op, specs)` serves the calls of `xp.ops`. A result may be one of the inputs.
@@ -58,12 +60,12 @@ def trace(function: Function, specs: Sequence[TensorSpec], node_for: NodeFor) ->
 
     def block(choices: tuple[bool, ...]) -> str:
         nonlocal paths
-        kernels = _Writer(Script(choices, namespace), node_for, Name("t0") if specs else None)
-        inputs = [kernels.array(Name(f"t{index}"), spec) for index, spec in enumerate(specs)]
-        lines = kernels.script.lines
+        writer = _Writer(Script(choices, namespace), node_for, Name("t0") if specs else None)
+        inputs = [writer.array(Name(f"t{index}"), spec) for index, spec in enumerate(specs)]
+        lines = writer.script.lines
         try:
-            results = unwrap(list(function(kernels.xp, inputs)))
-            lines.append(f"return {kernels.script.source(results)}")
+            results = unwrap(list(function(writer.xp, inputs)))
+            lines.append(f"return {writer.script.source(results)}")
         except Fork as fork:
             paths += 1
             if paths == _MOST_PATHS or len(choices) == _MOST_PATHS // 4:
@@ -86,7 +88,7 @@ def trace(function: Function, specs: Sequence[TensorSpec], node_for: NodeFor) ->
     return define_function(f"def traced({parameters}):\n{indented(body)}", "traced", namespace)
 
 
-class _Writer(ArrayPrimitives):
+class _Writer(ArrayPrimitives[Name]):
     """Its tensors are the names of variables."""
 
     tensor_class = Name
@@ -111,7 +113,7 @@ class _Writer(ArrayPrimitives):
             self._primitives[key] = self.script.closed_over(primitive(name, *settings))
         return self._primitives[key]
 
-    def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Any:
+    def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Name:
         result = self._called(self._primitive(name, *settings), args)
         if all(each in self._fixed for each in call_values.flatten(args) if isinstance(each, Name)):
             self._fixed.add(result)
@@ -123,33 +125,33 @@ class _Writer(ArrayPrimitives):
             return formulas.padded_along(name, found)
         return formulas.padded_matmul if self.is_on_cpu and name == "matmul" else found
 
-    def elementwise(self, name: str, *tensors: Any) -> Any:
+    def elementwise(self, name: str, *tensors: Name) -> Name:
         # The compiler drops the addition of a constant zero, and so leaves a -0 as it was.
         if name == "add" and not self._fixed.isdisjoint(tensors):
             other, fixed = sorted(tensors, key=self._fixed.__contains__)
             return self.call("Sub", other, self.call("Neg", fixed))
         return super().elementwise(name, *tensors)
 
-    def slice(self, tensor: Any, shape: Shape, axis: int, part: slice) -> Any:
+    def slice(self, tensor: Name, shape: Shape, axis: int, part: slice) -> Name:
         if not self.is_on_cpu or all(map(is_known, shapes.replaced(shape, axis))):
             return super().slice(tensor, shape, axis, part)
         # StridedSlice crashes when another dimension turns out to be 0.
         positions = super().slice(self.count_to(shape[axis]), (shape[axis],), 0, part)
         return self.take(tensor, positions, axis)
 
-    def _called(self, callee: Any, args: Sequence[Any]) -> Name:
+    def _called(self, callee: Any, args: Values) -> Name:
         return self.script.assign(f"{{}}({', '.join(['{}'] * len(args))})", callee, *args)
 
-    def result(self, results: Any, index: int) -> Any:
+    def result(self, results: Name, index: int) -> Name:
         return self.script.assign("{}[{}]", results, index)
 
-    def completed(self, tensor: Any, shape: Shape) -> Shape:
+    def completed(self, tensor: Name, shape: Shape) -> Shape:
         def read(axis: int) -> Any:
             return self.script.number(Number, "{}({})[{}]", self._primitive("Shape"), tensor, axis)
 
         return tuple(read(axis) if dim is None else dim for axis, dim in enumerate(shape))
 
-    def joined(self, first: Any, second: Any) -> Any:
+    def joined(self, first: Number, second: Number) -> Number:
         for larger, smaller in ((first, second), (second, first)):
             if smaller.sources <= larger.sources:
                 return larger
@@ -157,15 +159,15 @@ class _Writer(ArrayPrimitives):
         found.sources = first.sources | second.sources
         return found
 
-    def python_type(self, symbol: Any) -> type:
+    def python_type(self, symbol: object) -> type:
         return float if isinstance(symbol, Real) else bool if isinstance(symbol, Condition) else int
 
-    def number(self, value: Any, dtype: DType) -> Any:
+    def number(self, value: Any, dtype: DType) -> Name:
         xp = self.xp
         if isinstance(value, Real):
             widest = xp.float64 if self.is_on_cpu else xp.float32
             operands = (xp.asarray(each, dtype=widest) for each in (value.first, value.second))
-            return xp.astype(_SIGNS[value.sign](*operands), dtype).tensor
+            return xp.astype(_SIGNS[value.sign](*operands), self.dtypes[dtype]).tensor
         if isinstance(value, Number):
             exact = self.call("ScalarToTensor", value + 0, mindspore.int64)
             return exact if dtype == "int64" else self.cast(exact, dtype)
@@ -174,7 +176,7 @@ class _Writer(ArrayPrimitives):
             self._constants[key] = super().number(value, dtype)
         return self._constants[key]
 
-    def constant(self, data: Any) -> Any:
+    def constant(self, data: np.ndarray) -> Name:
         name = self.script.closed_over(mindspore.Tensor(data))
         if data.dtype.kind == "f" and np.isnan(data).any() and self._anchor:
             # The compiler takes a NaN for 0 in a sum and for 1 in a product, so it is hidden.
@@ -182,13 +184,13 @@ class _Writer(ArrayPrimitives):
         self._fixed.add(name)
         return name
 
-    def item(self, tensor: Any) -> Any:
+    def item(self, tensor: Name) -> Any:
         return _Element(self.script.number(Condition, "{}", tensor))
 
-    def operators(self, xp: Any) -> Any:
+    def operators(self, xp: Namespace) -> Any:
         return Operators(self._call_op)
 
-    def _call_op(self, op: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _call_op(self, op: Definition, args: Values, kwargs: Mapping[str, Any]) -> Any:
         given = op.bind(args, kwargs)
         for argument, value in zip(op.schema.arguments, given, strict=True):
             if any(isinstance(each, self.symbols) for each in call_values.flatten([value])):

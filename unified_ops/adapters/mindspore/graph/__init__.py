@@ -1,0 +1,1 @@
+"""All that MindSpore's graph compilers need to run and differentiate an op."""

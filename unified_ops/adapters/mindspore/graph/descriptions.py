@@ -1,0 +1,49 @@
+"""Read the descriptions that MindSpore's compiler gives of a call's values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from mindspore import dtype as ms_dtype
+
+from unified_ops.adapters.common.call_values import Tensors
+from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.core.definition.callback import naming
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+
+_ANY_RANK = -2
+
+
+class Described:
+    """A tensor of a graph."""
+
+    def __init__(self, shape: Sequence[int], dtype: Any) -> None:
+        self.shape, self.dtype = tuple(shape), dtype
+
+
+DESCRIBED = Tensors("MindSpore", (Described,), TENSORS.native_dtypes)
+
+
+def specs_of(op: Definition, described: Sequence[dict[str, Any]]) -> list[Any]:
+    """The call's checked values, with a spec for each tensor."""
+    pairs = zip(op.schema.arguments, described, strict=True)
+    with naming(op.name):
+        values = [stand_in(each, needed_as=argument.name) for argument, each in pairs]
+    return DESCRIBED.specs(op, DESCRIBED.checked(op, values))
+
+
+def stand_in(described: dict[str, Any], needed_as: str | None = None) -> Any:
+    """A value of the same Python type. One that is needed as an argument must be known in full."""
+    shape, dtype, value = described["shape"], described["dtype"], described["value"]
+    if isinstance(dtype, ms_dtype.TensorType):
+        if needed_as and _ANY_RANK in shape:
+            raise OpNotImplementedError(f"in a graph, the rank of '{needed_as}' must be known")
+        return Described(shape, dtype.element_type())
+    if isinstance(dtype, list | tuple):
+        items = zip(shape, dtype, [None] * len(dtype) if value is None else value, strict=True)
+        return [stand_in({"shape": s, "dtype": d, "value": v}, needed_as) for s, d, v in items]
+    if needed_as and value is None and not isinstance(dtype, ms_dtype.NoneType | None):
+        raise OpNotImplementedError(f"in a MindSpore graph, '{needed_as}' must be a constant")
+    return value

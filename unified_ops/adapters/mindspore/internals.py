@@ -1,0 +1,191 @@
+"""All that we use of MindSpore's private Python, and the releases that each part of it suits.
+
+csrc/internals has the same for C++. A name that is gone takes only its own feature with it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
+
+import mindspore
+from mindspore import Tensor, ops
+
+from unified_ops.adapters.common.releases import Release
+from unified_ops.core.errors import OpNotImplementedError
+
+RELEASE = Release("MindSpore", mindspore.__version__, oldest="2.8", proven=("2.8.0", "2.10.0"))
+HOME = Path(mindspore.__file__).parent
+
+# These two use C++ classes that change from one series to the next, through the real headers.
+HAS_FAST_PATH = HAS_PASS = RELEASE.series == (2, 10)
+# They stop and replace MindSpore's threads, which no compiler checks.
+HAS_FORK_HANDLERS = RELEASE.is_one_of("2.10.0")
+
+EAGER, GRADIENTS, WRITES = "PyNative mode", "a gradient in PyNative mode", "a write in place"
+FAST_PATH, CLASSES, KIT = "the fast path", "an op's class", "the conformance kit"
+GRAPHS, GRAPH_WRITES, ASCEND = "a graph", "a write in a graph", "Ascend"
+
+_CORE, _EXECUTOR = "mindspore._c_expression", "mindspore.ops.primitive:_pynative_executor"
+_lacking: dict[str, str] = {}
+
+
+def _needed(feature: str, path: str) -> Any:
+    """What `path` names. If it is gone, a placeholder, and `require` refuses the feature."""
+    try:
+        return resolve_name(path)
+    except (ImportError, AttributeError):
+        _lacking[feature] = path.replace(":", ".")
+        return object
+
+
+def require(feature: str, op_name: str = "") -> None:
+    if feature in _lacking:
+        lack = f"{feature} needs {_lacking[feature]}, which {RELEASE} lacks. Use MindSpore 2.10.0"
+        raise OpNotImplementedError(f"{op_name}: {lack}" if op_name else lack)
+
+
+def _optional(feature: str, path: str, otherwise: Any) -> Any:
+    found = RELEASE.optional(feature, lambda: resolve_name(path))
+    return otherwise if found is None else found
+
+
+# Gradients in PyNative mode.
+_needed(EAGER, "mindspore:Tensor._requires_grad")
+_grad_is_enabled = _needed(EAGER, f"{_EXECUTOR}.enable_grad")
+is_recording = _needed(EAGER, f"{_EXECUTOR}.requires_grad")
+Function = _needed(GRADIENTS, "mindspore:_Function")
+no_grad = _needed(WRITES, "mindspore:_no_grad")
+_needed(WRITES, "mindspore:Tensor._is_leaf")
+is_leaf = operator.attrgetter("_is_leaf")
+_set_versions = _needed(FAST_PATH, f"{_CORE}:_unsafe_set_version_counter")
+_needed(FAST_PATH, "mindspore:Tensor._version")
+synchronize = _needed(KIT, f"{_EXECUTOR}.sync")
+end_recording = _needed(KIT, f"{_EXECUTOR}.clear_res")
+
+
+def _is_marked(*values: object) -> bool:
+    """Whether an op on these is recorded. Also true of a wrong type, for the caller to refuse."""
+    for value in values:
+        if isinstance(value, Tensor):
+            if value._requires_grad:
+                return _grad_is_enabled()
+        elif value is not None and (not isinstance(value, list | tuple) or _is_marked(*value)):
+            return True
+    return False
+
+
+# Another release may no longer mark every tensor. To record a call needlessly costs only time.
+is_tracked = _is_marked if RELEASE.is_proven else lambda *x: is_recording() or _is_marked(*x)
+
+
+def bump_version(tensor: Tensor) -> None:
+    _set_versions([tensor], [tensor._version + 1])
+
+
+def _mixed_precision() -> tuple[Callable[[], Any], ...]:
+    push_or_pop = resolve_name(f"{_EXECUTOR}._executor.set_mixed_precision_type")
+    unset = functools.partial(push_or_pop, resolve_name(f"{_CORE}:MixedPrecisionType.NOTSET"))
+    strategy = resolve_name(f"{_CORE}:amp.get_curr_amp_strategy")
+    return functools.partial(unset, True), functools.partial(unset, False), strategy
+
+
+suspend_casts, resume_casts, amp_strategy = (
+    RELEASE.optional("mixed precision", _mixed_precision) or (lambda: None,) * 3
+)
+
+# Primitives and graphs.
+init_primitive = _needed(CLASSES, "mindspore.ops.primitive:Primitive_.__init__")
+make_signature = _needed(GRAPHS, "mindspore.ops.signature:make_sig")
+READ = _needed(GRAPHS, "mindspore.ops.signature:sig_rw.RW_READ")
+WRITE = _needed(GRAPHS, "mindspore.ops.signature:sig_rw.RW_WRITE")
+InplaceCopy = _needed(GRAPH_WRITES, "mindspore.ops.auto_generate:InplaceCopy")
+Clone = _needed(ASCEND, "mindspore.ops.auto_generate:Clone")
+bprops = _needed(ASCEND, "mindspore.ops._grad_experimental.grad_base:bprop_getters")
+vmap_rules = _optional("vmap", "mindspore.ops._vmap.vmap_base:vmap_rules_getters", {})
+_PARSER = "mindspore._extends.parse" if RELEASE.series == (2, 8) else "mindspore.graph._parse"
+# The bytecode mode captures no function of another package, unless it is in this table.
+captured = _optional("bytecode mode", f"{_PARSER}.resources:convert_object_map", {})
+recorder = _optional("trace mode", "mindspore.ops.primitive:jit_context", lambda: None)
+
+
+class JitClass:
+    """The compiler reads the methods of such a class, even if it is a primitive."""
+
+    __ms_class__ = True
+
+
+def primitive_class(name: str) -> type:
+    found = vars(ops).get(name) or _needed(name, f"mindspore.ops.auto_generate.gen_ops_prim:{name}")
+    require(name)
+    return found
+
+
+def infer_afresh(primitive: ops.Primitive) -> None:
+    """Have the compiler ask `__infer__` at each call, and put its value in the call's place."""
+    primitive.add_prim_attr("constexpr_prim", True).add_prim_attr("forbid_reuse_result", True)
+
+
+def tracer() -> ModuleType:
+    """The module that drives `recorder()`."""
+    return sys.modules[type(recorder()).__module__]
+
+
+def abandon_trace() -> None:
+    """End the trace, and forget it. After an error, MindSpore would record all later calls too."""
+    module, phase = tracer(), recorder().phase
+    if recorder().is_nested():
+        module.set_jit_context(None)
+    else:
+        module._jit_trace_end(Tensor(0))
+        module._trace_compile_cache.discard(phase)
+
+
+def add_to_compile_cache_key(text: Callable[[], str]) -> None:
+    """That key is made from the files that a script imports, but for the installed ones."""
+    module = sys.modules[mindspore.jit.__module__]
+    imported = RELEASE.optional("a safe compile cache", lambda: module._get_compile_cache_dep_files)
+
+    def files() -> list[str]:
+        # The file lasts while this function keeps it.
+        file = vars(files)["kept"] = tempfile.NamedTemporaryFile("w", prefix="uo-")  # noqa: SIM115
+        print(text(), file=file, flush=True)
+        # With no script there are no files, and MindSpore then uses no cache.
+        return [*found, file.name] if imported and (found := imported()) else []
+
+    if imported:
+        vars(module)["_get_compile_cache_dep_files"] = files
+
+
+# Compiling against MindSpore. No proven release has the std::string of C++11.
+_has_new_strings = not RELEASE.is_proven and any(
+    b"__cxx11" in each.read_bytes() for each in HOME.glob("_c_expression.*.so")
+)
+ABI_FLAGS = f"-D_GLIBCXX_USE_CXX11_ABI={_has_new_strings:d}", "-DENABLE_FAST_HASH_TABLE=1"
+
+# Forks.
+QUEUES = 5
+current_frames = sys._current_frames
+
+
+def fork_handlers() -> list[Callable[[], None]] | None:
+    """MindSpore's three, and then two that stop and start the thread of its graph compiler."""
+
+    def find() -> list[Callable[[], None]]:
+        resolve_name(f"{_EXECUTOR}.sync")
+        names = "prepare_before_fork", "parent_at_fork", "child_at_fork"
+        library = ctypes.CDLL(resolve_name(_CORE).__file__)
+        # These are methods, but do not read `this`.
+        stop = library._ZN9mindspore8pipeline15GraphExecutorPy16ParentBeforeForkEv
+        start = library._ZN9mindspore8pipeline15GraphExecutorPy15ParentAfterForkEv
+        return [*(resolve_name(f"{_CORE}:fork_utils.{each}") for each in names), stop, start]
+
+    return RELEASE.optional("its fork handlers", find)

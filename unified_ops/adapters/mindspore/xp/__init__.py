@@ -1,0 +1,1 @@
+"""The `xp` of references and backwards, in MindSpore's own primitives."""

@@ -154,7 +154,8 @@ def test_an_exported_program_loads_in_a_fresh_process(tmp_path):
     run_python("""
         import torch, torch.nn.functional as F, unified_ops.torch
         x, gamma = torch.randn(7, 8), torch.randn(8)
-        for name in "plain.pt2", "functional.pt2":
+        # torch 2.6 cannot load the node that it makes of any custom op that writes.
+        for name in ["plain.pt2"] if torch.__version__ < "2.7" else ["plain.pt2", "functional.pt2"]:
             torch.testing.assert_close(
                 torch.export.load(name).module()(x, gamma),
                 F.gelu(F.rms_norm(x, [8], gamma, 0.25), approximate="tanh") + x,
@@ -396,11 +397,11 @@ def test_an_error_leaves_no_trace(where):
         torch.autocast("cpu")(lambda x: with_gradients(function, x)[1][0]),
     ]
     keys = torch._C._dispatch_tls_local_include_set, torch._C._dispatch_tls_local_exclude_set
-    before = [each() for each in keys]
+    before = [repr(each()) for each in keys]
     for size, route in enumerate(routes, 6):
         with pytest.raises(Exception, match="five is too many"):
             route(torch.ones(5))
-        assert [each() for each in keys] == before and torch.is_grad_enabled()
+        assert [repr(each()) for each in keys] == before and torch.is_grad_enabled()
         for each in routes:
             assert each(torch.ones(size)).tolist() == [2] * size
 
@@ -418,6 +419,7 @@ def test_a_references_shapes_are_checked_in_a_graph(dynamic):
             with_gradients(each, torch.ones(4))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="it cannot hide a frame's callees")
 def test_dynamo_does_not_compile_the_adapter_in_a_backward():
     seen = []
 

@@ -68,7 +68,7 @@ def test_if_the_bridge_does_not_compile_ops_run_their_references(changed_headers
         steep.backward(lambda xp, grad_out: grad_out * 7)
         uo.register(steep)
 
-        (warning,) = warnings_of(lambda: uo.torch)
+        (warning,) = (each for each in warnings_of(lambda: uo.torch) if "kernels" in each)
         for part in "kernels on torch 2.99.0", "2.6.0, 2.10.0, 2.13.0", "moved_in_this_release.h":
             assert part in warning
         ours = uo.torch

@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import pytest
 from support import run_cli
 
 
+@pytest.mark.slow
 def test_check_on_the_real_stacks():
     printed = run_cli("check", "abs", "--device", "npu", "--simulate", "--real", timeout=550).stdout
     report = json.loads(Path("unified-ops-report.json").read_text())

@@ -8,7 +8,7 @@ from unified_ops.testing.programs.modes import MODES
 from unified_ops.testing.programs.running import Raised, Worker
 from unified_ops.testing.programs.verdicts import FAILURES, NEEDLESS, Judge, Kind
 
-pytestmark = pytest.mark.xdist_group("programs-torch_npu")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("programs-torch_npu")]
 
 
 @pytest.fixture(scope="module")

@@ -13,8 +13,12 @@ from torch.testing import assert_close
 import unified_ops as uo
 
 ours = uo.torch
+needs_determinism_off = pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="before torch_npu 2.13, our ops only turn determinism on"
+)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [0, 2])
 def test_all_this_holds_at_the_other_levels_of_the_queue(level):
     command = [sys.executable, "-m", "pytest", __file__, "-k", "not other_levels"]
@@ -116,6 +120,7 @@ def probe():
     return lambda: (ours.queue.probe(x), seen[-1])[1]
 
 
+@needs_determinism_off
 def test_the_deterministic_setting_reaches_cann_with_no_native_op_between(probe):
     assert probe()[0] == 0
     torch.use_deterministic_algorithms(True)
@@ -126,6 +131,7 @@ def test_the_deterministic_setting_reaches_cann_with_no_native_op_between(probe)
     assert probe()[0] == 0
 
 
+@needs_determinism_off
 def test_our_call_does_not_make_torch_npu_miss_a_change_of_that_setting(simulator, probe):
     x, level = torch.ones(2).npu(), ctypes.c_int64()
     try:
@@ -137,6 +143,19 @@ def test_our_call_does_not_make_torch_npu_miss_a_change_of_that_setting(simulato
             assert level.value == wanted
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def test_determinism_is_turned_on_again_after_a_native_op_turned_it_off(simulator, probe):
+    for size in (3, 4):  # With a new shape, torch_npu's op misses its cache of executors.
+        torch.use_deterministic_algorithms(True)
+        try:
+            assert probe()[0] == 1
+            torch.ones(size).npu().neg()
+        finally:
+            torch.use_deterministic_algorithms(False)
+        torch.ones(size).npu().neg()
+        simulator.synchronize()
+        assert probe()[0] == 0
 
 
 def test_a_streams_core_limit_reaches_cann_with_no_native_op_between(probe):

@@ -145,7 +145,8 @@ def local_part(tensor: DTensor) -> Tensor:
 def torch_npu_release(folder: Path) -> Release:
     """Read from its files, since importing it needs CANN."""
     found = re.search(r"__version__ = ['\"](.+)['\"]", (folder / "version.py").read_text())
-    return Release("torch_npu", found[1] if found else "0.0.0", oldest="2.6", proven=("2.13.0",))
+    version = found[1] if found else "0.0.0"
+    return Release("torch_npu", version, oldest="2.6", proven=("2.10.0.post4", "2.13.0"))
 
 
 def torch_npu_features(folder: Path) -> Sequence[str]:

@@ -28,6 +28,12 @@ if(NOT CMAKE_CXX_COMPILER_LAUNCHER AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATE
   set(precompiles_headers ON)
 endif()
 
+# Attention has many short loops, and its speed would otherwise vary by 15% with where they land.
+if(machine STREQUAL "x86_64")
+  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/attention/attention.cpp
+                              PROPERTIES COMPILE_OPTIONS -falign-loops=32)
+endif()
+
 read_isa_flags(common_flags common)
 foreach(isa IN LISTS instruction_sets)
   list(FIND instruction_sets ${isa} level)

@@ -41,7 +41,6 @@ if(UO_PYTHON)
   target_link_libraries(_native PRIVATE unified_ops ${CMAKE_DL_LIBS})
   # As one unit, since nearly all its compile time is pybind11's.
   set_target_properties(_native PROPERTIES UNITY_BUILD ON)
-  target_compile_options(_native PRIVATE $<$<CONFIG:Release>:-O2>)
   set_target_properties(_native PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
   if(NOT SKBUILD_STATE STREQUAL "editable")
     install(TARGETS unified_ops _native LIBRARY DESTINATION unified_ops/kernels)

@@ -111,6 +111,8 @@ def assert_alike(actual, expected, tolerance=1e-4):
 
 @pytest.mark.parametrize("name", [*BUILT_INS, demo_ops.everything.name])
 def test_conformance_without_the_fast_path(slow_path, name):
+    if name == "add_" and ms.__version__.startswith("2.8."):
+        pytest.skip("on 2.8's CPU, the copy that the gradient of a write needs has no bfloat16")
     check_op(name, frameworks=["mindspore"], graphs=False)
     assert target.runner() is None
 
@@ -223,6 +225,7 @@ def test_writes_to_inputs_intermediates_and_parameters_happen_in_order(mode):
     assert (x.tolist(), total.tolist()) == ([11, 22], [213, 626])
 
 
+@pytest.mark.skipif(not ms.__version__.startswith("2.10."), reason="the fast path needs 2.10")
 def test_a_write_through_a_view_lands():
     x = ms.Tensor([[1.0, 2.0], [3.0, 4.0]])
     ours.add_(x[1], ms.Tensor([10.0, 20.0]))

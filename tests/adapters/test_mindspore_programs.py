@@ -21,6 +21,9 @@ from unified_ops.testing.programs import plugin  # noqa: F401
 
 X = np.array([-1.0, 0.5], "float32")
 ABS, ADD_ = ours.Abs(), ours.Add_()
+needs_the_pass = pytest.mark.skipif(
+    not ms.__version__.startswith("2.10."), reason="the pass that guards gradients needs 2.10"
+)
 
 
 def define(schema, infer, reference, backward=None, **options):
@@ -226,7 +229,7 @@ def doubled(gradient):
 
 
 SAVED = [
-    (a_later_read_repeats_the_write, 2 * np.sin(4 * X)),
+    pytest.param(a_later_read_repeats_the_write, 2 * np.sin(4 * X), marks=needs_the_pass),
     (beside_a_hook, 2 + 2 * 3),
     (saves_an_input, 3 + 2 * slope_of_silu(2 * X) + 3 * slope_of_silu(3 * X)),
     (a_native_op_saves_an_input, 3 + 2 * np.cos(2 * X)),
@@ -282,6 +285,7 @@ def exp_and_pullback(v):
 @pytest.mark.parametrize("program", [writing_at_once, writing_in_a_branch, writing_in_a_loop])
 @pytest.mark.parametrize("producer", ["native", "kernel", "reference"])
 @pytest.mark.parametrize("order", ["jit of grad", "grad of jit"])
+@needs_the_pass
 def test_a_backward_gets_its_result_from_before_a_write(order, producer, program):
     function, formula = {
         "native": (ops.exp, exp_and_pullback),
@@ -297,6 +301,7 @@ def test_a_backward_gets_its_result_from_before_a_write(order, producer, program
 
 
 @pytest.mark.parametrize("producer", [ops.tanh, ours.softmax, ours.in_programs.exp])
+@needs_the_pass
 def test_a_second_order_after_a_write_to_a_saved_result_is_refused(producer):
     def loss(x):
         return ops.sin(ours.add_(producer(x), x)).sum()
@@ -344,6 +349,7 @@ def test_a_kernel_that_writes_and_returns_nothing_beside_an_unused_result_and_a_
 
 
 @pytest.mark.parametrize("capture_mode", ["ast", "bytecode"])
+@needs_the_pass
 def test_a_written_tensor_that_is_returned_in_a_list_has_the_writes_gradient(capture_mode):
     @ms.jit(capture_mode=capture_mode)
     def program(x):

@@ -1,11 +1,6 @@
 """What a call costs: `abs` on 8 elements, against each framework's own."""
 
 import functools
-import json
-import os
-import subprocess
-import sys
-import tempfile
 
 import numpy as np
 from peers import mindspore, paddle, torch, wait_for_mindspore
@@ -87,17 +82,3 @@ def measure(options, threads):
         for case, count in (("import and first call", 0), ("the same with 2000 more ops", 2000)):
             seconds = min(first_call(name, more_ops=count) for _ in range(3))
             yield {"framework": name, "case": case, "seconds": {"ours": seconds}}
-    with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "UNIFIED_OPS_CACHE_DIR": cache}
-        printed = subprocess.check_output([sys.executable, __file__], env=environment)
-    case = "no gradient, before `unified-ops build`"
-    yield {"framework": "mindspore", "case": case, "seconds": json.loads(printed)}
-
-
-if __name__ == "__main__":
-    x = mindspore.Tensor(_DATA)
-    print(
-        json.dumps(
-            _race(wait_for_mindspore, lambda: uo.mindspore.abs(x), lambda: mindspore.ops.abs(x))
-        )
-    )

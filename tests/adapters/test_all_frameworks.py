@@ -4,6 +4,7 @@ import inspect
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -157,7 +158,13 @@ def test_a_large_mean_and_values_that_are_not_finite(framework):
     assert np.sort(experts).tolist() == [[0, 1, 2]] * 2
 
 
+def needs_a_current_mindspore(name, reason):
+    if name == "mindspore" and metadata.version(name).startswith(("2.8.", "2.9.")):
+        pytest.skip(f"before MindSpore 2.10, {reason}")
+
+
 def test_a_write_that_overlaps_what_it_reads_uses_the_old_values(framework):
+    needs_a_current_mindspore(framework.name, "a write to a view is refused")
     data = normal(300, 300)
     x = framework.tensor(data)
     framework.ops.add_(x, framework.harness.transposed(x))
@@ -180,6 +187,7 @@ def test_one_tensor_cannot_be_written_as_two_arguments(framework):
 
 
 def test_a_tensor_that_overlaps_itself_cannot_be_written(framework):
+    needs_a_current_mindspore(framework.name, "a write to a view is refused")
     base, y = framework.tensor([1]), framework.tensor([1, 2, 3, 4])
     x = base.as_strided([4], [0]) if framework.name == "paddle" else base.broadcast_to((4,))
     with pytest.raises(Exception, match=r"add_: 'x' .*share memory"):
@@ -237,6 +245,7 @@ def test_mindspore_after_paddle_gets_its_own_dnnl_and_no_other_library_does():
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
 def test_alone_in_a_process_it_forks_and_exits_with_work_queued(name):
+    needs_a_current_mindspore(name, "a forked child cannot run its ops")
     script = f"""
         import os, signal, sys
         for other in {set(FRAMEWORKS) - {name}}:

@@ -14,6 +14,10 @@ from unified_ops.testing import simulate_ascend
 # scripts/test installs it there, since torch would load it in every process if it were on the path.
 TORCH_NPU = Path(sys.prefix, "torch_npu")
 
+of_torch_npu_2_13 = pytest.mark.skipif(
+    any(TORCH_NPU.glob("torch_npu-2.10.*")), reason="it describes the ops of torch_npu 2.13"
+)
+
 
 def put_torch_npu_on_the_path():
     """For this process and its children."""

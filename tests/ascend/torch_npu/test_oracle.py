@@ -16,6 +16,7 @@ from support import ROOT, run_python
 from support.catalog import BUILT_INS, DIFFERENTIABLE, RELEASED
 from support.frameworks import normal
 from support.oracle import differences
+from support.simulated import of_torch_npu_2_13
 from torch.nn import functional
 
 import unified_ops as uo
@@ -285,7 +286,13 @@ def explained(pair):
     return sorted(line for lines in pair.explained.values() for line in lines)
 
 
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[of_torch_npu_2_13] * (name in ("sign", "moe_unpermute")))
+        for name in PAIRS
+    ],
+)
 def test_it_differs_from_torch_npu_only_as_explained(name):
     assert compare(PAIRS[name]) == explained(PAIRS[name])
 
@@ -314,6 +321,7 @@ ON_THE_950 = """
 """
 
 
+@of_torch_npu_2_13
 def test_on_the_ascend_950_both_call_newer_versions():
     expected = {name: explained(pair) for name, pair in PAIRS.items()}
     for name, lines in expected.items():

@@ -10,13 +10,14 @@ import torch_npu
 import yaml
 from support.frameworks import normal
 from support.oracle import differences
-from support.simulated import TORCH_NPU
+from support.simulated import TORCH_NPU, of_torch_npu_2_13
 
 import unified_ops as uo
 
 FILE = TORCH_NPU / "torch_npu/csrc/aten/npu_native_functions_by_codegen.yaml"
 
 
+@of_torch_npu_2_13
 def test_every_custom_entry_loads_once_completed_or_is_listed():
     entries = yaml.load(FILE.read_text(), yaml.CSafeLoader)["custom"]
     names = [each["func"].partition("(")[0] for each in entries]

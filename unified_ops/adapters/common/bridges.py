@@ -1,13 +1,11 @@
-"""Compile a framework's bridge, and check that the framework is one it can be compiled for."""
+"""Compile a framework's bridge."""
 
 from __future__ import annotations
 
-import re
 import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from unified_ops.core.errors import PluginError
 from unified_ops.kernels.build.builder import INCLUDE_DIR, OpBuilder, python_include
 
 # For a bridge that a first call waits for. GCC then seldom collects garbage.
@@ -42,16 +40,3 @@ class BridgeBuilder(OpBuilder):
 def linking(folder: Path, *libraries: str) -> list[str]:
     """Linker arguments for libraries in `folder`, which the framework has loaded before us."""
     return [f"-L{folder}", *(f"-l{name}" for name in libraries)]
-
-
-def release_of(version: str) -> tuple[int, ...]:
-    """Such as (3, 2) for "3.2.2"."""
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
-
-
-def require_version(framework: str, found: str, oldest: str) -> None:
-    """Refuse a framework older than `oldest`. A build from source, which has 0.0.0, passes."""
-    if (0, 0) < release_of(found) < release_of(oldest):
-        raise PluginError(
-            f"unified_ops needs {framework} {oldest} or later, but {found} is installed. Upgrade it"
-        )

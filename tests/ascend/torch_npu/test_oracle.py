@@ -288,10 +288,7 @@ def explained(pair):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=[of_torch_npu_2_13] * (name in ("sign", "moe_unpermute")))
-        for name in PAIRS
-    ],
+    [pytest.param(name, marks=[of_torch_npu_2_13] * (name == "moe_unpermute")) for name in PAIRS],
 )
 def test_it_differs_from_torch_npu_only_as_explained(name):
     assert compare(PAIRS[name]) == explained(PAIRS[name])

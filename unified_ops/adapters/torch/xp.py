@@ -64,6 +64,8 @@ class _Primitives(Primitives[Tensor]):
 
     def full(self, shape: Shape, value: float, dtype: DType, like: Tensor | None = None) -> Tensor:
         if like is not None:  # It may be sharded.
+            if type(value) is int and value == 0:  # Devices have a cheaper kernel for that.
+                return torch.zeros_like(like, dtype=self.dtypes[dtype])
             return torch.full_like(like, value, dtype=self.dtypes[dtype])
         return torch.full(shape, value, dtype=self.dtypes[dtype], device=self._device)
 

@@ -14,7 +14,7 @@ from mindspore import nn, ops
 from numpy.testing import assert_allclose, assert_array_equal
 from support import ops as demo_ops
 from support import run, run_python
-from support.catalog import BUILT_INS
+from support.catalog import OF_EACH_FORM
 from support.frameworks import normal
 
 import unified_ops as uo
@@ -109,7 +109,8 @@ def assert_alike(actual, expected, tolerance=1e-4):
         assert_allclose(first.asnumpy(), second.asnumpy(), rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", [*BUILT_INS, demo_ops.everything.name])
+# The kernels are the same on either path, so one op of each form is enough.
+@pytest.mark.parametrize("name", [*OF_EACH_FORM, demo_ops.everything.name])
 def test_conformance_without_the_fast_path(slow_path, name):
     if name == "add_" and ms.__version__.startswith("2.8."):
         pytest.skip("on 2.8's CPU, the copy that the gradient of a write needs has no bfloat16")

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support import FRAMEWORKS, ROOT, run
-from support.catalog import BUILT_INS
+from support.catalog import BUILT_INS, OF_EACH_FORM
 from support.frameworks import Framework
 
 from unified_ops.core.definition.samples import Sampler, cases_of
@@ -18,10 +18,9 @@ from unified_ops.kernels.runtime import isa
 from unified_ops.testing.conformance.cases import Cases
 from unified_ops.testing.conformance.checks import Checks
 
-# One library serves every framework, so each kernel is tried once, in NumPy. An adapter knows no
-# op, and gets one of each form: broadcasting, a write, optional tensors, and indices.
+# One library serves every framework, so each kernel is tried once, in NumPy.
 CALLS = [("numpy", name) for name in BUILT_INS]
-CALLS += itertools.product(FRAMEWORKS, ("add", "add_", "attention", "scatter_kv_cache"))
+CALLS += itertools.product(FRAMEWORKS, OF_EACH_FORM)
 
 
 @pytest.mark.parametrize(("caller", "name"), CALLS)

@@ -10,6 +10,9 @@ from unified_ops.testing.conformance.cases import Cases
 BUILT_INS = [name for name in uo.list_ops() if "::" not in name]
 DIFFERENTIABLE = [name for name in BUILT_INS if gradient.has_gradient(definition_of(name))]
 
+# An adapter knows no op, so these try its plumbing: broadcasting, a write, an optional tensor with
+# a statistic, and indices with two writes.
+OF_EACH_FORM = ["add", "add_", "attention", "scatter_kv_cache"]
 # A new op is checked by what follows from its definition. By its release it must also stand in the
 # tables of outside oracles.
 RELEASED = sorted(

@@ -51,7 +51,13 @@ define("too_short(Tensor x) -> Tensor", lambda x: x, lambda xp, x: x[:1])
 define("raises(Tensor x) -> Tensor", lambda x: x, lambda xp, x: xp.exp(x) + [][0])
 
 
-@pytest.fixture(params=["ast", "bytecode", "GRAPH_MODE"])
+BYTECODE = pytest.param(
+    "bytecode",
+    marks=pytest.mark.skipif(sys.version_info >= (3, 12), reason="MindSpore refuses Python 3.12"),
+)
+
+
+@pytest.fixture(params=["ast", BYTECODE, "GRAPH_MODE"])
 def compiled(request):
     if request.param != "GRAPH_MODE":
         return ms.jit(capture_mode=request.param)
@@ -348,7 +354,7 @@ def test_a_kernel_that_writes_and_returns_nothing_beside_an_unused_result_and_a_
     assert_allclose(found.asnumpy()[0], 0.5 + 6 * (0.5 + np.cos(3 * X)), rtol=1e-5)
 
 
-@pytest.mark.parametrize("capture_mode", ["ast", "bytecode"])
+@pytest.mark.parametrize("capture_mode", ["ast", BYTECODE])
 @needs_the_pass
 def test_a_written_tensor_that_is_returned_in_a_list_has_the_writes_gradient(capture_mode):
     @ms.jit(capture_mode=capture_mode)

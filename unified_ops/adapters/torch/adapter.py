@@ -33,12 +33,12 @@ class TorchAdapter(Adapter):
         _add_later("torch.distributed.tensor", "DTensor", _add_sharding, binding)
         for name in ("torch_npu.dynamo.torchair", "torchair"):  # It is also installed on its own.
             _add_later(name, "torchair's lowering to GE", _add_converters, name, binding)
-        call = f"_uo_overload({', '.join(map(_passed, op.schema.arguments))})"
+        arguments = ", ".join(map(_passed, op.schema.arguments))
         body = f"""
             if _uo_is_compiling():
-                return {call}
+                return _uo_overload({arguments})
             try:
-                return {call}
+                return _uo_dispatch({arguments})
             except Exception as _uo_error:
                 raise _uo_explain(_uo_error, {as_tuple(op.argument_names)}) from None
         """
@@ -48,6 +48,7 @@ class TorchAdapter(Adapter):
             body,
             is_compiling=torch.compiler.is_dynamo_compiling,
             overload=binding.public,
+            dispatch=binding.public.op,  # All that the overload does is call this.
             dtype=native_dtypes,
             explain=binding.explain,
         )

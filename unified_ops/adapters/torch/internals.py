@@ -21,7 +21,9 @@ from unified_ops.core.schema.binding import Values
 if TYPE_CHECKING:
     from torch.distributed.tensor import DTensor, Placement
 
-RELEASE = Release("torch", torch.__version__, oldest="2.6", proven=("2.6.0", "2.10.0", "2.13.0"))
+RELEASE = Release(
+    "torch", torch.__version__, oldest="2.6", proven=("2.6.0", "2.10.0", "2.13.0", "2.14.1")
+)
 Overload: TypeAlias = "torch._ops.OpOverload"
 
 

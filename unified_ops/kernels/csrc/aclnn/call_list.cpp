@@ -9,7 +9,8 @@
 //             | UO_LIST count {value} | (kArgument | kResult) index item
 //             | kScratch index | kConstant address bytes
 //             | kView dtype count {size} {stride} value | kLabel aclFormat value
-#include <unified_ops/aclnn_abi.h>
+#include "call_list.h"
+
 #include <unified_ops/kernel/context.h>
 
 #include <algorithm>
@@ -24,8 +25,8 @@ enum { kArgument = 100, kResult = 101, kScratch = 102, kView = 103, kConstant = 
 
 class CallList {
  public:
-  explicit CallList(const UoCall* call)
-      : call_(call), cursor_(static_cast<const int64_t*>(call->state)) {}
+  CallList(const UoCall* call, decltype(UoAclnn::call) callee)
+      : call_(call), callee_(callee), cursor_(static_cast<const int64_t*>(call->state)) {}
 
   UoStatus run() {
     const int64_t num_buffers = next();
@@ -47,7 +48,7 @@ class CallList {
       parameters[i].scalar_dtype = static_cast<UoDType>(next());
       parameters[i].value = value();
     }
-    return uo_aclnn()->call(call_, function, parameters, count);
+    return callee_(call_, function, parameters, count);
   }
 
   UoValue value() {
@@ -159,6 +160,7 @@ class CallList {
   int64_t next() { return *cursor_++; }
 
   const UoCall* call_;
+  const decltype(UoAclnn::call) callee_;
   const int64_t* cursor_;
   void** buffers_ = nullptr;
   alignas(std::max_align_t) char stack_[4096];
@@ -167,10 +169,15 @@ class CallList {
 };
 
 }  // namespace
+
+UoStatus run_call_list(const UoCall* call, decltype(UoAclnn::call) callee) noexcept try {
+  return CallList(call, callee).run();
+} catch (...) {
+  return detail::report_exception(call);
+}
+
 }  // namespace uo::cann
 
-extern "C" UO_EXPORT UoStatus uo_aclnn_run_call_list(const UoCall* call) try {
-  return uo::cann::CallList(call).run();
-} catch (...) {
-  return uo::detail::report_exception(call);
+extern "C" UO_EXPORT UoStatus uo_aclnn_run_call_list(const UoCall* call) {
+  return uo::cann::run_call_list(call, uo_aclnn()->call);
 }

@@ -89,6 +89,9 @@ class _Npu:
     def manual_seed_all(self, seed: int) -> None:
         """Random ops run on the CPU, with its generator."""
 
+    def is_current_stream_capturing(self) -> bool:
+        return False
+
     def get_rng_state(self, device: Any = None) -> Any:
         return sys.modules["torch"].get_rng_state()
 
@@ -112,6 +115,15 @@ class _Npu:
     def synchronize(self, device: Any = None) -> None:
         _check(_library().aclsimTorchSynchronize(self._index(device)))
 
+    @contextlib.contextmanager
+    def device(self, device: Any) -> Iterator[None]:
+        previous = self.current_device()
+        self.set_device(device)
+        try:
+            yield
+        finally:
+            self.set_device(previous)
+
     def Stream(self) -> ctypes.c_void_p:
         """A new stream of the current device, for `stream`."""
         self.set_device(None)
@@ -130,6 +142,10 @@ class _Npu:
     def npu_format_cast(self, tensor: Any, acl_format: int) -> Any:
         """As `torch_npu.npu_format_cast`, between ND (2) and FRACTAL_NZ (29)."""
         return sys.modules["torch"].ops.aclsim.format_cast(tensor, acl_format)
+
+    def get_npu_format(self, tensor: Any) -> int:
+        """As `torch_npu.get_npu_format`."""
+        return sys.modules["torch"].ops.aclsim.format_of(tensor)
 
     def _index(self, device: Any) -> int:
         if isinstance(device, str):

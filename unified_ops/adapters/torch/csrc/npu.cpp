@@ -107,7 +107,11 @@ void launch(const UoLaunch& work, void* stream) {
   at_npu::native::OpCommand::RunOpApiV2(work.name, task);
 }
 
-at::Tensor empty(at::IntArrayRef shape, const at::TensorOptions& options) {
+at::Tensor empty(at::IntArrayRef shape, const at::TensorOptions& options, int32_t format) {
+  if (format != UO_FORMAT_PLAIN) {
+    // Without `keep_format`, `allow_internal_format = False` would give a plain tensor.
+    return at_npu::native::empty_with_format(shape, options, format, /*keep_format=*/true);
+  }
 #ifdef UO_HAS_DIRECT_EMPTY
   return at_npu::native::OpPreparation::apply_tensor_without_format(shape, options);
 #else

@@ -12,8 +12,8 @@ struct Npu {
   void* (*begin)();
   // Puts `work` in the current device's task queue. It owns `work`.
   void (*launch)(const UoLaunch& work, void* stream);
-  // A dense tensor in the plain format. Where torch_npu allows, it skips the dispatcher.
-  at::Tensor (*empty)(at::IntArrayRef shape, const at::TensorOptions& options);
+  // A dense tensor. torch_npu may give another format than `format`, if the shape does not suit it.
+  at::Tensor (*empty)(at::IntArrayRef shape, const at::TensorOptions& options, int32_t format);
   // UO_FORMAT_PLAIN, or else the private aclFormat, and then the shape of the storage too.
   int32_t (*format)(const at::Tensor& tensor, std::vector<int64_t>& storage_shape);
   at::Tensor (*to_plain)(const at::Tensor& tensor);

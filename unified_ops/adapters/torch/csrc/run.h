@@ -23,12 +23,19 @@ inline c10::ScalarType scalar_type(const UoOp& op, UoDType dtype) {
 }
 
 template <class Stream>
-auto native_handle(const Stream& stream, int) -> decltype(stream.native_handle()) {
+auto native_handle(const UoOp&, const Stream& stream, int) -> decltype(stream.native_handle()) {
   return stream.native_handle();
 }
 
-inline void* native_handle(const c10::Stream&, long) {
-  C10_THROW_ERROR(NotImplementedError, "kernels on this device need a newer version of torch");
+// Older releases give only CUDA's stream, through the stable C interface of their CUDA library.
+inline void* native_handle(const UoOp& op, const c10::Stream& stream, long) {
+  static const auto current = bridge::loaded_symbol<int32_t(int32_t, void**)>(
+      "libtorch_cuda.so", "aoti_torch_get_current_cuda_stream");
+  void* handle = nullptr;
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      stream.device().is_cuda() && current && current(stream.device_index(), &handle) == 0, op.name,
+      ": its kernel on ", stream.device(), " needs a newer version of torch");
+  return handle;
 }
 
 // Frees with the block's own address for its context, as torch needs to clone or share it.
@@ -86,6 +93,27 @@ class Call {
       } else {
         stack.push_back(result.kind == UO_NONE ? c10::IValue() : c10::IValue(std::move(*next++)));
       }
+    }
+  }
+
+  // Python computes plain tensors. This moves each of the results on the stack that the plan has in
+  // a private format into that format.
+  void give_formats(const bridge::Plan& plan, Stack& stack) const {
+    if (!is_npu()) return;
+    const auto formatted = [&](const UoValue& planned, const at::Tensor& computed) {
+      const int32_t format = planned.tensor->format;
+      if (!format || format_of(computed) == format) return computed;
+      TORCH_CHECK_VALUE(!npu().is_capturing(), op_.name, ": with no kernel, its result cannot get ",
+                        "the private format ", format, " while a graph is captured");
+      return empty_on_device(computed.sizes(), computed.scalar_type(), format).copy_(computed);
+    };
+    c10::IValue* result = stack.data() + stack.size() - plan->num_results;
+    for (const UoValue& planned : c10::ArrayRef(plan->results, plan->num_results)) {
+      if (planned.kind == UO_TENSOR) *result = formatted(planned, result->toTensor());
+      for (int32_t i = 0; planned.kind == UO_LIST && i < planned.size; ++i) {
+        result->toTensorList().set(i, formatted(planned.items[i], result->toTensorList().get(i)));
+      }
+      ++result;
     }
   }
 
@@ -150,14 +178,23 @@ class Call {
       const at::IntArrayRef shape(result.shape, result.ndim);
       const c10::ScalarType type = scalar_type(op_, result.dtype);
       results_.push_back(device_.is_cpu() ? empty_on_cpu(shape, type, bridge::dense_bytes(result))
-                                          : empty_on_device(shape, type));
-      describe(results_.back(), result, /*is_plain=*/true);
+                                          : empty_on_device(shape, type, result.format));
+      describe(results_.back(), result, /*is_plain=*/!result.format);
     });
   }
 
-  at::Tensor empty_on_device(at::IntArrayRef shape, c10::ScalarType type) const {
+  at::Tensor empty_on_device(at::IntArrayRef shape, c10::ScalarType type,
+                             int32_t format = UO_FORMAT_PLAIN) const {
     const auto options = at::device(device_).dtype(type);
-    return is_npu() ? npu().empty(shape, options) : at::empty(shape, options);
+    at::Tensor tensor = is_npu() ? npu().empty(shape, options, format) : at::empty(shape, options);
+    TORCH_CHECK_VALUE(!format || format_of(tensor) == format, op_.name, ": ", device_,
+                      " cannot hold a result of shape ", shape, " in the format ", format);
+    return tensor;
+  }
+
+  int32_t format_of(const at::Tensor& tensor) const {
+    std::vector<int64_t> storage_shape;
+    return is_npu() ? npu().format(tensor, storage_shape) : int32_t{UO_FORMAT_PLAIN};
   }
 
   // On a device, only the framework can copy what the kernel does not take as it is.
@@ -170,6 +207,10 @@ class Call {
       const at::Tensor* original = originals.begin();
       arguments_[i] = *bridge::map_tensors(frame_, arguments_ + i, 1, [&](UoTensor& tensor) {
         const bool casts = plain && tensor.format;
+        // A dense copy would be plain, and the plan is for the private format.
+        TORCH_CHECK_VALUE(plain || !tensor.format || original->is_contiguous(), op_.name, ": '",
+                          op_.parameters[i]->name, "' is a strided view in the private format ",
+                          tensor.format, ", but its kernel takes only a dense tensor there");
         // torch_npu may cast with a legacy operator, which no graph can hold.
         TORCH_CHECK_VALUE(!casts || !npu().is_capturing(), op_.name, ": '", op_.parameters[i]->name,
                           "' has the private format ", tensor.format, ", which its kernel does ",
@@ -198,7 +239,7 @@ class Call {
     };
     if (device_.is_cuda() || device_.is_xpu()) {
       const auto* guard = c10::impl::getDeviceGuardImpl(device_.type());
-      context.stream = native_handle(guard->getStream(device_), 0);
+      context.stream = native_handle(op_, guard->getStream(device_), 0);
     }
     if (!is_npu()) return;
     context.stream = npu().begin();
@@ -249,7 +290,10 @@ class Call {
 inline void run(const Binding& binding, Stack& stack) try {
   Call call(binding, binding.arguments(stack));
   const bridge::Plan plan(binding.op, call.arguments());
-  if (!plan.has_kernel()) return binding.leave_to_python("reference", stack);
+  if (!plan.has_kernel()) {
+    binding.leave_to_python("reference", stack);
+    return call.give_formats(plan, stack);
+  }
   call.run(plan);
   torch::jit::drop(stack, binding.op.num_parameters);
   call.push_results(plan, stack);

@@ -5,25 +5,18 @@
 #include <torch_npu/stand_in.h>
 
 #include "torch_queue.h"
+#include "torch_tiles.h"
 
 namespace aclsim {
 namespace {
 
 constexpr auto kNpu = c10::DeviceType::PrivateUse1;
-constexpr int64_t kFormatNd = 2, kFractalNz = 29, kTileRows = 16, kTileBytes = 32;
+constexpr int64_t kFormatNd = 2, kFractalNz = 29;
 
 struct Allocation {
   void* data;
   int device;
   aclrtStream stream;
-};
-
-// That of a tensor in FRACTAL_NZ.
-struct TiledStorage : c10::StorageImpl {
-  explicit TiledStorage(const at::Tensor& tiles)
-      : StorageImpl({}, tiles.nbytes(), tiles.storage().set_data_ptr({}), nullptr, false),
-        shape(tiles.sizes().vec()) {}
-  const std::vector<int64_t> shape;
 };
 
 // As in a caching allocator, a block stays good for the work already queued on its stream.
@@ -87,20 +80,6 @@ struct Hooks : at::PrivateUse1HooksInterface {
   bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
 };
 
-// Rows and columns padded to whole tiles, and split into them: [..., down, 16, across, width].
-std::vector<int64_t> in_tiles(const at::Tensor& matrix) {
-  const int64_t width = kTileBytes / matrix.element_size();
-  std::vector<int64_t> shape(matrix.sizes().begin(), matrix.sizes().end() - 2);
-  shape.insert(shape.end(), {(matrix.size(-2) + kTileRows - 1) / kTileRows, kTileRows,
-                             (matrix.size(-1) + width - 1) / width, width});
-  return shape;
-}
-
-at::Tensor corner(const at::Tensor& tiles, const at::Tensor& matrix) {
-  const at::Tensor padded = tiles.flatten(-4, -3).flatten(-2, -1);
-  return padded.narrow(-2, 0, matrix.size(-2)).narrow(-1, 0, matrix.size(-1));
-}
-
 }  // namespace
 }  // namespace aclsim
 
@@ -124,26 +103,20 @@ int64_t get_npu_format(const at::Tensor& tensor) {
 }
 
 std::vector<int64_t> get_npu_storage_sizes(const at::Tensor& tensor) {
-  const auto* tiled = dynamic_cast<TiledStorage*>(tensor.storage().unsafeGetStorageImpl());
+  const auto* tiled = TiledStorage::of(tensor);
   return tiled ? tiled->shape : std::vector<int64_t>();
+}
+
+at::Tensor empty_with_format(at::IntArrayRef shape, const at::TensorOptions& options,
+                             int64_t format, bool) {
+  TORCH_CHECK(format == kFormatNd || (format == kFractalNz && shape.size() >= 2),
+              "the simulated npu has the formats ND (2) and, for matrices, FRACTAL_NZ (29)");
+  return format == kFormatNd ? at::empty(shape, options) : empty_in_tiles(shape, options);
 }
 
 at::Tensor npu_format_cast(const at::Tensor& tensor, int64_t format) {
   if (format == get_npu_format(tensor)) return tensor;
-  TORCH_CHECK(format == kFormatNd || (format == kFractalNz && tensor.dim() >= 2),
-              "the simulated npu has the formats ND (2) and, for matrices, FRACTAL_NZ (29)");
-  if (format == kFormatNd) {
-    const std::vector<int64_t> stored = get_npu_storage_sizes(tensor);
-    const at::Tensor flat = tensor.as_strided({c10::multiply_integers(stored)}, {1});
-    const at::Tensor tiles = flat.cpu().view(stored).movedim(-4, -2).contiguous();
-    return corner(tiles, tensor).contiguous().to(tensor.device());
-  }
-  const at::Tensor tiles = at::empty(in_tiles(tensor), tensor.options().device(at::kCPU)).zero_();
-  corner(tiles, tensor).copy_(tensor.cpu());
-  const at::Tensor stored = tiles.movedim(-2, -4).contiguous().to(tensor.device());
-  const c10::Storage tiled(c10::make_intrusive<TiledStorage>(stored));
-  stored.unsafeGetTensorImpl()->set_storage_keep_dtype(tiled);
-  return stored.view({-1}).narrow(0, 0, tensor.numel()).view(tensor.sizes());
+  return empty_with_format(tensor.sizes(), tensor.options(), format).copy_(tensor);
 }
 
 }  // namespace at_npu::native

@@ -11,6 +11,7 @@
 #include <torch_npu/stand_in.h>
 
 #include "torch_queue.h"
+#include "torch_tiles.h"
 
 namespace aclsim {
 namespace {
@@ -39,9 +40,24 @@ Tensor on_host(const Tensor& tensor) {
   return at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(), tensor.scalar_type());
 }
 
+// What `view` shows of the plain `matrix` that its tiles hold.
+Tensor part_of(const Tensor& matrix, const Tensor& view) {
+  return matrix.as_strided(view.sizes(), view.strides(), view.storage_offset());
+}
+
 // A copy to the device, or within one, is queued like any other op.
 Tensor copy_from(const Tensor& from, const Tensor& to, bool) {
   if (to.numel() == 0) return to;
+  if (TiledStorage* tiled = TiledStorage::of(from)) {
+    synchronize(from.device().index());
+    return to.copy_(part_of(tiled->read(from.scalar_type()), from));
+  }
+  if (TiledStorage* tiled = TiledStorage::of(to)) {
+    synchronize(to.device().index());
+    const Tensor matrix = tiled->read(to.scalar_type());
+    part_of(matrix, to).copy_(from);
+    return tiled->write(matrix), to;
+  }
   if (to.is_cpu() || (!from.is_cpu() && from.device() != to.device())) {
     synchronize(from.device().index());
     if (!to.is_cpu()) synchronize(to.device().index());
@@ -96,6 +112,9 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<on_cpu>());
 }
 
-TORCH_LIBRARY(aclsim, library) { library.def("format_cast", at_npu::native::npu_format_cast); }
+TORCH_LIBRARY(aclsim, library) {
+  library.def("format_cast", at_npu::native::npu_format_cast);
+  library.def("format_of", at_npu::native::get_npu_format);
+}
 
 }  // namespace aclsim

@@ -30,6 +30,8 @@ struct OpCommand {
 
 int64_t get_npu_format(const at::Tensor& tensor);
 std::vector<int64_t> get_npu_storage_sizes(const at::Tensor& tensor);
+at::Tensor empty_with_format(at::IntArrayRef shape, const at::TensorOptions& options,
+                             int64_t format, bool keep_format = false);
 at::Tensor npu_format_cast(const at::Tensor& tensor, int64_t format);
 
 }  // namespace at_npu::native

@@ -13,7 +13,7 @@ import torch
 
 from unified_ops.adapters.common.functions import as_tuple, facade_function
 from unified_ops.adapters.common.imports import when_imported
-from unified_ops.adapters.torch import build, fallback, internals, names, vmap
+from unified_ops.adapters.torch import build, fallback, groups, internals, names, vmap
 from unified_ops.adapters.torch.eager import Binding
 from unified_ops.adapters.torch.graph import fake
 from unified_ops.adapters.torch.internals import RELEASE
@@ -52,6 +52,9 @@ class TorchAdapter(Adapter):
             dtype=native_dtypes,
             explain=binding.explain,
         )
+
+    def _communicator_name(self, group: object) -> str | None:
+        return groups.communicator_name(group)
 
     def build(self) -> Sequence[Path]:
         builders = [build.bridge_builder(), build.npu_builder()]

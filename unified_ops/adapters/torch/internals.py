@@ -144,6 +144,12 @@ def local_part(tensor: DTensor) -> Tensor:
     return tensor._local_tensor
 
 
+def hccl_name(group: torch.distributed.ProcessGroup) -> str:
+    """It makes the communicator of the current device, if there is none yet."""
+    backend: Any = group._get_backend(torch.device("npu"))
+    return backend.get_hccl_comm_name(torch.distributed.get_rank())
+
+
 def torch_npu_release(folder: Path) -> Release:
     """Read from its files, since importing it needs CANN."""
     found = re.search(r"__version__ = ['\"](.+)['\"]", (folder / "version.py").read_text())

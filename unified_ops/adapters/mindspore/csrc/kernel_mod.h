@@ -1,21 +1,19 @@
-// Graph nodes on Ascend: one KernelMod, under a primitive for each number of inputs and outputs.
+// Graph nodes on Ascend: one KernelMod, under one primitive that takes any number of tensors.
 #pragma once
 
 #include <algorithm>
 
+#include "abstract/ops/primitive_infer_map.h"
+#include "abstract/utils.h"
 #include "device.h"
 #include "include/runtime/hardware_abstract/kernel_base/common_utils.h"
 #include "include/runtime/utils/runtime_conf/runtime_conf.h"
-#include "ops/op_def.h"
 
 namespace uo::mindspore_bridge {
 
 namespace kernel = mindspore::kernel;
-namespace ops = mindspore::ops;
+namespace abstract = mindspore::abstract;
 using Tensors = std::vector<kernel::KernelTensor*>;
-
-// graph/primitives.py has the same limits.
-constexpr int kMostInputs = 32, kMostOutputs = 12;
 
 template <class Function>
 Function* acl(const char* name) {
@@ -109,22 +107,45 @@ inline std::string text_of(const mindspore::PrimitivePtr& primitive) {
   return mindspore::GetValue<std::string>(primitive->GetAttr(kCallAttribute));
 }
 
-class Inference : public ops::OpFuncImpl {
+// An OpDef would fix the number of inputs, and this older kind of inference does not.
+class Inference : public abstract::OpInferBase {
  public:
-  bool GeneralInferRegistered() const override { return true; }
+  using Inputs = abstract::AbstractBasePtrList;
 
-  ShapeArray InferShape(const mindspore::PrimitivePtr& primitive,
-                        const ops::InferInfoPtrList& inputs) const override {
+  abstract::BaseShapePtr InferShape(const mindspore::PrimitivePtr& primitive,
+                                    const Inputs& inputs) const override {
+    const Node node(text_of(primitive));
     Buffers buffers;
-    for (const auto& input : inputs) buffers.push_back({nullptr, input->GetShape()});
-    return Node(text_of(primitive)).infer(buffers, ascend());
+    for (const auto& input : tensors_among(inputs)) {
+      buffers.push_back({nullptr, input->GetShape()->GetShapeVector()});
+    }
+    abstract::BaseShapePtrList shapes;
+    for (const auto& shape : node.infer(buffers, ascend())) {
+      shapes.push_back(std::make_shared<abstract::Shape>(shape));
+    }
+    return shapes.size() == 1 ? shapes[0] : std::make_shared<abstract::TupleShape>(shapes);
   }
 
-  ops::TypeIdList InferType(const mindspore::PrimitivePtr& primitive,
-                            const ops::InferInfoPtrList& inputs) const override {
-    ops::TypeIdList types;
-    for (const auto& input : inputs) types.push_back(input->GetType());
-    return Node(text_of(primitive)).infer_types(types);
+  mindspore::TypePtr InferType(const mindspore::PrimitivePtr& primitive,
+                               const Inputs& inputs) const override {
+    std::vector<TypeId> given;
+    for (const auto& input : tensors_among(inputs)) {
+      given.push_back(input->GetType()->cast<mindspore::TensorTypePtr>()->element()->type_id());
+    }
+    mindspore::TypePtrList types;
+    for (TypeId each : Node(text_of(primitive)).infer_types(given)) {
+      types.push_back(std::make_shared<mindspore::TensorType>(mindspore::TypeIdToType(each)));
+    }
+    return types.size() == 1 ? types[0] : std::make_shared<mindspore::Tuple>(types);
+  }
+
+ private:
+  // A node with an effect also gets the states that order it.
+  static Inputs tensors_among(Inputs inputs) {
+    while (!inputs.empty() && !inputs.back()->GetType()->isa<mindspore::TensorType>()) {
+      inputs.pop_back();
+    }
+    return inputs;
   }
 };
 
@@ -227,33 +248,21 @@ class Kernel : public Base {
   size_t workspace_bytes_ = 0;
 };
 
-// Each field is set by name, since a release may move it. The others are empty or false.
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
-inline void define(const std::string& name, int inputs, int outputs) {
-  static Inference inference;
-  auto* definition = new ops::OpDef{.name_ = name, .func_impl_ = inference};
-  for (int i = 0; i < inputs; ++i) {
-    ops::OpInputArg& input = definition->args_.emplace_back();
-    input.arg_name_ = "input" + std::to_string(i);
-    input.arg_dtype_ = ops::DT_TENSOR;
-    definition->indexes_[input.arg_name_] = i;
-  }
-  for (int i = 0; i < outputs; ++i) {
-    definition->returns_.push_back({.arg_name_ = "output" + std::to_string(i),
-                                    .arg_dtype_ = ops::DT_TENSOR,
-                                    .inplace_input_index_ = -1});
-  }
-  ops::AddOpDef(name, definition);
-}
-
 template <class Made, class Factory>
 void define_primitives(Factory& factory) {
-  for (int inputs = 1; inputs <= kMostInputs; ++inputs) {
-    for (int outputs = 1; outputs <= kMostOutputs; ++outputs) {
-      const std::string name =
-          "Custom_unified_ops_" + std::to_string(inputs) + "_" + std::to_string(outputs);
-      define(name, inputs, outputs);
-      factory.Register(name, [] { return std::make_shared<Made>(); });
+  const auto inference = std::make_shared<Inference>();
+  const auto define = [&](const std::string& name) {
+    abstract::GetPrimitiveInferMapPtr()->emplace(
+        std::make_shared<mindspore::Primitive>(name),
+        abstract::StandardPrimitiveImplReg(inference, false));
+    factory.Register(name, [] { return std::make_shared<Made>(); });
+  };
+  const std::string name = "Custom_unified_ops";
+  define(name);
+  // Graphs that an earlier release saved have a name for each number of inputs and outputs.
+  for (int inputs = 1; inputs <= 32; ++inputs) {
+    for (int outputs = 1; outputs <= 12; ++outputs) {
+      define(name + "_" + std::to_string(inputs) + "_" + std::to_string(outputs));
     }
   }
 }

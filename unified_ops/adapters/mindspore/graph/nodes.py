@@ -59,7 +59,7 @@ class Call:
             if self.op.backward is None and any(self.differentiable):
                 return self._by_reference()
             return self._with_gradient(self._by_reference())
-        node = primitives.node(self.op.name, self.text(), count, len(self.outputs))
+        node = primitives.node(self.op.name, self.text(), len(self.outputs))
         primitives.configure(node, self.settings, self.op, self.specs)
         if not isinstance(node, primitives.CpuNode):
             return self._with_gradient(node)
@@ -263,7 +263,7 @@ def _refusing(
     refused: Sequence[int],
 ) -> Function:
     """Gives zeros for the `inputs`, but fails if the graph needs one that is `refused`."""
-    nodes = {f"refuse{index}": primitives.node(op.name, f"!{error}", 1, 1) for index in refused}
+    nodes = {f"refuse{index}": primitives.node(op.name, f"!{error}", 1) for index in refused}
     gradients = (
         f"_uo_refuse{index}({name})" if index in refused else f"_uo_zeros({name})"
         for index, name in enumerate(inputs)

@@ -18,30 +18,25 @@ from unified_ops.core.source import define_function
 
 Function = Callable[..., Any]
 CALL_ATTRIBUTE, _LIFT_ATTRIBUTE = "unified_ops_call", "unified_ops_lift"
+_INPUTS_ATTRIBUTE = "unified_ops_inputs"
 # It starts the text of a node that writes in place, as csrc/node.h describes.
 IN_PLACE = "="
-# csrc/kernel_mod.h has the same limits.
-_MOST_INPUTS, _MOST_OUTPUTS = 32, 12
+# csrc/kernel_mod.h defines it.
+_ON_ASCEND = "Custom_unified_ops"
 
 
-def node(name: str, text: str, inputs: int, outputs: int) -> ops.Primitive:
+def node(name: str, text: str, outputs: int) -> ops.Primitive:
     """A primitive for `text`, on this process's device."""
     if target.device()[0] == "cpu":
         # A graph turns a Custom's 0-d result into a Python number, so the node gives it as [1].
         return CpuNode(name, text, outputs).add_prim_attr(_LIFT_ATTRIBUTE, True)
-    if inputs > _MOST_INPUTS or outputs > _MOST_OUTPUTS:
-        raise OpNotImplementedError(
-            f"{name}: a MindSpore graph on Ascend takes at most {_MOST_INPUTS} tensors and "
-            f"{_MOST_OUTPUTS} results for one op, but this call has {inputs} and {outputs}"
-        )
     internals.require(internals.ASCEND, name)
     if target.ascend().uo_compiles_for_ge():
         raise OpNotImplementedError(
             f"{name}: MindSpore's GE backend cannot run this op's kernel. Compile with "
             'backend="ms_backend", and a jit_level of "O0" or "O1"'
         )
-    primitive = ops.Primitive(f"Custom_unified_ops_{inputs}_{outputs}")
-    return primitive.add_prim_attr(CALL_ATTRIBUTE, text)
+    return ops.Primitive(_ON_ASCEND).add_prim_attr(CALL_ATTRIBUTE, text)
 
 
 def writer(
@@ -51,12 +46,19 @@ def writer(
 
     After its results comes a dummy.
     """
-    primitive = node(name, f"{IN_PLACE}{text}", inputs, results + 1)
+    primitive = node(name, f"{IN_PLACE}{text}", results + 1)
     if isinstance(primitive, CpuNode):
         primitive.bprop = _zeros(inputs)
     else:
-        internals.bprops[primitive.name] = lambda _: _zeros(inputs)
+        primitive.add_prim_attr(_INPUTS_ATTRIBUTE, inputs)
+        internals.bprops[_ON_ASCEND] = _zeros_of
     return writing(primitive, inputs, targets).add_prim_attr("side_effect_mem", True)
+
+
+def _zeros_of(primitive: ops.Primitive) -> Function | None:
+    """On Ascend all nodes share one name, and any but a writer has its gradient from a cell."""
+    inputs = primitive.attrs.get(_INPUTS_ATTRIBUTE)
+    return None if inputs is None else _zeros(inputs)
 
 
 def _zeros(inputs: int) -> Function:

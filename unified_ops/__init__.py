@@ -10,6 +10,7 @@ from unified_ops.core.plugins.hooks import hookimpl
 from unified_ops.core.plugins.registry import get_op, list_ops, register
 from unified_ops.core.schema.parser import parse_schema
 from unified_ops.core.shapes.checks import broadcast_shapes, check
+from unified_ops.core.shapes.dims import at_most
 from unified_ops.core.shapes.spec import TensorSpec
 
 if _typing.TYPE_CHECKING:
@@ -19,25 +20,32 @@ if _typing.TYPE_CHECKING:
     from unified_ops import testing as testing
     from unified_ops import torch as torch
     from unified_ops import typing as typing
+    from unified_ops.adapters.common.communicators import communicator_name
     from unified_ops.importers.opplugin import load_yaml
+    from unified_ops.kernels.ascend.aclop import AclOp
     from unified_ops.kernels.ascend.kernel import Aclnn
     from unified_ops.kernels.build.builder import OpBuilder
     from unified_ops.kernels.cpp import Cpp
     from unified_ops.kernels.prebuilt import Prebuilt
+    from unified_ops.kernels.python import Python
 
 __version__ = "0.1.0"
 __all__ = [
+    "AclOp",
     "Aclnn",
     "BuildError",
     "Cpp",
     "Op",
     "OpBuilder",
     "Prebuilt",
+    "Python",
     "SchemaError",
     "TensorSpec",
     "UnifiedOpsError",
+    "at_most",
     "broadcast_shapes",
     "check",
+    "communicator_name",
     "get_op",
     "hookimpl",
     "list_ops",
@@ -49,10 +57,13 @@ __all__ = [
 
 # Imported on first use, to keep `import unified_ops` cheap.
 _HOMES = {
+    "AclOp": "kernels.ascend.aclop",
     "Aclnn": "kernels.ascend.kernel",
     "Cpp": "kernels.cpp",
     "OpBuilder": "kernels.build.builder",
     "Prebuilt": "kernels.prebuilt",
+    "Python": "kernels.python",
+    "communicator_name": "adapters.common.communicators",
     "load_yaml": "importers.opplugin",
 }
 _SUBMODULES = ("extend", "mindspore", "numpy", "paddle", "testing", "torch", "typing")

@@ -12,6 +12,7 @@ from unified_ops.core.definition.samples import Case, Sampler, SampleTensor
 from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.xp.array import Array, DataType
 from unified_ops.core.xp.functions import Namespace
+from unified_ops.core.xp.random import Generator
 from unified_ops.kernels.ascend.operands import Operand
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "DataType",
     "Device",
     "GeNode",
+    "Generator",
     "Gradients",
     "Namespace",
     "Operand",

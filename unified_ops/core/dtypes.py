@@ -79,10 +79,40 @@ DTYPES: dict[str, DType] = {
 }
 FLOATS = tuple(DTYPES[name] for name in ("float32", "float16", "bfloat16", "float64"))
 _BY_CODE = {each.code: each for each in DTYPES.values()}
+# The number that stands for a dtype in an `int` argument: torch's own, where torch has the dtype.
+NUMBERS: dict[str, int] = {
+    "uint8": 0,
+    "int8": 1,
+    "int16": 2,
+    "int32": 3,
+    "int64": 4,
+    "float16": 5,
+    "float32": 6,
+    "float64": 7,
+    "complex64": 9,
+    "complex128": 10,
+    "bool": 11,
+    "bfloat16": 15,
+    "float8_e5m2": 23,
+    "float8_e4m3fn": 24,
+    "uint16": 27,
+    "uint32": 28,
+    "uint64": 29,
+    "float8_e8m0": 44,
+    # torch_npu adds 256 to ACL's numbers.
+    "int4": 285,
+    "hifloat8": 290,
+    "float4_e2m1": 296,
+    "float4_e1m2": 297,
+}
+_BY_NUMBER = {number: name for name, number in NUMBERS.items()}
+_BY_NUMBER.update({291: "float8_e5m2", 292: "float8_e4m3fn", 293: "float8_e8m0"})
 
 
 def dtype(name: object) -> DType:
-    """The dtype of that name."""
+    """The dtype of that name, or of that number in `NUMBERS`."""
+    if type(name) is int:
+        name = _BY_NUMBER.get(name, name)
     if isinstance(name, str) and name in DTYPES:
         return DTYPES[name]
     raise OpTypeError(f"{name!r} is not a dtype. Use one of: {', '.join(DTYPES)}")

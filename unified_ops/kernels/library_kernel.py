@@ -37,7 +37,7 @@ class LibraryKernel(Kernel):
             check_library(op.name, self.library(op).path)
         tensors = frozenset(op.tensor_arguments)
         dense = frozenset() if kernel.strided else tensors
-        return Prepared(kernel.address, dense=dense, plain=tensors)
+        return kernel.fitted(request, Prepared(kernel.address, dense=dense, plain=tensors))
 
     def function(self, op: Signature) -> CompiledKernel:
         """The kernel, checked against the schema. Raises Declined if the library lacks it."""

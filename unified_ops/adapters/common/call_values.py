@@ -7,8 +7,9 @@ from typing import Any
 
 from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.dtypes import DType
+from unified_ops.core.dtypes import NUMBERS, DType
 from unified_ops.core.errors import OpNotImplementedError, OpTypeError, UnifiedOpsError, wrong_type
+from unified_ops.core.lowering.numbers import check_numbers, may_be_a_tensor
 from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.dims import UNKNOWN
 from unified_ops.core.shapes.spec import TensorSpec
@@ -32,15 +33,40 @@ class Tensors:
 
     def checked(self, op: Definition, values: Values) -> tuple[Any, ...]:
         """`values` with each attribute in its one form. Raises for any value of a wrong type."""
-        pairs = zip(op.schema.arguments, values, strict=True)
-        values = [self._named(v) if each.type.base == "ScalarType" else v for each, v in pairs]
-        values = op.normalize(values, self.symbols)
+        values = op.normalize(self.with_our_dtypes(op, values), self.symbols)
         for index in op.tensor_arguments:
             for tensor in items_of(values[index]):
                 if not isinstance(tensor, self.classes):
                     name = op.schema.arguments[index].name
                     raise wrong_type(op.name, name, f"a tensor of {self.framework}", tensor)
         return values
+
+    def with_our_dtypes(self, op: Definition, values: Values) -> list[Any]:
+        """`values` with our name for each dtype, or its number where an `int` stands for it."""
+        found = list(values)
+        for index, each in enumerate(op.schema.arguments):
+            if each.type.base == "ScalarType":
+                found[index] = self._named(found[index])
+            elif each.type.base == "int" and not isinstance(found[index], self.classes):
+                found[index] = self._numbered(found[index])
+        return found
+
+    def runtime_numbers(self, op: Definition, values: Values) -> list[int]:
+        """The places at which a tensor is given for a float, a SymInt or a SymInt[]."""
+        return [
+            index
+            for index, each in enumerate(op.schema.arguments)
+            if may_be_a_tensor(each.type) and isinstance(values[index], self.classes)
+        ]
+
+    def with_numbers_read(self, op: Definition, values: Values) -> list[Any]:
+        """For an eager call: `values` with the numbers that such tensors hold."""
+        found = list(values)
+        for index in self.runtime_numbers(op, values):
+            argument, tensor = op.schema.arguments[index], values[index]
+            check_numbers(op, argument, self.spec(tensor))
+            found[index] = tensor.tolist() if argument.type.is_list else tensor.item()
+        return found
 
     def specs(self, op: Definition, values: Values) -> list[Any]:
         """Checked `values`, with a spec in place of each tensor."""
@@ -64,6 +90,14 @@ class Tensors:
             if dtype not in self.native_dtypes:
                 raise OpNotImplementedError(f"{self.framework} has no dtype {dtype}")
         return self.native_dtypes[dtype]
+
+    def _numbered(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._numbered(item) for item in value]
+        if value is None or isinstance(value, (int, *self.symbols)):
+            return value
+        named = self._named(value)
+        return NUMBERS[named] if isinstance(named, DType) else value
 
     def _named(self, value: Any) -> Any:
         if isinstance(value, list | tuple):

@@ -166,7 +166,15 @@ class _Backward(policy.Backward[list[Any]]):
         self._step, self._saved, self._cotangents, self._wanted = step, saved, cotangents, wanted
         engine = step.engine
         self.xp, self.is_recorded = engine.namespace(cotangents), engine.is_recording()
-        self.results_are_detached = engine.results_are_detached
+        # Integers, such as a mask, have no gradient to lose.
+        self.results_are_detached = (
+            self.is_recorded
+            and engine.results_are_detached
+            and any(
+                engine.tensors.our_dtypes[form.dtype].is_floating
+                for form in flatten(step.outputs[index] for index in step.saved_outputs)
+            )
+        )
 
     def written(self, xp: Namespace) -> list[Any]:
         return unwrap(self._written(xp))

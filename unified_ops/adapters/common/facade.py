@@ -6,20 +6,29 @@ import bisect
 import functools
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+from unified_ops.adapters.common import front, graph_call
+from unified_ops.adapters.common.call_values import call_with
 from unified_ops.adapters.common.overloads import Overloads
+from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import PluginError, UnifiedOpsError, UnifiedOpsWarning
 from unified_ops.core.plugins import extensions, registry
 from unified_ops.core.plugins.adapter import Adapter
 from unified_ops.core.plugins.hooks import PROJECT
+from unified_ops.core.plugins.operators import Operators, function_in
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.schema.model import python_name
+from unified_ops.core.xp.array import Facade, unwrap
+from unified_ops.core.xp.functions import Namespace
 from unified_ops.kernels.runtime import planner
 
 _functions: dict[tuple[str, Definition], Callable[..., Any]] = {}
+# The names under `xp.ops` that lead to an op which is not plain.
+_with_fronts: set[str] = set()
 
 
 def populate(module_name: str) -> None:
@@ -37,8 +46,34 @@ def operators(framework: str) -> ModuleType:
 
 
 def function_of(framework: str, op: Definition) -> Callable[..., Any]:
-    """The facade's function for exactly this overload."""
+    """The function for exactly this overload, or for a variant, which is installed on first use."""
+    if (framework, op) not in _functions and op.declared is not op:
+        with registry.catalog():
+            if (framework, op) not in _functions:
+                _functions[framework, op] = extensions.load_adapter(framework).install(op)
     return _functions[framework, op]
+
+
+def runner(framework: str, xp: Namespace) -> front.Run:
+    """For `front.call`: calls a plain op through the framework, with arrays for its tensors."""
+    return lambda op, values: xp.wrap(call_with(function_of(framework, op), op, unwrap(values)))
+
+
+class ArrayOperators:
+    """`xp.ops`, for an `xp` whose arrays hold the tensors that the facade's functions take."""
+
+    def __init__(self, framework: str, xp: Namespace) -> None:
+        self.__framework, self.__xp = framework, xp
+        self.__plain = Facade(operators(framework), xp.wrap)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(Operators(self.__call) if name in _with_fronts else self.__plain, name)
+
+    def __call(self, op: Definition, args: Values, kwargs: Mapping[str, object]) -> Any:
+        if op.is_plain:
+            return function_in(self.__plain, op)(*args, **kwargs)
+        values = self.__xp.wrap(op.bind(args, kwargs))
+        return front.call_within(op, self.__xp, values, runner(self.__framework, self.__xp))
 
 
 class _Facade:
@@ -47,11 +82,13 @@ class _Facade:
         self._overloads: dict[tuple[str | None, str], Overloads] = {}
 
     def add(self, op: Definition) -> None:
-        planner.declare(op)
+        planner.declare(lowering.plain(op), graph_call.text_of)
         function, classes = self._install(op)
         op.installed = True
         _functions[self._framework, op] = function
         namespace, name = op.schema.namespace, python_name(op.schema.base_name)
+        if not op.is_plain:
+            _with_fronts.add(namespace or name)
         overloads = self._overloads.setdefault(
             (namespace, name), Overloads(self._adapter._choosing)
         )
@@ -61,7 +98,11 @@ class _Facade:
 
     def _install(self, op: Definition) -> tuple[Callable[..., Any], dict[str, type]]:
         try:
-            return self._adapter.install(op), dict(self._adapter.classes(op))
+            plain = lowering.plain(op)
+            function = _functions[self._framework, plain] = self._adapter.install(plain)
+            if plain is not op:
+                return self._adapter._install_front(op), {}
+            return function, dict(self._adapter.classes(op))
         except Exception as error:
             # One plugin's op that a framework refuses must not take the others with it.
             if op.package in (None, PROJECT):

@@ -9,7 +9,9 @@ output. A dtype is its UoDType in hexadecimal. The values are:
     T<dtype>   the next input   f<hex>       a double's bits
     d<dtype>   a ScalarType     b0, b1       a bool       L<count>   a list of the next values
 
-The node's outputs are the op's results, then the new value of each tensor that it mutates.
+The node's outputs are the op's results, then the new value of each tensor that it mutates. The op
+is in its plain form, and its name ends in `#padded` for that twin (core/lowering). An input may
+stand for a number. Arguments that the schema has gained since are left to their defaults.
 """
 
 from __future__ import annotations
@@ -19,11 +21,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from unified_ops.adapters.common.call_values import flatten, results_among, unflatten
-from unified_ops.core import dtypes
+from unified_ops.core import dtypes, lowering
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpValueError
-from unified_ops.core.plugins import registry
 from unified_ops.core.schema.binding import Values
 from unified_ops.core.shapes.spec import TensorSpec
 
@@ -33,7 +34,7 @@ _VERSION = "1"
 def encode(op: Definition, specs: Values, outputs: Values) -> str:
     """The text of a call, from the specs of its arguments and outputs."""
     codes = [f"{spec.dtype.code:x}" for spec in in_node_order(op, outputs)]
-    return " ".join([_VERSION, op.name, *map(_word, specs), "->", *codes])
+    return " ".join([_VERSION, op.key, *map(text_of, specs), "->", *codes])
 
 
 def decode(text: str) -> tuple[Definition, list[Any]]:
@@ -41,8 +42,14 @@ def decode(text: str) -> tuple[Definition, list[Any]]:
     version, name, *words = text.split(" ")
     if version != _VERSION:
         raise OpValueError(f"the graph's call {text!r} comes from a newer version of unified_ops")
-    op, supply = registry.get(name), iter(words)
-    return op, list(op.normalize([_value(supply) for _ in op.schema.arguments]))
+    op, supply = lowering.by_key(name), iter(words[: words.index("->")])
+    given = [_value(word, supply) for word in supply]
+    values = [*given, *(each.default for each in op.schema.arguments[len(given) :])]
+    if len(given) > len(op.schema.arguments):
+        raise OpValueError(f"the graph's call {text!r} cannot run: the op has other arguments now")
+    tensors = {index for index, value in enumerate(values) if isinstance(value, TensorSpec)}
+    op = lowering.with_runtime_numbers(op, tensors.difference(op.tensor_arguments))
+    return op, list(op.normalize(values))
 
 
 def in_node_order(op: Definition, outputs: Values) -> list[Any]:
@@ -62,7 +69,8 @@ def _node_order(op: Definition) -> list[int]:
     return results_among(op, range(len(op.outputs))) + [written[index] for index in op.mutated]
 
 
-def _word(value: Any) -> str:
+def text_of(value: Any) -> str:
+    """The words for one value."""
     match value:
         case None:
             return "_"
@@ -78,11 +86,10 @@ def _word(value: Any) -> str:
             return f"i{value}"
         case float():
             return f"f{struct.pack('>d', value).hex()}"
-    return " ".join([f"L{len(value)}", *map(_word, value)])
+    return " ".join([f"L{len(value)}", *map(text_of, value)])
 
 
-def _value(words: Iterator[str]) -> Any:
-    word = next(words)
+def _value(word: str, words: Iterator[str]) -> Any:
     kind, rest = word[0], word[1:]
     match kind:
         case "T":
@@ -98,5 +105,5 @@ def _value(words: Iterator[str]) -> Any:
         case "f":
             return struct.unpack(">d", bytes.fromhex(rest))[0]
         case "L":
-            return [_value(words) for _ in range(int(rest))]
+            return [_value(next(words), words) for _ in range(int(rest))]
     return None

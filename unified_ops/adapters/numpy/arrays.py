@@ -11,8 +11,9 @@ from unified_ops.adapters.common import facade
 from unified_ops.adapters.numpy.tensors import TENSORS
 from unified_ops.adapters.numpy.xp import xp as bare
 from unified_ops.core.dtypes import DType
+from unified_ops.core.errors import OpTypeError, OpValueError, describe
+from unified_ops.core.limits import MAX_INT64
 from unified_ops.core.xp import formulas
-from unified_ops.core.xp.array import Facade
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.primitives import WIDENED, Formula, Primitives, Shape
 
@@ -32,8 +33,25 @@ class _Primitives(Primitives[np.ndarray]):
         # NumPy raises for a negative exponent, where the other frameworks round to zero.
         return formulas.integer_pow if name == "pow" and dtype.is_integer else None
 
-    def operators(self, xp: Namespace) -> Facade:
-        return Facade(facade.operators("numpy"), xp.wrap)
+    def operators(self, xp: Namespace) -> facade.ArrayOperators:
+        return facade.ArrayOperators("numpy", xp)
+
+    def draw(self, generator: Any) -> np.ndarray:
+        if generator is None:
+            seed = np.random.randint(MAX_INT64, dtype=np.int64)
+        elif isinstance(generator, np.random.Generator):
+            seed = generator.integers(MAX_INT64)
+        else:
+            raise OpTypeError(f"a generator is a numpy.random.Generator, got {describe(generator)}")
+        return np.array([seed, 0], np.int64)
+
+    def empty_on(self, device: Any) -> np.ndarray:
+        if device not in (None, "cpu"):
+            raise OpValueError(f"NumPy's only device is 'cpu', got {describe(device)}")
+        return np.zeros(1, np.int32)
+
+    def nonzero(self, tensor: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(tensor)
 
     def full(self, shape: Shape, value: Any, dtype: DType, like: object = None) -> np.ndarray:
         return np.full(shape, value, self.dtypes[dtype])

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from unified_ops.adapters.common import facade
 from unified_ops.adapters.numpy.tensors import TENSORS
-from unified_ops.core.xp import subset
+from unified_ops.core.xp import random, subset
 
 
 class Bare:
@@ -34,6 +34,9 @@ class Bare:
 
     def isdtype(self, dtype: DTypeLike, kind: Any) -> builtins.bool:
         return subset.is_kind(TENSORS.our_dtypes, dtype, kind)
+
+    def random_uniform(self, generator: random.Generator, shape: Any) -> np.ndarray:
+        return random.uniform(self, generator, shape)
 
     def erf(self, x: np.ndarray) -> np.ndarray:
         x = np.asarray(x)

@@ -17,6 +17,7 @@ from unified_ops.core.shapes.dims import Unknown, is_known, is_one
 from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.reference import with_native_dtypes
+from unified_ops.core.xp.scope import scoped
 
 
 class Needs(NamedTuple):
@@ -71,7 +72,7 @@ def call_backward(
         else:
             named[key] = tables[table][index]
     with naming(op.name):
-        returned = op.backward.function(xp, **named)
+        returned = op.backward.function(scoped(xp, op), **named)
         return one_for_each(returned, inputs, "the backward")
 
 

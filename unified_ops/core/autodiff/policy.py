@@ -85,7 +85,8 @@ def why_not_derived(op: Definition, saved: Sequence[int]) -> OpNotImplementedErr
 
 def _takes_a_constant(op: Definition, results_are_detached: bool) -> bool:
     named = (op.outputs[index] for index in gradient.needs(op).outputs)
-    return any(results_are_detached or not each.differentiable for each in named)
+    may_be_constant = results_are_detached or op.declared.constant_results is not None
+    return any(may_be_constant or not each.differentiable for each in named)
 
 
 class _UsesAConstant(BaseException):
@@ -102,7 +103,7 @@ class _Watched:
         return Operators(self._call) if name == "ops" else getattr(self._xp, name)
 
     def _call(self, op: Definition, args: Values, kwargs: Mapping[str, object]) -> Any:
-        if op.nondifferentiable or not gradient.has_gradient(op):
+        if op.nondifferentiable or op.constant_results or not gradient.has_gradient(op):
             raise _UsesAConstant
         if isinstance(self._xp, _Anything):
             count = len(op.schema.returns)

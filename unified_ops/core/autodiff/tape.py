@@ -20,10 +20,10 @@ from unified_ops.core.definition.signature import Output
 from unified_ops.core.plugins.operators import Operators, function_in
 from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.spec import TensorSpec
-from unified_ops.core.xp import subset
+from unified_ops.core.xp import random, subset
 from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.functions import Namespace
-from unified_ops.core.xp.reference import run_reference
+from unified_ops.core.xp.reference import dtype_names, run_reference
 
 # Takes an `xp` and some arrays, and gives some arrays.
 Function = Callable[[Namespace, Sequence[Array]], Sequence[Array]]
@@ -133,6 +133,12 @@ class Tape:
             return lambda kind: found(_untraced(kind))
         return found
 
+    def nonzero(self, x: Traced) -> tuple[Traced, ...]:
+        return tuple(Traced(self, each, active=False) for each in self.inner.nonzero(_untraced(x)))
+
+    def random_uniform(self, generator: random.Generator, shape: Sequence[int]) -> Traced:
+        return random.uniform(self, generator, shape)
+
     def is_floating(self, array: Array) -> bool:
         return self.inner.isdtype(array.dtype, "real floating")
 
@@ -162,14 +168,31 @@ class Tape:
 
     def _call(self, op: Definition, args: Values, kwargs: Mapping[str, object]) -> Any:
         values = op.normalize(op.bind(args, kwargs))
-        if op.backward is None or op.mutated:
-            outputs = reference_on(self.as_xp(), op, values)
+        is_active = any(_flat([_active(values[index])]) for index in op.tensor_arguments)
+        if op.mutated or not op.is_plain or (op.backward is None and is_active):
+            outputs = reference_on(self.as_xp(), op, self._handed_on(op, values))
         else:
             named = {name: _untraced(value) for name, value in kwargs.items()}
             returned = function_in(self.inner.ops, op)(*_untraced(args), **named)
+            if is_active:
+                values = op.map_tensors(values, lambda x: self._operand(x, op, values))
             outputs = self._record(op, values, returned if len(op.outputs) > 1 else [returned])
         count = len(op.schema.returns)
         return outputs[0] if count == 1 else tuple(outputs[:count])
+
+    def _handed_on(self, op: Definition, values: Values) -> list[Any]:
+        """`values` as the reference of `op` takes them from another one."""
+        found = list(op.map_tensors(values, lambda x: self._operand(x, op, values)))
+        for index in op.generators:
+            found[index] = random.Generator(random.checked(values[index])._handed_on(self), op.name)
+        return found
+
+    def _operand(self, x: Any, op: Definition, values: Values) -> Any:
+        """An array in place of a number that stands for an operand."""
+        if not isinstance(x, int | float):
+            return x
+        given = _flat(values[index] for index in op.tensor_arguments)
+        return self.asarray(x, dtype=next(each.dtype for each in given if hasattr(each, "dtype")))
 
     def _record(self, op: Definition, values: Values, plain: Values) -> list[Any]:
         """The results of an op that has a backward, as arrays whose gradient it gives."""
@@ -288,11 +311,11 @@ def reference_on(xp: Namespace, op: Definition, values: Values) -> list[Any]:
     """The op's outputs by its reference, in an `xp` that may be a tape."""
     if refusal := policy.why_not_derived(op, op.tensor_arguments):
         raise refusal
-    names = {getattr(xp, name, None): name for name in (*subset.DTYPES, "complex64", "complex128")}
+    names = dtype_names(xp)
     specs = op.map_tensors(values, lambda x: TensorSpec(x.shape, names[x.dtype]))
     outputs = run_reference(op, xp, values, op.infer(specs))
-    pairs = zip(op.outputs, outputs, strict=True)
-    return [y if each.differentiable else map_items(y, _constant) for each, y in pairs]
+    constants = op.constants_in(values)
+    return [map_items(y, _constant) if i in constants else y for i, y in enumerate(outputs)]
 
 
 def _constant(array: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from unified_ops.core.errors import OpTypeError, UnifiedOpsError, describe
@@ -37,6 +37,13 @@ class Callback:
             elif parameter.name in offered or parameter.default is parameter.empty:
                 names.append(_checked(parameter, role, offered))
         self.parameters = tuple(dict.fromkeys(names))
+
+    @classmethod
+    def taking(cls, names: Iterable[str], function: Callable[..., Any]) -> Callback:
+        """A function of ours that takes exactly these names, as `**named`."""
+        made = cls.__new__(cls)
+        made.function, made.parameters = function, tuple(dict.fromkeys(names))
+        return made
 
     def __call__(self, named: Mapping[str, Any], *leading: Any) -> Any:
         return self.function(*leading, **{name: named[name] for name in self.parameters})

@@ -96,25 +96,42 @@ def op(
     *,
     cpu: Kernel | Sequence[Kernel] | None = None,
     ascend: Kernel | Sequence[Kernel] | None = None,
-    nondifferentiable: Iterable[str] = (),
+    cuda: Kernel | Sequence[Kernel] | None = None,
+    xpu: Kernel | Sequence[Kernel] | None = None,
+    nondifferentiable: Iterable[str] | Callable[..., Iterable[str]] = (),
     elementwise: bool = False,
     private: bool = False,
+    effect: bool = False,
+    host: Iterable[str] = (),
 ) -> Callable[[Callable[..., Any]], Op]:
     """Define an op. The decorated function is its inference, and its docstring the op's.
 
-    `cpu` and `ascend` are kernels, tried in order. `nondifferentiable` names the results that have
-    no gradient. `elementwise` says that every dimension is independent. `private` keeps a helper,
-    such as a fused backward, out of listings.
+    Args:
+        schema: Its name, arguments and results, in PyTorch's schema language.
+        cpu, ascend, cuda, xpu: The kernels for that kind of device, which are tried in order.
+        nondifferentiable: The names of the results that have no gradient, or a function of the
+            attributes that gives them.
+        elementwise: Every dimension is independent, and a Python number may stand for an operand.
+        private: Keeps a helper, such as a fused backward, out of listings.
+        effect: A call matters beyond its results, as a collective does. No graph drops, merges or
+            reorders it, and the reference never stands in for a kernel that declines it.
+        host: The tensor arguments that stay on the CPU beside tensors on a device.
     """
     parsed = schema if isinstance(schema, Schema) else parse_schema(schema)
     names = (nondifferentiable,) if isinstance(nondifferentiable, str) else nondifferentiable
 
     def define(infer: Callable[..., Any]) -> Op:
         definition = Definition(
-            parsed, infer, nondifferentiable=names, elementwise=elementwise, private=private
+            parsed,
+            infer,
+            nondifferentiable=names,
+            elementwise=elementwise,
+            private=private,
+            effect=effect,
+            host=(host,) if isinstance(host, str) else host,
         )
-        definition.add_kernels("cpu", cpu)
-        definition.add_kernels("ascend", ascend)
+        for backend, kernels in {"cpu": cpu, "ascend": ascend, "cuda": cuda, "xpu": xpu}.items():
+            definition.add_kernels(backend, kernels)
         return Op(definition)
 
     return define

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from unified_ops.core.definition.callback import Callback
 from unified_ops.core.definition.kernel import Kernel
 from unified_ops.core.definition.signature import Signature
 from unified_ops.core.dtypes import DType
-from unified_ops.core.errors import OpTypeError, describe
+from unified_ops.core.errors import OpTypeError, OpValueError, describe
 from unified_ops.core.schema import binding
 from unified_ops.core.schema.binding import Values
 from unified_ops.core.schema.model import Schema
@@ -26,11 +27,32 @@ class Definition(Signature):
         schema: Schema,
         infer: Callable[..., Any],
         *,
-        nondifferentiable: Iterable[str] = (),
+        nondifferentiable: Iterable[str] | Callable[..., Iterable[str]] = (),
         elementwise: bool = False,
         private: bool = False,
+        effect: bool = False,
+        host: Iterable[str] = (),
     ) -> None:
-        super().__init__(schema, nondifferentiable, _directory_of(infer))
+        fixed = () if callable(nondifferentiable) else nondifferentiable
+        super().__init__(schema, fixed, _directory_of(infer), host)
+        if not self.outputs and not effect:
+            raise OpValueError(
+                f"{self.name}: has no result and mutates nothing. "
+                "If a call matters all the same, define it with effect=True"
+            )
+        if written := set(self.host).intersection(self.mutated):
+            name = schema.arguments[min(written)].name
+            raise OpValueError(f"{self.name}: '{name}' is written, so it cannot be in host=")
+        # What the runtime finds it by, and the definition that its author wrote. They differ from
+        # its name and from itself only in the variants of core/lowering.
+        self.key, self.declared = self.name, self
+        self.effect = effect
+        # Gives the names of the results that have no gradient in one call.
+        self.constant_results: Callback | None = None
+        if callable(nondifferentiable):
+            attributes = [a.python_name for a in schema.arguments if not a.type.is_tensor]
+            role = f"{self.name}: nondifferentiable="
+            self.constant_results = Callback(nondifferentiable, role, attributes)
         self.private = private
         self.elementwise = elementwise
         self.inference = Callback(infer, f"{self.name}: inference", self.argument_names)
@@ -41,25 +63,58 @@ class Definition(Signature):
         self.samples: Callable[..., Iterable[object]] | None = None
         self.sample_dtypes: tuple[DType, ...] | None = None
         self.kernels: dict[str, list[Kernel]] = {}
+        # The kernels that another package added, perhaps for a shorter schema.
+        self.added_kernels: set[Kernel] = set()
         self.package: str | None = None
+        # The names that `xp.ops` looks for in this op's own namespace.
+        self.siblings: Collection[str] = ()
         # Set once a framework has the op, after which its maths can no longer change.
         self.installed = False
 
-    def add_kernels(self, backend: str, kernels: Kernel | Sequence[Kernel] | None) -> None:
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it takes tensors and attributes, and gives tensors, as adapters need."""
+        return (
+            not (self.generators or self.placements or self.constant_results)
+            and set(self.tensor_arguments) != set(self.host)
+            and bool(self.outputs)
+            and all(each.type.is_tensor for each in self.outputs)
+        )
+
+    def add_kernels(self, backend: str, kernels: Kernel | Sequence[Kernel] | None) -> list[Kernel]:
         """Offer calls on `backend` to these kernels, after those that it already has."""
+        added = []
         for kernel in binding.items_of(kernels):
             if not isinstance(kernel, Kernel):
                 raise OpTypeError(
                     f"{self.name}: {backend}= takes kernels such as uo.Cpp(...) or uo.Aclnn(...), "
                     f"got {describe(kernel)}"
                 )
-            kernel.condition(self)
+            kernel = kernel.for_backend(backend)
+            kernel.check_options(self)
             kernel.attach(self)
             self.kernels.setdefault(backend, []).append(kernel)
+            added.append(kernel)
+        return added
+
+    def constants_in(self, values: Values) -> set[int]:
+        """The indices of the outputs that have no gradient in a call with these attributes."""
+        found = {index for index, each in enumerate(self.outputs) if not each.differentiable}
+        if self.constant_results is None:
+            return found
+        given = self.constant_results(self.by_name(values)) or ()
+        wanted = {given} if isinstance(given, str) else set(given)
+        names = [each.name for each in self.results]
+        if strays := sorted(wanted.difference(names)):
+            raise OpValueError(
+                f"{self.name}: nondifferentiable gave {strays}, but its results are {names}"
+            )
+        return found | {index for index, each in enumerate(self.outputs) if each.name in wanted}
 
     def infer(self, values: Values, assume: Callable[[Any], bool] | None = None) -> tuple[Any, ...]:
         """One spec, list of specs or None for each output. `values` holds specs for tensors.
 
+        A result that is a number is its value, or None if only the kernel can give it.
         `assume` decides a `uo.check` whose condition is a framework's symbolic truth value.
         """
         return inference.infer(self, self.inference, values, assume)

@@ -5,15 +5,24 @@ Nothing here reads tensor data, so every adapter can call it while tracing a gra
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from unified_ops.core.definition.callback import Callback, naming
 from unified_ops.core.definition.signature import Output, Signature
 from unified_ops.core.errors import OpTypeError, OpValueError, counterpart, describe
-from unified_ops.core.schema.binding import Values, map_items
+from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.checks import assumption
-from unified_ops.core.shapes.dims import UNKNOWN, NeedsKnownDimension, explore, is_known
+from unified_ops.core.shapes.dims import (
+    UNKNOWN,
+    AtMost,
+    NeedsKnownDimension,
+    Undecided,
+    Unknown,
+    explore,
+    is_known,
+)
 from unified_ops.core.shapes.spec import TensorSpec
 
 
@@ -46,6 +55,8 @@ def describe_call(op: Signature, values: Values) -> str:
 
 def one_for_each(returned: Any, wanted: Sequence[Output], role: str) -> list[Any]:
     """What an author's function returned, as one entry for each of `wanted`."""
+    if not wanted:
+        return []
     if len(wanted) == 1:
         wrapped = isinstance(returned, tuple) and len(returned) == 1
         if wrapped and wanted[0].type.is_list:
@@ -75,6 +86,8 @@ def _infer_once(op: Signature, function: Callback, values: Values) -> tuple[Any,
     outputs = [_checked(output, spec) for output, spec in zip(returns, specs, strict=True)]
     for index, output in enumerate(op.outputs):
         if output.argument is None:
+            if output.type.is_tensor and any(spec.format for spec in items_of(outputs[index])):
+                outputs[index] = _asked_for(op, values, outputs[index])
             continue
         given = map_items(values[output.argument], lambda spec: spec)
         if index == len(outputs):
@@ -85,7 +98,30 @@ def _infer_once(op: Signature, function: Callback, values: Values) -> tuple[Any,
     return tuple(outputs)
 
 
+def _asked_for(op: Signature, values: Values, result: Any) -> Any:
+    """`return x` asks for the shape and dtype of `x`. A format is asked for in so many words."""
+    given = {id(spec) for index in op.tensor_arguments for spec in items_of(values[index])}
+    return map_items(result, lambda y: TensorSpec(y.shape, y.dtype) if id(y) in given else y)
+
+
+def checked_number(output: Output, value: Any, role: str) -> Any:
+    """`value` as the Python type of a number result. A framework's symbol passes as it is."""
+    base = output.type.base
+    if isinstance(value, numbers.Real) or type(value).__module__ == "numpy":
+        if base == "float":
+            return float(value)
+        if base == "bool" and value in (True, False):
+            return bool(value)
+        if base != "bool" and isinstance(value, numbers.Integral):
+            return int(value)
+    elif type(value).__module__ != "builtins" and not isinstance(value, TensorSpec):
+        return value
+    raise OpTypeError(f"{role} must return {base} for '{output.name}', got {describe(value)}")
+
+
 def _checked(output: Output, spec: Any) -> Any:
+    if not output.type.is_tensor:
+        return None if spec is None else checked_number(output, spec, "inference")
     if spec is None and output.type.optional:
         return None
     items = spec if output.type.is_list and isinstance(spec, list | tuple) else [spec]
@@ -101,6 +137,9 @@ def _merge(output: Output, first: Any, second: Any) -> Any:
     """What two paths through inference agree on."""
     if first is second:
         return first
+    if not output.type.is_tensor and first is not None and second is not None:
+        is_open = any(isinstance(each, Unknown | Undecided) for each in (first, second))
+        return Unknown() if is_open or first != second else first
     if isinstance(first, list) and len(first) == len(second):
         return [_merge(output, *pair) for pair in zip(first, second, strict=True)]
     both = isinstance(first, TensorSpec) and isinstance(second, TensorSpec)
@@ -108,6 +147,16 @@ def _merge(output: Output, first: Any, second: Any) -> Any:
         raise NeedsKnownDimension(
             f"'{output.name}' is {first} or {second}, depending on a dimension not known yet"
         )
-    dims = zip(first.shape, second.shape, strict=True)
-    shape = [a if a is b or (is_known(a) and is_known(b) and a == b) else UNKNOWN for a, b in dims]
-    return TensorSpec(shape, first.dtype)
+    shape = map(_merge_dimension, first.shape, second.shape)
+    return TensorSpec(shape, first.dtype, format=first.format)
+
+
+def _merge_dimension(first: Any, second: Any) -> Any:
+    if isinstance(first, AtMost) and isinstance(second, AtMost):
+        return AtMost(_merge_dimension(first.bound, second.bound))
+    if isinstance(first, AtMost) or isinstance(second, AtMost):
+        raise NeedsKnownDimension(
+            "a dimension not known yet decides whether a size depends on data"
+        )
+    is_same = first is second or (is_known(first) and is_known(second) and first == second)
+    return first if is_same else UNKNOWN

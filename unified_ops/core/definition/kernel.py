@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,10 @@ from unified_ops.core.definition.backend import Device
 from unified_ops.core.definition.callback import Callback
 from unified_ops.core.definition.signature import Signature
 from unified_ops.core.dtypes import DType, dtype
+from unified_ops.core.errors import OpValueError
 from unified_ops.core.schema.binding import items_of
+from unified_ops.core.schema.model import PLACEMENTS
+from unified_ops.core.shapes.formats import format_number
 
 _INDEX_DTYPES = ("int32", "int64", "bool")
 
@@ -32,12 +35,20 @@ class Declined(Exception):
 
 @dataclass(frozen=True)
 class Request:
-    """A call that needs a plan. Its tensors are specs."""
+    """A call that needs a plan, in terms of the schema that the op's author wrote.
+
+    Its tensors are specs, and so is a Generator: two int64 on the host. An output that is a number
+    is its value, or None if the kernel must give it. The outputs at `bounded` have sizes that depend
+    on the data, and are given at their largest. `strides` has those of each argument that is
+    written on a device and is not dense.
+    """
 
     op: Signature
     values: tuple[Any, ...]
     outputs: tuple[Any, ...]
     device: Device
+    bounded: frozenset[int] = frozenset()
+    strides: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
 
     @cached_property
     def named(self) -> dict[str, Any]:
@@ -46,10 +57,16 @@ class Request:
     def require_dtype(self, dtypes: Iterable[str]) -> None:
         """Decline unless the call's data has one of these dtypes.
 
-        Its data is the first tensor, or the first floating one after indices and masks.
+        Its data is the first tensor, or the first floating one after indices and masks. Host
+        tensors do not count. With no such argument, it is the first result.
         """
-        dtypes = tuple(dtypes)
-        found = [spec.dtype for i in self.op.tensor_arguments for spec in items_of(self.values[i])]
+        op, dtypes = self.op, tuple(dtypes)
+        data_values = [self.values[i] for i in op.tensor_arguments if i not in op.host]
+        if not data_values:
+            data_values = [
+                y for o, y in zip(op.outputs, self.outputs, strict=True) if o.type.is_tensor
+            ]
+        found = [spec.dtype for value in data_values for spec in items_of(value)]
         if not found or found[0] in dtypes:
             return
         data = found[0]
@@ -57,6 +74,25 @@ class Request:
             data = next((each for each in found if each.is_floating), data)
         if data not in dtypes:
             raise Declined(f"it takes {', '.join(dtypes)}, not {data}")
+
+    def require_defaults_after(self, count: int) -> frozenset[str]:
+        """Decline unless the call is one that a kernel for only `count` arguments can serve.
+
+        Gives the names of the later arguments, on which the plan then depends.
+        """
+        pairs = list(zip(self.op.schema.arguments, self.values, strict=True))[count:]
+        later = [
+            (each, value)
+            for each, value in pairs
+            if each.has_default and each.type.base not in ("Generator", *PLACEMENTS)
+        ]
+        names = frozenset(each.python_name for each, _ in later)
+        for each, value in later:
+            if (tuple(value) if isinstance(value, list) else value) != each.default:
+                refusal = Declined(f"it was made before the op had '{each.name}'", expected=False)
+                refusal.depends_on = names
+                raise refusal
+        return names
 
 
 @dataclass(frozen=True)
@@ -66,6 +102,7 @@ class Prepared:
     `run` is the address of a `UoStatus (*)(const UoCall*)`, which finds `state` in `UoCall.state`.
     The arguments at `dense` must be dense, and those at `plain` in the plain format. `depends_on`
     names the attributes whose values were used here: other values must get a plan of their own.
+    The arguments at `hidden` are left out of `UoCall.arguments`.
     """
 
     run: int
@@ -73,29 +110,66 @@ class Prepared:
     dense: frozenset[int] = frozenset()
     plain: frozenset[int] = frozenset()
     depends_on: frozenset[str] = frozenset()
+    hidden: frozenset[int] = frozenset()
 
 
 class Kernel:
     """One way to run an op on one kind of device.
 
     `dtypes` limits the data that it takes. `when` names any arguments and `device`, and says
-    whether it takes a call.
+    whether it takes a call. `formats` names the arguments that it takes in a private format.
+    `views` names the written tensors that it takes with their strides. `aliases` maps a written
+    tensor to an input that may be the very same tensor.
     """
 
+    # The one framework that it serves, if it is written in Python.
+    framework: str | None = None
+
     def __init__(
-        self, *, dtypes: Iterable[str] | None = None, when: Callable[..., Any] | None = None
+        self,
+        *,
+        dtypes: Iterable[str] | None = None,
+        when: Callable[..., Any] | None = None,
+        formats: Mapping[str, str | int] | None = None,
+        views: Iterable[str] = (),
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
         names = (dtypes,) if isinstance(dtypes, str) else dtypes
         self.dtypes: tuple[DType, ...] | None = None if names is None else tuple(map(dtype, names))
         self.when = when
+        self.formats = {name: format_number(each) for name, each in (formats or {}).items()}
+        self.views = frozenset((views,) if isinstance(views, str) else views)
+        self.aliases = dict(aliases or {})
         self._conditions: dict[Signature, Callback] = {}
 
     def condition(self, op: Signature) -> Callback | None:
         """`when`, checked against the names that `op` has."""
         if self.when is not None and op not in self._conditions:
-            offered = (*op.value_names, "device")
+            is_placed = any(each.type.base == "Device" for each in op.schema.arguments)
+            has_name = is_placed and "device" in op.value_names
+            offered = op.value_names if has_name else (*op.value_names, "device")
             self._conditions[op] = Callback(self.when, f"{op.name}: when=", offered)
         return self._conditions.get(op)
+
+    def for_backend(self, backend: str) -> Kernel:
+        """The kernel to keep when this one is given for `backend`."""
+        return self
+
+    def check_options(self, op: Signature) -> None:
+        """Refuse options that name what `op` does not have."""
+        self.condition(op)
+        op.tensors_named(f"formats= of {self}", self.formats)
+        op.tensors_named(f"aliases= of {self}", self.aliases.values())
+        for option, names in (("views", self.views), ("aliases", self.aliases)):
+            for index in set(op.tensors_named(f"{option}= of {self}", names)) - set(op.mutated):
+                raise OpValueError(
+                    f"{op.name}: {option}= of {self} names '{op.schema.arguments[index].name}', "
+                    "which the op does not write"
+                )
+
+    def named_values(self, op: Signature) -> Collection[str] | None:
+        """The arguments that it asks for by name, or None if it takes them by position."""
+        return None
 
     def attach(self, op: Signature) -> None:
         """Called as `op` is defined. It must be cheap: nothing is compiled or loaded here."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from unified_ops.core.errors import OpValueError
 from unified_ops.core.schema import binding
 from unified_ops.core.schema.binding import Values
-from unified_ops.core.schema.model import Schema, Type, python_name
+from unified_ops.core.schema.model import PLACEMENTS, Schema, Type, python_name
 
 
 class Output(NamedTuple):
@@ -21,12 +21,20 @@ class Output(NamedTuple):
     type: Type
     argument: int | None
     differentiable: bool
+    # Whether it is a tensor that stands for a number of the declared schema.
+    holds_number: bool = False
 
 
 class Signature:
     """A schema with its outputs. The paths that a kernel names are relative to `directory`."""
 
-    def __init__(self, schema: Schema, nondifferentiable: Iterable[str], directory: Path) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        nondifferentiable: Iterable[str],
+        directory: Path,
+        host: Iterable[str] = (),
+    ) -> None:
         self.schema = schema
         self.name = schema.name
         self.directory = directory
@@ -34,11 +42,25 @@ class Signature:
         kinds = [each.type for each in schema.arguments]
         self.tensor_arguments = tuple(i for i, kind in enumerate(kinds) if kind.is_tensor)
         self.mutated = tuple(i for i, kind in enumerate(kinds) if kind.mutated)
+        self.generators = tuple(i for i, kind in enumerate(kinds) if kind.base == "Generator")
+        self.placements = tuple(i for i, kind in enumerate(kinds) if kind.base in PLACEMENTS)
+        # The tensor arguments that stay on the CPU, whatever the device of a call.
+        self.host = self.tensors_named("host=", host)
         # The schema's returns, then the mutated arguments that it does not return.
         self.outputs = self._outputs()
         self.results = tuple(each for each in self.outputs if each.argument is None)
         self.argument_names = tuple(each.python_name for each in schema.arguments)
         self.output_names = tuple(python_name(each.name) for each in self.outputs)
+
+    def tensors_named(self, option: str, names: Iterable[str]) -> tuple[int, ...]:
+        """The indices of the tensor arguments that an option of a definition or a kernel names."""
+        tensors = {self.schema.arguments[index].name: index for index in self.tensor_arguments}
+        wanted = set(names)
+        if strays := sorted(wanted.difference(tensors)):
+            raise OpValueError(
+                f"{self.name}: {option} names {strays}, but the tensors are {list(tensors)}"
+            )
+        return tuple(index for name, index in tensors.items() if name in wanted)
 
     def _outputs(self) -> tuple[Output, ...]:
         mutated = {self.schema.arguments[index].type.alias: index for index in self.mutated}
@@ -52,13 +74,14 @@ class Signature:
                 argument = self.schema.arguments[index]
                 found.append((argument.name, argument.type, index))
         names = [name for name, _, _ in found]
-        if not names:
-            raise OpValueError(f"{self.name}: has no result and mutates nothing")
         if strays := sorted(self.nondifferentiable.difference(names)):
             raise OpValueError(
                 f"{self.name}: nondifferentiable names {strays}, but its results are {names}"
             )
-        return tuple(Output(*each, each[0] not in self.nondifferentiable) for each in found)
+        return tuple(
+            Output(name, kind, index, kind.is_tensor and name not in self.nondifferentiable)
+            for name, kind, index in found
+        )
 
     @cached_property
     def value_names(self) -> tuple[str, ...]:

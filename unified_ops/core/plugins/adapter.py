@@ -23,6 +23,20 @@ class Adapter:
         """
         raise NotImplementedError
 
+    def _install_front(self, op: Definition) -> Callable[..., Any]:
+        """The function that users call, for an op that `install` was given in its plain form."""
+
+        def refuse(*args: Any, **kwargs: Any) -> Any:
+            raise OpNotImplementedError(
+                f"{op.name}: {type(self).__name__} takes only ops of tensors and attributes"
+            )
+
+        return refuse
+
+    def _communicator_name(self, group: object) -> str | None:
+        """HCCL's name for a group of this framework, or None for any other object."""
+        return None
+
     def classes(self, op: Definition) -> Mapping[str, type]:
         """Further names for the facade, for an op that has been installed."""
         return {}

@@ -44,6 +44,7 @@ class Catalog:
         self.ops: dict[str, Definition] = {}
         # By namespace, and by the name that they share in Python.
         self.overloads: dict[tuple[str | None, str], list[Definition]] = {}
+        self._names_in: dict[str, set[str]] = {}
         self.adapters: dict[str, Adapter | str] = {}
         self.backends: dict[str, Backend] = {}
         self.problems: list[Problem] = []
@@ -105,6 +106,9 @@ class Catalog:
         self.ops[op.name] = op
         shared_name = op.schema.namespace, python_name(op.schema.base_name)
         self.overloads.setdefault(shared_name, []).append(op)
+        if namespace := op.schema.namespace:
+            op.siblings = self._names_in.setdefault(namespace, set())
+            op.siblings.add(shared_name[1])
         for subscriber in list(self.subscribers):
             subscriber(op)
 
@@ -171,7 +175,8 @@ class Catalog:
     def _add_kernel(self, op_name: str, backend: str, kernel: Any) -> None:
         if backend not in self.backends:
             raise PluginError(f"its kernel for {op_name} needs the unknown backend '{backend}'")
-        self.get(op_name).add_kernels(backend, kernel)
+        op = self.get(op_name)
+        op.added_kernels.update(op.add_kernels(backend, kernel))
 
     def _attempt(self, package: str, action: Callable[..., None], *arguments: Any) -> None:
         try:

@@ -10,7 +10,7 @@ from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpTypeError
 from unified_ops.core.plugins import registry
 from unified_ops.core.schema.binding import Values, items_of
-from unified_ops.core.schema.model import python_name
+from unified_ops.core.schema.model import PLACEMENTS, python_name
 
 Call = Callable[[Definition, Sequence[Any], Mapping[str, Any]], Any]
 
@@ -73,6 +73,8 @@ def _fits(op: Definition, args: Values, kwargs: Mapping[str, object]) -> bool:
 
 def _is_a(base: str, item: object) -> bool:
     """By Python's types alone: a framework's own dtypes and symbols are left to the overload."""
+    if base in ("Generator", *PLACEMENTS):
+        return base == "Device" or not hasattr(item, "shape")
     for kind, bases in (
         (bool, ("bool", "Scalar")),
         (int, ("int", "SymInt", "float", "Scalar")),

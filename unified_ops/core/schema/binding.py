@@ -10,7 +10,7 @@ from typing import Any
 from unified_ops.core.dtypes import DTYPES
 from unified_ops.core.errors import OpTypeError, OpValueError, wrong_type
 from unified_ops.core.limits import MAX_INT64
-from unified_ops.core.schema.model import Argument, Schema
+from unified_ops.core.schema.model import USUAL, Argument, Schema
 
 # One value for each argument of a call, or for each output: tensors, lists of them, and attributes.
 Values = Sequence[Any]
@@ -81,6 +81,14 @@ def _item(op_name: str, argument: Argument, value: object, symbols: tuple[type, 
     kind = argument.type
     if isinstance(value, symbols) or (value is None and kind.optional_items):
         return value
+    if kind.base in ("Generator", "Device"):  # Each framework has its own.
+        return value
+    if kind.base in USUAL:
+        if str(value).removeprefix("torch.") != USUAL[kind.base]:
+            raise OpValueError(
+                f"{op_name}: '{argument.name}' is {value}, but can only be {USUAL[kind.base]}"
+            )
+        return USUAL[kind.base]
     item = _convert(kind.base, value)
     if item is None:
         raise wrong_type(op_name, argument.name, str(kind), value)

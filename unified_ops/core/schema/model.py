@@ -6,6 +6,12 @@ import keyword
 from dataclasses import dataclass, field
 from typing import Any
 
+NUMBERS = ("int", "SymInt", "float", "bool")
+# These say where and how results are made. A kernel does not get them.
+PLACEMENTS = ("Device", "Layout", "MemoryFormat")
+# The one value that each of these takes, beside None.
+USUAL = {"Layout": "strided", "MemoryFormat": "contiguous_format"}
+
 
 @dataclass(frozen=True)
 class Type:

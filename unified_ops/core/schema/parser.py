@@ -11,7 +11,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 from unified_ops.core.dtypes import DTYPES
 from unified_ops.core.errors import SchemaError, describe
 from unified_ops.core.limits import MAX_ARGUMENTS, MAX_INT64, MAX_SCHEMA_LENGTH
-from unified_ops.core.schema.model import Argument, Return, Schema, Type
+from unified_ops.core.schema.model import NUMBERS, PLACEMENTS, USUAL, Argument, Return, Schema, Type
 
 T = TypeVar("T")
 Constant = int | float | str
@@ -23,7 +23,8 @@ _TOKEN = re.compile(
             |(?P<mark>::|->|\S))""",
     re.VERBOSE | re.ASCII,
 )
-_BASES = ("Tensor", "int", "SymInt", "float", "bool", "str", "Scalar", "ScalarType")
+_NEVER_LISTS = ("Generator", *PLACEMENTS)
+_BASES = ("Tensor", *NUMBERS, "str", "Scalar", "ScalarType", *_NEVER_LISTS)
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
 _NAMED_NUMBERS = {"Mean": 1, "inf": math.inf}
 _DTYPE_ALIASES = {
@@ -115,15 +116,12 @@ class _Parser:
         return items
 
     def schema(self) -> Schema:
-        first = self.next
         namespace, name = None, self.take("name", "the op's name")
         if self.accept("::"):
             namespace, name = name, self.take("name", "the op's name")
         overload = self.take("name", "the overload's name") if self.accept(".") else ""
         self.require("(")
         self.until(")", self.argument)
-        if not any(each.type.is_tensor for each in self.arguments):
-            self.unsupported("an op with no tensor argument is not supported", first)
         self.require("->")
         if self.accept("("):
             self.until(")", self.result)
@@ -158,12 +156,12 @@ class _Parser:
 
     def result(self) -> None:
         first = self.next
-        if first.kind == "name" and first.text != "Tensor":
-            self.unsupported(f"a result that is no tensor ({first.text}) is not supported")
         kind = self.type()
-        if kind.is_list and (kind.optional or kind.optional_items):
+        is_tensor = kind.is_tensor and not (kind.is_list and (kind.optional or kind.optional_items))
+        if not is_tensor and str(kind) not in NUMBERS:
             self.unsupported(
-                f"a result is Tensor, Tensor? or Tensor[]; {kind} is not supported", first
+                f"a result is Tensor, Tensor?, Tensor[], int, float or bool; {kind} is not supported",
+                first,
             )
         if kind.mutated:
             if not kind.alias or all(each.type != kind for each in self.arguments):
@@ -198,6 +196,8 @@ class _Parser:
         kind = Type(base, optional=self.accept("?"), mutated=mutated, alias=alias)
         if not self.accept("["):
             return kind
+        if base in _NEVER_LISTS:
+            self.unsupported(f"a list of {base} is not supported", first)
         if kind.optional and base != "Tensor":
             self.unsupported(f"a list of optional items ({base}?[]) is not supported", first)
         length = None
@@ -246,6 +246,8 @@ def _literal(base: str, token: _Token) -> Constant | None:
     """What `token` means as a value of the type `base`, or None if it is not one."""
     if base == "str":
         return _unquote(token.text) if token.kind == "string" else None
+    if base in USUAL:
+        return token.text if token.text == USUAL[base] else None
     if base == "ScalarType":
         return DTYPES.get(_DTYPE_ALIASES.get(token.text, token.text))
     if token.text in ("True", "False"):

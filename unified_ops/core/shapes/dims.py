@@ -7,12 +7,19 @@ branches on one, `explore` runs their function once for each way that the branch
 from __future__ import annotations
 
 import functools
+import numbers
 import operator
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeVar, cast
 
-from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsError
+from unified_ops.core.errors import (
+    OpNotImplementedError,
+    OpTypeError,
+    OpValueError,
+    UnifiedOpsError,
+    describe,
+)
 
 T = TypeVar("T")
 
@@ -110,6 +117,37 @@ class Unknown:
     __floordiv__ = __rfloordiv__ = __truediv__ = __rtruediv__ = __mod__ = __rmod__ = _arithmetic
     __pow__ = __rpow__ = __lshift__ = __rshift__ = __and__ = __rand__ = _arithmetic
     __ceil__ = __floor__ = __round__ = __trunc__ = _arithmetic
+
+
+class AtMost(Unknown):
+    """A dimension of a result that depends on the data. `bound` may itself not be known yet."""
+
+    def __init__(self, bound: Any) -> None:
+        self.bound = Unknown() if bound is UNKNOWN else bound
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
+    def __repr__(self) -> str:
+        return f"at most {self.bound}"
+
+
+def at_most(bound: int) -> int:
+    """A result dimension whose size depends on the data.
+
+    Args:
+        bound: The largest size that it can have. A kernel is given memory for that many.
+
+    Example:
+        >>> TensorSpec((at_most(x.numel),), x.dtype)
+    """
+    if isinstance(bound, numbers.Integral):
+        bound = int(bound)
+        if bound < 0:
+            raise OpValueError(f"uo.at_most takes a size, got {bound}")
+    elif isinstance(bound, AtMost) or not hasattr(bound, "__index__"):
+        raise OpTypeError(f"uo.at_most takes a size, got {describe(bound)}")
+    return cast(int, AtMost(bound))
 
 
 # TensorSpec gives each use of this its own identity, so that two unknowns are not taken as equal.

@@ -8,26 +8,27 @@ from collections.abc import Iterable
 from typing import Any
 
 from unified_ops.core import dtypes
-from unified_ops.core.errors import OpNotImplementedError, OpTypeError, OpValueError, describe
+from unified_ops.core.errors import OpTypeError, OpValueError, describe
 from unified_ops.core.limits import MAX_INT64, MAX_RANK
-from unified_ops.core.shapes.dims import as_shape, is_known
+from unified_ops.core.shapes.dims import AtMost, as_shape, is_known
+from unified_ops.core.shapes.formats import format_number
 
 
 class TensorSpec:
     """The shape and dtype of a tensor. A dimension is an int, or a symbol that acts as one.
 
     Symbols come while a graph is built. `format` is 0, unless the device stores the tensor in a
-    layout of its own.
+    layout of its own. A result asks for one by its name, as in `format="FRACTAL_NZ"`.
     """
 
     __slots__ = ("dtype", "format", "shape")
 
-    def __init__(self, shape: Iterable[int], dtype: str, *, format: int = 0) -> None:
+    def __init__(self, shape: Iterable[int], dtype: str | int, *, format: str | int = 0) -> None:
         if not isinstance(shape, Iterable):
             raise OpTypeError(f"a shape is a sequence of dimensions, got {describe(shape)}")
         self.shape: tuple[int, ...] = as_shape(map(_dimension, shape))
         self.dtype = dtypes.dtype(dtype)
-        self.format = format
+        self.format = format_number(format) if format else 0
         if len(self.shape) > MAX_RANK:
             raise OpValueError(f"the shape {self.shape} has more than {MAX_RANK} dimensions")
         known = [dim for dim in self.shape if is_known(dim)]
@@ -59,11 +60,24 @@ class TensorSpec:
         return f"TensorSpec({self.shape}, '{self.dtype}')"
 
 
+def bounded_axes(spec: TensorSpec) -> tuple[int, ...]:
+    """The axes whose sizes depend on the data."""
+    return tuple(axis for axis, dim in enumerate(spec.shape) if isinstance(dim, AtMost))
+
+
+def largest(spec: TensorSpec) -> TensorSpec:
+    """`spec` with each such size at its bound."""
+    if not bounded_axes(spec):
+        return spec
+    shape = (dim.bound if isinstance(dim, AtMost) else dim for dim in spec.shape)
+    return TensorSpec(shape, spec.dtype, format=spec.format)
+
+
 def _dimension(dim: Any) -> Any:
     if type(dim) is int or isinstance(dim, numbers.Integral):
         return int(dim)
     if dim is None:
-        raise OpNotImplementedError("a result whose shape depends on data is not supported")
+        raise OpTypeError("a dimension is None. For one that depends on the data, use uo.at_most")
     if not hasattr(dim, "__index__"):
         raise OpTypeError(f"a dimension must be an int, got {describe(dim)}")
     return dim

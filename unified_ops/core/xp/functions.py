@@ -13,7 +13,7 @@ import numpy as np
 from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.errors import OpTypeError, OpValueError
 from unified_ops.core.shapes.dims import is_known, is_one
-from unified_ops.core.xp import promotion, shapes, subset
+from unified_ops.core.xp import promotion, random, shapes, subset
 from unified_ops.core.xp.array import Array, ArrayOrNumber, DataType
 from unified_ops.core.xp.basis import Basis
 from unified_ops.core.xp.promotion import BOOL, FLOAT32, INT64
@@ -151,6 +151,9 @@ class Namespace(Basis):
 
     def ones_like(self, x: Array, *, dtype: DataType | None = None) -> Array:
         return self.full_like(x, 1, dtype=dtype)
+
+    def random_uniform(self, generator: random.Generator, shape: Dimensions) -> Array:
+        return random.uniform(self, generator, shapes.as_shape(shape))
 
     def tril(self, x: Array, *, k: int = 0) -> Array:
         return self.where(self._diagonals(x) <= k, x, False)
@@ -395,6 +398,19 @@ class Namespace(Basis):
         self, x: Array, *, axis: int = -1, descending: Flag = False, stable: Flag = True
     ) -> Array:
         return self.take_along_axis(x, self.argsort(x, axis=axis, descending=descending), axis=axis)
+
+    def nonzero(self, x: Array) -> tuple[Array, ...]:
+        x = self._array(x, BOOL)
+        if not x.ndim:
+            raise OpValueError("nonzero takes an array with at least one dimension")
+        if shapes.is_empty(x.shape):
+            return (self._full((0,), 0, INT64),) * x.ndim
+        flat = self._reshape(x, (x.size,))
+        rest, found = self._made(self._primitives.nonzero(flat.tensor), (None,), INT64), []
+        for size in x.shape[:0:-1]:
+            found.append(rest % size)
+            rest = rest // size
+        return (rest, *found[::-1])
 
     def take(self, x: Array, indices: Array, *, axis: int | None = None) -> Array:
         x = self._array(x)

@@ -89,6 +89,21 @@ class Primitives(Generic[Tensor]):
         """0, 1, ... up to `stop`, in int64."""
         raise NotImplementedError
 
+    def draw(self, generator: Any) -> Tensor:
+        """A seed and an offset, as two int64 on the host, from a generator or the default one.
+
+        It advances the generator. In a graph it is drawn afresh on every run.
+        """
+        raise NotImplementedError
+
+    def empty_on(self, device: Any) -> Tensor:
+        """An int32 tensor with one element, on that device or on the default one."""
+        raise NotImplementedError
+
+    def nonzero(self, tensor: Tensor) -> Tensor:
+        """The positions at which a vector of bools is true, as a vector of int64."""
+        raise NotImplementedError
+
     def item(self, tensor: Tensor) -> Any:
         """The one element of `tensor`, as a Python number or a symbol."""
         return tensor.item()

@@ -6,14 +6,16 @@ from typing import Any
 
 from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.definition.inference import one_for_each
+from unified_ops.core.definition.inference import checked_number, one_for_each
 from unified_ops.core.definition.signature import Output
-from unified_ops.core.dtypes import DType
+from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.errors import OpNotImplementedError, OpRuntimeError, describe
 from unified_ops.core.schema.binding import Values
-from unified_ops.core.shapes.dims import is_known
+from unified_ops.core.shapes.dims import AtMost, is_known
+from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.xp.array import Array, DataType
 from unified_ops.core.xp.functions import Namespace
+from unified_ops.core.xp.scope import scoped
 
 
 def run_reference(op: Definition, xp: Any, values: Values, specs: Values) -> tuple[Any, ...]:
@@ -30,7 +32,7 @@ def evaluate(op: Definition, xp: Any, values: Values) -> list[Any]:
     """The reference on exactly these values, with no widening and no narrowing."""
     if op.reference is None:
         raise OpNotImplementedError(f"{op.name}: has no reference")
-    returned = op.reference(op.by_name(with_native_dtypes(op, xp, values)), xp)
+    returned = op.reference(op.by_name(with_native_dtypes(op, xp, values)), scoped(xp, op))
     return one_for_each(returned, op.outputs, "the reference")
 
 
@@ -46,6 +48,13 @@ def with_native_dtypes(op: Definition, xp: Namespace, values: Values) -> list[An
     return [native(value) if each.type.base == "ScalarType" else value for each, value in pairs]
 
 
+def dtype_names(xp: Any) -> dict[Any, DType]:
+    """Our name for each of the dtypes of `xp`."""
+    return {
+        found: ours for ours in DTYPES.values() if (found := getattr(xp, ours, None)) is not None
+    }
+
+
 def native_dtype(xp: Namespace, dtype: DType) -> DataType:
     found = getattr(xp, dtype, None)
     if found is None:
@@ -59,22 +68,32 @@ def _widen(xp: Namespace, x: Array) -> Array:
 
 
 def _narrow(xp: Namespace, output: Output, value: Any, spec: Any) -> Any:
+    if not output.type.is_tensor:
+        return checked_number(output, value, "the reference") if spec is None else spec
     if spec is None:
         return None
+    if output.holds_number and value is not None:
+        value = xp.asarray(value, dtype=native_dtype(xp, spec.dtype))
     if isinstance(spec, list):
         if not isinstance(value, list | tuple) or len(value) != len(spec):
             raise _mismatch(output, describe(value), f"a list of {len(spec)} tensors")
         return [_narrow(xp, output, *pair) for pair in zip(value, spec, strict=True)]
     if not hasattr(value, "shape"):
         raise _mismatch(output, describe(value), str(spec))
-    shape = tuple(value.shape)
-    if len(shape) != spec.ndim or any(map(_differ, shape, spec.shape)):
+    if differs(shape := tuple(value.shape), spec):
         raise _mismatch(output, f"the shape {shape}", str(spec))
     dtype = native_dtype(xp, spec.dtype)
     return value if value.dtype == dtype else xp.astype(value, dtype)
 
 
+def differs(shape: tuple[int, ...], spec: TensorSpec) -> bool:
+    """Whether a result of this shape is known not to be what inference gave."""
+    return len(shape) != spec.ndim or any(map(_differ, shape, spec.shape))
+
+
 def _differ(actual: int, inferred: int) -> bool:
+    if isinstance(inferred, AtMost):
+        return is_known(actual) and is_known(inferred.bound) and actual > inferred.bound
     # Static graphs give -1 for a dimension that they do not know.
     return is_known(actual) and is_known(inferred) and actual >= 0 and actual != inferred
 

@@ -1,4 +1,4 @@
-"""The names that every adapter's `xp` has: a subset of the array API standard, and two more."""
+"""The names that every adapter's `xp` has: a subset of the array API standard, and three more."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,7 +13,7 @@ CONSTANTS = ("e", "inf", "nan", "pi")
 FUNCTIONS = {
     "Creation": (
         *("arange", "asarray", "full", "full_like", "ones", "ones_like", "tril", "triu"),
-        *("zeros", "zeros_like"),
+        *("random_uniform", "zeros", "zeros_like"),
     ),
     "Data types": ("astype", "finfo", "iinfo", "isdtype"),
     "Element-wise": (
@@ -27,7 +27,7 @@ FUNCTIONS = {
         *("broadcast_to", "concat", "expand_dims", "flip", "moveaxis", "permute_dims"),
         *("repeat", "reshape", "squeeze", "stack"),
     ),
-    "Sorting and indexing": ("argsort", "scatter", "sort", "take", "take_along_axis"),
+    "Sorting and indexing": ("argsort", "nonzero", "scatter", "sort", "take", "take_along_axis"),
 }
 
 _KINDS: dict[str, Callable[[DType], bool]] = {

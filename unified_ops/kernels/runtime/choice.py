@@ -2,64 +2,105 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
+from unified_ops.core import lowering
+from unified_ops.core.autodiff.gradient import has_gradient
 from unified_ops.core.definition.backend import Backend, Device
 from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.inference import describe_call
 from unified_ops.core.definition.kernel import Declined, Kernel, Prepared, Request
 from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsError, UnifiedOpsWarning
+from unified_ops.core.lowering.forms import DRAW
+from unified_ops.core.lowering.numbers import RuntimeNumbers
+from unified_ops.core.lowering.variant import declared_values
 from unified_ops.core.plugins import extensions
-from unified_ops.core.schema.binding import Values, map_items
+from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.dims import is_known
-from unified_ops.core.shapes.spec import TensorSpec
+from unified_ops.core.shapes.formats import format_name
+from unified_ops.core.shapes.spec import TensorSpec, largest
 
 _SMALL = 16
 _warned: set[tuple[Definition, str]] = set()
 
 
+class Choice(NamedTuple):
+    """The compiled kernel that takes a call, and the Python kernels that come before it."""
+
+    kernel: Kernel | None
+    prepared: Prepared | None
+    in_python: Mapping[str, Kernel]
+    refusals: list[tuple[Kernel, Declined]]
+
+
 def choose(
     op: Definition,
-    values: tuple[object, ...],
-    outputs: tuple[object, ...],
+    values: Values,
+    outputs: Values,
     device: tuple[str, int],
     used: set[str],
-    chosen: Callable[[Kernel], None] | None = None,
-) -> Prepared | None:
-    """The plan of the first kernel that takes the call, which `chosen` is told of.
-
-    `used` collects the attributes that decided it.
-    """
+    strides: Mapping[int, tuple[int, ...]] | None = None,
+) -> Choice:
+    """Ask each kernel of a declared op in turn. `used` collects the attributes that decided it."""
     refusals: list[tuple[Kernel, Declined]] = []
+    in_python: dict[str, Kernel] = {}
     for backend in _backends(device[0]):
-        request = Request(op, values, outputs, _device(backend, device[1]))
+        request = _request(op, values, outputs, _device(backend, device[1]), strides or {})
         for kernel in op.kernels.get(backend.name, ()):
             try:
                 with naming(op.name):
-                    prepared = _prepare(kernel, request, used)
+                    _screen(op, kernel, request, used)
+                    prepared = None if kernel.framework else kernel.prepare(request)
             except Declined as refusal:
                 used.update(refusal.depends_on)
                 refusals.append((kernel, refusal))
                 continue
-            if chosen is not None:
-                chosen(kernel)
-            return prepared
-    _fall_back(op, values, device[0], refusals)
+            if prepared is None:
+                in_python.setdefault(str(kernel.framework), kernel)
+                continue
+            used.update(prepared.depends_on)
+            _warn_of_copies(op, kernel, prepared.dense.intersection(request.strides))
+            return Choice(kernel, prepared, in_python, refusals)
+    return Choice(None, None, in_python, refusals)
+
+
+def kernel_for(
+    op: Definition, values: Values, device: tuple[str, int], framework: str | None = None
+) -> Kernel | None:
+    """The kernel that takes a call of `op`, or of a variant of it, in that framework.
+
+    With None the reference runs; if it may not, this raises. Dimensions that are not known yet are
+    taken as small. Numbers that come only when a graph runs rule no kernel out.
+    """
+    declared = op.declared
+    specs = declared.map_tensors(declared_values(op, values), _settled)
+    try:
+        outputs = declared.infer(specs)
+    except UnifiedOpsError:  # Those dimensions cannot be small.
+        outputs = declared.infer(declared_values(op, values))
+    outputs = tuple(
+        map_items(y, _settled) if each.type.is_tensor else y
+        for each, y in zip(declared.outputs, outputs, strict=True)
+    )
+    found = choose(declared, specs, outputs, device, set())
+    if kernel := found.in_python.get(str(framework), found.kernel):
+        return kernel
+    later = {op.argument_names[i] for i in op.indices} if isinstance(op, RuntimeNumbers) else set()
+    for kernel, refusal in found.refusals:
+        if refusal.depends_on & later and not kernel.framework:
+            return kernel
+    fall_back(declared, specs, outputs, device[0], found, framework)
     return None
 
 
 def has_kernel(op: Definition, values: Values, outputs: Values, device: tuple[str, int]) -> bool:
     """Whether a graph should call a kernel. Dimensions not known yet are taken as small."""
-
-    def settled(spec: TensorSpec) -> TensorSpec:
-        return TensorSpec([dim if is_known(dim) else _SMALL for dim in spec.shape], spec.dtype)
-
-    specs = op.map_tensors(values, settled)
-    results = tuple(map_items(output, settled) for output in outputs)
-    return choose(op, specs, results, device, set()) is not None
+    return not lowering.is_bounded(outputs) and kernel_for(op, values, device) is not None
 
 
 def kernels_on(op: Definition, device_type: str) -> list[Kernel]:
@@ -67,12 +108,18 @@ def kernels_on(op: Definition, device_type: str) -> list[Kernel]:
     return [kernel for each in _backends(device_type) for kernel in op.kernels.get(each.name, ())]
 
 
+def has_python_kernel(op: Definition, device_type: str) -> bool:
+    return any(kernel.framework for kernel in kernels_on(op, device_type))
+
+
 def why_declined(
     op: Definition, kernel: Kernel, values: tuple[object, ...], device_type: str
 ) -> str | None:
     """Why one of `kernels_on` does not take a call on the first such device, or None if it does."""
     try:
-        kernel.prepare(screened(op, kernel, values, op.infer(values), device_type))
+        request = screened(op, kernel, values, op.infer(values), device_type)
+        if not kernel.framework:
+            kernel.prepare(request)
     except (Declined, UnifiedOpsError) as reason:
         return str(reason)
     return None
@@ -83,42 +130,119 @@ def screened(
 ) -> Request:
     """The call on the first such device. Raises `Declined` unless `dtypes` and `when` allow it."""
     backend = next(b for b in _backends(device_type) if kernel in op.kernels.get(b.name, ()))
-    request = Request(op, tuple(values), tuple(outputs), _device(backend, 0))
-    _screen(kernel, request, set())
+    if op.declared is not op:
+        op, values = op.declared, declared_values(op, values)
+        outputs = op.infer(values)
+    request = _request(op, values, outputs, _device(backend, 0), {})
+    _screen(op, kernel, request, set())
     return request
 
 
-def _screen(kernel: Kernel, request: Request, used: set[str]) -> None:
-    if kernel.dtypes is not None:
-        request.require_dtype(kernel.dtypes)
-    if condition := kernel.condition(request.op):
-        used.update(condition.parameters)
-        if not condition({"device": request.device, **request.named}):
-            raise Declined("its when= is false")
-
-
-def _prepare(kernel: Kernel, request: Request, used: set[str]) -> Prepared:
-    _screen(kernel, request, used)
-    prepared = kernel.prepare(request)
-    used.update(prepared.depends_on)
-    return prepared
-
-
-def _fall_back(
-    op: Definition, values: Values, device: str, refusals: list[tuple[Kernel, Declined]]
+def fall_back(
+    op: Definition,
+    values: Values,
+    outputs: Values,
+    device: str,
+    choice: Choice,
+    framework: str | None = None,
 ) -> None:
-    if op.reference is not None and (
+    """Warn that the reference runs, where that is news. Raises if it may not."""
+    refusals = [pair for pair in choice.refusals if pair[0].framework in (None, framework)]
+    obstacle = _why_no_reference(op, outputs, device, bool(refusals))
+    if obstacle is None and (
         (op, device) in _warned
         # On the CPU a plain kernel leaves most dtypes to the reference by design.
         or all(device == "cpu" and refusal.expected for _, refusal in refusals)
     ):
         return
     reasons = "".join(f"; {kernel} declined: {refusal}" for kernel, refusal in refusals)
+    reasons += "".join(f"; {each} serves only {name}" for name, each in choice.in_python.items())
     problem = f"{op.name}: no kernel on {device} takes ({describe_call(op, values)}){reasons}"
-    if op.reference is None:
-        raise OpNotImplementedError(f"{problem}. The op has no reference to run instead")
+    if obstacle is not None:
+        raise OpNotImplementedError(f"{problem}. {obstacle}")
     _warned.add((op, device))
     warnings.warn(f"{problem}. Its reference runs there instead", UnifiedOpsWarning, stacklevel=2)
+
+
+def _why_no_reference(op: Definition, outputs: Values, device: str, declined: bool) -> str | None:
+    if op.reference is None:
+        return "The op has no reference to run instead"
+    if op.effect and declined:
+        return "The op has an effect, so its reference cannot stand in: other ranks may not use it"
+    for each, output in zip(op.outputs, outputs, strict=True):
+        is_new = each.type.is_tensor and each.argument is None and device == "npu"
+        for number in (spec.format for spec in items_of(output) if is_new and spec.format):
+            return f"The reference cannot give '{each.name}' in the format {format_name(number)}"
+    return None
+
+
+def _settled(spec: TensorSpec) -> TensorSpec:
+    if all(map(is_known, spec.shape)) or lowering.is_bounded([spec]):
+        return spec
+    shape = [dim if is_known(dim) else _SMALL for dim in spec.shape]
+    return TensorSpec(shape, spec.dtype, format=spec.format)
+
+
+def _request(
+    op: Definition,
+    values: Values,
+    outputs: Values,
+    device: Device,
+    strides: Mapping[int, tuple[int, ...]],
+) -> Request:
+    request = Request(op, tuple(values), tuple(outputs), device, strides=strides)
+    if bounded := frozenset(i for i, y in enumerate(outputs) if lowering.is_bounded([y])):
+        largest_outputs = tuple(
+            map_items(y, lambda spec: _settled(largest(spec))) if i in bounded else y
+            for i, y in enumerate(outputs)
+        )
+        request = dataclasses.replace(request, outputs=largest_outputs, bounded=bounded)
+    if op.generators or op.placements:
+        given = {"Generator": DRAW, "Device": device}
+        pairs = zip(op.schema.arguments, values, strict=True)
+        seen = tuple(given.get(each.type.base, value) for each, value in pairs)
+        request = dataclasses.replace(request, values=seen)
+    return request
+
+
+def _screen(op: Definition, kernel: Kernel, request: Request, used: set[str]) -> None:
+    if kernel.dtypes is not None:
+        request.require_dtype(kernel.dtypes)
+    condition = kernel.condition(op)
+    if condition:
+        used.update(condition.parameters)
+        if not condition({"device": request.device, **request.named}):
+            refusal = Declined("its when= is false")
+            refusal.depends_on = frozenset(condition.parameters)
+            raise refusal
+    if op.generators and request.device.backend == "ascend" and _needs_the_reference(request, op):
+        raise Declined(
+            "the op has no backward, and its reference draws other numbers than the device does",
+            expected=False,
+        )
+    if kernel in op.added_kernels and (names := kernel.named_values(op)) is not None:
+        known = {*names, *(condition.parameters if condition else ())}
+        count = max((i + 1 for i, name in enumerate(op.argument_names) if name in known), default=0)
+        used.update(request.require_defaults_after(count))
+
+
+def _needs_the_reference(request: Request, op: Definition) -> bool:
+    """Whether a gradient of this call would come from the reference."""
+    inputs = (spec for index in op.tensor_arguments for spec in items_of(request.values[index]))
+    is_derived = op.backward is None and has_gradient(op)
+    return is_derived and any(spec.dtype.is_floating for spec in inputs)
+
+
+def _warn_of_copies(op: Definition, kernel: Kernel, indices: Iterable[int]) -> None:
+    for name in (op.schema.arguments[index].name for index in indices):
+        if (op, f"'{name}'") not in _warned:
+            _warned.add((op, f"'{name}'"))
+            warnings.warn(
+                f"{op.name}: '{name}' is not contiguous, and {kernel} cannot write it where it "
+                "lies. Each call copies it whole, there and back. Pass a contiguous tensor",
+                UnifiedOpsWarning,
+                stacklevel=2,
+            )
 
 
 @functools.cache

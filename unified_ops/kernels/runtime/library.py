@@ -8,10 +8,11 @@ import itertools
 import os
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from unified_ops.core import dtypes
+from unified_ops.core.definition.kernel import Prepared, Request
 from unified_ops.core.definition.signature import Output, Signature
 from unified_ops.core.errors import BuildError, OpTypeError
 from unified_ops.core.schema.model import Argument, Type
@@ -53,23 +54,48 @@ class CompiledKernel:
     isa: str
     address: int
 
-    def check(self, op: Signature) -> None:
-        """Refuse an op whose values are not what the C++ function takes."""
-        parts: tuple[Argument | Output, ...] = (*op.schema.arguments, *op.results)
-        wanted, given = [_cpp_type(each.type) for each in parts], self.signature.split(",")
-        if wanted == given:
-            return
+    def check(self, op: Signature) -> int:
+        """Refuse an op whose values are not what the C++ function takes.
+
+        Gives the number of arguments that it knows of. It may lack last ones that have defaults.
+        """
+        arguments, given = op.schema.arguments, self.signature.split(",") if self.signature else []
+        least = max((i + 1 for i, each in enumerate(arguments) if not each.has_default), default=0)
+        for count in range(len(arguments), least - 1, -1):
+            if list(_parameters(op, count).values()) == given:
+                return count
+        wanted = _parameters(op, len(arguments))
         problem = f"it has {len(given)} parameters, not {len(wanted)}"
         if len(given) == len(wanted):
-            at = next(i for i, kind in enumerate(given) if kind != wanted[i])
-            problem = f"it takes '{parts[at].name}' as {given[at]}, not {wanted[at]}"
+            pairs = zip(wanted.items(), given, strict=True)
+            (part, kind), taken = next(pair for pair in pairs if pair[0][1] != pair[1])
+            problem = f"it takes '{part.name}' as {taken}, not {kind}"
         raise OpTypeError(
             f"{op.name}: the C++ kernel {self.name}({', '.join(given)}) does not match the schema: "
-            f"{problem}. Its signature must be the arguments, then the results: {', '.join(wanted)}"
+            f"{problem}. Its signature must be the arguments, then the results: "
+            + ", ".join(wanted.values())
+        )
+
+    def fitted(self, request: Request, prepared: Prepared) -> Prepared:
+        """`prepared`, without the arguments that the function does not take."""
+        count = self.check(request.op)
+        return replace(
+            prepared,
+            hidden=frozenset((*request.op.placements, *range(count, len(request.values)))),
+            depends_on=prepared.depends_on | request.require_defaults_after(count),
         )
 
 
+def _parameters(op: Signature, count: int) -> dict[Argument | Output, str]:
+    """What a C++ function for the first `count` arguments takes."""
+    taken = [a for i, a in enumerate(op.schema.arguments[:count]) if i not in op.placements]
+    results = {y: _cpp_type(y.type) + ("" if y.type.is_tensor else "!") for y in op.results}
+    return {**{each: _cpp_type(each.type) for each in taken}, **results}
+
+
 def _cpp_type(kind: Type) -> str:
+    if kind.base == "Generator":  # A call always draws.
+        return kind.base
     base = "int" if kind.base == "SymInt" else kind.base
     return str(Type(base, kind.is_list, None, kind.optional, kind.optional_items))
 

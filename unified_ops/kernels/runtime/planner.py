@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from unified_ops.core import dtypes
+from unified_ops.core import dtypes, lowering
 from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.kernel import Kernel
 from unified_ops.core.errors import STATUS_ERRORS, OpValueError, UnifiedOpsError
-from unified_ops.core.plugins import registry
-from unified_ops.core.schema.binding import Values
+from unified_ops.core.lowering.variant import declared_values
+from unified_ops.core.schema.binding import Values, items_of
 from unified_ops.core.schema.model import Argument
 from unified_ops.core.shapes.dims import UNKNOWN, is_known
-from unified_ops.core.shapes.spec import TensorSpec
+from unified_ops.core.shapes.spec import TensorSpec, bounded_axes
 from unified_ops.core.switches import switched_on
-from unified_ops.kernels.runtime.choice import choose
+from unified_ops.kernels.runtime import choice
 from unified_ops.kernels.runtime.native import native
 
 # As runtime.h numbers them.
 _TYPES = {"Tensor": 0, "int": 1, "SymInt": 1, "float": 2, "bool": 3, "str": 4, "Scalar": 5}
 _TYPES["ScalarType"] = 6
 _ANY_DEVICE = "any"  # As in csrc/bridge/graph_call.h.
-# A result as the runtime reads it: its shape and the code of its dtype, a list of results, or None.
-_Result: TypeAlias = "tuple[tuple[int, ...], int] | list[_Result] | None"
+# A result as the runtime reads it: its shape, dtype and format, a list of results, or None.
+_Result: TypeAlias = "tuple[tuple[int, ...], int, int] | list[_Result] | None"
 _observers: dict[tuple[Definition, str], Callable[[Kernel], None]] = {}
 
 
@@ -38,13 +39,46 @@ class _Answer(NamedTuple):
     dense: int = 0
     plain: int = 0
     depends_on: int = 0
+    hidden: int = 0
+    kernel_results: int = 0
+    aliases: Sequence[tuple[int, int]] = ()
+    reported: Sequence[tuple[int, int]] = ()
+    python_frameworks: str = ""
 
 
-def declare(op: Definition) -> None:
-    """Let bridges find `op` by its name."""
+class _Tensor(NamedTuple):
+    """A tensor as csrc/python/planning.cpp describes it. A dense one may have no strides."""
+
+    shape: tuple[int, ...]
+    dtype: int
+    format: int
+    device_type: int
+    device_index: int
+    strides: tuple[int, ...]
+
+    @property
+    def device(self) -> tuple[str, int]:
+        return native.device_name(self.device_type), self.device_index
+
+    @property
+    def is_dense(self) -> bool:
+        return 0 in self.shape or all(
+            self.shape[axis] == 1 or stride == math.prod(self.shape[axis + 1 :])
+            for axis, stride in enumerate(self.strides)
+        )
+
+
+def declare(op: Definition, text_of: Callable[[Any], str]) -> None:
+    """Let bridges find a plain op by its name. `text_of` writes a value as a graph's call does."""
     parameters = [
-        (each.name, _TYPES[each.type.base], _flags(each), each.type.length or 0)
-        for each in op.schema.arguments
+        (
+            each.name,
+            _TYPES[each.type.base],
+            _flags(each, index in op.host),
+            each.type.length or 0,
+            text_of(each.default) if each.has_default else None,
+        )
+        for index, each in enumerate(op.schema.arguments)
     ]
     returns = op.outputs[: len(op.schema.returns)]
     aliases = [-1 if each.argument is None else each.argument for each in returns]
@@ -72,83 +106,141 @@ def observed(op: Definition, device_type: str) -> Iterator[set[Kernel]]:
         _observers.pop((op, device_type), None)
 
 
-def _flags(argument: Argument) -> int:
+def _flags(argument: Argument, is_on_host: bool) -> int:
     kind = argument.type
-    return mask(
-        bit
-        for bit, holds in enumerate(
-            (kind.optional, kind.is_list, kind.optional_items, kind.mutated)
-        )
-        if holds
-    )
+    flags = kind.optional, kind.is_list, kind.optional_items, kind.mutated, is_on_host
+    return mask(bit for bit, holds in enumerate(flags) if holds)
 
 
 def mask(indices: Iterable[int]) -> int:
     return sum(1 << index for index in set(indices))
 
 
-def plan(name: str, raw: Values, infer_only: bool) -> _Answer:
+def plan(key: str, raw: Values, infer_only: bool) -> _Answer:
     """The runtime calls this for each call that its cache lacks."""
-    op = registry.get(name)
-    devices: dict[tuple[int, int], str] = {}
-    with naming(name):
+    op = lowering.by_key(key)
+    declared = op.declared
+    with naming(op.name):
         pairs = zip(op.schema.arguments, raw, strict=True)
-        values = op.normalize([_decode(argument, value, devices) for argument, value in pairs])
-        device = _one_device(devices)
-    outputs = op.infer(values)
+        given = op.normalize([_decode(argument, value) for argument, value in pairs])
+        device = _one_device(op, raw)
+    outputs = op.infer(given)
+    has_formats = device[0] in ("npu", _ANY_DEVICE)
     results = [
-        _encode(spec)
+        _encode(spec, has_formats)
         for spec, each in zip(outputs, op.outputs, strict=True)
         if each.argument is None
     ]
     used = set(op.inference.parameters)
-    placed = not infer_only and device[0] != _ANY_DEVICE
-    observer = _observers.get((op, device[0]))
-    kernel = choose(op, values, outputs, device, used, observer) if placed else None
-    keyed = mask(
-        index
-        for index, each in enumerate(op.schema.arguments)
-        if each.name in used or each.python_name in used
+    # A call whose sizes depend on the data is left to Python, which turns to the padded twin.
+    if infer_only or device[0] == _ANY_DEVICE or lowering.is_bounded(outputs):
+        return _Answer(results, depends_on=_mask_of(op, used))
+    values = declared_values(op, given)
+    outputs = outputs if declared is op else declared.infer(values)
+    found = choice.choose(declared, values, outputs, device, used, _written_strides(op, raw))
+    frameworks = f" {' '.join(found.in_python)} " if found.in_python else ""
+    answer = _Answer(results, depends_on=_mask_of(op, used), python_frameworks=frameworks)
+    kernel, prepared = found.kernel, found.prepared
+    if kernel is None or prepared is None:
+        if not choice.has_python_kernel(declared, device[0]):  # Or else each framework decides.
+            choice.fall_back(declared, values, outputs, device[0], found)
+        return answer
+    note_use(declared, device[0], kernel)
+    places = {each.name: index for index, each in enumerate(op.schema.arguments)}
+    return answer._replace(
+        run=prepared.run,
+        state=prepared.state,
+        dense=mask(prepared.dense),
+        plain=mask(prepared.plain),
+        hidden=mask((*prepared.hidden, *range(len(values), len(given)))),
+        kernel_results=len(declared.results),
+        aliases=[(places[written], places[read]) for written, read in kernel.aliases.items()],
+        reported=_reported(declared, outputs),
     )
-    if kernel is None:
-        return _Answer(results, depends_on=keyed)
-    return _Answer(results, kernel.run, kernel.state, mask(kernel.dense), mask(kernel.plain), keyed)
 
 
-def _decode(argument: Argument, value: Any, devices: dict[tuple[int, int], str]) -> object:
+def note_use(op: Definition, device_type: str, kernel: Kernel) -> None:
+    """Tell `observed` that a call gets this kernel."""
+    if observer := _observers.get((op, device_type)):
+        observer(kernel)
+
+
+def _mask_of(op: Definition, names: set[str]) -> int:
+    arguments = enumerate(op.schema.arguments)
+    return mask(i for i, each in arguments if each.name in names or each.python_name in names)
+
+
+def _reported(op: Definition, outputs: Values) -> list[tuple[int, int]]:
+    """As `Reported` in csrc/runtime/runtime.h, for what a declared op's inference gave."""
+    axes: list[tuple[int, ...] | None] = []
+    for each, output in zip(op.outputs, outputs, strict=True):
+        if not each.type.is_tensor:
+            axes += [()] if output is None else []
+        elif each.argument is None:
+            axes += [bounded_axes(spec) or None for spec in items_of(output)]
+    return [(place, mask(each)) for place, each in enumerate(axes) if each is not None]
+
+
+def _tensors(value: Any) -> list[_Tensor]:
+    items = value if isinstance(value, list) else [value]
+    return [_Tensor(*item) for item in items if item is not None]
+
+
+def _decode(argument: Argument, value: Any) -> object:
     if isinstance(value, list):
-        return [_decode(argument, item, devices) for item in value]
+        return [_decode(argument, item) for item in value]
     if value is None or argument.type.base not in ("Tensor", "ScalarType"):
         return value
     try:
         if not argument.type.is_tensor:
             return dtypes.from_code(value)
-        shape, code, storage_format, *device = value
-        devices.setdefault((device[0], device[1]), argument.name)
-        dims = [UNKNOWN if dim < 0 else dim for dim in shape]
-        return TensorSpec(dims, dtypes.from_code(code), format=storage_format)
+        tensor = _Tensor(*value)
+        dims = [UNKNOWN if dim < 0 else dim for dim in tensor.shape]
+        return TensorSpec(dims, dtypes.from_code(tensor.dtype), format=tensor.format)
     except UnifiedOpsError as error:
         raise type(error)(f"'{argument.name}': {error}") from None
 
 
-def _one_device(devices: dict[tuple[int, int], str]) -> tuple[str, int]:
-    named = [(native.device_name(kind), index) for kind, index in devices]
-    if len(named) > 1:
-        places = [kind if kind == "cpu" else f"{kind}:{index}" for kind, index in named]
-        first, second, *_ = devices.values()
+def _written_strides(op: Definition, raw: Values) -> dict[int, tuple[int, ...]]:
+    found: dict[int, tuple[int, ...]] = {}
+    for index in op.mutated:
+        for tensor in _tensors(raw[index]):
+            if tensor.device[0] != "cpu" and not tensor.is_dense:
+                found.setdefault(index, tensor.strides)
+    return found
+
+
+def _one_device(op: Definition, raw: Values) -> tuple[str, int]:
+    devices: dict[tuple[str, int], str] = {}
+    for index in op.tensor_arguments:
+        name = op.schema.arguments[index].name
+        for device in (tensor.device for tensor in _tensors(raw[index])):
+            if index not in op.host:
+                devices.setdefault(device, name)
+            elif device[0] not in ("cpu", _ANY_DEVICE):
+                raise OpValueError(
+                    f"'{name}' is on the device {_spelled(device)}, but must stay on the CPU"
+                )
+    if len(devices) > 1:
+        (here, first), (there, second), *_ = devices.items()
         raise OpValueError(
-            f"'{first}' is on the device {places[0]}, but '{second}' is on {places[1]}. "
+            f"'{first}' is on the device {_spelled(here)}, but '{second}' is on {_spelled(there)}. "
             "Move them to one device"
         )
-    return named[0] if named else ("cpu", 0)
+    return next(iter(devices), ("cpu", 0))
 
 
-def _encode(spec: TensorSpec | list[TensorSpec] | None) -> _Result:
+def _spelled(device: tuple[str, int]) -> str:
+    return "cpu" if device[0] == "cpu" else f"{device[0]}:{device[1]}"
+
+
+def _encode(spec: TensorSpec | list[TensorSpec] | None, has_formats: bool) -> _Result:
     if isinstance(spec, list):
-        return [_encode(each) for each in spec]
+        return [_encode(each, has_formats) for each in spec]
     if spec is None:
         return None
-    return tuple(dim if is_known(dim) else -1 for dim in spec.shape), spec.dtype.code
+    shape = tuple(dim if is_known(dim) else -1 for dim in spec.shape)
+    return shape, spec.dtype.code, spec.format if has_formats else 0
 
 
 def plan_with(function: Callable[[str, Values, bool], _Answer]) -> None:

@@ -81,7 +81,15 @@ class Plan {
   ~Plan() { runtime().release(plan_); }
 
   const UoPlan* operator->() const { return plan_; }
-  bool has_kernel() const { return plan_->flags & UO_PLAN_HAS_KERNEL; }
+  // Whether to run a compiled kernel. A bridge that defines UO_FRAMEWORK as its adapter's name
+  // leaves a call to Python if a kernel written there comes first.
+  bool has_kernel() const {
+#ifdef UO_FRAMEWORK
+    const char* in_python = plan_->python_frameworks;
+    if (in_python && std::strstr(in_python, " " UO_FRAMEWORK " ")) return false;
+#endif
+    return plan_->flags & UO_PLAN_HAS_KERNEL;
+  }
   bool is_long() const { return plan_->flags & UO_PLAN_LONG; }
 
   // The results, with the memory that `allocate(UoTensor&)` gives each tensor as its `data`.

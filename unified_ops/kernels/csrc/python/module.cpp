@@ -6,13 +6,13 @@
 
 namespace {
 
-using Declared = std::tuple<std::string, int32_t, uint32_t, int32_t>;
+using Declared = std::tuple<std::string, int32_t, uint32_t, int32_t, std::optional<std::string>>;
 
 void define_op(const std::string& name, const std::vector<Declared>& declared,
                std::vector<int32_t> aliases, bool elementwise) {
   std::vector<uo::runtime::Parameter> parameters;
-  for (const auto& [label, type, flags, length] : declared) {
-    parameters.push_back({label, type, flags, length});
+  for (const auto& [label, type, flags, length, default_text] : declared) {
+    parameters.push_back({label, type, flags, length, default_text});
   }
   uo::runtime::define_op(name, std::move(parameters), std::move(aliases), elementwise);
 }

@@ -4,6 +4,8 @@
 
 #include <pybind11/pybind11.h>
 
+#define UO_FRAMEWORK "numpy"
+
 namespace uo::python {
 
 namespace py = pybind11;

@@ -1,4 +1,6 @@
 // Carries a plan's miss to the Python planner, and its answer or its exception back.
+#include <pybind11/stl.h>
+
 #include "../runtime/runtime.h"
 #include "module.h"
 
@@ -28,8 +30,11 @@ py::object to_python(const UoValue& value) {
       return py::none();
     case UO_TENSOR: {
       const UoTensor& tensor = *value.tensor;
-      return py::make_tuple(tuple_of(tensor.ndim, [&](int32_t d) { return tensor.shape[d]; }),
-                            tensor.dtype, tensor.format, tensor.device.type, tensor.device.index);
+      const auto dims = [&](const int64_t* sizes) {
+        return tuple_of(sizes ? tensor.ndim : 0, [&](int32_t d) { return sizes[d]; });
+      };
+      return py::make_tuple(dims(tensor.shape), tensor.dtype, tensor.format, tensor.device.type,
+                            tensor.device.index, dims(tensor.strides));
     }
     case UO_FLOAT:
       return py::float_(value.f);
@@ -48,7 +53,7 @@ py::object to_python(const UoValue& value) {
   }
 }
 
-// A result is None, a (shape, dtype code) tuple or a list of those.
+// A result is None, a (shape, dtype code, format) tuple or a list of those.
 void read_result(py::handle result, Plan& plan, UoValue& value) {
   if (result.is_none()) {
     value = bridge::none();
@@ -56,10 +61,10 @@ void read_result(py::handle result, Plan& plan, UoValue& value) {
     UoValue* item = plan.arena.list(value, py::len(result));
     for (py::handle each : result) read_result(each, plan, *item++);
   } else {
-    const auto [dims, dtype] = result.cast<std::pair<py::tuple, UoDType>>();
+    const auto [dims, dtype, format] = result.cast<std::tuple<py::tuple, UoDType, int32_t>>();
     int64_t* shape = plan.arena.allocate<int64_t>(dims.size());
     for (size_t d = 0; d < dims.size(); ++d) shape[d] = dims[d].cast<int64_t>();
-    plan.arena.tensor(value, dtype, shape, dims.size(), nullptr);
+    plan.arena.tensor(value, dtype, shape, dims.size(), nullptr).format = format;
   }
 }
 
@@ -72,6 +77,15 @@ void read_answer(const py::object& answer, Plan& plan) {
   plan.dense_arguments = answer.attr("dense").cast<uint64_t>();
   plan.plain_arguments = answer.attr("plain").cast<uint64_t>();
   plan.depends_on = answer.attr("depends_on").cast<uint64_t>();
+  plan.hidden_arguments = answer.attr("hidden").cast<uint64_t>();
+  plan.kernel_results = answer.attr("kernel_results").cast<int32_t>();
+  using Pairs = decltype(plan.aliases);
+  plan.aliases = answer.attr("aliases").cast<Pairs>();
+  for (const auto& [place, axes] : answer.attr("reported").cast<Pairs>()) {
+    plan.reported.push_back({place, static_cast<uint32_t>(axes)});
+  }
+  plan.frameworks = answer.attr("python_frameworks").cast<std::string>();
+  plan.python_frameworks = plan.frameworks.empty() ? nullptr : plan.frameworks.c_str();
   const auto bytes = answer.attr("state").cast<std::string>();
   plan.state.resize((bytes.size() + 7) / 8);
   bytes.copy(reinterpret_cast<char*>(plan.state.data()), bytes.size());
@@ -96,7 +110,7 @@ UoStatus plan_in_python(const runtime::Op& op, const UoValue* arguments, bool in
   const py::gil_scoped_acquire gil;
   try {
     const auto values = tuple_of(op.num_parameters, [&](int i) { return to_python(arguments[i]); });
-    read_answer(state->planner(op.full_name, values, infer_only), plan);
+    read_answer(state->planner(op.key, values, infer_only), plan);
     return UO_OK;
   } catch (const py::error_already_set& error) {
     if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());

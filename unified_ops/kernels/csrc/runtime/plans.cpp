@@ -3,6 +3,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "layout.h"
 #include "runtime.h"
 #include "shared.h"
 
@@ -12,13 +13,20 @@ namespace {
 // Work on fewer elements than this is over before another thread could take the GIL.
 constexpr double kLongElements = 32768;
 
-// All that selects a plan. Strides do not: a kernel takes them or gets a dense copy.
+// All that selects a plan. Strides do not, since a kernel takes them or gets a dense copy. The
+// exception is a tensor that is written on a device, where that copy is worth a decision.
 class Key {
  public:
   Key(const Op& op, const UoValue* arguments, uint64_t keyed) {
     add(reinterpret_cast<uintptr_t>(&op));
     add(keyed);
     for (int32_t i = 0; i < op.num_parameters; ++i) add(arguments[i], keyed >> i & 1);
+    for (uint64_t rest = op.mutated; rest; rest &= rest - 1) {
+      bridge::each_tensor(arguments + __builtin_ctzll(rest), 1, [&](const UoTensor& tensor) {
+        if (tensor.device.type == UO_DEVICE_CPU) return;
+        add_bytes(tensor.strides, is_dense(tensor) ? 0 : tensor.ndim * size_t{8});
+      });
+    }
   }
 
   std::string_view view() const {
@@ -120,10 +128,12 @@ UoStatus make_plan(const Op& op, const UoValue* arguments, bool infer_only,
   if (const UoStatus status = host()->plan(op, arguments, infer_only, *plan)) return status;
   if (!plan->kernel) return UO_OK;
   double elements = 0;
-  bridge::each_tensor(arguments, op.num_parameters, [&](const UoTensor& tensor) {
-    plan->device = tensor.device;
-    elements += bridge::numel(tensor);
-  });
+  for (int32_t i = 0; i < op.num_parameters; ++i) {
+    bridge::each_tensor(arguments + i, 1, [&](const UoTensor& tensor) {
+      if (!(op.on_host >> i & 1)) plan->device = tensor.device;
+      elements += bridge::numel(tensor);
+    });
+  }
   bridge::each_tensor(plan->results, plan->num_results,
                       [&](const UoTensor& tensor) { elements += bridge::numel(tensor); });
   plan->flags = UO_PLAN_HAS_KERNEL | (elements >= kLongElements ? UO_PLAN_LONG : 0);

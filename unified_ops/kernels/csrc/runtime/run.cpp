@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "reports.h"
 #include "staging.h"
 #include "threads.h"
 
@@ -18,14 +19,14 @@ class Call : public UoCall {
     num_threads = context.num_threads > 1 ? context.num_threads : 1;
     op_name = plan.op->name;
     device = plan.device;
-    num_arguments = plan.op->num_parameters;
-    num_results = plan.num_results;
+    num_results = plan.kernel_results;
     results = outputs;
     state = plan.state.empty() ? nullptr : plan.state.data();
     fail = record_failure;
     parallel = run_tasks;
     workspace = allocate;
     launch = submit;
+    final_shape = shape_of;
     backend = device.type == UO_DEVICE_ASCEND ? uo_aclnn() : nullptr;
     streaming_bytes = runtime::streaming_bytes.load(std::memory_order_relaxed);
     // Each thread has its own way to the cache, but they share the one to memory.
@@ -36,8 +37,14 @@ class Call : public UoCall {
     for (void* block : blocks_) std::free(block);
   }
 
+  const Reports* reports = nullptr;
+
  private:
   static const Call& of(const UoCall* call) { return *static_cast<const Call*>(call); }
+
+  static int64_t* shape_of(const UoCall* call, const UoTensor* result) {
+    return of(call).reports ? of(call).reports->final_shape(result) : nullptr;
+  }
 
   static UoStatus record_failure(const UoCall* call, UoStatus status, const char* message) try {
     return runtime::fail(status, std::string(call->op_name) + ": " + message);
@@ -87,6 +94,17 @@ void ask_for_huge_pages(const UoTensor& result) {
           MADV_HUGEPAGE);
 }
 
+UoStatus run_with_reports(const Plan& plan, Call& call, void* stream) {
+  const Reports reports(plan, call.results, stream);
+  call.results = reports.results();
+  call.reports = &reports;
+  const UoStatus status = plan.kernel(&call);
+  call.reports = nullptr;
+  if (status != UO_OK && plan.device.type != UO_DEVICE_CPU) reports.outlast_work(call);
+  if (status == UO_OK) reports.deliver(call);
+  return status;
+}
+
 }  // namespace
 
 UoStatus run(const UoPlan* exposed, const UoValue* arguments, const UoValue* results,
@@ -97,10 +115,12 @@ UoStatus run(const UoPlan* exposed, const UoValue* arguments, const UoValue* res
     if (!plan.kernel) uo::fail(UO_NOT_IMPLEMENTED_ERROR, "there is no kernel for this call");
     const Staging staging(plan, arguments);
     call.arguments = staging.arguments();
+    call.num_arguments = staging.count();
     if ((plan.flags & UO_PLAN_LONG) && plan.device.type == UO_DEVICE_CPU) {
       bridge::each_tensor(results, plan.num_results, ask_for_huge_pages);
     }
-    const UoStatus status = plan.kernel(&call);
+    const UoStatus status =
+        plan.reported.empty() ? plan.kernel(&call) : run_with_reports(plan, call, context->stream);
     if (status == UO_OK) staging.write_back();
     return status;
   } catch (...) {

@@ -5,6 +5,7 @@
 #include <unified_ops/runtime.h>
 
 #include <atomic>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,18 +21,27 @@ struct Parameter {
   int32_t type;
   uint32_t flags;
   int32_t length;
+  std::optional<std::string> default_text;
 };
 
 struct Op : UoOp {
   std::string full_name;
+  std::string key;  // What it is found by: its name, and perhaps "#padded".
   std::vector<Parameter> declared;
   std::vector<UoParameter> exposed;
   std::vector<const UoParameter*> pointers;
   std::vector<int32_t> aliases;
   uint64_t mutated = 0;  // Bit i stands for argument i, here and below.
+  uint64_t on_host = 0;
   bool elementwise = false;
   // The attributes whose values select a plan. It grows as plans turn out to depend on more.
   mutable std::atomic<uint64_t> keyed{0};
+};
+
+// A result tensor that the kernel does not simply fill.
+struct Reported {
+  int32_t place;          // Among the tensors of the results.
+  uint32_t bounded_axes;  // Those whose size depends on the data. With none, it is a number.
 };
 
 // It holds no Python object, so any thread may drop it.
@@ -41,6 +51,13 @@ struct Plan : UoPlan {
   UoStatus (*kernel)(const UoCall*) = nullptr;
   std::vector<uint64_t> state;
   uint64_t depends_on = 0;
+  // The arguments that the kernel does not get, and how many of the results it does.
+  uint64_t hidden_arguments = 0;
+  int32_t kernel_results = 0;
+  std::vector<Reported> reported;
+  // A written argument, and an input that may be the very same tensor.
+  std::vector<std::pair<int32_t, int32_t>> aliases;
+  std::string frameworks;
   bridge::Arena<256> arena;
   mutable std::atomic<int32_t> references{1};
 };

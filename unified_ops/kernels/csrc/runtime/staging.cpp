@@ -2,6 +2,8 @@
 
 #include <unified_ops/kernel/error.h>
 
+#include <algorithm>
+
 #include "layout.h"
 
 namespace uo::runtime {
@@ -18,6 +20,17 @@ Staging::Staging(const Plan& plan, const UoValue* arguments)
       if (const char* reason = obstacle(i, tensor)) replace_by_copy(i, tensor, reason);
     });
   }
+  if (!plan.hidden_arguments) return;
+  if (!staged) arguments_ = staged = arena_.copy(given_, op_.num_parameters);
+  count_ = 0;
+  for (int32_t i = 0; i < op_.num_parameters; ++i) {
+    if (!(plan.hidden_arguments >> i & 1)) staged[count_++] = staged[i];
+  }
+}
+
+bool Staging::may_be_the_same(int32_t written, int32_t input) const {
+  const auto& pairs = plan_.aliases;
+  return op_.elementwise || std::count(pairs.begin(), pairs.end(), std::pair(written, input));
 }
 
 void Staging::write_back() const {
@@ -49,7 +62,7 @@ bool Staging::overlaps_a_write(int32_t index, const UoTensor& tensor) const {
       if (&tensor == &written && own > 0) return void(--own);
       if (!may_overlap(tensor, written)) return;
       const bool same = same_elements(tensor, written);
-      if (!is_mutated(index)) return void(overlaps |= !(same && op_.elementwise));
+      if (!is_mutated(index)) return void(overlaps |= !(same && may_be_the_same(other, index)));
       if (same && own-- > 0) return;
       uo::fail(UO_VALUE_ERROR, "'%s' and '%s' are both written in place, but share memory",
                op_.exposed[index].name, op_.exposed[other].name);

@@ -14,7 +14,9 @@ class Staging {
  public:
   Staging(const Plan& plan, const UoValue* arguments);
 
+  // Those that the kernel takes.
   const UoValue* arguments() const { return arguments_; }
+  int32_t count() const { return count_; }
   // Carries the writes to copies of mutated arguments over to those arguments.
   void write_back() const;
 
@@ -29,12 +31,14 @@ class Staging {
   const char* obstacle(int32_t index, const UoTensor& tensor) const;
   bool overlaps_a_write(int32_t index, const UoTensor& tensor) const;
   void replace_by_copy(int32_t index, UoTensor& tensor, const char* reason);
+  bool may_be_the_same(int32_t written, int32_t input) const;
   bool is_mutated(int32_t index) const { return op_.mutated >> index & 1; }
 
   const Plan& plan_;
   const Op& op_;
   const UoValue* const given_;
   const UoValue* arguments_;
+  int32_t count_ = op_.num_parameters;
   std::vector<Copy> copies_;
   bridge::Arena<512> arena_;
 };

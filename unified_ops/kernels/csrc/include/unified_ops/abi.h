@@ -58,8 +58,8 @@ enum {
 };
 #define UO_DTYPE_BITS(dtype) ((int32_t)((dtype) & 0xff))
 
-/* Types above UO_DEVICE_ASCEND are handed out at run time, by name. */
-enum { UO_DEVICE_CPU = 0, UO_DEVICE_ASCEND = 1 };
+/* Types above these are handed out at run time, by name. */
+enum { UO_DEVICE_CPU = 0, UO_DEVICE_ASCEND = 1, UO_DEVICE_CUDA = 2, UO_DEVICE_XPU = 3 };
 typedef struct UoDevice {
   int32_t type;
   int32_t index;
@@ -96,7 +96,11 @@ enum {
   UO_LIST = 9        /* items: every other list, Tensor[] included */
 };
 
-/* One argument or result. Values lie in arrays, so this struct never grows; new kinds may come. */
+/* One argument or result. Values lie in arrays, so this struct never grows; new kinds may come.
+ *
+ * A Generator is a tensor of two int64 on the CPU: the seed and the offset. A result that is a
+ * number is UO_NONE if inference knows it. Otherwise it is a tensor with no dimensions on the CPU,
+ * of int64, float64 or bool, which the kernel or the work that it launches must write. */
 typedef struct UoValue {
   int32_t kind;
   int32_t size; /* The length of a string or a list. */
@@ -150,6 +154,10 @@ typedef struct UoCall {
   const void* backend;
   /* On the CPU, a kernel that touches this many bytes does better to write past the cache. */
   int64_t streaming_bytes;
+  /* For a result whose size depends on the data, and which therefore has its largest shape: where
+   * to write its true dimensions. Its elements must lie densely in that shape. The memory is good
+   * until this call's work is done, so launched work may write it. NULL for any other result. */
+  int64_t* (*final_shape)(const struct UoCall* call, const UoTensor* result);
 } UoCall;
 
 enum { UO_ISA_BASELINE = 0, UO_ISA_AVX2 = 1, UO_ISA_AVX512 = 2 };

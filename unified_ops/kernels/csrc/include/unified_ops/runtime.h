@@ -31,7 +31,8 @@ enum {
   UO_PARAMETER_OPTIONAL = 1,
   UO_PARAMETER_LIST = 2,
   UO_PARAMETER_OPTIONAL_ITEMS = 4, /* Tensor?[] */
-  UO_PARAMETER_MUTATED = 8
+  UO_PARAMETER_MUTATED = 8,
+  UO_PARAMETER_HOST = 16 /* A tensor that stays on the CPU, whatever the device of the call. */
 };
 
 typedef struct UoParameter {
@@ -40,9 +41,11 @@ typedef struct UoParameter {
   uint32_t flags;
   int32_t length; /* The 2 of int[2], or 0. */
   const char* name;
+  const char* default_text; /* As a graph's call writes a value, or NULL if there is no default. */
 } UoParameter;
 
-/* A registered op. It lives as long as the process. */
+/* A registered op, in its plain form: it takes tensors and attributes, and gives tensors. It lives
+ * as long as the process. */
 typedef struct UoOp {
   uint32_t struct_size;
   int32_t num_parameters;
@@ -62,13 +65,16 @@ typedef struct UoPlan {
   uint32_t struct_size;
   uint32_t flags;
   int32_t num_results;
-  /* The returns that alias no argument: UO_TENSOR (dtype and shape), UO_NONE or UO_LIST. */
+  /* The returns that alias no argument: UO_TENSOR (dtype, shape, format), UO_NONE or UO_LIST. */
   const UoValue* results;
   /* Bit i stands for argument i. On the CPU `run` makes any copy that it needs. On another device
    * the bridge makes these dense, or converts these to the plain format, and copies a mutated one
    * back; `run` refuses an argument that it did not. */
   uint64_t dense_arguments;
   uint64_t plain_arguments;
+  /* The frameworks in which a kernel written in Python takes this call before any compiled one,
+   * each between spaces, as in " torch ". NULL if there is none. */
+  const char* python_frameworks;
 } UoPlan;
 
 /* What the framework lends to one call. Zero it, then fill in what there is. */
@@ -93,7 +99,9 @@ typedef struct UoRuntime {
   uint32_t struct_size;
   uint32_t abi_version;
 
-  /* The op of that name. Fails for one that is not registered. */
+  /* The op of that name. Fails for one that is not registered. With "#padded" after the name, a
+   * result whose size depends on the data has its largest shape, and one more result, of int64,
+   * lists the true shapes. Without it, such a call has no kernel. */
   UoStatus (*find_op)(const char* name, const UoOp** op);
   /* The UoDevice.type for a framework's name of a device: "cpu", "npu", "Ascend", "cuda"... */
   int32_t (*device_type)(const char* name);

@@ -11,17 +11,23 @@ from typing import Any
 
 import torch
 
-from unified_ops.adapters.common.functions import as_tuple, facade_function
 from unified_ops.adapters.common.imports import when_imported
-from unified_ops.adapters.torch import build, fallback, groups, internals, names, vmap
+from unified_ops.adapters.torch import (
+    build,
+    fallback,
+    front,
+    functions,
+    groups,
+    internals,
+    names,
+    vmap,
+)
 from unified_ops.adapters.torch.eager import Binding
 from unified_ops.adapters.torch.graph import fake
 from unified_ops.adapters.torch.internals import RELEASE
-from unified_ops.adapters.torch.tensors import native_dtypes
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.plugins.adapter import Adapter
 from unified_ops.core.plugins.harness import Harness
-from unified_ops.core.schema.model import Argument
 
 _lost_features: set[str] = set()
 
@@ -33,25 +39,12 @@ class TorchAdapter(Adapter):
         _add_later("torch.distributed.tensor", "DTensor", _add_sharding, binding)
         for name in ("torch_npu.dynamo.torchair", "torchair"):  # It is also installed on its own.
             _add_later(name, "torchair's lowering to GE", _add_converters, name, binding)
-        arguments = ", ".join(map(_passed, op.schema.arguments))
-        body = f"""
-            if _uo_is_compiling():
-                return _uo_overload({arguments})
-            try:
-                return _uo_dispatch({arguments})
-            except Exception as _uo_error:
-                raise _uo_explain(_uo_error, {as_tuple(op.argument_names)}) from None
-        """
-        return facade_function(
-            "torch",
-            op,
-            body,
-            is_compiling=torch.compiler.is_dynamo_compiling,
-            overload=binding.public,
-            dispatch=binding.public.op,  # All that the overload does is call this.
-            dtype=native_dtypes,
-            explain=binding.explain,
-        )
+        if op.effect and op.declared is op:
+            return self._install_front(op)
+        return functions.of_plain(binding)
+
+    def _install_front(self, op: Definition) -> Callable[..., Any]:
+        return functions.of_front(op, front.register(op))
 
     def _communicator_name(self, group: object) -> str | None:
         return groups.communicator_name(group)
@@ -81,11 +74,19 @@ def _register(binding: Binding) -> None:
     vmap.register(binding, library)
     if bridge is None:
         return fallback.register(binding, library)
-    bridge.bind(op.name, binding, *(each.name() for each in binding.overloads))
-    library.impl(binding.functional, functools.partial(fake.outputs, op), "Meta")
+    # Compilers write in place only for an op with no effect, whose results are all single tensors.
+    traces_in_place = not op.effect and all(str(each.type) == "Tensor" for each in op.results)
+    bridge.bind(op.key, binding, *(each.name() for each in binding.overloads), traces_in_place)
+    torch.library.register_fake(
+        binding.functional, functools.partial(fake.outputs, op), lib=library
+    )
     if op.mutated:
-        library.impl(binding.kernel, functools.partial(fake.results, op), "Meta")
+        torch.library.register_fake(
+            binding.kernel, functools.partial(fake.results, op), lib=library
+        )
         library.impl(binding.functional, binding.write_copies, "CompositeExplicitAutograd")
+    if op.effect:
+        internals.order_as_effect(binding.functional)
 
 
 def _add_later(module: str, feature: str, add: Callable[..., None], *arguments: object) -> None:
@@ -116,11 +117,5 @@ def _add_converters(name: str, binding: Binding) -> None:
         torchair.register(module, binding)
 
 
-def _passed(argument: Argument) -> str:
-    value = argument.python_name
-    if argument.type.base == "ScalarType":
-        value = f"_uo_dtype({value})"
-    return f"**{{{argument.name!r}: {value}}}" if argument.keyword_only else value
-
-
+internals.when_dynamo_loads(front.admit_to_dynamo)
 ADAPTER = TorchAdapter()

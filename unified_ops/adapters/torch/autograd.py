@@ -11,7 +11,7 @@ from torch import Tensor
 
 from unified_ops.adapters.common.call_values import flatten, inputs_of, unflatten, with_inputs
 from unified_ops.adapters.torch import internals
-from unified_ops.adapters.torch.reference import reference_outputs
+from unified_ops.adapters.torch.reference import reference_outputs, require_same_draws
 from unified_ops.adapters.torch.xp import namespace_for
 from unified_ops.core.autodiff import gradient, policy
 from unified_ops.core.definition.definition import Definition
@@ -91,7 +91,7 @@ def _one_for_each_place(op: Definition, gradients: Values, wanted: Values) -> Gr
         for each, is_wanted in zip(given, wants, strict=True):
             if is_wanted and not isinstance(each, Tensor):
                 raise _misfit(op, index, each)
-            flat.append(each if is_wanted else None)
+            flat.append(None if not is_wanted else each.cpu() if index in op.host else each)
     return flat
 
 
@@ -123,9 +123,18 @@ def _pull_back(
         found: Sequence[Tensor | None] = [None] * len(leaves)
         if pairs and leaves:
             ys, grads = zip(*pairs, strict=True)
+            for y, cotangent in pairs:
+                _assume_one_shape(y, cotangent)
             found = torch.autograd.grad(ys, leaves, grads, create_graph=higher, allow_unused=True)
     supply = (torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
     return [next(supply) if wants else None for wants in wanted]
+
+
+def _assume_one_shape(y: Tensor, cotangent: Tensor) -> None:
+    """While a graph is traced, the reference has a new symbol for a size that the data decides."""
+    for ours, theirs in zip(y.shape, cotangent.shape, strict=False):
+        if isinstance(ours, torch.SymInt) and isinstance(theirs, torch.SymInt):
+            internals.assume_equal(ours, theirs)
 
 
 def _alias(x: Tensor) -> Tensor:
@@ -167,6 +176,7 @@ def _derived(op: Definition, values: Values, cotangents: Values, wanted: Values)
     """The reference's gradient for each tensor argument."""
     if refusal := policy.why_not_derived(op, policy.saved_arguments(op)):
         raise refusal
+    require_same_draws(op, values, "this gradient")
     tensors = [values[index] for index in op.tensor_arguments]
     pairs = zip(_places(tensors), _places(wanted), strict=True)
     flags = [wants for x, wants in pairs if x is not None]

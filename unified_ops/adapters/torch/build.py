@@ -22,7 +22,7 @@ _SOURCES = Path(__file__).parent / "csrc"
 NPU_LINK, NPU_SOURCE = "the link to torch_npu", _SOURCES / "npu.cpp"
 _TORCH = Path(torch.__file__).parent
 # The macro keeps the declarations of torch's thousands of ops out of the headers.
-_LEAN_CFLAGS = ("-DAT_PER_OPERATOR_HEADERS", *QUICK_CFLAGS)
+_LEAN_CFLAGS = ("-DAT_PER_OPERATOR_HEADERS", '-DUO_FRAMEWORK="torch"', *QUICK_CFLAGS)
 # With this one, pybind11 takes the GIL by Python's own functions, and needs no state of torch's.
 _BRIDGE_CFLAGS = ("-DPYBIND11_SIMPLE_GIL_MANAGEMENT", "-fvisibility=hidden", *_LEAN_CFLAGS)
 

@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import make_dual, unpack_dual
 
-from unified_ops.adapters.common import call_values, mutation, precision
+from unified_ops.adapters.common import call_values, in_python, mutation, precision
 from unified_ops.adapters.torch import autograd, build, internals, names
 from unified_ops.adapters.torch.internals import Overload
-from unified_ops.adapters.torch.reference import dense_copy, dense_outputs
-from unified_ops.adapters.torch.tensors import TENSORS, bound, native_dtypes
+from unified_ops.adapters.torch.reference import (
+    dense_copy,
+    dense_outputs,
+    owned,
+    require_same_draws,
+)
+from unified_ops.adapters.torch.tensors import TENSORS, bound, is_capturing, native_dtypes
+from unified_ops.adapters.torch.xp import namespace_for
+from unified_ops.core import lowering
 from unified_ops.core.autodiff import gradient, policy
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.schema.binding import Values
+from unified_ops.core.errors import OpNotImplementedError, OpRuntimeError
+from unified_ops.core.schema.binding import Values, items_of
+from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.kernels.runtime import planner
+
+_bindings: dict[Definition, Binding] = {}
+
+
+def binding_of(op: Definition) -> Binding:
+    """That of a plain op which has been installed."""
+    return _bindings[op]
 
 
 class Binding:
@@ -30,6 +45,8 @@ class Binding:
         self.public, self.kernel, self.functional = self.overloads
         # What `target.copy_` must be given to write `new`. DTensors bring their own rule.
         self.fitted: Callable[[Tensor, Tensor], Tensor] = lambda target, new: new
+        self.has_bridge = build.bridge() is not None
+        _bindings[op] = self
 
     def call(self, overload: Overload, values: Values) -> Any:
         pairs = [
@@ -71,15 +88,46 @@ class Binding:
         values = mutation.with_copies(self.op, bound(self.op, args, kwargs), dense_copy)
         return call_values.packed(call_values.with_mutated(self.op, values, self.results(values)))
 
-    def reference(self, values: Values) -> list[Any]:
-        mutation.targets(self.op, values)
-        return self.write(values, dense_outputs(self.op, values))
+    def without_kernel(self, values: Values, formats: Sequence[int] = ()) -> list[Any]:
+        """`results`, by a kernel in Python, by the padded twin or by the reference.
+
+        `formats` has the storage format of each input, if any is private.
+        """
+        op, inputs = self.op, call_values.inputs_of(self.op, values)
+        mutation.targets(op, values)
+        xp, specs = namespace_for(inputs), TENSORS.specs(op, values)
+        if formats:
+            pairs = zip(call_values.inputs_of(op, specs), formats, strict=True)
+            stored = [TensorSpec(x.shape, x.dtype, format=number) for x, number in pairs]
+            specs = list(call_values.with_inputs(op, specs, stored))
+        if is_capturing(xp.device) and lowering.is_bounded(op.infer(specs)):
+            raise OpNotImplementedError(
+                f"{op.name}: the size of its result depends on the data, so a graph cannot "
+                "capture it"
+            )
+        with torch.no_grad():
+            device = xp.device.type, xp.device.index or 0
+            results = in_python.results(op, "torch", xp, values, specs, device)
+        if results is None:
+            return self.write(values, dense_outputs(op, values))
+        for output, result in zip(op.results, results, strict=True):
+            if stray := [y.device for y in items_of(result) if y.device != xp.device]:
+                raise OpRuntimeError(
+                    f"{op.name}: its kernel gave '{output.name}' on {stray[0]}, but the call is "
+                    f"on {xp.device}"
+                )
+        return owned(results, inputs)
 
     def with_tangents(self, values: Values) -> list[Any]:
         """Forward-mode differentiation, whose tangents come from the reference."""
         op = self.op
         if op.reference is None:
             raise OpNotImplementedError(f"{op.name}: a forward-mode gradient needs a reference")
+        if op.effect:
+            raise OpNotImplementedError(
+                f"{op.name}: it has an effect, so its reference cannot give a forward-mode gradient"
+            )
+        require_same_draws(op, values, "a forward-mode gradient")
         outputs = dense_outputs(op, values)
         if op.backward is not None and torch.is_grad_enabled():
             # A backward pass through the results must still run the op's own backward.

@@ -13,6 +13,7 @@ from torch import Tensor
 from unified_ops.adapters.common import call_values, differentiation
 from unified_ops.adapters.torch import autograd
 from unified_ops.adapters.torch.eager import Binding
+from unified_ops.adapters.torch.graph import opaque
 from unified_ops.adapters.torch.graph.fake import tag_compile_caches
 from unified_ops.adapters.torch.internals import RELEASE, Overload
 from unified_ops.adapters.torch.reference import dense_outputs
@@ -21,13 +22,14 @@ from unified_ops.adapters.torch.xp import Namespace, namespace_for
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import Values
+from unified_ops.kernels.runtime import choice
 
 
 def register(binding: Binding, library: torch.library.Library) -> None:
     """`register_autograd` would drop tangents silently. A composite op keeps or refuses them."""
     bodies: dict[Overload, Callable[[Values], Values]] = {
         binding.public: binding.mutate_with_gradient,
-        binding.kernel: binding.reference,
+        binding.kernel: functools.partial(_results, binding),
         # Last, since all three are one op unless it mutates.
         binding.functional: functools.partial(_outputs, binding.op),
     }
@@ -41,10 +43,39 @@ def _kernel(op: Definition, body: Callable[[Values], Values], /, *args: Any, **k
     return call_values.packed(body(bound(op, args, kwargs)))
 
 
+def _results(binding: Binding, values: Values) -> Values:
+    return binding.write(values, _computed(binding.op, values))
+
+
 def _outputs(op: Definition, values: Values) -> Values:
-    if op.backward is None or not torch.is_grad_enabled():
+    if op.backward is None and not _is_opaque(op, values):
         return autograd.detach_constants(op, dense_outputs(op, values))
-    return differentiation.record(_Engine(), op, values, functools.partial(dense_outputs, op))
+    if not (torch.is_grad_enabled() and any(each.differentiable for each in op.outputs)):
+        return autograd.detach_constants(op, _computed(op, values))
+    return recorded(op, values, _computed)
+
+
+def _is_opaque(op: Definition, values: Values) -> bool:
+    """Whether a compiler must not trace into the call."""
+    kind = namespace_for(call_values.inputs_of(op, values)).device.type
+    frameworks = {kernel.framework for kernel in choice.kernels_on(op, kind)}
+    if op.effect and None in frameworks:
+        raise OpNotImplementedError(
+            f"{op.name}: its kernels cannot run on {RELEASE}. It has an effect, so its reference "
+            "cannot stand in"
+        )
+    return op.effect or "torch" in frameworks
+
+
+def _computed(op: Definition, values: Values) -> Values:
+    return opaque.outputs(op, values) if _is_opaque(op, values) else dense_outputs(op, values)
+
+
+def recorded(
+    op: Definition, values: Values, compute: Callable[[Definition, Values], Values]
+) -> Values:
+    """What `compute` gives for each output, with the op's gradient in a node made in Python."""
+    return differentiation.record(_Engine(), op, values, functools.partial(compute, op))
 
 
 class _Engine(differentiation.Engine):

@@ -21,7 +21,7 @@ from unified_ops.adapters.common.call_values import (
     unflatten,
     with_inputs,
 )
-from unified_ops.adapters.torch.tensors import TENSORS
+from unified_ops.adapters.torch.tensors import TENSORS, device_of
 from unified_ops.adapters.torch.xp import Namespace
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
@@ -53,6 +53,9 @@ class TorchHarness(Harness[Tensor]):
         except (RuntimeError, TypeError):
             return False
 
+    def seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
+
     def tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
         return torch.tensor(array).to(TENSORS.native_dtypes[dtype]).to(self._device)
 
@@ -74,9 +77,11 @@ class TorchHarness(Harness[Tensor]):
 
     def call(self, op: Definition, values: Values, *, graph: bool = False) -> list[Any]:
         function = facade.function_of("torch", op)
-        return as_outputs(
-            op, values, call_with(_compiled(function) if graph else function, op, values)
-        )
+        # A factory that is given no device makes its results on the default one.
+        is_factory = device_of(op, values) is None
+        with self._device if is_factory else contextlib.nullcontext():
+            returned = call_with(_compiled(function) if graph else function, op, values)
+        return as_outputs(op, values, returned)
 
     def gradients(
         self,

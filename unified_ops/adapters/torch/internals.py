@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
+import itertools
 import re
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
 
+from unified_ops.adapters.common.imports import when_imported
 from unified_ops.adapters.common.releases import Release
 from unified_ops.adapters.torch.tensors import TENSORS
+from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import Values
 
 if TYPE_CHECKING:
@@ -79,6 +84,69 @@ def assign(target: Tensor, new: Tensor) -> None:
     sync(target)
 
 
+def _tracing_graph() -> torch.fx.Graph | None:
+    tracing = sys.modules.get("torch.fx.experimental.proxy_tensor")  # It is slow to import.
+    mode = tracing and tracing.get_proxy_mode()
+    return mode.tracer.graph if mode else None
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether it has no data, or a graph would keep what is read from it as a constant."""
+    is_fake = torch._subclasses.fake_tensor.is_fake(tensor)
+    return is_fake or tensor.is_meta or _tracing_graph() is not None
+
+
+def assume_equal(first: int | torch.SymInt, second: int | torch.SymInt) -> None:
+    """Tell the compiler of two sizes that depend on the data. The graph checks it as it runs."""
+    torch._check(first == second)
+
+
+@functools.cache
+def _effects() -> Callable[[Overload], object] | None:
+    def find() -> Callable[[Overload], object]:
+        effects = importlib.import_module("torch._higher_order_ops.effects")
+        key = torch._C.DispatchKey.AutogradPrivateUse1  # torch lists only the CPU's and CUDA's.
+        effects.with_effects.fallthrough(key)
+        register, ordered = effects._register_effectful_op, effects._EffectType.ORDERED
+        return lambda overload: register(overload, ordered)
+
+    return RELEASE.optional("effects in graphs", find)
+
+
+def orders_effects() -> bool:
+    return _effects() is not None
+
+
+def order_as_effect(overload: Overload) -> None:
+    """Compilers then pass a token from each such call to the next, if the op writes nothing."""
+    torch.fx.node.has_side_effect(overload)
+    if register := _effects():
+        register(overload)
+
+
+@contextlib.contextmanager
+def never_recomputed(op: str, *, above_budget: float | None) -> Iterator[None]:
+    """A compiled backward saves what is traced inside, even within a checkpoint.
+
+    torch honours that only at an activation memory budget `above_budget`, or with None at the
+    whole budget.
+    """
+    if (graph := _tracing_graph()) is None or not torch.is_grad_enabled():
+        yield
+        return
+    budget = importlib.import_module("torch._functorch.config").activation_memory_budget
+    if budget < 1 and (above_budget is None or budget <= above_budget):
+        raise OpNotImplementedError(
+            f"{op}: with activation_memory_budget={budget}, torch would call it again in the "
+            "backward. Raise the budget, or use torch.utils.checkpoint"
+        )
+    before = len(graph.nodes)
+    yield
+    policy = importlib.import_module("torch.utils.checkpoint").CheckpointPolicy.MUST_SAVE
+    for node in itertools.islice(reversed(graph.nodes), len(graph.nodes) - before):
+        node.meta["recompute"] = policy
+
+
 def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
     """Dynamo compiles every frame that starts under a compiled function, even one that C++ calls.
 
@@ -87,6 +155,10 @@ def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
     """
     for function in functions if _SKIPS_FRAMES else ():
         _skipping()(function.__code__)
+
+
+def when_dynamo_loads(callback: Callable[[], object]) -> None:
+    when_imported("torch._dynamo", callback)
 
 
 def _dtensor_dispatcher() -> Any:

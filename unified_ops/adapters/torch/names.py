@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 
@@ -19,36 +19,71 @@ from unified_ops.core.schema.model import Argument, Return, Schema, Type
 
 # An op lives for as long as its library does.
 _library = functools.cache(lambda namespace: torch.library.Library(namespace, "FRAGMENT"))
+# Inductor keeps an op with this tag out of its CUDA graphs.
+NOT_CAPTURED = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
 
 
 def library_of(op: Definition) -> torch.library.Library:
     return _library(op.schema.namespace or PROJECT)
 
 
+def own_library() -> torch.library.Library:
+    return _library(PROJECT)
+
+
 def define(op: Definition) -> list[Overload]:
     """The op that users call, the one that has the kernel, and the one that has the gradient.
 
     They are the same unless the op mutates. Then the second returns no alias, and the third writes
-    nothing and returns the new values.
+    nothing and returns the new values. If a front has the op's name, it calls the first.
     """
-    schemas, namespace = _schemas(op), getattr(torch.ops, op.schema.namespace or PROJECT)
-    for schema in dict.fromkeys(schemas):
-        library_of(op).define(str(schema).partition("::")[2], tags=(torch.Tag.pt2_compliant_tag,))
-    return [getattr(getattr(namespace, s.base_name), s.overload or "default") for s in schemas]
+    schemas = _schemas(op)
+    # A replay would repeat what a host tensor held, and would not repeat an effect on the host.
+    tags = NOT_CAPTURED if op.host or op.effect else ()
+    if op.effect:  # Without this tag, a tracer would run it on constants.
+        tags += (torch.Tag.nondeterministic_seeded,)
+    overloads = {each: _defined(each, tags) for each in dict.fromkeys(schemas)}
+    return [overloads[each] for each in schemas]
 
 
-def _schemas(op: Definition) -> tuple[Schema, Schema, Schema]:
+def define_front(op: Definition) -> Overload:
+    """The op of the declared schema, if that is not plain or has an effect."""
+    is_impure = op.effect or op.generators
+    return _defined(_public(op), (torch.Tag.nondeterministic_seeded,) if is_impure else ())
+
+
+def define_own(schema: str, tags: Sequence[torch.Tag]) -> Overload:
+    """One of the adapter's own ops."""
+    name = own_library().define(schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
+    return getattr(getattr(torch.ops, PROJECT), name).default
+
+
+def _defined(schema: Schema, tags: Sequence[torch.Tag]) -> Overload:
+    namespace, text = schema.namespace or PROJECT, str(schema).partition("::")[2]
+    _library(namespace).define(text, tags=(torch.Tag.pt2_compliant_tag, *tags))
+    packet = getattr(getattr(torch.ops, namespace), schema.base_name)
+    return getattr(packet, schema.overload or "default")
+
+
+def _public(op: Definition) -> Schema:
     arguments = [_argument(each) for each in op.schema.arguments]
     defaults = [x for each in arguments for x in items_of(each.default)]
     if not all(math.isfinite(x) for x in defaults if isinstance(x, float)):
         # torch cannot parse such a default, so only the facade supplies any.
         arguments = [dataclasses.replace(each, default_text=None) for each in arguments]
     namespace = op.schema.namespace or PROJECT
-    public = dataclasses.replace(op.schema, namespace=namespace, arguments=tuple(arguments))
+    return dataclasses.replace(op.schema, namespace=namespace, arguments=tuple(arguments))
+
+
+def _schemas(op: Definition) -> tuple[Schema, Schema, Schema]:
+    public = _public(op)
+    namespace, overload = public.namespace, public.overload
+    name = public.base_name + "_padded" * (op.key != op.name)
+    if op.declared is not op or op.effect:
+        public = dataclasses.replace(public, base_name=f"_{name}_plain")
     if not op.mutated:
         return public, public, public
-    pure = tuple(dataclasses.replace(each, type=_pure(each.type)) for each in arguments)
-    name, overload = op.schema.base_name, op.schema.overload
+    pure = tuple(dataclasses.replace(each, type=_pure(each.type)) for each in public.arguments)
     return (
         public,
         Schema(namespace, f"_{name}_write", overload, public.arguments, _returns(op.results)),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -13,17 +13,36 @@ from unified_ops.adapters.common import call_values, mutation, sharding
 from unified_ops.adapters.torch import internals
 from unified_ops.adapters.torch.eager import Binding
 from unified_ops.adapters.torch.tensors import TENSORS, bound
+from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.errors import OpTypeError, OpValueError
+from unified_ops.core.errors import OpNotImplementedError, OpTypeError, OpValueError
 from unified_ops.core.schema.binding import Values, map_items
 
 
 def register(binding: Binding) -> None:
+    if obstacle := _obstacle(binding.op):
+        for overload in dict.fromkeys((binding.kernel, binding.functional)):
+            internals.add_dtensor_handler(
+                overload, functools.partial(_refuse, binding.op, obstacle)
+            )
+        return
     keywords = [each.name for each in binding.op.schema.arguments if each.keyword_only]
     internals.add_sharding_rule(binding.functional, keywords, functools.partial(_rule, binding.op))
     if binding.op.mutated:
         internals.add_dtensor_handler(binding.kernel, functools.partial(_write, binding))
         binding.fitted = _fitted
+
+
+def _obstacle(op: Definition) -> str | None:
+    if op.effect:
+        return "it has an effect"
+    if op.declared.generators:
+        return "it draws random numbers"
+    return f"'{op.schema.arguments[op.host[0]].name}' stays on the host" if op.host else None
+
+
+def _refuse(op: Definition, reason: str, *_: object) -> NoReturn:
+    raise OpNotImplementedError(f"{op.name}: {reason}, so it takes no DTensor. Pass to_local()")
 
 
 def _placement(dim: int | str | None) -> Placement:
@@ -34,9 +53,11 @@ def _rule(
     op: Definition, args: Values, kwargs: dict[str, Any], processes: int
 ) -> tuple[list[list[Placement | None]], int]:
     specs = op.normalize(op.bind(args, kwargs), TENSORS.symbols)
+    outputs = op.infer(specs)
+    if lowering.is_bounded(outputs):
+        _refuse(op, "the size of its result depends on the data")
     cuts = sharding.candidates(op, specs, processes, uneven=True)
     # An absent result keeps its place among the outputs.
-    outputs = op.infer(specs)
     places = [y for output in outputs for y in (output if isinstance(output, list) else [output])]
     rows = [
         [*call_values.unflatten(places, map(_placement, cut.outputs)), *map(_placement, cut.inputs)]

@@ -10,7 +10,7 @@ import torch
 from unified_ops.adapters.common.call_values import Tensors
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DTYPES
-from unified_ops.core.schema.binding import Values
+from unified_ops.core.schema.binding import Values, items_of
 
 _NAMES = {dtype: dtype.name for dtype in DTYPES.values() if dtype.bits >= 8}
 _NAMES[DTYPES["float8_e8m0"]] = "float8_e8m0fnu"
@@ -33,6 +33,24 @@ def native_dtypes(value: Any) -> Any:
 def bound(op: Definition, args: Values, kwargs: Mapping[str, Any]) -> Values:
     """A checked value for each argument, from what the dispatcher passes."""
     return TENSORS.checked(op, op.bind(args, kwargs))
+
+
+def device_of(op: Definition, values: Values) -> torch.device | None:
+    """That of the first tensor which need not stay on the host."""
+    for index in op.tensor_arguments:
+        for item in items_of(values[index]) if index not in op.host else ():
+            if isinstance(item, torch.Tensor):
+                return item.device
+    return None
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Whether the device's current stream is being recorded for a replay."""
+    if device.type not in ("cuda", "npu"):
+        return False
+    module = getattr(torch, device.type)
+    with module.device(device):
+        return module.is_current_stream_capturing()
 
 
 def infer(op: Definition, values: Values) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,8 +14,11 @@ from unified_ops.adapters.torch import internals
 from unified_ops.adapters.torch.eager import Binding
 from unified_ops.adapters.torch.tensors import TENSORS, bound
 from unified_ops.adapters.torch.xp import namespace_for
-from unified_ops.core.errors import OpValueError
+from unified_ops.core import lowering
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError, OpValueError
 from unified_ops.core.schema.binding import Values, items_of, map_items
+from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.xp.array import Facade, unwrap
 
 
@@ -37,6 +41,7 @@ def _batched(
     axes = [axis for i in op.tensor_arguments for axis in _axes(values[i], dims[i])]
     inputs = call_values.inputs_of(op, values)
     xp = Facade(namespace_for(inputs), unwrap)
+    _check_batchable(op, values, axes)
     old = binding.before_write(values) if writes else values
     outputs = Batch(op, TENSORS, xp, old, axes, info.batch_size, binding.outputs).run()
     if writes:
@@ -49,6 +54,26 @@ def _batched(
         outputs = binding.write(targets, outputs)
     out_dims = [map_items(y, lambda _: 0) for y in outputs]
     return call_values.packed(outputs), call_values.packed(out_dims)
+
+
+def _check_batchable(op: Definition, values: Values, axes: Sequence[int | None]) -> None:
+    if op.effect:
+        raise OpNotImplementedError(f"{op.name}: it has an effect, so vmap cannot batch its calls")
+    samples = [
+        TensorSpec([size for at, size in enumerate(spec.shape) if at != axis], spec.dtype)
+        for spec, axis in zip(
+            call_values.inputs_of(op, TENSORS.specs(op, values)), axes, strict=True
+        )
+    ]
+    for output, spec in zip(
+        op.outputs, op.infer(call_values.with_inputs(op, values, samples)), strict=True
+    ):
+        if lowering.is_bounded([spec]) or (output.holds_number and spec is not None):
+            part = "value" if output.holds_number else "size"
+            raise OpNotImplementedError(
+                f"{op.name}: the {part} of '{output.name}' depends on the data, so vmap cannot "
+                "stack it"
+            )
 
 
 def _to_kernel(binding: Binding, /, *args: Any, **kwargs: Any) -> Any:

@@ -25,16 +25,16 @@ _ON_INTEGERS: dict[str, Formula] = {
 }
 _ON_FLOATS: dict[str, Formula] = {"remainder": formulas.signed_remainder, "sign": formulas.sign}
 _SYMBOLS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_CPU = torch.device("cpu")
 
 
 def namespace_for(values: Iterable[object]) -> Namespace:
-    """The `xp` that creates arrays on the device of the first tensor among `values`."""
+    """The `xp` for the device of these tensors. Those on the CPU may be host tensors beside it."""
     for value in values:
-        if type(value) is list and value:
-            return namespace_for(value)
-        if isinstance(value, Tensor):
-            return _namespace(value.device)
-    return _namespace(torch.device("cpu"))
+        for item in value if type(value) is list else (value,):
+            if isinstance(item, Tensor) and not item.is_cpu:
+                return namespace_on(item.device)
+    return namespace_on(_CPU)
 
 
 class _Primitives(Primitives[Tensor]):
@@ -53,8 +53,8 @@ class _Primitives(Primitives[Tensor]):
             return _ON_INTEGERS.get(name)
         return _ON_FLOATS.get(name) if dtype.is_floating else None
 
-    def operators(self, xp: Any) -> Facade:
-        return Facade(facade.operators("torch"), xp.wrap)
+    def operators(self, xp: Any) -> facade.ArrayOperators:
+        return facade.ArrayOperators("torch", xp)
 
     def joined(self, first: torch.SymInt, second: torch.SymInt) -> torch.SymInt:
         return first  # A dimension of 1 is never a symbol.
@@ -74,6 +74,12 @@ class _Primitives(Primitives[Tensor]):
 
     def count_to(self, stop: int) -> Tensor:
         return torch.arange(torch.sym_max(stop, 0), device=self._device)
+
+    def empty_on(self, device: Any) -> Tensor:
+        return torch.empty(1, dtype=torch.int32, device=self._device if device is None else device)
+
+    def nonzero(self, tensor: Tensor) -> Tensor:
+        return torch.nonzero(tensor)[:, 0]
 
     def detach(self, tensor: Tensor) -> Tensor:
         return tensor.detach()
@@ -133,7 +139,43 @@ class _Primitives(Primitives[Tensor]):
         return tensor.index_put((positions,), rows, accumulate)
 
 
-class _NpuPrimitives(_Primitives):
+class _DevicePrimitives(_Primitives):
+    """A host tensor goes to the device only where it meets one of the device's.
+
+    So it can still be read with no wait, or passed on to an op that wants it on the host.
+    """
+
+    def _together(self, *values: Any) -> Sequence[Any]:
+        if all(x.is_cpu for x in values if isinstance(x, Tensor)):
+            return values
+        return [x.to(self._device) if isinstance(x, Tensor) and x.is_cpu else x for x in values]
+
+    def elementwise(self, name: str, *tensors: Any) -> Tensor:
+        return super().elementwise(name, *self._together(*tensors))
+
+    def where(self, condition: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        return super().where(*self._together(condition, first, second))
+
+    def matmul(self, first: Tensor, second: Tensor) -> Tensor:
+        return super().matmul(*self._together(first, second))
+
+    def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
+        return super().concat(self._together(*tensors), axis)
+
+    def take(self, tensor: Tensor, positions: Tensor, axis: int) -> Tensor:
+        tensor, positions = self._together(tensor, positions)
+        return super().take(tensor, positions, axis)
+
+    def take_along(self, tensor: Tensor, positions: Tensor, axis: int) -> Tensor:
+        tensor, positions = self._together(tensor, positions)
+        return super().take_along(tensor, positions, axis)
+
+    def scatter(self, tensor: Tensor, positions: Tensor, rows: Tensor, accumulate: bool) -> Tensor:
+        tensor, positions, rows = self._together(tensor, positions, rows)
+        return super().scatter(tensor, positions, rows, accumulate)
+
+
+class _NpuPrimitives(_DevicePrimitives):
     # CANN lacks some arithmetic on narrow integers, such as their sign.
     computed_in: ClassVar = {each: wide for each, wide in WIDENED.items() if wide == "int32"}
 
@@ -158,8 +200,9 @@ class Namespace(functions.Namespace):
     _array_class = _Array
 
     def __init__(self, device: torch.device) -> None:
-        super().__init__((_NpuPrimitives if device.type == "npu" else _Primitives)(device))
+        kinds = {"cpu": _Primitives, "npu": _NpuPrimitives}
+        super().__init__(kinds.get(device.type, _DevicePrimitives)(device))
         self.device = device
 
 
-_namespace = functools.cache(Namespace)
+namespace_on = functools.cache(Namespace)

@@ -52,13 +52,14 @@ struct Autograd : Kernel {
 };
 
 // torch.func.functionalize takes no custom op that writes, and torch.func.grad may hide it from us.
-// torch.compile, whose functional tensors are Python's, does take one, and then writes in place.
-bool may_be_functionalized(Values arguments) {
+// torch.compile, whose functional tensors are Python's, takes most, and then writes in place.
+bool needs_copies(const Binding& binding, Values arguments) {
   bool found = false;
   each_tensor(arguments, [&](const at::Tensor& tensor) {
     const DispatchKeySet keys = tensor.key_set();
     found |= keys.has(DispatchKey::FuncTorchGradWrapper) ||
-             (keys.has(DispatchKey::Functionalize) && !keys.has(DispatchKey::Python));
+             (keys.has(DispatchKey::Functionalize) &&
+              !(binding.traces_in_place && keys.has(DispatchKey::Python)));
   });
   return found;
 }
@@ -72,7 +73,7 @@ struct Mutation : Kernel {
     if (tracking.backward || tracking.forward) {
       return binding.leave_to_python("mutate_with_gradient", *stack);
     }
-    if (may_be_functionalized(given)) {
+    if (needs_copies(binding, given)) {
       return binding.leave_to_python("mutate_by_copy", *stack);
     }
     const c10::ArrayRef aliases(binding.op.return_aliases, binding.op.num_returns);
@@ -134,13 +135,13 @@ OperatorHandle find(const std::string& name) {
                                                         overload.c_str());
 }
 
-// Takes our name of an op, its Python binding, and three names in torch. The op `kernel` runs it,
-// and `functional` has its gradient. Both are `name` unless it mutates.
+// Takes our name of an op, its Python binding, three names in torch, and `traces_in_place`. The op
+// `kernel` runs it, and `functional` has its gradient. Both are `name` unless it mutates.
 Object bind(PyObject* const* objects, Py_ssize_t) {
   const auto text = [&](int index) { return Object::borrowed(objects[index]).text(); };
   const std::string name = text(2), kernel = text(3), functional = text(4);
-  const Binding& binding =
-      *new Binding{bridge::find_op(text(0)), Py_NewRef(objects[1]), kernel != name};
+  const Binding& binding = *new Binding{bridge::find_op(text(0)), Py_NewRef(objects[1]),
+                                        kernel != name, objects[5] == Py_True};
   add<Run>(kernel, DispatchKey::CompositeExplicitAutograd, binding);
   add<Autograd>(functional, DispatchKey::Autograd, binding);
   for (DispatchKey key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA,

@@ -2,7 +2,9 @@
 
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <bridge/bridge.h>
+#include <bridge/legacy.h>
 #include <torch_npu/csrc/core/npu/NPUFormat.h>
 #include <torch_npu/csrc/core/npu/NPUGraphsUtils.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
@@ -98,12 +100,28 @@ int run(Queued* given) {
   return 0;
 }
 
+bool is_capturing();
+
+// Only a legacy operator of torch_npu's own makes it set the compiler's precision mode, and let go
+// of the GIL, which the compiler needs, whenever it waits for its queue.
+void prepare_for_legacy(const char* name) {
+  TORCH_CHECK(!is_capturing(), name, bridge::kCannotBeCaptured);
+  static std::atomic<bool> started{false};
+  if (started) return;
+  const at::TensorOptions options(c10::DeviceType::PrivateUse1);
+  at::Tensor input = at::empty({1}, options.dtype(at::kFloat)), output = at::empty_like(input);
+  at_npu::native::OpCommand().Name("Identity").Input(input).Output(output).Run();
+  started = true;
+}
+
 // torch_npu submits its ops from a queue on the host. A launch that did not join that queue could
 // overtake the ops that write its inputs.
 void launch(const UoLaunch& work, void* stream) {
+  std::unique_ptr<Queued> owned(new Queued{work, stream});
+  if (bridge::is_legacy(work)) prepare_for_legacy(work.name);
   // The queue copies a plain pointer with no allocation. It drops tasks only once it has failed for
   // good, and they then leak, as torch_npu's own do.
-  const auto task = [queued = new Queued{work, stream}] { return run(queued); };
+  const auto task = [queued = owned.release()] { return run(queued); };
   at_npu::native::OpCommand::RunOpApiV2(work.name, task);
 }
 

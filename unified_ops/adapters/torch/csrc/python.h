@@ -39,13 +39,17 @@ inline c10::IValue to_result(py::handle object) {
   return tensors;
 }
 
-void Binding::leave_to_python(const char* method, Stack& stack) const {
+void Binding::leave_to_python(const char* method, Stack& stack,
+                              c10::ArrayRef<int32_t> formats) const {
   const py::gil_scoped_acquire gil;
   py::list values;
   for (const c10::IValue& each : arguments(stack)) {
     values.append(to_python(*op.parameters[values.size()], each));
   }
-  const py::object returned = py::handle(python).attr(method)(values);
+  py::list numbers;
+  for (int32_t format : formats) numbers.append(format);
+  const py::object function = py::handle(python).attr(method);
+  const py::object returned = formats.empty() ? function(values) : function(values, numbers);
   torch::jit::drop(stack, op.num_parameters);
   for (py::handle each : returned) stack.push_back(to_result(each));
 }

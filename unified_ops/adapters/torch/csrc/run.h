@@ -68,6 +68,16 @@ class Call {
 
   const UoValue* arguments() const { return arguments_; }
 
+  // The format of each input, or nothing if all are plain.
+  std::vector<int32_t> private_formats() const {
+    std::vector<int32_t> formats;
+    bridge::each_tensor(arguments_, op_.num_parameters,
+                        [&](const UoTensor& tensor) { formats.push_back(tensor.format); });
+    const auto is_private = [](int32_t format) { return format != UO_FORMAT_PLAIN; };
+    if (std::none_of(formats.begin(), formats.end(), is_private)) formats.clear();
+    return formats;
+  }
+
   void run(const bridge::Plan& plan) {
     UoContext context = bridge::context_for(plan.is_long() ? at::get_num_threads() : 1);
     if (device_.is_cpu()) {
@@ -96,14 +106,14 @@ class Call {
     }
   }
 
-  // Python computes plain tensors. This moves each of the results on the stack that the plan has in
-  // a private format into that format.
+  // A kernel in Python may give plain tensors. This moves each of the results on the stack that the
+  // plan has in a private format into that format.
   void give_formats(const bridge::Plan& plan, Stack& stack) const {
     if (!is_npu()) return;
     const auto formatted = [&](const UoValue& planned, const at::Tensor& computed) {
       const int32_t format = planned.tensor->format;
       if (!format || format_of(computed) == format) return computed;
-      TORCH_CHECK_VALUE(!npu().is_capturing(), op_.name, ": with no kernel, its result cannot get ",
+      TORCH_CHECK_VALUE(!npu().is_capturing(), op_.name, ": a plain result cannot be moved into ",
                         "the private format ", format, " while a graph is captured");
       return empty_on_device(computed.sizes(), computed.scalar_type(), format).copy_(computed);
     };
@@ -291,7 +301,7 @@ inline void run(const Binding& binding, Stack& stack) try {
   Call call(binding, binding.arguments(stack));
   const bridge::Plan plan(binding.op, call.arguments());
   if (!plan.has_kernel()) {
-    binding.leave_to_python("reference", stack);
+    binding.leave_to_python("without_kernel", stack, call.private_formats());
     return call.give_formats(plan, stack);
   }
   call.run(plan);

@@ -24,7 +24,7 @@ endif()
 # Each folder is compiled as one unit, since most of a file's time goes on the standard headers.
 add_library(unified_ops SHARED)
 set_target_properties(unified_ops PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(folder runtime aclnn)
+foreach(folder runtime aclnn aclop)
   file(GLOB sources CONFIGURE_DEPENDS ${CSRC}/${folder}/*.cpp)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
   target_sources(unified_ops PRIVATE ${sources})

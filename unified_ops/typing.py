@@ -13,7 +13,7 @@ from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.xp.array import Array, DataType
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.random import Generator
-from unified_ops.kernels.ascend.operands import Operand
+from unified_ops.kernels.ascend.operands import Draw, Operand
 
 __all__ = [
     "Array",
@@ -22,6 +22,7 @@ __all__ = [
     "Cuts",
     "DataType",
     "Device",
+    "Draw",
     "GeNode",
     "Generator",
     "Gradients",

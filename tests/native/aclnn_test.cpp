@@ -188,8 +188,10 @@ void tensors_are_described_from_an_aligned_base() {
   EXPECT(pass(x) == UO_OK && described->shape == Ints{2, 0} && described->storage == Ints{0});
 
   const int64_t tiles[] = {1, 1, 16, 16};
-  x = matrix(), x.format = 29;
-  EXPECT(pass(x) == UO_VALUE_ERROR && call.says("private format 29"));
+  x = matrix(), x.format = 3;
+  EXPECT(pass(x) == UO_VALUE_ERROR && call.says("private format 3"));
+  x.format = 29, x.dtype = UO_INT8;
+  EXPECT(pass(x) == UO_OK && described->storage == Ints{1, 1, 16, 32});
   x.storage_shape = tiles, x.storage_ndim = 4;
   EXPECT(pass(x) == UO_OK && described->format == 29 && described->storage == Ints{1, 1, 16, 16});
 
@@ -210,19 +212,36 @@ void a_call_list_relabels_a_tiled_argument_and_makes_scratch() {
   fake::Call call;
   call.arguments = &argument;
 
-  const Ints relabel{0, 1,   function, 1, UO_ACLNN_TENSOR, 0, 103, UO_INT4, 2, 2, 24, 24,
-                     1, 100, 0,        -1};
+  const Ints relabel{0,   1, function, 1, UO_ACLNN_TENSOR, 0, 103, UO_INT4, 2, 2, 24, 24, 1,
+                     100, 0, -1,       0};
   call.state = relabel.data();
   EXPECT(uo_aclnn_run_call_list(&call) == UO_OK && described->dtype == 29);
   EXPECT(described->shape == Ints{2, 24} && described->storage == Ints{1, 1, 16, 64});
 
-  const Ints scratch{1, 40, 1, function, 1, UO_ACLNN_TENSOR, 0, 103, UO_INT64, 1, 5, 1, 102, 0};
+  const Ints scratch{1, 40, 1, function, 1, UO_ACLNN_TENSOR, 0, 103, UO_INT64, 1, 5, 1, 102, 0, 0};
   call.state = scratch.data();
   EXPECT(uo_aclnn_run_call_list(&call) == UO_OK && described->shape == Ints{5});
   EXPECT(static_cast<const char*>(described->base) + 8 * described->offset ==
          call.memory.at(0).get());
   call.has_memory = false;
   EXPECT(uo_aclnn_run_call_list(&call) == UO_MEMORY_ERROR);
+}
+
+void a_call_list_unpacks_a_transposed_argument() {
+  const int64_t function = reinterpret_cast<int64_t>(&fake::functions.at("aclnnDescribe"));
+  const int64_t transposed[] = {1, 2}, spread[] = {6, 2};
+  UoTensor packed = matrix();
+  packed.dtype = UO_INT32, packed.strides = transposed;
+  UoValue argument{UO_TENSOR, 0, {}};
+  argument.tensor = &packed;
+  fake::Call call;
+  call.arguments = &argument;
+  const Ints list{0, 1, function, 1, UO_ACLNN_TENSOR, 0, 106, UO_INT4, 100, 0, -1, 0};
+  call.state = list.data();
+  EXPECT(uo_aclnn_run_call_list(&call) == UO_OK && described->shape == Ints{16, 3});
+  EXPECT(described->strides == Ints{1, 16} && described->storage == Ints{48});
+  packed.strides = spread;
+  EXPECT(uo_aclnn_run_call_list(&call) == UO_VALUE_ERROR && call.says("needs the stride 1"));
 }
 
 void a_search_explains_a_vendor_library_that_does_not_load() {
@@ -251,6 +270,7 @@ int main() {
   no_failure_leaks();
   tensors_are_described_from_an_aligned_base();
   a_call_list_relabels_a_tiled_argument_and_makes_scratch();
+  a_call_list_unpacks_a_transposed_argument();
   a_search_explains_a_vendor_library_that_does_not_load();
   EXPECT(fake::live_handles == 0);
   return failures != 0;

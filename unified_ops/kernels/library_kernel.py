@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from unified_ops.core.definition.kernel import Declined, Kernel, Prepared, Request
 from unified_ops.core.definition.signature import Signature
 from unified_ops.core.errors import UnifiedOpsError
+from unified_ops.kernels.ascend import layouts
 
 if TYPE_CHECKING:
     from unified_ops.kernels.runtime.library import CompiledKernel, KernelLibrary
@@ -17,9 +18,16 @@ class LibraryKernel(Kernel):
     """The function `symbol` of a library. By default it has the op's name, or is the only one."""
 
     def __init__(
-        self, symbol: str | None, dtypes: Iterable[str] | None, when: Callable[..., object] | None
+        self,
+        symbol: str | None,
+        dtypes: Iterable[str] | None,
+        when: Callable[..., object] | None,
+        *,
+        formats: Mapping[str, str | int] | None = None,
+        views: Iterable[str] = (),
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(dtypes=dtypes, when=when)
+        super().__init__(dtypes=dtypes, when=when, formats=formats, views=views, aliases=aliases)
         self.symbol = symbol
 
     def library(self, op: Signature) -> KernelLibrary:
@@ -35,9 +43,9 @@ class LibraryKernel(Kernel):
             from unified_ops.kernels.ascend.functions import check_library
 
             check_library(op.name, self.library(op).path)
-        tensors = frozenset(op.tensor_arguments)
-        dense = frozenset() if kernel.strided else tensors
-        return kernel.fitted(request, Prepared(kernel.address, dense=dense, plain=tensors))
+        dense = layouts.except_views(self, op, () if kernel.strided else op.tensor_arguments)
+        plain = layouts.in_other_formats(self, request)
+        return kernel.fitted(request, Prepared(kernel.address, dense=dense, plain=plain))
 
     def function(self, op: Signature) -> CompiledKernel:
         """The kernel, checked against the schema. Raises Declined if the library lacks it."""

@@ -201,9 +201,16 @@ def test_a_draw_has_its_moments_and_follows_the_seed(draw, mean, variance):
     assert (first.mean(), first.var()) == pytest.approx((mean, variance), rel=0.06)
 
 
-def test_a_result_of_unknown_size_fails_by_name():
-    with pytest.raises(RuntimeError, match="aclnnNonzero is not simulated"):
-        torch.ones(3, device="npu").nonzero()
+def test_a_result_whose_size_depends_on_the_data():
+    x = torch.tensor([[0.0, 2, 0], [3, 0, 4]], device="npu")
+    assert x.nonzero().tolist() == [[0, 1], [1, 0], [1, 2]]
+    assert x.masked_select(x[0] == 0).tolist() == [0, 0, 3, 4]
+    assert x.masked_scatter(x > 2, x[1] + 5).tolist() == [[0, 2, 0], [8, 0, 5]]
+
+
+def test_a_function_that_is_not_simulated_fails_by_name():
+    with pytest.raises(RuntimeError, match="aclnnTrace is not simulated"):
+        torch.ones(3, 3, device="npu").trace()
 
 
 def test_a_graph_break_may_wait_for_the_simulator():

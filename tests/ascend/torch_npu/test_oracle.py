@@ -70,6 +70,11 @@ def scatter_with(function, **options):
     return scatter
 
 
+def seeded(function, *values):
+    torch.manual_seed(3)
+    return function(*values)
+
+
 def gelu(approximate, explained):
     return Pair(
         tensors(torch.float32, x=(2, 3, 8)),
@@ -167,6 +172,11 @@ PAIRS = {
             ],
         },
     ),
+    "dropout": Pair(
+        X,
+        lambda x: seeded(ours.dropout, x, 0.25),
+        lambda x: seeded(torch_npu._npu_dropout, x, 0.25),
+    ),
     "dynamic_quant": Pair(
         tensors(x=(2, 3, 8), smooth=(8,)),
         ours.dynamic_quant,
@@ -201,6 +211,11 @@ PAIRS = {
                 "aclnnLayerNormBackward.biasOptional: null, not float16[8]"
             ]
         },
+    ),
+    "masked_select": Pair(
+        {**X, "mask": torch.arange(24).view(3, 8) % 5 > 1},
+        ours.masked_select,
+        lambda x, mask: torch.masked_select(x, mask),
     ),
     "moe_gating_topk": Pair(
         tensors(logits=(2, 3, 8)),

@@ -11,13 +11,23 @@ from unified_ops.core.dtypes import DType
 from unified_ops.kernels.ascend import c_types
 from unified_ops.kernels.ascend.header import MAX_PARAMETERS
 from unified_ops.kernels.ascend.live import Live, plain
-from unified_ops.kernels.ascend.operands import Buffer, Constant, Operand, SchemaList, Typed
+from unified_ops.kernels.ascend.operands import (
+    Buffer,
+    Constant,
+    HostInteger,
+    Operand,
+    SchemaList,
+    Slot,
+    Typed,
+)
 
 MAX_RANK = 8
 
 # The kinds of UoValue, then those that only a call list has.
 _NONE, _TENSOR, _INT, _FLOAT, _BOOLEAN, _STRING, _DTYPE, _INT_LIST, _FLOAT_LIST, _LIST = range(10)
 _ARGUMENT, _RESULT, _SCRATCH, _VIEW, _CONSTANT, _LABEL = range(100, 106)
+_UNPACKED, _STRIDES, _SHRINKS, _HOST_INTEGER, _HOST_INTEGERS = range(106, 111)
+_WORKSPACE = 21  # UO_ACLNN_WORKSPACE
 
 # The library knows a constant by the address of its bytes, so none is ever dropped.
 _constants: dict[bytes, bytes] = {}
@@ -33,6 +43,7 @@ _ITEM_TYPES = {
 _DEFAULT_TYPES: tuple[tuple[type, str], ...] = (
     (type(None), c_types.NULL),
     (Operand, c_types.TENSOR),
+    (HostInteger, "int64_t"),
     (DType, c_types.DATA_TYPE),
     (str, c_types.STRING),
     (bool, "bool"),
@@ -45,6 +56,8 @@ def c_type_of(value: object) -> str:
     """The C type that an item of a parameter list is passed as."""
     if isinstance(value, (Typed, Live, SchemaList)) and value.c_type:
         return value.c_type
+    if isinstance(value, Operand) and value.on_host:
+        return c_types.INT_ARRAY
     for python_type, c_type in _DEFAULT_TYPES:
         if isinstance(value, python_type):
             return c_type
@@ -61,10 +74,19 @@ def c_type_of(value: object) -> str:
 
 
 class CallList:
-    """The calls of one plan. `viewed` holds the arguments whose views take them to be dense."""
+    """The calls of one plan.
+
+    `viewed` holds the arguments whose views take them to be dense, and `spanned` those whose views
+    follow from their strides. `whole` holds those that go as the call brings them. `reported` holds
+    the results whose size or number is read back.
+    """
 
     def __init__(self) -> None:
         self.viewed: set[int] = set()
+        self.spanned: set[int] = set()
+        self.whole: set[int] = set()
+        self.reported: set[Slot] = set()
+        self.workspace: Operand | None = None
         self._buffers: dict[Buffer, int] = {}
         self._calls: list[list[int]] = []
 
@@ -77,18 +99,33 @@ class CallList:
             try:
                 c_type = c_type_of(value)
                 words += [c_types.C_TYPES.index(c_type), _scalar_dtype(value)]
-                words += self._encode(value, c_type)
+                words += self._parameter(value, c_type)
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(f"parameter {position} of {name}: {error}") from None
             given.append(c_type)
+        if self.workspace is not None:
+            words[1] += 1
+            words += [_WORKSPACE, 0, *self._tensor(self.workspace)]
         self._calls.append(words)
         return given
 
     def to_bytes(self) -> bytes:
         words = [len(self._buffers), *(buffer.size for buffer in self._buffers), len(self._calls)]
         words += [word for call in self._calls for word in call]
+        held = [(b.result, index) for b, index in self._buffers.items() if b.result is not None]
+        words += [len(held), *(word for pair in held for word in pair)]
         return struct.pack(f"<{len(words)}Q", *(word % (1 << 64) for word in words))
+
+    def _parameter(self, value: object, c_type: str) -> list[int]:
+        words = self._encode(value, c_type)
+        while isinstance(value, Typed):
+            value = value.value
+        if not isinstance(value, Operand) or not value.shrinks:
+            return words
+        assert isinstance(value.source, Slot)
+        self.reported.add(value.source)
+        return [_SHRINKS, *words]
 
     def _encode(self, value: object, c_type: str) -> list[int]:
         while isinstance(value, Typed):
@@ -98,6 +135,8 @@ class CallList:
         value = plain(value)
         if value is None and c_types.is_pointer(c_type):
             return [_NONE]
+        if isinstance(value, HostInteger) or (isinstance(value, Operand) and value.on_host):
+            return _read_on_host(value, c_type)
         if c_type == c_types.TENSOR and isinstance(value, Operand):
             return self._tensor(value)
         if c_type in _ITEM_TYPES and isinstance(value, (list, tuple)):
@@ -119,16 +158,43 @@ class CallList:
             if source.size >= 1 << 63:
                 raise ValueError(f"scratch of shape {tensor.shape} is too large")
             words = [_SCRATCH, self._buffers.setdefault(source, len(self._buffers))]
+            if source.result is not None:
+                self.reported.add(Slot(True, source.result))
         elif isinstance(source, Constant):
             kept = ctypes.c_char_p(_constants.setdefault(source.data, source.data))
             words = [_CONSTANT, ctypes.cast(kept, ctypes.c_void_p).value or 0, len(source.data)]
         else:
             words = [_RESULT if source.is_result else _ARGUMENT, source.index, source.item]
-            if tensor.strides is not None and not source.is_result:
-                self.viewed.add(source.index)
+            if tensor.spans is not None:
+                self.spanned.add(source.index)
+                words = [_STRIDES, len(tensor.spans), *tensor.spans, *words]
+            elif not source.is_result:
+                (self.whole if tensor.strides is None else self.viewed).add(source.index)
+        if tensor.unpacked:
+            words = [_UNPACKED, tensor.dtype.code, *words]
         if tensor.strides is not None:
             words = [_VIEW, tensor.dtype.code, tensor.ndim, *tensor.shape, *tensor.strides, *words]
         return words if tensor.label is None else [_LABEL, tensor.label, *words]
+
+
+def _read_on_host(value: HostInteger | Operand, c_type: str) -> list[int]:
+    tensor, index = (value.tensor, value.index) if isinstance(value, HostInteger) else (value, 0)
+    source = tensor.source
+    if not isinstance(source, Slot) or not tensor.is_whole:
+        raise TypeError("a tensor on the host cannot be viewed")
+    if tensor.dtype not in ("int32", "int64") or tensor.ndim > 1:
+        raise Declined(
+            "ACLNN is given a tensor on the host as integers, so it must be int32 or int64, with "
+            f"at most one dimension, not {tensor.dtype}{list(tensor.shape)}"
+        )
+    words = [_ARGUMENT, source.index, source.item]
+    if c_type == c_types.INT_ARRAY and value is tensor:
+        return [_HOST_INTEGERS, *words]
+    if not _converts_in_call("int64_t", c_type):
+        raise TypeError(f"integers on the host cannot be passed as {c_type}")
+    if value is tensor and tensor.numel != 1:
+        raise ValueError(f"a host tensor of shape {tensor.shape} is not one {c_type}")
+    return [_HOST_INTEGER, index, *words]
 
 
 def _converts_in_call(schema_type: str, c_type: str) -> bool:

@@ -67,6 +67,10 @@ class Function:
                     return path, prototype
         return None
 
+    def is_declared_as(self, given: Sequence[str]) -> bool:
+        """Whether there is a header, and this list of C types fits it."""
+        return self.declaration is not None and not mismatch(self.declaration[1], given)
+
     def check(self, op_name: str, given: Sequence[str]) -> None:
         """Refuse a list of C types that the installed header contradicts."""
         if self.declaration:

@@ -56,7 +56,7 @@ def _slots(op: Signature, name: str, value: object) -> Slots:
         return [_slots(op, name, item) for item in value]
     if value is None:
         return None
-    if isinstance(value, Operand) and isinstance(value.source, Slot) and value.strides is None:
+    if isinstance(value, Operand) and value.is_whole and isinstance(value.source, Slot):
         return value.source
     raise OpTypeError(
         f"{op.name}: ge= gives {describe(value)} for '{name}', but must give one of the op's own "

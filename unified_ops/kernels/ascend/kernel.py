@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from unified_ops.core.definition.callback import Callback, naming
@@ -16,8 +16,9 @@ from unified_ops.core.errors import (
     describe,
 )
 from unified_ops.core.schema.binding import items_of
-from unified_ops.kernels.ascend import graph_engine, operands
+from unified_ops.kernels.ascend import graph_engine, layouts, operands
 from unified_ops.kernels.ascend.call_list import CallList
+from unified_ops.kernels.ascend.naming import ALWAYS_LIVE, named_operands, schema_order
 from unified_ops.kernels.ascend.version import CannVersion
 
 if TYPE_CHECKING:
@@ -26,14 +27,7 @@ if TYPE_CHECKING:
 Call = tuple[str, Sequence[object]]
 
 _FILL = "aclnnInplaceFillScalar"
-_FORMATS = {
-    "NC1HWC0": 3,
-    "FRACTAL_Z": 4,
-    "NC1HWC0_C04": 12,
-    "FRACTAL_NZ": 29,
-    "NDC1HWC0": 32,
-    "FRACTAL_Z_3D": 33,
-}
+_NAME = re.compile(r"aclnn\w+(?<!GetWorkspaceSize)", re.ASCII)
 
 
 class Aclnn(Kernel):
@@ -43,19 +37,26 @@ class Aclnn(Kernel):
     function names the arguments and results that it needs, and runs once for each plan.
 
     `cann` is the oldest release that will do. `dense` names arguments that the operator cannot
-    take with strides, and `formats` those that it takes in a private format. `empty` says what to
-    do when a tensor has no elements: "call" the operator; "skip" it, leaving to the reference a
-    call that still has results to write; or skip it and "zero" those results.
+    take with strides, and `formats` those that it takes in a private format. A written tensor is
+    copied if it has strides, unless `views` names it. `aliases` maps a written tensor to an input
+    that may be the very same tensor. `workspace` names a tensor whose memory, where it is given,
+    serves as the workspace.
+
+    `empty` says what to do when a tensor has no elements: "call" the operator; "skip" it, leaving
+    to the reference a call that still has results to write; or skip it and "zero" those results.
 
     `ge` is for torchair's graphs. It names values as `parameters` does, and returns the same call
     as a node of CANN's graph engine: (type, inputs, attributes, outputs).
     """
+
+    _ENTRY = "uo_aclnn_run_call_list"
 
     typed = staticmethod(operands.typed)
     scalar = staticmethod(operands.scalar)
     scratch = staticmethod(operands.scratch)
     constant = staticmethod(operands.constant)
     view = staticmethod(operands.view)
+    span = staticmethod(operands.span)
     labelled = staticmethod(operands.labelled)
     relabel = staticmethod(operands.relabel)
 
@@ -69,11 +70,14 @@ class Aclnn(Kernel):
         cann: str | None = None,
         dense: Iterable[str] = (),
         formats: Mapping[str, str | int] | None = None,
+        views: Iterable[str] = (),
+        aliases: Mapping[str, str] | None = None,
+        workspace: str | None = None,
         empty: Literal["call", "skip", "zero"] = "call",
         ge: Callable[..., tuple[object, ...]] | None = None,
     ) -> None:
-        super().__init__(dtypes=dtypes, when=when)
-        self.name = _checked_name(name)
+        super().__init__(dtypes=dtypes, when=when, formats=formats, views=views, aliases=aliases)
+        self.name = self._checked_name(name)
         self.names: tuple[str, ...] = (name,)
         if cann is not None and not CannVersion(cann).known:
             raise OpValueError(f"{self}: cann={cann!r} is not a CANN release, such as '8.3.RC1'")
@@ -83,7 +87,7 @@ class Aclnn(Kernel):
         self._is_sequence = False
         self._cann, self._empty = cann, empty
         self._dense = frozenset((dense,) if isinstance(dense, str) else dense)
-        self._formats = {key: self._format(value) for key, value in (formats or {}).items()}
+        self._workspace = () if workspace is None else (workspace,)
         self._callbacks: dict[Signature, Callback] = {}
         self._ge = ge
         self._ge_callbacks: dict[Signature, Callback] = {}
@@ -99,7 +103,7 @@ class Aclnn(Kernel):
         if isinstance(names, str) or not names:
             raise OpTypeError(f"uo.Aclnn.sequence takes a list of names, got {describe(names)}")
         kernel = cls(names[0], **options)
-        kernel.names = tuple(map(_checked_name, names))
+        kernel.names = tuple(map(kernel._checked_name, names))
         kernel._parameters, kernel._is_sequence = calls, True
         return kernel
 
@@ -110,17 +114,23 @@ class Aclnn(Kernel):
             raise Declined(reason)
 
     def attach(self, op: Signature) -> None:
-        tensors = [op.schema.arguments[index].name for index in op.tensor_arguments]
-        if strays := sorted(self._dense.union(self._formats).difference(tensors)):
-            raise OpValueError(f"{op.name}: {self} names {strays}, but the tensors are {tensors}")
+        op.tensors_named(f"dense= of {self}", self._dense)
+        for index in op.tensors_named(f"workspace= of {self}", self._workspace):
+            if op.schema.arguments[index].type.is_list or index in op.host:
+                raise OpValueError(f"{op.name}: workspace= of {self} must be one device tensor")
+        if both := sorted(self._dense & self.views):
+            raise OpValueError(f"{op.name}: {self} names {both} in both dense= and views=")
         if self._parameters is not None:
             self._callbacks[op] = Callback(self._parameters, f"{op.name}: {self}", op.value_names)
         if self._ge is not None:
             self._ge_callbacks[op] = Callback(self._ge, f"{op.name}: ge=", op.value_names)
 
+    def named_values(self, op: Signature) -> Collection[str] | None:
+        callback = self._callbacks.get(op)
+        return None if callback is None else (*callback.parameters, *self._workspace)
+
     def prepare(self, request: Request) -> Prepared:
-        # Imported here because they map the kernel library, which a definition does not need.
-        from unified_ops.kernels.ascend import functions
+        # Imported here because it maps the kernel library, which a definition does not need.
         from unified_ops.kernels.runtime.library import symbol_address
 
         op, call_list = request.op, CallList()
@@ -128,51 +138,44 @@ class Aclnn(Kernel):
         self._require_cann(request.device.cann)
         try:
             with naming(op.name):
+                named = named_operands(request, used)
+                call_list.workspace = next(iter(_tensors(named, self._lent(op))), None)
                 for name, parameters in self.calls(request, used):
-                    function = functions.find(name)
-                    function.check(op.name, call_list.add_call(name, function.address, parameters))
+                    self._add_call(call_list, request, name, parameters)
+                _check_reported(op, named, call_list)
+                dense = self._dense_arguments(op, call_list)
         except Declined as refusal:
-            refusal.depends_on = frozenset(used)
+            refusal.depends_on |= used
             raise
         except (TypeError, ValueError) as error:
             if isinstance(error, UnifiedOpsError):
                 raise
             raise counterpart(type(error))(f"{op.name}: in {self}, {error}") from error
-        arguments = op.schema.arguments
-        dense = {index for index in op.tensor_arguments if arguments[index].name in self._dense}
-        # Many operators write to a strided tensor as if it were dense, and report no error.
-        if not all(name.startswith("aclnnInplace") for name in self.names):
-            dense.update(op.mutated)
         return Prepared(
-            run=symbol_address("uo_aclnn_run_call_list"),
+            run=symbol_address(self._ENTRY),
             state=call_list.to_bytes(),
-            dense=frozenset(dense.union(call_list.viewed)),
-            plain=self._in_other_formats(request),
+            dense=dense,
+            plain=layouts.in_other_formats(self, request),
             depends_on=frozenset(used),
         )
 
     def calls(self, request: Request, used: set[str]) -> list[Call]:
         """The calls that `request` comes to. `used` collects the attributes that decide them."""
         op = request.op
-        named = operands.named_operands(request, used)
+        named = named_operands(request, used)
         if self._empty != "call":
-            kinds = zip(op.argument_names, op.schema.arguments, strict=True)
-            inputs = _tensors(named, [name for name, each in kinds if each.type.is_tensor])
+            inputs = _tensors(named, [n for n in op.argument_names if n not in self._lent(op)])
             kept = zip(op.output_names, op.outputs, strict=True)
             results = _tensors(named, [name for name, each in kept if each.argument is None])
             if any(tensor.numel == 0 for tensor in inputs + results):
                 return self._empty_calls([tensor for tensor in results if tensor.numel])
-        if self._parameters is None:
-            return [(self.name, operands.schema_order(request, used))]
-        callback = self._callbacks[op]
-        used.update(_attributes_given_by_value(op, callback))
-        given = callback(named)
-        return list(map(self._checked_call, given if self._is_sequence else [(self.name, given)]))
+        return self._declared(request, named, used)
 
     def ge_node(self, request: Request) -> graph_engine.Node:
         """The call as `ge=` declares it. Sizes may be symbols. Raises `Declined`."""
-        op, named = request.op, operands.named_operands(request, set())
+        op, named = request.op, named_operands(request, set())
         self.require(self._ge is not None, "it declares no ge=")
+        self.require(not op.generators and not request.bounded, "it needs the host on each call")
         self._require_cann(request.device.cann)
         tensors = _tensors(named, [op.argument_names[index] for index in op.tensor_arguments])
         produced = _tensors(named, op.output_names)
@@ -194,12 +197,52 @@ class Aclnn(Kernel):
     def __repr__(self) -> str:
         return f"Aclnn({self.name!r})"
 
-    def _format(self, given: str | int) -> int:
-        if isinstance(given, int) or given in _FORMATS:
-            return given if isinstance(given, int) else _FORMATS[given]
-        raise OpValueError(
-            f"{self}: {given!r} is not an aclFormat's number, or one of {[*_FORMATS]}"
-        )
+    def _checked_name(self, name: str) -> str:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise OpValueError(f"uo.Aclnn takes a name such as 'aclnnAbs', got {describe(name)}")
+        return name
+
+    def _declared(self, request: Request, named: dict[str, object], used: set[str]) -> list[Call]:
+        if self._parameters is None:
+            return [(self.name, self._default_parameters(request, used))]
+        callback = self._callbacks[request.op]
+        used.update(_attributes_given_by_value(request.op, callback))
+        given = callback(named)
+        return list(map(self._checked_call, given if self._is_sequence else [(self.name, given)]))
+
+    def _default_parameters(self, request: Request, used: set[str]) -> list[operands.Typed]:
+        """They leave out last arguments with defaults, if the installed header lacks those."""
+        from unified_ops.kernels.ascend import functions
+
+        op, function = request.op, functions.find(self.name)
+        arguments, lent = op.schema.arguments, op.tensors_named("workspace=", self._workspace)
+        least = max((i + 1 for i, each in enumerate(arguments) if not each.has_default), default=0)
+        for count in range(max([least, *(i + 1 for i in lent)]), len(arguments)):
+            shorter = schema_order(request, used, (*lent, *range(count, len(arguments))))
+            if function.is_declared_as([each.c_type for each in shorter]):
+                used.update(request.require_defaults_after(count))
+                return shorter
+        return schema_order(request, used, lent)
+
+    def _add_call(
+        self, call_list: CallList, request: Request, name: str, parameters: Sequence[object]
+    ) -> None:
+        from unified_ops.kernels.ascend import functions
+
+        function = functions.find(name)
+        function.check(request.op.name, call_list.add_call(name, function.address, parameters))
+
+    def _lent(self, op: Signature) -> list[str]:
+        return [op.argument_names[i] for i in op.tensors_named("workspace=", self._workspace)]
+
+    def _dense_arguments(self, op: Signature, call_list: CallList) -> frozenset[int]:
+        dense = call_list.viewed.union(op.tensors_named("dense=", self._dense))
+        # Many operators write to a strided tensor as if it were dense, and report no error.
+        if not all(name.startswith("aclnnInplace") for name in self.names):
+            dense |= layouts.except_views(self, op, call_list.whole.intersection(op.mutated))
+        for index in dense & call_list.spanned:
+            raise ValueError(f"'{op.argument_names[index]}' is given both as a span and as dense")
+        return frozenset(dense)
 
     def _require_cann(self, installed: str | None) -> None:
         if self._cann is not None and CannVersion(installed or "") < self._cann:
@@ -218,25 +261,25 @@ class Aclnn(Kernel):
             raise TypeError(f"the parameters of {call[0]} must be a tuple, got {call[1]!r}")
         return call
 
-    def _in_other_formats(self, request: Request) -> frozenset[int]:
-        """The arguments that come in a private format which the operator does not take."""
-        arguments = request.op.schema.arguments
-        return frozenset(
-            index
-            for index in request.op.tensor_arguments
-            for spec in items_of(request.values[index])
-            if spec.format not in (0, self._formats.get(arguments[index].name))
-        )
-
-
-def _checked_name(name: str) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"aclnn\w+(?<!GetWorkspaceSize)", name, re.A):
-        raise OpValueError(f"uo.Aclnn takes a name such as 'aclnnAbs', got {describe(name)}")
-    return name
-
 
 def _tensors(named: Mapping[str, object], names: Iterable[str]) -> list[operands.Operand]:
-    return [tensor for name in names for tensor in items_of(named[name])]
+    """The tensors on the device among those values."""
+    items = (item for name in names for item in items_of(named[name]))
+    return [item for item in items if isinstance(item, operands.Operand) and not item.on_host]
+
+
+def _check_reported(op: Signature, named: Mapping[str, object], call_list: CallList) -> None:
+    """A size or a number that only the device knows must come from one of the calls."""
+    for name in op.output_names:
+        for result in _tensors(named, [name]):
+            source = result.source
+            if isinstance(source, operands.Buffer) and source.result is not None:
+                if operands.Slot(True, source.result) not in call_list.reported:
+                    raise ValueError(f"no call writes '{name}', which inference does not give")
+            elif result.shrinks and source not in call_list.reported:
+                if result.numel:
+                    raise ValueError(f"no call is given '{name}' itself, so none finds its size")
+                Aclnn.require(not any(result.shape), f"it cannot find the size of '{name}'")
 
 
 def _attributes_given_by_value(op: Signature, callback: Callback) -> list[str]:
@@ -244,5 +287,5 @@ def _attributes_given_by_value(op: Signature, callback: Callback) -> list[str]:
         argument.name
         for argument in op.schema.arguments
         if argument.python_name in callback.parameters
-        and argument.type.base not in ("Tensor", *operands.ALWAYS_LIVE)
+        and argument.type.base not in ("Tensor", *ALWAYS_LIVE)
     ]

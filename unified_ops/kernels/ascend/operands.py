@@ -4,30 +4,15 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NoReturn
 
 from unified_ops.core import dtypes
-from unified_ops.core.definition.kernel import Request
-from unified_ops.core.definition.signature import Output
 from unified_ops.core.dtypes import DType
-from unified_ops.core.schema.model import Argument, Type
 from unified_ops.kernels.ascend import c_types
-from unified_ops.kernels.ascend.live import LiveList, LiveNumber
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_DEFAULT_TYPES = {
-    "Tensor": (c_types.TENSOR, c_types.TENSOR_LIST),
-    "Scalar": (c_types.SCALAR, c_types.SCALAR_LIST),
-    "int": ("int64_t", c_types.INT_ARRAY),
-    "SymInt": ("int64_t", c_types.INT_ARRAY),
-    "float": ("double", c_types.FLOAT_ARRAY),
-    "bool": ("bool", c_types.BOOL_ARRAY),
-    "str": (c_types.STRING, None),
-    "ScalarType": (c_types.DATA_TYPE, None),
-}
-ALWAYS_LIVE = ("SymInt", "Scalar")
 # The aclFormats that only name the dimensions of ordinary memory.
 _LABELS = {"ND": 2, "NC": 35, "NCL": 47, "NCHW": 0, "NHWC": 1, "HWCN": 16, "NCDHW": 30, "NDHWC": 27}
 
@@ -42,10 +27,10 @@ class Slot:
 
 
 class Buffer:
-    """Workspace that lasts for one call."""
+    """Workspace that lasts for one call. It may hold the number result at `result`."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, result: int | None = None) -> None:
+        self.size, self.result = size, result
 
 
 @dataclass(frozen=True)
@@ -60,6 +45,7 @@ class Operand:
     """A tensor that has no data yet. `strides` is None where it is just what the call brings.
 
     `label` is the aclFormat that ACLNN is told, where that is not the usual one for the rank.
+    `given_strides` are those of a written argument that the call brings, unless it is dense.
     """
 
     source: Slot | Buffer | Constant
@@ -68,6 +54,14 @@ class Operand:
     format: int = 0
     strides: tuple[int, ...] | None = None
     label: int | None = None
+    given_strides: tuple[int, ...] | None = None
+    on_host: bool = False
+    shrinks: bool = False
+    """Whether it is a result with `uo.at_most` dimensions, under its own largest shape."""
+    spans: tuple[int, ...] | None = None
+    """The strides of the argument whose memory, gaps included, it views."""
+    unpacked: bool = False
+    """Whether it keeps the call's strides under another dtype."""
 
     @property
     def ndim(self) -> int:
@@ -76,6 +70,33 @@ class Operand:
     @property
     def numel(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has the shape and the dtype that the call brings."""
+        return self.strides is None and not self.unpacked
+
+
+@dataclass(frozen=True, eq=False)
+class HostInteger:
+    """An element of a tensor on the host."""
+
+    tensor: Operand = field(repr=False)
+    index: int
+    name: str
+
+    def _refuse(self, *others: object) -> NoReturn:
+        raise TypeError(f"'{self.name}' is read from each call, so it can only be passed on")
+
+    __bool__ = __index__ = __eq__ = __add__ = __radd__ = __mul__ = __rmul__ = _refuse
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The Philox state that a call has drawn."""
+
+    seed: HostInteger
+    offset: HostInteger
 
 
 @dataclass(frozen=True)
@@ -91,71 +112,6 @@ class SchemaList(tuple[object, ...]):
     """A list that remembers its C type, which its items cannot tell when there are none."""
 
     c_type: str | None = None
-
-
-def named_operands(request: Request, used: set[str]) -> dict[str, object]:
-    """A call's arguments and outputs by name. `used` collects the live attributes that are read."""
-    op = request.op
-    arguments = _arguments(request, used, live=ALWAYS_LIVE)
-    results = iter(_results(request))
-    outputs = [next(results) if o.argument is None else arguments[o.argument] for o in op.outputs]
-    return dict(zip(op.output_names + op.argument_names, outputs + arguments, strict=True))
-
-
-def schema_order(request: Request, used: set[str]) -> list[Typed]:
-    """A call's arguments and then its results, each as the C type of its schema type."""
-    op, parameters = request.op, []
-    values = _arguments(request, used, live=(*ALWAYS_LIVE, "int", "float", "bool")) + _results(
-        request
-    )
-    parts: tuple[Argument | Output, ...] = (*op.schema.arguments, *op.results)
-    for each, value in zip(parts, values, strict=True):
-        c_type = _default_type(each.type)
-        if c_type is None or (value is None and not c_types.is_pointer(c_type)):
-            raise TypeError(
-                f"'{each.name}' is {value!r}, which ACLNN has no way to take as {each.type}. "
-                "Give uo.Aclnn a function that returns the parameter list"
-            )
-        parameters.append(Typed(value, c_type))
-    return parameters
-
-
-def _default_type(schema_type: Type) -> str | None:
-    return _DEFAULT_TYPES[schema_type.base][schema_type.is_list]
-
-
-def _arguments(request: Request, used: set[str], live: Sequence[str]) -> list[object]:
-    arguments: list[object] = []
-    for index, argument in enumerate(request.op.schema.arguments):
-        value, kind = request.values[index], argument.type
-        if value is not None and kind.base in live:
-            stand_in = LiveList if kind.is_list else LiveNumber
-            arguments.append(stand_in(value, index, argument.name, _default_type(kind) or "", used))
-        else:
-            arguments.append(_operand(value, kind, Slot(False, index)))
-    return arguments
-
-
-def _results(request: Request) -> list[object]:
-    pairs = zip(request.op.outputs, request.outputs, strict=True)
-    results = [(spec, output.type) for output, spec in pairs if output.argument is None]
-    return [_operand(spec, kind, Slot(True, index)) for index, (spec, kind) in enumerate(results)]
-
-
-def _operand(value: Any, schema_type: Type, slot: Slot) -> object:
-    def item(given: Any, position: int) -> object:
-        if given is None:
-            return None
-        if schema_type.is_tensor:
-            place = replace(slot, item=position)
-            return Operand(place, tuple(given.shape), given.dtype, given.format)
-        return float(given) if schema_type.base == "float" else given
-
-    if value is None or not schema_type.is_list:
-        return item(value, -1)
-    items = SchemaList(item(given, position) for position, given in enumerate(value))
-    items.c_type = _default_type(schema_type)
-    return items
 
 
 def typed(value: object, c_type: str) -> Typed:
@@ -211,7 +167,20 @@ def view(tensor: Operand, shape: Sequence[int], strides: Sequence[int] | None = 
         raise ValueError(
             f"a view of shape {sizes} and strides {steps} does not fit a tensor of {tensor.shape}"
         )
-    return replace(tensor, shape=sizes, strides=steps)
+    return replace(tensor, shape=sizes, strides=steps, given_strides=None, shrinks=False)
+
+
+def span(tensor: Operand) -> Operand:
+    """A written argument's memory from its first element to its last, as one dense dimension.
+
+    Nothing is copied, so what lies in the gaps of a strided tensor is in it too. With a `view` of
+    it, an operator that takes only dense tensors can write to a strided one.
+    """
+    steps = tensor.given_strides
+    if steps is None:
+        return view(tensor, (tensor.numel,))
+    last = sum(map(operator.mul, _sizes(steps, "strides"), (size - 1 for size in tensor.shape)))
+    return replace(tensor, shape=(last + 1,), strides=(1,), given_strides=None, spans=steps)
 
 
 def labelled(tensor: Operand, format: str) -> Operand:
@@ -226,19 +195,28 @@ def labelled(tensor: Operand, format: str) -> Operand:
     return replace(tensor, label=_LABELS[format])
 
 
-def relabel(tensor: Operand, dtype: str) -> Operand:
-    """The bytes of `tensor` as another dtype: int32 of [k, n] is int4 of [k, 8 * n]."""
+def relabel(tensor: Operand, dtype: str, *, strided: bool = False) -> Operand:
+    """The bytes of `tensor` as another dtype: int32 of [k, n] is int4 of [k, 8 * n].
+
+    An argument is made dense first, unless it may be `strided`. It then goes as torch_npu passes
+    it: the packed values lie along whichever of the last two dimensions has the stride 1.
+    """
     element, shape = dtypes.dtype(dtype), tensor.shape
     _check_dense(tensor)
     if element.bits != tensor.dtype.bits:
         if not shape or shape[-1] * tensor.dtype.bits % element.bits:
             raise ValueError(f"the rows of {tensor.dtype} {shape} are not whole {element} elements")
         shape = (*shape[:-1], shape[-1] * tensor.dtype.bits // element.bits)
-    return replace(tensor, shape=shape, dtype=element, strides=_dense_strides(shape))
+    if strided and tensor.strides is None:
+        if element.bits > tensor.dtype.bits:
+            raise ValueError(f"a strided {tensor.dtype} tensor cannot be the wider {element}")
+        return replace(tensor, shape=shape, dtype=element, shrinks=False, unpacked=True)
+    changed = replace(tensor, shape=shape, dtype=element, strides=_dense_strides(shape))
+    return replace(changed, given_strides=None, shrinks=False)
 
 
 def _check_dense(tensor: Operand) -> None:
-    if tensor.strides not in (None, _dense_strides(tensor.shape)):
+    if tensor.unpacked or tensor.strides not in (None, _dense_strides(tensor.shape)):
         raise ValueError("a view that has strides of its own cannot be viewed again")
 
 

@@ -1,10 +1,11 @@
 """Write new keys and values into the slots of a paged cache."""
 
-from collections.abc import Sized
+from collections.abc import Generator, Sized
 
 import unified_ops as uo
 from unified_ops.typing import (
     Array,
+    Calls,
     Case,
     Cuts,
     GeNode,
@@ -20,6 +21,9 @@ from .._ascend import a2_or_later
 from .._checks import check_floating, check_same_dtype
 from .._layout import check_indices, check_rank, check_shape
 
+# ACLNN may compute on integers in float32.
+_EXACT_INTEGERS = 2**24
+
 
 def _check_tokens(slots: Operand, key_cache: Operand) -> None:
     uo.Aclnn.require(
@@ -28,12 +32,56 @@ def _check_tokens(slots: Operand, key_cache: Operand) -> None:
     )
 
 
-def _aclnn_parameters(
+def _steps(cache: Operand) -> tuple[int, int] | None:
+    """How many rows apart its blocks lie, and its tokens. None unless it is made of whole rows."""
+    blocks, block_size, heads, width = cache.shape
+    row = heads * width
+    block, token, head, item = cache.given_strides or (block_size * row, row, width, 1)
+    token = token if block_size > 1 else row
+    block = block if blocks > 1 else block_size * token
+    has_dense_rows = (heads == 1 or head == width) and (width == 1 or item == 1)
+    if not has_dense_rows or block % row or token % row or not 0 < block_size * token <= block:
+        return None
+    return (block // row, token // row) if blocks * block // row <= _EXACT_INTEGERS else None
+
+
+def _rows_of(
+    slots: Operand, block_size: int, block: int, token: int
+) -> Generator[tuple[str, Parameters], None, Operand]:
+    """For `yield from`: the row of each slot, for those steps. That of padding stays negative."""
+    number = uo.Aclnn.scalar
+    kept, blocks, spread, rows = (uo.Aclnn.scratch(slots.shape, slots.dtype) for _ in range(4))
+    yield "aclnnClampMin", (slots, number(-1), kept)
+    yield "aclnnFloorDivides", (kept, number(block_size), blocks)
+    if token > 1:
+        yield "aclnnMuls", (kept, number(token), spread)
+    gap = block - block_size * token
+    yield "aclnnAdd", (spread if token > 1 else kept, blocks, number(gap), rows)
+    return rows
+
+
+def _as_blocks_of_one_row(cache: Operand) -> Operand:
+    memory, (heads, width) = uo.Aclnn.span(cache), cache.shape[2:]
+    return uo.Aclnn.view(memory, (memory.numel // (heads * width), 1, heads, width))
+
+
+def _aclnn_calls(
     key: Operand, value: Operand, key_cache: Operand, value_cache: Operand, slots: Operand
-) -> Parameters:
+) -> Calls:
     _check_tokens(slots, key_cache)
+    # Only the newest CANN reads any stride of a cache, and on A2 and A3 only that of a block. So a
+    # strided cache goes as a dense one with more rows, of which no slot reaches those in its gaps.
+    steps = _steps(key_cache)
+    if (
+        key_cache.given_strides
+        and value_cache.given_strides
+        and steps
+        and steps == _steps(value_cache)
+    ):
+        slots = yield from _rows_of(slots, key_cache.shape[1], *steps)
+        key_cache, value_cache = map(_as_blocks_of_one_row, (key_cache, value_cache))
     plain_cache = None, None, None, "Norm", "None", (1, 1), (0, 0)
-    return key, key_cache, slots, value, value_cache, *plain_cache
+    yield "aclnnScatterPaKvCache", (key, key_cache, slots, value, value_cache, *plain_cache)
 
 
 def _ge_node(
@@ -49,9 +97,9 @@ def _ge_node(
     "scatter_kv_cache(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) value_cache, "
     "Tensor slots) -> ()",
     cpu=uo.Prebuilt("scatter_kv_cache"),
-    ascend=uo.Aclnn(
-        "aclnnScatterPaKvCache",
-        _aclnn_parameters,
+    ascend=uo.Aclnn.sequence(
+        ("aclnnScatterPaKvCache", "aclnnClampMin", "aclnnFloorDivides", "aclnnMuls", "aclnnAdd"),
+        _aclnn_calls,
         dtypes=("float16", "bfloat16", "int8"),
         when=a2_or_later,
         cann="8.3.RC1",  # Its previews export the same name with 9 parameters.

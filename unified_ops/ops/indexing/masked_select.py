@@ -5,10 +5,18 @@ import math
 import unified_ops as uo
 from unified_ops.typing import Array, Gradients, Namespace, Sampler, Samples, TensorSpec
 
+from .._ascend import a2_or_later
+
 _DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "int16", "int32", "int64")
 
 
-@uo.op("masked_select(Tensor x, Tensor mask) -> Tensor", cpu=uo.Prebuilt("masked_select"))
+@uo.op(
+    "masked_select(Tensor x, Tensor mask) -> Tensor",
+    cpu=uo.Prebuilt("masked_select"),
+    ascend=uo.Aclnn(
+        "aclnnMaskedSelect", dtypes=(*_DTYPES, "uint8", "bool"), when=a2_or_later, empty="skip"
+    ),
+)
 def masked_select(x: TensorSpec, mask: TensorSpec) -> TensorSpec:
     """A vector of the elements of `x` where `mask` is true, in row-major order. The two broadcast.
 

@@ -3,14 +3,18 @@
 import unified_ops as uo
 from unified_ops.typing import (
     Array,
+    Calls,
+    Draw,
     Generator,
     Gradients,
     Namespace,
+    Operand,
     Sampler,
     Samples,
     TensorSpec,
 )
 
+from .._ascend import ACLNN_FLOATS, a2_or_later
 from .._checks import check_floating
 
 
@@ -28,9 +32,22 @@ def _thinned(xp: Namespace, x: Array, kept: Array, p: float) -> Array:
     return xp.where(xp.reshape(kept, x.shape), x * (1 / (1 - p) if p < 1 else 0.0), 0.0)
 
 
+def _aclnn_calls(x: Operand, p: float, generator: Draw, y: Operand, mask: Operand) -> Calls:
+    draw = generator.seed, generator.offset
+    yield "aclnnDropoutGenMaskV2", (x.shape or (1,), p, *draw, x.dtype, mask)
+    yield "aclnnDropoutDoMask", (x, mask, p, y)
+
+
 @uo.op(
     "dropout(Tensor x, float p=0.5, Generator? generator=None) -> (Tensor y, Tensor mask)",
     cpu=uo.Prebuilt("dropout"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnDropoutGenMaskV2", "aclnnDropoutDoMask"),
+        _aclnn_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="skip",
+    ),
 )
 def dropout(x: TensorSpec, p: float) -> tuple[TensorSpec, TensorSpec]:
     """Zeroes each element with probability `p`, and divides the others by 1 - p.
@@ -68,6 +85,7 @@ def _(s: Sampler) -> Samples:
 @uo.op(
     "dropout_by_mask(Tensor x, Tensor mask, float p) -> Tensor",
     cpu=uo.Prebuilt("dropout_by_mask"),
+    ascend=uo.Aclnn("aclnnDropoutDoMask", dtypes=ACLNN_FLOATS, when=a2_or_later, empty="skip"),
     private=True,
 )
 def dropout_by_mask(x: TensorSpec, mask: TensorSpec, p: float) -> TensorSpec:

@@ -69,6 +69,9 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "aclsimPending": (c_uint64, []),
     "aclsimDrain": (None, []),
     "aclsimConfigure": (None, [c_char_p, c_char_p, c_int]),
+    "aclsimSetViewShape": (None, [_P, _P, c_size_t]),
+    "aclsimAddLegacy": (None, [c_char_p]),
+    "aclsimCommunicator": (c_char_p, [c_char_p, _P, _P]),
     "aclsimTrust": (None, [c_char_p]),
     "aclsimSetHooks": (None, [_P, _P]),
 }

@@ -54,6 +54,12 @@ def decode_arguments(operator: Operator, text: bytes) -> dict[str, Any]:
 
 
 @_untraced
+def bind_legacy(operator: Any, carried: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a legacy operator's double, from those of the function that carries it."""
+    return operator.bind(carried)
+
+
+@_untraced
 def check(operator: Operator, arguments: dict[str, Any]) -> None:
     """Phase 1. It touches no tensor's memory."""
     for parameter in operator.parameters:
@@ -68,13 +74,13 @@ def check(operator: Operator, arguments: dict[str, Any]) -> None:
 
 
 @_untraced
-def run(operator: Operator, arguments: dict[str, Any]) -> None:
-    """Compute, round once, and write the outputs."""
+def run(operator: Operator, arguments: dict[str, Any]) -> list[Descriptor]:
+    """Compute, round once, and write the outputs. Gives those that shrink, as they now are."""
     # Addresses may have been set since phase 1.
     tensors = _tensors(operator, arguments)
     _check_overlaps(operator, tensors)
     _check_residence(tensors)
-    written: list[tuple[Descriptor, np.ndarray]] = []
+    written: list[tuple[Descriptor, np.ndarray, np.ndarray | None]] = []
 
     def load(parameter: Parameter, value: Any) -> Any:
         if parameter.kind == "tensor_list" and isinstance(value, list):
@@ -84,15 +90,36 @@ def run(operator: Operator, arguments: dict[str, Any]) -> None:
         fresh = parameter.output and parameter.name not in operator.inplace
         array = descriptor.garbage(value) if fresh else descriptor.read(value)
         array.flags.writeable = parameter.output
-        if parameter.output:
-            written.append((value, array))
+        if parameter.output and parameter.name not in operator.shrinks:
+            written.append((value, array, array.copy() if operator.scatters else None))
         return array
 
     with np.errstate(all="ignore"):
-        returned = operator.maths(*(load(p, arguments[p.name]) for p in operator.parameters))  # type: ignore[func-returns-value]
-        require(returned is None, "its maths returned a value; write `out[...] = value` instead")
-        for tensor, array in written:
+        returned = operator.maths(*(load(p, arguments[p.name]) for p in operator.parameters))
+        shrunk = _shrunk(operator, arguments, returned)
+        for tensor, array, before in written:
+            descriptor.write(tensor, array, before)
+        for tensor, array in shrunk:
             descriptor.write(tensor, array)
+    return [tensor for tensor, _ in shrunk]
+
+
+def _shrunk(
+    operator: Operator, arguments: dict[str, Any], returned: Any
+) -> list[tuple[Descriptor, np.ndarray]]:
+    """The values that the maths returned, each with the part of its output that it fills."""
+    if not operator.shrinks:
+        require(returned is None, "its maths returned a value; write `out[...] = value` instead")
+        return []
+    values = returned if isinstance(returned, tuple) else (returned,)
+    complete = returned is not None and len(values) == len(operator.shrinks)
+    require(complete, f"its maths must return the values of {', '.join(operator.shrinks)}")
+    found = []
+    for name, array in zip(operator.shrinks, map(np.asarray, values), strict=True):
+        if (room := arguments[name]) is not None:
+            require(array.size <= room.numel, f"{name} {room.shape} cannot hold {array.shape}")
+            found.append((descriptor.shrunk(room, array.shape), array))
+    return found
 
 
 def _decode(kind: str, value: Any) -> Any:
@@ -138,7 +165,8 @@ def _check_tensor(operator: Operator, parameter: Parameter, tensor: Descriptor) 
         raise ViolationError(f"{name} {defect}")
     if not tensor.dense:
         layout = f"shape {tensor.shape} and strides {tensor.strides}"
-        if name in operator.dense or (parameter.output and operator.generated):
+        as_dense = parameter.output and operator.generated and name not in operator.strided
+        if as_dense or name in operator.dense or name in operator.shrinks:
             raise ViolationError(f"{name} must be dense, but has {layout}")
         if parameter.output and descriptor.overlaps_itself(tensor):
             raise ViolationError(f"the output {name} overlaps itself: it has {layout}")
@@ -153,7 +181,9 @@ def _check_overlaps(operator: Operator, tensors: _Tensors) -> None:
             continue
         may_be_read = operator.aliases or written.name in operator.inplace
         for parameter, other in tensors:
-            if other is output or not descriptor.overlap(output, other):
+            if other is output or (operator.scatters and parameter.output):
+                continue
+            if not descriptor.overlap(output, other):
                 continue
             if parameter.output or not may_be_read or _placement(output) != _placement(other):
                 raise ViolationError(f"the output {written.name} overlaps {parameter.name}")

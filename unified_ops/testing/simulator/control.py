@@ -10,20 +10,21 @@ import shutil
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from unified_ops.core.plugins import extensions
-from unified_ops.testing.simulator import bindings, calls, devices, operators
+from unified_ops.testing.simulator import bindings, calls, devices, legacy, operators, ranks
 from unified_ops.testing.simulator import cann as toolkit
 from unified_ops.testing.simulator.declaration import (
+    Maths,
     Operator,
     RefusalError,
     ViolationError,
     parse_parameters,
 )
-from unified_ops.testing.simulator.descriptor import FRACTAL_NZ
+from unified_ops.testing.simulator.descriptor import TILED_FORMATS
 
 _LAUNCHES_KEPT = 10_000
 _EXIT_STATUS = 70  # EX_SOFTWARE
@@ -119,6 +120,9 @@ class Simulator:
             options["soc"].encode(), options["cann"].encode(), options["devices"]
         )
         bindings.set_hooks(self.runtime, self._plan, self._run)
+        self._legacy: dict[str, legacy.LegacyOperator] = {}
+        for each in operators.legacy_operators():
+            self._add_legacy(each)
         if not options["real"]:  # A real stack starts CANN itself.
             self.runtime.aclInit(None)
         sys.meta_path.insert(0, self._devices)
@@ -185,7 +189,9 @@ class Simulator:
         formats: Mapping[str, int | str] | None = None,
         empty: bool | Collection[str] = False,
         workspace: int = 1024,
-    ) -> Callable[[Callable[..., None]], Operator]:
+        strided: Collection[str] = (),
+        shrinks: Collection[str] = (),
+    ) -> Callable[[Maths], Operator]:
         """Decorate the maths of a vendor's function, and install it as a custom OPP package.
 
         The function gets the C parameters in order, tensors as NumPy arrays, and writes its
@@ -197,17 +203,20 @@ class Simulator:
             outputs: The tensors that it writes; by default, those that are not const.
             optional: The pointers that may be null; by default, those named `...Optional`.
             inplace: The outputs that it also reads.
-            dense: The inputs that may not be strided. No output may be.
-            formats: The private format that an input may have, such as `{"weight": "FRACTAL_NZ"}`.
+            dense: The inputs that may not be strided.
+            formats: The private format that a tensor may have, such as `{"weight": "FRACTAL_NZ"}`.
             empty: Whether tensors may be empty, or which of them.
             workspace: The bytes that phase 1 asks for.
+            strided: The outputs that may be strided.
+            shrinks: The outputs whose size depends on the data. The function returns their values.
         """
         declared = parse_parameters(name, parameters, outputs, optional)
-        codes = {k: FRACTAL_NZ if v == "FRACTAL_NZ" else int(v) for k, v in (formats or {}).items()}
+        codes = _format_codes(formats)
 
-        def install(maths: Callable[..., None]) -> Operator:
+        def install(maths: Maths) -> Operator:
+            options = inplace, dense, codes, empty, workspace
             operator = Operator(
-                name, declared, maths, True, inplace, dense, codes, empty, workspace
+                name, declared, maths, True, *options, strided=strided, shrinks=shrinks
             )
             folder = self.home / "opp" / "vendors" / toolkit.package_name(operator)
             if not folder.exists():
@@ -219,6 +228,55 @@ class Simulator:
             return operator
 
         return install
+
+    def aclop(
+        self,
+        name: str,
+        parameters: str,
+        *,
+        outputs: Sequence[str] | None = None,
+        optional: Collection[str] | None = None,
+        inplace: Collection[str] = (),
+        formats: Mapping[str, int | str] | None = None,
+        empty: bool | Collection[str] = False,
+        defaults: Mapping[str, Any] | None = None,
+    ) -> Callable[[Maths], Operator]:
+        """Decorate the maths of a legacy operator, such as "FastGelu", as for `operator`.
+
+        `parameters` lists its inputs and outputs in the order of its `REG_OP`, and its attributes
+        anywhere among them, with the C types that ACLNN would give them.
+
+        Args:
+            outputs: The tensors that it writes, in order; by default, those that are not const.
+            inplace: The outputs that are also inputs, in the place where they are listed.
+            defaults: The values of the attributes that a call may leave out.
+        """
+        declared = parse_parameters(name, parameters, outputs, optional)
+        codes = _format_codes(formats)
+
+        def install(maths: Maths) -> Operator:
+            operator = legacy.LegacyOperator(name, declared, maths, True, inplace, (), codes, empty)
+            operator.defaults, operator.output_order = defaults or {}, outputs or ()
+            self._add_legacy(operator)
+            return operator
+
+        return install
+
+    def communicator(self, name: str) -> ranks.Communicator:
+        """For the double of a collective: this rank's end of the communicator of that name."""
+        return ranks.communicator(name)
+
+    def _add_legacy(self, operator: legacy.LegacyOperator) -> None:
+        self._legacy[operator.name] = operator
+        self.runtime.aclsimAddLegacy(operator.name.encode())
+
+    def _decode(self, package: bytes, name: bytes, text: bytes) -> tuple[Operator, dict[str, Any]]:
+        operator = self._operators[package.decode(), name.decode()]
+        arguments = calls.decode_arguments(operator, text)
+        if operator.name != legacy.CARRIER:
+            return operator, arguments
+        double = self._legacy[arguments["type"]]
+        return double, calls.bind_legacy(double, arguments)
 
     def _function_names(self) -> set[str]:
         """The operators that have a double, or that were left out on purpose."""
@@ -243,7 +301,7 @@ class Simulator:
         function = f"{name.decode()}GetWorkspaceSize"
         try:
             operator = self._operators[package.decode(), name.decode()]
-            calls.check(operator, calls.decode_arguments(operator, text))
+            calls.check(*self._decode(package, name, text))
         except RefusalError as refusal:
             self.runtime.aclsimSetError(f"{function}: {refusal}".encode())
             usual = calls.TILING_ERROR if operator.generated else calls.INVALID_ARGUMENT
@@ -257,10 +315,11 @@ class Simulator:
 
     def _run(self, package: bytes, name: bytes, text: bytes) -> None:
         try:
-            operator = self._operators[package.decode(), name.decode()]
-            arguments = calls.decode_arguments(operator, text)
+            operator, arguments = self._decode(package, name, text)
             self.launches.append(calls.Launch(operator.name, arguments))
-            calls.run(operator, arguments)
+            for tensor in calls.run(operator, arguments):
+                sizes = (ctypes.c_int64 * tensor.ndim)(*tensor.shape)
+                self.runtime.aclsimSetViewShape(tensor.handle, sizes, tensor.ndim)
         except BaseException as error:
             self._record(name.decode(), error)
 
@@ -285,6 +344,10 @@ class Simulator:
             sys.stdout.flush()
             print(f"unified_ops: {error}", file=sys.stderr, flush=True)
             os._exit(_EXIT_STATUS)
+
+
+def _format_codes(formats: Mapping[str, int | str] | None) -> dict[str, int]:
+    return {k: TILED_FORMATS.get(str(v)) or int(v) for k, v in (formats or {}).items()}
 
 
 def _check_start(options: dict[str, Any]) -> None:

@@ -6,9 +6,10 @@ import functools
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., None])
+Maths = Callable[..., Any]
 
 _KINDS = {
     "aclTensor*": "tensor",
@@ -66,7 +67,7 @@ class Operator:
 
     name: str
     parameters: tuple[Parameter, ...]
-    maths: Callable[..., None]
+    maths: Maths
     generated: bool = False
     inplace: Collection[str] = ()
     dense: Collection[str] = ()
@@ -76,20 +77,29 @@ class Operator:
     check: Callable[..., None] | None = None
     aliases: bool = False
     """Whether an output may be the very elements of an input, as in `torch.add(x, y, out=x)`."""
+    strided: Collection[str] = ()
+    shrinks: Collection[str] = ()
+    scatters: bool = False
+    """Whether it writes only some elements of its outputs, which may therefore share memory."""
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"aclnn\w+", self.name, re.ASCII):
-            raise ValueError(f"an operator's name is like 'aclnnAbs', not {self.name!r}")
+        self._check_name()
         tensors = [each for each in self.parameters if each.holds_tensors]
         inputs = [each.name for each in tensors if not each.output]
         outputs = [each.name for each in tensors if each.output]
         if not outputs:
             raise ValueError(f"{self.name} writes no tensor: name its results in outputs=")
         _check_names(self.name, "inplace", self.inplace, outputs)
-        _check_names(self.name, "formats", self.formats, inputs)
+        _check_names(self.name, "formats", self.formats, inputs + outputs)
+        _check_names(self.name, "strided", self.strided, outputs)
+        _check_names(self.name, "shrinks", self.shrinks, outputs)
         _check_names(self.name, "dense", self.dense, inputs + outputs)
         if not isinstance(self.empty, bool):
             _check_names(self.name, "empty", self.empty, inputs + outputs)
+
+    def _check_name(self) -> None:
+        if not re.fullmatch(r"aclnn\w+", self.name, re.ASCII):
+            raise ValueError(f"an operator's name is like 'aclnnAbs', not {self.name!r}")
 
     def limits(self, check: Function) -> Function:
         """Decorate phase 1's check. It gets the maths' parameters, tensors as `Descriptor`s."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,11 @@ from unified_ops.testing.simulator import encodings
 # NCHW, NHWC, ND, NCDHW, NC and NCL only name the dimensions of ordinary memory.
 PLAIN_FORMATS = (0, 1, 2, 30, 35, 47)
 FRACTAL_NZ = 29
+# The later ones fix the width of a tile, which otherwise follows from the dtype.
+TILED_FORMATS = {
+    "FRACTAL_NZ": FRACTAL_NZ,
+    **{f"FRACTAL_NZ_C0_{width}": 50 + index for index, width in enumerate((16, 32, 2, 4, 8))},
+}
 _MAX_RANK = 8
 _POISON = 0xFF
 
@@ -32,6 +37,7 @@ class Descriptor:
     address: int
     on_device: bool
     """Whether the memory came from `aclrtMalloc`."""
+    handle: int = field(default=0, compare=False, repr=False)
 
     @property
     def ndim(self) -> int:
@@ -45,6 +51,10 @@ class Descriptor:
     def dense(self) -> bool:
         """Row-major, ignoring the strides of dimensions of size 1."""
         return _is_dense(self.shape, self.strides)
+
+    @property
+    def tiled(self) -> bool:
+        return self.format in TILED_FORMATS.values()
 
     @functools.cached_property
     def storage_end(self) -> int:
@@ -64,6 +74,7 @@ def from_json(fields: dict[str, Any]) -> Descriptor:
         tuple(fields["storage_shape"]),
         fields["address"],
         fields["on_device"],
+        fields.get("handle", 0),
     )
 
 
@@ -79,7 +90,7 @@ def defect(tensor: Descriptor, tiled_format: int | None) -> str | None:
         return f"has a negative size, stride or offset: {tensor}"
     if tensor.numel and tensor.offset + _span(tensor) > math.prod(tensor.storage_shape):
         return f"is a view that reaches outside its storage: {tensor}"
-    if tensor.format == FRACTAL_NZ and not _tiles_fit(tensor):
+    if tensor.tiled and not _tiles_fit(tensor):
         return f"is FRACTAL_NZ, but its storage shape is no tiling of its shape: {tensor}"
     return None
 
@@ -106,14 +117,7 @@ def read(tensor: Descriptor) -> np.ndarray:
     """A copy of the values."""
     if tensor.numel == 0:
         return garbage(tensor)
-    elements = _elements(tensor)
-    if tensor.format == FRACTAL_NZ:
-        bits = _untiled(tensor, elements)
-    elif tensor.format in PLAIN_FORMATS:
-        bits = _view(tensor, elements)
-    else:
-        bits = elements.reshape(tensor.storage_shape)
-    return encodings.decode(bits, tensor.dtype)
+    return encodings.decode(_bits(tensor, _elements(tensor)), tensor.dtype)
 
 
 def garbage(tensor: Descriptor) -> np.ndarray:
@@ -124,13 +128,25 @@ def garbage(tensor: Descriptor) -> np.ndarray:
     return encodings.decode(bits.reshape(tensor.shape), tensor.dtype)
 
 
-def write(tensor: Descriptor, values: np.ndarray) -> None:
+def write(tensor: Descriptor, values: np.ndarray, before: np.ndarray | None = None) -> None:
+    """With `before`, only the elements that differ from it are written."""
     if tensor.numel == 0:
         return
-    elements = _elements(tensor)
-    _view(tensor, elements)[...] = encodings.encode(values, tensor.dtype)
+    elements, bits = _elements(tensor), encodings.encode(values, tensor.dtype)
+    if before is not None:
+        kept = bits == encodings.encode(before, tensor.dtype)
+        bits = np.where(kept, _bits(tensor, elements), bits)
+    if tensor.tiled:
+        _tile(tensor, elements, bits)
+    else:
+        _view(tensor, elements)[...] = bits
     if tensor.dtype in encodings.NIBBLES:
         _storage(tensor)[:] = elements[0::2] | (elements[1::2] << 4)
+
+
+def shrunk(tensor: Descriptor, shape: tuple[int, ...]) -> Descriptor:
+    """The start of a dense tensor's memory, as a dense tensor of that shape."""
+    return replace(tensor, shape=shape, strides=_dense_strides(shape))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -167,6 +183,14 @@ def _view(tensor: Descriptor, elements: np.ndarray) -> np.ndarray:
     return np.ndarray(tensor.shape, elements.dtype, elements.data, start, strides)
 
 
+def _bits(tensor: Descriptor, elements: np.ndarray) -> np.ndarray:
+    if tensor.tiled:
+        return _matrix(tensor, _padded(tensor, elements))
+    if tensor.format in PLAIN_FORMATS:
+        return _view(tensor, elements)
+    return elements.reshape(tensor.storage_shape)
+
+
 def _footprint(tensor: Descriptor) -> np.ndarray:
     if tensor.format not in PLAIN_FORMATS:
         return _storage(tensor)
@@ -195,11 +219,28 @@ def _tiles_fit(tensor: Descriptor) -> bool:
     )
 
 
-def _untiled(tensor: Descriptor, elements: np.ndarray) -> np.ndarray:
-    """FRACTAL_NZ stores `[..., columns of tiles, rows of tiles, 16, width of a tile]`."""
+def _tiles(tensor: Descriptor, elements: np.ndarray) -> np.ndarray:
+    """FRACTAL_NZ stores `[..., columns of tiles, rows of tiles, 16, width of a tile]`.
+
+    This is a view of `elements`, in which the columns of tiles come after the 16.
+    """
+    stored = elements[: math.prod(tensor.storage_shape)].reshape(tensor.storage_shape)
+    return np.moveaxis(stored, -4, -2)
+
+
+def _padded(tensor: Descriptor, elements: np.ndarray) -> np.ndarray:
     *batch, across, down, height, width = tensor.storage_shape
-    tiles = elements[: math.prod(tensor.storage_shape)].reshape(tensor.storage_shape)
-    padded = np.moveaxis(tiles, -4, -2).reshape(*batch, down * height, across * width)
+    return _tiles(tensor, elements).reshape(*batch, down * height, across * width)
+
+
+def _matrix(tensor: Descriptor, padded: np.ndarray) -> np.ndarray:
     rows, columns, transposed = _stored_matrix(tensor)
     matrix = padded[..., :rows, :columns]
     return np.swapaxes(matrix, -1, -2) if transposed else matrix
+
+
+def _tile(tensor: Descriptor, elements: np.ndarray, bits: np.ndarray) -> None:
+    """The padding becomes zeros, as after CANN's own conversion."""
+    tiles, padded = _tiles(tensor, elements), np.zeros_like(_padded(tensor, elements))
+    _matrix(tensor, padded)[...] = bits
+    tiles[...] = padded.reshape(tiles.shape)

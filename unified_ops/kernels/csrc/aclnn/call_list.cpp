@@ -2,26 +2,44 @@
 //
 // A call list is a run of 64-bit words:
 //
-//   call_list = count {bytes of a scratch buffer}  count {call}
+//   call_list = count {bytes of a scratch buffer}  count {call}  count {number}
+//   number    = the index of a result on the host, and of the scratch buffer that holds its value
 //   call      = function count {type scalar_dtype value}
 //   value     = UO_NONE | (UO_INT | UO_FLOAT | UO_BOOLEAN | UO_DTYPE) bits
 //             | UO_STRING size {8 bytes} | (UO_INT_LIST | UO_FLOAT_LIST) count {bits}
 //             | UO_LIST count {value} | (kArgument | kResult) index item
 //             | kScratch index | kConstant address bytes
 //             | kView dtype count {size} {stride} value | kLabel aclFormat value
+//             | kUnpacked dtype value | kStrides count {stride} value | kShrinks value
+//             | kHostInteger index value | kHostIntegers value
 #include "call_list.h"
 
 #include <unified_ops/kernel/context.h>
+#include <unified_ops/kernel/values.h>
 
 #include <algorithm>
 #include <memory_resource>
 
 #include "constants.h"
+#include "reinterpret.h"
+#include "transfers.h"
 
 namespace uo::cann {
 namespace {
 
-enum { kArgument = 100, kResult = 101, kScratch = 102, kView = 103, kConstant = 104, kLabel = 105 };
+enum {
+  kArgument = 100,
+  kResult,
+  kScratch,
+  kView,
+  kConstant,
+  kLabel,
+  kUnpacked,
+  kStrides,
+  kShrinks,
+  kHostInteger,
+  kHostIntegers
+};
 
 class CallList {
  public:
@@ -35,10 +53,22 @@ class CallList {
     for (int64_t calls = next(); calls > 0; --calls) {
       if (const UoStatus status = run_call()) return status;
     }
+    for (int64_t numbers = next(); numbers > 0; --numbers) fetch_number();
     return UO_OK;
   }
 
  private:
+  void fetch_number() {
+    const UoTensor& result = *call_->results[next()].tensor;
+    const void* from = buffers_[next()];
+    const size_t bytes = UO_DTYPE_BITS(result.dtype) / 8;
+    Context(call_).launch([to = result.data, from, bytes](void* stream) {
+      if (const char* problem = download(to, from, bytes, stream)) {
+        fail(UO_RUNTIME_ERROR, "%s", problem);
+      }
+    });
+  }
+
   UoStatus run_call() {
     const auto* function = reinterpret_cast<const UoAclnnFunction*>(next());
     const auto count = static_cast<int32_t>(next());
@@ -61,6 +91,11 @@ class CallList {
       case kConstant: return constant();
       case kView: return view();
       case kLabel: return label();
+      case kUnpacked: return unpacked();
+      case kStrides: return with_planned_strides();
+      case kShrinks: return shrinking();
+      case kHostInteger: return integer();
+      case kHostIntegers: return integers();
       default: return literal(kind);
     }
     // clang-format on
@@ -122,28 +157,55 @@ class CallList {
     const int64_t* shape = take(ndim);
     const int64_t* strides = take(ndim);
     UoTensor tensor = *value().tensor;
-    relabel(tensor, dtype);
+    if (dtype != tensor.dtype || tensor.format) retype(tensor, dtype, *allocate<Extents>(1));
     tensor.ndim = ndim;
     tensor.shape = shape;
     tensor.strides = strides;
     return keep(tensor);
   }
 
-  void relabel(UoTensor& tensor, UoDType dtype) {
-    const int64_t from = UO_DTYPE_BITS(tensor.dtype), to = UO_DTYPE_BITS(dtype);
-    tensor.dtype = dtype;
-    if (from == to) return;
-    if (tensor.format != UO_FORMAT_PLAIN && tensor.storage_shape && tensor.storage_ndim > 0) {
-      // A tile keeps its bytes, so its rows hold another number of elements.
-      int64_t* storage = allocate<int64_t>(tensor.storage_ndim);
-      std::copy_n(tensor.storage_shape, tensor.storage_ndim, storage);
-      storage[tensor.storage_ndim - 1] = storage[tensor.storage_ndim - 1] * from / to;
-      tensor.storage_shape = storage;
-    } else {
-      // The buffer was measured in elements of the old width. `data` is enough without it.
-      tensor.storage_offset = 0;
-      tensor.storage_shape = nullptr;
+  UoValue unpacked() {
+    const auto dtype = static_cast<UoDType>(next());
+    UoTensor tensor = *value().tensor;
+    unpack(tensor, dtype, *allocate<Extents>(1));
+    return keep(tensor);
+  }
+
+  // The view around this one was worked out for these strides, and would write anywhere for others.
+  UoValue with_planned_strides() {
+    const int64_t ndim = next();
+    const int64_t* strides = take(ndim);
+    const UoValue given = value();
+    const Tensor tensor(given.tensor);
+    for (int32_t d = 0; d < ndim; ++d) {
+      if (given.tensor->shape[d] == 1 || tensor.stride(d) == strides[d]) continue;
+      fail(UO_RUNTIME_ERROR, "a written tensor has other strides than those of the call's plan");
     }
+    return given;
+  }
+
+  UoValue shrinking() {
+    UoTensor tensor = *value().tensor;
+    tensor.format |= UO_ACLNN_SHRINKS;
+    return keep(tensor);
+  }
+
+  UoValue integer() {
+    const int64_t index = next();
+    UoValue number{UO_INT, 0, {}};
+    const UoValue given = value();
+    if (given.kind != UO_TENSOR) fail(UO_VALUE_ERROR, "the call has drawn no seed and offset");
+    number.i = host_integer(*given.tensor, index);
+    return number;
+  }
+
+  UoValue integers() {
+    const UoTensor& tensor = *value().tensor;
+    UoValue list{UO_INT_LIST, static_cast<int32_t>(Tensor(&tensor).numel()), {}};
+    int64_t* items = allocate<int64_t>(list.size);
+    for (int32_t i = 0; i < list.size; ++i) items[i] = host_integer(tensor, i);
+    list.ints = items;
+    return list;
   }
 
   UoValue keep(const UoTensor& tensor) {

@@ -1,5 +1,6 @@
 // The one caller of every ACLNN operator: both phases, the workspace, and the errors.
 #include <unified_ops/kernel/context.h>
+#include <unified_ops/kernel/values.h>
 
 #include <cinttypes>
 #include <memory>
@@ -7,6 +8,7 @@
 
 #include "descriptors.h"
 #include "machine_call.h"
+#include "shrinking.h"
 
 namespace uo::cann {
 namespace {
@@ -73,6 +75,14 @@ void add(MachineCall& call, Descriptors& descriptors, const UoAclnnParameter& pa
   // clang-format on
 }
 
+const UoTensor* lent_workspace(const UoAclnnParameter* parameters, int32_t count) {
+  for (const UoAclnnParameter* each = parameters; each < parameters + count; ++each) {
+    if (each->type == UO_ACLNN_WORKSPACE && each->value.kind == UO_TENSOR)
+      return each->value.tensor;
+  }
+  return nullptr;
+}
+
 // One call between its two phases. The second may come on another thread, or never.
 //
 // Its descriptors and executor lie in one of CANN's host arenas, which saves a malloc for each.
@@ -95,13 +105,15 @@ class Pending {
     if (api.drop_cache_key) api.drop_cache_key();
     if (api.enter_arena) api.enter_arena(nullptr, false);
     try {
-      run_first_phase(parameters, count);
+      run_first_phase(context.call(), parameters, count);
     } catch (...) {
       free_descriptors();
       throw;
     }
     if (api.leave_arena) api.leave_arena(nullptr, false);
     if (workspace_size_ == 0) return;
+    const UoTensor* lent = lent_workspace(parameters, count);
+    if (lent) return use_as_workspace(*lent);
     workspace_ = context.call()->workspace(context.call(), workspace_size_);
     if (!workspace_) {
       fail(UO_MEMORY_ERROR, "there is no memory for the %" PRIu64 " bytes of workspace of %s",
@@ -115,6 +127,7 @@ class Pending {
     const int32_t status = self.function_.launch(self.workspace_, self.workspace_size_,
                                                  std::exchange(self.executor_, nullptr), stream);
     const char* problem = status == 0 ? nullptr : self.explain(status);
+    if (!problem && !self.shrinking_.empty()) problem = self.report_shapes(stream);
     self.free_descriptors();
     return problem;
   }
@@ -122,12 +135,17 @@ class Pending {
   static void release(void* closure) noexcept { delete static_cast<Pending*>(closure); }
 
  private:
-  void run_first_phase(const UoAclnnParameter* parameters, int32_t count) {
+  void run_first_phase(const UoCall* origin, const UoAclnnParameter* parameters, int32_t count) {
     descriptors_.emplace(function_.api);
     MachineCall call;
     for (int32_t i = 0; i < count; ++i) {
+      if (parameters[i].type == UO_ACLNN_WORKSPACE) continue;
       try {
         add(call, *descriptors_, parameters[i]);
+        const UoValue& value = parameters[i].value;
+        if (parameters[i].type == UO_ACLNN_TENSOR && value.kind == UO_TENSOR) {
+          shrinking_.watch(origin, function_.api, *value.tensor, descriptors_->last());
+        }
       } catch (const Error& error) {
         fail(error.status(), "parameter %d of %s: %s", i + 1, function_.name, error.what());
       }
@@ -141,6 +159,18 @@ class Pending {
       throw Error(UO_RUNTIME_ERROR, failure(phase, status, function_.api).c_str());
     }
     executor_ = executor;
+  }
+
+  void use_as_workspace(const UoTensor& tensor) {
+    const uint64_t bytes = Tensor(&tensor).numel() * UO_DTYPE_BITS(tensor.dtype) / 8;
+    if (bytes < workspace_size_) {
+      fail(UO_VALUE_ERROR, "the given workspace has %" PRIu64 " bytes, but %s needs %" PRIu64,
+           bytes, function_.name, workspace_size_);
+    }
+    if (!Tensor(&tensor).is_dense() || reinterpret_cast<uintptr_t>(tensor.data) % 32 != 0) {
+      fail(UO_VALUE_ERROR, "the given workspace must be dense, and aligned to 32 bytes");
+    }
+    workspace_ = tensor.data;
   }
 
   // The executor points at them, so it goes first.
@@ -158,9 +188,21 @@ class Pending {
     return "an ACLNN launch failed, and there was no memory to say more";
   }
 
+  const char* report_shapes(void* stream) noexcept try {
+    try {
+      return shrinking_.report(function_.api, stream), nullptr;
+    } catch (const Error& error) {
+      message_ = std::string(function_.name) + ", launched for '" + op_name_ + "': " + error.what();
+      return message_.c_str();
+    }
+  } catch (const std::bad_alloc&) {
+    return "there was no memory to read the size of a result";
+  }
+
   const Function& function_;
   const std::string op_name_;
   std::optional<Descriptors> descriptors_;
+  Shrinking shrinking_;
   void* executor_ = nullptr;
   void* workspace_ = nullptr;
   uint64_t workspace_size_ = 0;

@@ -145,6 +145,7 @@ const char* load_api(void* library, Api& api) {
   load(api.create_scalar_list, "aclCreateScalarList", false);
   load(api.destroy_scalar_list, "aclDestroyScalarList", false);
   load(api.destroy_executor, "aclDestroyAclOpExecutor", false);
+  load(api.get_view_shape, "aclGetViewShape", false);
   load(api.enter_arena, "InitHugeMemThreadLocal", false);
   load(api.leave_arena, "UnInitHugeMemThreadLocal", false);
   load(api.free_arena, "ReleaseHugeMem", false);

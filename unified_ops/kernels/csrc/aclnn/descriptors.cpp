@@ -7,6 +7,8 @@
 #include <memory>
 #include <vector>
 
+#include "reinterpret.h"
+
 namespace uo::cann {
 namespace {
 
@@ -68,8 +70,11 @@ int format_of(const UoTensor& tensor) {
 }
 
 void* create_tensor(const Api& api, const UoValue& value) {
-  const UoTensor& tensor = *expect(value, UO_TENSOR, "a tensor").tensor;
+  UoTensor tensor = *expect(value, UO_TENSOR, "a tensor").tensor;
   if (tensor.ndim > UO_MAX_RANK) fail(UO_VALUE_ERROR, "it has rank %d", tensor.ndim);
+  tensor.format &= ~UO_ACLNN_SHRINKS;
+  Extents room;
+  assume_tiles(tensor, room);
   int64_t strides[UO_MAX_RANK];
   int64_t dense = 1;
   for (int32_t d = tensor.ndim - 1; d >= 0; --d) {

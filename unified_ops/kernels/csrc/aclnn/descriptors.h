@@ -25,6 +25,9 @@ class Descriptors {
   // The pointer to pass for a parameter of a pointer type. At most UO_ACLNN_MAX_PARAMETERS times.
   const void* add(const UoAclnnParameter& parameter);
 
+  // The descriptor that was made last.
+  const void* last() const { return handles_[count_ - 1]; }
+
  private:
   void* create(const UoAclnnParameter& parameter) const;
   Api::Destroy destroyer(int32_t type) const;

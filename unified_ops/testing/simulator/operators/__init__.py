@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 from types import ModuleType
 
 from unified_ops.testing.simulator.declaration import Operator
+from unified_ops.testing.simulator.legacy import LegacyOperator
 
 
 def libraries(layout: str, without: Collection[str]) -> dict[str, list[Operator]]:
@@ -23,6 +24,8 @@ def libraries(layout: str, without: Collection[str]) -> dict[str, list[Operator]
         library = vars(module).get("LIBRARY", "libopapi_math.so")
         kept = found.setdefault(library if layout == "split" else "libopapi.so", [])
         for operator in _operators(module):
+            if isinstance(operator, LegacyOperator):
+                continue
             if operator.name not in seen:
                 seen[operator.name] = operator, module.__name__
                 if operator.name not in without:
@@ -33,6 +36,12 @@ def libraries(layout: str, without: Collection[str]) -> dict[str, list[Operator]
     if unknown := set(without) - set(seen):
         raise ValueError(f"without= names no built-in operator: {sorted(unknown)}")
     return found
+
+
+def legacy_operators() -> list[LegacyOperator]:
+    """The doubles of legacy operators, which are in no library."""
+    found = (each for module in _modules() for each in _operators(module))
+    return [each for each in found if isinstance(each, LegacyOperator)]
 
 
 def _modules() -> list[ModuleType]:

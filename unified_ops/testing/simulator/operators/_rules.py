@@ -11,6 +11,7 @@ import numpy as np
 
 from unified_ops.testing.simulator.calls import INVALID_ARGUMENT
 from unified_ops.testing.simulator.declaration import (
+    Maths,
     Operator,
     RefusalError,
     parse_parameters,
@@ -41,7 +42,7 @@ _SHORTHAND = {
 }
 
 
-def builtin(name: str, text: str, **options: Any) -> Callable[[Callable[..., None]], Operator]:
+def builtin(name: str, text: str, **options: Any) -> Callable[[Maths], Operator]:
     """Types may be in `_SHORTHAND`. After a name, `!` is written and `?` may be null."""
     outputs, optional = re.findall(r"(\w+)!", text), re.findall(r"(\w+)!?\?", text)
     text = re.sub(r"(\w+)[!?]*", lambda word: _SHORTHAND.get(word[1], word[1]), text)
@@ -51,7 +52,7 @@ def builtin(name: str, text: str, **options: Any) -> Callable[[Callable[..., Non
     return lambda maths: Operator(name, parameters, maths, **options)
 
 
-def composite(name: str, text: str, **options: Any) -> Callable[[Callable[..., None]], Operator]:
+def composite(name: str, text: str, **options: Any) -> Callable[[Maths], Operator]:
     """A function that CANN composes of kernels. It takes empty tensors, and reads each `...Ref`."""
     options.setdefault("inplace", re.findall(r"(\w+Ref)!", text))
     return builtin(name, text, empty=True, **options)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from unified_ops.testing.simulator import bindings
-from unified_ops.testing.simulator.declaration import RefusalError, require
+from unified_ops.testing.simulator.declaration import RefusalError, ViolationError, require
 from unified_ops.testing.simulator.descriptor import Descriptor
 from unified_ops.testing.simulator.operators._rules import (
     F3,
@@ -321,6 +322,7 @@ def _(*given: Value) -> None:
     "char* scatterModeOptional?, const aclIntArray* stridesOptional?, "
     "const aclIntArray* offsetsOptional?",
     inplace=("keyCacheRef", "valueCacheRef"),
+    scatters=True,
     workspace=_WORKSPACE,
 )
 def scatter_cache(
@@ -348,6 +350,10 @@ def _(
     has_shape((*key_cache.shape[:2], *value.shape[1:]), valueCacheRef=value_cache)
     capacity = key_cache.shape[0] * key_cache.shape[1]
     require(slots.numel <= capacity, f"{slots.numel} tokens, for a cache of {capacity} slots")
+    for name, cache in (("keyCacheRef", key_cache), ("valueCacheRef", value_cache)):
+        # The newest CANN takes such a cache, but on A2 and A3 reads only the stride of a block.
+        if not replace(cache, shape=cache.shape[1:], strides=cache.strides[1:]).dense:
+            raise ViolationError(f"the blocks of {name} are not dense: {cache.strides}")
     plain = (None, None, None, "Norm", "None", [1, 1], [0, 0])
     require(
         all(given in (None, wanted) for given, wanted in zip(rest, plain, strict=True)),

@@ -109,7 +109,8 @@ mask_makers = [
 @composite("aclnnDropoutDoMask", "CT self, CT mask, double prob, T out!")
 def drop(x: Value, mask: Value, chance: float, out: Value) -> None:
     kept = np.unpackbits(mask, count=x.size, bitorder="little").reshape(x.shape)
-    out[...] = np.where(kept, x / (1 - chance), 0)
+    # CANN reads no mask where nothing or everything is dropped.
+    out[...] = np.where(kept if 0 < chance < 1 else chance == 0, x / (1 - chance), 0)
 
 
 @drop.limits
@@ -117,3 +118,22 @@ def _(x: Value, mask: Value, chance: float, out: Value) -> None:
     has_dtype(F3, self=x)
     are_like(x, out=out)
     _check_mask(x.shape, chance, mask=mask)
+
+
+@composite(
+    "aclnnDropoutV3", f"CT input, CT optionalNoiseShape?, double p, {_STATE}, T out!, T maskOut!"
+)
+def draw_and_drop(
+    x: Value, noise: None, chance: float, seed: int, offset: int, *outputs: Value
+) -> None:
+    out, mask = outputs
+    mask_makers[0].maths(x.shape, chance, seed, offset, None, mask)
+    drop.maths(x, mask, chance, out)
+
+
+@draw_and_drop.limits
+def _(x: Value, noise: Value, chance: float, seed: int, offset: int, *outputs: Value) -> None:
+    require(noise is None, "optionalNoiseShape must be null")
+    has_dtype(F3, input=x)
+    are_like(x, out=outputs[0])
+    _check_mask(x.shape, chance, maskOut=outputs[1])

@@ -32,13 +32,19 @@ enum {
   UO_ACLNN_UINT32 = 17,
   UO_ACLNN_UINT64 = 18, /* Any bits. */
   UO_ACLNN_FLOAT = 19,  /* These two take UO_FLOAT as well. */
-  UO_ACLNN_DOUBLE = 20
+  UO_ACLNN_DOUBLE = 20,
+  /* No parameter: a dense UO_TENSOR, or UO_NONE, whose memory serves as the call's workspace. */
+  UO_ACLNN_WORKSPACE = 21
 };
 
 /* ACLNN is told that a plain tensor of rank 3, 4 or 5 is NCL, NCHW or NCDHW, as torch_npu tells it,
  * and that any other is ND. For another name, pass a copy of the UoTensor whose `format` is
  * UO_ACLNN_LABEL plus the aclFormat. */
 enum { UO_ACLNN_LABEL = 0x10000 };
+
+/* Added likewise to the `format` of a result whose size depends on the data. The launch then waits
+ * for the device, and hands the shape that the operator found to UoCall.final_shape. */
+enum { UO_ACLNN_SHRINKS = 0x20000 };
 
 /* One parameter of aclnnXGetWorkspaceSize. These lie in arrays, so this struct never grows. */
 typedef struct UoAclnnParameter {

@@ -116,6 +116,7 @@ std::string Handles::describe(const std::string& function, const std::string& wh
     if (!object->empty) accesses.push_back({what, object->data, object->storage_bytes});
     const auto block = find_block(object->data);
     return "{" + object->json +
+           ",\"handle\":" + std::to_string(reinterpret_cast<uintptr_t>(argument.pointer)) +
            ",\"address\":" + std::to_string(reinterpret_cast<uintptr_t>(object->data)) +
            ",\"on_device\":" + (block && block->on_device() ? "true}" : "false}");
   }
@@ -249,6 +250,14 @@ ACLSIM_EXPORT aclnnStatus aclGetViewShape(const aclTensor* tensor, int64_t** vie
   *viewDims = new int64_t[*viewDimsNum];
   std::copy(object->shape.begin(), object->shape.end(), *viewDims);
   return 0;
+}
+
+// What an operator does once it knows a result's size. The caller may have no more use for it.
+ACLSIM_EXPORT void aclsimSetViewShape(const aclTensor* tensor, const int64_t* sizes, size_t rank) {
+  auto& handles = immortal<Handles>();
+  std::lock_guard lock(handles.mutex);
+  const auto found = handles.objects.find(tensor);
+  if (found != handles.objects.end()) found->second.shape.assign(sizes, sizes + rank);
 }
 
 ACLSIM_EXPORT void aclsimTrust(const char* folder) {

@@ -1,6 +1,6 @@
 // The C type that UO_ACLNN passes each C++ type as.
 //
-//   uo::Tensor, a View or Labelled   aclTensor*     a list of tensors   aclTensorList*
+//   uo::Tensor, and those of view.h  aclTensor*     a list of tensors   aclTensorList*
 //   uo::Scalar                       aclScalar*     ... of uo::Scalar   aclScalarList*
 //   const char*, std::string(_view)  char*          ... of integers     aclIntArray*
 //   UoDType                          aclDataType    ... of reals        aclFloatArray*

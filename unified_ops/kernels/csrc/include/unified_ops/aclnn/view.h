@@ -86,6 +86,18 @@ class Labelled {
   UoTensor raw_;
 };
 
+// A result with a uo.at_most dimension, whose true shape the operator finds. The launch waits for
+// the device, and gives the result that shape.
+class Shrinking {
+ public:
+  explicit Shrinking(Tensor result) : raw_(*result.raw()) { raw_.format |= UO_ACLNN_SHRINKS; }
+
+  operator Tensor() const { return Tensor(&raw_); }
+
+ private:
+  UoTensor raw_;
+};
+
 // A tensor in the call's workspace, not yet written.
 inline View scratch(const Context& context, const Shape& shape, UoDType dtype) {
   int64_t bits = 0;

@@ -1,0 +1,136 @@
+"""Turn a call that needs a plan into operands: by name, or as the default parameter list."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from unified_ops.core.definition.kernel import Request
+from unified_ops.core.definition.signature import Output
+from unified_ops.core.schema.model import Argument, Type
+from unified_ops.kernels.ascend import c_types
+from unified_ops.kernels.ascend.live import LiveList, LiveNumber
+from unified_ops.kernels.ascend.operands import (
+    Buffer,
+    Draw,
+    HostInteger,
+    Operand,
+    SchemaList,
+    Slot,
+    Typed,
+    scratch,
+)
+
+_DEFAULT_TYPES = {
+    "Tensor": (c_types.TENSOR, c_types.TENSOR_LIST),
+    "Scalar": (c_types.SCALAR, c_types.SCALAR_LIST),
+    "int": ("int64_t", c_types.INT_ARRAY),
+    "SymInt": ("int64_t", c_types.INT_ARRAY),
+    "float": ("double", c_types.FLOAT_ARRAY),
+    "bool": ("bool", c_types.BOOL_ARRAY),
+    "str": (c_types.STRING, None),
+    "ScalarType": (c_types.DATA_TYPE, None),
+}
+_NUMBER_DTYPES = {"int": "int64", "SymInt": "int64", "float": "float64", "bool": "bool"}
+ALWAYS_LIVE = ("SymInt", "Scalar")
+
+
+def named_operands(request: Request, used: set[str]) -> dict[str, object]:
+    """A call's arguments and outputs by name. `used` collects the live attributes that are read."""
+    op = request.op
+    arguments = _arguments(request, used, live=ALWAYS_LIVE)
+    results = iter(_results(request))
+    outputs = [next(results) if o.argument is None else arguments[o.argument] for o in op.outputs]
+    return dict(zip(op.output_names + op.argument_names, outputs + arguments, strict=True))
+
+
+def schema_order(request: Request, used: set[str], without: Collection[int] = ()) -> list[Typed]:
+    """A call's arguments and then its results, each as the C type of its schema type.
+
+    It leaves out the arguments at `without`, those that place a result, and the numbers that
+    inference gives.
+    """
+    op, parameters = request.op, []
+    arguments = _arguments(request, used, live=(*ALWAYS_LIVE, "int", "float", "bool"))
+    for index, (argument, value) in enumerate(zip(op.schema.arguments, arguments, strict=True)):
+        if index in without or index in op.placements:
+            continue
+        if isinstance(value, Draw):
+            parameters += [Typed(value.seed, "int64_t"), Typed(value.offset, "int64_t")]
+        elif index in op.host and not argument.type.is_list:
+            parameters.append(Typed(value, c_types.INT_ARRAY))
+        else:
+            parameters.append(_as_default_type(argument, value))
+    for result, value in zip(op.results, _results(request), strict=True):
+        if result.type.is_tensor:
+            parameters.append(_as_default_type(result, value))
+        elif isinstance(value, Operand):
+            parameters.append(Typed(value, c_types.TENSOR))
+    return parameters
+
+
+def _as_default_type(part: Argument | Output, value: object) -> Typed:
+    c_type = _default_type(part.type)
+    if c_type is None or (value is None and not c_types.is_pointer(c_type)):
+        raise TypeError(
+            f"'{part.name}' is {value!r}, which ACLNN has no way to take as {part.type}. "
+            "Give uo.Aclnn a function that returns the parameter list"
+        )
+    return Typed(value, c_type)
+
+
+def _default_type(schema_type: Type) -> str | None:
+    return _DEFAULT_TYPES[schema_type.base][schema_type.is_list]
+
+
+def _arguments(request: Request, used: set[str], live: Sequence[str]) -> list[object]:
+    op = request.op
+    arguments: list[object] = []
+    for index, argument in enumerate(op.schema.arguments):
+        value, kind, slot = request.values[index], argument.type, Slot(False, index)
+        if index in op.generators:
+            drawn = Operand(slot, value.shape, value.dtype, on_host=True)
+            seed, offset = f"{argument.name}.seed", f"{argument.name}.offset"
+            arguments.append(Draw(HostInteger(drawn, 0, seed), HostInteger(drawn, 1, offset)))
+        elif value is not None and kind.base in live:
+            stand_in = LiveList if kind.is_list else LiveNumber
+            arguments.append(stand_in(value, index, argument.name, _default_type(kind) or "", used))
+        else:
+            operand = _operand(value, kind, slot, on_host=index in op.host)
+            # The strides of a private format say nothing of where the elements lie.
+            if isinstance(operand, Operand) and not operand.format:
+                operand = replace(operand, given_strides=request.strides.get(index))
+            arguments.append(operand)
+    return arguments
+
+
+def _results(request: Request) -> list[object]:
+    results: list[object] = []
+    for place, (output, value) in enumerate(zip(request.op.outputs, request.outputs, strict=True)):
+        if output.argument is not None:
+            continue
+        slot = Slot(True, len(results))
+        if output.type.is_tensor:
+            value = _operand(value, output.type, slot, shrinks=place in request.bounded)
+        elif value is None:
+            number = scratch((), _NUMBER_DTYPES[output.type.base])
+            value = replace(number, source=Buffer(number.dtype.bits // 8, slot.index))
+        results.append(value)
+    return results
+
+
+def _operand(
+    value: Any, schema_type: Type, slot: Slot, *, on_host: bool = False, shrinks: bool = False
+) -> object:
+    def item(given: Any, position: int) -> object:
+        if given is None:
+            return None
+        if schema_type.is_tensor:
+            described = replace(slot, item=position), tuple(given.shape), given.dtype, given.format
+            return Operand(*described, on_host=on_host, shrinks=shrinks)
+        return float(given) if schema_type.base == "float" else given
+
+    if value is None or not schema_type.is_list:
+        return item(value, -1)
+    items = SchemaList(item(given, position) for position, given in enumerate(value))
+    items.c_type = _default_type(schema_type)
+    return items

@@ -22,7 +22,7 @@ IMPORTS = {
     "paddle": "from paddle import Tensor",
     "mindspore": "from mindspore import Tensor\nfrom mindspore.ops import Custom",
 }
-PYTHON_TYPES = {"SymInt": "int", "Scalar": "float", "ScalarType": "Any"}
+PYTHON_TYPES = {"SymInt": "int", "Scalar": "float", "ScalarType": "Any", "Generator": "Any"}
 
 
 def annotation(kind: Type) -> str:
@@ -43,7 +43,7 @@ def declarations(op: Definition, framework: str) -> str:
     result = returns[0] if len(returns) == 1 else f"tuple[{', '.join(returns)}]"
     doc = textwrap.indent(f'"""{op.doc}\n"""', "    ")
     text = f"def {op.name}({', '.join(parameters(op.schema.arguments))}) -> {result}:\n{doc}\n"
-    if framework != "mindspore":
+    if framework != "mindspore" or not op.is_plain:
         return text
     tensors = parameters(each for each in op.schema.arguments if each.type.is_tensor)
     attributes = parameters(each for each in op.schema.arguments if not each.type.is_tensor)
@@ -67,7 +67,7 @@ def reference(ops: list[Definition]) -> str:
     lines = [f"<!-- {NOTICE} -->", "# Operators", ""]
     lines += ["| Op | Gradient | ACLNN function |", "|---|---|---|"]
     for op in ops:
-        names = dict.fromkeys(f"`{kernel.name}`" for kernel in op.kernels["ascend"])
+        names = dict.fromkeys(f"`{kernel.name}`" for kernel in op.kernels.get("ascend", ()))
         gradient = "yes" if gradient_of(op) else "none"
         lines.append(f"| [`{op.name}`](#{op.name}) | {gradient} | {', '.join(names)} |")
     for op in ops:

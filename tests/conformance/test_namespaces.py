@@ -293,7 +293,8 @@ def test_a_backward_may_use_the_functions_in_half_precision(framework, dtype):
 
 def test_every_function_is_covered():
     text = " ".join(each for group in GROUPS.values() for each in group.expressions)
-    assert set(subset.function_names()) - set(re.findall(r"xp\.(\w+)", text)) == set()
+    uncovered = set(subset.function_names()) - set(re.findall(r"xp\.(\w+)", text))
+    assert uncovered == {"nonzero", "random_uniform"}  # tests/adapters/test_forms.py has those.
 
 
 def test_what_the_oracle_adds_to_numpy():

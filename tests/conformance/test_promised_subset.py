@@ -9,10 +9,12 @@ from support.xp_cases import STRICT, as_numpy
 
 import unified_ops as uo
 from unified_ops.adapters.common import call_values
+from unified_ops.core import lowering
 from unified_ops.core.autodiff import gradient
 from unified_ops.core.plugins.operators import Operators
 from unified_ops.core.plugins.registry import definition_of
 from unified_ops.core.schema.binding import map_items
+from unified_ops.core.xp import random
 from unified_ops.core.xp.reference import run_reference
 from unified_ops.testing.conformance.cases import Cases
 from unified_ops.testing.conformance.oracle import Oracle
@@ -29,6 +31,7 @@ def call(op, args, kwargs):
 
 
 XP = types.SimpleNamespace(**vars(STRICT), ops=Operators(call))
+XP.random_uniform = lambda generator, shape: random.uniform(XP, generator, shape)
 
 
 def strict(tensor):
@@ -42,7 +45,7 @@ def assert_close(found, expected, absolute):
 
 @pytest.mark.parametrize("name", BUILT_INS)
 def test_built_in_op(name):
-    op = definition_of(name)
+    op = lowering.plain(definition_of(name))
     cases = Cases(op)
     dtypes = [each for each in cases.dtypes() if not each.is_half]
     chosen = [case for dtype in dtypes for case in (*cases.good(dtype), *cases.resized(dtype, 0))]

@@ -162,3 +162,48 @@ def test_a_crash_that_ends_the_process_still_names_the_call():
     assert finished.returncode < 0
     assert "the process crashed\n    for wrong::fatal(x=float" in finished.stderr
     assert "[33, 8])" in finished.stderr
+
+
+def numpy_rng(generator):
+    return np.random.default_rng([generator.seed, generator.offset])
+
+
+@pytest.mark.parametrize(
+    ("name", "draw", "finding"),
+    [
+        ("unseeded", lambda g, shape: np.random.default_rng().random(shape), "the same seed gave"),
+        ("frozen", lambda g, shape: np.random.default_rng(0).random(shape), "the same results"),
+        ("biased", lambda g, shape: numpy_rng(g).random(shape) * 0.9, "the sum of 'out'"),
+        ("alike", lambda g, shape: np.full(shape, numpy_rng(g).random()), "the spread of the sum"),
+        ("right", lambda g, shape: numpy_rng(g).random(shape), None),
+    ],
+)
+def test_a_random_kernel_with_a_stream_of_its_own(name, draw, finding):
+    def kernel(x, generator):
+        return draw(generator, x.shape).astype(x.dtype)
+
+    schema = f"wrong::{name}(Tensor x, Generator? generator=None) -> Tensor"
+    op = uo.op(schema, cpu=uo.Python(kernel, framework="numpy"))(lambda x: x)
+    op.reference(lambda xp, x, generator: xp.random_uniform(generator, x.shape))
+
+    @op.samples(dtypes=["float32"])
+    def _(s):
+        yield s.call(s.tensor(40)).within(out=1)  # No element need be the reference's.
+
+    if finding is None:
+        return check_op(op, frameworks=["numpy"])
+    with pytest.raises(AssertionError, match=f"(repeatability|distribution): .*{finding}"):
+        check_op(op, frameworks=["numpy"])
+
+
+def test_a_number_on_which_inference_and_the_reference_differ():
+    op = uo.op("wrong::count(Tensor x) -> int")(lambda x: x.numel + 1)
+    op.reference(lambda xp, x: x.size)
+    with pytest.raises(AssertionError, match=r"numbers: 'out' is 25.0 .* should be 24"):
+        check_op(op, frameworks=["numpy"])
+
+
+def test_a_reference_that_gives_more_than_the_bound():
+    op = doubling("bound", lambda x: uo.TensorSpec((x.shape[0], uo.at_most(1)), x.dtype))
+    with pytest.raises(AssertionError, match=r"inference gave float32\[\d, at most 1\]"):
+        check_op(op, frameworks=["numpy"])

@@ -1,5 +1,6 @@
 """What was written against a release, or stored by one, keeps working. Never edit its fixtures."""
 
+import dataclasses
 import importlib
 import inspect
 import shutil
@@ -37,9 +38,27 @@ def test_public_names_keep_their_parameters(release):
             assert all("=" in each for each in now[len(promised) :]), name
 
 
-def test_schemas_stay_as_they_were(release):
+def keeps(promised, now):
+    """Whether `now` is the schema `promised`, with at most new last arguments that have defaults."""
+    count = len(uo.parse_schema(promised).arguments)
+    shortened = dataclasses.replace(now, arguments=now.arguments[:count])
+    return str(shortened) == promised and all(each.has_default for each in now.arguments[count:])
+
+
+def test_schemas_only_gain_last_arguments_with_defaults(release):
     for text in (release / "schemas.txt").read_text().splitlines():
-        assert str(uo.get_op(uo.parse_schema(text).name).schema) == text
+        now = uo.get_op(uo.parse_schema(text).name).schema
+        assert keeps(text, now), f"{text} became {now}"
+    promised = "f(Tensor x, int n=1) -> Tensor"
+    for text, is_kept in {
+        "f(Tensor x, int n=1, float p=0.5, *, Tensor? y=None) -> Tensor": True,
+        "f(Tensor x, int n=1, *, float p) -> Tensor": False,
+        "f(Tensor x, float p=0.5, int n=1) -> Tensor": False,
+        "f(Tensor x, int n=2) -> Tensor": False,
+        "f(Tensor x) -> Tensor": False,
+        "f(Tensor x, int n=1) -> (Tensor, Tensor)": False,
+    }.items():
+        assert keeps(promised, uo.parse_schema(text)) == is_kept, text
 
 
 def test_commands_keep_their_flags(release):

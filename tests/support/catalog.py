@@ -9,6 +9,8 @@ from unified_ops.testing.conformance.cases import Cases
 
 BUILT_INS = [name for name in uo.list_ops() if "::" not in name]
 DIFFERENTIABLE = [name for name in BUILT_INS if gradient.has_gradient(definition_of(name))]
+# Those whose results follow from their inputs, in shapes that follow from the inputs' shapes.
+DETERMINED = [name for name in BUILT_INS if name not in ("dropout", "masked_select")]
 
 # An adapter knows no op, so these try its plumbing: broadcasting, a write, an optional tensor with
 # a statistic, and indices with two writes.

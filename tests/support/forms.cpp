@@ -88,4 +88,12 @@ void grown(uo::Tensor x, double scale, uo::Tensor out) {
 }
 UO_KERNEL(grown);
 
+void forgets_to_shrink(uo::Tensor, uo::Tensor) {}
+UO_KERNEL(forgets_to_shrink);
+
+void grows(uo::Context& context, uo::Tensor x, uo::Tensor out) {
+  uo::shrink(context, out, {x.numel() + 1});
+}
+UO_KERNEL(grows);
+
 }  // namespace

@@ -1,13 +1,15 @@
 """One small op of each form of definition, in the namespace `forms`. `register()` adds them."""
 
 import functools
+import os
+from pathlib import Path
 
 import unified_ops as uo
 from unified_ops import TensorSpec
 
 
-def kernel():
-    return uo.Cpp("forms.cpp")
+def kernel(symbol=None):
+    return uo.Cpp(Path(__file__).with_suffix(".cpp"), symbol=symbol)
 
 
 @uo.op("forms::log(Tensor x, str path, int tag) -> ()", cpu=kernel(), effect=True)
@@ -205,6 +207,40 @@ def tripled(x):
 @tripled.backward
 def _(xp, grad_out):
     return xp.ops.tripled(grad_out)
+
+
+@jitter.samples(dtypes=["float32", "float64"])
+@twice_dropped.samples(dtypes=["float32"])
+@positives.samples(dtypes=["float32", "float64"])
+@summary.samples(dtypes=["float32", "float64"])
+def _(s):
+    yield s.call(s.tensor(*s.sizes(rows=3, width=5)))
+
+
+@ramp.samples(dtypes=["float32", "float64"])
+def _(s):
+    yield s.call(*s.sizes(size=5), 0.5, dtype=s.dtype)
+    yield s.call(2, layout="sparse_coo").fails("layout")
+
+
+@with_total.samples(dtypes=["float32"])
+def _(s):
+    yield s.call(s.tensor(4), True)
+    yield s.call(s.tensor(4))
+
+
+@log.samples(dtypes=["float32"])
+def _(s):
+    yield s.call(s.tensor(2), os.devnull, 0)
+
+
+@plus_count.samples(dtypes=["float32"])
+def _(s):
+    yield s.call(s.tensor(2, 3), s.array([1, 2], "int64"))
+
+
+# Those that the conformance kit is run on.
+CONFORMING = [jitter, twice_dropped, positives, summary, ramp, with_total, log, plus_count]
 
 
 @functools.cache

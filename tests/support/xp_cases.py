@@ -33,6 +33,7 @@ def _strict_xp():
     ours = {
         "erf": lambda x: array_api_strict.asarray(special.erf(as_numpy(x))),
         "scatter": _scatter,
+        "random_uniform": None,
         "float16": None,
         "bfloat16": None,
     }

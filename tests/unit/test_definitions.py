@@ -33,7 +33,7 @@ def define(schema, infer=lambda x: x, reference=lambda xp, x: x):
         (lambda: uo.get_op("sofmax"), "Did you mean 'softmax'"),
         (lambda: uo.TensorSpec([2**40, 2**40], "float32"), "overflows 64 bits"),
         (lambda: uo.TensorSpec([1] * 17, "float32"), "more than 16 dimensions"),
-        (lambda: uo.TensorSpec([None], "float32"), "depends on data"),
+        (lambda: uo.TensorSpec([None], "float32"), "use uo.at_most"),
         (lambda: uo.TensorSpec([1], "float7"), "float7"),
         (lambda: uo.numpy.abs(np.ones([1] * 17)), "abs: 'x': .* more than 16 dimensions"),
         (

@@ -27,9 +27,9 @@ def test_unnamed_results(returns, names):
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
-        ("f(Tensor x, Generator? g) -> Tensor", "Generator is not supported.*column 13"),
-        ("f(int n) -> Tensor", "no tensor argument"),
-        ("f(Tensor x) -> int", "no tensor"),
+        ("f(Tensor x, Storage? s) -> Tensor", "Storage is not supported.*column 13"),
+        ("f(MemoryFormat form=channels_last) -> Tensor", "a default for MemoryFormat"),
+        ("f(Tensor x) -> int[]", r"int\[\] is not supported"),
         ("f(Tensor(a) x) -> Tensor(a)", "a view"),
         ("f(Tensor x, int x) -> Tensor", "two arguments are named 'x'"),
         ("f(Tensor x, int a=1, int b) -> Tensor", "'b' has no default"),

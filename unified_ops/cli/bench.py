@@ -12,12 +12,15 @@ import typer
 
 from unified_ops.adapters.common import call_values, facade
 from unified_ops.cli import output, selection
-from unified_ops.core import dtypes
+from unified_ops.core import dtypes, lowering
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.inference import describe_call
 from unified_ops.core.definition.samples import cases_of
 from unified_ops.core.errors import OpNotImplementedError, OpValueError
 from unified_ops.core.plugins.harness import Harness
+from unified_ops.testing.conformance import layouts
+from unified_ops.testing.conformance.cases import Cases, plain_case
+from unified_ops.testing.conformance.run import why_not_taken
 
 _ROUNDS, _BATCH_SECONDS = 5, 0.05
 
@@ -46,6 +49,8 @@ def bench(
                     raise
                 continue
             for op in ops if harness.has_dtype(dtypes.dtype(dtype)) else ():
+                if why_not_taken(plain := lowering.plain(op), framework, Cases(plain)):
+                    continue
                 output.progress(f"{op.name} in {framework}")
                 rows.append(_measure(op, framework, harness, dtype, chosen))
     if not rows:
@@ -66,8 +71,11 @@ def _measure(
     case = next((each for each in cases_of(op, dtype, sizes) if each.culprit is None), None)
     if case is None:
         raise OpValueError(f"{op.name}: has no sample to time. Give it some with @op.samples")
+    # A random op is timed on one fixed draw, which its reference gets too.
+    op = lowering.plain(op)
+    case = plain_case(op, case)
     specs = op.map_tensors(case.values, lambda sample: sample.spec)
-    given = op.map_tensors(case.values, lambda sample: harness.tensor(sample.array, sample.dtype))
+    given = layouts.tensors(harness, op, case.values)
     call = functools.partial(call_values.call_with, facade.function_of(framework, op), op, given)
     calls: list[Callable[[], Any]] = [lambda: call_values.as_outputs(op, given, call())]
     if op.reference is not None:

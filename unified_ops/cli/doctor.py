@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 def doctor(timeout: processes.Timeout = processes.TIMEOUT, as_json: output.AsJson = False) -> None:
-    """Report the machine, CANN, each framework, and whether each op's kernels resolve.
+    """Report the machine, CANN, CUDA, each framework, and whether each op's kernels resolve.
 
     Having no CANN, or not every framework, is no failure. A broken plugin or framework is.
     """
@@ -39,6 +39,7 @@ def doctor(timeout: processes.Timeout = processes.TIMEOUT, as_json: output.AsJso
         found: dict[str, Any] = {
             "machine": look_at("the machine", machine) or {},
             "ascend": look_at("CANN", ascend) or {},
+            "cuda": look_at("CUDA", cuda) or {},
             "frameworks": {name: _framework_apart(name, timeout) for name in names},
             "kernels": (look_at("the kernels", _kernels) or []) if names else [],
         }
@@ -50,7 +51,8 @@ def doctor(timeout: processes.Timeout = processes.TIMEOUT, as_json: output.AsJso
     if as_json:
         output.print_json(found)
     else:
-        parts = {"machine": found["machine"], "Ascend": found["ascend"], **found["frameworks"]}
+        parts = {"machine": found["machine"], "Ascend": found["ascend"], "CUDA": found["cuda"]}
+        parts.update(found["frameworks"])
         output.print_table([{"part": name, "facts": facts} for name, facts in parts.items()])
         output.print_table(found["kernels"])
         output.print_table([{"problem": each} for each in found["problems"]])
@@ -72,6 +74,12 @@ def machine() -> dict[str, str]:
 
 def ascend() -> dict[str, str]:
     from unified_ops.kernels.ascend import device
+
+    return device.report()
+
+
+def cuda() -> dict[str, str]:
+    from unified_ops.kernels.cuda import device
 
     return device.report()
 

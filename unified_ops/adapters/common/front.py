@@ -114,8 +114,8 @@ def _lowered(plain: forms.Plain, xp: Namespace, values: Values) -> list[Any]:
                 else None
             )
         for index in op.generators:
-            if isinstance(found[index], random.Generator):
-                found[index] = xp.wrap(found[index]._handed_on(xp))
+            if isinstance(given := found[index], random.Generator):
+                found[index] = xp.wrap(given._handed_on(xp))
             else:
                 found[index] = xp._made(primitives.draw(found[index]), (2,), forms.DRAW.dtype)
     return found

@@ -26,6 +26,9 @@ class NumpyHarness(Harness[np.ndarray]):
     def tensor(self, array: np.ndarray, dtype: DType) -> Any:
         return array.astype(TENSORS.native_dtypes[dtype])
 
+    def seed(self, seed: int) -> None:
+        np.random.seed(seed)
+
     def array(self, tensor: np.ndarray) -> np.ndarray:
         return tensor.astype(np.float32) if self.dtype(tensor).is_half else tensor
 

@@ -38,9 +38,9 @@ class Request:
     """A call that needs a plan, in terms of the schema that the op's author wrote.
 
     Its tensors are specs, and so is a Generator: two int64 on the host. An output that is a number
-    is its value, or None if the kernel must give it. The outputs at `bounded` have sizes that depend
-    on the data, and are given at their largest. `strides` has those of each argument that is
-    written on a device and is not dense.
+    is its value, or None if the kernel must give it. The outputs at `bounded` have sizes that
+    depend on the data, and are given at their largest. `strides` has those of each argument that
+    is written on a device and is not dense.
     """
 
     op: Signature

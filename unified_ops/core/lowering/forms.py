@@ -23,6 +23,7 @@ from unified_ops.core.schema.binding import Values
 from unified_ops.core.schema.model import USUAL, Argument, Return, Type
 from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.xp.random import Generator
+from unified_ops.core.xp.reference import differs
 
 DRAW = TensorSpec((2,), "int64")
 _TOKEN = TensorSpec((1,), "int32")
@@ -45,8 +46,8 @@ class Plain(Variant):
         returns = [
             y if y.type.is_tensor else replace(y, type=_MAYBE_TENSOR) for y in op.schema.returns
         ]
-        self._has_token = not any(each.type.is_tensor for each in op.outputs)
-        if self._has_token:
+        self.has_token = not any(each.type.is_tensor for each in op.outputs)
+        if self.has_token:
             returns.append(Return("_token", Type("Tensor")))
         super().__init__(op, _positional(arguments), returns, op.generators)
         if op.reference:
@@ -54,7 +55,7 @@ class Plain(Variant):
         if op.backward:
             self.backward = Callback.taking(op.backward.parameters, self._backward)
         # Parts of a random call would each repeat the same numbers, and numbers cannot be joined.
-        is_whole = op.generators or self._has_token or any(y.holds_number for y in self.outputs)
+        is_whole = op.generators or self.has_token or any(y.holds_number for y in self.outputs)
         self.elementwise = op.elementwise and not is_whole
         self.independent = None if is_whole else op.independent
 
@@ -65,7 +66,7 @@ class Plain(Variant):
     def infer(self, values: Values, assume: Callable[[Any], bool] | None = None) -> tuple[Any, ...]:
         for index in self.base.generators:
             given = values[index]
-            if given is not None and (given.dtype != DRAW.dtype or not given.shape == DRAW.shape):
+            if given is not None and (given.dtype != DRAW.dtype or differs(given.shape, DRAW)):
                 name = self.schema.arguments[index].name
                 raise OpValueError(f"{self.name}: '{name}' was drawn as {given}, not as {DRAW}")
         return self.from_declared(self.base.infer(self.base_values(values), assume))
@@ -77,7 +78,7 @@ class Plain(Variant):
             if not output.type.is_tensor:
                 is_known = found[index] is not None
                 found[index] = None if is_known else TensorSpec((), _DTYPES[output.type.base])
-        return (*found, _TOKEN) if self._has_token else tuple(found)
+        return (*found, _TOKEN) if self.has_token else tuple(found)
 
     def _reference(self, xp: Any, /, **named: Any) -> tuple[Any, ...]:
         op = self.base
@@ -85,7 +86,7 @@ class Plain(Variant):
         outputs = one_for_each(
             op.reference(self._as_declared(named), xp), op.outputs, "the reference"
         )
-        if self._has_token:
+        if self.has_token:
             outputs.append(xp.zeros(_TOKEN.shape, dtype=xp.int32))
         return tuple(outputs)
 

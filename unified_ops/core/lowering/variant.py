@@ -61,5 +61,6 @@ class Variant(Definition):
 def declared_values(op: Definition, values: Sequence[Any]) -> tuple[Any, ...]:
     """The specs and attributes of the declared op, for those of a call of any of its variants."""
     while isinstance(op, Variant):
-        op, values = op.base, op.base_values(values)
+        values = op.base_values(values)
+        op = op.base
     return tuple(values)

@@ -32,6 +32,14 @@ class Harness(Generic[Tensor]):
         """A copy of `array` on the device. Half-precision data comes as float32."""
         raise NotImplementedError
 
+    def host_tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
+        """The same on the CPU, for an argument in `host=`."""
+        return self.tensor(array, dtype)
+
+    def seed(self, seed: int) -> None:
+        """Seed the device's default generator. Without this method, the kit draws nothing."""
+        raise NotImplementedError
+
     def array(self, tensor: Tensor) -> np.ndarray:
         """The tensor's data, once the device is done with it. Half precision goes as float32."""
         raise NotImplementedError

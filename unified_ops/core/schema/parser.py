@@ -160,7 +160,7 @@ class _Parser:
         is_tensor = kind.is_tensor and not (kind.is_list and (kind.optional or kind.optional_items))
         if not is_tensor and str(kind) not in NUMBERS:
             self.unsupported(
-                f"a result is Tensor, Tensor?, Tensor[], int, float or bool; {kind} is not supported",
+                f"a result is Tensor, Tensor?, Tensor[] or one number; {kind} is not supported",
                 first,
             )
         if kind.mutated:

@@ -8,29 +8,11 @@ from unified_ops.core.definition.definition import Definition
 
 # Released plugins call these by the bare name, and may also have an op of that name. A later
 # built-in gives way to the plugin's own, so that adding it changes no plugin.
-_ALWAYS_BUILT_IN = frozenset(
-    [
-        "abs",
-        "add",
-        "add_",
-        "add_rms_norm",
-        "attention",
-        "dynamic_quant",
-        "gelu",
-        "layer_norm",
-        "moe_gating_topk",
-        "moe_permute",
-        "moe_unpermute",
-        "mul",
-        "rms_norm",
-        "rotary_embedding",
-        "scatter_kv_cache",
-        "sign",
-        "silu",
-        "softmax",
-        "swiglu",
-    ]
-)
+_ALWAYS_BUILT_IN = {
+    *("abs", "add", "add_", "add_rms_norm", "attention", "dynamic_quant", "gelu", "layer_norm"),
+    *("moe_gating_topk", "moe_permute", "moe_unpermute", "mul", "rms_norm", "rotary_embedding"),
+    *("scatter_kv_cache", "sign", "silu", "softmax", "swiglu"),
+}
 
 
 def scoped(xp: Any, op: Definition) -> Any:

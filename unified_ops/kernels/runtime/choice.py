@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from unified_ops.core import lowering
@@ -64,7 +64,7 @@ def choose(
                 in_python.setdefault(str(kernel.framework), kernel)
                 continue
             used.update(prepared.depends_on)
-            _warn_of_copies(op, kernel, prepared.dense.intersection(request.strides))
+            _warn_of_copies(op, kernel, request, prepared)
             return Choice(kernel, prepared, in_python, refusals)
     return Choice(None, None, in_python, refusals)
 
@@ -233,13 +233,21 @@ def _needs_the_reference(request: Request, op: Definition) -> bool:
     return is_derived and any(spec.dtype.is_floating for spec in inputs)
 
 
-def _warn_of_copies(op: Definition, kernel: Kernel, indices: Iterable[int]) -> None:
-    for name in (op.schema.arguments[index].name for index in indices):
-        if (op, f"'{name}'") not in _warned:
-            _warned.add((op, f"'{name}'"))
+def _warn_of_copies(op: Definition, kernel: Kernel, request: Request, prepared: Prepared) -> None:
+    """A written tensor may be a whole cache, of which the call changes a few rows."""
+    for index in op.mutated:
+        name = f"'{op.schema.arguments[index].name}'"
+        if index in prepared.plain and any(x.format for x in items_of(request.values[index])):
+            cause, remedy = "has a private format", "one in the plain format"
+        elif index in prepared.dense and index in request.strides:
+            cause, remedy = "is not contiguous", "a contiguous tensor"
+        else:
+            continue
+        if (op, name) not in _warned:
+            _warned.add((op, name))
             warnings.warn(
-                f"{op.name}: '{name}' is not contiguous, and {kernel} cannot write it where it "
-                "lies. Each call copies it whole, there and back. Pass a contiguous tensor",
+                f"{op.name}: {name} {cause}, and {kernel} cannot write it where it lies. "
+                f"Each call copies it whole, there and back. Pass {remedy}",
                 UnifiedOpsWarning,
                 stacklevel=2,
             )

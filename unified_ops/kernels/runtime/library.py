@@ -89,8 +89,9 @@ class CompiledKernel:
 def _parameters(op: Signature, count: int) -> dict[Argument | Output, str]:
     """What a C++ function for the first `count` arguments takes."""
     taken = [a for i, a in enumerate(op.schema.arguments[:count]) if i not in op.placements]
-    results = {y: _cpp_type(y.type) + ("" if y.type.is_tensor else "!") for y in op.results}
-    return {**{each: _cpp_type(each.type) for each in taken}, **results}
+    found: dict[Argument | Output, str] = {each: _cpp_type(each.type) for each in taken}
+    found.update({y: _cpp_type(y.type) + ("" if y.type.is_tensor else "!") for y in op.results})
+    return found
 
 
 def _cpp_type(kind: Type) -> str:

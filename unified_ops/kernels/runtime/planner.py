@@ -27,7 +27,7 @@ _TYPES["ScalarType"] = 6
 _ANY_DEVICE = "any"  # As in csrc/bridge/graph_call.h.
 # A result as the runtime reads it: its shape, dtype and format, a list of results, or None.
 _Result: TypeAlias = "tuple[tuple[int, ...], int, int] | list[_Result] | None"
-_observers: dict[tuple[Definition, str], Callable[[Kernel], None]] = {}
+_observers: dict[tuple[Definition, str], list[Callable[[Kernel], None]]] = {}
 
 
 class _Answer(NamedTuple):
@@ -98,12 +98,13 @@ def observed(op: Definition, device_type: str) -> Iterator[set[Kernel]]:
     No kernel runs without a plan, and the cache of plans is emptied first, so none is missed.
     """
     kernels: set[Kernel] = set()
-    _observers[op, device_type] = kernels.add
+    observers = _observers.setdefault((op, device_type), [])
+    observers.append(kernels.add)
     native.forget_plans()
     try:
         yield kernels
     finally:
-        _observers.pop((op, device_type), None)
+        observers.remove(kernels.add)
 
 
 def _flags(argument: Argument, is_on_host: bool) -> int:
@@ -161,7 +162,7 @@ def plan(key: str, raw: Values, infer_only: bool) -> _Answer:
 
 def note_use(op: Definition, device_type: str, kernel: Kernel) -> None:
     """Tell `observed` that a call gets this kernel."""
-    if observer := _observers.get((op, device_type)):
+    for observer in _observers.get((op, device_type), ()):
         observer(kernel)
 
 

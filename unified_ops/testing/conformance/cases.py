@@ -1,4 +1,7 @@
-"""The calls that an op is checked on: its samples, and those samples at other sizes."""
+"""The calls that an op is checked on: its samples, and those samples at other sizes.
+
+They are calls of the op's plain form, in which a random op has one fixed draw.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,40 @@ from unified_ops.adapters.common.call_values import inputs_of
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.inference import describe_call
 from unified_ops.core.definition.samples import Case, Sampler, SampleTensor, cases_of, rounded
-from unified_ops.core.dtypes import FLOATS, DType
+from unified_ops.core.dtypes import DTYPES, FLOATS, DType
 from unified_ops.core.errors import UnifiedOpsError
+from unified_ops.core.lowering.forms import Plain
+from unified_ops.core.schema.binding import items_of
+
+_DRAW = SampleTensor(np.array([20111112 << 24, 8], np.int64), DTYPES["int64"])
+_ON_THE_DEVICE = SampleTensor(np.zeros(1, np.int32), DTYPES["int32"])
+
+
+def plain_case(op: Definition, case: Case) -> Case:
+    """A sample of the declared op, as a call of its plain form `op`."""
+    if not isinstance(op, Plain):
+        return case
+    declared = op.declared
+    values = [*case.values, *[None] * (len(op.schema.arguments) - len(case.values))]
+    for index in declared.generators:
+        values[index] = _DRAW
+    for index in declared.placements if case.culprit is None else ():
+        values[index] = None
+    is_placed = any(items_of(values[i]) for i in declared.tensor_arguments if i not in op.host)
+    for index in op.devices:
+        values[index] = None if is_placed else _ON_THE_DEVICE
+    return replace(case, values=tuple(values))
+
+
+def as_declared(op: Definition, values: Sequence[Any], device: str | None = None) -> list[Any]:
+    """The values of such a call as a user passes them, with the default generator."""
+    found = list(values[: len(op.declared.schema.arguments)])
+    for index, each in enumerate(op.declared.schema.arguments):
+        if each.type.base in ("Generator", "Device"):
+            found[index] = device if each.type.base == "Device" else None
+        elif index in op.declared.placements and found[index] is None:
+            found[index] = each.default
+    return found
 
 
 def specs_of(op: Definition, case: Case) -> tuple[Any, ...]:
@@ -45,7 +80,7 @@ class Cases:
 
     def dtypes(self) -> list[DType]:
         """Those that the samples name, or else the floating-point ones that the op can take."""
-        op = self._op
+        op = self._op.declared
         if op.sample_dtypes is not None:
             return list(op.sample_dtypes)
         return [each for each in FLOATS if any(map(self.is_valid, self.good(each)))]
@@ -68,11 +103,13 @@ class Cases:
         return True
 
     def _samples(self, dtype: str) -> list[Case]:
-        return cases_of(self._op, dtype) if self._op.samples else [self._guess(dtype)]
+        op = self._op.declared
+        found = cases_of(op, dtype) if op.samples else [self._guess(dtype)]
+        return [plain_case(self._op, case) for case in found]
 
     def _guess(self, dtype: str) -> Case:
         """For an op with no samples: matrices of one shape, and plain values for the rest."""
-        sampler, op = Sampler(dtype, {}, 0), self._op
+        sampler, op = Sampler(dtype, {}, 0), self._op.declared
         plain = {"float": 0.5, "bool": False, "str": "", "ScalarType": dtype}
 
         def value(kind: Any) -> Any:
@@ -84,10 +121,12 @@ class Cases:
 
     def _resized(self, dtype: str, size: int) -> list[Case]:
         op, sampler = self._op, Sampler(dtype, {}, 0)
-        list(sampler.cases(op))
+        list(sampler.cases(op.declared))
         if sampler.defaults:
             found = [
-                case for name in sampler.defaults for case in cases_of(op, dtype, {name: size})
+                plain_case(op, case)
+                for name in sampler.defaults
+                for case in cases_of(op.declared, dtype, {name: size})
             ]
         else:
             found = [each for case in self.good(dtype) for each in self._stretched(case, size)]

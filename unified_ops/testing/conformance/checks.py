@@ -15,9 +15,14 @@ import numpy as np
 from unified_ops.adapters.common import call_values
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.samples import Case, rounded
+from unified_ops.core.errors import describe
+from unified_ops.core.lowering.variant import declared_values
 from unified_ops.core.plugins.harness import Harness
 from unified_ops.core.schema.binding import map_items
-from unified_ops.testing.conformance import guards, layouts
+from unified_ops.core.xp.reference import differs
+from unified_ops.kernels.runtime import choice, planner
+from unified_ops.testing.conformance import guards, layouts, randomness
+from unified_ops.testing.conformance.cases import as_declared, specs_of
 from unified_ops.testing.conformance.comparison import Mismatch, compare, tolerance_of
 from unified_ops.testing.conformance.oracle import Oracle
 
@@ -28,6 +33,9 @@ _NOTHING_VARIES = "no sample has both an input and a result with a gradient"
 class Checks:
     def __init__(self, op: Definition, harness: Harness, device: str) -> None:
         self._op, self._harness, self._device = op, harness, device
+        # A device's own random numbers need not be those of the reference.
+        has_kernels = bool(choice.kernels_on(op, device))
+        self._draws_its_own = bool(op.declared.generators) and device != "cpu" and has_kernels
 
     def bounds(self, case: Case) -> None:
         self._verify(case, *guards.call_with_guards(self._harness, self._op, case))
@@ -47,11 +55,10 @@ class Checks:
             values[index] = map_items(case.values[index], functools.partial(layouts.dense, harness))
         outputs = harness.call(op, values)
         self._verify(case, values, outputs)
-        if op.reference is None:
+        if op.reference is None or self._draws_its_own:
             plain = harness.call(op, self._tensors(case.values, layouts.dense))
-            for actual, expected in zip(
-                call_values.flatten(outputs), call_values.flatten(plain), strict=True
-            ):
+            compared = (each[: len(op.declared.outputs)] for each in (outputs, plain))
+            for actual, expected in zip(*map(call_values.flatten, compared), strict=True):
                 tolerance = tolerance_of([harness.dtype(actual)])
                 compare("a result", harness.array(actual), harness.array(expected), tolerance)
 
@@ -60,6 +67,8 @@ class Checks:
         wrt = oracle.varied
         if not (wrt and call_values.flatten(oracle.cotangents)):
             return _NOTHING_VARIES
+        if self._draws_its_own:
+            return randomness.slope(op, harness, case, oracle, graph)
         if oracle.gradients is None:
             return "it has no reference, and no sample that is small and that a CPU kernel takes"
         make = functools.partial(layouts.dense, harness)
@@ -82,6 +91,8 @@ class Checks:
         op, harness, oracle = self._op, self._harness, oracle_of(self._op, case)
         if not (oracle.varied and call_values.flatten(oracle.cotangents)):
             return _NOTHING_VARIES
+        if self._draws_its_own:
+            return "the device draws other numbers than the reference"
         if all(np.isnan(each).all() for each in call_values.flatten(oracle.second_gradients)):
             return "the reference's finite differences do not settle on its samples"
         make = functools.partial(layouts.dense, harness)
@@ -107,12 +118,51 @@ class Checks:
                 )
         return None
 
+    def numbers(self, case: Case, *, graph: bool = False) -> None:
+        """The results that are numbers, as the op's own function gives them."""
+        op, declared = self._op, self._op.declared
+        values = as_declared(op, self._tensors(case.values, layouts.dense), self._device)
+        outputs = self._harness.call(declared, values, graph=graph)
+        inferred = declared.infer(declared_values(op, specs_of(op, case)))
+        exact = oracle_of(op, case).numbers
+        for index, output in enumerate(declared.outputs):
+            if output.type.is_tensor:
+                continue
+            what, number = f"'{output.name}'", outputs[index]
+            if not graph and type(number).__name__ != output.type.base.replace("SymInt", "int"):
+                raise Mismatch(f"{what} is {describe(number)}, but should be {output.type.base}")
+            # One that the kernel gives may follow from a draw, which is not this call's.
+            is_drawn = bool(declared.generators) and inferred[index] is None
+            tolerance = self._tolerance(case) if output.type.base == "float" else 0
+            for expected in (inferred[index], None if is_drawn else exact.get(index)):
+                if expected is not None:
+                    slack = case.tolerances.get(output.name, 0)
+                    pair = np.asarray(number, np.float64), np.asarray(expected, np.float64)
+                    compare(what, *pair, tolerance, slack=slack)
+
+    def effect(self, case: Case) -> str | None:
+        """A graph must reach the kernel that an eager call does, even if the op gives nothing."""
+        op, reached = self._op, []
+        for graph in (False, True):
+            values = as_declared(op, self._tensors(case.values, layouts.dense), self._device)
+            with planner.observed(op.declared, self._device) as kernels:
+                self._harness.call(op.declared, values, graph=graph)
+            reached.append(kernels)
+        if reached[0] and reached[0] != reached[1]:
+            raise Mismatch(
+                f"an eager call runs {reached[0]}, but a graph {reached[1] or 'no kernel'}"
+            )
+        return None if reached[0] else "no kernel takes its sample"
+
     def refusal(self, case: Case) -> None:
         op, harness = self._op, self._harness
         try:
-            values = self._tensors(case.values, layouts.dense)
-            for tensor in call_values.flatten(harness.call(op, values)):
-                harness.array(tensor)  # An asynchronous framework fails only now.
+            values = as_declared(op, self._tensors(case.values, layouts.dense), self._device)
+            for output, value in zip(
+                op.declared.outputs, harness.call(op.declared, values), strict=True
+            ):
+                if output.type.is_tensor:
+                    map_items(value, harness.array)  # An asynchronous framework fails only now.
         except Exception as error:
             if op.name not in str(error) or str(case.culprit) not in str(error):
                 message = f"the error should name the op and '{case.culprit}', but is: {error}"
@@ -120,8 +170,8 @@ class Checks:
         else:
             raise Mismatch(f"'{case.culprit}' is wrong, but the call raised no error")
 
-    def _tensors(self, samples: Sequence[Any], layout: layouts.Layout) -> tuple[Any, ...]:
-        return self._op.map_tensors(samples, functools.partial(layout, self._harness))
+    def _tensors(self, samples: Sequence[Any], layout: layouts.Layout) -> list[Any]:
+        return layouts.tensors(self._harness, self._op, samples, layout)
 
     def _tolerance(self, case: Case) -> float:
         tensors = call_values.inputs_of(self._op, case.values) + call_values.flatten(
@@ -145,13 +195,15 @@ class Checks:
                     f"'{op.argument_names[index]}' is not marked as mutated, but after the call it"
                 )
                 compare(what, harness.array(tensor), sample.array, 0)
-        references = oracle.outputs or [None] * len(outputs)
+        references = (not self._draws_its_own and oracle.outputs) or [None] * len(outputs)
+        # A token, which comes after the declared outputs, holds nothing.
         for name, output, spec, reference in zip(
-            op.output_names, outputs, oracle.specs, references, strict=True
+            op.declared.output_names, outputs, oracle.specs, references, strict=False
         ):
             tensors, specs = call_values.flatten([output]), call_values.flatten([spec])
-            if [tuple(each.shape) for each in tensors] != [each.shape for each in specs]:
-                raise Mismatch(f"'{name}' has other shapes than inference gave, {spec}")
+            shapes = [tuple(each.shape) for each in tensors]
+            if len(shapes) != len(specs) or any(map(differs, shapes, specs)):
+                raise Mismatch(f"'{name}' has other shapes than inference gave, {spec}: {shapes}")
             for item, (tensor, each) in enumerate(zip(tensors, specs, strict=True)):
                 self._check_kind(f"'{name}'", tensor, each.dtype)
                 if reference is not None:
@@ -162,7 +214,7 @@ class Checks:
     def _compare_result(
         self, case: Case, name: str, tensor: Any, exact: np.ndarray, spec: Any
     ) -> None:
-        if exact.shape != spec.shape:
+        if differs(exact.shape, spec):
             raise Mismatch(
                 f"inference gives '{name}' the shape {spec.shape}, but the reference {exact.shape}"
             )

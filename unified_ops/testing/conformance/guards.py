@@ -62,5 +62,6 @@ def call_with_guards(
     named += zip(op.output_names, outputs, strict=True)
     names = {id(array): name for name, value in named for array in call_values.flatten([value])}
     for each in guarded:
-        each.check(names[id(each.array)])
+        # A result whose size depends on the data is copied out of the memory that the kernel had.
+        each.check(names.get(id(each.array), op.output_names[0]))
     return values, outputs

@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.samples import SampleTensor
 from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.schema.binding import Values, map_items
 
 Layout = Callable[[Harness, SampleTensor], Any]
 
 
 def dense(harness: Harness, sample: SampleTensor) -> Any:
     return harness.tensor(sample.array, sample.dtype)
+
+
+def on_host(harness: Harness, sample: SampleTensor) -> Any:
+    return harness.host_tensor(sample.array, sample.dtype)
+
+
+def tensors(harness: Harness, op: Definition, samples: Values, layout: Layout = dense) -> list[Any]:
+    """A call's values, with a tensor for each sample."""
+    return [
+        map_items(value, functools.partial(on_host if index in op.host else layout, harness))
+        if index in op.tensor_arguments
+        else value
+        for index, value in enumerate(samples)
+    ]
 
 
 def transposed(harness: Harness, sample: SampleTensor) -> Any:

@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 
+import unified_ops.numpy  # noqa: F401  # It fills `xp.ops`.
 from unified_ops.adapters.common import call_values, facade
 from unified_ops.adapters.numpy.xp import xp
+from unified_ops.core import lowering
 from unified_ops.core.autodiff import tape
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.samples import Case, Sampler, SampleTensor
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import map_items
-from unified_ops.core.xp.reference import evaluate
-from unified_ops.testing.conformance.cases import size_of, specs_of
+from unified_ops.core.shapes.spec import TensorSpec
+from unified_ops.core.xp.reference import differs, evaluate
+from unified_ops.testing.conformance.cases import as_declared, size_of, specs_of
 
 # Above this many elements, a tape over the reference stands in for finite differences.
 _MOST_DIFFERENCES = 256
@@ -27,16 +30,35 @@ _MOST_SECOND_DIFFERENCES = 24
 class Oracle:
     def __init__(self, op: Definition, case: Case) -> None:
         self._op, self._case = op, case
-        self.specs = op.infer(specs_of(op, case))
+        self._inferred = op.infer(specs_of(op, case))
         self._values = op.map_tensors(case.values, _exact)
         # The arguments that have gradients, and those of them that the sample lets us check.
         self.wrt = [
             index
             for index in op.tensor_arguments
-            if (tensors := call_values.flatten([case.values[index]]))
+            if index not in op.host
+            and (tensors := call_values.flatten([case.values[index]]))
             and all(each.dtype.is_floating for each in tensors)
         ]
         self.varied = [i for i in self.wrt if op.argument_names[i] not in case.constants]
+
+    @functools.cached_property
+    def specs(self) -> Sequence[Any]:
+        """What inference gave, with the sizes that depend on the data as far as they can be known."""
+        if not lowering.is_bounded(self._inferred):
+            return self._inferred
+        try:
+            arrays = call_values.flatten(self.outputs or self._evaluate(self._values))
+        except OpNotImplementedError:
+            return self._inferred
+        pairs = zip(call_values.flatten(self._inferred), arrays, strict=True)
+        return call_values.unflatten(
+            self._inferred,
+            [
+                spec if differs(y.shape, spec) else TensorSpec(y.shape, spec.dtype)
+                for spec, y in pairs
+            ],
+        )
 
     @functools.cached_property
     def outputs(self) -> list[Any] | None:
@@ -44,15 +66,31 @@ class Oracle:
         return self._evaluate(self._values) if self._op.reference else None
 
     @functools.cached_property
+    def numbers(self) -> dict[int, Any]:
+        """What the reference gives for each result that is a number, by its index."""
+        op = self._op
+        outputs = evaluate(op, xp, self._values) if op.reference else ()
+        return {i: y for i, y in enumerate(outputs) if op.outputs[i].holds_number}
+
+    def drawn_with(self, seed: int) -> list[Any]:
+        """What the reference gives for another draw."""
+        values = list(self._values)
+        for index in self._op.declared.generators:
+            values[index] = np.array([seed, 4 * index], np.int64)
+        return self._evaluate(values)
+
+    @functools.cached_property
     def cotangents(self) -> list[Any]:
         """Random data for each output that has a gradient, and None for the others."""
-        sampler = Sampler("float32", {}, 1)
+        sampler, op = Sampler("float32", {}, 1), self._op
+        constants = op.declared.constants_in(as_declared(op, self._case.values))
         return [
             map_items(spec, lambda each: sampler.tensor(*each.shape, dtype=each.dtype))
-            if output.differentiable
+            if index not in constants
+            and not lowering.is_bounded([spec])
             and all(s.dtype.is_floating for s in call_values.flatten([spec]))
             else None
-            for output, spec in zip(self._op.outputs, self.specs, strict=True)
+            for index, spec in enumerate(self.specs)
         ]
 
     @functools.cached_property
@@ -114,7 +152,8 @@ class Oracle:
             returned = call_values.call_with(facade.function_of("numpy", op), op, values)
             return call_values.as_outputs(op, values, returned)
         with np.errstate(all="ignore"):
-            return [map_items(each, np.array) for each in evaluate(op, xp, values)]
+            pairs = zip(evaluate(op, xp, values), self._inferred, strict=True)
+            return [None if spec is None else map_items(y, np.array) for y, spec in pairs]
 
     def _differences(self, array: np.ndarray) -> np.ndarray:
         cotangents = [_exact(each) for each in call_values.flatten(self.cotangents)]

@@ -8,12 +8,15 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 from unified_ops.adapters.common.call_values import flatten
+from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.kernel import Kernel
 from unified_ops.core.definition.samples import Case
 from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsWarning
 from unified_ops.core.plugins import extensions
+from unified_ops.core.plugins.adapter import Adapter
 from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.shapes.spec import largest
 from unified_ops.kernels.runtime import choice, planner
 from unified_ops.testing.conformance import crashes
 from unified_ops.testing.conformance.cases import Cases, describe, size_of, specs_of
@@ -26,29 +29,46 @@ _MOST_REASONS = 3
 _cases_of = functools.lru_cache(maxsize=4)(Cases)
 
 
+def why_not_taken(op: Definition, framework: str, cases: Cases) -> str | None:
+    """For an adapter from another package, which has only ops of tensors with inferred shapes."""
+    if type(extensions.load_adapter(framework))._install_front is not Adapter._install_front:
+        return None
+    good = [case for dtype in cases.dtypes()[:1] for case in cases.good(dtype)]
+    inferred = (op.infer(specs_of(op, case)) for case in good if cases.is_valid(case))
+    if op.declared is op and not op.host and not any(map(lowering.is_bounded, inferred)):
+        return None
+    return f"the adapter for {framework} does not take ops of its form"
+
+
 class Run:
     def __init__(
         self, op: Definition, name: str, harness: Harness, device: str, graphs: bool
     ) -> None:
+        op = lowering.plain(op)
         cases = _cases_of(op)
         dtypes = [each for each in cases.dtypes() if harness.has_dtype(each)]
         self._op, self._cases, self._device = op, cases, device
         self._subject = Subject(op, name, harness, device, graphs, cases, dtypes)
-        titles = [*(check.title for check in SUITE), _KERNELS]
+        self._suite = [check for check in SUITE if check.applies(op)]
+        titles = [*(check.title for check in self._suite), _KERNELS]
         self._outcome = Outcome(op.name, name, device, list(map(Result, titles)))
-        self._declared = choice.kernels_on(op, device)
+        self._declared = [
+            each for each in choice.kernels_on(op, device) if each.framework in (None, name)
+        ]
         self._ran: set[Kernel] = set()
 
     def outcome(self) -> Outcome:
         outcome = self._outcome
+        outcome.skipped = why_not_taken(self._op, self._subject.framework, self._cases)
         if self._op.reference is None and self._op.kernels and not self._declared:
             outcome.skipped = f"it has no reference, and {self._elsewhere()}"
+        if outcome.skipped:
             for result in outcome.checks:
                 result.reason = outcome.skipped
             return outcome
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UnifiedOpsWarning)
-            for check in SUITE:
+            for check in self._suite:
                 try:
                     self._check(check)
                 except Skipped as reason:
@@ -111,7 +131,7 @@ class Run:
         op, result = self._op, self._outcome.result(check.title)
         crashes.announce(crashes.Place(self._outcome, check.title, describe(op, case)))
         try:
-            with planner.observed(op, self._device) as kernels:
+            with planner.observed(op.declared, self._device) as kernels:
                 unjudged = check.run(self._subject, case)
         except OpNotImplementedError as error:
             # An op with no reference need not take every dtype, on every device.
@@ -172,7 +192,7 @@ class Run:
         if not self._cases.is_valid(case):
             return False
         specs = flatten(self._op.infer(specs_of(self._op, case)))
-        return any(math.prod(spec.shape) for spec in specs)
+        return any(math.prod(largest(spec).shape) for spec in specs)
 
     def _elsewhere(self) -> str:
         """For an op that has no kernel on this device."""

@@ -10,14 +10,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from unified_ops.core import lowering
 from unified_ops.core.autodiff import gradient
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.samples import Case
 from unified_ops.core.dtypes import DType
 from unified_ops.core.plugins.harness import Harness
-from unified_ops.testing.conformance import in_programs
-from unified_ops.testing.conformance.cases import Cases
-from unified_ops.testing.conformance.checks import Checks
+from unified_ops.testing.conformance import in_programs, randomness
+from unified_ops.testing.conformance.cases import Cases, specs_of
+from unified_ops.testing.conformance.checks import Checks, oracle_of
 from unified_ops.testing.programs.sampled import why_unfit
 
 # Empty, one, and odd lengths on both sides of the widest vector step.
@@ -31,7 +32,7 @@ class Skipped(Exception):
 
 @dataclass(frozen=True)
 class Subject:
-    """One op in one framework. `dtypes` are those of its samples that the framework has."""
+    """One plain op in one framework. `dtypes` are those of its samples that the framework has."""
 
     op: Definition
     framework: str
@@ -56,6 +57,7 @@ class Check(NamedTuple):
     `run` checks one. It raises if the op fails, and returns a reason if it could not judge that
     case. The check is skipped if one in `after` failed. With `shrinks`, smaller cases are tried
     after a failure. Without `computes`, the calls are not meant to reach a kernel or the reference.
+    A check is not even listed for a plain op of which `applies` is false.
     """
 
     title: str
@@ -64,6 +66,7 @@ class Check(NamedTuple):
     after: tuple[str, ...] = ("values",)
     shrinks: bool = False
     computes: bool = True
+    applies: Callable[[Definition], object] = lambda op: True
 
 
 def _all_sizes(subject: Subject) -> list[Case]:
@@ -128,11 +131,15 @@ def _for_programs(subject: Subject) -> list[Case]:
         raise Skipped(f"programs are not written for {subject.framework}")
     if op.reference is None:
         raise Skipped("it has no reference, from which to work out what a program gives")
+    if op.declared is not op or op.effect:
+        raise Skipped("programs hold only ops that take and give tensors, and do nothing else")
     if op.private:
         raise Skipped("it is private, so no program can call it")
     if "float32" not in subject.dtypes:
         raise Skipped("programs compute in float32, and it has no sample in that")
     cases = [each for each in subject.cases.good("float32") if subject.cases.is_valid(each)]
+    if any(lowering.is_bounded(op.infer(specs_of(op, each))) for each in cases):
+        raise Skipped("programs hold no tensor whose size depends on the data")
     reasons = [why_unfit(op, each) for each in cases]
     if fit := [case for case, reason in zip(cases, reasons, strict=True) if reason is None]:
         return [next((each for each in fit if each.has_gradient), fit[0])]
@@ -141,6 +148,26 @@ def _for_programs(subject: Subject) -> list[Case]:
 
 def _in_programs(subject: Subject, case: Case) -> str | None:
     return in_programs.check(subject.op, case, subject.framework, subject.device, subject.graphs)
+
+
+def _numbers(subject: Subject, case: Case) -> None:
+    subject.checks.numbers(case)
+    if subject.graphs and subject.harness.has_graphs and case is subject.good[0]:
+        subject.checks.numbers(case, graph=True)
+
+
+def _random(title: str, check: Callable[..., None]) -> Check:
+    def calls(subject: Subject) -> list[Case]:
+        if type(subject.harness).seed is Harness.seed:
+            raise Skipped(f"{type(subject.harness).__name__} does not define seed")
+        if check is randomness.distribution and subject.op.reference is None:
+            raise Skipped("it has no reference, whose distribution to compare with")
+        return subject.cases.good(subject.dtypes[0])
+
+    def run(subject: Subject, case: Case) -> None:
+        check(subject.op, subject.harness, subject.device, case, oracle_of(subject.op, case))
+
+    return Check(title, calls, run, applies=lambda op: op.declared.generators)
 
 
 SUITE = (
@@ -169,6 +196,21 @@ SUITE = (
         lambda subject: _in_graph(subject, _smooth(subject, _all_sizes(subject))),
         lambda subject, case: subject.checks.gradients(case, graph=True),
         after=("values", "gradients"),
+    ),
+    Check(
+        "numbers",
+        lambda subject: subject.good,
+        _numbers,
+        applies=lambda op: any(each.holds_number for each in op.outputs),
+    ),
+    _random("repeatability", randomness.repeatability),
+    _random("distribution", randomness.distribution),
+    Check(
+        "effect",
+        lambda subject: _in_graph(subject, subject.good),
+        lambda subject, case: subject.checks.effect(case),
+        computes=False,
+        applies=lambda op: op.effect,
     ),
     Check("programs", _for_programs, _in_programs, after=("values", "gradients", "second order")),
 )

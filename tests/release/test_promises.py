@@ -39,7 +39,7 @@ def test_public_names_keep_their_parameters(release):
 
 
 def keeps(promised, now):
-    """Whether `now` is the schema `promised`, with at most new last arguments that have defaults."""
+    """Whether `now` is the schema `promised`, but for new last arguments with defaults."""
     count = len(uo.parse_schema(promised).arguments)
     shortened = dataclasses.replace(now, arguments=now.arguments[:count])
     return str(shortened) == promised and all(each.has_default for each in now.arguments[count:])

@@ -25,7 +25,9 @@ class _Native(Protocol):
     allocate_numpy_with: Callable[[Callable[..., object] | None], None]
     cached_plans: Callable[[], int]
     configure_numpy: Callable[[object, object, int], None]
-    define_op: Callable[[str, Sequence[tuple[str, int, int, int, str | None]], Sequence[int], bool], None]
+    define_op: Callable[
+        [str, Sequence[tuple[str, int, int, int, str | None]], Sequence[int], bool], None
+    ]
     device_name: Callable[[int], str]
     exchange_streaming_bytes: Callable[[int], int]
     forget_plans: Callable[[], None]

@@ -44,7 +44,7 @@ class Oracle:
 
     @functools.cached_property
     def specs(self) -> Sequence[Any]:
-        """What inference gave, with the sizes that depend on the data as far as they can be known."""
+        """What inference gave, with the sizes that depend on the data if they can be known."""
         if not lowering.is_bounded(self._inferred):
             return self._inferred
         try:

@@ -1,4 +1,4 @@
-"""The built-in backends: the CPU and Ascend."""
+"""The built-in backends: the CPU, Ascend, CUDA and XPU."""
 
 from __future__ import annotations
 
@@ -14,6 +14,17 @@ def _describe_ascend(index: int) -> Mapping[str, str]:
     return device.describe(index)
 
 
+def _describe_cuda(index: int) -> Mapping[str, object]:
+    from unified_ops.kernels.cuda import device
+
+    return device.describe(index)
+
+
 @hookimpl
 def unified_ops_backends() -> list[Backend]:
-    return [Backend("cpu"), Backend("ascend", device_types=("npu",), describe=_describe_ascend)]
+    return [
+        Backend("cpu"),
+        Backend("ascend", device_types=("npu",), describe=_describe_ascend),
+        Backend("cuda", describe=_describe_cuda),
+        Backend("xpu"),
+    ]

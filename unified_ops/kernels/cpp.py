@@ -1,22 +1,27 @@
-"""`uo.Cpp`: a kernel in C++ source, compiled on its first call or carried built by a wheel."""
+"""`uo.Cpp`: a kernel in C++ or CUDA, compiled on its first call or carried built by a wheel."""
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import hashlib
 import json
 import platform
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from unified_ops.core.definition.kernel import Kernel
 from unified_ops.core.definition.signature import Signature
-from unified_ops.core.errors import BuildError
-from unified_ops.kernels.build import carried
+from unified_ops.core.errors import BuildError, UnifiedOpsWarning
+from unified_ops.kernels.build import carried, nvcc
 from unified_ops.kernels.build.builder import OpBuilder, StrPath, as_list
 from unified_ops.kernels.build.manifest import Manifest
+from unified_ops.kernels.build.targets import Targets
+from unified_ops.kernels.cuda import device
+from unified_ops.kernels.cuda.targets import CudaTargets
 from unified_ops.kernels.library_kernel import LibraryKernel
-from unified_ops.kernels.runtime import isa
 
 if TYPE_CHECKING:
     from unified_ops.kernels.runtime.library import KernelLibrary
@@ -31,6 +36,8 @@ class Cpp(LibraryKernel):
 
     `symbol` names the UO_KERNEL to use; by default it has the op's name, or is the only one. It is
     offered the dtypes that it lists itself, or else float32, unless `dtypes` says otherwise.
+
+    nvcc compiles the sources if the kernel is given as `cuda=`, or if one of them ends in `.cu`.
     """
 
     def __init__(
@@ -43,32 +50,46 @@ class Cpp(LibraryKernel):
         include_paths: StrPath | Iterable[StrPath] = (),
         cflags: Iterable[str] = (),
         ldflags: Iterable[str] = (),
+        formats: Mapping[str, str | int] | None = None,
+        views: Iterable[str] = (),
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(symbol, dtypes, when)
+        super().__init__(symbol, dtypes, when, formats=formats, views=views, aliases=aliases)
         self._builder = sources if isinstance(sources, OpBuilder) else None
         self._sources = [] if isinstance(sources, OpBuilder) else as_list(sources)
         self._include_paths = as_list(include_paths)
         self._cflags, self._ldflags = as_list(cflags), as_list(ldflags)
         self._libraries: dict[Path, KernelLibrary] = {}
+        self._targets = CudaTargets() if any(map(nvcc.is_cuda_source, self._sources)) else Targets()
+
+    def for_backend(self, backend: str) -> Kernel:
+        if backend != "cuda":
+            return self
+        twin = copy.copy(self)  # This one may serve the CPU too.
+        twin._targets, twin._libraries = CudaTargets(), {}
+        return twin
 
     def library(self, op: Signature) -> KernelLibrary:
         from unified_ops.kernels.runtime.library import load_library
 
         if op.directory not in self._libraries:
-            self._libraries[op.directory] = load_library(self._library_path(op, isa.active()))
+            self._libraries[op.directory] = load_library(self._library_path(op, self._active(op)))
         return self._libraries[op.directory]
 
     def build(self, op: Signature) -> Sequence[Path]:
-        """For every instruction set, since an image is seldom run where it was built."""
-        paths = list({self._library_path(op, name): None for name in isa.compiler_flags()})
+        """For every instruction set or GPU, since an image is seldom run where it was built."""
+        names = self._targets.ahead_of_time()
+        if not self._is_built(op, names[0]) and self._is_left_out(op):
+            return ()
+        paths = list({self._library_path(op, name): None for name in names})
         _check_symbols(op, paths[0])
         return paths
 
     def build_in_place(self, op: Signature) -> Sequence[Path]:
         """Put the libraries beside the op's file, where a wheel picks them up."""
-        if self._builder is not None:
+        if self._builder is not None or self._is_left_out(op):
             return ()
-        targets = {name: self._carried(op, name) for name in isa.compiler_flags()}
+        targets = {name: self._carried(op, name) for name in self._targets.ahead_of_time()}
         built = {name: self._builder_for(op, name).build() for name in targets}
         _check_symbols(op, next(iter(built.values())))
         for name, target in targets.items():
@@ -81,9 +102,31 @@ class Cpp(LibraryKernel):
         return list(targets.values())
 
     def status(self, op: Signature) -> str:
-        name = isa.active()
-        built = self._is_carried(op, name) or self._builder_for(op, name)._cached()
-        return super().status(op) if built else "compiled on its first call"
+        name = self._active(op)
+        if self._is_carried(op, name) or self._builder_for(op, name)._cached():
+            status = super().status(op)
+            # The library itself knows only the instruction set of its host code.
+            is_cuda = isinstance(self._targets, CudaTargets) and status.startswith("ready")
+            return f"ready: {name}" if is_cuda else status
+        return nvcc.NVCC.missing() if self._lacks_nvcc(op) else "compiled on its first call"
+
+    def _active(self, op: Signature) -> str:
+        return self._targets.for_this_machine(self._cflags, lambda name: self._is_built(op, name))
+
+    def _is_built(self, op: Signature, name: str) -> bool:
+        return self._is_carried(op, name) or self._builder_for(op, name)._current() is not None
+
+    def _lacks_nvcc(self, op: Signature) -> bool:
+        builder = self._builder_for(op, self._targets.ahead_of_time()[0])
+        return builder._toolchain() is nvcc.NVCC and nvcc.NVCC.find() is None
+
+    def _is_left_out(self, op: Signature) -> bool:
+        """A machine with neither nvcc nor a GPU builds for its other devices, and is told so."""
+        if not self._lacks_nvcc(op) or device.gpus():
+            return False
+        problem = f"{op.name}: its CUDA kernel is not built: {nvcc.NVCC.missing()}"
+        warnings.warn(problem, UnifiedOpsWarning, stacklevel=3)
+        return True
 
     def _library_path(self, op: Signature, name: str) -> Path:
         if self._is_carried(op, name):
@@ -91,11 +134,11 @@ class Cpp(LibraryKernel):
         return self._builder_for(op, name).build()
 
     def _builder_for(self, op: Signature, name: str) -> OpBuilder:
-        return self._builder or OpBuilder(
+        return self._builder or self._targets.builder(
             f"{self._stem} ({name})",
             [op.directory / source for source in self._sources],
             [op.directory / path for path in self._include_paths],
-            [*isa.compiler_flags()[name], *self._cflags],
+            [*self._targets.cflags(name), *self._cflags],
             self._ldflags,
         )
 

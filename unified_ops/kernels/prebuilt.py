@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from unified_ops.core.definition.signature import Signature
@@ -26,8 +26,11 @@ class Prebuilt(LibraryKernel):
         library: str | os.PathLike[str] | None = None,
         dtypes: Iterable[str] | None = None,
         when: Callable[..., object] | None = None,
+        formats: Mapping[str, str | int] | None = None,
+        views: Iterable[str] = (),
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(symbol, dtypes, when)
+        super().__init__(symbol, dtypes, when, formats=formats, views=views, aliases=aliases)
         self._path = library
 
     def library(self, op: Signature) -> KernelLibrary:

@@ -1,4 +1,4 @@
-"""Build a shared library from C++ sources once, and find it in the cache from then on."""
+"""Build a shared library from C++ or CUDA sources once, and find it in the cache from then on."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from unified_ops.core.errors import BuildError
 from unified_ops.core.switches import switched_on
-from unified_ops.kernels.build import cache, toolchain
+from unified_ops.kernels.build import cache, nvcc, toolchain
 from unified_ops.kernels.build.manifest import FileRecord, Manifest, digest_of, record_inputs
 
 if TYPE_CHECKING:
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 
 INCLUDE_DIR = Path(__file__).parents[1] / "csrc" / "include"
-_CFLAGS = ("-std=c++17", "-O2", "-fPIC", "-fvisibility-inlines-hidden")
-_STRICT_CFLAGS = ("-Wall", "-Wextra", "-Werror")
 # Another process may be about to load a library that has just been superseded.
 _LIBRARIES_KEPT = 3
 
@@ -50,7 +48,8 @@ class OpBuilder:
 
     Args:
         name: What messages and the cache call the library.
-        sources: C++ files. Relative paths start at the current directory.
+        sources: C++ files. Relative paths start at the current directory. If one ends in `.cu`,
+            nvcc compiles them all, for any GPU unless `cflags` names an architecture.
         include_paths: Folders of headers. That of `unified_ops/kernel.h` is always searched.
         cflags: Compiler arguments, one to an item. They follow `-std=c++17 -O2`, and so win.
         ldflags: Linker arguments, one to an item.
@@ -101,7 +100,7 @@ class OpBuilder:
         """Return the library's path, compiling it unless the cache has it."""
         recipe = self._recipe()
         entry = self._entry(recipe)
-        compiler = None if switched_on("UNIFIED_OPS_NO_JIT") else toolchain.find_compiler()
+        compiler = self._compiler()
         found = _look_up(entry, compiler)
         if isinstance(found, Path):
             return found
@@ -134,9 +133,21 @@ class OpBuilder:
         found = _look_up(self._entry(self._recipe()), None)
         return found if isinstance(found, Path) else None
 
+    def _current(self) -> Path | None:
+        """The library, if `build` would not have to compile it."""
+        found = _look_up(self._entry(self._recipe()), self._compiler())
+        return found if isinstance(found, Path) else None
+
+    def _toolchain(self) -> toolchain.Toolchain:
+        is_cuda = any(map(nvcc.is_cuda_source, as_list(self.get_sources())))
+        return nvcc.NVCC if is_cuda else toolchain.CXX
+
+    def _compiler(self) -> toolchain.Compiler | None:
+        return None if switched_on("UNIFIED_OPS_NO_JIT") else self._toolchain().find()
+
     def _recipe(self) -> _Recipe:
         includes = [f"-I{path}" for path in [*_absolute(self.get_include_paths()), INCLUDE_DIR]]
-        cflags = [*_CFLAGS, *includes, *as_list(self.get_cflags())]
+        cflags = self._toolchain().cflags([*includes, *as_list(self.get_cflags())])
         fingerprint = [self.name, _version(), os.uname().machine, *as_list(self.get_fingerprint())]
         if any(flag.endswith("=native") for flag in cflags):
             fingerprint.append(toolchain.cpu_features())
@@ -150,7 +161,7 @@ class OpBuilder:
 
     def _cannot_compile(self, entry: Path, reason: str) -> BuildError:
         if not switched_on("UNIFIED_OPS_NO_JIT"):
-            return BuildError(f"{self.name} cannot be built: {toolchain.missing_compiler()}")
+            return BuildError(f"{self.name} cannot be built: {self._toolchain().missing()}")
         return BuildError(
             f"{self.name} must be compiled, since {reason}, but UNIFIED_OPS_NO_JIT is set. "
             f"Run `unified-ops build` where there is a compiler to fill {entry.parent}, "
@@ -167,7 +178,7 @@ class OpBuilder:
         for source in recipe.sources:
             if not Path(source).is_file():
                 raise BuildError(f"{self.name} cannot be built: there is no file {source}")
-        strict = switched_on("UNIFIED_OPS_WERROR")
+        tools, strict = self._toolchain(), switched_on("UNIFIED_OPS_WERROR")
         # A folder of its own, since the compiler of a killed build may still be running.
         folder = Path(tempfile.mkdtemp(prefix="work-", dir=entry))
         started_ns = folder.stat().st_ctime_ns
@@ -175,9 +186,10 @@ class OpBuilder:
         try:
             output, inputs, system_inputs = compile_library(
                 self.name,
+                tools,
                 compiler.command,
                 recipe.sources,
-                [*(_STRICT_CFLAGS if strict else ()), *recipe.cflags],
+                [*(tools.strict_cflags if strict else ()), *recipe.cflags],
                 recipe.ldflags,
                 folder=folder,
                 log=entry / "build.log",

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unified_ops.core.errors import BuildError
-from unified_ops.kernels.build.toolchain import find_ninja
+from unified_ops.kernels.build.toolchain import Toolchain, ask, find_ninja
 
 _OUTPUT, _LINKED = "library.so", "linked.txt"
-_ERROR = re.compile(r"\berror\b:|undefined reference|multiple definition|\bld: cannot")
+_ERROR = re.compile(
+    r"\berror\b(?: #[\w-]+)?:|undefined reference|multiple definition|\bld: cannot|^nvcc fatal"
+)
 _EXCERPT_LINES = 12
 
 
@@ -28,6 +30,7 @@ class Built(NamedTuple):
 
 def compile_library(
     name: str,
+    toolchain: Toolchain,
     compiler: Sequence[str],
     sources: Sequence[str],
     cflags: Sequence[str],
@@ -36,14 +39,15 @@ def compile_library(
     folder: Path,
     log: Path,
 ) -> Built:
+    toolchain.check_words(name, [*compiler, *cflags, *sources, *ldflags])
     objects = [f"{index}.o" for index in range(len(sources))]
     lines = ["rule run", "  command = $line", "  description = $line"]
     for source, output in zip(sources, objects, strict=True):
         command = [*compiler, *cflags, "-MD", "-MF", f"{output}.d", "-c", source, "-o", output]
-        lines += [f"build {output}: run", f"  line = {_quote(name, command)}"]
-    command = [*compiler, "-shared", "-Wl,--trace", *objects, *ldflags, "-o", _OUTPUT]
+        lines += [f"build {output}: run", f"  line = {_quote(command)}"]
+    command = [*compiler, *toolchain.link_flags, *objects, *ldflags, "-o", _OUTPUT]
     lines += [f"build {_OUTPUT}: run {' '.join(objects)}"]
-    lines += [f"  line = {_quote(name, command)} > {_LINKED}", ""]
+    lines += [f"  line = {_quote(command)} > {_LINKED}", ""]
     (folder / "build.ninja").write_bytes(os.fsencode("\n".join(lines)))
 
     # A new file, since the compiler of a killed build may still be writing to the old one.
@@ -64,7 +68,7 @@ def compile_library(
         raise BuildError(f"{name} failed to compile:\n{excerpt}\nThe whole log is in {log}")
     headers = [path for depfile in folder.glob("*.d") for path in _dependencies(depfile)]
     archives = [path for path in _linked(folder / _LINKED) if path not in objects]
-    system_headers, system_archives = _system_folders(compiler, cflags)
+    system_headers, system_archives = _system_folders(toolchain, compiler, cflags)
     system = {path for path in headers if os.path.normpath(path).startswith(system_headers)}
     system |= {path for path in archives if os.path.realpath(Path(path).parent) in system_archives}
     read = dict.fromkeys([*sources, *headers, *archives])
@@ -76,26 +80,17 @@ def compile_library(
 
 
 def _system_folders(
-    compiler: Sequence[str], cflags: Sequence[str]
+    toolchain: Toolchain, compiler: Sequence[str], cflags: Sequence[str]
 ) -> tuple[tuple[str, ...], set[str]]:
     """The compiler's own folders of headers, with those of `-isystem`, and of libraries."""
-
-    def ask(*arguments: str) -> str:
-        command, english = [*compiler, *arguments], {**os.environ, "LC_ALL": "C"}
-        for variable in ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"):
-            english.pop(variable, None)
-        finished = subprocess.run(command, input=b"", capture_output=True, env=english, check=False)
-        return os.fsdecode(finished.stdout + finished.stderr)
-
-    search = re.search(
-        r"<\.\.\.> search starts here:\n(.*?)End of", ask("-xc++", "-E", "-v", "-"), re.S
-    )
+    listing = ask(compiler, *toolchain.list_headers)
+    search = re.search(r"<\.\.\.> search starts here:\n(.*?)End of", listing, re.S)
     headers = [line.strip() for line in search[1].splitlines()] if search else []
     headers += re.findall(r"\0-isystem\0?([^\0]+)", "\0".join(["", *cflags]))
-    libraries = "".join(re.findall(r"^libraries: =(.*)", ask("-print-search-dirs"), re.MULTILINE))
+    libraries = toolchain.library_folders(ask(compiler, *toolchain.list_libraries))
     return (
         tuple(os.path.normpath(each) + os.sep for each in headers),
-        set(map(os.path.realpath, filter(None, libraries.split(os.pathsep)))),
+        set(map(os.path.realpath, libraries)),
     )
 
 
@@ -106,11 +101,8 @@ def _linked(trace: Path) -> list[str]:
     return [match[1] for match in found if match and (trace.parent / match[1]).is_file()]
 
 
-def _quote(name: str, words: Sequence[str]) -> str:
+def _quote(words: Sequence[str]) -> str:
     """A command line that neither ninja nor the shell finds any syntax in."""
-    for word in words:
-        if re.search(r"[\r\n\0]", word):
-            raise BuildError(f"{name}: a path or flag cannot hold a line break or NUL: {word!r}")
     return shlex.join(words).replace("$", "$$")
 
 

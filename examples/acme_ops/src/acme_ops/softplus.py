@@ -1,4 +1,4 @@
-"""A tuned CPU kernel, with a fused backward."""
+"""A tuned kernel with a fused backward, from one source for the CPU and for CUDA."""
 
 import unified_ops as uo
 
@@ -6,6 +6,7 @@ import unified_ops as uo
 @uo.op(
     "acme::softplus(Tensor x, float beta=1.0) -> Tensor",
     cpu=uo.Cpp("softplus.cpp"),
+    cuda=uo.Cpp("softplus.cpp"),
     elementwise=True,
 )
 def softplus(x, beta):
@@ -38,6 +39,7 @@ def _(s):
 @uo.op(
     "acme::softplus_backward(Tensor grad_out, Tensor x, float beta) -> Tensor",
     cpu=uo.Cpp("softplus.cpp"),
+    cuda=uo.Cpp("softplus.cpp"),
     elementwise=True,
     private=True,
 )

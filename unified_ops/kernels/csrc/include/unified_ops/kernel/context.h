@@ -9,10 +9,21 @@
 #include <type_traits>
 #include <utility>
 
+#if defined(__CUDACC__)
+#include <unified_ops/kernel/cuda/launch.h>
+#endif
+
 namespace uo {
 inline namespace UO_ISA_NAMESPACE {
 
 namespace detail {
+
+#if !defined(__CUDACC__)
+template <class Work>
+Work on_device(UoDevice, Work work) {
+  return work;
+}
+#endif
 
 // Work that waits in a device's queue, and so outlives the call that made it.
 template <class Work>
@@ -74,11 +85,12 @@ class Context {
 
   // Puts `work(void* stream)` in its place in the framework's queue. It may run after the kernel
   // has returned, so it must capture pointers and numbers by value, and no uo::Tensor. It fails by
-  // throwing, or by returning a code other than zero.
+  // throwing, or by returning a code other than zero. Under nvcc the stream is a cudaStream_t, and
+  // a `<<<...>>>` that CUDA refuses fails too.
   template <class Work>
   void launch(Work work) const {
-    using Queued = detail::Queued<Work>;
-    auto* queued = new Queued{std::move(work), call_->op_name, {}};
+    using Queued = detail::Queued<decltype(detail::on_device(device(), std::move(work)))>;
+    auto* queued = new Queued{detail::on_device(device(), std::move(work)), call_->op_name, {}};
     const UoLaunch launch{sizeof launch, queued->name.c_str(), queued, Queued::run,
                           Queued::release};
     check(call_->launch(call_, &launch));

@@ -14,7 +14,11 @@ template <class To, class From>
 UO_INLINE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
+#if defined(__CUDA_ARCH__)
+  memcpy(&to, &from, sizeof to);
+#else
   __builtin_memcpy(&to, &from, sizeof to);
+#endif
   return to;
 }
 
@@ -57,16 +61,31 @@ struct Float16 {
   uint16_t bits;
 
   Float16() = default;
-  Float16(float value) : bits(static_cast<uint16_t>(detail::float_to_half<uint32_t>(value))) {}
-  operator float() const { return detail::half_to_float<float>(uint32_t{bits}); }
+#if defined(__CUDA_ARCH__)
+  UO_INLINE Float16(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+  UO_INLINE operator float() const {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+#else
+  UO_HOST_DEVICE Float16(float value)
+      : bits(static_cast<uint16_t>(detail::float_to_half<uint32_t>(value))) {}
+  UO_HOST_DEVICE operator float() const { return detail::half_to_float<float>(uint32_t{bits}); }
+#endif
 };
 
 struct BFloat16 {
   uint16_t bits;
 
   BFloat16() = default;
-  BFloat16(float value) : bits(static_cast<uint16_t>(detail::float_to_bfloat16<uint32_t>(value))) {}
-  operator float() const { return bit_cast<float>(uint32_t{bits} << 16); }
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  UO_INLINE BFloat16(float value) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+#else
+  UO_HOST_DEVICE BFloat16(float value)
+      : bits(static_cast<uint16_t>(detail::float_to_bfloat16<uint32_t>(value))) {}
+#endif
+  UO_HOST_DEVICE operator float() const { return bit_cast<float>(uint32_t{bits} << 16); }
 };
 
 template <class T>

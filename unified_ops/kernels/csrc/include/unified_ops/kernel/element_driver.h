@@ -122,10 +122,8 @@ __attribute__((noinline)) void run_elements(const Context& context, ElementLoop 
   int64_t rank = 0;
   bool is_one_run = true;
   for (int k = 0; k < count; ++k) {
-    if (tensors[k].dtype() != out.dtype()) {
-      fail(UO_TYPE_ERROR, "the kernel takes tensors of one dtype, but got %s and %s",
-           dtype_name(tensors[k].dtype()), dtype_name(out.dtype()));
-    }
+    require_dtype_of(out, tensors[k]);
+    require_host_memory(tensors[k]);
     bases[k] = static_cast<char*>(tensors[k].raw_data());
     if (tensors[k].ndim() > rank) rank = tensors[k].ndim();
     is_one_run = is_one_run && is_dense_like(tensors[k], out);

@@ -5,20 +5,10 @@
 #ifndef UNIFIED_OPS_KERNEL_MATH_H_
 #define UNIFIED_OPS_KERNEL_MATH_H_
 
-#include <unified_ops/kernel/vector.h>
+#include <unified_ops/kernel/polynomial.h>
 
 namespace uo {
 inline namespace UO_ISA_NAMESPACE {
-
-// c0 + c1 * x + c2 * x^2 and so on.
-template <class V, class Coefficient, class... Higher>
-UO_INLINE V polynomial(V x, Coefficient c0, Higher... higher) {
-  if constexpr (sizeof...(higher) == 0) {
-    return like(x, c0);
-  } else {
-    return fma(polynomial(x, higher...), x, like(x, c0));
-  }
-}
 
 namespace detail {
 
@@ -210,43 +200,6 @@ UO_LANEWISE(tanh, __builtin_tanh(x))
 UO_LANEWISE(erf, __builtin_erf(x))
 UO_LANEWISE(normal_cdf, 0.5 * __builtin_erfc(x * -0.70710678118654752))
 #undef UO_LANEWISE
-
-// 1 / (1 + exp(-x)) and its derivative.
-template <class V>
-struct Logistic {
-  V value, slope;
-};
-
-namespace detail {
-
-// 1 / (1 + exp(-x)), and what it lacks of one. Both come from exp(-|x|), so that nothing overflows
-// or cancels.
-template <class V>
-struct Gate {
-  UO_INLINE explicit Gate(V x) {
-    const V e = exp(copysign(x, like(x, -1)));
-    open = (x < 0 ? e : like(x, 1)) / (1 + e);
-    shut = x < 0 ? 1 - open : e * open;
-  }
-
-  // The derivative of x * open. As a sum of two products it would have twice the error.
-  UO_INLINE V slope_of_product(V x) const { return open * fma(x, shut, like(x, 1)); }
-
-  V open, shut;
-};
-
-}  // namespace detail
-
-template <class V>
-UO_INLINE Logistic<V> logistic(V x) {
-  const detail::Gate<V> gate(x);
-  return {gate.open, gate.open * gate.shut};
-}
-
-template <class V, class = Lane<V>>
-UO_INLINE V sigmoid(V x) {
-  return logistic(x).value;
-}
 
 }  // namespace UO_ISA_NAMESPACE
 }  // namespace uo

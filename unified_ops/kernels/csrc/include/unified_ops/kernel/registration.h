@@ -97,19 +97,20 @@ constexpr auto returning_void(void (*function)(P...)) {
 
 // Exports `function` under its own name. Options may follow it: the dtypes that it takes, as sets
 // (uo::kFloats) or one by one (UO_INT8), and uo::kStrided.
-#define UO_KERNEL(function, ...)                                                            \
-  constexpr auto uo_function_##function = ::uo::detail::returning_void(function);           \
-  using UoCaller_##function = decltype(::uo::detail::caller_of(uo_function_##function));    \
-  constexpr ::uo::detail::Options uo_options_##function{__VA_ARGS__};                       \
-  constexpr UoKernel uo_kernel_##function{                                                  \
-      sizeof(UoKernel),                                                                     \
-      UO_ISA,                                                                               \
-      #function,                                                                            \
-      UoCaller_##function::signature.text,                                                  \
-      uo_options_##function.count ? uo_options_##function.dtypes : nullptr,                 \
-      uo_options_##function.flags,                                                          \
-      UoCaller_##function::run<uo_function_##function>};                                    \
-  __attribute__((used, section("uo_kernels"))) static const UoKernel* uo_entry_##function = \
+#define UO_KERNEL(function, ...)                                                         \
+  constexpr auto uo_function_##function = ::uo::detail::returning_void(function);        \
+  using UoCaller_##function = decltype(::uo::detail::caller_of(uo_function_##function)); \
+  constexpr ::uo::detail::Options uo_options_##function{__VA_ARGS__};                    \
+  constexpr UoKernel uo_kernel_##function{                                               \
+      sizeof(UoKernel),                                                                  \
+      UO_ISA,                                                                            \
+      #function,                                                                         \
+      UoCaller_##function::signature.text,                                               \
+      uo_options_##function.count ? uo_options_##function.dtypes : nullptr,              \
+      uo_options_##function.flags,                                                       \
+      UoCaller_##function::run<uo_function_##function>};                                 \
+  __attribute__((used, unused,                                                           \
+                 section("uo_kernels"))) static const UoKernel* uo_entry_##function =    \
       &uo_kernel_##function
 
 extern "C" {

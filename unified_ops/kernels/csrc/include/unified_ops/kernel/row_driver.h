@@ -153,6 +153,7 @@ class RowDriver {
 
   void describe_tensor(int k) {
     const Tensor& tensor = tensors_[k];
+    require_host_memory(tensor);
     if (tensor.dtype() != operands_[k].dtype) {
       fail(UO_TYPE_ERROR, "the kernel asked for rows of %s from a tensor of %s",
            dtype_name(operands_[k].dtype), dtype_name(tensor.dtype()));

@@ -1,4 +1,4 @@
-// The instruction set that this translation unit is compiled for.
+// What this translation unit is compiled for: an instruction set, or a GPU.
 #ifndef UNIFIED_OPS_KERNEL_TARGET_H_
 #define UNIFIED_OPS_KERNEL_TARGET_H_
 
@@ -10,7 +10,9 @@
 
 // One source is linked once for each instruction set. Each build has a namespace of its own, or the
 // linker would merge their inline functions and run AVX-512 code on a CPU that lacks it.
-#if UO_ISA == 2
+#if defined(__CUDACC__)
+#define UO_ISA_NAMESPACE nvcc
+#elif UO_ISA == 2
 #define UO_ISA_NAMESPACE avx512
 #elif UO_ISA == 1
 #define UO_ISA_NAMESPACE avx2
@@ -25,6 +27,17 @@
 #else
 #define UO_INLINE_LAMBDA
 #endif
+
+// UO_ELEMENT marks an element function, and the functions that it calls, so that nvcc compiles
+// them for the GPU: `[beta] UO_ELEMENT(auto x) { return x * uo::like(x, beta); }`.
+#if defined(__CUDACC__)
+#define UO_HOST_DEVICE __host__ __device__
+#define UO_INLINE UO_HOST_DEVICE __forceinline__
+#define UO_ELEMENT __device__
+#else
+#define UO_HOST_DEVICE
 #define UO_INLINE inline UO_INLINE_LAMBDA
+#define UO_ELEMENT
+#endif
 
 #endif  // UNIFIED_OPS_KERNEL_TARGET_H_

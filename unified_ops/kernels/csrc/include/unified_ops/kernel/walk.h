@@ -10,6 +10,22 @@ namespace detail {
 
 constexpr int kMaxOperands = 10;
 
+inline void require_dtype_of(const Tensor& model, const Tensor& tensor) {
+  if (tensor.dtype() != model.dtype()) {
+    fail(UO_TYPE_ERROR, "the kernel takes tensors of one dtype, but got %s and %s",
+         dtype_name(tensor.dtype()), dtype_name(model.dtype()));
+  }
+}
+
+// The CPU's drivers would crash on a device's memory. A plugin's own device may use the host's.
+inline void require_host_memory(const Tensor& tensor) {
+  const int32_t type = tensor.device().type;
+  if (type == UO_DEVICE_ASCEND || type == UO_DEVICE_CUDA || type == UO_DEVICE_XPU) {
+    fail(UO_VALUE_ERROR,
+         "the kernel was compiled for the CPU, and cannot loop over a device's data");
+  }
+}
+
 // Visits the indices of some dimensions in row-major order, as runs along the innermost one.
 // Dimensions are counted from the last, as broadcasting lines them up, and those that all tensors
 // cross with a single stride are merged.
@@ -50,8 +66,11 @@ class Walk {
   }
 
   int64_t size() const { return size_; }
-  // For each tensor, the bytes from one index of a run to the next.
-  const int64_t* steps() const { return strides_[0]; }
+  // The dimensions that are left after merging. The first is that of a run.
+  int ndim() const { return ndim_; }
+  int64_t length(int d) const { return shape_[d]; }
+  // For each tensor, the bytes from one index of such a dimension to the next.
+  const int64_t* steps(int d = 0) const { return strides_[d]; }
   // Whether tensor `k`, of such elements, is one gapless run.
   bool is_dense(int k, int64_t element_size) const {
     return size_ <= 1 || (ndim_ == 1 && strides_[0][k] == element_size);

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: which ones this machine has, and what nvcc builds for them."""

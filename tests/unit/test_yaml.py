@@ -110,7 +110,7 @@ def test_a_file_with_no_entries(text):
 LIBRARY = """all_version: [v2.1, v2.7]
 custom:
   - func: ready(Tensor x) -> Tensor
-    gen_opapi: {out: {size: x, dtype: x}, exec: aclnnReady}
+    gen_opapi: &like_x {out: {size: x, dtype: x}, exec: aclnnReady}
   - func: by_hand(Tensor x) -> Tensor
     op_api: all_version
   - func: legacy(Tensor x) -> Tensor
@@ -119,9 +119,9 @@ custom:
     acl_op: all_version
   - func: retired(Tensor x) -> Tensor
     op_api: [v2.1, v2.6]
-  - func: noise(Tensor x, Generator? generator=None) -> Tensor
+  - {func: "noise(Tensor x, Generator? generator) -> Tensor", gen_opapi: *like_x}
   - func: send(Tensor x) -> ()
-  - func: length(Tensor x) -> int
+  - {func: "length(Tensor x) -> int", gen_opapi: *like_x}
   - func: damaged(Tensor x -> Tensor
     acl_op: all_version
   - func: ready(Tensor x, int old) -> Tensor
@@ -136,9 +136,9 @@ SKIPPED = {
     "legacy": (7, "it is only an acl_op, so it needs kernels= and inference="),
     "fill_.Scalar": (9, "it is only an acl_op, so it needs kernels="),
     "retired": (11, "it is for other releases of torch (op_api: [v2.1, v2.6])"),
-    "noise": (13, "the type Generator is not supported"),
-    "send": (14, "it has no result and mutates nothing"),
-    "length": (15, "a result that is no tensor (int) is not supported"),
+    "noise": (13, "'generator' is a Generator, so it needs kernels="),
+    "send": (14, "it has no gen_opapi, so it needs kernels="),
+    "length": (15, "a result that is a number needs inference="),
     "damaged": (16, "expected ',' or ')', found '->'"),
     "scales": (23, "the section 'quant' is not read"),
 }
@@ -201,8 +201,8 @@ def test_kernels_and_inference_complete_entries():
     [
         ("by_hand", ["kernels"], "so it needs inference="),
         ("legacy", ["inference"], "so it needs kernels="),
-        ("noise", ["kernels", "inference"], "Generator is not supported"),
-        ("send", ["kernels", "inference"], "no result"),
+        ("noise", ["inference"], "so it needs kernels="),
+        ("length", ["kernels"], "needs inference="),
         ("retired", ["kernels", "inference"], "other releases"),
     ],
 )
@@ -210,6 +210,32 @@ def test_an_entry_that_is_still_incomplete_is_listed(name, given, reason):
     options = {"kernels": {name: uo.Aclnn("aclnnMine")}, "inference": {name: lambda x: x}}
     ops, (_, row) = load_warned(LIBRARY, only=[name], **{key: options[key] for key in given})
     assert ops == {} and reason in row
+
+
+def test_a_legacy_operator_completes_an_entry_alone_or_after_aclnn():
+    kernels = {
+        "legacy": [uo.Aclnn("aclnnMine"), uo.AclOp("Mine")],
+        "fill_.Scalar": uo.AclOp("Fills"),
+    }
+    ops = load_quietly(LIBRARY, only=kernels, kernels=kernels, inference={"legacy": lambda x: x})
+    assert ops["legacy"].kernels == {"ascend": kernels["legacy"]}
+    assert ops["fill_.Scalar"].kernels == {"ascend": [kernels["fill_.Scalar"]]}
+
+
+def test_entries_that_draw_or_give_a_number_load_once_completed():
+    kernels = dict.fromkeys(["noise", "length"], uo.Aclnn("aclnnMine"))
+    inference = {"length": lambda x: x.numel}
+    ops = load_quietly(LIBRARY, only=kernels, kernels=kernels, inference=inference)
+    assert ops["noise"].generators and ops["length"].infer([spec(2, 3)]) == (6,)
+
+
+def test_an_entry_has_an_effect_if_it_is_named_or_has_no_output():
+    options = {"only": ["ready", "send"], "kernels": {"send": uo.Aclnn("aclnnMine")}}
+    ops = load_quietly(LIBRARY, **options)
+    assert (ops["ready"].effect, ops["send"].effect) == (False, True)
+    assert load_quietly(LIBRARY, effects=["ready"], **options)["ready"].effect
+    with pytest.raises(ValueError, match="'effects' names 'redy'.*ready"):
+        load_quietly(LIBRARY, effects=["redy"], **options)
 
 
 def test_the_aclnn_function_of_another_release_is_not_called():

@@ -46,6 +46,7 @@ def load_yaml(
     version: str | None = None,
     only: Iterable[str] | None = None,
     kernels: Kernels | None = None,
+    effects: Iterable[str] = (),
     verbose: bool = False,
 ) -> list[Op]:
     """The ops that an OpPlugin file defines, for `uo.register` or a plugin's hook.
@@ -62,6 +63,8 @@ def load_yaml(
         only: The entries to load. By default, all.
         kernels: An Ascend kernel for an entry, or a list of them, in place of its `exec`. With
             `inference`, it completes an entry that has no `gen_opapi`.
+        effects: The entries that get `effect=True`, as a collective must. One that returns
+            nothing and writes nothing gets it anyway.
         verbose: Whether the warning lists all that was skipped, and not just the first few.
 
     Example:
@@ -78,7 +81,7 @@ def load_yaml(
     loader = Loader(documents.read(path), gradients, namespace, version)
     for message in loader.misspelt_sections():
         warnings.warn(message, UnifiedOpsWarning, stacklevel=2)
-    ops = loader.load(only, inference or {}, kernels or {}, folder)
+    ops = loader.load(only, inference or {}, kernels or {}, folder, effects)
     if loader.omissions:
         report = _report(os.fspath(path), len(ops), loader.wanted, loader.omissions, verbose)
         warnings.warn(report, UnifiedOpsWarning, stacklevel=2)
@@ -110,17 +113,20 @@ class Loader:
         return [*self._entries.misspelt_sections(), *self._formulas.misspelt_sections()]
 
     def load(
-        self, only: Iterable[str] | None, inference: Inferences, kernels: Kernels, folder: Path
+        self,
+        only: Iterable[str] | None,
+        inference: Inferences,
+        kernels: Kernels,
+        folder: Path,
+        effects: Iterable[str] = (),
     ) -> list[Op]:
         for argument, given in (("inference", inference), ("kernels", kernels)):
             if not isinstance(given, AnyMapping):
                 raise wrong_type("load_yaml", argument, "a dict whose keys name entries", given)
             self._known(argument, given)
-        names = self._entries.names
+        names, with_effect = self._entries.names, self._known("effects", effects)
         if only is not None:
-            if not isinstance(only, Iterable):
-                raise wrong_type("load_yaml", "only", "a list of names", only)
-            chosen = self._known("only", [only] if isinstance(only, str) else only)
+            chosen = self._known("only", only)
             names = [name for name in names if name in chosen]
         self.wanted = len(names)
         ops = {}
@@ -131,7 +137,7 @@ class Loader:
             entry = self._entries.current.get(name) or self._entries.legacy[name]
             try:
                 ops[name] = self._define(
-                    name, entry, inference.get(name), kernels.get(name), folder
+                    name, entry, inference.get(name), kernels.get(name), folder, name in with_effect
                 )
             except (Unsupported, UnsupportedSchema) as reason:
                 self._omit(name, entry, str(reason).partition(", at column")[0])
@@ -147,7 +153,9 @@ class Loader:
         self.omissions.append(Omission(entry, name, reason))
 
     def _known(self, argument: str, names: Iterable[object]) -> set[object]:
-        given, known = list(names), set(self._entries.names)
+        if not isinstance(names, Iterable):
+            raise wrong_type("load_yaml", argument, "a list of names", names)
+        given, known = [names] if isinstance(names, str) else list(names), set(self._entries.names)
         for name in given:
             if not isinstance(name, str):
                 raise OpTypeError(f"load_yaml: '{argument}' takes names, got {describe(name)}")
@@ -165,11 +173,11 @@ class Loader:
         infer: Callable[..., object] | None,
         kernel: Kernel | Sequence[Kernel] | None,
         folder: Path,
+        effect: bool,
     ) -> Op:
         is_legacy = name in self._entries.legacy
         schema = self._schema(entry, strict=not is_legacy or kernel is not None)
-        if not (schema.returns or any(each.type.mutated for each in schema.arguments)):
-            raise Unsupported("it has no result and mutates nothing")
+        has_output = schema.returns or any(each.type.mutated for each in schema.arguments)
         if infer is None and "gen_opapi" not in entry and _only_writes(schema):
             infer = _no_results
         if is_legacy or "gen_opapi" not in entry:
@@ -184,6 +192,7 @@ class Loader:
             define = op(
                 schema,
                 ascend=ascend,
+                effect=effect or not has_output,
                 nondifferentiable=formulas.nondifferentiable(schema, formula) if formula else (),
             )
             defined = define(infer or self._structured(schema, entry).inference())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from unified_ops.core.schema.model import Schema, python_name
+from unified_ops.core.schema.model import PLACEMENTS, Schema, python_name
 from unified_ops.core.shapes.checks import check
 from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.importers import expressions
@@ -46,6 +46,8 @@ class Structured:
     def inference(self) -> Callable[..., object]:
         if any(each.type.is_list for each in self._schema.returns):
             raise Unsupported("a list of results needs C++")
+        if not all(each.type.is_tensor for each in self._schema.returns):
+            raise Unsupported("a result that is a number needs inference=")
         scope = Scope(self._arguments, self._definitions)
         fresh = [self._spec(name, scope) for name in self._results]
         given = {
@@ -76,6 +78,10 @@ class Structured:
         if not isinstance(text, str):
             raise self._recipe.error("gen_opapi needs an 'exec' that names an ACLNN function")
         function, _, listed = (part.strip() for part in text.partition(","))
+        for each in self._schema.arguments:
+            # The recipe cannot say which parameters a seed and an offset are, or drop a Device.
+            if each.type.base in ("Generator", *PLACEMENTS):
+                raise Unsupported(f"'{each.name}' is a {each.type.base}, so it needs kernels=")
         if not listed and self._parent is self._schema and not self._definitions:
             return Aclnn(function)
         names = {**self._arguments, **{k: python_name(v) for k, v in self._results.items()}}

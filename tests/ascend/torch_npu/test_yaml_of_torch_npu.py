@@ -1,7 +1,5 @@
 """`load_yaml` beside torch_npu, whose wheel has OpPlugin's schemas but no `gen_opapi`."""
 
-import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -18,31 +16,20 @@ FILE = TORCH_NPU / "torch_npu/csrc/aten/npu_native_functions_by_codegen.yaml"
 
 
 @of_torch_npu_2_13
-def test_every_custom_entry_loads_once_completed_or_is_listed():
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_every_custom_schema_can_be_defined():
     entries = yaml.load(FILE.read_text(), yaml.CSafeLoader)["custom"]
     names = [each["func"].partition("(")[0] for each in entries]
-    with pytest.warns(UserWarning) as caught:
-        ops = uo.load_yaml(
-            FILE,
-            namespace="wheel",
-            only=names,
-            kernels=dict.fromkeys(names, uo.Aclnn("aclnnAbs")),
-            inference=dict.fromkeys(names, lambda: None),
-            verbose=True,
-        )
-    (warning,) = caught
-    rows = [line.split(None, 2) for line in str(warning.message).splitlines()[1:]]
-    listed = [name for _, name, _ in rows]
-    assert sorted([each.name.removeprefix("wheel::") for each in ops] + listed) == sorted(names)
-    assert (len(ops), len(names)) == (402, 419)
-    assert Counter(re.sub(r" \(.*| is not supported.*", "", reason) for *_, reason in rows) == {
-        "a result that is no tensor": 7,
-        "it has no result and mutates nothing": 3,
-        "the type Layout": 3,
-        "the type Generator": 2,
-        "the type Device": 1,
-        "an op with no tensor argument": 1,
-    }
+    ops = uo.load_yaml(
+        FILE,
+        namespace="wheel",
+        only=names,
+        kernels=dict.fromkeys(names, uo.Aclnn("aclnnAbs")),
+        inference=dict.fromkeys(names, lambda: None),
+        verbose=True,
+    )
+    assert sorted(each.name.removeprefix("wheel::") for each in ops) == sorted(names)
+    assert len(ops) == 419
 
 
 FUNCTIONS = """custom:

@@ -13,10 +13,17 @@ from unified_ops.adapters.common import facade
 from unified_ops.adapters.common.fingerprint import definitions_fingerprint
 from unified_ops.adapters.common.functions import facade_function
 from unified_ops.adapters.mindspore import build, classes, forking, internals, target
-from unified_ops.adapters.mindspore.eager import Eager
-from unified_ops.adapters.mindspore.graph import descriptions, entry, generated, saved_results, vmap
+from unified_ops.adapters.mindspore.eager import Eager, call_front
+from unified_ops.adapters.mindspore.graph import (
+    descriptions,
+    fronts,
+    generated,
+    saved_results,
+    vmap,
+)
 from unified_ops.adapters.mindspore.graph.primitives import Selector
 from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import OpValueError
 from unified_ops.core.plugins.adapter import Adapter
 from unified_ops.core.plugins.harness import Harness
 from unified_ops.core.plugins.operators import fitting
@@ -28,9 +35,16 @@ class MindSporeAdapter(Adapter):
         self._selectors: dict[Definition, Selector] = {}
 
     def install(self, op: Definition) -> Callable[..., Any]:
+        return self._function(op, lambda: Eager(op).function)
+
+    def _install_front(self, op: Definition) -> Callable[..., Any]:
+        return self._function(op, lambda: lambda *values: call_front(op, values[:-1]))
+
+    def _function(
+        self, op: Definition, eager: Callable[[], Callable[..., Any]]
+    ) -> Callable[..., Any]:
         _start()
-        in_graph = functools.partial(entry.specialise, op)
-        select = Selector(lambda: Eager(op).function, in_graph, writes=bool(op.mutated))
+        select = Selector(eager, functools.partial(fronts.specialise, op), writes=_is_kept(op))
         self._selectors[op] = select
         call = ", ".join([*op.argument_names, "None"])
         body = f"return _uo_select({call})({call})"
@@ -52,9 +66,26 @@ class MindSporeAdapter(Adapter):
         def eager(args: Values, kwargs: Mapping[str, Any]) -> Any:
             return choose(*args, **kwargs)
 
-        select = Selector(lambda: eager, in_graph, writes=any(op.mutated for op in functions))
+        select = Selector(lambda: eager, in_graph, writes=any(map(_is_kept, functions)))
         line = "return _uo_select(args, kwargs.keys(), kwargs.values())(args, kwargs)"
         return _ours(generated.function(["*args", "**kwargs"], [line], select=select))
+
+    def _communicator_name(self, group: object) -> str | None:
+        if not isinstance(group, str):
+            return None
+        if not target.is_ascend():
+            raise OpValueError(
+                f"communicator_name: the MindSpore group {group!r} has an HCCL name only on Ascend"
+            )
+        try:
+            name = mindspore.communication.management.get_comm_name(group)
+        except (RuntimeError, ValueError) as error:
+            raise OpValueError(
+                f"communicator_name: MindSpore's group {group!r}: {error}"
+            ) from error
+        if not name:
+            raise OpValueError(f"communicator_name: MindSpore has no HCCL group {group!r}")
+        return name
 
     def classes(self, op: Definition) -> Mapping[str, type]:
         if op.private:
@@ -65,6 +96,7 @@ class MindSporeAdapter(Adapter):
         on_ascend = target.is_ascend() and not target.ascend_obstacle()
         builders = [build.TRAMPOLINE, build.ASCEND] if on_ascend else [build.TRAMPOLINE]
         builders += [build.RUNNER] if internals.HAS_FAST_PATH or on_ascend else []
+        builders += [build.CUDA] if internals.HAS_FAST_PATH and target.kind() == "cuda" else []
         builders += [build.PASS_HOOK, build.PASS] if internals.HAS_PASS else []
         builders += [build.WORKERS] if internals.HAS_FORK_HANDLERS else []
         return [each.build() for each in builders]
@@ -81,6 +113,11 @@ class MindSporeAdapter(Adapter):
         from unified_ops.adapters.mindspore.harness import MindSporeHarness
 
         return MindSporeHarness(device)
+
+
+def _is_kept(op: Definition) -> bool:
+    """Whether a call matters even if its results are unused."""
+    return bool(op.mutated or op.effect or op.generators)
 
 
 def _ours(function: Callable[..., Any]) -> Callable[..., Any]:

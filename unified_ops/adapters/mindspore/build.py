@@ -45,7 +45,7 @@ def builder(
         RELEASE.version,
         [SOURCES / source],
         [HOME / "include" / each for each in _INCLUDES],
-        [*internals.ABI_FLAGS, "-O1", *QUICK_CFLAGS, *flags],
+        [*internals.ABI_FLAGS, "-O1", *QUICK_CFLAGS, '-DUO_FRAMEWORK="mindspore"', *flags],
         linking(HOME / "lib", *(f"mindspore_{each}" for each in libraries)),
     )
 
@@ -54,6 +54,7 @@ TRAMPOLINE = builder("the MindSpore bridge", "trampoline.cpp", [_PRIVATE_MEMBERS
 RUNNER = builder("MindSpore's fast path, in up to a minute", "runner.cpp")
 ASCEND = builder("MindSpore's Ascend bridge, in up to a minute", "ascend.cpp")
 ASCEND.ldflags += linking(HOME / "lib/plugin", ":libmindspore_ascend.so.2", "mindspore_ops_ascend")
+CUDA = builder("MindSpore's CUDA bridge", "cuda.cpp")
 PASS_HOOK = builder("the hook in MindSpore's compiler", "internals/pass_hook.cpp")
 PASS = builder("the pass for MindSpore's graphs", "internals/saved_results.cpp", ["-O0"])
 WORKERS = builder("the fork handlers for MindSpore", "internals/workers.cpp", [_PRIVATE_MEMBERS])
@@ -88,12 +89,12 @@ def trampoline() -> str:
     return str(path)
 
 
-def runner(device: ctypes.CDLL | None = None) -> ModuleType:
-    """Its calls go to the library `device` from now on, or else run on the CPU."""
+def runner(kind: str = "cpu", device: ctypes.CDLL | None = None) -> ModuleType:
+    """Its calls go to the library `device`, of that `kind`, from now on."""
     internals.require(internals.FAST_PATH)
     module = load_extension(RUNNER.build(), "runner")
     run = ctypes.cast(device.uo_run, ctypes.c_void_p).value if device else 0
-    module.set_up(internals.bump_version, run)
+    module.set_up(internals.bump_version, run, kind)
     return module
 
 

@@ -4,42 +4,37 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 from mindspore import Tensor
 
-from unified_ops.adapters.common import call_values, graph_call, mutation
+from unified_ops.adapters.common import call_values, facade, front, mutation
 from unified_ops.adapters.common.functions import indented, prefixed
-from unified_ops.adapters.mindspore import amp, autograd, internals, target
-from unified_ops.adapters.mindspore.graph import primitives, trace_mode
+from unified_ops.adapters.mindspore import amp, autograd, formats, internals, routes, target
+from unified_ops.adapters.mindspore.graph import trace_mode
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.adapters.mindspore.xp import arrays
+from unified_ops.core import lowering
 from unified_ops.core.autodiff import gradient, policy
 from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.schema.binding import Values, map_items
+from unified_ops.core.lowering.numbers import RuntimeNumbers, may_be_a_tensor
+from unified_ops.core.schema.binding import Values
 from unified_ops.core.source import define_function
 from unified_ops.core.xp.array import unwrap
-from unified_ops.core.xp.reference import run_reference
-from unified_ops.kernels.runtime.choice import choose
 
 _ROUTES_KEPT = 1024
-# MindSpore's queues take one producer at a time, yet it lets go of the GIL while it fills them.
-_one_at_a_time = threading.RLock()
-Route = Callable[[Values], list[Any]]
 
 
-def _renew_lock() -> None:
-    global _one_at_a_time
-    _one_at_a_time = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
+def call_front(op: Definition, given: Values) -> Any:
+    """What the facade returns for a call that is made of calls of the op's plain form."""
+    if internals.recorder() and trace_mode.is_under_way():
+        trace_mode.check_front(op)
+    xp = arrays.xp
+    return unwrap(front.call(op, xp, xp.wrap(list(given)), facade.runner("mindspore", xp)))
 
 
 class Eager:
@@ -48,33 +43,42 @@ class Eager:
     def __init__(self, op: Definition) -> None:
         internals.require(internals.EAGER, op.name)
         self.op = op
-        self._routes: dict[Any, Route] = {}
+        self._routes: dict[Any, routes.Route] = {}
         self._fast: Callable[..., Any] = self._first_call
         self._wait: Callable[[], None] = lambda: None
+        arguments = enumerate(op.schema.arguments)
+        self._numbers = [index for index, each in arguments if may_be_a_tensor(each.type)]
         self.function = self._define()
 
     def outputs(self, values: Values) -> list[Any]:
         """One value for each output, with no write in place and no gradient."""
         op = self.op
-        if self._runner() is not None:
-            values = mutation.with_copies(op, values, autograd.copy) if op.mutated else values
-            returned = self._fast(*values)
-            if returned is not NotImplemented:
-                return call_values.as_outputs(op, values, returned)
+        if isinstance(op, RuntimeNumbers):
+            return _eager(op.base).outputs(_with_numbers_read(op.base, values))
+        copies = values
+        if op.mutated:
+            read = [each.name for each in op.schema.arguments if not each.type.mutated]
+            copies = mutation.with_copies(op, formats.made_plain(op, values, read), autograd.copy)
+        returned = self._fast(*copies)
+        if returned is not NotImplemented:
+            return call_values.as_outputs(op, copies, returned)
+        return self._route_for(copies).outputs(copies)
+
+    def _route_for(self, values: Values) -> routes.Route:
         key = (*map(_key, values),)
         route = self._routes.get(key)
         if route is None:
             if len(self._routes) >= _ROUTES_KEPT:
                 self._routes.clear()
-            route = self._routes[key] = self._route(TENSORS.specs(op, values))
-        return route(values)
+            route = self._routes[key] = routes.choose(self.op, values, self._fast)
+        return route
 
     def _define(self) -> Callable[..., Any]:
         op, names = self.op, ", ".join(self.op.argument_names)
         tensors = ", ".join(op.argument_names[index] for index in op.tensor_arguments)
         body = f"""
             if _uo_recorder() and _uo_tracing():
-                return _uo_record(_uo_eager.op, ({names},), dict(_uo_settings or ()))
+                return _uo_eager._recorded(({names},), dict(_uo_settings or ()))
             # Asking a pending tensor anything would sleep, and this wait is much shorter.
             _uo_eager._wait()
             if not _uo_tracked({tensors}):
@@ -87,7 +91,7 @@ class Eager:
             return _uo_eager._general({names})
         """
         source = f"def call({names}, _uo_settings):\n{indented(body)}"
-        namespace = {"eager": self, "tracked": internals.is_tracked, "record": trace_mode.call}
+        namespace = {"eager": self, "tracked": internals.is_tracked}
         namespace.update(recorder=internals.recorder, tracing=trace_mode.is_under_way)
         return define_function(source, "call", prefixed(namespace))
 
@@ -96,21 +100,29 @@ class Eager:
             return target.runner()
 
     def _first_call(self, *values: Any) -> Any:
-        runner = self._runner()
-        fast = runner.function(self.op.name) if runner else lambda *_: NotImplemented
+        runner = None if isinstance(self.op, RuntimeNumbers) else self._runner()
+        fast = runner.function(self.op.key) if runner else lambda *_: NotImplemented
         self._fast, self._wait = fast, runner.wait_for_frontend if runner else self._wait
         return fast(*values)
 
+    def _recorded(self, given: Values, settings: Mapping[str, Any]) -> Any:
+        if front.is_needed(self.op, given):
+            return call_front(self.op, given)
+        return trace_mode.call(self.op, given, settings)
+
     def _general(self, *given: Any) -> Any:
         op = self.op
+        if op.elementwise and front.is_needed(op, given):
+            return call_front(op, given)
+        if numbers := [i for i in self._numbers if isinstance(given[i], Tensor)]:
+            return self._with_numbers(given, numbers)
         values = TENSORS.checked(op, given)
         inputs = call_values.inputs_of(op, values)
         if len(inputs) > 1 and len({x.dtype for x in inputs}) > 1:
             dtype = amp.common_dtype(op, TENSORS.specs(op, values), in_graph=False)
             if dtype is not None:
                 native = TENSORS.native_dtypes[dtype]
-                cast = [x.astype(native) if x.is_floating_point() else x for x in inputs]
-                values = call_values.with_inputs(op, values, cast)
+                values = amp.with_floats(op, values, lambda x: x.astype(native))
         tracked = internals.is_tracked(*inputs)
         # A cell's `to_float` casts every primitive's inputs, and would undo our own dtypes.
         internals.suspend_casts()
@@ -128,6 +140,20 @@ class Eager:
         internals.resume_casts()
         return returned
 
+    def _with_numbers(self, given: Values, numbers: Sequence[int]) -> Any:
+        """A call that has tensors for numbers. One with a gradient stays one, as in a graph."""
+        op = self.op
+        floating = [index for index in numbers if given[index].is_floating_point()]
+        tracked = [index for index in floating if internals.is_tracked(given[index])]
+        if not (tracked and gradient.has_gradient(op)):
+            return self.function(*_with_numbers_read(op, given), None)
+        for name in {op.argument_names[i] for i in tracked}.intersection(op.inference.parameters):
+            raise OpNotImplementedError(
+                f"{op.name}: '{name}' is a tensor that may need a gradient, but the op takes it as "
+                "a number. Pass the number"
+            )
+        return _eager(lowering.with_runtime_numbers(op, tracked))._general(*given)
+
     def _mutate(self, values: Values, tracked: bool) -> Any:
         op, targets = self.op, mutation.targets(self.op, values)
         internals.require(internals.WRITES, op.name)
@@ -140,6 +166,9 @@ class Eager:
             returned = self._fast(*values)
             if returned is not NotImplemented:
                 return returned
+            outputs = self._route_for(values).in_place(values)
+            if outputs is not None:
+                return call_values.as_returned(op, outputs)
         for index in op.mutated:
             _refuse_views(op, index, values[index])
         with contextlib.nullcontext() if tracked else internals.no_grad():
@@ -156,32 +185,18 @@ class Eager:
             op, call_values.with_mutated(op, values, call_values.results_among(op, outputs))
         )
 
-    def _route(self, specs: Values) -> Route:
-        op = self.op
-        outputs = op.infer(specs)
-        count = len(call_values.flatten(outputs))
-        kernel = choose(op, tuple(specs), outputs, target.device(), set())
-        if kernel is None or target.device()[0] != "cpu":
-            return functools.partial(_by_reference, op, outputs)
-        node = primitives.CpuNode(op.name, graph_call.encode(op, specs, outputs), count)
 
-        def run(values: Values) -> list[Any]:
-            with _one_at_a_time:
-                returned = node(*call_values.inputs_of(op, values))
-            return graph_call.from_node_order(op, outputs, call_values.unpacked(returned, count))
-
-        return run
+_eager = functools.cache(Eager)
 
 
-def _by_reference(op: Definition, specs: Values, values: Values) -> list[Any]:
-    outputs = run_reference(op, arrays.xp, op.map_tensors(values, arrays.xp.wrap), specs)
-    # The reference may give an input back, or a view of one.
-    return [map_items(y, autograd.copy) for y in unwrap(outputs)]
+def _with_numbers_read(op: Definition, values: Values) -> tuple[Any, ...]:
+    with internals.no_grad():
+        return TENSORS.checked(op, TENSORS.with_numbers_read(op, values))
 
 
 def _key(value: object) -> object:
     if isinstance(value, Tensor):
-        return value.shape, value.dtype
+        return value.shape, value.dtype, formats.is_tiled(value)
     # Unlike the values, their reprs tell 1 from 1.0, and 0.0 from -0.0.
     return (*map(_key, value),) if type(value) is list else repr(value)
 

@@ -11,7 +11,7 @@ from mindspore import Tensor
 
 from unified_ops.adapters.common import call_values, facade
 from unified_ops.adapters.common.functions import as_tuple
-from unified_ops.adapters.mindspore import internals, target
+from unified_ops.adapters.mindspore import formats, internals, target
 from unified_ops.adapters.mindspore.graph import generated
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.adapters.mindspore.xp import arrays
@@ -44,9 +44,16 @@ class MindSporeHarness(Harness[Tensor]):
         # A graph would write to its own copy of a tensor that is still on the host.
         return tensor.to("Ascend") if target.is_ascend() else tensor
 
+    def host_tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
+        return Tensor(array.copy(), TENSORS.native_dtypes[dtype])
+
+    def seed(self, seed: int) -> None:
+        mindspore.manual_seed(seed)
+
     def array(self, tensor: Tensor) -> np.ndarray:
         if 0 in tensor.shape:
             return np.zeros(tensor.shape)
+        tensor = formats.plain(tensor) if formats.is_tiled(tensor) else tensor
         return (
             tensor.astype(mindspore.float32) if self.dtype(tensor).is_half else tensor
         ).asnumpy()

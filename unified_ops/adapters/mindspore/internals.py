@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import mindspore
@@ -33,6 +33,7 @@ HAS_FORK_HANDLERS = RELEASE.is_one_of("2.10.0")
 EAGER, GRADIENTS, WRITES = "PyNative mode", "a gradient in PyNative mode", "a write in place"
 FAST_PATH, CLASSES, KIT = "the fast path", "an op's class", "the conformance kit"
 GRAPHS, GRAPH_WRITES, ASCEND = "a graph", "a write in a graph", "Ascend"
+RANDOM = "a random op"
 
 _CORE, _EXECUTOR = "mindspore._c_expression", "mindspore.ops.primitive:_pynative_executor"
 _lacking: dict[str, str] = {}
@@ -102,6 +103,31 @@ suspend_casts, resume_casts, amp_strategy = (
     RELEASE.optional("mixed precision", _mixed_precision) or (lambda: None,) * 3
 )
 
+# Generators.
+step = _needed(RANDOM, "mindspore:Generator._step")
+
+
+def state_for_graphs(generator: Any, wait: Callable[[], None]) -> tuple[Any, Any]:
+    """The Parameters that hold the seed and the offset.
+
+    In 2.10 an eager call reaches them through an object that does not wait for queued graphs, and
+    that of the default generator holds another seed, so that graphs would miss `manual_seed`. It
+    is replaced by one that has neither fault.
+    """
+    primitive, state = generator._generator, (generator._seed, generator._offset)
+    old = vars(primitive).get("_generator_impl")
+    if old is not None and not isinstance(old, FunctionType):
+        before, new = generator.get_state(), type(old)(*state)
+
+        def in_turn(*arguments: Any) -> Any:
+            wait()
+            return new(*arguments)
+
+        primitive._generator_impl = in_turn
+        generator.set_state(before)
+    return state
+
+
 # Primitives and graphs.
 init_primitive = _needed(CLASSES, "mindspore.ops.primitive:Primitive_.__init__")
 make_signature = _needed(GRAPHS, "mindspore.ops.signature:make_sig")
@@ -123,8 +149,12 @@ class JitClass:
     __ms_class__ = True
 
 
+_ON_SEQUENCES = ("TensorToScalar", "TupleToTensor")
+
+
 def primitive_class(name: str) -> type:
-    found = vars(ops).get(name) or _needed(name, f"mindspore.ops.auto_generate.gen_ops_prim:{name}")
+    module = "operations._sequence_ops" if name in _ON_SEQUENCES else "auto_generate.gen_ops_prim"
+    found = vars(ops).get(name) or _needed(name, f"mindspore.ops.{module}:{name}")
     require(name)
     return found
 

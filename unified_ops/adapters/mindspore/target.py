@@ -11,11 +11,20 @@ import mindspore
 
 from unified_ops.adapters.mindspore import build, internals
 from unified_ops.adapters.mindspore.internals import RELEASE
-from unified_ops.core.errors import PluginError, UnifiedOpsWarning
+from unified_ops.core.errors import (
+    OpTypeError,
+    OpValueError,
+    PluginError,
+    UnifiedOpsWarning,
+    describe,
+)
+
+_KINDS = {"ascend": "npu", "gpu": "cuda"}
 
 
 def kind() -> str:
-    return "npu" if is_ascend() else mindspore.get_context("device_target").lower()
+    name = mindspore.get_context("device_target").lower()
+    return _KINDS.get(name, name)
 
 
 @functools.cache
@@ -24,6 +33,18 @@ def device() -> tuple[str, int]:
     if kind() == "npu" and (obstacle := ascend_obstacle()):
         raise PluginError(obstacle)
     return kind(), 0 if kind() == "cpu" else mindspore.get_context("device_id")
+
+
+def require_device(name: object) -> None:
+    """Refuse a `Device` argument that is neither None nor this process's one device."""
+    if name is None:
+        return
+    if not isinstance(name, str):
+        raise OpTypeError(f"a device must be a name such as 'CPU', got {describe(name)}")
+    given, _, index = name.lower().partition(":")
+    here, number = device()
+    if _KINDS.get(given, given) != here or index not in ("", str(number)):
+        raise OpValueError(f"the device is {name!r}, but MindSpore runs our ops on {here}:{number}")
 
 
 def is_ascend() -> bool:
@@ -42,9 +63,14 @@ def ascend_obstacle() -> str | None:
 def runner() -> ModuleType | None:
     """What serves PyNative mode in C++. Without it, a call on the CPU goes through a primitive."""
     if device()[0] == "npu":
-        return build.runner(ascend())
-    is_possible = device()[0] == "cpu" and internals.HAS_FAST_PATH
-    return build.optional(internals.FAST_PATH, build.runner) if is_possible else None
+        return build.runner("npu", ascend())
+    if not internals.HAS_FAST_PATH:
+        return None
+    return build.optional(internals.FAST_PATH, _on_gpu if device()[0] == "cuda" else build.runner)
+
+
+def _on_gpu() -> ModuleType:
+    return build.runner("cuda", ctypes.CDLL(str(build.CUDA.build())))
 
 
 @functools.cache

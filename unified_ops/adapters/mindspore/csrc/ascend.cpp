@@ -1,24 +1,9 @@
 // Our kernels on MindSpore's Ascend backend: its memory, its launch queue and its graphs.
 #include "include/kernel/ascend/custom/kernel_mod_impl/custom_kernel_factory.h"
-#include "include/runtime/hardware_abstract/device_context/device_context_manager.h"
 #include "kernel_mod.h"
+#include "pool.h"
 
 namespace uo::mindspore_bridge {
-
-static mindspore::device::DeviceResManager& manager() {
-  namespace device = mindspore::device;
-  const device::DeviceContextKey key{device::GetDeviceTypeByName("Ascend"),
-                                     static_cast<uint32_t>(ascend().index)};
-  return *device::DeviceContextManager::GetInstance()
-              .GetOrCreateDeviceContext(key)
-              ->device_res_manager_;
-}
-
-void* allocate_block(size_t bytes, uint32_t stream_id) {
-  return manager().AllocateMemory(bytes, stream_id);
-}
-
-void free_block(void* block) { manager().FreeMemory(block); }
 
 extern "C" bool uo_run(const Work& work, void* stream, uint32_t stream_id, Deferred& deferred) {
   // A first phase reads this thread's device, and the stream's limit on cores.

@@ -1,4 +1,4 @@
-// What the runner needs of an Ascend device. A library of its own supplies it, such as ascend.cpp.
+// What the runner needs of a device. A library of its own supplies it, such as ascend.cpp.
 #pragma once
 
 #include <functional>
@@ -7,19 +7,11 @@
 
 namespace uo::mindspore_bridge {
 
-inline UoDevice ascend() {
-  return {UO_DEVICE_ASCEND, static_cast<int32_t>(setting(mindspore::MS_CTX_DEVICE_ID))};
+inline UoDevice current_device(int32_t type) {
+  return {type, static_cast<int32_t>(setting(mindspore::MS_CTX_DEVICE_ID))};
 }
 
-// MindSpore gives no storage shape for a tiled tensor, and ACLNN cannot read one without it.
-inline void require_plain(const UoOp& op, const std::string& format) {
-  for (const char* plain : {"DefaultFormat", "ND", "NCHW", "NHWC", "NCDHW", "NC", "NCL"}) {
-    if (format == plain) return;
-  }
-  throw bridge::Failure(UO_VALUE_ERROR, std::string(op.name) +
-                                            ": a tensor has the private format " + format +
-                                            ". In MindSpore, convert it to ND first");
-}
+inline UoDevice ascend() { return current_device(UO_DEVICE_ASCEND); }
 
 // A call's launches, kept for their turn in MindSpore's launch queue.
 class Deferred {

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 
 #include "abstract/ops/primitive_infer_map.h"
 #include "abstract/utils.h"
-#include "device.h"
+#include "formats.h"
 #include "include/runtime/hardware_abstract/kernel_base/common_utils.h"
 #include "include/runtime/utils/runtime_conf/runtime_conf.h"
+#include "loan.h"
 
 namespace uo::mindspore_bridge {
 
@@ -37,71 +39,18 @@ inline void copy_on(void* stream, void* to, const void* from, size_t bytes) {
   check_acl("aclrtMemcpyAsync", copy(to, bytes, from, bytes, kDeviceToDevice, stream));
 }
 
-// The library that includes this file defines these two.
-void* allocate_block(size_t bytes, uint32_t stream_id);
-void free_block(void* block);
-
-// What one call of a kernel is lent.
-class Loan {
- public:
-  static constexpr size_t kAlignment = 512;
-
-  // The room that a workspace takes.
-  static size_t padded(size_t bytes) {
-    return (std::max<size_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment;
+// It waits for the stream, and so fails while that is captured.
+inline void download(const UoOp& op, void* stream, void* host, const void* from, size_t bytes) {
+  using Download = const char*(void*, const void*, size_t, void*);
+  static Download* const copy =
+      bridge::loaded_symbol<Download>(UO_RUNTIME_LIBRARY, "uo_ascend_download");
+  if (const char* problem = bytes ? copy(host, from, bytes, stream) : nullptr) {
+    throw bridge::Failure(UO_RUNTIME_ERROR, std::string(op.name) +
+                                                ": reading a host tensor, a run-time number or the "
+                                                "generator's state failed: " +
+                                                problem);
   }
-
-  Loan(void* stream, uint32_t stream_id) : context(plain_context()), stream_id_(stream_id) {
-    context.stream = stream;
-    context.user = this;
-    context.workspace = [](UoContext* context, size_t bytes) -> void* {
-      try {
-        return static_cast<Loan*>(context->user)->allocate(padded(bytes));
-      } catch (const std::exception&) {
-        return nullptr;
-      }
-    };
-  }
-
-  // The pool hands a block out again only for later work on the same stream.
-  ~Loan() {
-    for (void* block : borrowed_) free_block(block);
-  }
-
-  void defer_to(Deferred& deferred) {
-    deferred_ = &deferred;
-    context.launch = [](UoContext* context, const UoLaunch* work) {
-      return static_cast<Loan*>(context->user)->deferred_->add(*work);
-    };
-  }
-
-  // Workspaces come from this memory while it lasts, and only then from the pool.
-  void reserve(void* memory, size_t bytes) {
-    reserved_ = static_cast<char*>(memory);
-    bytes_left_ = bytes;
-  }
-
-  bool has_borrowed() const { return !borrowed_.empty(); }
-
-  UoContext context;
-
- private:
-  void* allocate(size_t bytes) {
-    if (bytes <= bytes_left_) {
-      bytes_left_ -= bytes;
-      return std::exchange(reserved_, reserved_ + bytes);
-    }
-    borrowed_.reserve(borrowed_.size() + 1);
-    void* block = allocate_block(bytes, stream_id_);
-    return block ? borrowed_.emplace_back(block) : nullptr;
-  }
-
-  const uint32_t stream_id_;
-  Deferred* deferred_ = nullptr;
-  char* reserved_ = nullptr;
-  size_t bytes_left_ = 0;
-  std::vector<void*> borrowed_;
-};
+}
 
 inline std::string text_of(const mindspore::PrimitivePtr& primitive) {
   return mindspore::GetValue<std::string>(primitive->GetAttr(kCallAttribute));
@@ -187,16 +136,23 @@ class Kernel : public Base {
     return true;
   }
 
-  // MindSpore keeps memory for a captured launch only if the node has declared it here.
   int Resize(const Tensors& inputs, const Tensors& outputs) override {
     const int status = kernel::KernelMod::Resize(inputs, outputs);
     if (status != kernel::KRET_OK || node_->refuses()) return status;
-    const Buffers given = shapes(inputs);
-    const auto alike = [](const auto& a, const auto& b) { return a.shape == b.shape; };
-    if (!std::equal(given.begin(), given.end(), measured_.begin(), measured_.end(), alike)) {
-      workspace_bytes_ = workspace_of(*node_, given, shapes(outputs));
-      measured_ = given;
+    const Buffers given = buffers(inputs);
+    const auto alike = [](const auto& a, const auto& b) {
+      return a.shape == b.shape && a.format == b.format && a.strides == b.strides;
+    };
+    const bool is_new =
+        !std::equal(given.begin(), given.end(), measured_.begin(), measured_.end(), alike);
+    if (is_new) formats_ = node_->call().result_formats(given);
+    label(outputs);
+    // MindSpore keeps memory for a captured launch only if the node has declared it here. A node
+    // that reads the host's values does not have them yet, and is never captured.
+    if (is_new && node_->call().host_inputs().empty()) {
+      workspace_bytes_ = workspace_of(*node_, given, buffers(outputs));
     }
+    measured_ = given;
     this->workspace_size_list_.assign(workspace_bytes_ > 0, workspace_bytes_);
     return status;
   }
@@ -207,7 +163,14 @@ class Kernel : public Base {
     const UoOp& op = node_->call().op();
     Loan loan(stream, outputs[0]->stream_id());
     if (!workspaces.empty()) loan.reserve(workspaces[0]->device_ptr(), workspaces[0]->size());
-    node_->run(buffers(op, inputs), buffers(op, outputs), ascend(), loan.context,
+    Buffers given = buffers(inputs);
+    bridge::Frame host;
+    for (size_t index : node_->call().host_inputs()) {
+      const size_t bytes = bytes_of(given[index].shape, *inputs[index]);
+      void* const from = std::exchange(given[index].data, host.allocate<char>(bytes));
+      download(op, stream, given[index].data, from, bytes);
+    }
+    node_->run(given, buffers(outputs), ascend(), loan.context,
                [&](void* to, const void* from, size_t bytes) { copy_on(stream, to, from, bytes); });
     if (loan.has_borrowed() &&
         mindspore::runtime::RuntimeConf::GetInstance()->GetEnableKernelLaunchCapture()) {
@@ -220,31 +183,53 @@ class Kernel : public Base {
   }
 
  private:
-  static Buffers shapes(const Tensors& tensors) {
-    Buffers found;
-    for (const auto* tensor : tensors) found.push_back({nullptr, tensor->GetShapeVector()});
-    return found;
+  static size_t bytes_of(const Shape& shape, const kernel::KernelTensor& tensor) {
+    const size_t item = UO_DTYPE_BITS(dtype_of(tensor.dtype_id())) / 8;
+    return std::accumulate(shape.begin(), shape.end(), item, std::multiplies<size_t>());
   }
 
-  static Buffers buffers(const UoOp& op, const Tensors& tensors) {
+  // The compiler gives every result of a custom node the plain format, and its size in that.
+  void label(const Tensors& outputs) {
+    for (size_t i = 0; i < formats_.size(); ++i) {
+      kernel::KernelTensor& output = *outputs[i];
+      if (formats_[i] == UO_FORMAT_PLAIN) continue;
+      const auto storage = tiled_storage(node_->call().op(), formats_[i], output.GetShapeVector(),
+                                         dtype_of(output.dtype_id()));
+      output.set_format(Format::FRACTAL_NZ);
+      output.set_tensor_storage_info(storage);
+      output.set_size(this->output_size_list_[i] = bytes_of(storage->ori_shape, output));
+    }
+  }
+
+  Buffers buffers(const Tensors& tensors) const {
+    const UoOp& op = node_->call().op();
     Buffers found;
     for (const kernel::KernelTensor* tensor : tensors) {
-      require_plain(op, tensor->GetStringFormat());
-      const auto& view = tensor->tensor_storage_info();
-      // MindSpore makes a dense copy of a view that a node reads, so this one is written.
-      if (view && (!view->is_contiguous || view->storage_offset)) {
+      const Shape& shape = tensor->GetShapeVector();
+      found.push_back({tensor->device_ptr(), shape, format_of(op, tensor->format())});
+      GraphCall::Buffer& buffer = found.back();
+      const TensorStorageInfoPtr view = tensor->tensor_storage_info();
+      if (buffer.format)
+        buffer.storage_shape = tiles_of(op, shape, dtype_of(tensor->dtype_id()), view);
+      if (view && !view->is_contiguous) buffer.strides = view->strides;
+      if (view && buffer.data) {
+        buffer.storage_offset = view->storage_offset;
+        buffer.data = static_cast<char*>(buffer.data) + bytes_of({buffer.storage_offset}, *tensor);
+      }
+      if (buffer.format && buffer.data &&
+          tensor->size() < bytes_of(buffer.storage_shape, *tensor)) {
         throw bridge::Failure(UO_VALUE_ERROR,
                               std::string(op.name) +
-                                  ": in a graph on Ascend, only MindSpore's own ops can write to a "
-                                  "view. Pass a whole tensor, or write outside the graph");
+                                  ": this graph has no room for a tensor's tiles in FRACTAL_NZ. "
+                                  "Use whole tiles, or call the op outside the graph");
       }
-      found.push_back({tensor->device_ptr(), tensor->GetShapeVector()});
     }
     return found;
   }
 
   std::optional<Node> node_;
   Buffers measured_;
+  std::vector<int32_t> formats_;
   size_t workspace_bytes_ = 0;
 };
 

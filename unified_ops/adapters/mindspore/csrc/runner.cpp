@@ -1,4 +1,4 @@
-// Eager calls through one PyboostRunner: the fast path on the CPU, and the only one on Ascend.
+// Eager calls through one PyboostRunner: the fast path on the CPU, and the only one on a device.
 //
 // As MindSpore's views do, a call waits for the frontend thread and then does that thread's work
 // itself. So a mistake is reported at once, and the kernel still runs later, in its turn.
@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "device.h"
+#include "formats.h"
 #include "include/runtime/pipeline/pipeline.h"
 #include "internals/two_phase_runner.h"
 
@@ -20,6 +21,7 @@ namespace py = pybind11;
 using mindspore::runtime::Pipeline;
 
 std::atomic<RunOnDevice*> chosen_device{nullptr};  // None for the CPU.
+std::atomic<int32_t> chosen_type{UO_DEVICE_CPU};
 PyObject* bump_version = nullptr;  // A Python function of a tensor. It is never released.
 
 // It owns a copy of the call, since MindSpore launches it later and on another thread.
@@ -29,7 +31,7 @@ class Runner : public TwoPhaseRunner {
       : TwoPhaseRunner(op.name),
         op_(op),
         on_device_(chosen_device),
-        device_(on_device_ ? ascend() : UoDevice{}) {}
+        device_(on_device_ ? current_device(chosen_type) : UoDevice{}) {}
 
   // False for a call that is left to Python.
   bool plan(PyObject* const* objects, Py_ssize_t count) {
@@ -37,7 +39,8 @@ class Runner : public TwoPhaseRunner {
     arguments_ = bridge::PythonArguments(frame_, read).read(op_, objects, count);
     if (!arguments_) return false;
     keep_strings(arguments_, op_.num_parameters);
-    return plan_.emplace(op_, arguments_).has_kernel();
+    if (on_device_) place();
+    return plan_.emplace(op_, arguments_).has_kernel() && (!on_device_ || needs_no_conversion());
   }
 
   const bridge::Plan& planned() const { return *plan_; }
@@ -58,25 +61,72 @@ class Runner : public TwoPhaseRunner {
   // Queues the launch, and gives its results. The frontend thread must be idle.
   std::vector<ms::Tensor> submit() {
     ms::Tensor* input = tensors_.data();
-    for (int32_t i = 0; i < op_.num_parameters; ++i) {
-      // On the CPU the runtime makes any copy. A copy of what is written would lose the write.
-      const bool copied = on_device_ && !bridge::has_flag(op_, i, UO_PARAMETER_MUTATED) &&
-                          (planned()->dense_arguments >> i & 1);
-      bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor&) {
+    // On the CPU the runtime makes any copy.
+    for (int32_t i = 0; on_device_ && i < op_.num_parameters; ++i) {
+      bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor& each) {
         // Given a dense tensor, `contiguous` would cut that very tensor off from its gradient.
-        if (copied && !input->is_contiguous()) *input = input->contiguous();
+        if (each.strides && (planned()->dense_arguments >> i & 1)) *input = input->contiguous();
         ++input;
       });
     }
     std::vector<ms::Tensor> results;
     bridge::each_tensor(planned()->results, planned()->num_results, [&](const UoTensor& each) {
-      results.emplace_back(type_id_of(each.dtype), ShapeVector(each.shape, each.shape + each.ndim));
+      const Shape shape(each.shape, each.shape + each.ndim);
+      if (each.format) {
+        tiled_.emplace_back(results.size(), tiled_storage(op_, each.format, shape, each.dtype));
+      }
+      results.emplace_back(type_id_of(each.dtype),
+                           each.format ? tiled_.back().second->ori_shape : shape);
     });
     Run(tensors_, results);
     return results;
   }
 
  private:
+  // On a device, the choice of kernel also depends on where and how each tensor lies.
+  void place() {
+    ms::Tensor* tensor = tensors_.data();
+    for (int32_t i = 0; i < op_.num_parameters; ++i) {
+      const bool is_host = bridge::has_flag(op_, i, UO_PARAMETER_HOST);
+      bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor& given) {
+        UoTensor& each = const_cast<UoTensor&>(given);
+        is_host ? keep_on_host(*tensor++, each) : describe(*tensor++, each);
+      });
+    }
+  }
+
+  // MindSpore would move an input to the device, and the caller may write it before the launch.
+  void keep_on_host(ms::Tensor& from, UoTensor& tensor) {
+    const mindspore::tensor::TensorPtr host = from.tensor()->cpu();
+    const size_t bytes = bridge::dense_bytes(tensor);
+    tensor.data = bytes ? frame_.copy(static_cast<const char*>(host->data_c()), bytes) : nullptr;
+    tensor.device = {};
+    from = ms::Tensor();
+  }
+
+  // Python converts a format, and makes the copy of a written view that the kernel cannot take.
+  bool needs_no_conversion() const {
+    bool fits = true;
+    for (int32_t i = 0; i < op_.num_parameters; ++i) {
+      const bool plain = planned()->plain_arguments >> i & 1;
+      const bool dense = planned()->dense_arguments >> i & 1;
+      const bool written = bridge::has_flag(op_, i, UO_PARAMETER_MUTATED);
+      bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor& each) {
+        fits &= !(plain && each.format) && !(dense && each.strides && (written || each.format));
+      });
+    }
+    return fits;
+  }
+
+  void label_outputs() override {
+    for (const auto& [index, storage] : tiled_) {
+      mindspore::tensor::Tensor& output = *outputs()[index].tensor();
+      output.set_shape(storage->shape);
+      output.set_format(Format::FRACTAL_NZ);
+      output.set_storage_info(storage);
+    }
+  }
+
   bool prepare() override {
     const ms::Tensor* input = inputs().data();
     const ms::Tensor* output = outputs().data();
@@ -114,13 +164,27 @@ class Runner : public TwoPhaseRunner {
     }
   }
 
-  void locate(const ms::Tensor& from, UoTensor& tensor) {
-    tensor.data = from.numel() ? from.GetDataPtr() : nullptr;
-    tensor.device = device_;
-    if (!from.is_contiguous()) tensor.strides = frame_.copy(from.stride().data(), tensor.ndim);
+  void describe(const ms::Tensor& from, UoTensor& tensor) {
+    tensor.strides =
+        from.is_contiguous() ? nullptr : frame_.copy(from.stride().data(), tensor.ndim);
     if (!on_device_) return;
     tensor.storage_offset = from.storage_offset();
-    require_plain(op_, from.format());
+    tensor.format = format_of(op_, from.tensor()->format());
+    if (!tensor.format) return;
+    const Shape tiles = tiles_of(op_, from.shape(), tensor.dtype, from.tensor()->storage_info());
+    tensor.storage_shape = frame_.copy(tiles.data(), tiles.size());
+    tensor.storage_ndim = tiles.size();
+  }
+
+  void locate(const ms::Tensor& from, UoTensor& tensor) {
+    if (!from.is_defined()) return;  // It stays on the host.
+    const int32_t planned_format = tensor.format;
+    tensor.data = from.numel() ? from.GetDataPtr() : nullptr;
+    tensor.device = device_;
+    describe(from, tensor);
+    if (tensor.format == planned_format) return;
+    throw bridge::Failure(UO_RUNTIME_ERROR,
+                          std::string(op_.name) + ": a tensor's format changed after the call");
   }
 
   const UoOp& op_;
@@ -131,6 +195,7 @@ class Runner : public TwoPhaseRunner {
   std::optional<bridge::Plan> plan_;
   std::vector<ms::Tensor> tensors_;
   std::vector<PyObject*> objects_;  // Of the tensors, and good only until the call returns.
+  std::vector<std::pair<size_t, TensorStorageInfoPtr>> tiled_;  // By the index of the result.
   Deferred deferred_;
 };
 
@@ -166,9 +231,17 @@ PYBIND11_MODULE(runner, module) {
   module.def("function", [](const char* name) {
     return py::reinterpret_steal<py::object>(uo::bridge::python_function<call>(name));
   });
-  module.def("set_up", [](py::object bump, uintptr_t run_on_device) {
+  module.def("set_up", [](py::object bump, uintptr_t run_on_device, const char* device) {
+    chosen_type = uo::bridge::runtime().device_type(device);
     bump_version = bump.release().ptr();
     chosen_device = reinterpret_cast<RunOnDevice*>(run_on_device);
   });
+  module.def("is_tiled", [](const ms::Tensor& tensor) {
+    tensor.SetNeedContiguous(false);
+    tensor.ConvertStubNodeToTensor();
+    return tensor.tensor()->format() == Format::FRACTAL_NZ;
+  });
+  module.def("wait_for_backend",
+             [] { Pipeline::Get().WaitFrontend(), Pipeline::Get().WaitBackend(); });
   module.def("wait_for_frontend", [] { Pipeline::Get().WaitFrontend(); });
 }

@@ -23,19 +23,25 @@ class Described:
         self.shape, self.dtype = tuple(shape), dtype
 
 
+class Variable:
+    """A number that only a run of the graph knows."""
+
+    def __init__(self, is_whole: bool) -> None:
+        self.is_whole = is_whole
+
+
 DESCRIBED = Tensors("MindSpore", (Described,), TENSORS.native_dtypes)
 
 
-def specs_of(op: Definition, described: Sequence[dict[str, Any]]) -> list[Any]:
-    """The call's checked values, with a spec for each tensor."""
+def values_of(op: Definition, described: Sequence[dict[str, Any]]) -> list[Any]:
+    """A stand-in for each of a call's values."""
     pairs = zip(op.schema.arguments, described, strict=True)
     with naming(op.name):
-        values = [stand_in(each, needed_as=argument.name) for argument, each in pairs]
-    return DESCRIBED.specs(op, DESCRIBED.checked(op, values))
+        return [stand_in(each, needed_as=argument.name) for argument, each in pairs]
 
 
 def stand_in(described: dict[str, Any], needed_as: str | None = None) -> Any:
-    """A value of the same Python type. One that is needed as an argument must be known in full."""
+    """A value of the same Python type. One that is needed as an argument must say enough."""
     shape, dtype, value = described["shape"], described["dtype"], described["value"]
     if isinstance(dtype, ms_dtype.TensorType):
         if needed_as and _ANY_RANK in shape:
@@ -44,6 +50,9 @@ def stand_in(described: dict[str, Any], needed_as: str | None = None) -> Any:
     if isinstance(dtype, list | tuple):
         items = zip(shape, dtype, [None] * len(dtype) if value is None else value, strict=True)
         return [stand_in({"shape": s, "dtype": d, "value": v}, needed_as) for s, d, v in items]
+    if value is None and isinstance(dtype, ms_dtype.Int | ms_dtype.Float):
+        is_whole = isinstance(dtype, ms_dtype.Int)
+        return Variable(is_whole) if needed_as else 0 if is_whole else 0.0
     if needed_as and value is None and not isinstance(dtype, ms_dtype.NoneType | None):
         raise OpNotImplementedError(f"in a MindSpore graph, '{needed_as}' must be a constant")
     return value

@@ -12,9 +12,9 @@ from unified_ops.adapters.common import call_values, graph_call
 from unified_ops.adapters.common.functions import as_tuple
 from unified_ops.adapters.mindspore import amp, internals
 from unified_ops.adapters.mindspore.graph import primitives, saved_results
-from unified_ops.adapters.mindspore.graph.descriptions import specs_of
 from unified_ops.adapters.mindspore.graph.generated import Function, function, items, names, packed
 from unified_ops.adapters.mindspore.graph.nodes import Call
+from unified_ops.adapters.mindspore.graph.tracing import Planned
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core.autodiff import gradient
 from unified_ops.core.definition.definition import Definition
@@ -23,7 +23,7 @@ from unified_ops.core.shapes.spec import TensorSpec
 
 
 @functools.cache
-def _claim() -> ops.Primitive:
+def claim() -> ops.Primitive:
     """A primitive that claims to write its input.
 
     A read is ordered among the writes by a `Load`, which the compiler adds only for a tensor that
@@ -34,38 +34,44 @@ def _claim() -> ops.Primitive:
     return primitives.writing(ops.Primitive("identity"), 1, [0])
 
 
-def specialise(op: Definition, *described: dict[str, Any]) -> Function:
-    """The function that a graph runs for this call. It takes the op's arguments."""
-    *arguments, settings = described
-    specs = specs_of(op, arguments)
-    tensors = [
-        f"{name}[{index}]" if isinstance(spec, list) else name
-        for name, spec in ((op.argument_names[i], specs[i]) for i in op.tensor_arguments)
-        for index, item in enumerate(spec if isinstance(spec, list) else [spec])
-        if item is not None
-    ]
-    parameters = [*op.argument_names, "_uo_settings"]
-    return entry(call_of(op, specs, dict(settings["value"] or ())), specs, parameters, tensors)
+def read(tensor: str, dtype: str) -> str:
+    """Source that reads a tensor in its turn, with the help of `_uo_cast` and `_uo_claim`."""
+    return f"_uo_cast(_uo_claim(_uo_cast({tensor}, {dtype})), {dtype})"
 
 
 def call_of(op: Definition, specs: Values, settings: Mapping[str, Any]) -> Call:
     """The call that a graph makes for these values, in the dtypes that mixed precision gives."""
     internals.require(internals.GRAPHS, op.name)
     if (common := amp.common_dtype(op, specs, in_graph=True)) is not None:
-        specs = op.map_tensors(
-            specs, lambda spec: TensorSpec(spec.shape, common) if spec.dtype.is_floating else spec
-        )
+        specs = amp.with_floats(op, specs, lambda spec: TensorSpec(spec.shape, common))
     return Call(op, specs, settings)
+
+
+def planned(settings: Mapping[str, Any], op: Definition, specs: Values) -> Planned:
+    """For a trace of the user's own call, whose writes are made in place."""
+    call = call_of(op, specs, settings)
+    if call.needs_its_twin:
+        return Planned(call.inferred, None)
+    lines, namespace, results = _body(call, specs, call.t)
+    lines.append(f"return {packed(call_values.flatten(results) or ['0'])}")
+    return Planned(call.inferred, function(call.t, lines, **namespace), writes=True)
 
 
 def entry(call: Call, specs: Values, parameters: Sequence[str], tensors: Sequence[str]) -> Function:
     """A function of `parameters`, in terms of which `tensors` are the inputs, of these `specs`."""
+    op, (lines, namespace, results) = call.op, _body(call, specs, tensors)
+    returned = call_values.with_mutated(op, call_values.with_inputs(op, specs, tensors), results)
+    lines.append(f"return {_source(call_values.as_returned(op, returned))}")
+    return function(parameters, lines, **namespace)
+
+
+def _body(
+    call: Call, specs: Values, tensors: Sequence[str]
+) -> tuple[list[str], dict[str, Any], list[Any]]:
+    """The lines that make the call, the names that they use, and the source of each result."""
     op = call.op
     namespace = {f"dtype{i}": TENSORS.native_dtypes[s.dtype] for i, s in enumerate(call.inputs)}
-    passed = [
-        f"_uo_cast(_uo_claim(_uo_cast({each}, _uo_dtype{index})), _uo_dtype{index})"
-        for index, each in enumerate(tensors)
-    ]
+    passed = [read(each, f"_uo_dtype{index}") for index, each in enumerate(tensors)]
     targets = [tensors[place] for place in call.targets]
     in_place = _writes_in_place(call, call_values.inputs_of(op, specs))
     if in_place:
@@ -73,7 +79,7 @@ def entry(call: Call, specs: Values, parameters: Sequence[str], tensors: Sequenc
             passed[place] = tensors[place]
         passed += targets
     namespace.update(
-        claim=_claim(), cast=ops.Cast(), node=_writer(call) if in_place else call.node()
+        claim=claim(), cast=ops.Cast(), node=_writer(call) if in_place else call.node()
     )
     lines = [f"_uo_out = _uo_node({', '.join(passed)})"]
     outputs = items("_uo_out", len(call.outputs))
@@ -87,9 +93,7 @@ def entry(call: Call, specs: Values, parameters: Sequence[str], tensors: Sequenc
             after_all = functools.reduce("_uo_depend({}, {})".format, outputs, new)
             lines.append(f"_uo_copy({old}, {after_all})")
     results = call_values.results_among(op, graph_call.from_node_order(op, call.inferred, outputs))
-    returned = call_values.with_mutated(op, call_values.with_inputs(op, specs, tensors), results)
-    lines.append(f"return {_source(call_values.as_returned(op, returned))}")
-    return function(parameters, lines, depend=primitives.Depend(), **namespace)
+    return lines, {"depend": primitives.Depend(), **namespace}, results
 
 
 def _writes_in_place(call: Call, given: Sequence[TensorSpec]) -> bool:
@@ -109,6 +113,8 @@ def _writer(call: Call) -> Function:
     results = call.outputs[: -len(targets)]
     node = primitives.writer(op.name, call.text(), len(call.t), len(results), call.targets)
     node = saved_results.marked(node, op.name, call.targets)
+    if op.effect:
+        primitives.with_effect(node, len(call.t))
     namespace = {"node": node, "depend": primitives.Depend(), "reshape": ops.Reshape()}
     written = targets if any(call.differentiable) else [f"_uo_guard({each})" for each in targets]
     passed = dict(enumerate(call.t)) | dict(zip(call.targets, written, strict=True))

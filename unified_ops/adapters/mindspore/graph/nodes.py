@@ -5,6 +5,7 @@ The call's tensors are t0, t1..., its outputs y0, y1... in node order, and their
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -12,21 +13,49 @@ from mindspore import ops
 
 from unified_ops.adapters.common import call_values, graph_call
 from unified_ops.adapters.common.functions import as_tuple
-from unified_ops.adapters.mindspore import target
-from unified_ops.adapters.mindspore.graph import generated, primitives, saved_results, tracing
+from unified_ops.adapters.mindspore import formats, target
+from unified_ops.adapters.mindspore.graph import (
+    generated,
+    primitives,
+    python_kernels,
+    saved_results,
+    tracing,
+)
 from unified_ops.adapters.mindspore.graph.generated import Function, function, items, names, packed
+from unified_ops.core import lowering
 from unified_ops.core.autodiff import gradient, policy
 from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.kernel import Kernel
+from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsError
 from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.reference import run_reference
-from unified_ops.kernels.runtime.choice import has_kernel
+from unified_ops.kernels.runtime.choice import kernel_for, kernels_on
 
 
-def node_for(op: Definition, specs: Values) -> Function:
-    return Call(op, specs, {}).node()
+def node_for(op: Definition, specs: Values) -> tracing.Planned:
+    call = Call(op, specs, {})
+    return tracing.Planned(call.inferred, None if call.needs_its_twin else call.node())
+
+
+def _kernel_for(op: Definition, specs: Values) -> Kernel | None:
+    """A graph learns formats only as it runs, so a kernel is first offered those that it takes."""
+    device = target.device()
+    if device[0] == "cuda":
+        if op.declared.reference is None or (op.effect and kernels_on(op, "cuda")):
+            raise OpNotImplementedError(
+                f"{op.name}: on a GPU, MindSpore runs its kernels only in PyNative mode"
+            )
+        return None
+    if named := {name for each in kernels_on(op, device[0]) for name in each.formats}:
+        pairs = zip(op.schema.arguments, specs, strict=True)
+        tiled = [map_items(v, formats.tiled) if each.name in named else v for each, v in pairs]
+        with contextlib.suppress(UnifiedOpsError):
+            if kernel := kernel_for(op, tiled, device, "mindspore"):
+                return kernel
+    return kernel_for(op, specs, device, "mindspore")
 
 
 class Call:
@@ -37,7 +66,11 @@ class Call:
         self.inferred = op.infer(specs)
         self.inputs: list[TensorSpec] = call_values.inputs_of(op, specs)
         self.outputs: list[TensorSpec] = graph_call.in_node_order(op, self.inferred)
-        self.has_kernel = has_kernel(op, specs, self.inferred, target.device())
+        kernel = _kernel_for(op, specs)
+        self.is_in_python = kernel is not None and kernel.framework is not None
+        self.has_kernel = kernel is not None and not self.is_in_python
+        # If so there is no node for this call, but only for its padded twin.
+        self.needs_its_twin = self.has_kernel and lowering.is_bounded(self.inferred)
         places = call_values.with_inputs(op, specs, range(len(self.inputs)))
         saved = policy.saved_arguments(op) if gradient.has_gradient(op) else ()
         # The places among the inputs of those that the op writes, and that its gradient reads.
@@ -55,17 +88,24 @@ class Call:
     def node(self) -> Function:
         """What computes the outputs from t0, t1... It writes nothing."""
         count = len(self.inputs)
+        if self.is_in_python:
+            return self._linked(python_kernels.node(self.op, self.specs, self.outputs))
         if not self.has_kernel:
             if self.op.backward is None and any(self.differentiable):
                 return self._by_reference()
             return self._with_gradient(self._by_reference())
         node = primitives.node(self.op.name, self.text(), len(self.outputs))
         primitives.configure(node, self.settings, self.op, self.specs)
+        if self.op.effect:
+            return self._linked(self._reshaped(primitives.with_effect(node, count)))
         if not isinstance(node, primitives.CpuNode):
             return self._with_gradient(node)
         # Primitives with equal attributes would share a `bprop`, and this one is for these shapes.
         node.add_prim_attr("unified_ops_shapes", str([each.shape for each in self.inputs]))
         node.bprop = generated.deferred(count + 2, self.bprop)
+        return self._reshaped(node)
+
+    def _reshaped(self, node: ops.Primitive) -> Function:
         outputs = primitives.in_shape(items("out", len(self.outputs)), self.outputs)
         lines = [f"out = _uo_node({', '.join(self.t)})", f"return {packed(outputs)}"]
         return function(self.t, lines, node=node, reshape=ops.Reshape())
@@ -73,6 +113,8 @@ class Call:
     @property
     def needs_a_cell(self) -> bool:
         """Whether the gradient of `node` is that of a cell, and not of a primitive."""
+        if self.is_in_python or self.op.effect:
+            return True
         return target.device()[0] != "cpu" if self.has_kernel else self.op.backward is not None
 
     def text(self) -> str:
@@ -91,6 +133,11 @@ class Call:
         if not gradient.needs(self.op).outputs:
             return generated.cell(len(self.t), forward, self.bprop)
         # Under `grad(jit(f))`, all calls of one cell get the same `out`. So the outputs go in too.
+        return self._linked(forward)
+
+    def _linked(self, forward: Function) -> Function:
+        """`forward`, with a gradient from outside it."""
+        saved_results.start()
         passed = ", ".join([*self.t, *(f"_uo_stop({y})" for y in items("out", len(self.y)))])
         lines = [f"out = _uo_forward({', '.join(self.t)})", f"return _uo_link({passed})"]
         stop = saved_results.as_result(ops.StopGradient())

@@ -18,7 +18,7 @@ from unified_ops.core.source import define_function
 
 Function = Callable[..., Any]
 CALL_ATTRIBUTE, _LIFT_ATTRIBUTE = "unified_ops_call", "unified_ops_lift"
-_INPUTS_ATTRIBUTE = "unified_ops_inputs"
+_INPUTS_ATTRIBUTE, _EFFECT_ATTRIBUTE = "unified_ops_inputs", "unified_ops_effect"
 # It starts the text of a node that writes in place, as csrc/node.h describes.
 IN_PLACE = "="
 # csrc/kernel_mod.h defines it.
@@ -27,6 +27,8 @@ _ON_ASCEND = "Custom_unified_ops"
 
 def node(name: str, text: str, outputs: int) -> ops.Primitive:
     """A primitive for `text`, on this process's device."""
+    if target.device()[0] == "cuda":  # Only a gradient that does not exist gets here.
+        return CpuNode(name, text, outputs).add_prim_attr(_LIFT_ATTRIBUTE, True).set_device("CPU")
     if target.device()[0] == "cpu":
         # A graph turns a Custom's 0-d result into a Python number, so the node gives it as [1].
         return CpuNode(name, text, outputs).add_prim_attr(_LIFT_ATTRIBUTE, True)
@@ -46,17 +48,27 @@ def writer(
 
     After its results comes a dummy.
     """
-    primitive = node(name, f"{IN_PLACE}{text}", results + 1)
-    if isinstance(primitive, CpuNode):
-        primitive.bprop = _zeros(inputs)
-    else:
-        primitive.add_prim_attr(_INPUTS_ATTRIBUTE, inputs)
-        internals.bprops[_ON_ASCEND] = _zeros_of
+    primitive = _constant(node(name, f"{IN_PLACE}{text}", results + 1), inputs)
     return writing(primitive, inputs, targets).add_prim_attr("side_effect_mem", True)
 
 
+def with_effect(primitive: ops.Primitive, inputs: int) -> ops.Primitive:
+    """`primitive`, which runs once and in its turn, and whose gradients are all zero."""
+    for name in ("side_effect_mem", "side_effect_io", _EFFECT_ATTRIBUTE):
+        primitive.add_prim_attr(name, True)
+    return _constant(primitive, inputs).recompute(False)
+
+
+def _constant(primitive: ops.Primitive, inputs: int) -> ops.Primitive:
+    if isinstance(primitive, CpuNode):
+        primitive.bprop = _zeros(inputs)
+    else:
+        internals.bprops[_ON_ASCEND] = _zeros_of
+    return primitive.add_prim_attr(_INPUTS_ATTRIBUTE, inputs)
+
+
 def _zeros_of(primitive: ops.Primitive) -> Function | None:
-    """On Ascend all nodes share one name, and any but a writer has its gradient from a cell."""
+    """On Ascend all nodes share one name, and most have their gradients from a cell."""
     inputs = primitive.attrs.get(_INPUTS_ATTRIBUTE)
     return None if inputs is None else _zeros(inputs)
 

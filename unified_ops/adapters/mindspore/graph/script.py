@@ -205,3 +205,13 @@ class Real:
 
     def __neg__(self) -> Real:
         return self * -1
+
+
+class Element(Real):
+    """The one element of an array of floats or bools. A graph can branch on it, and return it."""
+
+    def __init__(self, tensor: Name, scalar: Number, truth: Condition) -> None:
+        self.tensor, self.scalar, self._truth = tensor, scalar, truth
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return bool(self._truth)

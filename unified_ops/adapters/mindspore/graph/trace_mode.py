@@ -15,6 +15,7 @@ from unified_ops.adapters.common import call_values
 from unified_ops.adapters.mindspore import internals
 from unified_ops.adapters.mindspore.graph import entry, generated
 from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import Values
@@ -29,9 +30,18 @@ def is_under_way() -> bool:
     return False
 
 
+def check_front(op: Definition) -> None:
+    """Refuse an op whose call gives or draws numbers, which a trace would keep as constants."""
+    if op.generators or any(not each.type.is_tensor for each in op.outputs):
+        internals.abandon_trace()
+        raise _refusal(op, "would repeat the numbers that the op drew or gave on its first run")
+
+
 def call(op: Definition, given: Values, settings: Mapping[str, Any]) -> Any:
     """What the facade returns, while there is a recorder."""
     try:
+        if TENSORS.runtime_numbers(op, given):
+            raise _refusal(op, "takes no tensor in place of a number")
         return _recorded(op, TENSORS.checked(op, given), settings)
     except Exception:
         internals.abandon_trace()
@@ -39,14 +49,16 @@ def call(op: Definition, given: Values, settings: Mapping[str, Any]) -> Any:
 
 
 def _recorded(op: Definition, values: Values, settings: Mapping[str, Any]) -> Any:
-    if op.mutated:
-        raise _refusal(op, "does not record a write in place")
+    if op.mutated or op.effect:
+        raise _refusal(op, f"does not record {'an effect' if op.effect else 'a write in place'}")
     if internals.recorder().is_nested():
         raise _refusal(op, "cannot record a custom op inside another compiled function")
     inputs = call_values.inputs_of(op, values)
     tensors = generated.names("t", len(inputs))
     specs = TENSORS.specs(op, values)
     planned = entry.call_of(op, specs, settings)
+    if lowering.is_bounded(planned.inferred):
+        raise _refusal(op, "would keep a size that depends on the data")
     if planned.needs_a_cell and internals.is_tracked(*inputs):
         raise _refusal(op, "would drop the op's own gradient, as it does the bprop of a cell")
     return mindspore.jit(entry.entry(planned, specs, tensors, tensors))(*inputs)

@@ -8,20 +8,31 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import mindspore
 import numpy as np
 
-from unified_ops.adapters.common import call_values, graph_call
+from unified_ops.adapters.common import call_values, front, graph_call
 from unified_ops.adapters.common.functions import indented
+from unified_ops.adapters.mindspore import generators
 from unified_ops.adapters.mindspore.graph.primitives import Function
-from unified_ops.adapters.mindspore.graph.script import Condition, Fork, Name, Number, Real, Script
+from unified_ops.adapters.mindspore.graph.script import (
+    Condition,
+    Element,
+    Fork,
+    Name,
+    Number,
+    Real,
+    Script,
+)
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.adapters.mindspore.xp.primitives import ArrayPrimitives, primitive
+from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.lowering.numbers import may_be_a_tensor
 from unified_ops.core.plugins.operators import Operators
 from unified_ops.core.schema.binding import Values
 from unified_ops.core.shapes.dims import UNKNOWN, NeedsKnownDimension, is_known
@@ -32,9 +43,22 @@ from unified_ops.core.xp.array import Array, unwrap
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.primitives import Formula, Shape
 
-Traceable = Callable[[Namespace, list[Array]], Sequence[Array]]
-# Gives what computes an op's outputs, in node order, from its tensors. It writes nothing.
-NodeFor = Callable[[Definition, Values], Function]
+Traceable = Callable[[Namespace, list[Array]], Sequence[Any]]
+
+
+class Planned(NamedTuple):
+    """One call of a plain op. With no `function`, a graph holds its padded twin instead.
+
+    The function takes the call's tensors, and gives its outputs in node order. If it `writes`, it
+    does that in place and gives only the results.
+    """
+
+    inferred: Values
+    function: Function | None
+    writes: bool = False
+
+
+NodeFor = Callable[[Definition, Values], Planned]
 
 _MOST_PATHS = 64
 ARRAYS = call_values.Tensors("xp", (Array,), TENSORS.native_dtypes)
@@ -88,6 +112,11 @@ def trace(function: Traceable, specs: Sequence[TensorSpec], node_for: NodeFor) -
     return define_function(f"def traced({parameters}):\n{indented(body)}", "traced", namespace)
 
 
+def runner(xp: Namespace) -> front.Run:
+    """For `front.call` in the `xp` of a trace."""
+    return cast(_Writer, xp._primitives).run
+
+
 class _Writer(ArrayPrimitives[Name]):
     """Its tensors are the names of variables."""
 
@@ -101,7 +130,7 @@ class _Writer(ArrayPrimitives[Name]):
         self._constants: dict[Any, Name] = {}
         # The variables that the compiler can work out.
         self._fixed: set[Name] = set()
-        self.xp = Namespace(self)
+        self.xp = _Namespace(self)
 
     def array(self, name: Name, spec: TensorSpec) -> Array:
         shape = tuple(dim if is_known(dim) else None for dim in spec.shape)
@@ -164,6 +193,8 @@ class _Writer(ArrayPrimitives[Name]):
 
     def number(self, value: Any, dtype: DType) -> Name:
         xp = self.xp
+        if isinstance(value, Element):
+            return self.cast(value.tensor, dtype)
         if isinstance(value, Real):
             widest = xp.float64 if self.is_on_cpu else xp.float32
             operands = (xp.asarray(each, dtype=widest) for each in (value.first, value.second))
@@ -184,46 +215,68 @@ class _Writer(ArrayPrimitives[Name]):
         self._fixed.add(name)
         return name
 
-    def item(self, tensor: Name) -> Any:
-        return _Element(self.script.number(Condition, "{}", tensor))
+    def element(self, x: Array) -> Any:
+        """The one element of `x`. An integer's can be a dimension, or a bound of a slice."""
+        number = self.detach(self.reshape(x.tensor, ()) if x.ndim else x.tensor)
+        scalar = self.script.number(Number, "{}({})", self._primitive("TensorToScalar"), number)
+        truth = self.script.number(Condition, "{}", x.tensor)
+        return scalar if x.kind.is_integer else Element(number, scalar, truth)
+
+    def draw(self, generator: Any) -> Name:
+        primitive, *arguments = generators.in_graph(generator)
+        state = self._called(primitive, arguments)
+        return self.concat([self.reshape(self.result(state, each), (1,)) for each in (0, 1)], 0)
 
     def operators(self, xp: Namespace) -> Any:
         return Operators(self._call_op)
 
     def _call_op(self, op: Definition, args: Values, kwargs: Mapping[str, Any]) -> Any:
-        given = op.bind(args, kwargs)
-        for argument, value in zip(op.schema.arguments, given, strict=True):
-            if any(isinstance(each, self.symbols) for each in call_values.flatten([value])):
-                raise OpNotImplementedError(
-                    f"{op.name}: in a MindSpore graph, '{argument.name}' must be a constant"
-                )
+        return front.call_within(op, self.xp, op.bind(args, kwargs), self.run)
+
+    def run(self, plain: Definition, given: Values) -> Any:
+        """What the facade gives for a call of a plain op."""
+        given = [self._as_array(plain, index, value) for index, value in enumerate(given)]
+        op = lowering.with_runtime_numbers(plain, ARRAYS.runtime_numbers(plain, given))
         values = ARRAYS.checked(op, given)
-        specs = op.map_tensors(values, _spec)
-        inferred = op.infer(specs)
-        wanted = graph_call.in_node_order(op, inferred)
-        out = self._called(self._node_for(op, specs), unwrap(call_values.inputs_of(op, values)))
+        inferred, function, writes = self._node_for(op, op.map_tensors(values, _spec))
+        if function is None:
+            return front.trimmed(plain, self.xp, values, inferred, self.run)
+        out = self._called(function, unwrap(call_values.inputs_of(op, values)))
+        forms = call_values.results_among(op, inferred)
+        wanted = call_values.flatten(forms) if writes else graph_call.in_node_order(op, inferred)
         arrays = [
             self.array(self.result(out, index) if len(wanted) > 1 else out, spec)
             for index, spec in enumerate(wanted)
         ]
+        if writes:
+            outputs = call_values.with_mutated(op, values, call_values.unflatten(forms, arrays))
+            return call_values.as_returned(op, outputs)
         outputs = graph_call.from_node_order(op, inferred, arrays)
         for written, new in call_values.writes(op, values, outputs):
             written.tensor = new.tensor
         return call_values.as_returned(op, outputs)
 
+    def _as_array(self, op: Definition, index: int, value: Any) -> Any:
+        """`value`, or an array of it if it holds a number that only a run knows."""
+        argument, xp = op.schema.arguments[index], self.xp
+        if not any(isinstance(each, self.symbols) for each in call_values.flatten([value])):
+            return value
+        if not may_be_a_tensor(argument.type) or argument.python_name in op.inference.parameters:
+            raise OpNotImplementedError(
+                f"{op.name}: in a MindSpore graph, '{argument.name}' must be a constant"
+            )
+        if isinstance(value, list | tuple):
+            return xp.stack([xp.asarray(each, dtype=xp.int64) for each in value])
+        widest = xp.float64 if self.is_on_cpu else xp.float32
+        return xp.asarray(value, dtype=widest if argument.type.base == "float" else xp.int64)
+
+
+class _Namespace(Namespace):
+    def _item(self, x: Array) -> Any:
+        if any(shapes.differ(dim, 1) for dim in x.shape):
+            return super()._item(x)  # It raises.
+        return cast(_Writer, self._primitives).element(x if x.kind == "bool" else self._widened(x))
+
 
 def _spec(x: Array) -> TensorSpec:
     return TensorSpec([dim if is_known(dim) else UNKNOWN for dim in x.shape], x.kind)
-
-
-class _Element:
-    """The one element of an array. A graph can branch on it, but Python cannot have its value."""
-
-    def __init__(self, truth: Condition) -> None:
-        self._truth = truth
-
-    def __bool__(self) -> bool:
-        return bool(self._truth)
-
-    def __index__(self) -> int:
-        return self._truth.__index__()

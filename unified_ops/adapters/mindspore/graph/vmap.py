@@ -16,7 +16,6 @@ from unified_ops.adapters.mindspore.graph.generated import Function
 from unified_ops.adapters.mindspore.graph.nodes import node_for
 from unified_ops.adapters.mindspore.graph.primitives import CALL_ATTRIBUTE, IN_PLACE, Selector
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.plugins.operators import function_in
 from unified_ops.core.schema.binding import Values
 from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.functions import Namespace
@@ -43,15 +42,18 @@ def _rule_for(text: str, size: int, *pairs: dict[str, Any]) -> Function:
     op, template = graph_call.decode(text.removeprefix(IN_PLACE))
     if text.startswith(IN_PLACE):
         raise OpNotImplementedError(f"{op.name}: MindSpore's vmap takes no write in place")
+    if op.effect or op.declared.generators or op.key != op.name:
+        raise OpNotImplementedError(
+            f"{op.name}: MindSpore's vmap takes no op that has an effect, draws random numbers, or "
+            "gives a size that depends on the data"
+        )
     axes = [pair["value"][1] for pair in pairs]
     axis = None if all(each is None for each in axes) else 0
 
     def batched(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
         def call(values: Values) -> list[Any]:
             copies = mutation.with_copies(op, values, copy.copy)
-            return call_values.as_outputs(
-                op, copies, call_values.call_with(function_in(xp.ops, op), op, copies)
-            )
+            return call_values.as_outputs(op, copies, tracing.runner(xp)(op, copies))
 
         values = call_values.with_inputs(op, template, arrays)
         if axis is None:

@@ -9,8 +9,8 @@ import numpy as np
 from mindspore import Tensor
 
 from unified_ops.adapters.common import facade
+from unified_ops.adapters.mindspore import generators
 from unified_ops.adapters.mindspore.xp.primitives import ArrayPrimitives, primitive
-from unified_ops.core.xp.array import Facade
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.primitives import Shape
 
@@ -25,10 +25,13 @@ class _Eager(ArrayPrimitives[Tensor]):
         return results[index]
 
     def operators(self, xp: Namespace) -> Any:
-        return Facade(facade.operators("mindspore"), xp.wrap)
+        return facade.ArrayOperators("mindspore", xp)
 
     def constant(self, data: np.ndarray) -> Tensor:
         return Tensor(data)
+
+    def draw(self, generator: Any) -> Tensor:
+        return generators.drawn(generator)
 
     def item(self, tensor: Tensor) -> Any:
         return tensor.asnumpy().item()

@@ -128,6 +128,13 @@ class ArrayPrimitives(Primitives[Tensor]):
             return self.call("Arange", 0, stop * (stop > 0), 1, mindspore.int64)
         return self.call("Range", 0, stop * (stop > 0), 1, settings=(2**31 - 1,))
 
+    def empty_on(self, device: Any) -> Tensor:
+        target.require_device(device)
+        return self.call("Zeros", (1,), mindspore.int32)
+
+    def nonzero(self, tensor: Tensor) -> Tensor:
+        return self.call("Reshape", self.call("NonZero", tensor), (-1,))
+
     def detach(self, tensor: Tensor) -> Tensor:
         return self.call("StopGradient", tensor)
 

@@ -16,6 +16,14 @@ class TwoPhaseRunner : public ms::pynative::PyboostRunner {
   virtual bool prepare() = 0;
   virtual void launch() = 0;
 
+  // This is the calling thread. The outputs have the size of their memory, and no other sees them.
+  virtual void label_outputs() = 0;
+
+  void _PrepareDeviceAddress() final {
+    PyboostRunner::_PrepareDeviceAddress();
+    label_outputs();
+  }
+
   void _DispatchLaunchTask() final {
     if ((prepared_ = prepare())) PyboostRunner::_DispatchLaunchTask();
   }

@@ -1,0 +1,54 @@
+"""Tensors in FRACTAL_NZ, of which MindSpore's Python says nothing, in PyNative mode."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from mindspore import Tensor
+
+from unified_ops.adapters.common.call_values import flatten, inputs_of, with_inputs
+from unified_ops.adapters.mindspore import target
+from unified_ops.adapters.mindspore.tensors import TENSORS
+from unified_ops.adapters.mindspore.xp.primitives import primitive
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.schema.binding import Values, map_items
+from unified_ops.core.shapes.spec import TensorSpec
+
+_ND = 2  # Its aclFormat.
+
+
+def is_tiled(tensor: Tensor) -> bool:
+    runner = target.runner() if target.device()[0] == "npu" else None
+    return runner is not None and runner.is_tiled(tensor)
+
+
+def specs_of(op: Definition, values: Values) -> Values:
+    """Checked `values`, with a spec in place of each tensor that also gives its format."""
+    specs = TENSORS.specs(op, values)
+    pairs = zip(inputs_of(op, specs), inputs_of(op, values), strict=True)
+    return with_inputs(op, specs, (tiled(spec) if is_tiled(x) else spec for spec, x in pairs))
+
+
+def tiled(spec: TensorSpec) -> TensorSpec:
+    return TensorSpec(spec.shape, spec.dtype, format="FRACTAL_NZ")
+
+
+def made_plain(op: Definition, values: Values, kept: Collection[str] = ()) -> list[object]:
+    """`values` with a plain copy of each tensor in FRACTAL_NZ, but for the arguments `kept`."""
+    found = list(values)
+    for index in op.tensor_arguments:
+        name = op.schema.arguments[index].name
+        if name in kept or not any(map(is_tiled, flatten([values[index]]))):
+            continue
+        if index in op.mutated:
+            raise OpNotImplementedError(
+                f"{op.name}: '{name}' is in FRACTAL_NZ, which MindSpore can write only by a kernel "
+                "that takes that format, and with no gradient"
+            )
+        found[index] = map_items(values[index], lambda x: plain(x) if is_tiled(x) else x)
+    return found
+
+
+def plain(tensor: Tensor) -> Tensor:
+    return primitive("FormatCast")(tensor, _ND)

@@ -1,0 +1,134 @@
+"""A call that is more than one node of a graph, traced from adapters/common/front.py."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mindspore
+from mindspore import ops
+
+from unified_ops.adapters.common import call_values, front
+from unified_ops.adapters.common.functions import literal
+from unified_ops.adapters.mindspore import internals
+from unified_ops.adapters.mindspore.graph import descriptions, entry, tracing
+from unified_ops.adapters.mindspore.graph.descriptions import DESCRIBED, Described, Variable
+from unified_ops.adapters.mindspore.graph.generated import Function, function
+from unified_ops.adapters.mindspore.graph.script import Element, Number
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.lowering.numbers import may_be_a_tensor
+from unified_ops.core.schema.binding import Values
+from unified_ops.core.xp.array import Array
+from unified_ops.core.xp.functions import Namespace
+
+
+def specialise(op: Definition, *described: dict[str, Any]) -> Function:
+    """The function that a graph runs for this call. It takes the op's arguments."""
+    *arguments, settings = described
+    values, options = descriptions.values_of(op, arguments), dict(settings["value"] or ())
+    parameters = [*op.argument_names, "_uo_settings"]
+    is_variable = any(isinstance(each, Variable) for each in call_values.flatten(values))
+    if not (is_variable or front.is_needed(op, values) or DESCRIBED.runtime_numbers(op, values)):
+        specs = DESCRIBED.specs(op, DESCRIBED.checked(op, values))
+        call = entry.call_of(op, specs, options)
+        if not call.needs_its_twin:
+            return entry.entry(call, specs, parameters, _expressions(op, specs))
+    return _Front(op, values, options).function(parameters)
+
+
+def _expressions(op: Definition, specs: Values) -> list[str]:
+    return [
+        f"{name}[{index}]" if isinstance(spec, list) else name
+        for name, spec in ((op.argument_names[i], specs[i]) for i in op.tensor_arguments)
+        for index, item in enumerate(spec if isinstance(spec, list) else [spec])
+        if item is not None
+    ]
+
+
+class _Input(int):
+    """The place of a tensor among those of the traced function."""
+
+    is_number = False
+
+
+class _Front:
+    def __init__(self, op: Definition, values: Values, settings: Mapping[str, Any]) -> None:
+        self._op, self._settings = op, settings
+        self._tensors: list[Described] = []
+        # The source of each of those tensors, and what that source uses.
+        self._passed: list[str] = []
+        self._namespace: dict[str, Any] = {}
+        self._values = [self._argument(index, value) for index, value in enumerate(values)]
+        self._returned = ""
+
+    def function(self, parameters: Sequence[str]) -> Function:
+        plan = functools.partial(entry.planned, self._settings)
+        specs = [DESCRIBED.spec(each) for each in self._tensors]
+        traced = tracing.trace(self._call, specs, plan)
+        lines = [f"_uo_out = _uo_traced({', '.join(self._passed)})", f"return {self._returned}"]
+        return function(parameters, lines, traced=traced, **self._namespace)
+
+    def _argument(self, index: int, value: Any) -> Any:
+        op, name = self._op, self._op.argument_names[index]
+        argument = op.schema.arguments[index]
+        variables = [each for each in call_values.flatten([value]) if isinstance(each, Variable)]
+        if not variables:
+            return self._with_inputs(value, name, is_written=index in op.mutated)
+        is_list, is_whole = not isinstance(value, Variable), variables[0].is_whole
+        is_operand = op.elementwise and argument.type.is_tensor and not is_list
+        if not is_operand and (
+            not may_be_a_tensor(argument.type) or name in op.inference.parameters
+        ):
+            raise OpNotImplementedError(
+                f"{op.name}: in a MindSpore graph, '{argument.name}' must be a constant"
+            )
+        convert = internals.primitive_class("TupleToTensor" if is_list else "ScalarToTensor")
+        dtype = mindspore.int64 if is_whole else mindspore.float32
+        self._namespace.update({f"convert{index}": convert(), f"dtype{index}": dtype})
+        source = f"_uo_convert{index}({f'tuple({name})' if is_list else name}, _uo_dtype{index})"
+        found = self._input(Described((len(value),) if is_list else (), dtype), source)
+        found.is_number = is_operand
+        return found
+
+    def _with_inputs(self, value: Any, source: str, is_written: bool) -> Any:
+        if isinstance(value, list):
+            items = enumerate(value)
+            return [self._with_inputs(x, f"{source}[{i}]", is_written) for i, x in items]
+        if not isinstance(value, Described):
+            return value
+        if self._op.elementwise and not is_written:  # A native op may be the first to read it.
+            dtype = f"input{len(self._tensors)}"
+            self._namespace.update({dtype: value.dtype, "cast": ops.Cast(), "claim": entry.claim()})
+            source = entry.read(source, f"_uo_{dtype}")
+        return self._input(value, source)
+
+    def _input(self, tensor: Described, source: str) -> _Input:
+        self._tensors.append(tensor)
+        self._passed.append(source)
+        return _Input(len(self._tensors) - 1)
+
+    def _call(self, xp: Namespace, arrays: Sequence[Array]) -> list[Any]:
+        def given(value: Any) -> Any:
+            if isinstance(value, _Input):
+                return xp._item(arrays[value]) if value.is_number else arrays[value]
+            return list(map(given, value)) if isinstance(value, list) else value
+
+        computed: list[Any] = []
+        sources = {id(array): source for array, source in zip(arrays, self._passed, strict=True)}
+
+        def source(value: Any) -> str:
+            if isinstance(value, list | tuple):
+                items = "".join(f"{source(item)}, " for item in value)
+                return f"[{items}]" if isinstance(value, list) else f"({items})"
+            if id(value) in sources:
+                return sources[id(value)]
+            if not isinstance(value, Array | Number | Element):
+                return literal(value)
+            computed.append(value.scalar if isinstance(value, Element) else value)
+            return f"_uo_out[{len(computed) - 1}]"
+
+        values = list(map(given, self._values))
+        self._returned = source(front.call(self._op, xp, values, tracing.runner(xp)))
+        return computed or [0]

@@ -1,0 +1,141 @@
+"""The ways to make an eager call that the fast path leaves to Python."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from mindspore import Tensor
+
+from unified_ops.adapters.common import call_values, graph_call, in_python
+from unified_ops.adapters.mindspore import autograd, formats, internals, target
+from unified_ops.adapters.mindspore.graph import primitives
+from unified_ops.adapters.mindspore.xp import arrays
+from unified_ops.core import lowering
+from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.kernel import Kernel
+from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.schema.binding import Values, map_items
+from unified_ops.core.xp.array import unwrap
+from unified_ops.core.xp.reference import run_reference
+from unified_ops.kernels.runtime.choice import kernel_for
+
+# MindSpore's queues take one producer at a time, yet it lets go of the GIL while it fills them.
+_one_at_a_time = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _one_at_a_time
+    _one_at_a_time = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+def choose(op: Definition, values: Values, fast: Callable[..., Any]) -> Route:
+    """The route for calls with these shapes, dtypes, formats and attributes."""
+    specs, device = formats.specs_of(op, values), target.device()
+    outputs = op.infer(specs)
+    kernel = kernel_for(op, specs, device, "mindspore")
+    if kernel is None:
+        return _Reference(op, specs, outputs)
+    if kernel.framework or lowering.is_bounded(outputs):
+        return _InPython(op, specs, outputs, is_twin=not kernel.framework)
+    if device[0] == "cpu":
+        return _Primitive(op, specs, outputs)
+    if target.runner() is None:
+        return _Reference(op, specs, outputs)
+    return _Converting(op, specs, outputs, kernel, fast)
+
+
+class Route:
+    """Each method gives one value for each output."""
+
+    def __init__(self, op: Definition, specs: Values, inferred: Values) -> None:
+        self.op, self.specs, self.inferred = op, specs, inferred
+
+    def in_place(self, values: Values) -> list[Any] | None:
+        """Write the mutated tensors where they lie, or give None if this route cannot."""
+        return None
+
+    def outputs(self, values: Values) -> list[Any]:
+        """The mutated tensors are dense copies, which it may write."""
+        outputs = self.in_place(values)
+        if outputs is None:
+            raise OpNotImplementedError(f"{self.op.name}: its kernel takes no tensor of this call")
+        return outputs
+
+
+class _Reference(Route):
+    def outputs(self, values: Values) -> list[Any]:
+        op, xp = self.op, arrays.xp
+        given = op.map_tensors(formats.made_plain(op, values), xp.wrap)
+        # The reference may give an input back, or a view of one.
+        outputs = unwrap(run_reference(op, xp, given, self.inferred))
+        return [map_items(y, autograd.copy) for y in outputs]
+
+
+class _Primitive(Route):
+    """For a release with no fast path."""
+
+    def __init__(self, op: Definition, specs: Values, inferred: Values) -> None:
+        super().__init__(op, specs, inferred)
+        self._count = len(call_values.flatten(inferred))
+        text = graph_call.encode(op, specs, inferred)
+        self._node = primitives.CpuNode(op.name, text, self._count)
+
+    def outputs(self, values: Values) -> list[Any]:
+        with _one_at_a_time:
+            returned = self._node(*call_values.inputs_of(self.op, values))
+        tensors = call_values.unpacked(returned, self._count)
+        return graph_call.from_node_order(self.op, self.inferred, tensors)
+
+
+class _InPython(Route):
+    """A kernel in Python, or the padded twin of a compiled one."""
+
+    def __init__(self, op: Definition, specs: Values, inferred: Values, is_twin: bool) -> None:
+        super().__init__(op, specs, inferred)
+        self._is_twin = is_twin
+
+    def in_place(self, values: Values) -> list[Any]:
+        op, device = self.op, target.device()
+        with internals.no_grad():
+            results = in_python.results(op, "mindspore", arrays.xp, values, self.specs, device)
+            assert results is not None
+            if not self._is_twin:  # It may give an input back, or a view of one.
+                results = [map_items(each, _own) for each in results]
+        return call_values.with_mutated(op, values, results)
+
+
+def _own(result: Tensor) -> Tensor:
+    return result if formats.is_tiled(result) else autograd.copy(result)
+
+
+class _Converting(Route):
+    """The fast path on a device, once each tensor is in a format that the kernel takes."""
+
+    def __init__(
+        self,
+        op: Definition,
+        specs: Values,
+        inferred: Values,
+        kernel: Kernel,
+        fast: Callable[..., Any],
+    ) -> None:
+        super().__init__(op, specs, inferred)
+        self._kernel, self._fast = kernel, fast
+
+    def in_place(self, values: Values) -> list[Any] | None:
+        op, kept = self.op, self._kernel.formats
+        # A kernel that takes a format may still refuse a transposed tensor in it.
+        written = [op.schema.arguments[index].name for index in op.mutated]
+        for names in (kept, set(written).intersection(kept)):
+            with internals.no_grad():
+                converted = formats.made_plain(op, values, names)
+            returned = self._fast(*converted)
+            if returned is not NotImplemented:
+                return call_values.as_outputs(op, values, returned)
+        return None

@@ -17,14 +17,17 @@ class Step(NamedTuple):
     results: dict
 
 
-def differences(ours, theirs, inputs, differentiable):
+def differences(ours, theirs, inputs, differentiable, composed_backward=False):
     """Each difference as a line of text, with our side first.
 
-    Both functions take `inputs` by name, and give their results in one order.
+    Both functions take `inputs` by name, and give their results in one order. Of a
+    `composed_backward`, only the gradients are compared.
     """
     mine, native = (_run(function, inputs, differentiable) for function in (ours, theirs))
     found = _compare(mine[0], native[0])
-    if mine[1] and native[1]:
+    if mine[1] and native[1] and composed_backward:
+        found += _compare_results(mine[1], native[1])
+    elif mine[1] and native[1]:
         found += _compare(mine[1], native[1])
     elif mine[1] or native[1]:
         found.append(f"only {'ours' if mine[1] else 'theirs'} has a gradient")
@@ -82,6 +85,11 @@ def _compare(mine, native):
         unmatched.remove(twins[lines.index(closest)])
         found += closest
     found += [f"only theirs calls {each.name}" for each in unmatched]
+    return found + _compare_results(mine, native)
+
+
+def _compare_results(mine, native):
+    found = []
     for (name, x), y in zip(mine.results.items(), native.results.values(), strict=True):
         try:
             torch.testing.assert_close(x.cpu(), y.cpu())

@@ -52,7 +52,7 @@ class LibraryKernel(Kernel):
         library = self.library(op)
         name = self.symbol or op.schema.base_name
         if self.symbol is None:
-            overloaded = f"{name}_{op.schema.overload}"
+            overloaded = f"{name}_{op.schema.overload}" if op.schema.overload else name
             only = list(library) if len(library) == 1 else []
             name = next((each for each in (overloaded, name, *only) if each in library), name)
         if name not in library:

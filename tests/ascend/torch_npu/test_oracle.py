@@ -33,6 +33,8 @@ class Pair:
     """For each reason, the differences that it explains."""
     constant: tuple = ()
     """The floating-point inputs that get no gradient."""
+    composed_backward: bool = False
+    """Whether our backward is made of torch's own ops, so that only its values are compared."""
 
 
 def tensors(dtype=torch.float16, **shapes):
@@ -216,6 +218,8 @@ PAIRS = {
         {**X, "mask": torch.arange(24).view(3, 8) % 5 > 1},
         ours.masked_select,
         lambda x, mask: torch.masked_select(x, mask),
+        {"the result is copied out of the memory for its largest size": only_ours("InplaceCopy")},
+        composed_backward=True,
     ),
     "moe_gating_topk": Pair(
         tensors(logits=(2, 3, 8)),
@@ -294,7 +298,8 @@ def differentiable(pair):
 
 
 def compare(pair):
-    return sorted(differences(pair.ours, pair.theirs, pair.inputs, differentiable(pair)))
+    sides = pair.ours, pair.theirs
+    return sorted(differences(*sides, pair.inputs, differentiable(pair), pair.composed_backward))
 
 
 def explained(pair):
@@ -339,6 +344,9 @@ def test_on_the_ascend_950_both_call_newer_versions():
     for name, lines in expected.items():
         if name.startswith("gelu"):
             lines.clear()  # There torch_npu calls version 2 as well.
+        if name == "dropout":  # There torch_npu fuses the two.
+            lines += only_ours("DropoutDoMask", "DropoutGenMaskV2")
+            lines.append("only theirs calls aclnnDropoutV3")
         if name.startswith("attention"):
             lines[:] = [re.sub(r"(AttentionScore\w*)", r"\1V4", line) for line in lines]
             # With no sink it may be null, as in CANN's own examples.

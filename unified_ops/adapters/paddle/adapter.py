@@ -11,15 +11,21 @@ from typing import Any
 
 import paddle
 
-from unified_ops.adapters.common.call_values import inputs_of
+from unified_ops.adapters.common import facade, front
+from unified_ops.adapters.common.call_values import as_outputs, flatten, inputs_of
 from unified_ops.adapters.common.functions import facade_function
 from unified_ops.adapters.paddle import autograd, build, eager, internals, sharding
-from unified_ops.adapters.paddle.graph import nodes
-from unified_ops.adapters.paddle.tensors import TENSORS
+from unified_ops.adapters.paddle.graph import custom_ops, nodes
+from unified_ops.adapters.paddle.graph import xp as graph_xp
+from unified_ops.adapters.paddle.tensors import TENSORS, Tensor, format_of
+from unified_ops.adapters.paddle.xp import namespace_for, namespace_on
 from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.plugins.adapter import Adapter
 from unified_ops.core.plugins.harness import Harness
+from unified_ops.core.schema.binding import Values
+from unified_ops.core.xp.array import unwrap
 from unified_ops.kernels.runtime import planner
 
 
@@ -46,9 +52,20 @@ class PaddleAdapter(Adapter):
             general=functools.partial(_call, op),
         )
         with internals.trying(internals.GRAPHS):
-            nodes.define(op)
+            if op.key == op.name:
+                custom_ops.define_own(op)
             internals.called_as_it_is(function)  # By both tracers, on a graph's values.
         return function
+
+    def _install_front(self, op: Definition) -> Callable[..., Any]:
+        body = f"return _uo_general({', '.join(op.argument_names)})"
+        function = facade_function("paddle", op, body, general=functools.partial(_call, op))
+        with internals.trying(internals.GRAPHS):
+            internals.called_as_it_is(function)
+        return function
+
+    def _communicator_name(self, group: object) -> str | None:
+        return sharding.communicator_name(group)
 
     def build(self) -> Sequence[Path]:
         return [Path(bridge.__spec__.origin)] if (bridge := build.module("eager")) else []
@@ -66,7 +83,7 @@ class PaddleAdapter(Adapter):
 @functools.cache
 def _start() -> None:
     if bridge := build.module("eager"):
-        bridge.start(paddle.is_grad_enabled, _explain)
+        bridge.start(paddle.is_grad_enabled, _explain, build.cuda_stream)
     autograd.start()
     with internals.trying(internals.GRAPHS):
         nodes.start()
@@ -83,13 +100,37 @@ def _explain(error: BaseException, trace: TracebackType | None = None) -> bytes:
 def _call(op: Definition, *given: Any) -> Any:
     with naming(op.name):
         if is_traced := not paddle.in_dynamic_mode():
-            nodes.prepare(op)
-        values = eager.for_mixed_precision(op, TENSORS.checked(op, given))
+            given = nodes.prepare(op, given)
+        if front.is_needed(op, given):
+            return (_traced_front if is_traced else _eager_front)(op, given)
         if is_traced:
-            return nodes.call(op, values)
+            return nodes.call(op, given)
+        values = TENSORS.checked(op, eager.with_numbers_read(op, given))
+        values = eager.for_mixed_precision(op, values)
         if any(tensor.is_dist() for tensor in inputs_of(op, values)):
             return sharding.call(op, values)
         return eager.call(op, values)
+
+
+def _eager_front(op: Definition, given: Values) -> Any:
+    values = eager.with_numbers_read(op, given)
+    placed = flatten(values[index] for index in op.tensor_arguments if index not in op.host)
+    tensors = [each for each in placed if isinstance(each, Tensor)]
+    if len(tensors) < len(placed) and any(map(format_of, tensors)):
+        raise OpNotImplementedError(
+            "in Paddle, a number cannot be an operand beside a tensor in a private storage format"
+        )
+    xp = namespace_for(tensors) if tensors else namespace_on(internals.default_place())
+    return unwrap(front.call(op, xp, xp.wrap(values), facade.runner("paddle", xp)))
+
+
+def _traced_front(op: Definition, given: Values) -> Any:
+    xp = graph_xp.namespace()
+    returned = unwrap(front.call(op, xp, xp.wrap(given), facade.runner("paddle", xp)))
+    for each, value in zip(op.outputs, as_outputs(op, given, returned), strict=True):
+        if not each.type.is_tensor and isinstance(value, TENSORS.classes):
+            internals.break_sot(f"{op.name} gives a number")  # Which Python can then use as one.
+    return returned
 
 
 ADAPTER = PaddleAdapter()

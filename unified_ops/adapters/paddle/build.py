@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,20 +18,20 @@ from unified_ops.kernels.build.builder import load_extension
 
 _SOURCES = Path(__file__).parent / "csrc"
 _HOME = Path(paddle.__file__).parent
+_VERSION = f"{paddle.version.full_version} {paddle.version.commit}"
+_INCLUDES = _HOME / "include", _HOME / "include/third_party"
 
 
 def builder(name: str, sources: Iterable[Path]) -> BridgeBuilder:
     """A library that is compiled against this Paddle."""
+    cflags = ["-DPADDLE_WITH_CUSTOM_DEVICE", '-DUO_FRAMEWORK="paddle"', "-O1", *QUICK_CFLAGS]
+    return BridgeBuilder(name, _VERSION, sources, _INCLUDES, cflags, _linking())
+
+
+def _linking() -> list[str]:
     # The wheel for AArch64 has the graph's classes in a library of their own.
     libraries = ["phi_core", "common", *(["pir"] if (_HOME / "libs/libpir.so").exists() else [])]
-    return BridgeBuilder(
-        name,
-        f"{paddle.version.full_version} {paddle.version.commit}",
-        sources,
-        [_HOME / "include", _HOME / "include/third_party"],
-        ["-DPADDLE_WITH_CUSTOM_DEVICE", "-O1", *QUICK_CFLAGS],
-        [*linking(_HOME / "base", ":libpaddle.so"), *linking(_HOME / "libs", *libraries)],
-    )
+    return [*linking(_HOME / "base", ":libpaddle.so"), *linking(_HOME / "libs", *libraries)]
 
 
 @functools.cache
@@ -52,3 +53,27 @@ def _modules() -> dict[str, ModuleType]:
 def module(name: str) -> Any:
     """The bridge's module "eager" or "graph". None if it is lost."""
     return _modules().get(name)
+
+
+def cuda_builder() -> BridgeBuilder:
+    """The library that gives Paddle's CUDA stream. nvcc knows where CUDA's headers are."""
+    return BridgeBuilder(
+        "the link to Paddle's CUDA stream",
+        _VERSION,
+        [_SOURCES / "stream.cu"],
+        _INCLUDES,
+        ["-DPADDLE_WITH_CUDA"],
+        _linking(),
+    )
+
+
+@internals.untraced
+@functools.cache
+def cuda_stream() -> int:
+    """The address of that library's function, or 0."""
+    try:
+        library = ctypes.CDLL(str(cuda_builder().build()))
+        return ctypes.cast(library.uo_cuda_stream, ctypes.c_void_p).value or 0
+    except (BuildError, OSError) as error:
+        internals.lose("CUDA kernels", f"each op runs its reference on the GPU, since {error}")
+        return 0

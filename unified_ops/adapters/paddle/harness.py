@@ -11,8 +11,8 @@ import paddle
 from unified_ops.adapters.common import call_values, facade
 from unified_ops.adapters.paddle import internals
 from unified_ops.adapters.paddle.graph import writes
-from unified_ops.adapters.paddle.tensors import TENSORS, Tensor
-from unified_ops.adapters.paddle.xp import Namespace
+from unified_ops.adapters.paddle.tensors import TENSORS, Tensor, device_of, in_rows
+from unified_ops.adapters.paddle.xp import HOST, Namespace
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
@@ -36,13 +36,13 @@ class PaddleHarness(Harness[Tensor]):
         self.xp = Namespace(self._place)
 
     def tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
-        on_host = paddle.to_tensor(array, place=paddle.CPUPlace()).astype(
-            TENSORS.native_dtypes[dtype]
-        )
-        return self.xp.placed(on_host)
+        return self.xp.placed(self.host_tensor(array, dtype))
+
+    def host_tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
+        return paddle.to_tensor(array, place=HOST).astype(TENSORS.native_dtypes[dtype])
 
     def array(self, tensor: Tensor) -> np.ndarray:
-        tensor = tensor.detach().cpu()
+        tensor = in_rows(tensor).detach().cpu()
         return (tensor.astype("float32") if self.dtype(tensor).is_half else tensor).numpy()
 
     def transposed(self, tensor: Tensor) -> Tensor:
@@ -56,10 +56,10 @@ class PaddleHarness(Harness[Tensor]):
         return TENSORS.our_dtypes[tensor.dtype]
 
     def device(self, tensor: Tensor) -> str:
-        place = tensor.place
-        if place.is_custom_place():
-            return place.custom_device_type()
-        return "cuda" if place.is_gpu_place() else "cpu"
+        return device_of(tensor.place)[0]
+
+    def seed(self, seed: int) -> None:
+        paddle.seed(seed)
 
     def call(self, op: Definition, values: Values, *, graph: bool = False) -> list[Any]:
         function = facade.function_of("paddle", op)
@@ -67,9 +67,13 @@ class PaddleHarness(Harness[Tensor]):
         def run(*tensors: Tensor) -> Any:
             return call_values.call_with(function, op, call_values.with_inputs(op, values, tensors))
 
-        return call_values.as_outputs(
-            op, values, _run(run, call_values.inputs_of(op, values), graph)
-        )
+        returned = _run(run, call_values.inputs_of(op, values), graph)
+        return [
+            y.item() if isinstance(y, Tensor) and not each.type.is_tensor else y
+            for each, y in zip(
+                op.outputs, call_values.as_outputs(op, values, returned), strict=True
+            )
+        ]
 
     def reference(self, op: Definition, values: Values, specs: Values) -> Any:
         return unwrap(list(super().reference(op, self.xp.wrap(list(values)), specs)))

@@ -33,23 +33,34 @@ Block: TypeAlias = "paddle.pir.Block"
 
 # The names of nodes. graph/probe.py checks them.
 PARAMETER, LIST = "builtin.parameter", "builtin.combine"
-LOOP, DETACH = "pd_op.while", "pd_op.share_data_"
+LOOP, BRANCH, DETACH = "pd_op.while", "pd_op.if", "pd_op.share_data_"
+YIELD = "cf.yield"
 FROM_OUTSIDE = ("pd_op.data", PARAMETER)
+
+# The executor runs the nodes that have this attribute in order, as it does its own collectives.
+IN_ORDER = "ring_id"
 
 _RECORDER = f"paddle.jit.{'pir_' if IS_3_2 else ''}dy2static.parameter_recorder"
 _NAMES = {
     "copy_to": "paddle:Tensor._copy_to",
     "is_initialized": "paddle:Tensor._is_initialized",
+    "place_named": "paddle.base.framework:_get_paddle_place",
+    "default_place": "paddle.base.framework:_current_expected_place",
+    "PLACE_CLASS": "paddle.base.core:Place",
+    "GENERATOR_CLASS": "paddle.base.core:Generator",
     "run_custom_op": "paddle._C_ops:_run_custom_op",
     "load_custom_ops": "paddle.base.core:load_op_meta_info_and_register_op",
     # Distributed tensors.
     "local_part": "paddle:Tensor._local_value",
     "from_local": "paddle.distributed.auto_parallel.api:dtensor_from_local",
     "to_local": "paddle.distributed.auto_parallel.api:dtensor_to_local",
+    "GROUP_CLASS": "paddle.distributed.communication.group:Group",
     # Graphs. The two tables hold what each trace has noted, under the address of its graph.
     "VALUE_CLASS": "paddle.pir:Value",
     "WRITES": f"{_RECORDER}:_global_inplace_map",
     "PARAMETERS": f"{_RECORDER}:_global_parameter_recorder",
+    "as_value": "paddle.pir.core:_convert_into_value",
+    "yield_from_block": "paddle.base.libpaddle.pir:cf_yield",
     "VIEWS": "paddle.base.framework:stride_ops",
     "called_as_it_is": "paddle.jit.marker:unified",
     "eager_mode": "paddle.base.dygraph:guard",
@@ -86,6 +97,7 @@ def native_op(name: str) -> Callable[..., Any]:
 
 # The features that an op can be refused for, and the reason for each one that is lost.
 GRADIENTS, GRAPHS = "gradients in eager mode", "static graphs"
+EFFECTS = "effects in static graphs"
 lost: dict[str, str] = {}
 
 
@@ -141,6 +153,19 @@ def clean_up_after_this_trace() -> None:
         for table in (writes.params_dict, parameters.params_dict, parameters.tensor2value):
             weakref.finalize(graph, table.pop, id(graph), None)
         _watched.add(graph)
+
+
+def wrap_pruning(wrapper: Callable[..., None]) -> None:
+    """Make `jit.save` prune a graph with `wrapper(prune, graph, inputs, outputs)`."""
+    module = _find("paddle.static.pir_io")
+    prune = _find("paddle.static.pir_io:pir_prune_with_input")
+    module.pir_prune_with_input = functools.partial(wrapper, prune)
+
+
+def break_sot(reason: str) -> None:
+    """If SOT is making this call, tell it to make it eagerly, between two graphs."""
+    if is_in_sot():
+        raise _find(_NAMES["SotBreak"])(_find(_NAMES["SotReason"])(reason))
 
 
 def is_in_sot() -> bool:

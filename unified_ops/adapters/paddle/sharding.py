@@ -1,4 +1,4 @@
-"""An op on the distributed tensors of Paddle's auto-parallel mode."""
+"""An op on the distributed tensors of Paddle's auto-parallel mode, and Paddle's groups."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from unified_ops.adapters.paddle import eager, internals
 from unified_ops.adapters.paddle.autograd import is_tracked
 from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.errors import OpNotImplementedError, OpValueError
 from unified_ops.core.schema.binding import Values
 
 
@@ -58,6 +58,18 @@ def call(op: Definition, values: Values) -> Any:
     ]
     results = call_values.results_among(op, call_values.unflatten(outputs, joined))
     return call_values.as_returned(op, call_values.with_mutated(op, values, results))
+
+
+def communicator_name(group: Any) -> str | None:
+    """HCCL's name for one of Paddle's groups, or None for any other object."""
+    if not isinstance(group, internals.GROUP_CLASS):
+        return None
+    if not group.is_member() or group.backend != "XCCL":
+        raise OpValueError(
+            f"communicator_name: the group of the ranks {group.ranks} has no HCCL communicator "
+            "here. It must be made on the npu device, of this rank and at least one other"
+        )
+    return group.process_group.get_comm_name(group.rank)
 
 
 def _placement(dim: int | str | None) -> dist.Placement:

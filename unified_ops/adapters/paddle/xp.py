@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import paddle
@@ -12,8 +13,8 @@ from unified_ops.adapters.paddle import internals
 from unified_ops.adapters.paddle.internals import Place, native_op
 from unified_ops.adapters.paddle.tensors import TENSORS, Tensor
 from unified_ops.core.dtypes import DType
+from unified_ops.core.errors import OpTypeError, OpValueError, describe
 from unified_ops.core.xp import formulas, functions
-from unified_ops.core.xp.array import Facade
 from unified_ops.core.xp.primitives import WIDENED, Formula, Primitives, Shape
 
 HOST = paddle.CPUPlace()
@@ -41,6 +42,23 @@ _ON_FLOATS: dict[str, Formula] = {
 }
 
 
+def check_generator(generator: object) -> None:
+    if not isinstance(generator, internals.GENERATOR_CLASS):
+        raise OpTypeError(f"a generator must be one of Paddle's, got {describe(generator)}")
+
+
+def place_for(device: Any) -> Place:
+    """A factory's device: a place, a name such as "npu:0", or None for the default one."""
+    if device is None:
+        return internals.default_place()
+    if not isinstance(device, str | internals.PLACE_CLASS):
+        raise OpTypeError(f"a device must be a place of Paddle or its name, got {describe(device)}")
+    try:
+        return internals.place_named(device)
+    except (ValueError, AttributeError):  # The second is a slip in its message for "gpu".
+        raise OpValueError(f"Paddle has no device {device!r} here") from None
+
+
 class _Primitives(Primitives[Tensor]):
     dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
     tensor_class = paddle.Tensor
@@ -65,8 +83,8 @@ class _Primitives(Primitives[Tensor]):
             else internals.copy_to(tensor, self._place, True)
         )
 
-    def operators(self, xp: functions.Namespace) -> Facade:
-        return Facade(facade.operators("paddle"), xp.wrap)
+    def operators(self, xp: functions.Namespace) -> facade.ArrayOperators:
+        return facade.ArrayOperators("paddle", xp)
 
     def full(self, shape: Shape, value: float, dtype: DType, like: Tensor | None = None) -> Tensor:
         return self.placed(native_op("full")(list(shape), value, self.dtypes[dtype], self._place))
@@ -76,6 +94,28 @@ class _Primitives(Primitives[Tensor]):
 
     def count_to(self, stop: int) -> Tensor:
         return self.constant(np.arange(stop))
+
+    def draw(self, generator: Any) -> Tensor:
+        """As in a graph, the seed is made of three uniform floats, of which each gives 21 bits.
+
+        The NPU plug-in's `randint` ignores the generator.
+        """
+        if generator is None:
+            drawn = native_op("uniform")([3], paddle.float32, 0.0, 1.0, 0, self._place).tolist()
+            seed = sum(int(u * 2**21) % 2**21 << 21 * i for i, u in enumerate(reversed(drawn)))
+        else:
+            check_generator(generator)
+            seed = generator.random() % 2**63
+        return paddle.to_tensor([seed, 0], paddle.int64, HOST)
+
+    def empty_on(self, device: Any) -> Tensor:
+        return native_op("empty")([1], paddle.int32, place_for(device))
+
+    def nonzero(self, tensor: Tensor) -> Tensor:
+        return self.placed(paddle.nonzero(tensor).flatten())
+
+    def detach(self, tensor: Tensor) -> Tensor:
+        return tensor if tensor.stop_gradient else tensor.detach()
 
     def cast(self, tensor: Tensor, dtype: DType) -> Tensor:
         return native_op("cast")(tensor, self.dtypes[dtype])
@@ -141,6 +181,7 @@ class Namespace(functions.Namespace):
 
     def __init__(self, place: Place) -> None:
         super().__init__(_Primitives(place))
+        self.place = place
 
     def placed(self, tensor: Tensor) -> Tensor:
         """`tensor` on this place. An op with no kernel for the device may leave it on the host."""
@@ -155,7 +196,9 @@ def namespace_for(tensors: Sequence[Tensor]) -> Namespace:
     """The `xp` for the device of these tensors. Paddle leaves some empty ones on the host."""
     for tensor in tensors:
         if not (place := tensor.place).is_cpu_place():
-            return _ON_DEVICES.get(str(place)) or _ON_DEVICES.setdefault(
-                str(place), Namespace(place)
-            )
+            return namespace_on(place)
     return _ON_HOST
+
+
+def namespace_on(place: Place) -> Namespace:
+    return _ON_DEVICES.get(str(place)) or _ON_DEVICES.setdefault(str(place), Namespace(place))

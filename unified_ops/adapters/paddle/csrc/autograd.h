@@ -16,7 +16,6 @@
 #include "device.h"
 #include "errors.h"
 #include "paddle/phi/api/ext/op_meta_info.h"
-#include "paddle/phi/api/include/api.h"
 #include "paddle/phi/core/extended_tensor.h"
 
 namespace uo::paddle_bridge {
@@ -216,7 +215,7 @@ class Node : public phi::ExtendedTensor {
     std::vector<const phi::Allocation*> in_use;
     const auto pass = [&](const Tensor& tensor) {
       in_use.push_back(memory_of(tensor));
-      return object_of(tensor);
+      return object_of(in_rows(tensor));  // Most of Paddle's own ops would misread tiles.
     };
     const auto saved = [&](size_t i) { return pass(context.InputAt(i + 1)); };
     const auto cotangent = [&](size_t i) { return pass(parcel->cotangents[i]); };

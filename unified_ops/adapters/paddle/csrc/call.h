@@ -22,23 +22,27 @@ class Call {
   PyObject* run() {
     if (!is_usual()) return nullptr;
     const phi::Place place = place_among(inputs_);
-    bridge::each_tensor(arguments_, op_.num_parameters, [&](const UoTensor& tensor) {
-      if (!tensor.data) const_cast<UoTensor&>(tensor).device = device_of(place);
-    });
+    for (int32_t i = 0; i < op_.num_parameters; ++i) {
+      bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor& tensor) {
+        if (tensor.data) return;
+        const bool is_host = bridge::has_flag(op_, i, UO_PARAMETER_HOST);
+        const_cast<UoTensor&>(tensor).device = is_host ? UoDevice{} : device_of(place);
+      });
+    }
     const bridge::Plan plan(op_, arguments_);
-    if (!plan.has_kernel()) return nullptr;
+    if (!plan.has_kernel() || !runs_kernels(place)) return nullptr;
 
     Launch launch(place);
     prepare_arguments(plan);
     std::vector<Tensor> results;
     const UoValue* values = plan.results(frame_, [&](UoTensor& result) {
-      describe(results.emplace_back(launch.allocate(result.dtype, result.shape, result.ndim)),
-               result);
+      describe(results.emplace_back(launch.allocate(op_, result)), result);
     });
     {
       const bridge::WithoutGil released(plan.is_long());
       plan.run(arguments_, values, launch.context);
     }
+    for (auto& [copy, target] : written_) paddle::experimental::assign_out_(copy, *target);
     auto next = results.begin();
     return bridge::python_returns(op_, plan, objects_,
                                   [&] { return object_of(*next++).release(); });
@@ -62,11 +66,10 @@ class Call {
     tensor.device = device_of(stored.place());
     if (tensor.device.type != UO_DEVICE_ASCEND) return;
     tensor.storage_offset = stored.meta().offset * 8 / UO_DTYPE_BITS(tensor.dtype);
-    if (const auto* storage = private_format(stored)) {
-      tensor.format = static_cast<int32_t>(storage->storage_format);
-      tensor.storage_shape = storage->storage_dims.Get();
-      tensor.storage_ndim = storage->storage_dims.size();
-    }
+    const auto* storage = private_format(stored);
+    tensor.format = storage ? static_cast<int32_t>(storage->storage_format) : UO_FORMAT_PLAIN;
+    tensor.storage_shape = storage ? storage->storage_dims.Get() : nullptr;
+    tensor.storage_ndim = storage ? storage->storage_dims.size() : 0;
   }
 
   void prepare_arguments(const bridge::Plan& plan) {
@@ -77,13 +80,15 @@ class Call {
         Tensor& tensor = *input++;
         if (mutated) tensor.bump_inplace_version();
         if (described.device.type == UO_DEVICE_CPU) return;
-        if (described.format && (plan->plain_arguments >> i & 1)) {
+        const bool untiles = described.format && (plan->plain_arguments >> i & 1);
+        if (untiles && mutated) {
           throw std::runtime_error(std::string(op_.name) + ": '" + op_.parameters[i]->name +
-                                   "' has a private storage format that the kernel does not take");
+                                   "' has a private storage format that the kernel does not write");
         }
-        // The runtime refuses a strided tensor that is written, and so no write is lost.
-        if (mutated || !(plan->dense_arguments >> i & 1)) return;
-        describe(kept_.emplace_back(tensor.contiguous()), const_cast<UoTensor&>(described));
+        if (!untiles && (tensor.is_contiguous() || !(plan->dense_arguments >> i & 1))) return;
+        const Tensor& copy = kept_.emplace_back(untiles ? in_rows(tensor) : tensor.contiguous());
+        describe(copy, const_cast<UoTensor&>(described));
+        if (mutated) written_.emplace_back(copy, &tensor);
       });
     }
   }
@@ -93,6 +98,8 @@ class Call {
   bridge::Frame frame_;
   const UoValue* arguments_ = nullptr;
   std::vector<Tensor> inputs_, kept_;
+  std::vector<std::pair<Tensor, Tensor*>>
+      written_;  // Dense copies, and the views that they stand for.
 };
 
 }  // namespace uo::paddle_bridge

@@ -4,8 +4,10 @@
 
 #include <bridge/openmp.h>
 
-#include "internals.h"
-#include "paddle/phi/api/include/context_pool.h"
+#include <atomic>
+
+#include "errors.h"
+#include "formats.h"
 
 namespace uo::paddle_bridge {
 
@@ -43,18 +45,15 @@ inline phi::DataType their_dtype(UoDType dtype) {
   throw std::runtime_error("Paddle lacks the dtype of a result");
 }
 
-inline phi::DenseTensor& dense(const Tensor& tensor) {
-  return *static_cast<phi::DenseTensor*>(tensor.impl().get());
-}
-
 inline void* data_of(const Tensor& tensor) {
   return tensor.numel() && dense(tensor).initialized() ? dense(tensor).data() : nullptr;
 }
 
 inline UoDevice device_of(const phi::Place& place) {
   if (place.GetType() == phi::AllocationType::CPU) return {};
-  const bool custom = place.GetType() == phi::AllocationType::CUSTOM;
-  const std::string name = custom ? place.GetDeviceType() : phi::AllocationTypeStr(place.GetType());
+  std::string name = phi::AllocationTypeStr(place.GetType());
+  if (place.GetType() == phi::AllocationType::GPU) name = "cuda";
+  if (place.GetType() == phi::AllocationType::CUSTOM) name = place.GetDeviceType();
   return {bridge::runtime().device_type(name.c_str()), place.GetDeviceId()};
 }
 
@@ -72,7 +71,29 @@ inline Tensor on(const phi::Place& place, const Tensor& tensor) {
   return is_there ? tensor : tensor.copy_to(place, /*blocking=*/true);
 }
 
-// One launch, on the place's current stream and with its allocator.
+// Gives the address of the function in stream.cu, or 0. It is set before any call, and never
+// released.
+inline PyObject* find_cuda_stream = nullptr;
+using CudaStream = const char* (*)(int device, void** stream);
+
+// Null if that library cannot be built. Only a call that has a CUDA kernel asks for it.
+inline CudaStream cuda_stream() {
+  static std::atomic<CudaStream> found;
+  if (found) return found;
+  in_python([] {
+    found = reinterpret_cast<CudaStream>(PyLong_AsVoidPtr(Object::borrowed(find_cuda_stream)()));
+  });
+  return found;
+}
+
+// Whether we can give a kernel this place's stream. If not, the reference runs.
+inline bool runs_kernels(const phi::Place& place) {
+  const phi::AllocationType type = place.GetType();
+  return type == phi::AllocationType::CPU || type == phi::AllocationType::CUSTOM ||
+         (type == phi::AllocationType::GPU && cuda_stream());
+}
+
+// One launch on a place that `runs_kernels`, on its current stream and with its allocator.
 class Launch {
  public:
   explicit Launch(const phi::Place& place)
@@ -81,13 +102,25 @@ class Launch {
       static const bridge::OpenMp pool("libphi_core.so");
       context.num_threads = pool.max_threads();
       pool.lend(context);
-    } else if (place.GetType() == phi::AllocationType::CUSTOM) {
-      context.stream = stream_of(device_);
-      context.user = this;
-      context.workspace = workspace;
-    } else {
-      throw std::runtime_error("in Paddle, kernels run on the CPU and on custom devices alone");
+      return;
     }
+    context.user = this;
+    context.workspace = workspace;
+    if (place.GetType() == phi::AllocationType::CUSTOM) {
+      context.stream = stream_of(device_);
+    } else if (const char* error = cuda_stream()(place.GetDeviceId(), &context.stream)) {
+      throw std::runtime_error(std::string("unified_ops cannot select the GPU: ") + error);
+    }
+  }
+
+  // A result of `op`, in its planned format.
+  Tensor allocate(const UoOp& op, const UoTensor& result) const {
+    if (!result.format) return allocate(result.dtype, result.shape, result.ndim);
+    const phi::DDim tiles = tiles_of(op, result);
+    const Tensor tensor = allocate(result.dtype, tiles.Get(), tiles.size());
+    dense(tensor).Resize(phi::DDim(result.shape, result.ndim));
+    set_private_format(dense(tensor), result.format, tiles);
+    return tensor;
   }
 
   Tensor allocate(UoDType dtype, const int64_t* shape, size_t ndim) const {

@@ -45,6 +45,7 @@ Object function(PyObject* const* objects, Py_ssize_t) {
 Object start(PyObject* const* objects, Py_ssize_t) {
   python = new Python{Object::borrowed(objects[0])};
   explain_error = Py_NewRef(objects[1]);
+  find_cuda_stream = Py_NewRef(objects[2]);
   return Object::borrowed(Py_None);
 }
 
@@ -63,6 +64,10 @@ Object attach(PyObject* const* objects, Py_ssize_t) {
   return Object::borrowed(Py_None);
 }
 
+Object storage_format(PyObject* const* objects, Py_ssize_t) {
+  return Object(PyLong_FromLong(is_tensor(objects[0]) ? format_of(tensor_of(objects[0])) : 0));
+}
+
 }  // namespace
 }  // namespace uo::paddle_bridge
 
@@ -73,6 +78,7 @@ PyMODINIT_FUNC PyInit_eager() {
                                   method<start>("start"),
                                   method<define_nodes>("define_nodes"),
                                   method<attach>("attach"),
+                                  method<storage_format>("storage_format"),
                                   {}};
   static PyModuleDef module{PyModuleDef_HEAD_INIT, "eager", nullptr, 0, methods, {}, {}, {}, {}};
   return PyModuleDef_Init(&module);

@@ -6,9 +6,13 @@
 #include <bridge/python_object.h>
 
 #include "paddle/common/flags.h"
+#include "paddle/phi/api/include/api.h"
+#include "paddle/phi/api/include/context_pool.h"
 #include "paddle/phi/backends/custom/custom_context.h"
 #include "paddle/phi/backends/device_manager.h"
 #include "paddle/phi/core/dense_tensor.h"
+#include "paddle/phi/core/kernel_context.h"
+#include "paddle/phi/core/kernel_factory.h"
 #include "paddle/phi/core/platform/profiler/mem_tracing.h"
 #include "paddle/phi/core/storage_properties.h"
 #include "paddle/utils/pybind.h"
@@ -36,6 +40,10 @@ inline std::string& operants_mode() {
   return mode;
 }
 
+inline phi::DenseTensor& dense(const Tensor& tensor) {
+  return *static_cast<phi::DenseTensor*>(tensor.impl().get());
+}
+
 inline bool is_profiling_memory() { return paddle::platform::RecordMemEvent::IsEnabled(); }
 
 // Makes a custom device the current one, and gives its stream.
@@ -49,6 +57,36 @@ inline const phi::NPUStorageProperties* private_format(const phi::DenseTensor& t
   if (!tensor.storage_properties_initialized()) return nullptr;
   const auto& storage = tensor.storage_properties<phi::NPUStorageProperties>();
   return storage.storage_format <= 2 || storage.storage_format == 30 ? nullptr : &storage;
+}
+
+inline void set_private_format(phi::DenseTensor& tensor, int32_t format, const phi::DDim& tiles) {
+  auto storage = std::make_unique<phi::NPUStorageProperties>();
+  storage->storage_format = format;
+  storage->storage_dims = tiles;
+  tensor.set_storage_properties(std::move(storage));
+}
+
+inline Tensor without_private_format(const Tensor& tensor) {
+  return paddle::experimental::npu_identity(tensor, -1);
+}
+
+// On the CPU, the predictor hands a custom op's list whatever blocks oneDNN has left a tensor in.
+inline Tensor without_onednn_layout(const Tensor& tensor) {
+  if (!tensor.has_allocation() || tensor.layout() != phi::DataLayout::ONEDNN) return tensor;
+  const phi::KernelKey key(phi::Backend::CPU, phi::DataLayout::ALL_LAYOUT, tensor.dtype());
+  const auto plain = std::make_shared<phi::DenseTensor>();
+  plain->Resize(tensor.dims()).set_type(tensor.dtype());
+  phi::KernelContext context(
+      paddle::experimental::DeviceContextPool::Instance().GetMutable(phi::CPUPlace()));
+  context.EmplaceBackInput(&dense(tensor));
+  context.EmplaceBackAttr(static_cast<int>(phi::DataLayout::ALL_LAYOUT));
+  context.EmplaceBackOutput(plain.get());
+  phi::KernelFactory::Instance()
+      .SelectKernelOrThrowError("onednn_to_paddle_layout", key)
+      .kernel(&context);
+  return Tensor(std::make_shared<phi::DenseTensor>(
+      plain->Holder(), phi::DenseTensorMeta(plain->dtype(), plain->dims(), phi::DataLayout::NCHW,
+                                            plain->meta().offset)));
 }
 
 }  // namespace uo::paddle_bridge

@@ -1,63 +1,49 @@
-"""An op in a static graph: the custom op that stands for it, and what that op asks of Python."""
+"""Add a call of an op to the static graph that is being built."""
 
 from __future__ import annotations
 
-import copy
 import functools
-import re
-from collections.abc import Sequence
 from typing import Any
 
 import paddle
 
-from unified_ops.adapters.common import call_values, differentiation, graph_call
+from unified_ops.adapters.common import call_values, front, graph_call
 from unified_ops.adapters.paddle import build, eager, internals
-from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
-from unified_ops.adapters.paddle.graph import operands, probe, writes
+from unified_ops.adapters.paddle.autograd import is_tracked
+from unified_ops.adapters.paddle.graph import custom_ops, effects, operands, probe, running, writes
+from unified_ops.adapters.paddle.graph.xp import SEED, namespace
 from unified_ops.adapters.paddle.internals import GRAPHS
 from unified_ops.adapters.paddle.tensors import TENSORS, Tensor
+from unified_ops.core import lowering
 from unified_ops.core.autodiff import gradient
-from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.schema.binding import Values
-from unified_ops.core.xp.array import Array
-from unified_ops.core.xp.functions import Namespace
-
-# A saved model can hold any of these, so they are defined before it is loaded.
-_USUAL_OUTPUTS = range(1, 17)
-_defined: set[str] = set()
+from unified_ops.core.schema.binding import Values, map_items
+from unified_ops.core.xp.array import unwrap
 
 
 def start() -> None:
     if bridge := build.module("graph"):
-        bridge.start(_run_in_python, operands.MARK, writes.COUNT)
+        bridge.start(running.run, operands.MARK, operands.FOLLOW, writes.COUNT, SEED)
+        custom_ops.define_general()
+        effects.start()
 
 
-def node_name(op: Definition, outputs: int, written: int) -> str:
-    """Saved models store it. Paddle takes no name that has `_grad` in it or ends in `_`."""
-    escaped = re.sub(r"[^A-Ya-z0-9_]|g(?=rad)", lambda found: f"Z{ord(found[0]):02x}", op.name)
-    return f"unified_ops_{escaped}_{outputs}" + (f"w{written}" if written else "")
+def prepare(op: Definition, given: Values) -> tuple[Any, ...]:
+    """Comes before anything that may fail in a call that is traced, and gives its values.
 
-
-def define(op: Definition, variants: Sequence[tuple[int, int]] = ()) -> None:
-    """Register the op's nodes. A variant counts its outputs, and those it writes in place."""
-    if not variants:
-        varies = any(each.type.is_list or each.type.optional for each in op.outputs)
-        counts = _USUAL_OUTPUTS if varies else [len(op.outputs)]
-        written = _USUAL_OUTPUTS if varies and op.mutated else [len(op.mutated)]
-        variants = [(count, each) for count in counts for each in {0, *written} if each <= count]
-    for variant in variants:
-        if (name := node_name(op, *variant)) not in _defined and (bridge := build.module("graph")):
-            bridge.define(name, *variant)
-            _defined.add(name)
-
-
-def prepare(op: Definition) -> None:
-    """Comes before anything that may fail in a call that is traced."""
+    A tensor that the tracer has not seen, as from `parameters()`, joins the graph here.
+    """
     _check_release()
     internals.require(op.name, GRAPHS)
     internals.clean_up_after_this_trace()
+    return tuple(map(_traced, given))
+
+
+def _traced(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        is_changed = any(isinstance(item, Tensor) for item in value)
+        return list(map(_traced, value)) if is_changed else value
+    return internals.as_value(value) if isinstance(value, Tensor) else value
 
 
 @functools.cache
@@ -67,15 +53,39 @@ def _check_release() -> None:
             probe.check_graphs()
 
 
-def call(op: Definition, values: Values) -> Any:
-    """Add the call to the graph that is being built."""
+def call(op: Definition, given: Values) -> Any:
+    """What a plain op returns, for values that are not checked yet."""
+    numbers = TENSORS.runtime_numbers(op, given)
+    variant = lowering.with_runtime_numbers(op, numbers)
+    values = eager.for_mixed_precision(variant, TENSORS.checked(variant, given))
     if op.mutated:
         writes.leave_sot(op)
+    outputs = variant.infer(TENSORS.specs(variant, values))
+    if not lowering.is_bounded(outputs):
+        return _add(variant, values, outputs)
+    xp = namespace()
+
+    def run(twin: Definition, arrays: Values) -> Any:
+        return xp.wrap(call(twin, unwrap(arrays)))
+
+    with paddle.amp.auto_cast(enable=False):
+        returned = unwrap(front.trimmed(op, xp, xp.wrap(values), outputs, run))
+    # What is cut from the padded result is a view of it.
+    found = call_values.as_outputs(op, values, returned)
+    return call_values.as_returned(
+        op,
+        [
+            map_items(y, operands.copy_of) if lowering.is_bounded([spec]) else y
+            for y, spec in zip(found, outputs, strict=True)
+        ],
+    )
+
+
+def _add(op: Definition, values: Values, outputs: Values) -> Any:
     for each in call_values.inputs_of(op, values) if internals.IS_3_2 else ():
         operands.declare_at_the_top(each)
     values = op.map_tensors(values, writes.latest_value)
-    specs = TENSORS.specs(op, values)
-    outputs, inputs = op.infer(specs), call_values.inputs_of(op, values)
+    specs, inputs = TENSORS.specs(op, values), call_values.inputs_of(op, values)
     constant = not (is_tracked(inputs) and any(each.differentiable for each in op.outputs))
     # A node that writes in place has no gradient.
     written = call_values.flatten(values[index] for index in op.mutated) if constant else []
@@ -86,10 +96,8 @@ def call(op: Definition, values: Values) -> Any:
     written = [] if is_assigned else written
     writes.prepare(op, values, with_gradient=not constant)
     inputs = operands.for_node(inputs, has_gradient=not constant)
-    variant = len(call_values.flatten(outputs)), len(written)
-    define(op, [variant])
     text = graph_call.encode(op, specs, outputs)
-    made = internals.run_custom_op(node_name(op, *variant), inputs, *written, text)
+    made = custom_ops.add(op, text, inputs, written, len(call_values.flatten(outputs)))
     results = graph_call.from_node_order(op, outputs, made)
     for each, result in zip(op.outputs, results, strict=True):
         for value in call_values.flatten([result]):
@@ -102,47 +110,3 @@ def call(op: Definition, values: Values) -> Any:
     return call_values.as_returned(
         op, call_values.with_mutated(op, latest, call_values.results_among(op, results))
     )
-
-
-@internals.untraced
-def _run_in_python(kind: str, text: str, tensors: list[Tensor]) -> list[Tensor]:
-    """Run a node that has no kernel, or a gradient."""
-    op, template = graph_call.decode(text)
-    count = len(call_values.inputs_of(op, template))
-    values = call_values.with_inputs(op, template, tensors[:count])
-    if kind == "second":
-        raise OpNotImplementedError(f"{op.name}: in Paddle, a second order needs eager mode")
-    # The executor may call from a thread of its own, or from static mode.
-    with (
-        naming(op.name),
-        internals.eager_mode(tensors[0].place),
-        paddle.no_grad(),
-        paddle.amp.auto_cast(enable=False),
-    ):
-        if kind == "reference":
-            return graph_call.in_node_order(op, eager.by_reference(op, values))
-        return _gradients(op, values, tensors[count:])
-
-
-def _gradients(op: Definition, values: Values, rest: Sequence[Tensor]) -> list[Tensor]:
-    inputs, half = call_values.inputs_of(op, values), len(rest) // 2
-    xp, specs = ENGINE.namespace(inputs), op.infer(TENSORS.specs(op, values))
-    filled = [
-        xp.zeros_like(y).tensor if g is None else g
-        for y, g in zip(rest[:half], rest[half:], strict=True)
-    ]
-    outputs = graph_call.from_node_order(op, specs, rest[:half])
-    step = differentiation.OpStep(_GRAPH_ENGINE, op, values)
-    cotangents = call_values.flatten(graph_call.from_node_order(op, specs, filled))
-    found = step.backward(step.kept(values, outputs)[1], cotangents, [True] * len(inputs))
-    return [paddle.assign(each).contiguous() for each in found]
-
-
-def _missing(xp: Namespace, spec: Any) -> Array:
-    """A gradient node is not told which of its results the graph uses."""
-    is_floating = TENSORS.our_dtypes[spec.dtype].is_floating
-    return gradient.not_a_number(xp, spec) if is_floating else xp.zeros_like(spec)
-
-
-_GRAPH_ENGINE = copy.copy(ENGINE)
-_GRAPH_ENGINE.missing = _missing

@@ -19,7 +19,7 @@ from unified_ops.adapters.paddle.internals import (
     is_in_place,
 )
 
-MARK = "unified_ops_mark"
+MARK, FOLLOW = "unified_ops_mark", "unified_ops_follow"
 _serials = itertools.count()
 
 
@@ -77,6 +77,13 @@ def mark_as_written(value: Value) -> Value:
     alias = internals.run_custom_op(MARK, value, next(_serials))[0] if may_claim else value.detach()
     alias.stop_gradient = True
     alias.get_defining_op().set_bool_attr(MARK, True)
+    return alias
+
+
+def following(value: Value, after: Value) -> Value:
+    """`value`, as the result of an op that waits for `after` and claims to write it."""
+    alias = internals.run_custom_op(FOLLOW, value, after, next(_serials))[0]
+    alias.stop_gradient = True
     return alias
 
 

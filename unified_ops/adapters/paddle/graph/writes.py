@@ -39,7 +39,7 @@ def leave_sot(op: Definition) -> None:
     # After a break, SOT would take the result and the tensor that was written for two tensors.
     if any(each.argument is not None for each in op.outputs[: len(op.schema.returns)]):
         raise internals.SotFallback(reason)
-    raise internals.SotBreak(internals.SotReason(reason))
+    internals.break_sot(reason)
 
 
 def latest_value(value: Value) -> Value:
@@ -88,7 +88,11 @@ def _order_reads_around_the_write(target: Value) -> None:
         ):
             with inserting(internals.insert_after, reader):
                 mark_as_written(results[0])
-    # The executor sees the writes in a branch or a loop, but not those that are nested deeper.
+    show_to_outer_blocks(target)
+
+
+def show_to_outer_blocks(target: Value) -> None:
+    """The executor sees the writes in a branch or a loop, but not those that are nested deeper."""
     for node in () if is_in_this_block(target) else enclosing_nodes():
         if node.get_parent_block() == target.block:
             break

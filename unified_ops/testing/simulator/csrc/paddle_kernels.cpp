@@ -17,6 +17,7 @@
 #include "paddle/phi/core/dense_tensor.h"
 #include "paddle/phi/core/kernel_context.h"
 #include "paddle/phi/core/kernel_factory.h"
+#include "paddle_tiles.h"
 
 namespace {
 
@@ -80,7 +81,11 @@ class HostCall {
 
   const phi::TensorBase* input(const phi::TensorBase* given) {
     if (!given || !DenseTensor::classof(given)) return given;
-    return &inputs_.emplace_back(readable(*static_cast<const DenseTensor*>(given)));
+    const DenseTensor& tensor = *static_cast<const DenseTensor*>(given);
+    if (aclsim::is_tiled(tensor)) {  // On a device, most of them would take the tiles for rows.
+      PADDLE_THROW(common::errors::InvalidArgument("Paddle's own ops do not read FRACTAL_NZ"));
+    }
+    return &inputs_.emplace_back(readable(tensor));
   }
 
   void output(DenseTensor* given) {
@@ -328,6 +333,21 @@ void borrow(phi::KernelKeyMap& kernels, const phi::KernelKey& key, const Borrowe
   kernels.emplace(key, kernel);
 }
 
+void add_npu_identity(phi::Backend backend) {
+  phi::KernelKeyMap& kernels = phi::KernelFactory::Instance().kernels().at("npu_identity");
+  const auto in_graph = [](phi::KernelContext* context) {
+    aclsim::npu_identity(context->GetDeviceContext<phi::DeviceContext>(),
+                         context->InputAt<DenseTensor>(0), context->AttrAt<int>(0),
+                         context->MutableOutputAt<DenseTensor>(0));
+  };
+  for (auto& [key, kernel] : kernels) {
+    if (key.backend() != backend) continue;
+    phi::Kernel own(in_graph, reinterpret_cast<void*>(aclsim::npu_identity));
+    *own.mutable_args_def() = kernel.args_def();
+    kernel = own;
+  }
+}
+
 }  // namespace
 
 void borrow_kernels(const char* device_type) {
@@ -347,4 +367,5 @@ void borrow_kernels(const char* device_type) {
       }
     }
   }
+  add_npu_identity(backend);
 }

@@ -165,7 +165,7 @@ def test_a_size_is_read_back(define, npu, tmp_path, language, graph):
     name = define("(Tensor x) -> Tensor", kernel, coordinates)
     for x in ([[0, 1, 0], [2, 0, 3]], [[0, 0, 0], [0, 0, 0]], [[1, 1, 1], [1, 1, 1]]):
         (found,) = npu.call(name, npu.tensor(x), graph=graph)
-        assert_array_equal(npu.array(found), np.stack(np.nonzero(x)), strict=True)
+        assert_array_equal(npu.array(found).astype(int), np.stack(np.nonzero(x)), strict=True)
 
 
 def test_a_later_call_on_the_result_does_not_undo_its_size(define):

@@ -52,6 +52,18 @@ def test_caches_in_one_buffer_are_written_where_they_lie(launched, layout, dtype
     assert all(launch.arguments["out"].shape == (len(SLOTS),) for launch in before)
 
 
+@pytest.mark.filterwarnings("error:.*copies it whole")
+def test_every_framework_writes_a_strided_cache_where_it_lies(npu, launched):
+    kv = npu.tensor(np.zeros((3, 2, 4, 1, 8)), "float16")
+    key, value = (npu.tensor(np.full((2, 1, 8), each), "float16") for each in (1, 2))
+    npu.call("scatter_kv_cache", key, value, kv[:, 0], kv[:, 1], npu.tensor([9, -1], "int32"))
+    expected = np.zeros((3, 2, 4, 1, 8))
+    expected[2, 0, 1], expected[2, 1, 1] = 1, 2
+    np.testing.assert_array_equal(npu.array(kv), expected)
+    (given,) = (each.arguments for each in launched() if each.name == "aclnnScatterPaKvCache")
+    assert start(given["valueCacheRef"]) - start(given["keyCacheRef"]) == 4 * 8 * 2
+
+
 def test_dense_caches_take_one_call(launched):
     scatter_into((2, BLOCKS, BLOCK_SIZE, HEADS, WIDTH), torch.unbind)
     assert [launch.name for launch in launched()] == ["aclnnScatterPaKvCache"]

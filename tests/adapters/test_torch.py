@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import ROOT, ops, run_python
-from support.catalog import BUILT_INS, DIFFERENTIABLE, first_sample
+from support.catalog import BUILT_INS, DETERMINED, DIFFERENTIABLE, first_sample
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
@@ -48,6 +48,7 @@ def as_function(name, given):
     ]
 
     def function(*tensors):
+        torch.manual_seed(0)
         supply = iter(tensors)
         mixed = [
             x.detach() if c else next(supply) for x, c in zip(inputs, is_constant, strict=True)
@@ -85,6 +86,8 @@ def assert_alike(actual, expected):
 def test_opcheck(name):
     op = definition_of(name)
     wanted = name in DIFFERENTIABLE or name in ("demo::cube", "demo::cube_kernel")
+    # opcheck cannot split a graph whose backward reads a size that the data decided.
+    wanted &= name != "masked_select"
     given = list(sample(name, requires_grad=wanted and not op.mutated))
     if name == "rotary_embedding":
         given[1:3] = [x.detach() for x in given[1:3]]
@@ -97,7 +100,7 @@ def test_opcheck(name):
     assert set(results.values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("name", BUILT_INS)
+@pytest.mark.parametrize("name", [*DETERMINED, "dropout"])
 def test_meta_tensors_get_the_real_shapes(name):
     op, given = definition_of(name), sample(name)
     meta = op.map_tensors(given, lambda x: x.to("meta"))
@@ -199,7 +202,9 @@ def test_inference_mode():
         assert_alike(block(x, gamma), native_block(x, gamma))
 
 
-@pytest.mark.parametrize("name", [*DIFFERENTIABLE, "demo::cube", "demo::cube_kernel"])
+@pytest.mark.parametrize(
+    "name", [*sorted({*DIFFERENTIABLE} & {*DETERMINED}), "demo::cube", "demo::cube_kernel"]
+)
 def test_vmap_equals_a_loop(name):
     function, inputs = as_function(name, sample(name))
     batch = [torch.stack([x, x * 0.5, -x], dim=-1) for x in inputs]
@@ -349,7 +354,10 @@ def test_a_functionalized_graph_writes_nothing_and_gives_the_eager_values(name):
     schemas = [n.target._schema for n in graph.graph.nodes if hasattr(n.target, "_schema")]
     assert any(op.schema.base_name in each.name for each in schemas)
     assert not any(each.is_mutable for each in schemas)
-    assert_close(graph(*inputs), function(*inputs))
+    torch.manual_seed(0)
+    found = graph(*inputs)
+    torch.manual_seed(0)
+    assert_close(found, function(*inputs))
 
 
 def test_writes_under_vmap_and_their_gradients():

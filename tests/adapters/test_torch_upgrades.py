@@ -105,6 +105,39 @@ def test_if_the_bridge_does_not_compile_ops_run_their_references(changed_headers
     on_a_newer_release(script, **changed_headers)
 
 
+def test_with_no_bridge_the_other_forms_still_work_or_say_why_not(changed_headers):
+    script = """
+        from support import forms
+
+        forms.register()
+        seen = []
+        note = uo.Python(lambda tag: seen.append(tag))
+        uo.register(uo.op("newer::note(Tensor x, int tag) -> ()", cpu=note, effect=True)(lambda: None))
+        warnings_of(lambda: uo.torch)
+        ours = uo.torch
+
+        def function(x, scale):
+            ours.newer.note(x.exp(), 1)
+            y = ours.forms.keep_first(ours.forms.tripled(ours.mul(x, 2)), [8] * 3, scale)
+            ours.newer.note(x, 2)
+            return ours.masked_select(y, y > 0), ours.dropout(x)[0], ours.forms.ramp(2)
+
+        leaf = x.clone().requires_grad_()
+        for run in function, torch.compile(function, backend="aot_eager", fullgraph=True):
+            with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+                chosen, dropped, ramp = run(leaf, torch.tensor(0.5))
+            assert_close(chosen, 3 * x[x > 0])
+            gradient = torch.autograd.grad(chosen.sum() + dropped.sum(), leaf)[0]
+            assert_close(gradient, 3 * (x > 0) + dropped / x)
+            assert ramp.tolist() == [0, 1]
+        assert seen == [1, 2, 1, 2]
+        assert len(forms.PYTHON_CALLS) == 4  # Forward and backward, and never while tracing.
+        with pytest.raises(NotImplementedError, match="log: its kernels cannot run on torch 2.99"):
+            ours.forms.log(x, "log", 0)
+    """
+    on_a_newer_release(script, **changed_headers)
+
+
 def test_on_a_proven_release_it_is_an_error(changed_headers, monkeypatch):
     for variable, value in changed_headers.items():
         monkeypatch.setenv(variable, str(value))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch_npu
-from support.catalog import BUILT_INS, first_sample
+from support.catalog import DETERMINED, first_sample
 from torch.testing import assert_close
 
 import unified_ops as uo
@@ -25,7 +25,7 @@ def sample(name, device):
     return first_sample(name, tensor, "float16", rows=4, width=16)
 
 
-@pytest.mark.parametrize("name", BUILT_INS)
+@pytest.mark.parametrize("name", DETERMINED)
 def test_a_replay_reads_new_data_and_plans_nothing(simulator, name):
     given, function = sample(name, "npu"), getattr(ours, name)
     tensors = list(filter(torch.is_tensor, given))

@@ -5,8 +5,8 @@ import pytest
 import torch
 import torch_npu
 import torchair
-from support import run_python
-from support.catalog import BUILT_INS, first_sample
+from support import forms, run_python
+from support.catalog import DETERMINED, first_sample
 from support.xp_cases import STRICT, as_numpy
 from torch.testing import assert_close
 
@@ -122,7 +122,7 @@ def test_a_declared_write_is_that_of_torch_npus_own_op(lower):
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize("name", BUILT_INS)
+@pytest.mark.parametrize("name", DETERMINED)
 def test_every_built_in_lowers_and_gives_what_it_gives_on_the_cpu(lower, name, dynamic):
     def call(*arguments):
         return getattr(ours, name)(*arguments)
@@ -289,3 +289,27 @@ def test_the_capturing_modes_replay_our_kernels(simulator, launched, backend):
         assert_close(total.cpu(), expected.add_(y))
     assert simulator.count("aclmdlRIExecuteAsync") >= replays + 2
     assert {"aclnnRmsNorm", "aclnnSilu"} <= {each.name for each in launched()}
+
+
+def test_a_number_for_an_operand_is_lowered(lower):
+    x = half(3, 8)
+    y, (graph,) = lower(lambda x: ours.silu(ours.mul(x, 2)), x)
+    assert "Mul" in types(graph)
+    assert_close(y.cpu(), torch.nn.functional.silu(x.cpu() * 2))
+
+
+@pytest.mark.parametrize(
+    ("function", "problem"),
+    [
+        (lambda x, n: ours.dropout(x), "dropout: torchair cannot compile it, since it draws"),
+        (lambda x, n: ours.forms.plus_count(x, n), "plus_count: .* reads 'lengths' on the host"),
+        (lambda x, n: ours.forms.log(x, "log", 0), "log: .* would not keep its effect"),
+        (lambda x, n: ours.rms_norm(x, x[0], n), "rms_norm: .* has a tensor for a number"),
+        (lambda x, n: ours.masked_select(x, x > 0), "masked_select: the size of 'out' depends"),
+    ],
+    ids=["random", "host", "effect", "number", "size"],
+)
+def test_what_needs_the_host_is_refused_by_name(lower, function, problem):
+    forms.register()
+    with pytest.raises(Exception, match=problem):
+        lower(function, half(3, 8), torch.tensor([1]))

@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
-from support import ops  # noqa: F401
-from support.catalog import BUILT_INS, first_sample
+from support import forms, ops  # noqa: F401
+from support.catalog import DETERMINED, first_sample
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
 
-import unified_ops.torch  # noqa: F401
+import unified_ops.torch as ours
 from unified_ops.adapters.common import call_values, facade
 from unified_ops.core.plugins.registry import definition_of
 
@@ -56,9 +57,23 @@ def check(name, mesh, rows):
 
 dist.init_process_group("gloo")
 mesh = init_device_mesh("cpu", (2,))
-for name in [*BUILT_INS, "demo::cube", "demo::cube_kernel"]:
+for name in [*DETERMINED, "demo::cube", "demo::cube_kernel"]:
     check(name, mesh, rows=4)
 for name in ("abs", "rms_norm", "softmax"):
     check(name, mesh, rows=5)
+forms.register()
+whole = torch.arange(8.0).reshape(4, 2)
+x = distribute_tensor(whole, mesh, [Shard(0)])
+torch.testing.assert_close(ours.mul(x, 2).full_tensor(), whole * 2)
+torch.testing.assert_close(ours.forms.tripled(x).full_tensor(), whole * 3)
+assert ours.forms.summary(x)[1:] == (2, 7, 28.0, False)
+for function, problem in (
+    (ours.dropout, "dropout: it draws random numbers"),
+    (lambda x: ours.masked_select(x, x > 1), "masked_select: the size of its result"),
+    (lambda x: ours.forms.log(x, "log", 0), "log: it has an effect"),
+    (lambda x: ours.forms.plus_count(x, torch.ones(2)), "plus_count: 'lengths' stays on the host"),
+):
+    with pytest.raises(Exception, match=f"{problem}.*takes no DTensor"):
+        function(x)
 Path(f"passed_{dist.get_rank()}").touch()
 dist.destroy_process_group()

@@ -18,7 +18,7 @@ _STEP = 12
 _lock = threading.Lock()
 
 DRAW = names.define_own(
-    "_draw(Tensor nonce, str op, Device device, Generator? generator=None) -> Tensor",
+    "_draw(Tensor nonce, str op, str place, Generator? generator=None) -> Tensor",
     (torch.Tag.nondeterministic_seeded, *names.NOT_CAPTURED),
 )
 
@@ -33,12 +33,11 @@ def draw(op: str, argument: str, device: torch.device, generator: object) -> Ten
             nonce = torch.rand(0, device="cpu")
         except RuntimeError as error:
             raise RuntimeError(f"{op}: {error}") from None
-        return DRAW(nonce, op, device, generator)
+        return DRAW(nonce, op, str(device), generator)
 
 
-def _drawn(
-    nonce: Tensor, op: str, device: torch.device, generator: torch.Generator | None = None
-) -> Tensor:
+def _drawn(nonce: Tensor, op: str, place: str, generator: torch.Generator | None = None) -> Tensor:
+    device = torch.device(place)
     if is_capturing(device):
         raise OpNotImplementedError(
             f"{op}: it draws random numbers on the host, so every replay of a captured graph would "

@@ -19,13 +19,19 @@ from unified_ops.adapters.torch.reference import (
     owned,
     require_same_draws,
 )
-from unified_ops.adapters.torch.tensors import TENSORS, bound, is_capturing, native_dtypes
+from unified_ops.adapters.torch.tensors import (
+    TENSORS,
+    bound,
+    decided_by_data,
+    is_capturing,
+    native_dtypes,
+)
 from unified_ops.adapters.torch.xp import namespace_for
-from unified_ops.core import lowering
 from unified_ops.core.autodiff import gradient, policy
 from unified_ops.core.definition.definition import Definition
+from unified_ops.core.definition.signature import Output
 from unified_ops.core.errors import OpNotImplementedError, OpRuntimeError
-from unified_ops.core.schema.binding import Values, items_of
+from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.kernels.runtime import planner
 
@@ -100,23 +106,15 @@ class Binding:
             pairs = zip(call_values.inputs_of(op, specs), formats, strict=True)
             stored = [TensorSpec(x.shape, x.dtype, format=number) for x, number in pairs]
             specs = list(call_values.with_inputs(op, specs, stored))
-        if is_capturing(xp.device) and lowering.is_bounded(op.infer(specs)):
-            raise OpNotImplementedError(
-                f"{op.name}: the size of its result depends on the data, so a graph cannot "
-                "capture it"
-            )
+        if is_capturing(xp.device) and (reason := decided_by_data(op, specs)):
+            raise OpNotImplementedError(f"{op.name}: {reason}, so a graph cannot capture it")
         with torch.no_grad():
             device = xp.device.type, xp.device.index or 0
             results = in_python.results(op, "torch", xp, values, specs, device)
         if results is None:
             return self.write(values, dense_outputs(op, values))
-        for output, result in zip(op.results, results, strict=True):
-            if stray := [y.device for y in items_of(result) if y.device != xp.device]:
-                raise OpRuntimeError(
-                    f"{op.name}: its kernel gave '{output.name}' on {stray[0]}, but the call is "
-                    f"on {xp.device}"
-                )
-        return owned(results, inputs)
+        pairs = zip(op.results, results, strict=True)
+        return owned([_on_device(op, *pair, xp.device) for pair in pairs], inputs)
 
     def with_tangents(self, values: Values) -> list[Any]:
         """Forward-mode differentiation, whose tangents come from the reference."""
@@ -183,6 +181,16 @@ class Binding:
 
 
 internals.hide_from_dynamo(planner.plan, *filter(inspect.isfunction, vars(Binding).values()))
+
+
+def _on_device(op: Definition, output: Output, result: Any, device: torch.device) -> Any:
+    if output.holds_number:
+        return map_items(result, lambda y: y.to(device))
+    if stray := [y.device for y in items_of(result) if y.device != device]:
+        raise OpRuntimeError(
+            f"{op.name}: its kernel gave '{output.name}' on {stray[0]}, but the call is on {device}"
+        )
+    return result
 
 
 def _with_tangent_of(dual: Tensor, primal: Tensor) -> Tensor:

@@ -13,15 +13,18 @@ from unified_ops.adapters.torch import drawing, fallback, internals, names
 from unified_ops.adapters.torch.eager import binding_of
 from unified_ops.adapters.torch.graph import opaque
 from unified_ops.adapters.torch.internals import RELEASE, Overload
-from unified_ops.adapters.torch.tensors import TENSORS, device_of, infer
+from unified_ops.adapters.torch.tensors import TENSORS, device_of, infer, with_numbers_read
 from unified_ops.adapters.torch.xp import namespace_on
 from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.errors import OpNotImplementedError, OpTypeError, wrong_type
+from unified_ops.core.errors import OpNotImplementedError, OpTypeError, OpValueError
 from unified_ops.core.plugins import registry
 from unified_ops.core.schema.binding import Values
 from unified_ops.core.xp import random
 from unified_ops.core.xp.array import unwrap
+
+# The op that each front stands for.
+DECLARED: dict[Overload, Definition] = {}
 
 
 def register(op: Definition) -> Overload:
@@ -30,6 +33,7 @@ def register(op: Definition) -> Overload:
     # Under vmap a draw must see the transform, even if no tensor is batched.
     for key in ("CompositeImplicitAutograd", "FuncTorchVmapMode"):
         names.library_of(op).impl(overload, kernel, key)
+    DECLARED[overload] = op
     if op.effect:
         internals.order_as_effect(overload)
     return overload
@@ -52,9 +56,9 @@ def call(op: Definition, values: Values, default: torch.device | None = None) ->
     """What the op returns. `default` is the device for a call that names none."""
     numbers = [_constant(op, index, values[index]) for index in TENSORS.runtime_numbers(op, values)]
     given = TENSORS.with_our_dtypes(op, values)
-    if not any(map(internals.is_traced, numbers)):
-        given = TENSORS.with_numbers_read(op, given)
     xp = namespace_on(_device(op, given, default))
+    if numbers and not any(map(internals.is_traced, numbers)):
+        given = with_numbers_read(op, given, xp.device)
     for index in op.generators:
         drawn = drawing.draw(op.name, op.schema.arguments[index].name, xp.device, given[index])
         given[index] = random.Generator(xp.wrap(drawn), op.name)
@@ -92,11 +96,12 @@ def _device(op: Definition, values: Values, default: torch.device | None) -> tor
     for argument, value in ((op.schema.arguments[i], values[i]) for i in op.placements):
         if argument.type.base == "Device" and value is not None:
             try:
-                default = torch.device(value)
-            except (RuntimeError, TypeError):
-                raise wrong_type(op.name, argument.name, "a device of torch", value) from None
-    # This gives "cuda" its index, and with None it finds torch's default device.
-    return device_of(op, values) or torch.empty(0, device=default).device
+                default = torch.empty(0, device=value).device  # This gives "cuda" its index.
+            except (AssertionError, RuntimeError, TypeError) as error:
+                raise OpValueError(
+                    f"{op.name}: '{argument.name}' is {value!r}, which is no device of torch here"
+                ) from error
+    return device_of(op, values) or default or torch.empty(0).device
 
 
 def _infer(op: Definition, arrays: Values) -> Values:

@@ -52,14 +52,20 @@ def of_front(op: Definition, overload: Overload) -> Callable[..., Any]:
     is_whole = not may_be_factory and all(each.type.is_tensor for each in op.outputs)
     default = "_uo_empty(0).device" if may_be_factory else None
     body = f"""
-        if {is_whole} and _uo_is_compiling() and not ({_is_unusual(op)}):
-            return _uo_overload({arguments})
+        if {is_whole} and (_uo_is_compiling() or _uo_is_overridden({values})):
+            if not ({_is_unusual(op)}):
+                return _uo_overload({arguments})
         if _uo_is_dynamo():
             return _uo_traced({op.name!r}, {default}, *{values})[0]
         return _uo_call({values})
     """
     return _function(
-        op, body, overload, is_compiling=torch.compiler.is_compiling, empty=torch.empty
+        op,
+        body,
+        overload,
+        is_compiling=torch.compiler.is_compiling,
+        is_overridden=torch.overrides.has_torch_function,
+        empty=torch.empty,
     )
 
 

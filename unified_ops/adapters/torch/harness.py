@@ -57,7 +57,10 @@ class TorchHarness(Harness[Tensor]):
         torch.manual_seed(seed)
 
     def tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
-        return torch.tensor(array).to(TENSORS.native_dtypes[dtype]).to(self._device)
+        return self.host_tensor(array, dtype).to(self._device)
+
+    def host_tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
+        return torch.tensor(array).to(TENSORS.native_dtypes[dtype])
 
     def array(self, tensor: Tensor) -> np.ndarray:
         tensor = tensor.detach().cpu()

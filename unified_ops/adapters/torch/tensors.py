@@ -8,8 +8,10 @@ from typing import Any
 import torch
 
 from unified_ops.adapters.common.call_values import Tensors
+from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DTYPES
+from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import Values, items_of
 
 _NAMES = {dtype: dtype.name for dtype in DTYPES.values() if dtype.bits >= 8}
@@ -53,9 +55,30 @@ def is_capturing(device: torch.device) -> bool:
         return module.is_current_stream_capturing()
 
 
+def with_numbers_read(op: Definition, values: Values, device: torch.device) -> list[Any]:
+    """`values` with what each tensor holds that was given for a number, for a call on `device`."""
+    if is_capturing(device):
+        name = op.schema.arguments[TENSORS.runtime_numbers(op, values)[0]].name
+        raise OpNotImplementedError(
+            f"{op.name}: '{name}' is a tensor, which the replays of a captured graph would not "
+            "read again. Pass a number"
+        )
+    return TENSORS.with_numbers_read(op, values)
+
+
 def infer(op: Definition, values: Values) -> tuple[Any, ...]:
     """The specs of a call's outputs. Its tensors may be fake, and its sizes symbols."""
     return op.infer(TENSORS.specs(op, values), assume)
+
+
+def decided_by_data(op: Definition, specs: Values) -> str | None:
+    """The first size or number among a call's outputs that only its data gives, in words."""
+    for output, spec in zip(op.outputs, op.infer(specs), strict=True):
+        if output.holds_number and spec is not None:
+            return f"the value of '{output.name}' depends on the data"
+        if lowering.is_bounded([spec]):
+            return f"the size of '{output.name}' depends on the data"
+    return None
 
 
 def assume(condition: bool | torch.SymBool) -> bool:

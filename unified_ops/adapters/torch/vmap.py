@@ -12,9 +12,8 @@ from unified_ops.adapters.common import call_values
 from unified_ops.adapters.common.batching import Batch
 from unified_ops.adapters.torch import internals
 from unified_ops.adapters.torch.eager import Binding
-from unified_ops.adapters.torch.tensors import TENSORS, bound
+from unified_ops.adapters.torch.tensors import TENSORS, bound, decided_by_data
 from unified_ops.adapters.torch.xp import namespace_for
-from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError, OpValueError
 from unified_ops.core.schema.binding import Values, items_of, map_items
@@ -65,15 +64,8 @@ def _check_batchable(op: Definition, values: Values, axes: Sequence[int | None])
             call_values.inputs_of(op, TENSORS.specs(op, values)), axes, strict=True
         )
     ]
-    for output, spec in zip(
-        op.outputs, op.infer(call_values.with_inputs(op, values, samples)), strict=True
-    ):
-        if lowering.is_bounded([spec]) or (output.holds_number and spec is not None):
-            part = "value" if output.holds_number else "size"
-            raise OpNotImplementedError(
-                f"{op.name}: the {part} of '{output.name}' depends on the data, so vmap cannot "
-                "stack it"
-            )
+    if reason := decided_by_data(op, call_values.with_inputs(op, values, samples)):
+        raise OpNotImplementedError(f"{op.name}: {reason}, so vmap cannot stack it")
 
 
 def _to_kernel(binding: Binding, /, *args: Any, **kwargs: Any) -> Any:

@@ -58,8 +58,8 @@ bool needs_copies(const Binding& binding, Values arguments) {
   each_tensor(arguments, [&](const at::Tensor& tensor) {
     const DispatchKeySet keys = tensor.key_set();
     found |= keys.has(DispatchKey::FuncTorchGradWrapper) ||
-             (keys.has(DispatchKey::Functionalize) &&
-              !(binding.traces_in_place && keys.has(DispatchKey::Python)));
+             (keys.has(DispatchKey::Python) ? !binding.traces_in_place
+                                            : keys.has(DispatchKey::Functionalize));
   });
   return found;
 }

@@ -68,6 +68,10 @@ class Call {
 
   const UoValue* arguments() const { return arguments_; }
 
+  std::optional<c10::Device> accelerator() const {
+    return device_.is_cpu() ? std::nullopt : std::optional(device_);
+  }
+
   // The format of each input, or nothing if all are plain.
   std::vector<int32_t> private_formats() const {
     std::vector<int32_t> formats;
@@ -301,6 +305,8 @@ inline void run(const Binding& binding, Stack& stack) try {
   Call call(binding, binding.arguments(stack));
   const bridge::Plan plan(binding.op, call.arguments());
   if (!plan.has_kernel()) {
+    // A kernel in Python, such as Triton's, launches on the current device.
+    const c10::OptionalDeviceGuard guard(call.accelerator());
     binding.leave_to_python("without_kernel", stack, call.private_formats());
     return call.give_formats(plan, stack);
   }

@@ -18,7 +18,7 @@ from unified_ops.adapters.torch import internals, names
 from unified_ops.adapters.torch.eager import binding_of
 from unified_ops.adapters.torch.graph import fake
 from unified_ops.adapters.torch.reference import dense_copy
-from unified_ops.adapters.torch.tensors import TENSORS, infer
+from unified_ops.adapters.torch.tensors import TENSORS, device_of, infer, with_numbers_read
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.lowering.numbers import RuntimeNumbers
 from unified_ops.core.schema.binding import Values, items_of, map_items
@@ -75,7 +75,8 @@ def _merged(call: str, read: Sequence[Tensor], written: Sequence[Tensor]) -> lis
 
 def _results(op: Definition, values: Values) -> list[Any]:
     if isinstance(op, RuntimeNumbers):
-        op, values = op.base, TENSORS.checked(op.base, TENSORS.with_numbers_read(op.base, values))
+        read = with_numbers_read(op.base, values, device_of(op, values) or torch.device("cpu"))
+        op, values = op.base, TENSORS.checked(op.base, read)
     binding = binding_of(op)
     with torch.no_grad():
         return binding.results(values) if binding.has_bridge else binding.without_kernel(values)

@@ -10,21 +10,23 @@ import functools
 import importlib
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
-from unified_ops.adapters.common import call_values
-from unified_ops.adapters.torch import internals
-from unified_ops.adapters.torch.eager import Binding
-from unified_ops.adapters.torch.graph import torchair_gaps
+from unified_ops.adapters.common import call_values, graph_call
+from unified_ops.adapters.torch import front, internals
+from unified_ops.adapters.torch.eager import Binding, binding_of
+from unified_ops.adapters.torch.graph import opaque, torchair_gaps
 from unified_ops.adapters.torch.internals import RELEASE, Overload
 from unified_ops.adapters.torch.reference import dense_outputs
-from unified_ops.adapters.torch.tensors import TENSORS, bound, infer
+from unified_ops.adapters.torch.tensors import TENSORS, bound, decided_by_data, infer
+from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.kernel import Declined
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError, OpTypeError, describe
+from unified_ops.core.plugins import registry
 from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.kernels.ascend.graph_engine import Node
 from unified_ops.kernels.ascend.kernel import Aclnn
@@ -47,6 +49,8 @@ def register(torchair: ModuleType, binding: Binding) -> None:
 
 @functools.cache
 def _start(torchair: ModuleType, ge: ModuleType) -> None:
+    for overload in opaque.VALUES, opaque.WRITE:
+        torchair.register_fx_node_ge_converter(overload)(functools.partial(_refuse_opaque))
     RELEASE.optional("argsort in GE", lambda: torchair_gaps.register_converters(torchair, ge))
     RELEASE.optional("references in GE", lambda: internals.before_torchair_traces(_prepare))
 
@@ -54,26 +58,58 @@ def _start(torchair: ModuleType, ge: ModuleType) -> None:
 def _prepare(graph: torch.fx.GraphModule, mode: str) -> dict[Overload, Callable[..., Any]]:
     """Gives the decompositions for one of Dynamo's graphs, and routes its writes to them."""
     calls = [
-        (module, node, overload)
+        (module, node, op)
         for module in graph.modules()  # A checkpoint's body, for one, is a graph of its own.
         if isinstance(module, torch.fx.GraphModule)
         for node in module.graph.nodes
-        for overload in _overloads(node.target)
-        if overload in _bindings
+        for op in _called_by(node)
     ]
-    if mode != "max-autotune" or not calls:
+    is_for_ge = mode == "max-autotune"
+    for _, _, op in calls:
+        _check_form(op.declared, is_for_ge)
+    if not (is_for_ge and calls):
         return {}
-    for module, node, overload in calls:
-        binding = _bindings[overload]
-        is_public = _overloads(node.target) == [binding.public]
-        if binding.op.mutated and is_public:
+    for module, node, op in calls:
+        binding = binding_of(lowering.plain(op))
+        if op.mutated and _overloads(node.target) == [binding.public]:
             node.target = _writer(binding)
             module.recompile()
     return torchair_gaps.DECOMPOSITIONS | {
         binding.functional: functools.partial(_decompose, binding)
         for binding in _bindings.values()
-        if binding.op.reference is not None
+        if binding.op.reference is not None and not binding.op.effect
     }
+
+
+def _called_by(node: torch.fx.Node) -> list[Definition]:
+    if node.target is front.traced:
+        return [registry.get(str(node.args[0]))]
+    known = [
+        each for each in _overloads(node.target) if each in _bindings or each in front.DECLARED
+    ]
+    return [_bindings[each].op if each in _bindings else front.DECLARED[each] for each in known]
+
+
+def _check_form(op: Definition, is_for_ge: bool) -> None:
+    """Neither GE nor a replay of a captured graph does again what an op does on the host."""
+    if op.generators:
+        reason = "it draws random numbers on the host"
+    elif op.host:
+        reason = f"it reads '{op.schema.arguments[op.host[0]].name}' on the host"
+    elif op.effect and is_for_ge:
+        reason = "GE would not keep its effect in order"
+    else:
+        return
+    raise OpNotImplementedError(
+        f"{op.name}: torchair cannot compile it, since {reason}. Call it outside the compiled code"
+    )
+
+
+def _refuse_opaque(call: str, *_: object, **__: object) -> NoReturn:
+    raise OpNotImplementedError(
+        f"{graph_call.decode(call)[0].name}: torchair cannot lower to GE a call that has a tensor "
+        "for a number. Pass a number"
+    )
 
 
 def _overloads(target: Any) -> list[Overload]:
@@ -101,7 +137,8 @@ def _writer(binding: Binding) -> Callable[..., Any]:
 
 def _decompose(binding: Binding, /, *args: Any, **kwargs: Any) -> Any:
     op, values = binding.op, bound(binding.op, args, kwargs)
-    if not op.mutated and isinstance(_declared(op, values), Node):
+    has_node = not op.mutated and isinstance(_declared(op, values), Node)
+    if has_node or decided_by_data(op, TENSORS.specs(op, values)):
         return NotImplemented
     return call_values.packed(dense_outputs(op, values))
 
@@ -126,6 +163,8 @@ def _convert(
 ) -> Any:
     op, given = binding.op, binding.op.bind(args, kwargs)
     values = [map_items(value, lambda x: getattr(x, "meta", x)) for value in given]
+    if reason := decided_by_data(op, TENSORS.specs(op, TENSORS.checked(op, values))):
+        raise OpNotImplementedError(f"{op.name}: {reason}, so torchair cannot lower it to GE")
     node = _declared(op, TENSORS.checked(op, values))
     if not isinstance(node, Node) or overload is not binding.kernel:
         reason = "a write with a gradient needs one" if isinstance(node, Node) else node

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from unified_ops.testing.simulator.declaration import Operator, require
+from unified_ops.testing.simulator.legacy import AnyCall
 from unified_ops.testing.simulator.operators._rules import (
     F3,
     INDICES,
@@ -39,24 +40,24 @@ def _(x: Value, indices: Value, updates: Value) -> None:
 
 
 def _legacy(name: str, formula: Callable[..., Value], written: int = 0) -> Operator:
-    """csrc/runtime/legacy.cpp finds it by this name.
+    """The formula gets the inputs, and by keyword the attributes that are whole numbers.
 
-    The formula gets the inputs, and the attributes by keyword. It gives a result, or a tuple of
-    them. The first `written` outputs must be the memory of the first inputs.
+    It gives a result, or a tuple of them. The first `written` outputs must be the memory of the
+    first inputs.
     """
 
-    @composite(f"aclnnLegacy{name}", "CL inputs, char* attributes, L outputs!", aliases=True)
-    def operator(inputs: list[Value], attributes: str, outputs: list[Value]) -> None:
-        pairs = (each.split("=") for each in attributes.split())
-        results = formula(*inputs, **{key: int(value) for key, value in pairs})
+    def maths(inputs: list[Value], attributes: dict[str, Value], outputs: list[Value]) -> None:
+        results = formula(*inputs, **{k: v for k, v in attributes.items() if isinstance(v, int)})
         for out, y in zip(outputs, results if type(results) is tuple else [results], strict=True):
             # MindSpore may describe one number as a vector.
             fits = np.shape(y) == out.shape or np.size(y) == out.size == 1
             require(fits, f"an output has shape {out.shape}, but must have {np.shape(y)}")
             out[...] = np.reshape(y, out.shape)
 
+    operator = AnyCall(name, maths)
+
     @operator.limits
-    def _(inputs: list[Value], attributes: str, outputs: list[Value]) -> None:
+    def _(inputs: list[Value], attributes: dict[str, Value], outputs: list[Value]) -> None:
         for x, out in zip(inputs[:written], outputs[:written], strict=True):
             require(x.address == out.address, "an output must be the input that is written")
 

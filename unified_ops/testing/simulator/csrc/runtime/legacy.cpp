@@ -1,10 +1,13 @@
-// Legacy operators. Identity is how torch_npu casts a format before CANN 9.1. Any other, Foo, is
-// simulated if there is a double aclnnLegacyFoo, of the inputs, the attributes and the outputs.
+// Legacy operators. One that has a double goes to it through the ACLNN function aclnnLegacy: see
+// legacy.py. Identity, which is how torch_npu casts a format before CANN 9.1, needs none.
 #include <aclnn/acl_meta.h>
 #include <aclsim.h>
 #include <dlfcn.h>
 
+#include <cstdio>
 #include <cstring>
+#include <mutex>
+#include <set>
 
 #include "runtime.h"
 
@@ -17,13 +20,22 @@ using Shape = std::vector<int64_t>;
 struct Description {
   int dtype;
   Shape shape;
+  int origin;
   int format;  // This and `stored` are those of the memory.
   Shape stored;
+  std::string name{};
+  int placement = 0;
 };
 
-// Those that are whole numbers, as in "axis=1 descending=0 ".
+// The members of a JSON object, each `"name":["ListInt",value]`.
 struct Attributes {
-  std::string text;
+  std::string members;
+};
+
+// The operators that have a double.
+struct Doubles {
+  std::mutex mutex;
+  std::set<std::string> types;
 };
 
 struct Buffer {
@@ -77,38 +89,100 @@ Function* find(const std::string& name) {
 
 #define ACLSIM_FIND(function) find<decltype(function)>(#function)
 
-// An input may be on the host. It is copied at once, to memory that is added to `copies`.
-aclTensorList* as_list(int count, const Description* const* tensors, const Buffer* const* buffers,
-                       std::vector<void*>& copies) {
-  std::vector<const aclTensor*> members;
-  for (int i = 0; i < count; ++i) {
-    const Description& tensor = *tensors[i];
-    void* data = buffers[i]->data;
-    const auto block = find_block(data);
-    if (data && buffers[i]->bytes && !(block && block->on_device()) &&
-        aclrtMalloc(&data, buffers[i]->bytes, ACL_MEM_MALLOC_HUGE_FIRST) == 0) {
-      copies.push_back(std::memcpy(data, buffers[i]->data, buffers[i]->bytes));
-    }
-    const int64_t elements = product(tensor.shape);
-    Shape strides(tensor.shape.size(), 1);
-    for (size_t d = strides.size(); d-- > 1;) strides[d - 1] = strides[d] * tensor.shape[d];
-    members.push_back(ACLSIM_FIND(aclCreateTensor)(
-        tensor.shape.data(), tensor.shape.size(), static_cast<aclDataType>(tensor.dtype),
-        strides.data(), 0, static_cast<aclFormat>(tensor.format), &elements, 1, data));
-  }
-  return ACLSIM_FIND(aclCreateTensorList)(members.data(), members.size());
+bool has_double(const char* type) {
+  auto& doubles = immortal<Doubles>();
+  std::lock_guard lock(doubles.mutex);
+  return doubles.types.count(type);
 }
 
-int run_double(const std::string& function, aclTensorList* inputs, const Attributes* attributes,
-               aclTensorList* outputs, aclrtStream stream) {
-  using Plan = int(aclTensorList*, const char*, aclTensorList*, uint64_t*, aclOpExecutor**);
+std::string json(int64_t number) { return std::to_string(number); }
+
+// JSON has no infinity, so a float travels as a string, with the digits that restore it.
+std::string json_float(float number) {
+  char text[32];
+  std::snprintf(text, sizeof text, "\"%.9g\"", number);
+  return text;
+}
+
+std::string json_string(const std::string& text) {
+  std::string quoted = "\"";
+  for (const unsigned char letter : text) {
+    char escaped[8];
+    std::snprintf(escaped, sizeof escaped,
+                  letter < ' ' || letter == '"' || letter == '\\' ? "\\u%04x" : "%c", letter);
+    quoted += escaped;
+  }
+  return quoted + "\"";
+}
+
+template <class Item, class Write>
+std::string json_list(int count, const Item* items, Write write) {
+  std::string text;
+  for (int i = 0; i < count; ++i) text += (i ? "," : "") + write(items[i]);
+  return "[" + text + "]";
+}
+
+int set(Attributes* attributes, const char* function, const char* name, const char* kind,
+        const std::string& value) {
+  if (int status = enter(function)) return status;
+  if (!attributes->members.empty()) attributes->members += ",";
+  attributes->members += json_string(name) + ":[\"" + kind + "\"," + value + "]";
+  return 0;
+}
+
+// The inputs, or the outputs, of a call.
+struct Side {
+  int count;
+  const Description* const* tensors;
+  const Buffer* const* buffers;
+
+  // What an aclTensor has no place for.
+  std::string details() const {
+    int index = 0;
+    return json_list(count, tensors, [&](const Description* tensor) {
+      return "[" + json_string(tensor->name) + "," + json(tensor->origin) + "," +
+             json(tensor->placement) + "," + json(buffers[index++]->bytes) + "]";
+    });
+  }
+
+  // An input on the host is read at once, into device memory that is added to `copies`.
+  aclTensorList* as_list(std::vector<void*>& copies) const {
+    std::vector<const aclTensor*> members(count, nullptr);
+    for (int i = 0; i < count; ++i) {
+      const Description& tensor = *tensors[i];
+      if (tensor.dtype == ACL_DT_UNDEFINED) continue;
+      void* data = buffers[i]->data;
+      if (tensor.placement && data && buffers[i]->bytes &&
+          aclrtMalloc(&data, buffers[i]->bytes, ACL_MEM_MALLOC_HUGE_FIRST) == 0) {
+        copies.push_back(std::memcpy(data, buffers[i]->data, buffers[i]->bytes));
+      }
+      Shape strides(tensor.shape.size(), 1);
+      for (size_t d = strides.size(); d-- > 1;) strides[d - 1] = strides[d] * tensor.shape[d];
+      members[i] = ACLSIM_FIND(aclCreateTensor)(
+          tensor.shape.data(), tensor.shape.size(), static_cast<aclDataType>(tensor.dtype),
+          strides.data(), 0, static_cast<aclFormat>(tensor.format), tensor.stored.data(),
+          tensor.stored.size(), data);
+    }
+    return ACLSIM_FIND(aclCreateTensorList)(members.data(), members.size());
+  }
+};
+
+int run_double(const char* type, const Side& inputs, const Attributes* attributes,
+               const Side& outputs, aclrtStream stream) {
+  using Plan =
+      int(const char*, const char*, aclTensorList*, aclTensorList*, uint64_t*, aclOpExecutor**);
   using Launch = int(void*, uint64_t, aclOpExecutor*, aclrtStream);
+  const std::string call = "[" + inputs.details() + ",{" + (attributes ? attributes->members : "") +
+                           "}," + outputs.details() + "]";
+  std::vector<void*> copies;
+  aclTensorList* const lists[] = {inputs.as_list(copies), outputs.as_list(copies)};
   uint64_t workspace = 0;
   aclOpExecutor* executor = nullptr;
-  int status = find<Plan>(function + "GetWorkspaceSize")(
-      inputs, attributes ? attributes->text.c_str() : "", outputs, &workspace, &executor);
-  if (status == 0) status = find<Launch>(function)(nullptr, 0, executor, stream);
-  for (aclTensorList* list : {inputs, outputs}) ACLSIM_FIND(aclDestroyTensorList)(list);
+  int status = find<Plan>("aclnnLegacyGetWorkspaceSize")(type, call.c_str(), lists[0], lists[1],
+                                                         &workspace, &executor);
+  if (status == 0) status = find<Launch>("aclnnLegacy")(nullptr, 0, executor, stream);
+  for (aclTensorList* list : lists) ACLSIM_FIND(aclDestroyTensorList)(list);
+  for (void* copy : copies) aclsimFreeAsync(copy, stream);
   return status;
 }
 
@@ -117,15 +191,34 @@ int run_double(const std::string& function, aclTensorList* inputs, const Attribu
 
 using namespace aclsim;
 
+ACLSIM_EXPORT void aclsimAddLegacy(const char* type) {
+  auto& doubles = immortal<Doubles>();
+  std::lock_guard lock(doubles.mutex);
+  doubles.types.insert(type);
+}
+
 ACLSIM_EXPORT Description* aclCreateTensorDesc(int dtype, int rank, const int64_t* dims,
                                                int format) {
-  return new Description{dtype, {dims, dims + rank}, format, {dims, dims + rank}};
+  if (enter(__func__)) return nullptr;
+  return new Description{dtype, {dims, dims + rank}, format, format, {dims, dims + rank}};
 }
-ACLSIM_EXPORT void aclDestroyTensorDesc(const Description* tensor) { delete tensor; }
-ACLSIM_EXPORT void aclSetTensorDescName(Description*, const char*) {}
-ACLSIM_EXPORT aclError aclSetTensorPlaceMent(Description*, int) { return 0; }
+ACLSIM_EXPORT void aclDestroyTensorDesc(const Description* tensor) {
+  enter(__func__);
+  delete tensor;
+}
+// torch_npu asks for these as it reports a failure.
+ACLSIM_EXPORT int aclGetTensorDescType(const Description* tensor) { return tensor->dtype; }
+ACLSIM_EXPORT int aclGetTensorDescFormat(const Description* tensor) { return tensor->format; }
+ACLSIM_EXPORT void aclSetTensorDescName(Description* tensor, const char* name) {
+  tensor->name = name;
+}
+ACLSIM_EXPORT aclError aclSetTensorPlaceMent(Description* tensor, int placement) {
+  return tensor->placement = placement, 0;
+}
 // The data comes again in the input's buffer.
-ACLSIM_EXPORT aclError aclSetTensorConst(Description*, void*, size_t) { return 0; }
+ACLSIM_EXPORT aclError aclSetTensorConst(Description* tensor, void*, size_t) {
+  return tensor->placement = 1, 0;
+}
 ACLSIM_EXPORT aclError aclSetTensorFormat(Description* tensor, int format) {
   return tensor->format = format, 0;
 }
@@ -134,31 +227,37 @@ ACLSIM_EXPORT aclError aclSetTensorShape(Description* tensor, int rank, const in
 }
 
 ACLSIM_EXPORT Buffer* aclCreateDataBuffer(char* data, size_t bytes) {
-  return new Buffer{data, bytes};
+  return enter(__func__) ? nullptr : new Buffer{data, bytes};
 }
-ACLSIM_EXPORT aclError aclDestroyDataBuffer(const Buffer* buffer) { return delete buffer, 0; }
+ACLSIM_EXPORT aclError aclDestroyDataBuffer(const Buffer* buffer) {
+  return delete buffer, enter(__func__);
+}
 
-ACLSIM_EXPORT Attributes* aclopCreateAttr() { return new Attributes; }
-ACLSIM_EXPORT void aclopDestroyAttr(const Attributes* attributes) { delete attributes; }
-ACLSIM_EXPORT aclError aclopSetAttrInt(Attributes* attributes, const char* name, int64_t value) {
-  attributes->text += std::string(name) + "=" + std::to_string(value) + " ";
-  return 0;
+ACLSIM_EXPORT Attributes* aclopCreateAttr() { return enter(__func__) ? nullptr : new Attributes; }
+ACLSIM_EXPORT void aclopDestroyAttr(const Attributes* attributes) {
+  enter(__func__);
+  delete attributes;
 }
-ACLSIM_EXPORT aclError aclopSetAttrBool(Attributes* attributes, const char* name, uint8_t value) {
-  return aclopSetAttrInt(attributes, name, value);
+
+#define ACLSIM_ATTRIBUTE(Kind, Type, write)                                                   \
+  ACLSIM_EXPORT aclError aclopSetAttr##Kind(Attributes* all, const char* name, Type value) {  \
+    return set(all, __func__, name, #Kind, write(value));                                     \
+  }                                                                                           \
+  ACLSIM_EXPORT aclError aclopSetAttrList##Kind(Attributes* all, const char* name, int count, \
+                                                Type const* values) {                         \
+    return set(all, __func__, name, "List" #Kind, json_list(count, values, write));           \
+  }
+ACLSIM_ATTRIBUTE(Bool, uint8_t, json)
+ACLSIM_ATTRIBUTE(Int, int64_t, json)
+ACLSIM_ATTRIBUTE(DataType, int, json)
+ACLSIM_ATTRIBUTE(Float, float, json_float)
+ACLSIM_ATTRIBUTE(String, const char*, json_string)
+
+ACLSIM_EXPORT aclError aclopSetAttrListListInt(Attributes* all, const char* name, int count,
+                                               const int* lengths, const int64_t* const* rows) {
+  const auto write = [&](const int64_t* row) { return json_list(*lengths++, row, json); };
+  return set(all, __func__, name, "ListListInt", json_list(count, rows, write));
 }
-// No double reads any other kind. They are taken, so that an operator fails by its own name.
-#define ACLSIM_ATTRIBUTE(type) \
-  ACLSIM_EXPORT aclError aclopSetAttr##type() { return 0; }
-ACLSIM_ATTRIBUTE(DataType)
-ACLSIM_ATTRIBUTE(Float)
-ACLSIM_ATTRIBUTE(String)
-ACLSIM_ATTRIBUTE(ListBool)
-ACLSIM_ATTRIBUTE(ListFloat)
-ACLSIM_ATTRIBUTE(ListInt)
-ACLSIM_ATTRIBUTE(ListDataType)
-ACLSIM_ATTRIBUTE(ListString)
-ACLSIM_ATTRIBUTE(ListListInt)
 
 ACLSIM_EXPORT aclError aclopCompileAndExecute(const char* type, int inputs,
                                               const Description* const* input_tensors,
@@ -169,14 +268,10 @@ ACLSIM_EXPORT aclError aclopCompileAndExecute(const char* type, int inputs,
                                               aclrtStream stream) {
   if (int status = enter(__func__)) return status;
   const std::string name = std::string("the legacy operator ") + type;
-  if (const std::string function = std::string("aclnnLegacy") + type; find<void()>(function)) {
+  if (has_double(type)) {
     if (int status = check_not_capturing(name, stream)) return status;
-    std::vector<void*> copies;
-    const int status =
-        run_double(function, as_list(inputs, input_tensors, input_buffers, copies), attributes,
-                   as_list(outputs, output_tensors, output_buffers, copies), stream);
-    for (void* copy : copies) aclsimFreeAsync(copy, stream);
-    return status;
+    return run_double(type, {inputs, input_tensors, input_buffers}, attributes,
+                      {outputs, output_tensors, output_buffers}, stream);
   }
   if (std::strcmp(type, "Identity") != 0 || inputs != 1 || outputs != 1) {
     return refuse(kUnsupported, name + " is not simulated");

@@ -186,7 +186,7 @@ def _(xp, x):
 def _tripled_in(framework):
     def tripled(x):
         PYTHON_CALLS.append((framework, x.dtype))
-        return x + x + x
+        return x * 3
 
     return uo.Python(tripled, framework=framework)
 

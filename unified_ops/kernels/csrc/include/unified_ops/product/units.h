@@ -1,0 +1,193 @@
+// The instructions that multiply and add, and the tile of registers that every product runs in.
+//
+// A unit's lane holds `kDepth` consecutive `Element`s of the inner dimension, and its `step` adds
+// their dot product to a lane of sums. The optional instructions are in assembly, so that no other
+// code is compiled for a CPU that has them.
+#ifndef UNIFIED_OPS_PRODUCT_UNITS_H_
+#define UNIFIED_OPS_PRODUCT_UNITS_H_
+
+#include <unified_ops/kernel/memory.h>
+
+// An older compiler comes with an assembler that lacks the instructions.
+#if (UO_ISA == 2 || defined(__aarch64__)) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#define UO_HAS_DOT_UNITS 1
+#else
+#define UO_HAS_DOT_UNITS 0
+#endif
+
+#if UO_HAS_DOT_UNITS && defined(__aarch64__)
+#include <sys/auxv.h>
+#elif UO_HAS_DOT_UNITS
+#include <cpuid.h>
+#endif
+
+namespace uo {
+inline namespace UO_ISA_NAMESPACE {
+namespace detail {
+
+constexpr bool kHas32Registers =
+#if UO_ISA == 2 || defined(__aarch64__)
+    true;
+#else
+    false;
+#endif
+
+template <class E, class L, class S>
+struct UnitOf {
+  using Element = E;
+  using Lane = L;
+  using Sum = S;
+  static constexpr int kDepth = sizeof(L) / sizeof(E);
+  // What is added to each element of the right operand, if it must be unsigned.
+  static constexpr int kRightBias = 0;
+};
+
+template <class C>
+struct FloatUnit : UnitOf<C, C, C> {
+  static UO_INLINE Vec<C> step(Vec<C> a, Vec<C> b, Vec<C> sums) { return fma(a, b, sums); }
+};
+
+// For int8 on any CPU. The instruction for bytes that x86 has without VNNI would saturate.
+struct Int16Unit : UnitOf<int16_t, uint32_t, int32_t> {
+  static UO_INLINE Vec<int32_t> step(Bits a, Bits b, Vec<int32_t> sums) {
+#if UO_ISA == 2
+    sums += __builtin_ia32_pmaddwd512_mask((Vec<short>)a, (Vec<short>)b, Vec<int>{}, -1);
+#elif UO_ISA == 1
+    sums += __builtin_ia32_pmaddwd256((Vec<short>)a, (Vec<short>)b);
+#elif defined(__x86_64__)
+    sums += __builtin_ia32_pmaddwd128((Vec<short>)a, (Vec<short>)b);
+#else
+    // A product of two int8 fits in an int16.
+    sums = vpadalq_s16(sums, vmulq_s16((int16x8_t)a, (int16x8_t)b));
+#endif
+#if defined(__x86_64__)
+    asm("" : "+v"(sums));  // Or the compiler multiplies ahead, and runs out of registers.
+#endif
+    return sums;
+  }
+};
+
+#if UO_HAS_DOT_UNITS && defined(__aarch64__)
+
+struct Int8Unit : UnitOf<int8_t, uint32_t, int32_t> {
+  static bool is_present() { return getauxval(AT_HWCAP) >> 20 & 1; }
+  static UO_INLINE Vec<int32_t> step(Bits a, Bits b, Vec<int32_t> sums) {
+    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+    return sums;
+  }
+};
+
+struct Bfloat16Unit : UnitOf<BFloat16, uint32_t, float> {
+  static bool is_present() { return getauxval(AT_HWCAP2) >> 14 & 1; }
+  static UO_INLINE Vec<float> step(Bits a, Bits b, Vec<float> sums) {
+    asm(".arch_extension bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(sums) : "w"(a), "w"(b));
+    return sums;
+  }
+};
+
+#elif UO_HAS_DOT_UNITS
+
+// The registers a to d that CPUID gives for a part of its leaf 7.
+inline std::array<unsigned, 4> extended_features(unsigned part) {
+  std::array<unsigned, 4> found{};
+  __get_cpuid_count(7, 0, &found[0], &found[1], &found[2], &found[3]);
+  if (part > found[0]) return {};
+  __get_cpuid_count(7, part, &found[0], &found[1], &found[2], &found[3]);
+  return found;
+}
+
+struct Int8Unit : UnitOf<int8_t, uint32_t, int32_t> {
+  static constexpr int kRightBias = 128;
+  static bool is_present() { return extended_features(0)[2] >> 11 & 1; }
+  static UO_INLINE Vec<int32_t> step(Bits a, Bits b, Vec<int32_t> sums) {
+    asm("vpdpbusd %1, %2, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+  }
+};
+
+struct Bfloat16Unit : UnitOf<BFloat16, uint32_t, float> {
+  static bool is_present() { return extended_features(1)[0] >> 5 & 1; }
+  static UO_INLINE Vec<float> step(Bits a, Bits b, Vec<float> sums) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+  }
+};
+
+#endif
+
+// Asking takes a microsecond or more in a virtual machine, so the answer is kept.
+template <class Unit>
+bool has_unit() {
+  static const bool is_present = Unit::is_present();
+  return is_present;
+}
+
+// Sums that stay in registers.
+template <class Unit, int kRows, int kColumns>
+struct Tile {
+  Vec<typename Unit::Sum> sums[kRows][kColumns] = {};
+
+  // Adds `left(row)` times `right(column)` to each. It asks for each operand once.
+  template <class Left, class Right>
+  UO_INLINE void add(Left left, Right right) {
+    Vec<typename Unit::Lane> rights[kColumns];
+#pragma GCC unroll 8
+    for (int column = 0; column < kColumns; ++column) rights[column] = right(column);
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      const Vec<typename Unit::Lane> factor = left(row);
+#pragma GCC unroll 8
+      for (int column = 0; column < kColumns; ++column) {
+        sums[row][column] = Unit::step(factor, rights[column], sums[row][column]);
+      }
+    }
+  }
+
+  // Calls `visit(row, column, sums)`.
+  template <class Visit>
+  UO_INLINE void each(Visit visit) const {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 8
+      for (int column = 0; column < kColumns; ++column) visit(row, column, sums[row][column]);
+    }
+  }
+};
+
+// Exchanges the rows and columns of a square of vectors. It goes within 16 bytes first, and then
+// across them, since x86 has cheap instructions for just those two.
+template <class V>
+UO_INLINE void transpose(V (&square)[kLanesOf<V>]) {
+  constexpr int kSide = kLanesOf<V>, kPart = 16 / sizeof(Lane<V>), kParts = kSide / kPart;
+  const auto lane = iota<Mask<V>>();
+  const auto within = lane / kPart * kPart + lane % kPart / 2 + lane % 2 * kSide;
+  const auto across = lane / kPart / 2 * kPart + lane % kPart + lane / kPart % 2 * kSide;
+  // Interleaves the first half of `count` rows, `gap` apart, with the second half.
+  const auto zip = [&](V* rows, int count, int gap, Mask<V> low, int high) UO_INLINE_LAMBDA {
+    V next[4];
+#pragma GCC unroll 2
+    for (int i = 0; i < count / 2; ++i) {
+      const V first = rows[i * gap], second = rows[(i + count / 2) * gap];
+      next[2 * i] = __builtin_shuffle(first, second, low);
+      next[2 * i + 1] = __builtin_shuffle(first, second, low + high);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < count; ++i) rows[i * gap] = next[i];
+  };
+#pragma GCC unroll 4
+  for (int part = 0; part < kParts; ++part) {
+    zip(square + part * kPart, kPart, 1, within, kPart / 2);
+    if (kPart == 4) zip(square + part * kPart, kPart, 1, within, kPart / 2);
+  }
+#pragma GCC unroll 4
+  for (int row = 0; row < kPart; ++row) {
+    if (kParts >= 2) zip(square + row, kParts, kPart, across, kSide / 2);
+    if (kParts == 4) zip(square + row, kParts, kPart, across, kSide / 2);
+  }
+}
+
+}  // namespace detail
+}  // namespace UO_ISA_NAMESPACE
+}  // namespace uo
+
+#endif  // UNIFIED_OPS_PRODUCT_UNITS_H_

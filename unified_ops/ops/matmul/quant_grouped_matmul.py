@@ -1,0 +1,86 @@
+"""A grouped product of int8 by int8."""
+
+import unified_ops as uo
+from unified_ops.typing import Array, Cuts, Namespace, Sampler, Samples, TensorSpec
+
+from .._layout import check_shape
+from ._weights import (
+    check_dtype,
+    check_groups,
+    check_result_dtype,
+    k_by_n,
+    membership,
+    sample_offsets,
+)
+
+
+@uo.op(
+    "quant_grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor x_scale,"
+    " Tensor weight_scale, ScalarType dtype, bool transpose=False) -> Tensor",
+    cpu=uo.Prebuilt("quant_grouped_matmul", when=lambda dtype: dtype != "float64"),
+    nondifferentiable=("out",),
+)
+def quant_grouped_matmul(
+    x: TensorSpec,
+    weight: TensorSpec,
+    offsets: TensorSpec,
+    x_scale: TensorSpec,
+    weight_scale: TensorSpec,
+    dtype: str,
+    transpose: bool,
+) -> TensorSpec:
+    """`quant_matmul` for each group of rows, with the groups of `grouped_matmul`.
+
+    `x_scale` is [M] and `weight_scale` is [E, N], both in float32.
+    """
+    check_dtype("x", x, "int8")
+    check_dtype("weight", weight, "int8")
+    check_dtype("x_scale", x_scale, "float32")
+    check_dtype("weight_scale", weight_scale, "float32")
+    check_result_dtype(dtype)
+    columns = check_groups(x, weight, offsets, transpose)
+    check_shape("x_scale", x_scale, x.shape[:1], "with one scale for each row of 'x'")
+    reason = "with one scale for each expert and each column of the result"
+    check_shape("weight_scale", weight_scale, (weight.shape[0], columns), reason)
+    return TensorSpec((x.shape[0], columns), dtype)
+
+
+@quant_grouped_matmul.reference
+def _(
+    xp: Namespace,
+    x: Array,
+    weight: Array,
+    offsets: Array,
+    x_scale: Array,
+    weight_scale: Array,
+    transpose: bool,
+) -> Array:
+    sums = xp.astype(x, xp.int32) @ k_by_n(xp, xp.astype(weight, xp.int32), transpose)
+    scaled = xp.astype(sums, x_scale.dtype) * xp.expand_dims(x_scale, axis=1)
+    scaled = scaled * xp.expand_dims(weight_scale, axis=1)
+    return xp.sum(xp.where(membership(xp, offsets, x.shape[0]), scaled, 0.0), axis=0)
+
+
+@quant_grouped_matmul.independent
+def _(transpose: bool) -> Cuts:
+    return [{"weight": 1 if transpose else 2, "weight_scale": 1, "out": 1}]
+
+
+@quant_grouped_matmul.samples
+def _(s: Sampler) -> Samples:
+    rows, width, columns, experts = s.sizes(rows=6, width=8, columns=4, experts=3)
+    x = s.tensor(rows, width, dtype="int8", low=-128, high=128)
+    x_scale, weight_scale = (
+        s.tensor(*shape, dtype="float32", low=0.002, high=0.02)
+        for shape in ((rows,), (experts, columns))
+    )
+    for transpose in (False, True):
+        shape = (columns, width) if transpose else (width, columns)
+        weight = s.tensor(experts, *shape, dtype="int8", low=-128, high=128)
+        offsets = sample_offsets(s, experts, rows + transpose)
+        yield s.call(x, weight, offsets, x_scale, weight_scale, s.dtype, transpose)
+    yield s.call(x, weight, offsets, x_scale, x_scale, s.dtype, True).fails("weight_scale")
+    beyond = s.array([rows + 1] * experts, "int64")
+    yield s.call(x, weight, beyond, x_scale, weight_scale, s.dtype, True).fails(
+        "offsets", in_kernel=True
+    )

@@ -168,6 +168,31 @@ def test_a_size_is_read_back(define, npu, tmp_path, language, graph):
         assert_array_equal(npu.array(found).astype(int), np.stack(np.nonzero(x)), strict=True)
 
 
+DRAWN = """
+#include <unified_ops/aclnn.h>
+
+void drawn(uo::Context& ctx, uo::Tensor x, uo::Tensor factor, uo::Generator generator,
+           uo::Tensor y, uo::Result<int64_t> seed) {
+  UO_ACLNN(ctx, aclnnInplaceUniform, y, 0.0, 1.0, generator.seed, generator.offset);
+  if (x.numel() == 1) UO_ACLNN(ctx, aclnnInplaceMul, y, factor);
+  ctx.launch([=](void*) { seed.set(generator.seed); });
+}
+UO_KERNEL(drawn);
+"""
+
+
+def test_a_cpp_kernel_draws_and_gives_a_number_but_passes_no_host_tensor(
+    define, launched, tmp_path
+):
+    (tmp_path / "drawn.cpp").write_text(DRAWN)
+    signature = "(Tensor x, Tensor factor, Generator? generator=None) -> (Tensor y, int seed)"
+    name = define(signature, uo.Cpp(tmp_path / "drawn.cpp"), lambda x: (x, None), host=["factor"])
+    y, seed = in_torch(name)(torch.ones(50).npu(), torch.ones(1))
+    assert seed == launched()[-1].arguments["seed"] and len(set(y.tolist())) == 50
+    with pytest.raises(ValueError, match=rf"{name}: parameter 2 of aclnnInplaceMul: .*on the host"):
+        in_torch(name)(torch.ones(1).npu(), torch.ones(1))
+
+
 def test_a_later_call_on_the_result_does_not_undo_its_size(define):
     def calls(x, out):
         yield "aclnnNonzeroV2", (x, out)

@@ -76,16 +76,15 @@ def c_type_of(value: object) -> str:
 class CallList:
     """The calls of one plan.
 
-    `viewed` holds the arguments whose views take them to be dense, and `spanned` those whose views
-    follow from their strides. `whole` holds those that go as the call brings them. `reported` holds
-    the results whose size or number is read back.
+    `viewed` holds the arguments whose views take them to be dense, and `whole` those that go as the
+    call brings them. Each call is lent `workspace`, if that is set.
     """
 
     def __init__(self) -> None:
         self.viewed: set[int] = set()
-        self.spanned: set[int] = set()
+        self._spanned: set[int] = set()
         self.whole: set[int] = set()
-        self.reported: set[Slot] = set()
+        self._reported: set[Slot] = set()
         self.workspace: Operand | None = None
         self._buffers: dict[Buffer, int] = {}
         self._calls: list[list[int]] = []
@@ -110,6 +109,25 @@ class CallList:
         self._calls.append(words)
         return given
 
+    def dense_arguments(self, wanted: frozenset[int], names: Sequence[str]) -> frozenset[int]:
+        """`wanted`, and the arguments that the calls' views take to be dense."""
+        dense = wanted.union(self.viewed)
+        if both := dense & self._spanned:
+            raise ValueError(f"'{names[min(both)]}' is given both as a span and as dense")
+        return dense
+
+    def check_reported(self, name: str, results: Sequence[Operand]) -> None:
+        """A size or a number that only the device knows must come from one of the calls."""
+        for result in results:
+            source = result.source
+            if isinstance(source, Buffer) and source.result is not None:
+                if Slot(True, source.result) not in self._reported:
+                    raise ValueError(f"no call writes '{name}', which inference does not give")
+            elif result.shrinks and source not in self._reported and any(result.shape):
+                if result.numel:
+                    raise ValueError(f"no call is given '{name}' itself, so none finds its size")
+                raise Declined(f"it cannot find the size of the empty '{name}'")
+
     def to_bytes(self) -> bytes:
         words = [len(self._buffers), *(buffer.size for buffer in self._buffers), len(self._calls)]
         words += [word for call in self._calls for word in call]
@@ -124,7 +142,7 @@ class CallList:
         if not isinstance(value, Operand) or not value.shrinks:
             return words
         assert isinstance(value.source, Slot)
-        self.reported.add(value.source)
+        self._reported.add(value.source)
         return [_SHRINKS, *words]
 
     def _encode(self, value: object, c_type: str) -> list[int]:
@@ -159,14 +177,14 @@ class CallList:
                 raise ValueError(f"scratch of shape {tensor.shape} is too large")
             words = [_SCRATCH, self._buffers.setdefault(source, len(self._buffers))]
             if source.result is not None:
-                self.reported.add(Slot(True, source.result))
+                self._reported.add(Slot(True, source.result))
         elif isinstance(source, Constant):
             kept = ctypes.c_char_p(_constants.setdefault(source.data, source.data))
             words = [_CONSTANT, ctypes.cast(kept, ctypes.c_void_p).value or 0, len(source.data)]
         else:
             words = [_RESULT if source.is_result else _ARGUMENT, source.index, source.item]
             if tensor.spans is not None:
-                self.spanned.add(source.index)
+                self._spanned.add(source.index)
                 words = [_STRIDES, len(tensor.spans), *tensor.spans, *words]
             elif not source.is_result:
                 (self.whole if tensor.strides is None else self.viewed).add(source.index)

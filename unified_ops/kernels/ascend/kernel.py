@@ -15,10 +15,14 @@ from unified_ops.core.errors import (
     counterpart,
     describe,
 )
-from unified_ops.core.schema.binding import items_of
 from unified_ops.kernels.ascend import graph_engine, layouts, operands
 from unified_ops.kernels.ascend.call_list import CallList
-from unified_ops.kernels.ascend.naming import ALWAYS_LIVE, named_operands, schema_order
+from unified_ops.kernels.ascend.naming import (
+    ALWAYS_LIVE,
+    device_tensors,
+    named_operands,
+    schema_order,
+)
 from unified_ops.kernels.ascend.version import CannVersion
 
 if TYPE_CHECKING:
@@ -139,10 +143,11 @@ class Aclnn(Kernel):
         try:
             with naming(op.name):
                 named = named_operands(request, used)
-                call_list.workspace = next(iter(_tensors(named, self._lent(op))), None)
+                call_list.workspace = next(iter(device_tensors(named, self._lent(op))), None)
                 for name, parameters in self.calls(request, used):
                     self._add_call(call_list, request, name, parameters)
-                _check_reported(op, named, call_list)
+                for name in op.output_names:
+                    call_list.check_reported(name, device_tensors(named, [name]))
                 dense = self._dense_arguments(op, call_list)
         except Declined as refusal:
             refusal.depends_on |= used
@@ -164,9 +169,11 @@ class Aclnn(Kernel):
         op = request.op
         named = named_operands(request, used)
         if self._empty != "call":
-            inputs = _tensors(named, [n for n in op.argument_names if n not in self._lent(op)])
+            inputs = device_tensors(
+                named, [n for n in op.argument_names if n not in self._lent(op)]
+            )
             kept = zip(op.output_names, op.outputs, strict=True)
-            results = _tensors(named, [name for name, each in kept if each.argument is None])
+            results = device_tensors(named, [name for name, each in kept if each.argument is None])
             if any(tensor.numel == 0 for tensor in inputs + results):
                 return self._empty_calls([tensor for tensor in results if tensor.numel])
         return self._declared(request, named, used)
@@ -177,8 +184,8 @@ class Aclnn(Kernel):
         self.require(self._ge is not None, "it declares no ge=")
         self.require(not op.generators and not request.bounded, "it needs the host on each call")
         self._require_cann(request.device.cann)
-        tensors = _tensors(named, [op.argument_names[index] for index in op.tensor_arguments])
-        produced = _tensors(named, op.output_names)
+        tensors = device_tensors(named, [op.argument_names[index] for index in op.tensor_arguments])
+        produced = device_tensors(named, op.output_names)
         is_empty = any(tensor.numel == 0 for tensor in tensors + produced)
         self.require(self._empty == "call" or not is_empty, "it takes no empty tensor")
         return graph_engine.checked_node(op, self._ge_callbacks[op](named), produced)
@@ -236,13 +243,11 @@ class Aclnn(Kernel):
         return [op.argument_names[i] for i in op.tensors_named("workspace=", self._workspace)]
 
     def _dense_arguments(self, op: Signature, call_list: CallList) -> frozenset[int]:
-        dense = call_list.viewed.union(op.tensors_named("dense=", self._dense))
+        dense = frozenset(op.tensors_named("dense=", self._dense))
         # Many operators write to a strided tensor as if it were dense, and report no error.
         if not all(name.startswith("aclnnInplace") for name in self.names):
             dense |= layouts.except_views(self, op, call_list.whole.intersection(op.mutated))
-        for index in dense & call_list.spanned:
-            raise ValueError(f"'{op.argument_names[index]}' is given both as a span and as dense")
-        return frozenset(dense)
+        return call_list.dense_arguments(dense, op.argument_names)
 
     def _require_cann(self, installed: str | None) -> None:
         if self._cann is not None and CannVersion(installed or "") < self._cann:
@@ -260,26 +265,6 @@ class Aclnn(Kernel):
         if not isinstance(call[1], (tuple, list)):
             raise TypeError(f"the parameters of {call[0]} must be a tuple, got {call[1]!r}")
         return call
-
-
-def _tensors(named: Mapping[str, object], names: Iterable[str]) -> list[operands.Operand]:
-    """The tensors on the device among those values."""
-    items = (item for name in names for item in items_of(named[name]))
-    return [item for item in items if isinstance(item, operands.Operand) and not item.on_host]
-
-
-def _check_reported(op: Signature, named: Mapping[str, object], call_list: CallList) -> None:
-    """A size or a number that only the device knows must come from one of the calls."""
-    for name in op.output_names:
-        for result in _tensors(named, [name]):
-            source = result.source
-            if isinstance(source, operands.Buffer) and source.result is not None:
-                if operands.Slot(True, source.result) not in call_list.reported:
-                    raise ValueError(f"no call writes '{name}', which inference does not give")
-            elif result.shrinks and source not in call_list.reported:
-                if result.numel:
-                    raise ValueError(f"no call is given '{name}' itself, so none finds its size")
-                Aclnn.require(not any(result.shape), f"it cannot find the size of '{name}'")
 
 
 def _attributes_given_by_value(op: Signature, callback: Callback) -> list[str]:

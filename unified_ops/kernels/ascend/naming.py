@@ -1,11 +1,12 @@
 """Turn a call that needs a plan into operands: by name, or as the default parameter list."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from unified_ops.core.definition.kernel import Request
 from unified_ops.core.definition.signature import Output
+from unified_ops.core.schema.binding import items_of
 from unified_ops.core.schema.model import Argument, Type
 from unified_ops.kernels.ascend import c_types
 from unified_ops.kernels.ascend.live import LiveList, LiveNumber
@@ -66,6 +67,12 @@ def schema_order(request: Request, used: set[str], without: Collection[int] = ()
         elif isinstance(value, Operand):
             parameters.append(Typed(value, c_types.TENSOR))
     return parameters
+
+
+def device_tensors(named: Mapping[str, object], names: Iterable[str]) -> list[Operand]:
+    """The tensors on the device among those values."""
+    items = (item for name in names for item in items_of(named[name]))
+    return [item for item in items if isinstance(item, Operand) and not item.on_host]
 
 
 def _as_default_type(part: Argument | Output, value: object) -> Typed:

@@ -83,6 +83,15 @@ const UoTensor* lent_workspace(const UoAclnnParameter* parameters, int32_t count
   return nullptr;
 }
 
+// ACLNN would take the address for one on the device.
+void refuse_host_argument(const UoCall* call, const UoTensor* tensor) {
+  if (tensor->device.type != UO_DEVICE_CPU) return;
+  for (int32_t i = 0; i < call->num_arguments; ++i) {
+    if (call->arguments[i].kind != UO_TENSOR || call->arguments[i].tensor != tensor) continue;
+    fail(UO_VALUE_ERROR, "it is a tensor on the host; pass its values as a list");
+  }
+}
+
 // One call between its two phases. The second may come on another thread, or never.
 //
 // Its descriptors and executor lie in one of CANN's host arenas, which saves a malloc for each.
@@ -144,6 +153,7 @@ class Pending {
         add(call, *descriptors_, parameters[i]);
         const UoValue& value = parameters[i].value;
         if (parameters[i].type == UO_ACLNN_TENSOR && value.kind == UO_TENSOR) {
+          refuse_host_argument(origin, value.tensor);
           shrinking_.watch(origin, function_.api, *value.tensor, descriptors_->last());
         }
       } catch (const Error& error) {

@@ -54,7 +54,7 @@ int check_launch(const Object& plan, const std::string& package, const std::stri
     return violation(kInvalidArgument, name + ": the executor is from phase 1 of " + plan.name +
                                            " in the package " + plan.package);
   }
-  if (workspace_size != plan.workspace_size) {
+  if (workspace_size < plan.workspace_size) {
     return violation(kInvalidArgument, name + ": a workspace of " + std::to_string(workspace_size) +
                                            " bytes, but phase 1 asked for " +
                                            std::to_string(plan.workspace_size));

@@ -209,6 +209,12 @@ ACLSIM_EXPORT void aclDestroyTensorDesc(const Description* tensor) {
 // torch_npu asks for these as it reports a failure.
 ACLSIM_EXPORT int aclGetTensorDescType(const Description* tensor) { return tensor->dtype; }
 ACLSIM_EXPORT int aclGetTensorDescFormat(const Description* tensor) { return tensor->format; }
+ACLSIM_EXPORT size_t aclGetTensorDescNumDims(const Description* tensor) {
+  return tensor->shape.size();
+}
+ACLSIM_EXPORT aclError aclGetTensorDescDimV2(const Description* tensor, size_t dim, int64_t* size) {
+  return dim < tensor->shape.size() ? (*size = tensor->shape[dim], 0) : ACL_ERROR_INVALID_PARAM;
+}
 ACLSIM_EXPORT void aclSetTensorDescName(Description* tensor, const char* name) {
   tensor->name = name;
 }

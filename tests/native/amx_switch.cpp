@@ -22,6 +22,6 @@ void pretended_cpuid(unsigned, unsigned subleaf, unsigned* a, unsigned*, unsigne
 
 int main() {
   const char* const names[] = {"none", "dots", "tiles"};
-  const char* unit = names[static_cast<int>(bfloat16_unit())];
+  const char* unit = names[static_cast<int>(unit_for_bfloat16())];
   std::printf("%s %d", unit, requests);
 }

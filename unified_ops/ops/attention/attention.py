@@ -23,6 +23,17 @@ from unified_ops.typing import (
 from .._ascend import ACLNN_FLOATS, a2_or_later, ascend_950_or_later
 from .._checks import check_floating, check_same_dtype, statistic_dtype
 from .._layout import check_rank, check_shape
+from ._shared import (
+    CAUSAL_FROM_THE_END,
+    FULL,
+    GIVEN_MASK,
+    NO_WINDOW,
+    at_least_one,
+    causal_mask,
+    check_heads,
+    scale_for,
+    softmax_and_lse,
+)
 
 
 def _check_operands(q: TensorSpec, k: TensorSpec, v: TensorSpec, mask: TensorSpec | None) -> None:
@@ -34,11 +45,7 @@ def _check_operands(q: TensorSpec, k: TensorSpec, v: TensorSpec, mask: TensorSpe
     _, key_heads, keys, _ = k.shape
     check_shape("k", k, (batch, key_heads, keys, width), "with the batch and width of 'q'")
     check_shape("v", v, (batch, key_heads, keys, v.shape[3]), "with a value for each key in 'k'")
-    headless = isinstance(key_heads, int) and key_heads == 0
-    uo.check(
-        (heads if headless else heads % key_heads) == 0,
-        f"'q' has {heads} heads, which is not a multiple of the {key_heads} heads of 'k'.",
-    )
+    check_heads(heads, key_heads, "k")
     if mask is not None:
         _check_mask(mask, (batch, heads, queries, keys))
 
@@ -66,25 +73,14 @@ def _cut(dim: int, mask: TensorSpec | None, *names: str) -> dict[str, int]:
     return split
 
 
-def _at_least_one(size: int) -> int:
-    """Unlike `max`, this puts no branch into a graph that does not know `size`."""
-    return size + (size == 0)
-
-
 def _for_each_query_head(xp: Namespace, x: Array, q: Array) -> Array:
-    return xp.repeat(x, q.shape[1] // _at_least_one(x.shape[1]), axis=1)
+    return xp.repeat(x, q.shape[1] // at_least_one(x.shape[1]), axis=1)
 
 
 def _sum_over_query_heads(xp: Namespace, grad: Array, x: Array) -> Array:
-    group = grad.shape[1] // _at_least_one(x.shape[1])
+    group = grad.shape[1] // at_least_one(x.shape[1])
     grouped = xp.reshape(grad, (x.shape[0], x.shape[1], group, x.shape[2], x.shape[3]))
     return xp.sum(grouped, axis=2)
-
-
-def _scale(q: Array | Operand, scale: float | None) -> float:
-    if scale is None:
-        return _at_least_one(q.shape[3]) ** -0.5
-    return scale
 
 
 def _scores(
@@ -92,7 +88,7 @@ def _scores(
 ) -> Array:
     """The scaled products of queries and keys, minus infinity where a key is hidden."""
     keys = xp.matrix_transpose(_for_each_query_head(xp, k, q))
-    scores = xp.matmul(q, keys) * _scale(q, scale)
+    scores = xp.matmul(q, keys) * scale_for(q, scale)
     hidden = xp.full_like(scores, -xp.inf)
     if mask is not None:
         scores = xp.where(mask, scores, hidden)
@@ -110,20 +106,10 @@ _MASK_OPERATORS = (
     "aclnnAll",
     "aclnnInplaceMaskedFillScalar",
 )
-_NO_WINDOW = 2**31 - 1
-_FULL, _GIVEN_MASK, _CAUSAL_FROM_THE_END = 0, 1, 3
 # The values of innerPrecise, outDtype, pseType, and seed and offset, that ask for nothing.
 _USUAL_PRECISION, _SAME_DTYPE, _NO_BIAS, _NO_DROPOUT = 0, 0, 1, (0, 0)
 # As in torch_npu, an array that is not used is empty rather than null.
 _NO_PREFIX, _NO_PREFIX_OR_LENGTHS = (), ((),) * 5
-
-
-@functools.cache
-def _causal_mask() -> Operand:
-    """The one mask that ACLNN's causal modes take, whatever the lengths."""
-    import numpy as np  # Defining an op does not load NumPy.
-
-    return uo.Aclnn.constant(~np.tri(2048, dtype=bool))
 
 
 def _aclnn_mask(
@@ -133,10 +119,10 @@ def _aclnn_mask(
     batch, heads, queries, _ = q.shape
     keys, true = k.shape[2], uo.Aclnn.scalar(True)
     if mask is None and (not causal or queries == 1):
-        return None, _FULL, None
+        return None, FULL, None
     if mask is None and queries <= keys:
         # This mode skips the blocks that it hides.
-        return _causal_mask(), _CAUSAL_FROM_THE_END, None
+        return causal_mask(), CAUSAL_FROM_THE_END, None
     leading = (1, 1) if mask is None else (1, 1, 1, 1, *mask.shape)[-4:-2]
     rows = (*((batch, heads) if leading[1] > 1 else leading), queries)
     hidden, blind = uo.Aclnn.scratch((*rows, keys), "bool"), uo.Aclnn.scratch((*rows, 1), "bool")
@@ -150,7 +136,7 @@ def _aclnn_mask(
     # What ACLNN makes of a wholly hidden row is not specified, so it is shown none.
     yield "aclnnAll", (hidden, (3,), True, blind)
     yield "aclnnInplaceMaskedFillScalar", (hidden, blind, uo.Aclnn.scalar(False))
-    return hidden, _GIVEN_MASK, blind
+    return hidden, GIVEN_MASK, blind
 
 
 def _check_aclnn_limits(q: TensorSpec, k: TensorSpec, v: TensorSpec, cann: str) -> None:
@@ -189,7 +175,7 @@ def _aclnn_kernels(name: str, calls: Callable[..., Calls], *helpers: str) -> lis
 
 def _aclnn_attributes(q: Operand, scale: float | None) -> Parameters:
     """The parameters from scaleValue to inputLayout."""
-    return float(_scale(q, scale)), 1.0, _NO_WINDOW, _NO_WINDOW, q.shape[1], "BNSD"
+    return float(scale_for(q, scale)), 1.0, NO_WINDOW, NO_WINDOW, q.shape[1], "BNSD"
 
 
 def _aclnn_statistics(q: Operand) -> list[Operand]:
@@ -255,16 +241,8 @@ def attention(
 def _(
     xp: Namespace, q: Array, k: Array, v: Array, mask: Array, causal: bool, scale: float | None
 ) -> tuple[Array, Array]:
-    scores = _scores(xp, q, k, mask, causal, scale)
-    # The extra column gives a maximum to a query that has no keys at all.
-    nothing = xp.full((q.shape[0], q.shape[1], q.shape[2], 1), -xp.inf, dtype=q.dtype)
-    peak = xp.max(xp.concat([scores, nothing], axis=3), axis=3, keepdims=True)
-    blind = peak == nothing
-    peak = xp.where(blind, xp.zeros_like(peak), peak)
-    weights = xp.exp(scores - peak)
-    total = xp.where(blind, xp.ones_like(peak), xp.sum(weights, axis=3, keepdims=True))
-    out = xp.matmul(weights / total, _for_each_query_head(xp, v, q))
-    return out, xp.squeeze(xp.where(blind, nothing, peak + xp.log(total)), axis=3)
+    weights, lse = softmax_and_lse(xp, _scores(xp, q, k, mask, causal, scale))
+    return xp.matmul(weights, _for_each_query_head(xp, v, q)), lse
 
 
 @attention.backward
@@ -411,7 +389,7 @@ def _(
     weights = xp.exp(_scores(xp, q, k, mask, causal, scale) - shift)
     grad_weights = xp.matmul(grad_out, xp.matrix_transpose(_for_each_query_head(xp, v, q)))
     centre = xp.sum(grad_out * out, axis=3, keepdims=True)
-    grad_scores = weights * (grad_weights - centre) * _scale(q, scale)
+    grad_scores = weights * (grad_weights - centre) * scale_for(q, scale)
     return (
         xp.matmul(grad_scores, _for_each_query_head(xp, k, q)),
         _sum_over_query_heads(xp, xp.matmul(xp.matrix_transpose(grad_scores), q), k),

@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "few_columns.h"
 #include "problem.h"
 
 namespace {
@@ -21,28 +22,29 @@ class Backward {
         tensors_(tensors),
         width_(problem.q.width()),
         value_width_(problem.v.width()),
-        panel_(std::min(kPanel, problem.columns)),
-        block_(std::min(kKeys, problem.keys)) {
-    for (int64_t c = 0; c < std::min(kTile, problem.columns); c += kPanel) {
+        panel_(std::min(kPanel, problem.most_columns())),
+        block_(std::min(kKeys, problem.largest.keys)) {
+    for (int64_t c = 0; c < std::min(kTile, problem.most_columns()); c += kPanel) {
       panels_.emplace_back(panel_, width_, value_width_);
     }
   }
 
   void operator()(int64_t item) {
-    group_ = problem_.group(item);
+    group_ = problem_.group(item / problem_.k.heads(), item % problem_.k.heads());
     grad_keys_.clear();
     grad_values_.clear();
-    for (int64_t column = 0; column < problem_.columns; column += kTile) {
-      add_tile(column, std::min(column + kTile, problem_.columns));
+    for (int64_t column = 0; column < group_.columns; column += kTile) {
+      add_tile(column, std::min(column + kTile, group_.columns));
     }
-    for (int64_t key = 0; key < problem_.keys; ++key) {
+    for (int64_t key = 0; key < group_.keys; ++key) {
       tensors_.grad_k.write(problem_.key_at(group_, key), grad_keys_[key]);
       tensors_.grad_v.write(problem_.key_at(group_, key), grad_values_[key]);
     }
   }
 
  private:
-  static constexpr int64_t kPanel = round_up(96, kStepVectors* uo::kLanes<C>), kKeys = 96;
+  static constexpr int64_t kPanel = round_up(96, kStepVectors* uo::kLanes<C>);
+  static constexpr int64_t kKeys = Rows<C>::kMostInBlock;
   static constexpr int64_t kTile = 4 * kPanel;
 
   struct Panel {
@@ -69,13 +71,13 @@ class Backward {
       }
     };
     each_panel([&](Panel& panel, int64_t column, int64_t width) { start(panel, column, width); });
-    const int64_t reach = problem_.reach(end - 1);
+    const int64_t reach = problem_.reach(group_, end - 1);
     for (int64_t key = 0; key < reach; key += kKeys) {
       const int64_t count = std::min(kKeys, reach - key);
       problem_.k.read_block(problem_.key_at(group_, key), count, keys_);
       problem_.v.read_block(problem_.key_at(group_, key), count, values_);
       each_panel([&](Panel& panel, int64_t column, int64_t width) {
-        const int64_t seen = std::min(count, problem_.reach(column + width - 1) - key);
+        const int64_t seen = std::min(count, problem_.reach(group_, column + width - 1) - key);
         if (seen > 0) attend(panel, column, width, key, seen);
       });
       key_shares_.move_into(grad_keys_, key, count);
@@ -87,7 +89,7 @@ class Backward {
   void start(Panel& panel, int64_t column, int64_t width) {
     for (int64_t c = 0; c < width; ++c) {
       const Place place = problem_.query_at(group_, column + c);
-      problem_.read_scaled_query(group_, column + c, panel.queries[c]);
+      problem_.read_query(group_, column + c, problem_.query_gain(), panel.queries[c]);
       tensors_.grad_out.read(place, panel.grads[c]);
       tensors_.out.read(place, row_[0]);
       tensors_.lse.read(place, panel.lse + c);
@@ -100,10 +102,21 @@ class Backward {
     panel.grad_queries.clear();
   }
 
+  void score_by_rows(const Panel& panel, int64_t width, int64_t count) {
+    C scores[kFewColumns * kKeys];
+    const char* rows[Block::kMost];
+    for (int64_t j = 0; j < count; j += Block::kMost) {
+      const Block keys = block_of(keys_, j, std::min(Block::kMost, count - j), width_, rows);
+      dot_rows<C, C>(width, {panel.queries[0], panel.queries.stride()}, keys, {scores + j, kKeys});
+    }
+    for (int64_t j = 0; j < count; ++j) {
+      for (int64_t c = 0; c < width; ++c) weights_[j][c] = scores[c * kKeys + j];
+    }
+  }
+
   void attend(Panel& panel, int64_t column, int64_t width, int64_t key, int64_t count) {
-    if (problem_.columns <= kFewColumns) {
-      dot_rows(panel.queries, keys_, {width, width_, count},
-               [this](int64_t c, int64_t j, C score) { weights_[j][c] = score; });
+    if (group_.columns <= kFewColumns) {
+      score_by_rows(panel, width, count);
     } else {
       multiplier_.write(as_is(keys_), panel.queries_across, {count, width_, width}, problem_.gain(),
                         weights_);
@@ -148,7 +161,8 @@ class Backward {
   Matrix<C> weights_{block_, panel_}, grad_scores_{block_, panel_};
   Matrix<C> keys_{block_, width_}, values_{block_, value_width_};
   Matrix<C> key_shares_{block_, width_}, value_shares_{block_, value_width_};
-  Matrix<C> grad_keys_{problem_.keys, width_}, grad_values_{problem_.keys, value_width_};
+  Matrix<C> grad_keys_{problem_.largest.keys, width_},
+      grad_values_{problem_.largest.keys, value_width_};
 };
 
 }  // namespace

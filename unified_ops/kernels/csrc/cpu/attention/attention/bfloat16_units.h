@@ -1,23 +1,12 @@
-// The CPU's own bfloat16 products. Their operands are pairs of values, each pair in one 32-bit
-// lane.
+// Which unit multiplies bfloat16, and Intel's AMX, which the shared core lacks.
 //
-// They are in assembly, so that no other code is compiled for a CPU that has them.
+// AMX is in assembly, so that no other code is compiled for a CPU that has it.
 #ifndef UNIFIED_OPS_CPU_ATTENTION_BFLOAT16_UNITS_H_
 #define UNIFIED_OPS_CPU_ATTENTION_BFLOAT16_UNITS_H_
 
 #include "matrix.h"
 
-// An older compiler comes with an assembler that lacks the instructions.
-#if (UO_ISA == 2 || defined(__aarch64__)) && (__GNUC__ >= 11 || __clang_major__ >= 12)
-#define UO_HAS_BFLOAT16_UNITS 1
-#else
-#define UO_HAS_BFLOAT16_UNITS 0
-#endif
-
-#if UO_HAS_BFLOAT16_UNITS && defined(__aarch64__)
-#include <sys/auxv.h>
-#elif UO_HAS_BFLOAT16_UNITS
-#include <cpuid.h>
+#if UO_HAS_DOT_UNITS && UO_ISA == 2
 #include <strings.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -27,27 +16,10 @@
 
 namespace {
 
-using Pairs = uo::Vec<uint32_t>;
+// The last two take pairs of values, each pair in one 32-bit lane.
+enum class Unit { kFloats, kDots, kTiles };
 
-enum class Bfloat16Unit { kNone, kDots, kTiles };
-
-#if !UO_HAS_BFLOAT16_UNITS
-
-inline Bfloat16Unit find_bfloat16_unit() { return Bfloat16Unit::kNone; }
-
-#elif defined(__aarch64__)
-
-inline Bfloat16Unit find_bfloat16_unit() {
-  constexpr unsigned long kBf16 = 1 << 14;
-  return getauxval(AT_HWCAP2) & kBf16 ? Bfloat16Unit::kDots : Bfloat16Unit::kNone;
-}
-
-UO_INLINE uo::Vec<float> dot_add(Pairs a, Pairs b, uo::Vec<float> sum) {
-  asm(".arch_extension bf16\n\tbfdot %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b));
-  return sum;
-}
-
-#else
+#if UO_HAS_DOT_UNITS && UO_ISA == 2
 
 // AMX needs a permission that changes the whole process: its signal stacks must then be larger. So
 // the user asks for it. The words for "off" are those of core/switches.py.
@@ -59,29 +31,17 @@ inline bool is_amx_switched_on() {
   return true;
 }
 
-inline Bfloat16Unit find_bfloat16_unit() {
-  constexpr unsigned kAmx = 1 << 22 | 1 << 24, kAvx512Bf16 = 1 << 5;
-  constexpr long kRequestPermission = 0x1023, kTileData = 18;
-  unsigned a = 0, b = 0, c = 0, d = 0;
-  __get_cpuid_count(7, 0, &a, &b, &c, &d);
-  if ((d & kAmx) == kAmx && is_amx_switched_on() &&
-      syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0) {
-    return Bfloat16Unit::kTiles;
-  }
-  if (a == 0) return Bfloat16Unit::kNone;
-  __get_cpuid_count(7, 1, &a, &b, &c, &d);
-  return a & kAvx512Bf16 ? Bfloat16Unit::kDots : Bfloat16Unit::kNone;
-}
-
-UO_INLINE uo::Vec<float> dot_add(Pairs a, Pairs b, uo::Vec<float> sum) {
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  return sum;
-}
-
 // AMX's eight registers, of 16 by 16 lanes each, for as long as it lives.
 class Tiles {
  public:
   static constexpr int64_t kSide = 32;  // Of a block: two registers each way.
+
+  static bool is_present() {
+    constexpr unsigned kAmx = 1 << 22 | 1 << 24;
+    constexpr long kRequestPermission = 0x1023, kTileData = 18;
+    return (uo::detail::extended_features(0)[3] & kAmx) == kAmx && is_amx_switched_on() &&
+           syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  }
 
   Tiles() {
     static constexpr struct alignas(64) {
@@ -120,9 +80,14 @@ class Tiles {
 
 #endif
 
-inline Bfloat16Unit bfloat16_unit() {
-  static const Bfloat16Unit unit = find_bfloat16_unit();
-  return unit;
+inline Unit unit_for_bfloat16() {
+#if UO_HAS_DOT_UNITS && UO_ISA == 2
+  if (uo::detail::has_unit<Tiles>()) return Unit::kTiles;
+#endif
+#if UO_HAS_DOT_UNITS
+  if (uo::detail::has_unit<uo::detail::Bfloat16Unit>()) return Unit::kDots;
+#endif
+  return Unit::kFloats;
 }
 
 }  // namespace

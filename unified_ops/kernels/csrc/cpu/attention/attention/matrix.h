@@ -3,6 +3,7 @@
 #define UNIFIED_OPS_CPU_ATTENTION_MATRIX_H_
 
 #include <unified_ops/kernel.h>
+#include <unified_ops/product/units.h>
 
 #include <algorithm>
 
@@ -10,11 +11,7 @@ namespace {
 
 // One step of a product keeps this many rows and vectors of its result in registers.
 constexpr int kStepRows = 4;
-#if UO_ISA == 2 || defined(__aarch64__)
-constexpr int kStepVectors = 4;
-#else
-constexpr int kStepVectors = 3;
-#endif
+constexpr int kStepVectors = uo::detail::kHas32Registers ? 4 : 3;
 
 constexpr int64_t round_up(int64_t count, int64_t unit) { return uo::ceil_div(count, unit) * unit; }
 
@@ -59,24 +56,34 @@ struct Factor {
   int64_t row_step, inner_step;
 };
 
+// The matrix from the row `first` on.
 template <class C>
-Factor<C> as_is(const Matrix<C>& matrix) {
-  return {matrix[0], matrix.stride(), 1};
+Factor<C> as_is(const Matrix<C>& matrix, int64_t first = 0) {
+  return {matrix[first], matrix.stride(), 1};
 }
 
 template <class C>
-Factor<C> transposed(const Matrix<C>& matrix) {
-  return {matrix[0], 1, matrix.stride()};
+Factor<C> transposed(const Matrix<C>& matrix, int64_t first = 0) {
+  return {matrix[first], 1, matrix.stride()};
 }
 
-template <class V>
-UO_INLINE V multiply_add(V a, V b, V sum) {
-  return uo::fma(a, b, sum);
+// Copies as many rows as a vector has lanes, each one vector long, into as many columns.
+template <class C>
+void transpose_square(const C* from, int64_t from_stride, C* to, int64_t to_stride) {
+  uo::Vec<C> square[uo::kLanes<C>];
+#pragma GCC unroll 16
+  for (int i = 0; i < uo::kLanes<C>; ++i) square[i] = uo::load(from + i * from_stride);
+  uo::detail::transpose(square);
+#pragma GCC unroll 16
+  for (int i = 0; i < uo::kLanes<C>; ++i) uo::store(to + i * to_stride, square[i]);
 }
 
-// `gain` times the product. `kStep` multiplies two vectors of operands, and adds that to sums of C.
-template <class C, class Operand = C, auto kStep = multiply_add<uo::Vec<C>>>
+// `gain` times the product, by one of the units of the shared core.
+template <class Unit>
 class Product {
+  using C = typename Unit::Sum;
+  using Operand = typename Unit::Lane;
+
  public:
   Product(Factor<Operand> left, const Matrix<Operand>& right, int64_t rows, int64_t inner,
           int64_t columns, C gain = 1)
@@ -126,29 +133,20 @@ class Product {
   __attribute__((noinline)) void strip(int64_t column, C* result, int64_t stride) const {
     const int64_t row_step = left_.row_step, inner_step = left_.inner_step, down = down_;
     for (int64_t row = 0; row < rows_; row += kStepRows) {
-      V sums[kStepRows][kVectors] = {};
+      uo::detail::Tile<Unit, kStepRows, kVectors> tile;
       const Operand* left = left_.data + row * row_step;
       const Operand* right = right_ + column;
 #pragma GCC unroll 2
       for (int64_t i = inner_; i > 0; --i, left += inner_step, right += down) {
-#pragma GCC unroll 4
-        for (int r = 0; r < kStepRows; ++r) {
-          const auto factor = uo::splat<uo::Vec<Operand>>(left[r * row_step]);
-#pragma GCC unroll 4
-          for (int v = 0; v < kVectors; ++v) {
-            sums[r][v] = kStep(factor, uo::load<Operand>(right + v * kLanes), sums[r][v]);
-          }
-        }
+        tile.add([=](int r)
+                     UO_INLINE_LAMBDA { return uo::splat<uo::Vec<Operand>>(left[r * row_step]); },
+                 [=](int v) UO_INLINE_LAMBDA { return uo::load<Operand>(right + v * kLanes); });
       }
-#pragma GCC unroll 4
-      for (int r = 0; r < kStepRows; ++r) {
-#pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) {
-          C* place = result + (row + r) * stride + column + v * kLanes;
-          const V sum = sums[r][v], gain = uo::splat<V>(gain_);
-          uo::store(place, kAdd ? uo::fma(sum, gain, uo::load(place)) : sum * gain);
-        }
-      }
+      const V gain = uo::splat<V>(gain_);
+      tile.each([=](int r, int v, V sum) UO_INLINE_LAMBDA {
+        C* place = result + (row + r) * stride + column + v * kLanes;
+        uo::store(place, kAdd ? uo::fma(sum, gain, uo::load(place)) : sum * gain);
+      });
     }
   }
 
@@ -161,28 +159,6 @@ class Product {
 struct Extents {
   int64_t rows, inner, columns;
 };
-
-// Calls `write(i, j, dot product of left[i] and right[j])`, for whole steps of rows of `left`. The
-// inner dimension lies along the lanes, which suits a product with few rows.
-template <class C, class Write>
-void dot_rows(const Matrix<C>& left, const Matrix<C>& right, Extents size, Write write) {
-  const int64_t step = left.stride();
-  for (int64_t i = 0; i < size.rows; i += kStepRows) {
-    const C* rows = left[i];
-    for (int64_t j = 0; j < size.columns; ++j) {
-      uo::Vec<C> sums[kStepRows] = {};
-      const C* other = right[j];
-      for (int64_t d = 0; d < size.inner; d += uo::kLanes<C>) {
-#pragma GCC unroll 4
-        for (int r = 0; r < kStepRows; ++r) {
-          sums[r] = uo::fma(uo::load(other + d), uo::load(rows + r * step + d), sums[r]);
-        }
-      }
-#pragma GCC unroll 4
-      for (int r = 0; r < kStepRows; ++r) write(i + r, j, uo::reduce_sum(sums[r]));
-    }
-  }
-}
 
 }  // namespace
 

@@ -6,6 +6,8 @@
 
 namespace {
 
+using Pairs = uo::Vec<uint32_t>;
+
 // Two factors as pairs of bfloat16, padded with zeros. Any pairing will do if both have the same,
 // so a value goes with the one that is a vector further along the inner dimension.
 class PackedFactors {
@@ -65,27 +67,10 @@ class PackedFactors {
         for (int k = 0; k < kLanes; ++k) {
           square[k] = across(from.data + row, from.inner_step, i + k, size.inner);
         }
-        transpose(square);
+        uo::detail::transpose(square);
 #pragma GCC unroll 16
         for (int k = 0; k < kLanes; ++k) uo::store(left[row + k] + i, square[k]);
       }
-    }
-  }
-
-  // Interleaving the upper half of the rows with the lower, log2(kLanes) times over.
-  static UO_INLINE void transpose(Pairs (&square)[kLanes]) {
-    const Pairs lane = uo::iota<Pairs>(), zipped = (lane >> 1) + (lane & 1) * uint32_t{kLanes};
-#pragma GCC unroll 4
-    for (int done = 1; done < kLanes; done *= 2) {
-      Pairs next[kLanes];
-#pragma GCC unroll 8
-      for (int k = 0; k < kLanes / 2; ++k) {
-        const Pairs upper = square[k], lower = square[k + kLanes / 2];
-        next[2 * k] = __builtin_shuffle(upper, lower, zipped);
-        next[2 * k + 1] = __builtin_shuffle(upper, lower, zipped + uint32_t{kLanes / 2});
-      }
-#pragma GCC unroll 16
-      for (int k = 0; k < kLanes; ++k) square[k] = next[k];
     }
   }
 };
@@ -94,8 +79,7 @@ template <class C>
 class Multiplier {
  public:
   // `most` bounds each extent of every product.
-  Multiplier(Bfloat16Unit unit, int64_t most)
-      : unit_(unit), packed_(unit == Bfloat16Unit::kNone ? 0 : most) {}
+  Multiplier(Unit unit, int64_t most) : unit_(unit), packed_(unit == Unit::kFloats ? 0 : most) {}
 
   void write(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result) {
     run<false>(left, right, size, gain, result);
@@ -113,20 +97,21 @@ class Multiplier {
     const auto finish = [&](auto product) {
       kAdd ? product.add_to(result) : product.write_to(result);
     };
-#if UO_HAS_BFLOAT16_UNITS
+#if UO_HAS_DOT_UNITS
     if constexpr (std::is_same_v<C, float>) {
-      if (unit_ != Bfloat16Unit::kNone) {
+      if (unit_ != Unit::kFloats) {
         packed_.pack(left, right, size);
         size.inner = PackedFactors::pairs_in(size.inner);
 #if UO_ISA == 2
-        if (unit_ == Bfloat16Unit::kTiles) return by_tiles<kAdd>(size, gain, result);
+        if (unit_ == Unit::kTiles) return by_tiles<kAdd>(size, gain, result);
 #endif
-        return finish(Product<C, uint32_t, dot_add>(as_is(packed_.left), packed_.right, size.rows,
-                                                    size.inner, size.columns, gain));
+        return finish(Product<uo::detail::Bfloat16Unit>(as_is(packed_.left), packed_.right,
+                                                        size.rows, size.inner, size.columns, gain));
       }
     }
 #endif
-    const Product<C> product(left, right, size.rows, size.inner, size.columns, gain);
+    const Product<uo::detail::FloatUnit<C>> product(left, right, size.rows, size.inner,
+                                                    size.columns, gain);
     const int64_t parts = std::max<int64_t>(uo::ceil_div(size.inner, kTerms), 1);
     finish(product.part(0, size.inner / parts));
     for (int64_t i = 1; i < parts; ++i) {
@@ -134,7 +119,7 @@ class Multiplier {
     }
   }
 
-#if UO_HAS_BFLOAT16_UNITS && UO_ISA == 2
+#if UO_HAS_DOT_UNITS && UO_ISA == 2
   template <bool kAdd>
   void by_tiles(Extents size, float gain, Matrix<float>& result) const {
     constexpr int64_t kSide = Tiles::kSide;
@@ -156,7 +141,7 @@ class Multiplier {
   }
 #endif
 
-  Bfloat16Unit unit_;
+  Unit unit_;
   PackedFactors packed_;
 };
 

@@ -1,130 +1,117 @@
 // The operands of attention, as the tiles see them.
 //
 // The query heads that share a key head are taken together, so that they share its keys in the
-// cache. A `Group` is one such set in one batch, and its columns are all their queries, in order.
+// cache. A `Group` is one such set in one sequence, and its columns are all their queries, in
+// order.
 #ifndef UNIFIED_OPS_CPU_ATTENTION_PROBLEM_H_
 #define UNIFIED_OPS_CPU_ATTENTION_PROBLEM_H_
 
 #include <atomic>
 
 #include "multiplier.h"
+#include "rows.h"
 
 namespace {
+
+using uo::attending::Operands;
+using uo::attending::Sequence;
 
 // Up to this many columns, as in decoding, scores come from `dot_rows`. The backward must round
 // them as the forward did, since it takes the exponential of any difference.
 constexpr int64_t kFewColumns = 8;
 
-struct Place {
-  int64_t batch, head, position;
-};
-
-// A tensor of [batch, heads, sequence] or [batch, heads, sequence, width], of any float dtype.
-template <class C>
-class Rows {
- public:
-  explicit Rows(const uo::Tensor& tensor)
-      : data_(static_cast<char*>(tensor.raw_data())),
-        width_(tensor.ndim() == 4 ? tensor.size(3) : 1) {
-    for (int d = 0; d < tensor.ndim(); ++d) steps_[d] = tensor.stride(d) * tensor.element_size();
-    uo::dispatch(uo::kFloats, tensor.dtype(), [this](auto zero) {
-      using T = decltype(zero);
-      if constexpr (std::is_same_v<uo::Compute<T>, C>) read_ = read_as<T>, write_ = write_as<T>;
-    });
-  }
-
-  int64_t width() const { return width_; }
-  void read(Place place, C* to) const { read_(at(place), steps_[3], width_, to); }
-  // The tensor is a result, and so dense.
-  void write(Place place, const C* from) const { write_(from, width_, at(place)); }
-
-  void read_block(Place first, int64_t count, Matrix<C>& block) const {
-    for (int64_t i = 0; i < count; ++i, ++first.position) read(first, block[i]);
-  }
-
- private:
-  char* at(Place place) const {
-    return data_ + place.batch * steps_[0] + place.head * steps_[1] + place.position * steps_[2];
-  }
-
-  template <class T>
-  static void read_as(const char* from, int64_t step, int64_t width, C* to) {
-    int64_t i = 0;
-    for (; step == sizeof(T) && i + uo::kLanes<C> <= width; i += uo::kLanes<C>) {
-      uo::store(to + i, uo::load(reinterpret_cast<const T*>(from) + i));
-    }
-    for (; i < width; ++i) to[i] = *reinterpret_cast<const T*>(from + i * step);
-  }
-
-  template <class T>
-  static void write_as(const C* from, int64_t width, char* to) {
-    uo::map([](auto& out, auto in) { out = in; }, uo::Row<T>(reinterpret_cast<T*>(to), width),
-            uo::Row<const C>(from, width));
-  }
-
-  char* data_;
-  int64_t width_;
-  int64_t steps_[4] = {};
-  void (*read_)(const char*, int64_t, int64_t, C*) = nullptr;
-  void (*write_)(const C*, int64_t, char*) = nullptr;
-};
-
-struct Group {
-  int64_t batch, key_head;
+struct Group : Sequence {
+  int64_t batch, key_head, columns;
 };
 
 template <class C>
 struct Problem {
   static constexpr C kHidden = -__builtin_inff();
 
-  Problem(const uo::Tensor& query, const uo::Tensor& key, const uo::Tensor& value,
-          const std::optional<uo::Tensor>& given_mask, bool is_causal, std::optional<double> factor)
-      : q(query),
-        k(key),
-        v(value),
-        key_heads(key.size(1)),
-        groups(key.size(0) * key_heads),
-        sharing(key_heads ? query.size(1) / key_heads : 0),
-        queries(query.size(2)),
-        keys(key.size(2)),
-        columns(queries * sharing),
-        causal(is_causal),
-        scale(factor.value_or(1 / __builtin_sqrt(std::max<int64_t>(q.width(), 1)))) {
+  explicit Problem(const Operands& given)
+      : paging(given.paging),
+        q(given.q, query_axes()),
+        k(given.k, paging ? kPaged : kBatched, paging),
+        v(given.v, paging ? kPaged : kBatched, paging),
+        sequences(paging ? paging->sequences() : given.q.size(0)),
+        sharing(k.heads() ? q.heads() / k.heads() : 0),
+        largest(paging ? Sequence{} : Sequence{0, given.q.size(2), given.k.size(2)}),
+        causal(given.causal),
+        window_left(given.window_left),
+        scale(given.scale.value_or(1 / __builtin_sqrt(std::max<int64_t>(q.width(), 1)))),
+        softcap(given.softcap) {
+    for (int64_t i = 0; paging && i < sequences; ++i) {
+      largest.queries = std::max(largest.queries, paging->sequence(i).queries);
+      largest.keys = std::max(largest.keys, paging->sequence(i).keys);
+    }
     // The packed factors grow with the square of the width, and few columns do not repay them.
-    if (query.dtype() == UO_BFLOAT16 && widest() <= 512 && columns >= 16) unit = bfloat16_unit();
-    if (!given_mask) return;
-    mask = static_cast<const uint8_t*>(given_mask->raw_data());
-    for (int d = -1; d >= -given_mask->ndim(); --d) {
-      mask_steps[4 + d] = given_mask->size(d) == 1 ? 0 : given_mask->stride(d);
+    if (given.q.dtype() == UO_BFLOAT16 && widest() <= 512 && most_columns() >= 16) {
+      unit = unit_for_bfloat16();
+    }
+    if (!given.mask) return;
+    mask = static_cast<const uint8_t*>(given.mask->raw_data());
+    for (int d = -1; d >= -given.mask->ndim(); --d) {
+      mask_steps[4 + d] = given.mask->size(d) == 1 ? 0 : given.mask->stride(d);
     }
   }
 
+  Axes query_axes() const { return paging ? kPacked : kBatched; }
   int64_t widest() const { return std::max(q.width(), v.width()); }
+  int64_t most_columns() const { return largest.queries * sharing; }
 
   // A query that is to be rounded cannot take the scale, so its products do.
-  C gain() const { return unit == Bfloat16Unit::kNone ? 1 : scale; }
+  C query_gain() const { return unit == Unit::kFloats ? scale : 1; }
+  C gain() const { return unit == Unit::kFloats ? 1 : scale; }
 
-  Group group(int64_t index) const { return {index / key_heads, index % key_heads}; }
-  Place query_at(Group group, int64_t column) const {
-    return {group.batch, group.key_head * sharing + column % sharing, column / sharing};
+  Group group(int64_t batch, int64_t key_head = 0) const {
+    const Sequence sequence = paging ? paging->sequence(batch) : largest;
+    return {sequence, batch, key_head, sequence.queries * sharing};
   }
-  static Place key_at(Group group, int64_t key) { return {group.batch, group.key_head, key}; }
-
-  // How many keys a column sees, the mask aside.
-  int64_t reach(int64_t column) const {
-    return causal ? std::max<int64_t>(column / sharing + keys - queries + 1, 0) : keys;
+  Place query_at(const Group& group, int64_t column) const {
+    return {group.batch, group.key_head * sharing + column % sharing,
+            group.first_query + column / sharing};
+  }
+  static Place key_at(const Group& group, int64_t key) {
+    return {group.batch, group.key_head, key};
   }
 
-  void read_scaled_query(Group group, int64_t column, C* to) const {
+  // A column sees the keys from `first_seen` up to `reach`, the mask aside.
+  int64_t first_seen(const Group& group, int64_t column) const {
+    return window_left < 0 ? 0 : group.first_seen(column / sharing, window_left);
+  }
+  int64_t reach(const Group& group, int64_t column) const {
+    return causal ? std::max<int64_t>(group.key_beside(column / sharing) + 1, 0) : group.keys;
+  }
+
+  // About how many elements the work on a sequence touches.
+  double cost(const Group& group) const {
+    const double keys = group.keys - first_seen(group, 0);
+    return keys * k.heads() * uo::ceil_div(group.columns, 8) * (q.width() + v.width());
+  }
+
+  // `to` is padded to whole vectors, and its padding stays as it is.
+  void read_query(const Group& group, int64_t column, C factor, C* to) const {
     q.read(query_at(group, column), to);
-    if (unit != Bfloat16Unit::kNone) return;
-    for (int64_t d = 0; d < q.width(); ++d) to[d] *= scale;
+    int64_t d = 0;
+    for (; d + uo::kLanes<C> <= q.width(); d += uo::kLanes<C>) {
+      uo::store(to + d, uo::load(to + d) * factor);
+    }
+    for (; d < q.width(); ++d) to[d] *= factor;
+  }
+
+  // Applies the softcap, if there is one, to whole vectors.
+  __attribute__((noinline)) void cap(C* scores, int64_t count) const {
+    for (int64_t j = 0; j < count; j += uo::kLanes<C>) {
+      uo::store(scores + j, softcap * uo::tanh(uo::load(scores + j) / softcap));
+    }
   }
 
   // Hides what a column must not see among its `count` scores from the key `first` on.
-  void hide(Group group, int64_t column, int64_t first, int64_t count, C* scores,
+  void hide(const Group& group, int64_t column, int64_t first, int64_t count, C* scores,
             int64_t step) const {
-    const int64_t seen = std::clamp<int64_t>(reach(column) - first, 0, count);
+    const int64_t early = std::min(first_seen(group, column) - first, count);
+    const int64_t seen = std::clamp<int64_t>(reach(group, column) - first, 0, count);
+    for (int64_t j = 0; j < early; ++j) scores[j * step] = kHidden;
     for (int64_t j = seen; j < count; ++j) scores[j * step] = kHidden;
     if (!mask) return;
     const Place place = query_at(group, column);
@@ -136,32 +123,43 @@ struct Problem {
     }
   }
 
-  // The same for `width` columns, in scores that have a row for each key.
-  void hide(Group group, int64_t column, int64_t width, int64_t first, int64_t count,
+  // Whether each of `width` columns sees all of `count` keys.
+  bool sees_all(const Group& group, int64_t column, int64_t width, int64_t first,
+                int64_t count) const {
+    return !mask && first_seen(group, column + width - 1) <= first &&
+           reach(group, column) >= first + count;
+  }
+
+  // `hide` for `width` columns, in scores that have a row for each key.
+  void hide(const Group& group, int64_t column, int64_t width, int64_t first, int64_t count,
             Matrix<C>& scores) const {
-    if (!mask && reach(column) >= first + count) return;
+    if (sees_all(group, column, width, first, count)) return;
     for (int64_t c = 0; c < width; ++c) {
       hide(group, column + c, first, count, scores[0] + c, scores.stride());
     }
   }
 
-  // Gives each thread a Worker(*this, arguments...), and calls it for `count` items as it is free.
+  // Gives each thread a Worker(arguments...), and calls it for `count` rising items as it is free.
   template <class Worker, class... Arguments>
   void share(const uo::Context& context, int64_t count, const Arguments&... arguments) const {
     if (count == 0) return;
-    const int64_t cost = groups * uo::ceil_div(columns, 8) * keys * (q.width() + v.width()) / count;
+    double total = 0;
+    for (int64_t i = 0; i < sequences; ++i) total += cost(group(i));
     std::atomic<int64_t> next{0};
-    context.parallel(uo::threads_for(context, count, cost), [&](int32_t) {
-      Worker worker(*this, arguments...);
+    context.parallel(uo::threads_for(context, count, total / count), [&](int32_t) {
+      Worker worker(arguments...);
       for (int64_t item; (item = next++) < count;) worker(item);
     });
   }
 
+  const Paging* paging;
   Rows<C> q, k, v;
-  int64_t key_heads, groups, sharing, queries, keys, columns;
+  int64_t sequences, sharing;
+  Sequence largest;  // The most queries, and the most keys, that any has.
   bool causal;
-  C scale;
-  Bfloat16Unit unit = Bfloat16Unit::kNone;
+  int64_t window_left;
+  C scale, softcap;
+  Unit unit = Unit::kFloats;
   const uint8_t* mask = nullptr;
   int64_t mask_steps[4] = {};
 };

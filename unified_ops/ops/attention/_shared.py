@@ -1,0 +1,51 @@
+"""What `attention` and `paged_attention` have in common."""
+
+import functools
+
+import unified_ops as uo
+from unified_ops.typing import Array, Namespace, Operand
+
+# ACLNN's preTokens or nextTokens for no limit, and its values of sparseMode.
+NO_WINDOW = 2**31 - 1
+FULL, GIVEN_MASK, CAUSAL_FROM_THE_END, BAND = 0, 1, 3, 4
+
+
+def check_heads(heads: int, key_heads: int, keys: str) -> None:
+    """Refuse `heads` of 'q' that cannot share those of the argument called `keys`."""
+    headless = isinstance(key_heads, int) and key_heads == 0
+    uo.check(
+        (heads if headless else heads % key_heads) == 0,
+        f"'q' has {heads} heads, which is not a multiple of the {key_heads} heads of '{keys}'.",
+    )
+
+
+def at_least_one(size: int) -> int:
+    """Unlike `max`, this puts no branch into a graph that does not know `size`."""
+    return size + (size == 0)
+
+
+def scale_for(q: Array | Operand, scale: float | None) -> float:
+    if scale is None:
+        return at_least_one(q.shape[-1]) ** -0.5
+    return scale
+
+
+def softmax_and_lse(xp: Namespace, scores: Array) -> tuple[Array, Array]:
+    """Along the last of four dimensions. A hidden row gives zeros, and minus infinity."""
+    # The extra column gives a maximum to a query that has no keys at all.
+    rows = scores.shape[0], scores.shape[1], scores.shape[2]
+    nothing = xp.full((*rows, 1), -xp.inf, dtype=scores.dtype)
+    peak = xp.max(xp.concat([scores, nothing], axis=3), axis=3, keepdims=True)
+    blind = peak == nothing
+    peak = xp.where(blind, xp.zeros_like(peak), peak)
+    weights = xp.exp(scores - peak)
+    total = xp.where(blind, xp.ones_like(peak), xp.sum(weights, axis=3, keepdims=True))
+    return weights / total, xp.squeeze(xp.where(blind, nothing, peak + xp.log(total)), axis=3)
+
+
+@functools.cache
+def causal_mask() -> Operand:
+    """The one mask that ACLNN's causal modes take, whatever the lengths."""
+    import numpy as np  # Defining an op does not load NumPy.
+
+    return uo.Aclnn.constant(~np.tri(2048, dtype=bool))

@@ -1,0 +1,107 @@
+"""Join the results of attention over two sets of keys."""
+
+import math
+
+import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Cuts,
+    Gradients,
+    Namespace,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
+
+from .._checks import check_alike, statistic_dtype
+from .._layout import check_shape, cuts_beside
+
+
+@uo.op(
+    "merge_attention(Tensor out_a, Tensor lse_a, Tensor out_b, Tensor lse_b) "
+    "-> (Tensor out, Tensor lse)",
+    cpu=uo.Prebuilt("merge_attention"),
+)
+def merge_attention(
+    out_a: TensorSpec, lse_a: TensorSpec, out_b: TensorSpec, lse_b: TensorSpec
+) -> tuple[TensorSpec, TensorSpec]:
+    """The results of attention over two sets of keys together, from those over each set.
+
+    Each `out` is [..., width] and each `lse` [...], as `attention` and `paged_attention` give them.
+    A side whose `lse` is minus infinity has no keys, and its `out` is ignored.
+    """
+    check_alike(out_a=out_a, out_b=out_b)
+    uo.check(out_a.ndim >= 1, "'out_a' has shape (), but must be [..., width].")
+    dtype = statistic_dtype(out_a.dtype)
+    for name, lse in (("lse_a", lse_a), ("lse_b", lse_b)):
+        check_shape(name, lse, out_a.shape[:-1], "with one number for each row of 'out_a'")
+        uo.check(
+            lse.dtype == dtype,
+            f"'{name}' has dtype {lse.dtype}, but must be {dtype}.",
+            error=TypeError,
+        )
+    return out_a, lse_a
+
+
+def _shares(xp: Namespace, lse_a: Array, lse_b: Array) -> tuple[Array, Array, Array]:
+    """The weight of each side, and the joint `lse`."""
+    peak = xp.where(lse_a > lse_b, lse_a, lse_b)
+    shift = xp.where(peak == -xp.inf, 0, peak)
+    a, b = xp.exp(lse_a - shift), xp.exp(lse_b - shift)
+    blind = a + b == 0
+    total = xp.where(blind, 1, a + b)
+    return a / total, b / total, xp.where(blind, -xp.inf, shift + xp.log(total))
+
+
+def _unless_blind(xp: Namespace, out: Array, lse: Array) -> Array:
+    return xp.where(lse[..., None] == -xp.inf, 0, xp.astype(out, lse.dtype))
+
+
+@merge_attention.reference
+def _(xp: Namespace, out_a: Array, lse_a: Array, out_b: Array, lse_b: Array) -> tuple[Array, Array]:
+    share_a, share_b, lse = _shares(xp, lse_a, lse_b)
+    a, b = _unless_blind(xp, out_a, lse_a), _unless_blind(xp, out_b, lse_b)
+    return a * share_a[..., None] + b * share_b[..., None], lse
+
+
+@merge_attention.backward
+def _(
+    xp: Namespace,
+    grad_out: Array,
+    grad_lse: Array,
+    out_a: Array,
+    lse_a: Array,
+    out_b: Array,
+    lse_b: Array,
+) -> Gradients:
+    share_a, share_b, _ = _shares(xp, lse_a, lse_b)
+    grad = xp.astype(grad_out, lse_a.dtype)
+    apart = _unless_blind(xp, out_a, lse_a) - _unless_blind(xp, out_b, lse_b)
+    towards_a = share_a * share_b * xp.sum(grad * apart, axis=-1)
+    return (
+        grad * share_a[..., None],
+        grad_lse * share_a + towards_a,
+        grad * share_b[..., None],
+        grad_lse * share_b - towards_a,
+    )
+
+
+@merge_attention.independent
+def _(out_a: TensorSpec) -> Cuts:
+    return cuts_beside(out_a, -1, "out_a", "lse_a", "out_b", "lse_b", "out", "lse")
+
+
+@merge_attention.samples
+def _(s: Sampler) -> Samples:
+    rows, width = s.sizes(rows=3, width=8)
+    dtype = statistic_dtype(s.dtype)
+    for shape in ((rows, 2), (2, 1, rows), ()):
+        sides = [(s.tensor(*shape, width), s.tensor(*shape, dtype=dtype)) for _ in range(2)]
+        yield s.call(*sides[0], *sides[1])
+    out, lse = s.tensor(3, 4), s.tensor(3, dtype=dtype)
+    lse_a = s.array([-math.inf, 2, -math.inf], dtype=dtype)
+    lse_b = s.array([1, -math.inf, -math.inf], dtype=dtype)
+    yield s.call(out, lse_a, s.tensor(3, 4), lse_b).without_gradient()
+    yield s.call(out, lse, s.tensor(3, 5), lse).fails("out_b")
+    yield s.call(out, s.tensor(4, dtype=dtype), out, lse).fails("lse_a")
+    yield s.call(out, lse, out, s.tensor(3, dtype="float16")).fails("lse_b")

@@ -37,6 +37,13 @@ def test_dropout_follows_the_generator_of_the_gpu(compiled):
     torch.testing.assert_close(torch.autograd.grad(first.sum(), x)[0], first)
 
 
+def test_dropout_draws_afresh_beside_cuda_graphs():
+    torch.compiler.reset()
+    drop = torch.compile(lambda x: uo.torch.dropout(x + 1)[0] * 2, mode="reduce-overhead")
+    x = torch.zeros(200, device="cuda")
+    assert len({tuple(drop(x).tolist()) for _ in range(5)}) == 5
+
+
 def test_recomputation_draws_the_same(ops):
     x = torch.ones(1000, device="cuda", requires_grad=True)
     y = checkpoint(lambda x: x * ops.noise(x.detach()), x, use_reentrant=False)

@@ -1,11 +1,13 @@
 """What a CUDA kernel borrows from torch, and how it fails."""
 
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import ROOT, gpu, run_cli, run_python
+from support import ROOT, gpu, run, run_cli, run_python
+from support.manual import code_blocks
 
 import unified_ops as uo
 
@@ -91,8 +93,8 @@ def test_a_refused_workspace_names_the_op(ops):
         ops.greedy(torch.ones(1, device="cuda"))
 
 
-def test_a_tensor_as_a_dltensor():
-    gpu.check_dltensor("cuda")
+def test_a_tensor_as_a_dltensor(ops):
+    gpu.check_dltensor(ops, "cuda")
 
 
 def difference_by(name, kernel):
@@ -152,6 +154,15 @@ def test_with_no_nvcc_only_a_carried_kernel_runs(tmp_path):
     assert "acme::softplus: " in failed.stderr and "Install the CUDA Toolkit" in failed.stderr
     run_python(BUILD_IN_PLACE, cwd=site)
     assert run_python(SOFTPLUS, **bare).stdout == "cpu\ncuda\n"
+
+
+def test_the_manual_runs_its_kernels(tmp_path):
+    page = ROOT / "docs/cuda.md"
+    for block in code_blocks(page, "cpp"):
+        (tmp_path / block.split()[1]).write_text(block)
+    (tmp_path / "page.py").write_text("\n".join(code_blocks(page, "python")))
+    messages = run([sys.executable, "page.py"]).stderr
+    assert "compiling leaky (sm_" in messages and "compiling reversed (sm_" in messages
 
 
 def test_doctor_names_the_gpu():

@@ -8,28 +8,29 @@ import unified_ops as uo
 
 _TORCH_HEADERS = Path(importlib.util.find_spec("torch").origin).parent / "include"
 _ELEMENTS = uo.Cpp("elements.cpp")
-_BOTH = {"cpu": _ELEMENTS, "cuda": _ELEMENTS}
 _DESCRIBED = uo.Cpp("described.cpp", include_paths=_TORCH_HEADERS)
 
 
-@uo.op("gpu::difference(Tensor x, Tensor y) -> Tensor", elementwise=True, **_BOTH)
-def difference(x, y):
-    return uo.TensorSpec(uo.broadcast_shapes(x=x.shape, y=y.shape), x.dtype)
+def element_ops(space, **kernels):
+    @uo.op(f"{space}::difference(Tensor x, Tensor y) -> Tensor", elementwise=True, **kernels)
+    def difference(x, y):
+        return uo.TensorSpec(uo.broadcast_shapes(x=x.shape, y=y.shape), x.dtype)
 
+    @uo.op(
+        f"{space}::difference_(Tensor(a!) x, Tensor y) -> Tensor(a!)", elementwise=True, **kernels
+    )
+    def difference_(x):
+        return x
 
-@uo.op("gpu::difference_(Tensor(a!) x, Tensor y) -> Tensor(a!)", elementwise=True, **_BOTH)
-def difference_(x):
-    return x
+    @uo.op(f"{space}::maths(Tensor x, int which) -> Tensor", **kernels)
+    def maths(x):
+        return x
 
+    @uo.op(f"{space}::narrow(Tensor x) -> Tensor", **kernels)
+    def narrow(x):
+        return x
 
-@uo.op("gpu::maths(Tensor x, int which) -> Tensor", **_BOTH)
-def maths(x):
-    return x
-
-
-@uo.op("gpu::narrow(Tensor x) -> Tensor", **_BOTH)
-def narrow(x):
-    return x
+    return [difference, difference_, maths, narrow]
 
 
 @uo.op("gpu::described(Tensor x) -> Tensor", cpu=_DESCRIBED, cuda=_DESCRIBED)
@@ -65,7 +66,8 @@ def sieved(x):
     return uo.TensorSpec((uo.at_most(x.numel),), x.dtype), None
 
 
-OPS = [difference, difference_, maths, narrow, described, flipped, greedy, noise, sieved]
+OPS = element_ops("gpu", cpu=_ELEMENTS, cuda=_ELEMENTS)
+OPS += [described, flipped, greedy, noise, sieved]
 
 
 def in_torch():
@@ -74,7 +76,7 @@ def in_torch():
     return uo.torch.gpu
 
 
-def check_maths(device):
+def check_maths(ops, device):
     import torch
 
     expected = [
@@ -90,20 +92,20 @@ def check_maths(device):
     x = torch.cat([torch.linspace(-8, 8, 1001), edges])
     for dtype, tolerance in (torch.float32, 3e-7), (torch.float64, 1e-14):
         for which, function in enumerate(expected):
-            found = in_torch().maths(x.to(device, dtype), which).cpu()
+            found = ops.maths(x.to(device, dtype), which).cpu()
             wanted = function(x.double()).to(dtype)
             absolute = tolerance if which == 7 else 1e-37
             torch.testing.assert_close(found, wanted, rtol=tolerance, atol=absolute, equal_nan=True)
     nan = torch.tensor([torch.nan], device=device)
-    numbers = [which for which in range(13) if not in_torch().maths(nan, which).isnan()]
+    numbers = [which for which in range(13) if not ops.maths(nan, which).isnan()]
     assert numbers == [7, 8, 9, 12]
 
 
-def check_narrow_integers(device):
+def check_narrow_integers(ops, device):
     import torch
 
     x = torch.arange(-128, 128, dtype=torch.int8)
-    assert torch.equal(in_torch().narrow(x.to(device)).cpu(), ((x + x) >> 1) - (x < 0).to(x.dtype))
+    assert torch.equal(ops.narrow(x.to(device)).cpu(), ((x + x) >> 1) - (x < 0).to(x.dtype))
 
 
 class _DLTensor(ctypes.Structure):
@@ -120,7 +122,7 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-def check_dltensor(device):
+def check_dltensor(ops, device):
     """It says what torch's own export does."""
     import torch
 
@@ -136,4 +138,4 @@ def check_dltensor(device):
             fields = [theirs.data + theirs.byte_offset, *theirs.device]
             fields += [theirs.code, theirs.bits, theirs.lanes]
             fields += theirs.shape[: x.ndim] + theirs.strides[: x.ndim]
-            assert in_torch().described(x).tolist() == fields, name
+            assert ops.described(x).tolist() == fields, name

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from support import ROOT, gpu, run, run_cli, run_python
+from support.manual import code_blocks
 
 import unified_ops as uo
 from unified_ops.core.errors import BuildError
@@ -56,8 +57,9 @@ def library_of(kernel):
 
 
 def architectures(library):
-    """Those that ptxas made machine code for: it notes its arguments there."""
-    return set(map(int, re.findall(rb"-arch sm_(\d+)", library.read_bytes())))
+    """Those of the GPU's ELF files inside it. Version 8 of their ABI moved the number by a byte."""
+    headers = re.findall(rb"(?s)\x7fELF.{14}\xbe\x00.{32}", library.read_bytes())
+    return {header[48 + (header[8] >= 8)] for header in headers}
 
 
 @needs_nvcc
@@ -70,9 +72,16 @@ def test_the_kernels_of_the_gpu_tests_compile_and_match_their_schemas(op, machin
     assert 90 in architectures(kernel.library(op).path)
 
 
+@needs_nvcc
+def test_the_kernels_of_the_manual_compile(source):
+    source.write_text("".join(code_blocks(ROOT / "docs/cuda.md", "cpp")))
+    library = uo.OpBuilder("manual", source, cflags=["-arch=sm_80"]).load()
+    assert sorted(library) == ["leaky", "reversed"]
+
+
 @pytest.mark.parametrize("check", [gpu.check_maths, gpu.check_narrow_integers, gpu.check_dltensor])
 def test_the_same_sources_on_the_cpu(check):
-    check("cpu")
+    check(gpu.in_torch(), "cpu")
 
 
 @needs_nvcc
@@ -85,6 +94,7 @@ def test_a_kernel_of_nvcc_refuses_to_launch_on_the_cpu(machine):
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_each_machine_has_its_own_build_until_there_is_one_for_any_gpu(source, machine):
     machine((9, 0))
     hopper = library_of(uo.Cpp(source))

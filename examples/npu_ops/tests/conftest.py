@@ -31,10 +31,10 @@ def pytest_generate_tests(metafunc):
 
     chip = metafunc.config.getoption("chip")
     every = {name: case for name, case in CASES.items() if chip in case.chips}
-    one_for_each_op = dict(
-        {case.op: (name, case) for name, case in reversed(every.items())}.values()
-    )
-    for fixture, chosen in {"case": every, "graph_case": one_for_each_op}.items():
+    # Graphs take longer, so they get each op's first form with tiles, and its first without.
+    names = {(case.op, case.has_tiles): name for name, case in reversed(every.items())}.values()
+    first = {name: case for name, case in every.items() if name in names}
+    for fixture, chosen in {"case": every, "graph_case": first}.items():
         if fixture in metafunc.fixturenames:
             metafunc.parametrize(fixture, chosen.values(), ids=list(chosen))
 

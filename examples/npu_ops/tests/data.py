@@ -1,7 +1,7 @@
 """Tensors and calls as plain data, which each framework turns into its own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,15 +47,12 @@ class Case:
     decode: Callable = lambda *outputs: outputs
     tolerance: float = 0.01
     chips: tuple[str, ...] = ("a2",)
-    needs: set = field(init=False, default_factory=set)
 
-    def __post_init__(self):
-        for value in self.arguments.values():
-            for each in value if isinstance(value, list) else [value]:
-                if isinstance(each, Data) and each.tiled:
-                    self.needs.add("tiles")
-                if "float8" in getattr(each, "dtype", getattr(each, "name", "")):
-                    self.needs.add("float8")
+    @property
+    def has_tiles(self):
+        values = [each[0] if isinstance(each, list) else each for each in self.arguments.values()]
+        tiled = any(isinstance(each, Data) and each.tiled for each in values)
+        return tiled or self.arguments.get("acl_format") == 29
 
 
 def floats(*shape, dtype="float16", low=-2, high=2):

@@ -35,6 +35,13 @@ class Framework:
     def tiled(self, tensor):
         return self.ops.npu_format_cast(tensor, 29)
 
+    def lengths(self, numbers):
+        """As a graph takes them without compiling again."""
+        return self.on_host(np.array(numbers), "int64")
+
+    def untiled(self, tensor):
+        return self.ops.npu_format_cast(tensor, 2)
+
     def swapped(self, tensor, first, second):
         return tensor.swapaxes(first, second)
 
@@ -60,6 +67,9 @@ class Torch(Framework):
     def tiled(self, tensor):
         return self.module.ops.npu.npu_format_cast(tensor, 29)
 
+    def untiled(self, tensor):
+        return self.module.ops.npu.npu_format_cast(tensor, 2)
+
     def array(self, tensor):
         tensor = tensor.cpu()
         if "float8" in str(tensor.dtype):
@@ -70,12 +80,22 @@ class Torch(Framework):
         self.module.compiler.reset()
         return self.module.compile(function, backend="aot_eager", fullgraph=True)
 
+    def with_dynamic_shapes(self, function):
+        self.module.compiler.reset()
+        return self.module.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
+
+    def lengths(self, numbers):
+        return numbers
+
 
 class MindSpore(Framework):
     name = "mindspore"
 
     def on_host(self, array, dtype):
-        return self.module.Tensor(array, getattr(self.module, dtype))
+        native = getattr(self.module, dtype)
+        if "float8" in dtype:
+            return self.on_device(self.module.Tensor(array)).view(native)
+        return self.module.Tensor(array, native)
 
     def on_device(self, tensor):
         return tensor.to("Ascend")
@@ -83,10 +103,15 @@ class MindSpore(Framework):
     def array(self, tensor):
         if 0 in tensor.shape:
             return np.zeros(tensor.shape)
+        if "Float8" in str(tensor.dtype):
+            return tensor.view(self.module.uint8).asnumpy()
         return (tensor.float() if tensor.is_floating_point() else tensor).asnumpy()
 
     def compiled(self, function):
         return self.module.jit(function)
+
+    def with_dynamic_shapes(self, function):
+        return self.module.jit(function, dynamic=1)
 
 
 class Paddle(Framework):
@@ -110,7 +135,26 @@ class Paddle(Framework):
         return (tensor.astype("float32") if tensor.is_floating_point() else tensor).numpy()
 
     def compiled(self, function):
-        return self.module.jit.to_static(function, full_graph=True, backend=None)
+        # A whole graph of Paddle is not given tensors that come through `**`.
+        def from_dict(tensors):
+            return function(**tensors)
+
+        graph = self.module.jit.to_static(from_dict, full_graph=True, backend=None)
+        return lambda **tensors: graph(tensors)
+
+    def with_dynamic_shapes(self, function):
+        """The first dimension of each of the function's arguments is left open."""
+
+        def call(*tensors):
+            specs = [self.module.static.InputSpec([None, *x.shape[1:]], x.dtype) for x in tensors]
+            if not graphs:
+                graphs.append(
+                    self.module.jit.to_static(function, specs, full_graph=True, backend=None)
+                )
+            return graphs[0](*tensors)
+
+        graphs = []
+        return call
 
 
 FRAMEWORKS = {each.name: each for each in (Torch, MindSpore, Paddle)}

@@ -223,3 +223,21 @@ def test_paged_attention_hands_its_arguments_to_atb(framework, monkeypatch, grap
             assert torch.equal(received[name].cpu(), value.cpu())
         else:
             assert received[name] == value
+
+
+def test_a_parameter_may_be_given_but_gets_no_gradient(framework):
+    x, gamma = map(framework.value, (floats(2, 32), floats(32)))
+    y, _ = framework.ops.npu_rms_norm(x, torch.nn.Parameter(gamma))
+    with pytest.raises(RuntimeError, match="npu_ops::npu_rms_norm"):
+        y.sum().backward()
+
+
+def test_attention_with_a_workspace_is_captured_and_replayed(framework):
+    case = CASES[f"{FIRST}: paged, out"]
+    arguments, graph = framework.arguments(case.arguments), torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        getattr(torch.ops.npu_ops, FIRST).out(**arguments)
+    arguments["value"].mul_(2)
+    graph.replay()
+    found = framework.array(arguments["attention_out"])
+    assert abs(found - 2 * case.expected[0]).max() < 0.01

@@ -10,6 +10,8 @@ def is_data(value):
 
 
 def check(framework, case, outputs):
+    if case.arguments.get("acl_format") == 29:
+        outputs = [framework.untiled(*outputs)]
     arrays = [each if isinstance(each, int) else framework.array(each) for each in outputs]
     for found, wanted in zip(case.decode(*arrays), case.expected, strict=True):
         if wanted is not None:
@@ -37,8 +39,12 @@ def test_values_in_a_graph(framework, graph_case):
     tensors = {name: arguments[name] for name, value in case.arguments.items() if is_data(value)}
     attributes = {name: value for name, value in arguments.items() if name not in tensors}
 
-    def call(tensors):
+    def call(**tensors):
         return function(**tensors, **attributes)
 
-    returned = framework.compiled(call)(tensors)
+    if framework.name == "paddle" and case.has_tiles:
+        with pytest.raises(ValueError, match=f"{case.op}: a static graph of Paddle carries no"):
+            framework.compiled(call)(**tensors)
+        return
+    returned = framework.compiled(call)(**tensors)
     check(framework, case, framework.outputs(returned, arguments, case.written))

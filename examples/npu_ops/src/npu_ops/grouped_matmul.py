@@ -96,11 +96,10 @@ def npu_grouped_matmul(
     if given["weight_dtype"] is None:
         has_dtype(dict.fromkeys([left, "int8", "int32", *FLOAT8]), weight=weight[0])
     for name in ("scale", "per_token_scale"):
-        for each in given[name] or ():
+        for each in given[name] or [None]:
             held([_E8M0], each, **{f"{name}_dtype": given[f"{name}_dtype"]})
     for each in given["antiquant_scale"] or ():
-        if given["weight_dtype"] is None:
-            has_dtype([x[0].dtype], antiquant_scale=each)
+        has_dtype([x[0].dtype], antiquant_scale=each)
     depth = x[0].shape[1] * numbers_in_element(left)
     count = columns(depth, numbers_in_element(right), weight=weight[0])
     _check_last_size(count, bias=given["bias"], antiquant_offset=given["antiquant_offset"])

@@ -107,7 +107,7 @@ def _first_version():
     out, _ = attend(Q.values, K.values, V.values, [3, 2], causal)
     yield "paged", Case(FIRST, {**cached, "sparse_mode": 3}, [out, NO_LSE])
     given_out = {"attention_out": zeros(5, 4, 32), "softmax_lse": zeros(1)}
-    arguments = {**cached, "sparse_mode": 3, **given_out, "workspace": zeros(512)}
+    arguments = {**cached, "sparse_mode": 3, **given_out, "workspace": zeros(4096)}
     yield "paged, out", Case(FIRST, arguments, [out, None, out], ("attention_out",), chips=BOTH)
     out, _ = attend(Q.values, K.values, V.values, [3, 2], window)
     arguments = {**cached, "sparse_mode": 4, "pre_tokens": 5, "next_tokens": 0}
@@ -117,6 +117,11 @@ def _first_version():
     arguments = {**plain, "query_rope": Q_ROPE, "key_rope": K_ROPE, "softmax_lse_flag": True}
     arguments.update(atten_mask=MASK, sparse_mode=3)
     yield "latent prefill", Case(FIRST, arguments, [*attend(q, k, V.values, [3, 2], causal)])
+
+    arguments = {**cached, "query": reshaped(STEP, 2, 1, 4, 32), "input_layout": "BSND"}
+    arguments.update(atten_mask=None, actual_seq_lengths=None, softmax_lse_flag=True)
+    out, lse = attend(STEP.values, K.values, V.values, [1, 1])
+    yield "context parallel", Case(FIRST, arguments, [out[:, None], lse[..., None]])
 
     k, v = integers(27, 2, 32), integers(27, 2, 32)
     k_scale, v_scale = (scales(2, 1, 32, dtype="float16") for _ in "kv")
@@ -178,6 +183,6 @@ def _second_version():
         "sparse_mode": 3,
         "attention_out": zeros(4, 5, 32),
         "softmax_lse": zeros(5),
-        "workspace": zeros(512),
+        "workspace": zeros(4096),
     }
     yield "speculative, out", Case(SECOND, arguments, [out, None, out], ("attention_out",))

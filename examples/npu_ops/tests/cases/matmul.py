@@ -29,7 +29,6 @@ def cases():
         ("already ND", floats(20, 40), 2),
     ]:
         case = Case("npu_format_cast", {"input": x, "acl_format": target}, [x.values], tolerance=0)
-        case.needs.update(["tiles"] if target == 29 else [])
         yield form, case
 
 

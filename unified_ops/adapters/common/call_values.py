@@ -9,7 +9,7 @@ from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import NUMBERS, DType
 from unified_ops.core.errors import OpNotImplementedError, OpTypeError, UnifiedOpsError, wrong_type
-from unified_ops.core.lowering.numbers import check_numbers, may_be_a_tensor
+from unified_ops.core.lowering.numbers import check_numbers
 from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.dims import UNKNOWN
 from unified_ops.core.shapes.spec import TensorSpec
@@ -56,7 +56,7 @@ class Tensors:
         return [
             index
             for index, each in enumerate(op.schema.arguments)
-            if may_be_a_tensor(each.type) and isinstance(values[index], self.classes)
+            if each.type.may_be_a_tensor and isinstance(values[index], self.classes)
         ]
 
     def with_numbers_read(self, op: Definition, values: Values) -> list[Any]:

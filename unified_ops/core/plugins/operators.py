@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -36,11 +37,22 @@ def function_in(operators: Any, op: Definition) -> Callable[..., Any]:
 
 
 def fitting(ops: Iterable[Definition], args: Values, kwargs: Mapping[str, object]) -> Definition:
-    """The first of these overloads that the arguments fit. One with no name comes first."""
+    """The first of these overloads that the arguments fit. One with no name comes first.
+
+    If none fits, a tensor may stand for a number, or a number for an operand. And if only one has
+    such arguments at all, it is left to say which of them is wrong.
+    """
     ordered = sorted(ops, key=lambda op: bool(op.schema.overload))
+    calls = {}
     for op in ordered:
-        if _fits(op, args, kwargs):
-            return op
+        with contextlib.suppress(OpTypeError):
+            calls[op] = op.bind(args, kwargs)
+    for is_loose in (False, True):
+        for op, values in calls.items():
+            if _fits(op, values, is_loose):
+                return op
+    if len(calls) == 1:
+        return next(iter(calls))
     schemas = "".join(f"\n  {op.schema}" for op in ordered)
     raise OpTypeError(f"{ordered[0].name.partition('.')[0]}: the arguments fit none of:{schemas}")
 
@@ -54,11 +66,7 @@ def _at_path(path: tuple[str, ...]) -> list[Definition]:
     return ops or [registry.get("::".join(path))]
 
 
-def _fits(op: Definition, args: Values, kwargs: Mapping[str, object]) -> bool:
-    try:
-        values = op.bind(args, kwargs)
-    except OpTypeError:
-        return False
+def _fits(op: Definition, values: Values, is_loose: bool) -> bool:
     for argument, value in zip(op.schema.arguments, values, strict=True):
         kind = argument.type
         if value is None:
@@ -66,6 +74,10 @@ def _fits(op: Definition, args: Values, kwargs: Mapping[str, object]) -> bool:
         else:
             fits = isinstance(value, list | tuple) == kind.is_list or bool(kind.length)
             fits = fits and all(_is_a(kind.base, item) for item in items_of(value))
+        if is_loose and not fits and kind.is_tensor:
+            fits = op.elementwise and isinstance(value, int | float)
+        elif is_loose and not fits:
+            fits = kind.may_be_a_tensor and hasattr(value, "shape")
         if not fits:
             return False
     return True

@@ -29,6 +29,11 @@ class Type:
     def is_tensor(self) -> bool:
         return self.base == "Tensor"
 
+    @property
+    def may_be_a_tensor(self) -> bool:
+        """Whether a caller may pass a tensor of the number or numbers."""
+        return self.base == "SymInt" or (self.base == "float" and not self.is_list)
+
     def __str__(self) -> str:
         text = self.base
         if self.mutated:

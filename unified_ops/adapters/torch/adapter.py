@@ -114,7 +114,7 @@ def _add_converters(name: str, binding: Binding) -> None:
     if isinstance(module := sys.modules[name], ModuleType):
         from unified_ops.adapters.torch.graph import torchair
 
-        torchair.register(module, binding)
+        torchair.register(module, binding, front.traced_by)
 
 
 internals.when_dynamo_loads(front.admit_to_dynamo)

@@ -181,6 +181,7 @@ class Binding:
 
 
 internals.hide_from_dynamo(planner.plan, *filter(inspect.isfunction, vars(Binding).values()))
+internals.hide_method_from_dynamo(Binding, "without_kernel")
 
 
 def _on_device(op: Definition, output: Output, result: Any, device: torch.device) -> Any:

@@ -23,9 +23,6 @@ from unified_ops.core.schema.binding import Values
 from unified_ops.core.xp import random
 from unified_ops.core.xp.array import unwrap
 
-# The op that each front stands for.
-DECLARED: dict[Overload, Definition] = {}
-
 
 def register(op: Definition) -> Overload:
     """Gives torch an op with the declared schema, which is made of the plain one."""
@@ -33,7 +30,6 @@ def register(op: Definition) -> Overload:
     # Under vmap a draw must see the transform, even if no tensor is batched.
     for key in ("CompositeImplicitAutograd", "FuncTorchVmapMode"):
         names.library_of(op).impl(overload, kernel, key)
-    DECLARED[overload] = op
     if op.effect:
         internals.order_as_effect(overload)
     return overload
@@ -72,6 +68,11 @@ def call(op: Definition, values: Values, default: torch.device | None = None) ->
 def traced(name: str, default: torch.device | None, /, *values: Any) -> tuple[Any]:
     """`call` as one node of Dynamo's graph, which takes a constant int only from a tuple."""
     return (call(registry.get(name), values, default),)
+
+
+def traced_by(node: torch.fx.Node) -> Definition | None:
+    """The op of a node that calls `traced`."""
+    return registry.get(str(node.args[0])) if node.target is traced else None
 
 
 def admit_to_dynamo() -> None:

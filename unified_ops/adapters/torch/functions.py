@@ -14,7 +14,6 @@ from unified_ops.adapters.torch.eager import Binding
 from unified_ops.adapters.torch.internals import Overload
 from unified_ops.adapters.torch.tensors import native_dtypes
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.lowering.numbers import may_be_a_tensor
 from unified_ops.core.schema.model import Argument
 
 _USUAL_TYPES = frozenset((float, int, tuple, list, type(None)))
@@ -94,7 +93,7 @@ def _is_unusual(op: Definition) -> str:
     """`front.is_unusual`, as source that Dynamo decides while it traces."""
     tests = []
     for each in op.schema.arguments:
-        if may_be_a_tensor(each.type):
+        if each.type.may_be_a_tensor:
             tests.append(f"_uo_isinstance({each.python_name}, _uo_Tensor)")
         elif each.type.base == "int" and each.type.is_list:
             tests.append(f"_uo_holds_dtype({each.python_name})")
@@ -105,7 +104,7 @@ def _is_unusual(op: Definition) -> str:
 
 def _has_tensors_for_numbers(op: Definition) -> str:
     """The dispatcher would read them unchecked. Asking for the usual types first is quicker."""
-    names = [each.python_name for each in op.schema.arguments if may_be_a_tensor(each.type)]
+    names = [each.python_name for each in op.schema.arguments if each.type.may_be_a_tensor]
     test = "(_uo_type({0}) not in _uo_usual and _uo_isinstance({0}, _uo_Tensor))"
     return " or ".join(map(test.format, names)) or "False"
 

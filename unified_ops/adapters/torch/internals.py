@@ -84,16 +84,35 @@ def assign(target: Tensor, new: Tensor) -> None:
     sync(target)
 
 
+_TRACING = "torch.fx.experimental.proxy_tensor"
+
+
+@functools.cache
+def _proxy_mode() -> Callable[[], Any] | None:
+    feature = "saving draws and effects for a compiled backward"
+    return RELEASE.optional(feature, lambda: sys.modules[_TRACING].get_proxy_mode)
+
+
 def _tracing_graph() -> torch.fx.Graph | None:
-    tracing = sys.modules.get("torch.fx.experimental.proxy_tensor")  # It is slow to import.
-    mode = tracing and tracing.get_proxy_mode()
+    find = _proxy_mode() if _TRACING in sys.modules else None  # It is slow to import.
+    mode = find() if find else None
     return mode.tracer.graph if mode else None
+
+
+@functools.cache
+def _fakeness() -> Callable[[Tensor], bool] | None:
+    def find() -> Callable[[Tensor], bool]:
+        is_fake = importlib.import_module("torch._subclasses.fake_tensor").is_fake
+        wrapper = importlib.import_module("torch._subclasses.functional_tensor").FunctionalTensor
+        return lambda tensor: isinstance(tensor, wrapper) or is_fake(tensor)
+
+    return RELEASE.optional("tensors for numbers in graphs", find)
 
 
 def is_traced(tensor: Tensor) -> bool:
     """Whether it has no data, or a graph would keep what is read from it as a constant."""
-    is_fake = torch._subclasses.fake_tensor.is_fake(tensor)
-    return is_fake or tensor.is_meta or _tracing_graph() is not None
+    is_fake = _fakeness()
+    return bool(is_fake and is_fake(tensor)) or tensor.is_meta or _tracing_graph() is not None
 
 
 def assume_equal(first: int | torch.SymInt, second: int | torch.SymInt) -> None:
@@ -120,7 +139,7 @@ def orders_effects() -> bool:
 def order_as_effect(overload: Overload) -> None:
     """Compilers then pass a token from each such call to the next, if the op writes nothing."""
     torch.fx.node.has_side_effect(overload)
-    if register := _effects():
+    if (register := _effects()) and not overload._schema.is_mutable:
         register(overload)
 
 
@@ -159,6 +178,13 @@ def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
 
 def when_dynamo_loads(callback: Callable[[], object]) -> None:
     when_imported("torch._dynamo", callback)
+
+
+def hide_method_from_dynamo(owner: type, name: str) -> None:
+    """For a method that Dynamo must never compile, also where `hide_from_dynamo` does nothing."""
+    if not _SKIPS_FRAMES:
+        method = getattr(owner, name)
+        when_dynamo_loads(lambda: setattr(owner, name, torch.compiler.disable(method)))
 
 
 def _dtensor_dispatcher() -> Any:

@@ -19,6 +19,8 @@ from unified_ops.core.schema.model import Argument, Return, Schema, Type
 
 # An op lives for as long as its library does.
 _library = functools.cache(lambda namespace: torch.library.Library(namespace, "FRAGMENT"))
+# The op that each front stands for.
+FRONTS: dict[Overload, Definition] = {}
 # Inductor keeps an op with this tag out of its CUDA graphs.
 NOT_CAPTURED = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
 
@@ -49,7 +51,9 @@ def define(op: Definition) -> list[Overload]:
 def define_front(op: Definition) -> Overload:
     """The op of the declared schema, if that is not plain or has an effect."""
     is_impure = op.effect or op.generators
-    return _defined(_public(op), (torch.Tag.nondeterministic_seeded,) if is_impure else ())
+    overload = _defined(_public(op), (torch.Tag.nondeterministic_seeded,) if is_impure else ())
+    FRONTS[overload] = op
+    return overload
 
 
 def define_own(schema: str, tags: Sequence[torch.Tag]) -> Overload:

@@ -102,7 +102,7 @@ int run(Queued* given) {
 
 bool is_capturing();
 
-// Only a legacy operator of torch_npu's own makes it set the compiler's precision mode, and let go
+// Only a legacy operator of torch_npu's own makes it set the options of CANN's compiler, and let go
 // of the GIL, which the compiler needs, whenever it waits for its queue.
 void prepare_for_legacy(const char* name) {
   TORCH_CHECK(!is_capturing(), name, bridge::kCannotBeCaptured);

@@ -7,7 +7,7 @@ traced into. Three ops serve all such calls, so a saved program finds them in an
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from unified_ops.adapters.common import call_values, graph_call, mutation
 from unified_ops.adapters.torch import internals, names
 from unified_ops.adapters.torch.eager import binding_of
 from unified_ops.adapters.torch.graph import fake
+from unified_ops.adapters.torch.internals import Overload
 from unified_ops.adapters.torch.reference import dense_copy
 from unified_ops.adapters.torch.tensors import TENSORS, device_of, infer, with_numbers_read
 from unified_ops.core.definition.definition import Definition
@@ -75,8 +76,8 @@ def _merged(call: str, read: Sequence[Tensor], written: Sequence[Tensor]) -> lis
 
 def _results(op: Definition, values: Values) -> list[Any]:
     if isinstance(op, RuntimeNumbers):
-        read = with_numbers_read(op.base, values, device_of(op, values) or torch.device("cpu"))
-        op, values = op.base, TENSORS.checked(op.base, read)
+        base, device = op.base, device_of(op, values) or torch.device("cpu")
+        return _results(base, TENSORS.checked(base, with_numbers_read(base, values, device)))
     binding = binding_of(op)
     with torch.no_grad():
         return binding.results(values) if binding.has_bridge else binding.without_kernel(values)
@@ -102,7 +103,11 @@ def _fake_write(call: str, read: Sequence[Tensor], written: Sequence[Tensor]) ->
 
 def _register() -> None:
     functional = _values, _fake_values
-    kernels = {VALUES: functional, EFFECT: functional, WRITE: (_write, _fake_write)}
+    kernels: dict[Overload, tuple[Callable[..., Any], ...]] = {
+        VALUES: functional,
+        EFFECT: functional,
+        WRITE: (_write, _fake_write),
+    }
     for overload, (real, on_fakes) in kernels.items():
         names.own_library().impl(overload, real, "CompositeExplicitAutograd")
         torch.library.register_fake(overload, on_fakes, lib=names.own_library())

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import torch
 
 from unified_ops.adapters.common import call_values, graph_call
-from unified_ops.adapters.torch import front, internals
+from unified_ops.adapters.torch import internals, names
 from unified_ops.adapters.torch.eager import Binding, binding_of
 from unified_ops.adapters.torch.graph import opaque, torchair_gaps
 from unified_ops.adapters.torch.internals import RELEASE, Overload
@@ -26,43 +26,47 @@ from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.kernel import Declined
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError, OpTypeError, describe
-from unified_ops.core.plugins import registry
 from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.kernels.ascend.graph_engine import Node
 from unified_ops.kernels.ascend.kernel import Aclnn
 from unified_ops.kernels.ascend.operands import Slot
 from unified_ops.kernels.runtime import choice
 
+# Gives the op of a node that is none of its overloads.
+_TracedBy = Callable[[torch.fx.Node], Definition | None]
 # By each of an op's overloads.
 _bindings: dict[Overload, Binding] = {}
 
 
-def register(torchair: ModuleType, binding: Binding) -> None:
+def register(torchair: ModuleType, binding: Binding, traced_by: _TracedBy) -> None:
     """With no converter, torchair would guess a GE type from the op's name."""
     ge = importlib.import_module("torchair.ge")  # It may not be an attribute of the package yet.
     for overload in dict.fromkeys(binding.overloads):
         _bindings[overload] = binding
         converter = functools.partial(_convert, ge, binding, overload)
         torchair.register_fx_node_ge_converter(overload)(converter)
-    _start(torchair, ge)
+    _start(torchair, ge, traced_by)
 
 
 @functools.cache
-def _start(torchair: ModuleType, ge: ModuleType) -> None:
+def _start(torchair: ModuleType, ge: ModuleType, traced_by: _TracedBy) -> None:
     for overload in opaque.VALUES, opaque.WRITE:
         torchair.register_fx_node_ge_converter(overload)(functools.partial(_refuse_opaque))
     RELEASE.optional("argsort in GE", lambda: torchair_gaps.register_converters(torchair, ge))
-    RELEASE.optional("references in GE", lambda: internals.before_torchair_traces(_prepare))
+    prepare = functools.partial(_prepare, traced_by)
+    RELEASE.optional("references in GE", lambda: internals.before_torchair_traces(prepare))
 
 
-def _prepare(graph: torch.fx.GraphModule, mode: str) -> dict[Overload, Callable[..., Any]]:
+def _prepare(
+    traced_by: _TracedBy, graph: torch.fx.GraphModule, mode: str
+) -> dict[Overload, Callable[..., Any]]:
     """Gives the decompositions for one of Dynamo's graphs, and routes its writes to them."""
     calls = [
         (module, node, op)
         for module in graph.modules()  # A checkpoint's body, for one, is a graph of its own.
         if isinstance(module, torch.fx.GraphModule)
         for node in module.graph.nodes
-        for op in _called_by(node)
+        for op in _called_by(node, traced_by)
     ]
     is_for_ge = mode == "max-autotune"
     for _, _, op in calls:
@@ -77,17 +81,15 @@ def _prepare(graph: torch.fx.GraphModule, mode: str) -> dict[Overload, Callable[
     return torchair_gaps.DECOMPOSITIONS | {
         binding.functional: functools.partial(_decompose, binding)
         for binding in _bindings.values()
-        if binding.op.reference is not None and not binding.op.effect
+        if not binding.op.effect
     }
 
 
-def _called_by(node: torch.fx.Node) -> list[Definition]:
-    if node.target is front.traced:
-        return [registry.get(str(node.args[0]))]
-    known = [
-        each for each in _overloads(node.target) if each in _bindings or each in front.DECLARED
-    ]
-    return [_bindings[each].op if each in _bindings else front.DECLARED[each] for each in known]
+def _called_by(node: torch.fx.Node, traced_by: _TracedBy) -> list[Definition]:
+    if op := traced_by(node):
+        return [op]
+    known = [each for each in _overloads(node.target) if each in _bindings or each in names.FRONTS]
+    return [_bindings[each].op if each in _bindings else names.FRONTS[each] for each in known]
 
 
 def _check_form(op: Definition, is_for_ge: bool) -> None:
@@ -137,8 +139,9 @@ def _writer(binding: Binding) -> Callable[..., Any]:
 
 def _decompose(binding: Binding, /, *args: Any, **kwargs: Any) -> Any:
     op, values = binding.op, bound(binding.op, args, kwargs)
-    has_node = not op.mutated and isinstance(_declared(op, values), Node)
-    if has_node or decided_by_data(op, TENSORS.specs(op, values)):
+    if reason := decided_by_data(op, TENSORS.specs(op, values)):
+        raise OpNotImplementedError(f"{op.name}: {reason}, so torchair cannot lower it to GE")
+    if op.reference is None or (not op.mutated and isinstance(_declared(op, values), Node)):
         return NotImplemented
     return call_values.packed(dense_outputs(op, values))
 
@@ -163,8 +166,6 @@ def _convert(
 ) -> Any:
     op, given = binding.op, binding.op.bind(args, kwargs)
     values = [map_items(value, lambda x: getattr(x, "meta", x)) for value in given]
-    if reason := decided_by_data(op, TENSORS.specs(op, TENSORS.checked(op, values))):
-        raise OpNotImplementedError(f"{op.name}: {reason}, so torchair cannot lower it to GE")
     node = _declared(op, TENSORS.checked(op, values))
     if not isinstance(node, Node) or overload is not binding.kernel:
         reason = "a write with a gradient needs one" if isinstance(node, Node) else node

@@ -234,7 +234,7 @@ def test_an_entry_has_an_effect_if_it_is_named_or_has_no_output():
     ops = load_quietly(LIBRARY, **options)
     assert (ops["ready"].effect, ops["send"].effect) == (False, True)
     assert load_quietly(LIBRARY, effects=["ready"], **options)["ready"].effect
-    with pytest.raises(ValueError, match="'effects' names 'redy'.*ready"):
+    with pytest.raises(ValueError, match=r"'effects' names 'redy'.*ready"):
         load_quietly(LIBRARY, effects=["redy"], **options)
 
 

@@ -9,12 +9,15 @@ registered("ascend_c", "ascend_c_ops")
 axpy = uo.torch.ascend_c.axpy
 
 
-def test_it_keeps_its_place_among_native_ops_on_a_stream_of_few_cores():
+def test_it_keeps_its_place_among_native_ops_on_a_stream_of_few_cores(simulator):
     x, stream = torch.arange(50_001.0), torch.npu.Stream()
     torch.npu.set_stream_limit(stream, vector_num=3)
     with torch.npu.stream(stream):
         given = x.npu()
-        found = (axpy(given + 1, given, 2.0) - 2).cpu()
+        more, asked = given + 1, simulator.count("aclrtGetStreamResLimit")
+        y = axpy(more, given, 2.0)
+        assert simulator.count("aclrtGetStreamResLimit") > asked
+        found = (y - 2).cpu()
     torch.npu.reset_stream_limit(stream)
     assert torch.equal(found, 3 * x)
 

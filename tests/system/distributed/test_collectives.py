@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import FRAMEWORKS, ROOT, run
+from support import FRAMEWORKS, ROOT, run, run_python
 from support.examples import as_installed
 from support.simulated import TORCH_NPU
 
@@ -43,3 +43,31 @@ def test_two_ranks_match_one_process(framework, tmp_path):
     passed = sorted(each.name for each in tmp_path.glob("passed_*"))
     assert passed == ["passed_0", "passed_1"], "\n".join(log[-4000:] for log in logs)
     assert finished.returncode == 0
+
+
+def test_simulated_ranks_that_are_out_of_step_fail_and_leave_no_files(tmp_path):
+    source = """
+        import ctypes, os
+        import numpy as np, pytest
+        import unified_ops as uo
+
+        simulator = uo.testing.simulate_ascend()
+        hccl, root, handle = simulator.runtime, ctypes.create_string_buffer(4108), ctypes.c_void_p()
+        assert hccl.HcclGetRootInfo(root) == 0
+        rank = int(os.fork() == 0)
+        assert hccl.HcclCommInitRootInfo(2, root, rank, ctypes.byref(handle)) == 0
+        name = ctypes.create_string_buffer(128)
+        hccl.HcclGetCommName(handle, name)
+        ranks = simulator.communicator(name.value.decode())
+
+        assert ranks.all_gather("sum", np.array(rank + 5)) == [(5,), (6,)]
+        with pytest.raises(Exception, match=f"rank {1 - rank} of .* called step {1 - rank}, not"):
+            ranks.all_gather(f"step {rank}")
+        if rank == 0:
+            with pytest.raises(Exception, match="rank 1 of .* ended without calling last"):
+                ranks.all_gather("last")
+            assert os.wait()[1] == 0
+    """
+    (tmp_path / "scratch").mkdir()
+    run_python(source, env={"TMPDIR": tmp_path / "scratch"})
+    assert list((tmp_path / "scratch").glob("simulated-hccl-*")) == []

@@ -9,7 +9,7 @@ from unified_ops.core.plugins import extensions
 
 
 def communicator_name(group: object) -> str:
-    """The name that an ACLNN collective takes for `group`, which is not the framework's name for it.
+    """The name that an ACLNN collective takes for `group`. The framework's own will not do.
 
     Call it on every rank of the group, since it may create the communicator, and call it outside
     compiled or captured code. The name holds only while this process has the group, so do not

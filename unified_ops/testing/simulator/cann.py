@@ -14,6 +14,7 @@ from pathlib import Path
 
 from unified_ops.kernels.build import cache
 from unified_ops.kernels.build.builder import OpBuilder
+from unified_ops.testing.simulator import bisheng
 from unified_ops.testing.simulator.declaration import Operator
 
 _SOURCE_DIR = Path(__file__).parent / "csrc"
@@ -67,6 +68,7 @@ def install_toolkit(
         f"package_name=Ascend-cann-toolkit\nversion={version}\n",
     )
     (home / "opp" / "vendors").mkdir()
+    bisheng.install(home, runtime_library())
     (home / "lib64").mkdir()
     (home / "lib64" / runtime_name).symlink_to(runtime_library())
     (home / "lib64" / "libnnopbase.so").symlink_to(descriptor_library())

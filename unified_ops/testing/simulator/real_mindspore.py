@@ -54,6 +54,7 @@ def prepare(package: Path) -> None:
     # The simulator maps no virtual memory, which MindSpore would use on a host with a driver.
     os.environ.setdefault("MS_ALLOC_CONF", "enable_vmm:False")
     simulator.runtime.aclsimTrust(bytes(folder))
+    _supply_hccl_package(simulator)
 
 
 def install() -> None:
@@ -80,6 +81,14 @@ def _supply_by_path(simulator: Simulator, resources: Path) -> None:
         path = simulator.home / "lib64" / name
         path.unlink(missing_ok=True)
         path.symlink_to(library)
+
+
+def _supply_hccl_package(simulator: Simulator) -> None:
+    """MindSpore imports this package of CANN's as it starts HCCL, to read its version."""
+    package = simulator.home / "python/site-packages/hccl"
+    package.mkdir(parents=True, exist_ok=True)
+    (package / "sys_version.py").write_text(f"__sys_version__ = {simulator.options['cann']!r}\n")
+    sys.path.append(str(package.parent))
 
 
 def _unusable(problem: str) -> ImportError:

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "paddle/phi/backends/device_ext.h"
+#include "paddle_collectives.h"
 
 void borrow_kernels(const char* device_type);  // In paddle_kernels.cpp.
 
@@ -110,5 +111,6 @@ void InitPlugin(CustomRuntimeParams* params) {
   add_devices(*params->interface);
   add_streams(*params->interface);
   add_memory(*params->interface);
+  add_communicators(*params->interface);
   borrow_kernels(type);
 }

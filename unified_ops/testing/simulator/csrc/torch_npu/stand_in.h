@@ -25,6 +25,12 @@ inline CaptureStatus currentStreamCaptureStatusMayInitCtx() { return CaptureStat
 namespace at_npu::native {
 
 struct OpCommand {
+  // A legacy operator is run only to start torch_npu's compiler, and there is none here.
+  OpCommand& Name(const std::string&) { return *this; }
+  OpCommand& Input(const at::Tensor&) { return *this; }
+  OpCommand& Output(at::Tensor&) { return *this; }
+  void Run() {}
+
   static void RunOpApiV2(const std::string& name, const std::function<int()>& task);
 };
 

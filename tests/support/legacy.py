@@ -122,6 +122,13 @@ def _(var, x, spare, count):
     var += sum(x[:count])
 
 
+define(
+    "tiled(Tensor x) -> Tensor",
+    uo.AclOp("Identity"),
+    lambda x: uo.TensorSpec(x.shape, x.dtype, format="FRACTAL_NZ"),
+)
+
+
 class OnEveryStack:
     """A subclass gives the fixture `npu`, a `Framework`."""
 
@@ -155,6 +162,14 @@ class OnEveryStack:
         assert_array_equal(npu.array(y), [111, 222])
         if not graph:
             assert_array_equal(npu.array(total), [111, 222])
+
+    def test_a_result_and_an_input_may_be_tiled(self, npu):
+        x = normal(2, 20)
+        y = npu.ops.legacy.affine(npu.ops.legacy.tiled(npu.tensor(x)), None, None, 1.0)
+        assert_allclose(npu.array(y), x + 1)
+        simulator.synchronize()
+        given = next(each for each in simulator.launches if each.name == "Affine").arguments["x"]
+        assert (given.origin_format, given.format, given.storage_shape) == (2, 29, (2, 1, 16, 16))
 
     def test_the_gradient_is_the_references(self, npu):
         x = np.array([-1.0, 0.5])

@@ -128,14 +128,6 @@ def test_views_at_odd_addresses_are_read_and_written():
     assert whole.tolist() == [0, 6, 8, 3, 4, 5, 6, 7]
 
 
-def test_a_declared_format_goes_as_it_is(launched):
-    x = torch.arange(40.0).reshape(2, 20)
-    y = ours.legacy.affine(torch.npu.npu_format_cast(x.npu(), 29), None, None, 1.0)
-    given = launched()[-1].arguments["x"]
-    assert (given.origin_format, given.format, given.storage_shape) == (2, 29, (2, 1, 16, 16))
-    assert torch.equal(y.cpu(), x + 1)
-
-
 @pytest.mark.parametrize(
     ("node", "error", "message"),
     [

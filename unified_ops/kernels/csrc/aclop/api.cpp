@@ -56,7 +56,6 @@ Api load() {
   find(found.set_int_rows, "aclopSetAttrListListInt");
   find(found.destroy_attributes, "aclopDestroyAttr");
   find(found.copy, "aclrtMemcpyAsync");
-  find(found.capture_status, "aclmdlRICaptureGetInfo", false);
   find(found.recent_error, "aclGetRecentErrMsg", false);
   return found;
 }

@@ -39,9 +39,7 @@ struct Api {
                  const char* op_path, void* stream);
   int (*copy)(void* to, size_t room, const void* from, size_t bytes, int kind, void* stream);
 
-  // These two may be missing.
-  int (*capture_status)(void* stream, int* status, void** graph);
-  const char* (*recent_error)();
+  const char* (*recent_error)();  // It may be missing.
 };
 
 // Throws a uo::Error that names a missing function. A later call searches again.

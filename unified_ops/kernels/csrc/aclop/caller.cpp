@@ -6,10 +6,13 @@
 #include <unified_ops/kernel/context.h>
 #include <unified_ops/kernel/values.h>
 
+#include <algorithm>
 #include <memory>
 #include <string_view>
 
 #include "../aclnn/call_list.h"
+#include "../aclnn/reinterpret.h"
+#include "../aclnn/transfers.h"
 #include "../bridge/legacy.h"
 #include "api.h"
 #include "attributes.h"
@@ -140,7 +143,9 @@ class Pending {
                   const UoValue& value) {
     Tensors& side = role == kOutput ? outputs_ : inputs_;
     if (value.kind == UO_NONE) return side.add_absent();
-    const UoTensor& tensor = *value.tensor;
+    UoTensor tensor = *value.tensor;
+    cann::Extents room;
+    cann::assume_tiles(tensor, room);
     if (tensor.device.type == UO_DEVICE_CPU) return side.add_from_host(name, tensor, kHost);
     side.add(name, tensor, aligned(context, tensor, role == kOutput));
   }
@@ -172,9 +177,7 @@ class Pending {
   }
 
   void launch(void* stream) const {
-    int capture = 0;
-    void* graph = nullptr;
-    if (api().capture_status && api().capture_status(stream, &capture, &graph) == 0 && capture) {
+    if (cann::is_capturing(stream)) {
       fail(UO_RUNTIME_ERROR, "%s%s", name(), bridge::kCannotBeCaptured);
     }
     const auto move = [&](void* to, const void* from, size_t bytes) {

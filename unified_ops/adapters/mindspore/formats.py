@@ -11,7 +11,7 @@ from unified_ops.adapters.mindspore import target
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.adapters.mindspore.xp.primitives import primitive
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.errors import OpNotImplementedError
+from unified_ops.core.errors import OpNotImplementedError, OpValueError
 from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.shapes.spec import TensorSpec
 
@@ -46,9 +46,20 @@ def made_plain(op: Definition, values: Values, kept: Collection[str] = ()) -> li
                 f"{op.name}: '{name}' is in FRACTAL_NZ, which MindSpore can write only by a kernel "
                 "that takes that format, and with no gradient"
             )
-        found[index] = map_items(values[index], lambda x: plain(x) if is_tiled(x) else x)
+        found[index] = map_items(values[index], lambda x: plain(x, op.name) if is_tiled(x) else x)
     return found
 
 
-def plain(tensor: Tensor) -> Tensor:
-    return primitive("FormatCast")(tensor, _ND)
+def plain(tensor: Tensor, op_name: str = "unified_ops") -> Tensor:
+    runner = target.runner()
+    assert runner is not None
+    try:
+        whole, is_transposed = runner.whole_of(op_name, tensor)
+    except RuntimeError as error:
+        raise OpValueError(str(error)) from None
+    converted = untiled(whole)
+    return converted.swapaxes(-1, -2) if is_transposed else converted
+
+
+def untiled(whole: Tensor) -> Tensor:
+    return primitive("FormatCast")(whole, _ND)

@@ -1,6 +1,8 @@
 // How a MindSpore tensor lies in an Ascend device's memory: plain, or in the tiles of FRACTAL_NZ.
 #pragma once
 
+#include <numeric>
+
 #include "ir/format_utils.h"
 #include "ir/tensor_storage_info.h"
 #include "node.h"
@@ -13,16 +15,25 @@ using Shape = GraphCall::Shape;
 
 constexpr int32_t kFractalNz = 29;  // Its aclFormat.
 
-inline int32_t format_of(const UoOp& op, Format format) {
+// The runtime knows nothing of such a failure, and so cannot raise it in Python.
+struct FormatFailure : bridge::Failure {
+  using Failure::Failure;
+};
+
+// A view loses its tensor's format, but keeps what `tiled_storage` says of the whole memory.
+inline bool has_tiles(const TensorStorageInfoPtr& view) {
+  return view && view->ori_shape.size() != view->ori_strides.size();
+}
+
+inline int32_t format_of(const char* op, Format format, const TensorStorageInfoPtr& view) {
+  if (format == Format::FRACTAL_NZ || has_tiles(view)) return kFractalNz;
   if (format == Format::DEFAULT_FORMAT) return UO_FORMAT_PLAIN;
-  if (format == Format::FRACTAL_NZ) return kFractalNz;
   const std::string name = mindspore::kernel::GetFormatFromEnumToStr(format);
   for (const char* plain : {"ND", "NCHW", "NHWC", "NCDHW", "NDHWC", "NC", "NCL"}) {
     if (name == plain) return UO_FORMAT_PLAIN;
   }
-  throw bridge::Failure(UO_VALUE_ERROR,
-                        std::string(op.name) + ": a tensor has the format " + name +
-                            ", but in MindSpore our ops take only ND and FRACTAL_NZ");
+  throw FormatFailure(UO_VALUE_ERROR, std::string(op) + ": a tensor has the format " + name +
+                                          ", but in MindSpore our ops take only ND and FRACTAL_NZ");
 }
 
 // The shape of the memory that holds a tensor in FRACTAL_NZ.
@@ -36,6 +47,10 @@ inline Shape tiles_of(Shape shape, UoDType dtype) {
   return shape;
 }
 
+inline int64_t product(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
 inline Shape dense_strides(const Shape& shape) {
   Shape strides(shape.size(), 1);
   for (size_t d = shape.size(); d-- > 1;) strides[d - 1] = strides[d] * shape[d];
@@ -43,7 +58,7 @@ inline Shape dense_strides(const Shape& shape) {
 }
 
 // The same for a tensor that may be a view. Only the whole of it, or its transpose, has a meaning.
-inline Shape tiles_of(const UoOp& op, Shape shape, UoDType dtype,
+inline Shape tiles_of(const char* op, Shape shape, UoDType dtype,
                       const TensorStorageInfoPtr& view) {
   if (!view) return tiles_of(shape, dtype);
   Shape strides = view->strides;
@@ -51,29 +66,29 @@ inline Shape tiles_of(const UoOp& op, Shape shape, UoDType dtype,
     std::swap(shape.back(), shape.end()[-2]);
     std::swap(strides.back(), strides.end()[-2]);
   }
-  // MindSpore's own tensors give their plain shape there, and those of extensions their tiles.
+  // An extension such as ms_custom_ops gives the tiles as the whole shape.
   const Shape& whole = view->ori_shape;
-  const bool has_tiles = whole.size() == shape.size() + 2;
-  const bool fits = has_tiles ? tiles_of(shape, dtype) == whole : shape == whole;
+  const bool fits =
+      whole == shape || (whole == tiles_of(shape, dtype) && view->ori_strides == strides);
   if (fits && !view->storage_offset && strides == dense_strides(shape))
     return tiles_of(shape, dtype);
-  throw bridge::Failure(UO_VALUE_ERROR, std::string(op.name) +
-                                            ": a tensor is a part or a reshape of one in "
-                                            "FRACTAL_NZ. Convert the whole to ND first");
+  throw FormatFailure(UO_VALUE_ERROR, std::string(op) +
+                                          ": a tensor is a part or a reshape of one in "
+                                          "FRACTAL_NZ. Convert the whole to ND first");
 }
 
 // What MindSpore's own ops need in order to describe a result in `format` to ACLNN.
-inline TensorStorageInfoPtr tiled_storage(const UoOp& op, int32_t format, const Shape& shape,
+// Its shape and its strides differ in rank, as in no other tensor.
+inline TensorStorageInfoPtr tiled_storage(const char* op, int32_t format, const Shape& shape,
                                           UoDType dtype) {
   if (format != kFractalNz) {
-    throw bridge::Failure(UO_NOT_IMPLEMENTED_ERROR,
-                          std::string(op.name) + ": a result has the format " +
-                              std::to_string(format) +
-                              ", but MindSpore takes only FRACTAL_NZ (29)");
+    throw FormatFailure(UO_NOT_IMPLEMENTED_ERROR, std::string(op) + ": a result has the format " +
+                                                      std::to_string(format) +
+                                                      ", but MindSpore takes only FRACTAL_NZ (29)");
   }
-  const Shape tiles = tiles_of(shape, dtype);
-  return std::make_shared<mindspore::TensorStorageInfo>(shape, dense_strides(shape), tiles,
-                                                        dense_strides(tiles), true);
+  // Given the tiles as its whole shape, a graph would take it for a view, and copy it.
+  return std::make_shared<mindspore::TensorStorageInfo>(
+      shape, dense_strides(shape), shape, dense_strides(tiles_of(shape, dtype)), true);
 }
 
 }  // namespace uo::mindspore_bridge

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <numeric>
 
 #include "abstract/ops/primitive_infer_map.h"
 #include "abstract/utils.h"
@@ -56,6 +55,9 @@ inline std::string text_of(const mindspore::PrimitivePtr& primitive) {
   return mindspore::GetValue<std::string>(primitive->GetAttr(kCallAttribute));
 }
 
+// Inference is not told formats, on which the choice of kernel may depend.
+inline UoDevice anywhere() { return {bridge::runtime().device_type(UO_ANY_DEVICE), 0}; }
+
 // An OpDef would fix the number of inputs, and this older kind of inference does not.
 class Inference : public abstract::OpInferBase {
  public:
@@ -69,7 +71,7 @@ class Inference : public abstract::OpInferBase {
       buffers.push_back({nullptr, input->GetShape()->GetShapeVector()});
     }
     abstract::BaseShapePtrList shapes;
-    for (const auto& shape : node.infer(buffers, ascend())) {
+    for (const auto& shape : node.infer(buffers, anywhere())) {
       shapes.push_back(std::make_shared<abstract::Shape>(shape));
     }
     return shapes.size() == 1 ? shapes[0] : std::make_shared<abstract::TupleShape>(shapes);
@@ -117,7 +119,11 @@ inline size_t workspace_of(const Node& node, Buffers inputs, Buffers outputs) {
     work->release(work->closure);
     return nullptr;
   };
-  node.run(inputs, outputs, ascend(), context, [](void*, const void*, size_t) {});
+  try {
+    node.run(inputs, outputs, ascend(), context, [](void*, const void*, size_t) {});
+  } catch (const bridge::Failure&) {
+    // The formats of a graph's arguments are not known yet. The launch reports any true failure.
+  }
   return total;
 }
 
@@ -139,14 +145,21 @@ class Kernel : public Base {
   int Resize(const Tensors& inputs, const Tensors& outputs) override {
     const int status = kernel::KernelMod::Resize(inputs, outputs);
     if (status != kernel::KRET_OK || node_->refuses()) return status;
-    const Buffers given = buffers(inputs);
+    Buffers given = buffers(inputs);
+    // By the launch, MindSpore has made a dense copy of any view that the node only reads.
+    for (GraphCall::Buffer& each : given) each.strides.clear(), each.storage_offset = 0;
     const auto alike = [](const auto& a, const auto& b) {
-      return a.shape == b.shape && a.format == b.format && a.strides == b.strides;
+      return a.shape == b.shape && a.format == b.format;
     };
     const bool is_new =
         !std::equal(given.begin(), given.end(), measured_.begin(), measured_.end(), alike);
     if (is_new) formats_ = node_->call().result_formats(given);
-    label(outputs);
+    for (size_t index : label(outputs)) {
+      kernel::KernelTensor& output = *outputs[index];
+      const size_t bytes =
+          bytes_of(tiles_of(output.GetShapeVector(), dtype_of(output.dtype_id())), output);
+      output.set_size(this->output_size_list_[index] = bytes);
+    }
     // MindSpore keeps memory for a captured launch only if the node has declared it here. A node
     // that reads the host's values does not have them yet, and is never captured.
     if (is_new && node_->call().host_inputs().empty()) {
@@ -163,6 +176,7 @@ class Kernel : public Base {
     const UoOp& op = node_->call().op();
     Loan loan(stream, outputs[0]->stream_id());
     if (!workspaces.empty()) loan.reserve(workspaces[0]->device_ptr(), workspaces[0]->size());
+    label(outputs);
     Buffers given = buffers(inputs);
     bridge::Frame host;
     for (size_t index : node_->call().host_inputs()) {
@@ -184,21 +198,21 @@ class Kernel : public Base {
 
  private:
   static size_t bytes_of(const Shape& shape, const kernel::KernelTensor& tensor) {
-    const size_t item = UO_DTYPE_BITS(dtype_of(tensor.dtype_id())) / 8;
-    return std::accumulate(shape.begin(), shape.end(), item, std::multiplies<size_t>());
+    return product(shape) * (UO_DTYPE_BITS(dtype_of(tensor.dtype_id())) / 8);
   }
 
-  // The compiler gives every result of a custom node the plain format, and its size in that.
-  void label(const Tensors& outputs) {
+  // MindSpore gives every result of a custom node the plain format. Gives those that have tiles.
+  std::vector<size_t> label(const Tensors& outputs) const {
+    std::vector<size_t> tiled;
     for (size_t i = 0; i < formats_.size(); ++i) {
-      kernel::KernelTensor& output = *outputs[i];
       if (formats_[i] == UO_FORMAT_PLAIN) continue;
-      const auto storage = tiled_storage(node_->call().op(), formats_[i], output.GetShapeVector(),
-                                         dtype_of(output.dtype_id()));
+      kernel::KernelTensor& output = *outputs[tiled.emplace_back(i)];
       output.set_format(Format::FRACTAL_NZ);
-      output.set_tensor_storage_info(storage);
-      output.set_size(this->output_size_list_[i] = bytes_of(storage->ori_shape, output));
+      output.set_tensor_storage_info(tiled_storage(node_->call().op().name, formats_[i],
+                                                   output.GetShapeVector(),
+                                                   dtype_of(output.dtype_id())));
     }
+    return tiled;
   }
 
   Buffers buffers(const Tensors& tensors) const {
@@ -206,11 +220,11 @@ class Kernel : public Base {
     Buffers found;
     for (const kernel::KernelTensor* tensor : tensors) {
       const Shape& shape = tensor->GetShapeVector();
-      found.push_back({tensor->device_ptr(), shape, format_of(op, tensor->format())});
-      GraphCall::Buffer& buffer = found.back();
       const TensorStorageInfoPtr view = tensor->tensor_storage_info();
+      found.push_back({tensor->device_ptr(), shape, format_of(op.name, tensor->format(), view)});
+      GraphCall::Buffer& buffer = found.back();
       if (buffer.format)
-        buffer.storage_shape = tiles_of(op, shape, dtype_of(tensor->dtype_id()), view);
+        buffer.storage_shape = tiles_of(op.name, shape, dtype_of(tensor->dtype_id()), view);
       if (view && !view->is_contiguous) buffer.strides = view->strides;
       if (view && buffer.data) {
         buffer.storage_offset = view->storage_offset;

@@ -73,10 +73,11 @@ class Runner : public TwoPhaseRunner {
     bridge::each_tensor(planned()->results, planned()->num_results, [&](const UoTensor& each) {
       const Shape shape(each.shape, each.shape + each.ndim);
       if (each.format) {
-        tiled_.emplace_back(results.size(), tiled_storage(op_, each.format, shape, each.dtype));
+        tiled_.emplace_back(results.size(),
+                            tiled_storage(op_.name, each.format, shape, each.dtype));
       }
       results.emplace_back(type_id_of(each.dtype),
-                           each.format ? tiled_.back().second->ori_shape : shape);
+                           each.format ? tiles_of(shape, each.dtype) : shape);
     });
     Run(tensors_, results);
     return results;
@@ -169,9 +170,10 @@ class Runner : public TwoPhaseRunner {
         from.is_contiguous() ? nullptr : frame_.copy(from.stride().data(), tensor.ndim);
     if (!on_device_) return;
     tensor.storage_offset = from.storage_offset();
-    tensor.format = format_of(op_, from.tensor()->format());
+    tensor.format = format_of(op_.name, from.tensor()->format(), from.tensor()->storage_info());
     if (!tensor.format) return;
-    const Shape tiles = tiles_of(op_, from.shape(), tensor.dtype, from.tensor()->storage_info());
+    const Shape tiles =
+        tiles_of(op_.name, from.shape(), tensor.dtype, from.tensor()->storage_info());
     tensor.storage_shape = frame_.copy(tiles.data(), tiles.size());
     tensor.storage_ndim = tiles.size();
   }
@@ -213,7 +215,31 @@ std::unique_lock<std::mutex> take_turn() {
   return lock;
 }
 
-PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
+const mindspore::tensor::Tensor& settled(const ms::Tensor& tensor) {
+  tensor.SetNeedContiguous(false);
+  tensor.ConvertStubNodeToTensor();
+  return *tensor.tensor();
+}
+
+bool is_tiled(const ms::Tensor& given) {
+  const auto& tensor = settled(given);
+  return tensor.format() == Format::FRACTAL_NZ || has_tiles(tensor.storage_info());
+}
+
+// The same memory, as MindSpore's FormatCast takes it, and whether `given` is its transpose.
+std::pair<ms::Tensor, bool> whole_of(const char* op, const ms::Tensor& given) {
+  const auto& tensor = settled(given);
+  Shape shape = tensor.shape();
+  tiles_of(op, shape, dtype_of(tensor.data_type()), tensor.storage_info());
+  const bool is_transposed = !given.is_contiguous();
+  if (is_transposed) std::swap(shape.back(), shape.end()[-2]);
+  const auto whole = std::make_shared<mindspore::tensor::Tensor>(tensor.data_type(), shape,
+                                                                 tensor.device_address());
+  whole->set_format(Format::FRACTAL_NZ);
+  return {ms::Tensor(whole), is_transposed};
+}
+
+PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) try {
   const auto runner = std::make_shared<Runner>(op);
   if (!runner->plan(objects, count)) return nullptr;
   runner->bump_versions();
@@ -221,6 +247,10 @@ PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
   auto next = results.begin();
   return bridge::python_returns(op, runner->planned(), objects,
                                 [&] { return py::cast(*next++).release().ptr(); });
+} catch (const FormatFailure& failure) {
+  const bool is_value = failure.status() == UO_VALUE_ERROR;
+  PyErr_SetString(is_value ? PyExc_ValueError : PyExc_NotImplementedError, failure.what());
+  return nullptr;
 }
 
 }  // namespace
@@ -236,11 +266,8 @@ PYBIND11_MODULE(runner, module) {
     bump_version = bump.release().ptr();
     chosen_device = reinterpret_cast<RunOnDevice*>(run_on_device);
   });
-  module.def("is_tiled", [](const ms::Tensor& tensor) {
-    tensor.SetNeedContiguous(false);
-    tensor.ConvertStubNodeToTensor();
-    return tensor.tensor()->format() == Format::FRACTAL_NZ;
-  });
+  module.def("is_tiled", is_tiled);
+  module.def("whole_of", whole_of);
   module.def("wait_for_backend",
              [] { Pipeline::Get().WaitFrontend(), Pipeline::Get().WaitBackend(); });
   module.def("wait_for_frontend", [] { Pipeline::Get().WaitFrontend(); });

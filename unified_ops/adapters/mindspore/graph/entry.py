@@ -23,7 +23,7 @@ from unified_ops.core.shapes.spec import TensorSpec
 
 
 @functools.cache
-def claim() -> ops.Primitive:
+def _claim() -> ops.Primitive:
     """A primitive that claims to write its input.
 
     A read is ordered among the writes by a `Load`, which the compiler adds only for a tensor that
@@ -34,9 +34,13 @@ def claim() -> ops.Primitive:
     return primitives.writing(ops.Primitive("identity"), 1, [0])
 
 
-def read(tensor: str, dtype: str) -> str:
-    """Source that reads a tensor in its turn, with the help of `_uo_cast` and `_uo_claim`."""
-    return f"_uo_cast(_uo_claim(_uo_cast({tensor}, {dtype})), {dtype})"
+def read(tensor: str, dtype: Any, namespace: dict[str, Any]) -> str:
+    """Source that reads a tensor as `dtype`, in its turn. What it uses joins `namespace`."""
+    name = str(dtype).lower()
+    namespace.update({name: dtype}, cast=ops.Cast(), claim=_claim(), is_constant=ops.isconstant)
+    source = f"_uo_cast(_uo_claim(_uo_cast({tensor}, _uo_{name})), _uo_{name})"
+    # The compiler casts a constant in NumPy, which has no float8.
+    return f"({tensor} if _uo_is_constant({tensor}) else {source})" if "float8" in name else source
 
 
 def call_of(op: Definition, specs: Values, settings: Mapping[str, Any]) -> Call:
@@ -70,17 +74,16 @@ def _body(
 ) -> tuple[list[str], dict[str, Any], list[Any]]:
     """The lines that make the call, the names that they use, and the source of each result."""
     op = call.op
-    namespace = {f"dtype{i}": TENSORS.native_dtypes[s.dtype] for i, s in enumerate(call.inputs)}
-    passed = [read(each, f"_uo_dtype{index}") for index, each in enumerate(tensors)]
+    namespace: dict[str, Any] = {}
+    dtypes = (TENSORS.native_dtypes[spec.dtype] for spec in call.inputs)
+    passed = [read(each, dtype, namespace) for each, dtype in zip(tensors, dtypes, strict=True)]
     targets = [tensors[place] for place in call.targets]
     in_place = _writes_in_place(call, call_values.inputs_of(op, specs))
     if in_place:
         for place in set(call.targets).difference(call.saved):
             passed[place] = tensors[place]
         passed += targets
-    namespace.update(
-        claim=claim(), cast=ops.Cast(), node=_writer(call) if in_place else call.node()
-    )
+    namespace["node"] = _writer(call) if in_place else call.node()
     lines = [f"_uo_out = _uo_node({', '.join(passed)})"]
     outputs = items("_uo_out", len(call.outputs))
     if targets and (not in_place or any(call.differentiable)):
@@ -113,6 +116,7 @@ def _writer(call: Call) -> Function:
     results = call.outputs[: -len(targets)]
     node = primitives.writer(op.name, call.text(), len(call.t), len(results), call.targets)
     node = saved_results.marked(node, op.name, call.targets)
+    saved_results.note_tiles(node, op.name, results)
     if op.effect:
         primitives.with_effect(node, len(call.t))
     namespace = {"node": node, "depend": primitives.Depend(), "reshape": ops.Reshape()}

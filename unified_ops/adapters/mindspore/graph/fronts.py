@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mindspore
-from mindspore import ops
 
 from unified_ops.adapters.common import call_values, front
 from unified_ops.adapters.common.functions import literal
@@ -31,18 +30,19 @@ def specialise(op: Definition, *described: dict[str, Any]) -> Function:
     parameters = [*op.argument_names, "_uo_settings"]
     is_variable = any(isinstance(each, Variable) for each in call_values.flatten(values))
     if not (is_variable or front.is_needed(op, values) or DESCRIBED.runtime_numbers(op, values)):
-        specs = DESCRIBED.specs(op, DESCRIBED.checked(op, values))
+        checked = DESCRIBED.checked(op, values)
+        specs = DESCRIBED.specs(op, checked)
         call = entry.call_of(op, specs, options)
         if not call.needs_its_twin:
-            return entry.entry(call, specs, parameters, _expressions(op, specs))
+            return entry.entry(call, specs, parameters, _expressions(op, checked))
     return _Front(op, values, options).function(parameters)
 
 
-def _expressions(op: Definition, specs: Values) -> list[str]:
+def _expressions(op: Definition, values: Values) -> list[str]:
     return [
-        f"{name}[{index}]" if isinstance(spec, list) else name
-        for name, spec in ((op.argument_names[i], specs[i]) for i in op.tensor_arguments)
-        for index, item in enumerate(spec if isinstance(spec, list) else [spec])
+        f"{name}[{index}]" if isinstance(value, list) else name
+        for name, value in ((op.argument_names[i], values[i]) for i in op.tensor_arguments)
+        for index, item in enumerate(value if isinstance(value, list) else [value])
         if item is not None
     ]
 
@@ -99,9 +99,7 @@ class _Front:
         if not isinstance(value, Described):
             return value
         if self._op.elementwise and not is_written:  # A native op may be the first to read it.
-            dtype = f"input{len(self._tensors)}"
-            self._namespace.update({dtype: value.dtype, "cast": ops.Cast(), "claim": entry.claim()})
-            source = entry.read(source, f"_uo_{dtype}")
+            source = entry.read(source, value.dtype, self._namespace)
         return self._input(value, source)
 
     def _input(self, tensor: Described, source: str) -> _Input:

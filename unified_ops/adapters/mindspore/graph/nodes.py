@@ -32,12 +32,18 @@ from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.reference import run_reference
-from unified_ops.kernels.runtime.choice import kernel_for, kernels_on
+from unified_ops.kernels.runtime.choice import has_python_kernel, kernel_for, kernels_on
 
 
 def node_for(op: Definition, specs: Values) -> tracing.Planned:
     call = Call(op, specs, {})
     return tracing.Planned(call.inferred, None if call.needs_its_twin else call.node())
+
+
+def _node_in_backward(op: Definition, specs: Values) -> tracing.Planned:
+    if has_python_kernel(op, target.device()[0]) and Call(op, specs, {}).is_in_python:
+        python_kernels.check_in_backward(op)
+    return node_for(op, specs)
 
 
 def _kernel_for(op: Definition, specs: Values) -> Kernel | None:
@@ -96,6 +102,7 @@ class Call:
             return self._with_gradient(self._by_reference())
         node = primitives.node(self.op.name, self.text(), len(self.outputs))
         primitives.configure(node, self.settings, self.op, self.specs)
+        saved_results.note_tiles(node, self.op.name, self.outputs)
         if self.op.effect:
             return self._linked(self._reshaped(primitives.with_effect(node, count)))
         if not isinstance(node, primitives.CpuNode):
@@ -228,7 +235,7 @@ class _Backward(policy.Backward[Function]):
             supply = iter(call_values.flatten(found))
             return [next(supply) if x.kind.is_floating else current.zeros_like(x) for x in inputs]
 
-        return tracing.trace(gradients, self._specs, node_for)
+        return tracing.trace(gradients, self._specs, _node_in_backward)
 
     def derived(self) -> Function:
         call = self._call

@@ -67,9 +67,9 @@ def _constant(primitive: ops.Primitive, inputs: int) -> ops.Primitive:
     return primitive.add_prim_attr(_INPUTS_ATTRIBUTE, inputs)
 
 
-def _zeros_of(primitive: ops.Primitive) -> Function | None:
+def _zeros_of(primitive: ops.Primitive | str) -> Function | None:
     """On Ascend all nodes share one name, and most have their gradients from a cell."""
-    inputs = primitive.attrs.get(_INPUTS_ATTRIBUTE)
+    inputs = None if isinstance(primitive, str) else primitive.attrs.get(_INPUTS_ATTRIBUTE)
     return None if inputs is None else _zeros(inputs)
 
 

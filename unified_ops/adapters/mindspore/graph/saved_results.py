@@ -12,6 +12,7 @@ from mindspore.ops import Primitive
 
 from unified_ops.adapters.mindspore import build, internals, target
 from unified_ops.core.errors import UnifiedOpsWarning
+from unified_ops.core.shapes.spec import TensorSpec
 
 _FEATURE = "the pass that guards gradients from writes"
 # Whether the graph being compiled is itself under `grad`. Only the compiling thread can tell.
@@ -42,6 +43,13 @@ def marked(primitive: Primitive, name: str, targets: Sequence[int]) -> Primitive
         )
     primitive.add_prim_attr("unified_ops_name", name)
     return primitive.add_prim_attr("unified_ops_targets", tuple(targets))
+
+
+def note_tiles(primitive: Primitive, name: str, results: Sequence[TensorSpec]) -> None:
+    """Tell the pass if a result has a format, which the compiler itself cannot be told."""
+    if target.device()[0] == "npu" and any(spec.format for spec in results):
+        start()
+        primitive.add_prim_attr("unified_ops_tiled", name)
 
 
 def as_result(primitive: Primitive) -> Primitive:

@@ -130,11 +130,13 @@ class _Writer(ArrayPrimitives[Name]):
         self._constants: dict[Any, Name] = {}
         # The variables that the compiler can work out.
         self._fixed: set[Name] = set()
+        # The shape of each variable that is an array.
+        self.shapes: dict[Name, Shape] = {}
         self.xp = _Namespace(self)
 
     def array(self, name: Name, spec: TensorSpec) -> Array:
         shape = tuple(dim if is_known(dim) else None for dim in spec.shape)
-        return Array(self.xp, name, self.completed(name, shape), self.dtypes[spec.dtype])
+        return self.xp._made(name, shape, spec.dtype)
 
     def _primitive(self, name: str, *settings: Any) -> Name:
         key = name, settings
@@ -162,11 +164,29 @@ class _Writer(ArrayPrimitives[Name]):
         return super().elementwise(name, *tensors)
 
     def slice(self, tensor: Name, shape: Shape, axis: int, part: slice) -> Name:
-        if not self.is_on_cpu or all(map(is_known, shapes.replaced(shape, axis))):
+        is_fixed = all(each is None or is_known(each) for each in (part.start, part.stop))
+        if not self.is_on_cpu or (is_fixed and all(map(is_known, shapes.replaced(shape, axis)))):
             return super().slice(tensor, shape, axis, part)
-        # StridedSlice crashes when another dimension turns out to be 0.
+        # StridedSlice crashes when another dimension turns out to be 0, and its gradient fails
+        # when the slice is empty.
         positions = super().slice(self.count_to(shape[axis]), (shape[axis],), 0, part)
-        return self.take(tensor, positions, axis)
+        if is_fixed:
+            return super().take(tensor, positions, axis)
+        return self._gathered(tensor, shape, positions, axis)
+
+    def take(self, tensor: Name, positions: Name, axis: int) -> Name:
+        if not self.is_on_cpu or all(map(is_known, self.shapes.get(positions, ()))):
+            return super().take(tensor, positions, axis)
+        return self._gathered(tensor, self.shapes[tensor], positions, axis)
+
+    def _gathered(self, tensor: Name, shape: Shape, positions: Name, axis: int) -> Name:
+        """The gradient of Gather fails if there turn out to be no positions, and this does not."""
+        if not all(map(is_known, shapes.replaced(shape, axis))):
+            return super().take(tensor, positions, axis)
+        order = (axis, *range(1, axis), 0, *range(axis + 1, len(shape)))
+        rows = self.permute(tensor, order) if axis else tensor
+        found = self.call("GatherNd", rows, self.call("ExpandDims", positions, 1))
+        return self.permute(found, order) if axis else found
 
     def _called(self, callee: Any, args: Values) -> Name:
         return self.script.assign(f"{{}}({', '.join(['{}'] * len(args))})", callee, *args)
@@ -272,6 +292,14 @@ class _Writer(ArrayPrimitives[Name]):
 
 
 class _Namespace(Namespace):
+    def _made(self, tensor: Any, shape: Shape, kind: DType) -> Array:
+        made = super()._made(tensor, shape, kind)
+        cast(_Writer, self._primitives).shapes[tensor] = made.shape
+        return made
+
+    def _detach(self, x: Array) -> Array:
+        return self._made(self._primitives.detach(x.tensor), x.shape, x.kind)
+
     def _item(self, x: Array) -> Any:
         if any(shapes.differ(dim, 1) for dim in x.shape):
             return super()._item(x)  # It raises.

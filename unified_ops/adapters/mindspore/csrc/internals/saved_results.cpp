@@ -1,8 +1,10 @@
 // A pass that keeps our writes from changing the inputs and results that a backward reads.
+#include <optional>
 #include <stdexcept>
 
 #include "graph_memory.h"
 #include "ir/func_graph_cloner.h"
+#include "ir/graph_utils.h"
 #include "ir/scope.h"
 
 using namespace uo::graph_memory;
@@ -11,6 +13,8 @@ namespace {
 
 // Attributes of a primitive that writes, which saved_results.py describes.
 constexpr char kTargets[] = "unified_ops_targets", kName[] = "unified_ops_name";
+// The name of the op, on a primitive that gives a result in FRACTAL_NZ.
+constexpr char kTiled[] = "unified_ops_tiled";
 
 bool (*gradient_follows)() = nullptr;
 std::string copying;  // The name of the primitive that copies a tensor on this device.
@@ -187,6 +191,29 @@ bool separate_cells(const FuncGraphManagerPtr& manager) {
   return !repeats.empty();
 }
 
+// The compiler takes such a result for a plain one, so FormatCast would not move its elements.
+void refuse_casts_of_tiles(FuncGraphManager& manager) {
+  std::optional<Calls> calls;
+  for (const AnfNodePtr& node : manager.all_nodes()) {
+    if (!is(node, "FormatCast")) continue;
+    Origins origins(calls ? *calls : calls.emplace(manager.all_nodes()));
+    origins.search(node->cast<CNodePtr>()->input(1));
+    for (AnfNodePtr maker : origins.roots) {
+      if (is(maker, "TupleGetItem")) maker = maker->cast<CNodePtr>()->input(1);
+      // On Ascend a node stands in a cell, which has its gradient.
+      const FuncGraphPtr cell = cell_with_bprop(maker);
+      for (const AnfNodePtr& each :
+           cell ? DeepLinkedGraphSearch(cell->output()) : AnfNodePtrList{maker}) {
+        const PrimitivePtr primitive = GetCNodePrimitive(each);
+        if (!primitive || !primitive->HasAttr(kTiled)) continue;
+        throw std::runtime_error(GetValue<std::string>(primitive->GetAttr(kTiled)) +
+                                 ": in a graph, MindSpore's format_cast cannot take its result in "
+                                 "FRACTAL_NZ. Use an op of unified_ops that takes that format");
+      }
+    }
+  }
+}
+
 }  // namespace
 
 extern "C" void uo_ask_for_gradient_with(bool (*function)()) { gradient_follows = function; }
@@ -195,6 +222,7 @@ extern "C" void uo_copy_with(const char* primitive) { copying = primitive; }
 
 // It runs after the gradients inside a graph are built, but before that of the graph as a whole.
 extern "C" bool uo_keep_saved_results(const FuncGraphPtr& top) {
+  refuse_casts_of_tiles(*top->manager());
   const bool separated = gradient_follows() && separate_cells(top->manager());
   return copy_what_is_written(*top->manager()) || separated;
 }

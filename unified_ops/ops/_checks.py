@@ -25,6 +25,17 @@ def check_same_dtype(**tensors: TensorSpec) -> None:
         )
 
 
+def check_dtype_or_float32(**tensors: TensorSpec) -> None:
+    """Refuse any of `tensors` that has neither the dtype of the first nor float32."""
+    (first, expected), *others = ((name, tensor.dtype) for name, tensor in tensors.items())
+    for name, dtype in others:
+        uo.check(
+            dtype in (expected, "float32"),
+            f"'{name}' has dtype {dtype}, but must have that of '{first}', {expected}, or float32.",
+            error=TypeError,
+        )
+
+
 def check_alike(**tensors: TensorSpec) -> None:
     """Refuse any of `tensors` that is not floating-point, with the first's dtype and shape."""
     check_floating(**tensors)

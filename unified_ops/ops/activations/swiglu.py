@@ -4,23 +4,10 @@ import unified_ops as uo
 from unified_ops.typing import Array, Cuts, GeNode, Namespace, Operand, Sampler, Samples, TensorSpec
 
 from .._ascend import ACLNN_FLOATS, a2_or_later
-from .._checks import check_floating, check_same_dtype, normalize_dim
+from .._checks import check_same_dtype
 from .._layout import check_shape, cuts_beside
+from ._halves import gated, halved, halves
 from ._logistic import logistic, silu_slope
-
-
-def _halved(x: TensorSpec, dim: int) -> TensorSpec:
-    check_floating(x=x)
-    uo.check(x.ndim >= 1, "'x' has shape (), but must have a dimension to halve.")
-    dim = normalize_dim(dim, x)
-    uo.check(x.shape[dim] % 2 == 0, f"'x' has shape {x.shape}, whose dimension {dim} is not even.")
-    return TensorSpec((*x.shape[:dim], x.shape[dim] // 2, *x.shape[dim + 1 :]), x.dtype)
-
-
-def _halves(xp: Namespace, x: Array, dim: int) -> tuple[Array, Array]:
-    last = xp.moveaxis(x, dim, -1)
-    half = last.shape[-1] // 2
-    return xp.moveaxis(last[..., :half], -1, dim), xp.moveaxis(last[..., half:], -1, dim)
 
 
 @uo.op(
@@ -37,13 +24,12 @@ def _halves(xp: Namespace, x: Array, dim: int) -> tuple[Array, Array]:
 )
 def swiglu(x: TensorSpec, dim: int) -> TensorSpec:
     """silu(a) * b, where `a` and `b` are the first and the second half of `x` along `dim`."""
-    return _halved(x, dim)
+    return halved(x, dim)
 
 
 @swiglu.reference
 def _(xp: Namespace, x: Array, dim: int) -> Array:
-    gate, up = _halves(xp, x, dim)
-    return gate * logistic(xp, gate) * up
+    return gated(xp, x, dim)
 
 
 @swiglu.backward
@@ -84,14 +70,14 @@ def _backward_ge_node(grad_out: Operand, x: Operand, dim: int, grad_x: Operand) 
 )
 def swiglu_backward(grad_out: TensorSpec, x: TensorSpec, dim: int) -> TensorSpec:
     """The gradient of `swiglu`."""
-    check_shape("grad_out", grad_out, _halved(x, dim).shape, "like the result of swiglu")
+    check_shape("grad_out", grad_out, halved(x, dim).shape, "like the result of swiglu")
     check_same_dtype(x=x, grad_out=grad_out)
     return x
 
 
 @swiglu_backward.reference
 def _(xp: Namespace, grad_out: Array, x: Array, dim: int) -> Array:
-    gate, up = _halves(xp, x, dim)
+    gate, up = halves(xp, x, dim)
     parts = [grad_out * up * silu_slope(xp, gate), grad_out * gate * logistic(xp, gate)]
     return xp.concat(parts, axis=dim)
 

@@ -17,6 +17,7 @@ from unified_ops.typing import (
 from .._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies
 from .._checks import check_floating
 from .._layout import check_indices, check_rank, check_shape
+from ._copies import copies_of, sorted_copies
 
 
 def _aclnn_parameters(
@@ -42,21 +43,12 @@ def moe_permute(tokens: TensorSpec, experts: TensorSpec) -> tuple[TensorSpec, Te
 
     `rows[t * K + j]` (int32) is the row of `permuted` where copy `j` of token `t` went.
     """
-    check_floating(tokens=tokens)
-    check_indices(experts=experts)
-    check_rank("tokens", tokens, "tokens", "width")
-    check_rank("experts", experts, "tokens", "k")
-    count, width = tokens.shape
-    check_shape("experts", experts, (count, experts.shape[1]), "with a row for each of 'tokens'")
-    copies = count * experts.shape[1]
-    return TensorSpec((copies, width), tokens.dtype), TensorSpec((copies,), "int32")
+    return copies_of(tokens, experts)
 
 
 @moe_permute.reference
 def _(xp: Namespace, tokens: Array, experts: Array) -> tuple[Array, Array]:
-    order = xp.argsort(xp.reshape(experts, (experts.shape[0] * experts.shape[1],)), stable=True)
-    copies = xp.repeat(tokens, experts.shape[1], axis=0)
-    return xp.take(copies, order, axis=0), xp.astype(xp.argsort(order), xp.int32)
+    return sorted_copies(xp, tokens, experts)
 
 
 @moe_permute.backward

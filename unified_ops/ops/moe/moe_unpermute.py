@@ -17,14 +17,17 @@ from unified_ops.typing import (
 )
 
 from .._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies
-from .._checks import check_floating, check_same_dtype
+from .._checks import check_dtype_or_float32, check_floating, check_same_dtype
 from .._layout import check_indices, check_rank, check_shape
 
 
 def _combined(permuted: TensorSpec, rows: TensorSpec, weights: TensorSpec) -> TensorSpec:
     """Check the arguments of `moe_unpermute`, and describe its result."""
     check_floating(permuted=permuted)
-    check_same_dtype(permuted=permuted, weights=weights)
+    if permuted.dtype.bits == 16:
+        check_dtype_or_float32(permuted=permuted, weights=weights)
+    else:
+        check_same_dtype(permuted=permuted, weights=weights)
     check_indices(rows=rows)
     check_rank("permuted", permuted, "copies", "width")
     check_rank("weights", weights, "tokens", "k")
@@ -32,9 +35,20 @@ def _combined(permuted: TensorSpec, rows: TensorSpec, weights: TensorSpec) -> Te
     return TensorSpec((weights.shape[0], permuted.shape[1]), permuted.dtype)
 
 
+def _behind_zeros(xp: Namespace, permuted: Array, rows: Array) -> tuple[Array, Array]:
+    """`permuted` behind a row of zeros, and `rows` for that. The negative ones name the zeros."""
+    zeros = xp.zeros((1, permuted.shape[1]), dtype=permuted.dtype)
+    return xp.concat([zeros, permuted]), xp.where(rows < 0, 0, rows + 1)
+
+
 def _copies_by_token(xp: Namespace, permuted: Array, rows: Array, weights: Array) -> Array:
     shape = (weights.shape[0], weights.shape[1], permuted.shape[1])
-    return xp.reshape(xp.take(permuted, rows, axis=0), shape)
+    return xp.reshape(xp.take(*_behind_zeros(xp, permuted, rows), axis=0), shape)
+
+
+def _where_kept(xp: Namespace, rows: Array, values: Array) -> Array:
+    """`values` [N, K], with zero for a copy that is skipped, since zero times NaN is not zero."""
+    return xp.where(xp.reshape(rows, values.shape) < 0, 0.0, values)
 
 
 def _forward_calls(permuted: Operand, rows: Operand, weights: Operand, out: Operand) -> Calls:
@@ -57,7 +71,8 @@ def _forward_calls(permuted: Operand, rows: Operand, weights: Operand, out: Oper
 def moe_unpermute(permuted: TensorSpec, rows: TensorSpec, weights: TensorSpec) -> TensorSpec:
     """out[t] = the sum over j of weights[t, j] * permuted[rows[t * K + j]].
 
-    `weights` is [N, K], and `rows` is the second result of `moe_permute`.
+    `weights` is [N, K], and may be float32 beside half-precision data. `rows` is the second result
+    of `moe_permute` or `moe_group`. A negative row is skipped.
     """
     return _combined(permuted, rows, weights)
 
@@ -65,7 +80,7 @@ def moe_unpermute(permuted: TensorSpec, rows: TensorSpec, weights: TensorSpec) -
 @moe_unpermute.reference
 def _(xp: Namespace, permuted: Array, rows: Array, weights: Array) -> Array:
     copies = _copies_by_token(xp, permuted, rows, weights)
-    return xp.sum(copies * xp.expand_dims(weights, axis=2), axis=1)
+    return xp.sum(copies * xp.expand_dims(_where_kept(xp, rows, weights), axis=2), axis=1)
 
 
 @moe_unpermute.backward
@@ -85,6 +100,9 @@ def _operand_samples(s: Sampler) -> Iterator[tuple[SampleTensor, ...]]:
     for k, dtype in ((2, "int32"), (1, "int64"), (5, "int32")):
         order = s.array(s.rng.permutation(rows * k), dtype=dtype)
         yield s.tensor(rows * k, width), order, s.tensor(rows, k, low=0, high=1)
+    some = s.array((s.rng.permutation(rows * 3) - rows).clip(-2), dtype="int32")
+    dtype = s.dtype if s.dtype == "float64" else "float32"
+    yield s.tensor(rows * 3, width), some, s.tensor(rows, 3, low=0, high=1, dtype=dtype)
 
 
 @moe_unpermute.samples
@@ -92,10 +110,7 @@ def _(s: Sampler) -> Samples:
     for given in _operand_samples(s):
         yield s.call(*given)
     permuted, weights = s.tensor(2, 8), s.tensor(1, 2)
-    for outside in ([0, 2], [-1, 0]):
-        yield s.call(permuted, s.array(outside, dtype="int32"), weights).fails(
-            "rows", in_kernel=True
-        )
+    yield s.call(permuted, s.array([0, 2], dtype="int32"), weights).fails("rows", in_kernel=True)
     yield s.call(permuted, s.array([0], dtype="int32"), weights).fails("rows")
     yield s.call(permuted, s.array([0, 1], dtype="int32"), s.tensor(2)).fails("weights")
 
@@ -143,10 +158,9 @@ def _(
 ) -> tuple[Array, Array]:
     grad = xp.expand_dims(grad_out, axis=1)
     shares = xp.reshape(grad * xp.expand_dims(weights, axis=2), (rows.shape[0], permuted.shape[1]))
-    return (
-        xp.scatter(xp.zeros_like(permuted), rows, shares, accumulate=True),
-        xp.sum(grad * _copies_by_token(xp, permuted, rows, weights), axis=2),
-    )
+    spread = xp.scatter(*_behind_zeros(xp, xp.zeros_like(permuted), rows), shares, accumulate=True)
+    products = xp.sum(grad * _copies_by_token(xp, permuted, rows, weights), axis=2)
+    return spread[1:], _where_kept(xp, rows, products)
 
 
 @moe_unpermute_backward.independent

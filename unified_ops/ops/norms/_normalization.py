@@ -3,7 +3,7 @@
 import unified_ops as uo
 from unified_ops.typing import Array, Cuts, Namespace, TensorSpec
 
-from .._checks import check_floating, statistic_dtype
+from .._checks import check_dtype_or_float32, check_floating, statistic_dtype
 
 
 def statistic_of(x: TensorSpec, name: str, shape: tuple[int, ...]) -> TensorSpec:
@@ -19,11 +19,7 @@ def statistic_of(x: TensorSpec, name: str, shape: tuple[int, ...]) -> TensorSpec
 
 
 def check_parameter(x: TensorSpec, name: str, parameter: TensorSpec) -> None:
-    uo.check(
-        parameter.dtype in (x.dtype, "float32"),
-        f"'{name}' has dtype {parameter.dtype}, but must have that of 'x', {x.dtype}, or float32.",
-        error=TypeError,
-    )
+    check_dtype_or_float32(x=x, **{name: parameter})
 
 
 def check_statistics(expected: TensorSpec, **statistics: TensorSpec) -> None:

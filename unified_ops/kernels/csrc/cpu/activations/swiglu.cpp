@@ -1,6 +1,6 @@
 // swiglu and its gradient. A row is all dimensions from `dim` on, so its halves are those of `dim`.
-#include "../common/exponential.h"
 #include "../common/inlined.h"
+#include "gated.h"
 
 namespace {
 
@@ -10,8 +10,8 @@ using uo::Sink;
 template <class T>
 void forward_row(Row<const T> x, Sink<T> out) {
   const int64_t half = out.size();
-  uo::map([](auto a, auto b, auto& out) { out = a / logistic_divisor<kPrecisionFor<T>>(a) * b; },
-          x.slice(0, half), x.slice(half, half), out);
+  uo::map([](auto a, auto b, auto& out) { out = gated<T>(a, b); }, x.slice(0, half),
+          x.slice(half, half), out);
 }
 
 void swiglu(uo::Context& context, uo::Tensor x, int64_t dim, uo::Tensor out) {

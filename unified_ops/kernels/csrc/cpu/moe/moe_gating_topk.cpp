@@ -1,6 +1,6 @@
 // moe_gating_topk and its gradient.
 #include "../common/exponential.h"
-#include "../common/indices.h"
+#include "gating.h"
 #include "ranking.h"
 
 namespace {
@@ -27,9 +27,7 @@ void forward_row(Ranking<T>& ranking, Row<const T> logits, Row<T> weights, int32
 
 void moe_gating_topk(uo::Context& context, uo::Tensor logits, int64_t k, uo::Tensor weights,
                      uo::Tensor experts) {
-  const int64_t width = logits.size(-1);
-  if (width > INT32_MAX)
-    uo::fail(UO_VALUE_ERROR, "'logits' has more experts than int32 can number");
+  const int64_t width = count_experts(logits);
   uo::dispatch(uo::kFloats, logits.dtype(), [&](auto zero) {
     using T = decltype(zero);
     uo::detail::balanced_for(
@@ -44,55 +42,9 @@ void moe_gating_topk(uo::Context& context, uo::Tensor logits, int64_t k, uo::Ten
 }
 UO_KERNEL(moe_gating_topk, uo::kFloats);
 
-template <class T, class C>
-double probability(T logit, C peak, double total) {
-  return __builtin_exp(static_cast<C>(logit) - peak) / total;
-}
-
-// `own` has room for a value for each logit.
-template <class T, class Expert, class C = uo::Compute<T>>
-void backward_row(Row<const T> logits, const T* grad, Row<const Expert> experts, Row<T> grad_logits,
-                  uo::Scratch<T> powers, double* own) {
-  const C peak = uo::maximum([](auto logit) { return logit; }, logits);
-  const double total =
-      uo::sum([=](auto& sum, auto logit, auto& power) { sum += power = uo::exp(logit - peak); },
-              logits, powers);
-  double mean = 0;
-  for (int64_t j = 0; j < experts.size(); ++j) own[experts[j]] = 0;
-  for (int64_t j = 0; j < experts.size(); ++j) {
-    own[experts[j]] += static_cast<C>(grad[j]);  // An expert may be listed more than once.
-    mean += static_cast<C>(grad[j]) * probability(logits[experts[j]], peak, total);
-  }
-  const C scale = -mean / total;
-  uo::map([=](auto& out, auto power) { out = power * scale; }, grad_logits,
-          uo::detail::unchanged(powers));
-  for (int64_t j = 0; j < experts.size(); ++j) {
-    const int64_t expert = experts[j];
-    grad_logits[expert] = C(probability(logits[expert], peak, total) * (own[expert] - mean));
-  }
-}
-
 void moe_gating_topk_backward(uo::Context& context, uo::Tensor grad_weights, uo::Tensor logits,
                               uo::Tensor experts, uo::Tensor grad_logits) {
-  const int64_t width = logits.size(-1), k = experts.size(-1);
-  Indices("experts", experts).within(0, width);
-  uo::dispatch(uo::kFloats, logits.dtype(), [&](auto zero) {
-    uo::dispatch(uo::kIndices, experts.dtype(), [&](auto index) {
-      using T = decltype(zero);
-      using Expert = decltype(index);
-      uo::parallel_for(context, logits.numel() / width, width, [&](int64_t begin, int64_t end) {
-        const uo::Buffer<uo::Compute<T>> powers(uo::Scratch<T>::capacity(width));
-        const uo::Buffer<double> own(width);
-        for (int64_t t = begin; t < end; ++t) {
-          backward_row<T, Expert>({logits.data<T>() + t * width, width, width},
-                                  grad_weights.data<T>() + t * k,
-                                  {experts.data<Expert>() + t * k, k},
-                                  {grad_logits.data<T>() + t * width, width, width},
-                                  {powers.data(), width}, own.data());
-        }
-      });
-    });
-  });
+  gating_backward(context, Weighing{}, grad_weights, logits, experts, grad_logits);
 }
 UO_KERNEL(moe_gating_topk_backward, uo::kFloats);
 

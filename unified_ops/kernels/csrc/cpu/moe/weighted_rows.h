@@ -66,6 +66,7 @@ class WeightedRows {
 };
 
 // out[t] = the sum over j of weight(t * k + j) * source[rows[t * k + j]], for dense matrices.
+// A negative row is skipped.
 template <class T, class Rows, class Weight>
 void combine_copies(uo::Context& context, const uo::Tensor& source, const Rows& rows, int64_t k,
                     Weight weight, const uo::Tensor& out) {
@@ -75,7 +76,9 @@ void combine_copies(uo::Context& context, const uo::Tensor& source, const Rows& 
   uo::detail::balanced_for(context, out.size(0), (k + 1) * width, [&](int64_t begin, int64_t end) {
     WeightedRows<T> sum(streams);
     for (int64_t t = begin; t < end; ++t) {
-      for (int64_t i = t * k; i < (t + 1) * k; ++i) sum.add(from + rows[i] * width, weight(i));
+      for (int64_t i = t * k; i < (t + 1) * k; ++i) {
+        if (rows[i] >= 0) sum.add(from + rows[i] * width, weight(i));
+      }
       sum.write_to(out.data<T>() + t * width, width);
     }
   });

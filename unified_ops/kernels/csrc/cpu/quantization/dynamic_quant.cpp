@@ -1,63 +1,19 @@
 // dynamic_quant.
-#include <algorithm>
-
 #include "../common/inlined.h"
 #include "../common/lookahead.h"
+#include "quantized_rows.h"
 
 namespace {
 
 using uo::Row;
 using uo::Sink;
 
-// Adding it leaves no bits for a fraction, so the lowest bits are the nearest whole number.
-template <class C>
-constexpr C kRounder = std::is_same_v<C, float> ? uo::detail::kRounder : 0x1.8p52;
-
-// A row of int8 that is given each value plus kRounder.
-struct Biased : Sink<int8_t> {
-  template <uo::Order kOrder, class C, bool kTail>
-  UO_INLINE void write(int64_t at, uo::Pair<C> pair) const {
-    if constexpr (std::is_same_v<C, float>) {
-      using uo::detail::Bits;
-      // Only AVX2 narrows by saturating. Elsewhere the lowest bits are all that is read.
-      const Bits bias = UO_ISA == 1 && kOrder == uo::Order::kHalves
-                            ? (Bits)uo::like(pair.first, kRounder<C>)
-                            : Bits{};
-      Sink::write<kOrder, C, kTail>(
-          at, uo::detail::RoundedPair{(Bits)pair.first - bias, (Bits)pair.second - bias});
-    } else {
-      Sink::write<kOrder, C, kTail>(at, {pair.first - kRounder<C>, pair.second - kRounder<C>});
-    }
-  }
-};
-
 // The values are the product of the `factors`: x alone, or x and smooth.
 template <class T, class... Factors>
 void quantize_row(Sink<int8_t> y, float& scale, Factors... factors) {
-  using C = uo::Compute<T>;
-  constexpr C kInfinity = __builtin_inff();
-  C peak = uo::maximum(
-      [](auto... each) {
-        const auto magnitude = uo::abs((each * ...));
-        return uo::min(magnitude, uo::like(magnitude, kInfinity));  // NaN becomes infinity.
-      },
-      factors.without_prefetch()...);
-  if (peak == kInfinity) {
-    peak = uo::sum([](auto& sum, auto... each) { sum += uo::abs((each * ...)); }, factors...);
-  }
-  scale = y.size() ? peak / 127 : 0;
-  const C divisor = scale;
-  if (!(divisor > 0 && divisor < kInfinity)) return void(std::fill_n(y.data(), y.size(), 0));
-  const auto quantize = [divisor](auto value) {
-    // A subnormal scale is coarse, so 127 can be passed.
-    const auto ratio = uo::max(uo::like(value, -127), value / divisor);
-    return uo::min(uo::like(value, 127), ratio) + kRounder<C>;
-  };
-  if constexpr (sizeof...(factors) == 1) {
-    uo::map([=](auto x, auto& y) { y = quantize(x); }, factors..., Biased{y});
-  } else {
-    uo::map([=](auto x, auto smooth, auto& y) { y = quantize(x * smooth); }, factors..., Biased{y});
-  }
+  const auto peak = uo::maximum([](auto... each) { return magnitude((each * ...)); },
+                                factors.without_prefetch()...);
+  quantize_by_peak(peak, y, scale, factors...);
 }
 
 // A row of bfloat16 that a loop does not widen: both vectors of a Pair hold the bits of all of it.
@@ -144,19 +100,13 @@ void plain_row(Lookahead<Magnitude<T>>& peaks, Row<const T> x, Sink<int8_t> y, R
 
 void dynamic_quant(uo::Context& context, uo::Tensor x, std::optional<uo::Tensor> smooth,
                    uo::Tensor y, uo::Tensor scale) {
-  // The driver wants each scale as a row of its own.
-  int64_t shape[UO_MAX_RANK];
-  *std::copy_n(scale.shape().data(), scale.ndim(), shape) = 1;
-  UoTensor column = *scale.raw();
-  column.shape = shape;
-  column.strides = nullptr;
-  ++column.ndim;
+  const Column scales(scale);
   uo::dispatch(uo::kFloats, x.dtype(), [&](auto zero) {
     using T = decltype(zero);
     const auto smoothed = [](Row<const T> x, Row<const T> smooth, Sink<int8_t> y,
                              Row<float> scale) { quantize_row<T>(y, scale[0], x, smooth); };
-    if (smooth) return uo::for_each_row(context, 1, smoothed, x, *smooth, y, uo::Tensor(&column));
-    uo::for_each_row(context, 1, Inlined<plain_row<T>>{}, x, y, uo::Tensor(&column));
+    if (smooth) return uo::for_each_row(context, 1, smoothed, x, *smooth, y, scales.tensor());
+    uo::for_each_row(context, 1, Inlined<plain_row<T>>{}, x, y, scales.tensor());
   });
 }
 UO_KERNEL(dynamic_quant, uo::kFloats, uo::kStrided);

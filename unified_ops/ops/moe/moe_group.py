@@ -1,0 +1,94 @@
+"""Copy each token to its experts, in the form that a grouped product takes."""
+
+import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Calls,
+    Cuts,
+    Device,
+    Gradients,
+    Namespace,
+    Operand,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
+
+from ._copies import copies_of, sorted_copies
+
+
+@uo.op(
+    "moe_group(Tensor tokens, Tensor experts, int num_experts, int first=0, int? count=None) "
+    "-> (Tensor permuted, Tensor rows, Tensor offsets)",
+    cpu=uo.Prebuilt("moe_group"),
+)
+def moe_group(
+    tokens: TensorSpec, experts: TensorSpec, num_experts: int, first: int, count: int | None
+) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
+    """`moe_permute`, and the int64 `offsets` at which each expert's rows end, for `grouped_matmul`.
+
+    With `count`, only the copies for that many experts from `first` are kept. `offsets` then has
+    `count` entries, and the other copies get the row -1, which `moe_unpermute` skips. `permuted`
+    always has N * K rows, and the unused ones are zeros.
+    """
+    permuted, rows = copies_of(tokens, experts)
+    uo.check(num_experts >= 1, f"'num_experts' is {num_experts}, but must be at least 1.")
+    if count is None:
+        uo.check(first == 0, f"'first' is {first}, so 'count' must say how many experts to keep.")
+        count = num_experts
+    uo.check(
+        0 <= first < num_experts, f"'first' is {first}, but must be from 0 to {num_experts - 1}."
+    )
+    uo.check(
+        1 <= count <= num_experts - first,
+        f"'count' is {count}, but must be from 1 to the {num_experts - first} experts "
+        f"that 'first', {first}, leaves of {num_experts}.",
+    )
+    return permuted, rows, TensorSpec((count,), "int64")
+
+
+@moe_group.reference
+def _(
+    xp: Namespace, tokens: Array, experts: Array, num_experts: int, first: int, count: int | None
+) -> tuple[Array, Array, Array]:
+    count = num_experts if count is None else count
+    local = xp.astype(experts, xp.int64) - first
+    local = xp.where((local >= 0) & (local < count), local, count)  # The others sort last.
+    permuted, rows = sorted_copies(xp, tokens, local)
+    listed = xp.reshape(local, (1, rows.shape[0]))
+    offsets = xp.sum(xp.astype(listed <= xp.arange(count)[:, None], xp.int64), axis=1)
+    is_used = xp.arange(rows.shape[0]) < offsets[-1]
+    return xp.where(is_used[:, None], permuted, 0.0), xp.where(listed[0] < count, rows, -1), offsets
+
+
+@moe_group.backward
+def _(
+    xp: Namespace, grad_permuted: Array, rows: Array, experts: Array, count: int | None
+) -> Gradients:
+    if count is None:
+        return xp.ops.moe_permute_backward(grad_permuted, rows, experts), None
+    ones = xp.ones_like(experts, dtype=grad_permuted.dtype)
+    return xp.ops.moe_unpermute(grad_permuted, rows, ones), None
+
+
+@moe_group.independent
+def _() -> Cuts:
+    return [{"tokens": 1, "permuted": 1, "rows": None, "offsets": None}]
+
+
+@moe_group.samples
+def _(s: Sampler) -> Samples:
+    rows, width = s.sizes(rows=3, width=8)
+    tokens = s.tensor(rows, width)
+    yield s.call(tokens, s.array(s.rng.integers(0, 8, (rows, 2)), dtype="int32"), 8)
+    experts = s.array(s.rng.integers(0, 4, (rows, 3)), dtype="int64")
+    yield s.call(tokens, experts, 5)
+    yield s.call(tokens, experts, 4, first=1, count=2)
+    tokens, experts = s.tensor(2, 8), s.array([[1, 0], [0, 2]], dtype="int32")
+    yield s.call(tokens, experts, 6, first=3, count=3)
+    yield s.call(s.tensor(3, 8), experts, 3).fails("experts")
+    yield s.call(tokens, experts, 0).fails("num_experts")
+    yield s.call(tokens, experts, 3, first=1).fails("count")
+    yield s.call(tokens, experts, 3, first=-1, count=1).fails("first")
+    yield s.call(tokens, experts, 3, first=2, count=2).fails("count")
+    yield s.call(tokens, experts, 2).fails("experts", in_kernel=True)

@@ -1,0 +1,205 @@
+"""Choose each token's experts as today's routers do: by groups, with a bias, renormalised."""
+
+import unified_ops as uo
+from unified_ops.typing import (
+    Array,
+    Calls,
+    Cuts,
+    Device,
+    Gradients,
+    Namespace,
+    Operand,
+    Sampler,
+    Samples,
+    TensorSpec,
+)
+
+from .._checks import check_dtype_or_float32
+from .._layout import check_shape
+from .._ranking import falling_order, nan_as_infinity
+from ._gating import (
+    LEAST_SUM,
+    check_gradient,
+    choices_of,
+    cuts_between_tokens,
+    gradient_of_logits,
+    scores_of,
+    shuffled,
+)
+
+
+def _check_scoring(scoring: str) -> None:
+    uo.check(
+        scoring in ("softmax", "sigmoid"),
+        f"'scoring' is {scoring!r}, but must be 'softmax' or 'sigmoid'.",
+    )
+
+
+@uo.op(
+    'moe_route(Tensor logits, int k, Tensor? bias=None, str scoring="softmax", '
+    "bool renormalize=True, int groups=1, int top_groups=1, float scale=1.0) "
+    "-> (Tensor weights, Tensor experts)",
+    cpu=uo.Prebuilt("moe_route"),
+)
+def moe_route(
+    logits: TensorSpec, k: int, bias: TensorSpec | None, scoring: str, groups: int, top_groups: int
+) -> tuple[TensorSpec, TensorSpec]:
+    """The weights of the `k` best experts of each token, and their int32 indices.
+
+    The scores are the "softmax" or the "sigmoid" of `logits` [..., E]. `bias` [E], in that dtype or
+    float32, is added to them for the choice alone. Only the best `top_groups` of `groups` equal
+    runs of experts compete: a group ranks by the sum of its top two with a bias, and else by its
+    maximum. Experts come in falling order, a tie goes to the lower index, and a NaN ranks as
+    infinity. With `renormalize`, the chosen scores are divided by their sum plus 1e-20. Then they
+    are multiplied by `scale`.
+    """
+    results = choices_of(logits, k)
+    _check_scoring(scoring)
+    width = logits.shape[-1]
+    if bias is not None:
+        check_dtype_or_float32(logits=logits, bias=bias)
+        check_shape("bias", bias, (width,), "with a value for each expert of 'logits'")
+    message = f"'groups' is {groups}, but must divide the {width} experts of 'logits'."
+    uo.check(groups >= 1, message)
+    uo.check(width % groups == 0, message)
+    uo.check(
+        1 <= top_groups <= groups,
+        f"'top_groups' is {top_groups}, but must be from 1 to 'groups', which is {groups}.",
+    )
+    uo.check(
+        width // groups * top_groups >= k,
+        f"'k' is {k}, but 'top_groups' keeps only {top_groups} of {groups} groups, "
+        f"with {width // groups} experts in each.",
+    )
+    return results
+
+
+def _experts_of_best_groups(
+    xp: Namespace, keys: Array, groups: int, top_groups: int, leaders: int
+) -> Array:
+    """In rising order. A group ranks by the sum of its `leaders` largest keys."""
+    size = keys.shape[-1] // groups
+    grouped = xp.reshape(nan_as_infinity(xp, keys), (*keys.shape[:-1], groups, size))
+    merit = xp.sum(xp.sort(grouped, axis=-1, descending=True)[..., :leaders], axis=-1)
+    kept = xp.sort(falling_order(xp, merit)[..., :top_groups], axis=-1)
+    members = xp.expand_dims(kept, axis=-1) * size + xp.arange(size)
+    return xp.reshape(members, (*keys.shape[:-1], top_groups * size))
+
+
+@moe_route.reference
+def _(
+    xp: Namespace,
+    logits: Array,
+    k: int,
+    bias: Array | None,
+    scoring: str,
+    renormalize: bool,
+    groups: int,
+    top_groups: int,
+    scale: float,
+) -> tuple[Array, Array]:
+    scores = scores_of(xp, logits, scoring)
+    # With no bias the logits are ranked, since scores that differ can round to the same number.
+    keys = logits if bias is None else scores + xp.astype(bias, scores.dtype)
+    if top_groups == groups:
+        experts = falling_order(xp, keys)[..., :k]
+    else:
+        allowed = _experts_of_best_groups(xp, keys, groups, top_groups, 1 if bias is None else 2)
+        order = falling_order(xp, xp.take_along_axis(keys, allowed, axis=-1))
+        experts = xp.take_along_axis(allowed, order[..., :k], axis=-1)
+    weights = xp.take_along_axis(scores, experts, axis=-1)
+    if renormalize:
+        weights = weights / (xp.sum(weights, axis=-1, keepdims=True) + LEAST_SUM)
+    return weights * scale, xp.astype(experts, xp.int32)
+
+
+@moe_route.backward
+def _(
+    xp: Namespace,
+    grad_weights: Array,
+    logits: Array,
+    experts: Array,
+    scoring: str,
+    renormalize: bool,
+    scale: float,
+) -> Gradients:
+    attributes = scoring, renormalize, scale
+    return xp.ops.moe_route_backward(grad_weights, logits, experts, *attributes), None
+
+
+@moe_route.independent
+def _(logits: TensorSpec) -> Cuts:
+    return cuts_between_tokens(logits, "weights")
+
+
+@moe_route.samples
+def _(s: Sampler) -> Samples:
+    rows, width = s.sizes(rows=3, width=8)
+    # Evenly spaced logits keep their order under the steps of a numerical gradient.
+    logits, k = s.array(shuffled(s, rows, width) * 4 / max(width, 1) - 2), min(width, 2)
+    yield s.call(logits, k)
+    yield s.call(logits, k, scoring="sigmoid", renormalize=False, scale=2.5)
+    grouped = s.array(shuffled(s, rows, 12) / 4 - 1)
+    bias = s.tensor(12, low=-0.5, high=0.5, dtype="float32")
+    yield s.call(grouped, 3, bias, "sigmoid", groups=4, top_groups=2, scale=2.5)
+    yield s.call(grouped, 3, renormalize=False, groups=3, top_groups=2)
+    yield s.call(s.array(shuffled(s, 2, rows, 5) / 2), 3, s.tensor(5, low=0, high=0.5), scale=0.5)
+    yield s.call(s.array([1, 2, 2, 2, 2, 1]), 3, groups=2, top_groups=1).without_gradient()
+    logits = s.tensor(3, 8)
+    yield s.call(logits, 9).fails("k")
+    yield s.call(logits, 3, groups=4).fails("k")
+    yield s.call(logits, 2, s.tensor(7)).fails("bias")
+    yield s.call(logits, 2, scoring="tanh").fails("scoring")
+    yield s.call(logits, 2, groups=3).fails("groups")
+    yield s.call(logits, 2, groups=2, top_groups=3).fails("top_groups")
+
+
+@uo.op(
+    "moe_route_backward(Tensor grad_weights, Tensor logits, Tensor experts, str scoring, "
+    "bool renormalize, float scale) -> Tensor grad_logits",
+    cpu=uo.Prebuilt("moe_route_backward"),
+    private=True,
+)
+def moe_route_backward(
+    grad_weights: TensorSpec, logits: TensorSpec, experts: TensorSpec, scoring: str
+) -> TensorSpec:
+    """The gradient of `moe_route`: the scores are computed again, not saved."""
+    check_gradient(grad_weights, logits, experts)
+    _check_scoring(scoring)
+    return logits
+
+
+@moe_route_backward.reference
+def _(
+    xp: Namespace,
+    grad_weights: Array,
+    logits: Array,
+    experts: Array,
+    scoring: str,
+    renormalize: bool,
+    scale: float,
+) -> Array:
+    grad = grad_weights * scale
+    if renormalize:
+        chosen = xp.take_along_axis(scores_of(xp, logits, scoring), experts, axis=-1)
+        total = xp.sum(chosen, axis=-1, keepdims=True) + LEAST_SUM
+        grad = (grad - xp.sum(grad * chosen, axis=-1, keepdims=True) / total) / total
+    return gradient_of_logits(xp, grad, logits, experts, scoring)
+
+
+@moe_route_backward.independent
+def _(logits: TensorSpec) -> Cuts:
+    return cuts_between_tokens(logits, "grad_weights", "grad_logits")
+
+
+@moe_route_backward.samples
+def _(s: Sampler) -> Samples:
+    rows, width = s.sizes(rows=3, width=8)
+    k = min(width, 2)
+    experts = s.array(shuffled(s, rows, width)[:, :k], dtype="int32")
+    tensors = s.tensor(rows, k), s.tensor(rows, width), experts
+    yield s.call(*tensors, "softmax", True, 1.0)
+    yield s.call(*tensors, "sigmoid", True, 2.5)
+    yield s.call(*tensors, "sigmoid", False, 1.0)
+    beyond = s.tensor(1, 2), s.tensor(1, 4), s.array([[0, 4]], dtype="int64")
+    yield s.call(*beyond, "softmax", True, 1.0).fails("experts", in_kernel=True)

@@ -1,0 +1,39 @@
+"""What the ops that end by quantising each row share."""
+
+import unified_ops as uo
+from unified_ops.typing import Array, Calls, Namespace, Operand, TensorSpec
+
+from .._checks import check_floating, check_same_dtype
+from .._layout import check_shape
+
+CLEARING = ("aclnnEqScalar", "aclnnInplaceMaskedFillScalar")
+
+
+def quantized_like(x: TensorSpec, smooth: TensorSpec | None) -> tuple[TensorSpec, TensorSpec]:
+    """Check the rows to quantise and their factors, and describe `y` and `scale`."""
+    check_floating(x=x)
+    uo.check(x.ndim >= 1, "'x' has shape (), but must have a last dimension to quantise over.")
+    if smooth is not None:
+        check_same_dtype(x=x, smooth=smooth)
+        check_shape("smooth", smooth, x.shape[-1:], "with one factor for each column to quantise")
+    return TensorSpec(x.shape, "int8"), TensorSpec(x.shape[:-1], "float32")
+
+
+def quantized(xp: Namespace, x: Array, smooth: Array | None) -> tuple[Array, Array]:
+    if smooth is not None:
+        x = x * smooth
+    # The extra column gives an empty row a maximum, and carries NaN where `max` would drop it.
+    extra = xp.sum(xp.where(xp.isnan(x), x, xp.zeros_like(x)), axis=-1, keepdims=True)
+    peak = xp.max(xp.concat([xp.abs(x), extra], axis=-1), axis=-1, keepdims=True)
+    scale = xp.astype((peak + extra) / 127, xp.float32)
+    ratio = x / xp.astype(scale, x.dtype)
+    ratio = xp.where(xp.isfinite(ratio), ratio, xp.zeros_like(ratio))
+    return xp.astype(xp.clip(xp.round(ratio), -127, 127), xp.int8), xp.squeeze(scale, axis=-1)
+
+
+def clear_rows_of_zeros(y: Operand, scale: Operand) -> Calls:
+    """For `yield from`. ACLNN divides by a row's maximum even where that is zero."""
+    zero = uo.Aclnn.scratch(scale.shape, "bool")
+    yield "aclnnEqScalar", (scale, uo.Aclnn.scalar(0.0), zero)
+    rows = uo.Aclnn.view(zero, (*zero.shape, 1))
+    yield "aclnnInplaceMaskedFillScalar", (y, rows, uo.Aclnn.scalar(0))

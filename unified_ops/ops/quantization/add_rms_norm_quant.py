@@ -1,0 +1,57 @@
+"""A residual connection and its normalisation, quantised for the product that follows them."""
+
+import unified_ops as uo
+from unified_ops.typing import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, TensorSpec
+
+from .._checks import check_alike, check_dtype_or_float32
+from .._layout import check_shape, cuts_beside
+from ..norms._normalization import rms_normalized
+from ._rows import quantized, quantized_like
+
+
+@uo.op(
+    "add_rms_norm_quant(Tensor x, Tensor residual, Tensor gamma, Tensor? smooth=None, "
+    "float eps=1e-6) -> (Tensor y, Tensor scale, Tensor total)",
+    cpu=uo.Prebuilt("add_rms_norm_quant"),
+    nondifferentiable=("y", "scale", "total"),
+)
+def add_rms_norm_quant(
+    x: TensorSpec, residual: TensorSpec, gamma: TensorSpec, smooth: TensorSpec | None
+) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
+    """`add_rms_norm` over the last dimension, then `dynamic_quant`, with no rounding between them.
+
+    It is for inference: not even `total` has a gradient.
+    """
+    check_alike(x=x, residual=residual)
+    y, scale = quantized_like(x, smooth)
+    check_dtype_or_float32(x=x, gamma=gamma)
+    check_shape("gamma", gamma, x.shape[-1:], "with one factor for each column of 'x'")
+    return y, scale, x
+
+
+@add_rms_norm_quant.reference
+def _(
+    xp: Namespace, x: Array, residual: Array, gamma: Array, smooth: Array | None, eps: float
+) -> tuple[Array, Array, Array]:
+    total = x + residual
+    normalized, _ = rms_normalized(xp, total, gamma, eps)
+    return *quantized(xp, normalized, smooth), total
+
+
+@add_rms_norm_quant.independent
+def _(x: TensorSpec) -> Cuts:
+    return cuts_beside(x, -1, "x", "residual", "y", "scale", "total")
+
+
+@add_rms_norm_quant.samples
+def _(s: Sampler) -> Samples:
+    rows, width = s.sizes(rows=3, width=8)
+    # Where a quotient is nearly a tie, its last bit decides which way it is rounded.
+    yield s.call(s.tensor(rows, width), s.tensor(rows, width), s.tensor(width)).within(y=1)
+    factors = s.tensor(width, dtype="float32"), s.tensor(width, low=0.5, high=2)
+    yield s.call(s.tensor(2, rows, width), s.tensor(2, rows, width), *factors, 0.1).within(y=1)
+    yield s.call(s.array([1, -2, 3]), s.array([-1, 2, -3]), s.tensor(3), s.tensor(3))
+    x = s.tensor(3, 8)
+    yield s.call(x, s.tensor(8), s.tensor(8)).fails("residual")
+    yield s.call(x, x, x).fails("gamma")
+    yield s.call(x, x, s.tensor(8), s.tensor(7)).fails("smooth")

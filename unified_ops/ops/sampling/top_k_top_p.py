@@ -1,0 +1,75 @@
+"""Leave only the likeliest tokens to be drawn."""
+
+import unified_ops as uo
+from unified_ops.typing import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, TensorSpec
+
+from .._checks import check_dtype_or_float32, check_floating
+from .._layout import check_indices, check_shape
+from .._ranking import nan_as_infinity
+
+
+@uo.op(
+    "top_k_top_p(Tensor logits, Tensor? k=None, Tensor? p=None) -> Tensor",
+    cpu=uo.Prebuilt("top_k_top_p"),
+    nondifferentiable=("out",),
+)
+def top_k_top_p(logits: TensorSpec, k: TensorSpec | None, p: TensorSpec | None) -> TensorSpec:
+    """`logits` [..., V], with minus infinity outside the top `k`, then outside the top-`p` mass.
+
+    `k` and `p` have a value for each row; `p` has the dtype of `logits`, or float32. Logits that
+    equal the k-th largest stay, and a `k` below 1 or from V on filters nothing. Of the rest, the
+    least likely go for as long as their probabilities add up to at most 1 - p, and among equal
+    ones the lower index goes first. The largest always stays. A NaN ranks as infinity, and `p`
+    filters nothing in a row with either.
+    """
+    check_floating(logits=logits)
+    uo.check(logits.ndim >= 1, "'logits' has shape (), but must be [..., vocabulary].")
+    if k is not None:
+        check_indices(k=k)
+        check_shape("k", k, logits.shape[:-1], "with a value for each row of 'logits'")
+    if p is not None:
+        check_dtype_or_float32(logits=logits, p=p)
+        check_shape("p", p, logits.shape[:-1], "with a value for each row of 'logits'")
+    return logits
+
+
+@top_k_top_p.reference
+def _(xp: Namespace, logits: Array, k: Array | None, p: Array | None) -> Array:
+    ranked = nan_as_infinity(xp, logits)
+    order = xp.argsort(ranked, axis=-1, stable=True)
+    rising = xp.take_along_axis(ranked, order, axis=-1)
+    from_top = xp.flip(xp.arange(logits.shape[-1]), axis=0) + 1
+    goes = xp.zeros_like(rising, dtype=xp.bool)
+    if k is not None:
+        is_kth = from_top == xp.astype(k, xp.int64)[..., None]
+        kth = xp.sum(xp.where(is_kth, rising, 0.0), axis=-1, keepdims=True)
+        goes = xp.any(is_kth, axis=-1, keepdims=True) & (rising < kth)
+    if p is not None:
+        p = xp.astype(p, rising.dtype)[..., None]
+        mass = xp.cumulative_sum(xp.where(goes, 0.0, xp.exp(rising - rising[..., -1:])), axis=-1)
+        goes = goes | (mass <= (1 - p) * mass[..., -1:]) & (p < 1) & (from_top > 1)
+    filtered = xp.where(goes, -xp.inf, xp.take_along_axis(logits, order, axis=-1))
+    return xp.take_along_axis(filtered, xp.argsort(order, axis=-1), axis=-1)
+
+
+@top_k_top_p.independent
+def _(logits: TensorSpec, k: TensorSpec | None, p: TensorSpec | None) -> Cuts:
+    given = [name for name, each in (("k", k), ("p", p)) if each is not None]
+    return [dict.fromkeys(("logits", *given, "out"), dim) for dim in range(logits.ndim - 1)]
+
+
+@top_k_top_p.samples
+def _(s: Sampler) -> Samples:
+    rows, width = s.sizes(rows=3, width=8)
+    logits = s.tensor(rows, width, low=-4, high=4)
+    k = s.array(s.rng.integers(1, width // 2 + 2, rows), dtype="int32")
+    yield s.call(logits, k, s.tensor(rows, low=0.5, high=1))
+    yield s.call(logits, k)
+    yield s.call(s.tensor(2, rows, width), p=s.tensor(2, rows, low=0, high=1, dtype="float32"))
+    ties = s.array([[1, 2, 0, 1, 1]] * 4)
+    yield s.call(ties, s.array([2, 0, 9, -1], dtype="int64"), s.array([1, 0.5, 0, 1]))
+    yield s.call(s.tensor(width))
+    yield s.call(s.tensor()).fails("logits")
+    yield s.call(s.tensor(3, 8), s.array([1, 2], dtype="int32")).fails("k")
+    yield s.call(s.tensor(3, 8), s.tensor(3)).fails("k")
+    yield s.call(s.tensor(3, 8), p=s.tensor(3, 1)).fails("p")

@@ -1,5 +1,6 @@
-"""The little that the model needs from each framework, beside the operators."""
+"""The little that the engine needs from each framework, beside the operators."""
 
+import contextlib
 from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
@@ -8,8 +9,9 @@ from typing import NamedTuple
 class Framework(NamedTuple):
     ops: ModuleType
     tensor: Callable  # From a NumPy array.
-    linear: Callable  # x @ weight^T
-    swap_heads: Callable  # Exchanges dimensions 1 and 2 of four.
+    cast: Callable  # To the dtype of that name.
+    split: Callable  # Into parts of these sizes, along dimension 1.
+    no_gradients: Callable = contextlib.nullcontext
 
 
 def _torch():
@@ -18,7 +20,11 @@ def _torch():
     import torch  # isort: skip
 
     return Framework(
-        unified_ops.torch, torch.from_numpy, torch.nn.functional.linear, lambda x: x.transpose(1, 2)
+        unified_ops.torch,
+        torch.from_numpy,
+        lambda x, dtype: x.to(getattr(torch, dtype)),
+        lambda x, sizes: x.split_with_sizes(sizes, 1),
+        torch.inference_mode,
     )
 
 
@@ -27,13 +33,13 @@ def _mindspore():
 
     import mindspore  # isort: skip
 
-    # With few cores, its idle queue threads would otherwise hold up each of its own matmuls.
+    # With few cores, its queue threads would otherwise compete with the kernels for them.
     mindspore.runtime.launch_blocking()
     return Framework(
         unified_ops.mindspore,
         mindspore.Tensor,
-        mindspore.ops.MatMul(transpose_b=True),
-        lambda x: x.transpose(0, 2, 1, 3),
+        lambda x, dtype: x.astype(getattr(mindspore, dtype)),
+        lambda x, sizes: mindspore.mint.split(x, sizes, 1),
     )
 
 
@@ -45,8 +51,9 @@ def _paddle():
     return Framework(
         unified_ops.paddle,
         paddle.to_tensor,
-        lambda x, weight: paddle.matmul(x, weight, transpose_y=True),
-        lambda x: x.transpose([0, 2, 1, 3]),
+        lambda x, dtype: x.astype(dtype),
+        lambda x, sizes: paddle.split(x, sizes, 1),
+        paddle.no_grad,
     )
 
 

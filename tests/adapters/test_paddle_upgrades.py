@@ -113,6 +113,26 @@ def test_eager_mode_outlives_the_private_names_of_graphs_and_sot():
     upgraded(change, checks)
 
 
+def test_graphs_refuse_an_effect_that_a_saved_model_might_lose():
+    change = """
+        import unified_ops as uo
+
+        noted = uo.op("upgraded::noted(Tensor x) -> Tensor", effect=True)(lambda x: x)
+        noted.reference(lambda xp, x: x)
+        uo.register(noted)
+        del paddle.static.pir_io.pir_prune_with_input
+    """
+    checks = """
+        check_graphs()
+        assert ours.upgraded.noted(leaf()).tolist() == [-1, 2]
+        paddle.enable_static()
+        with refused("upgraded::noted", "pir_prune_with_input"):
+            ours.upgraded.noted(paddle.static.data("x", [2]))
+        assert lost() == ["effects in static graphs"]
+    """
+    upgraded(change, checks)
+
+
 def test_kernels_and_graphs_outlive_the_private_names_of_gradients_and_references():
     change = """
         import unified_ops as uo

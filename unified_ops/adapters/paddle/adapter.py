@@ -68,7 +68,9 @@ class PaddleAdapter(Adapter):
         return sharding.communicator_name(group)
 
     def build(self) -> Sequence[Path]:
-        return [Path(bridge.__spec__.origin)] if (bridge := build.module("eager")) else []
+        built = [Path(bridge.__spec__.origin)] if (bridge := build.module("eager")) else []
+        has_cuda = built and paddle.is_compiled_with_cuda() and build.cuda_stream()
+        return [*built, build.cuda_builder().build()] if has_cuda else built
 
     def describe(self) -> Mapping[str, str]:
         devices = ", ".join(paddle.device.get_all_custom_device_type() or ["none"])

@@ -26,7 +26,7 @@ def format_of(tensor: Tensor) -> int:
 
 def in_rows(tensor: Tensor) -> Tensor:
     """`tensor` in the plain format, which is the only one that most of Paddle's own ops read."""
-    return internals.native_op("npu_identity")(tensor, -1) if format_of(tensor) else tensor
+    return build.module("eager").in_rows(tensor) if format_of(tensor) else tensor
 
 
 def device_of(place: internals.Place) -> tuple[str, int]:

@@ -98,7 +98,15 @@ class Node : public phi::ExtendedTensor {
     for (PyObject* each : saved) node->watch(tensor_of(each));
 
     const auto edge = [&](size_t i) { return without_copy(Object::borrowed(tracked[i])); };
-    const Object token = run(python->step, Object::list(tracked.size(), edge), saved).item(0);
+    // Paddle's dense copy of a strided tensor would take its tiles for rows.
+    const auto kept = [&](size_t i) {
+      const Tensor& tensor = tensor_of(saved.begin()[i]);
+      return format_of(tensor) && !tensor.is_contiguous() ? object_of(in_rows(tensor))
+                                                          : saved.item(i);
+    };
+    const Object token =
+        run(python->step, Object::list(tracked.size(), edge), Object::list(saved.size(), kept))
+            .item(0);
     tensor_of(token).set_impl(node);
     // A result itself would count as written in place.
     const auto alias = [&](size_t i) {

@@ -22,8 +22,13 @@ class Call {
   PyObject* run() {
     if (!is_usual()) return nullptr;
     const phi::Place place = place_among(inputs_);
+    const Tensor* input = inputs_.data();
     for (int32_t i = 0; i < op_.num_parameters; ++i) {
       bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor& tensor) {
+        const Tensor& given = *input++;
+        if (tensor.format && !is_whole_or_transposed(dense(given), *tiled_base(given))) {
+          refuse(i, "is a view of a tensor in a private storage format, and not its transpose");
+        }
         if (tensor.data) return;
         const bool is_host = bridge::has_flag(op_, i, UO_PARAMETER_HOST);
         const_cast<UoTensor&>(tensor).device = is_host ? UoDevice{} : device_of(place);
@@ -66,7 +71,8 @@ class Call {
     tensor.device = device_of(stored.place());
     if (tensor.device.type != UO_DEVICE_ASCEND) return;
     tensor.storage_offset = stored.meta().offset * 8 / UO_DTYPE_BITS(tensor.dtype);
-    const auto* storage = private_format(stored);
+    const phi::DenseTensor* base = tiled_base(from);
+    const auto* storage = base ? private_format(*base) : nullptr;
     tensor.format = storage ? static_cast<int32_t>(storage->storage_format) : UO_FORMAT_PLAIN;
     tensor.storage_shape = storage ? storage->storage_dims.Get() : nullptr;
     tensor.storage_ndim = storage ? storage->storage_dims.size() : 0;
@@ -82,8 +88,7 @@ class Call {
         if (described.device.type == UO_DEVICE_CPU) return;
         const bool untiles = described.format && (plan->plain_arguments >> i & 1);
         if (untiles && mutated) {
-          throw std::runtime_error(std::string(op_.name) + ": '" + op_.parameters[i]->name +
-                                   "' has a private storage format that the kernel does not write");
+          refuse(i, "has a private storage format that the kernel does not write");
         }
         if (!untiles && (tensor.is_contiguous() || !(plan->dense_arguments >> i & 1))) return;
         const Tensor& copy = kept_.emplace_back(untiles ? in_rows(tensor) : tensor.contiguous());
@@ -91,6 +96,11 @@ class Call {
         if (mutated) written_.emplace_back(copy, &tensor);
       });
     }
+  }
+
+  [[noreturn]] void refuse(int32_t argument, const char* problem) const {
+    throw std::runtime_error(std::string(op_.name) + ": '" + op_.parameters[argument]->name + "' " +
+                             problem);
   }
 
   const UoOp& op_;

@@ -120,6 +120,7 @@ class Launch {
     const Tensor tensor = allocate(result.dtype, tiles.Get(), tiles.size());
     dense(tensor).Resize(phi::DDim(result.shape, result.ndim));
     set_private_format(dense(tensor), result.format, tiles);
+    let_views_find(dense(tensor));
     return tensor;
   }
 

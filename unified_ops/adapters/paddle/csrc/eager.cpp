@@ -68,6 +68,10 @@ Object storage_format(PyObject* const* objects, Py_ssize_t) {
   return Object(PyLong_FromLong(is_tensor(objects[0]) ? format_of(tensor_of(objects[0])) : 0));
 }
 
+Object plain(PyObject* const* objects, Py_ssize_t) {
+  return object_of(in_rows(tensor_of(objects[0])));
+}
+
 }  // namespace
 }  // namespace uo::paddle_bridge
 
@@ -79,6 +83,7 @@ PyMODINIT_FUNC PyInit_eager() {
                                   method<define_nodes>("define_nodes"),
                                   method<attach>("attach"),
                                   method<storage_format>("storage_format"),
+                                  method<plain>("in_rows"),
                                   {}};
   static PyModuleDef module{PyModuleDef_HEAD_INIT, "eager", nullptr, 0, methods, {}, {}, {}, {}};
   return PyModuleDef_Init(&module);

@@ -8,17 +8,52 @@ namespace uo::paddle_bridge {
 
 constexpr int32_t kFractalNz = 29;
 
-inline int32_t format_of(const Tensor& tensor) {
-  const bool may_have_one = tensor.is_dense_tensor() && tensor.has_allocation() &&
-                            tensor.place().GetType() == phi::AllocationType::CUSTOM;
-  const auto* storage = may_have_one ? private_format(dense(tensor)) : nullptr;
-  return storage ? static_cast<int32_t>(storage->storage_format) : UO_FORMAT_PLAIN;
+// A view shares a tensor's memory, but Paddle does not give it the format. So the memory of a tiled
+// result of ours has this as its deleter, through which any view finds the whole tensor.
+struct Tiled {
+  void operator()(phi::Allocation*) { whole.clear(); }
+  phi::DenseTensor whole;
+};
+
+inline void let_views_find(phi::DenseTensor& tensor) {
+  const std::shared_ptr<phi::Allocation> memory(tensor.Holder().get(), Tiled{tensor});
+  tensor.ResetHolder(memory);
 }
 
-// `tensor` itself, or a copy in plain rows that has its place in autograd.
+// The tensor that has the private format of `tensor`: itself, or what it is a view of. Else null.
+inline const phi::DenseTensor* tiled_base(const Tensor& tensor) {
+  const bool may_have_one = tensor.is_dense_tensor() && tensor.has_allocation() &&
+                            tensor.place().GetType() == phi::AllocationType::CUSTOM;
+  if (!may_have_one) return nullptr;
+  if (const Tiled* tiled = std::get_deleter<Tiled>(dense(tensor).Holder())) return &tiled->whole;
+  return private_format(dense(tensor)) ? &dense(tensor) : nullptr;
+}
+
+inline int32_t format_of(const Tensor& tensor) {
+  const phi::DenseTensor* base = tiled_base(tensor);
+  return base ? static_cast<int32_t>(private_format(*base)->storage_format) : UO_FORMAT_PLAIN;
+}
+
+// A kernel can follow tiles only through the whole tensor, or through its matrices transposed.
+inline bool is_whole_or_transposed(const phi::DenseTensor& view, const phi::DenseTensor& base) {
+  phi::DDim dims = base.dims(), strides = base.strides();
+  const auto fits = [&] { return view.dims() == dims && view.strides() == strides; };
+  if (view.meta().offset != base.meta().offset) return false;
+  if (fits() || dims.size() < 2) return fits();
+  for (phi::DDim* each : {&dims, &strides}) {
+    std::swap((*each)[each->size() - 1], (*each)[each->size() - 2]);
+  }
+  return fits();
+}
+
+// `tensor` itself, or a dense copy in plain rows that has its place in autograd.
 inline Tensor in_rows(const Tensor& tensor) {
-  if (!format_of(tensor)) return tensor;
-  Tensor plain = without_private_format(tensor);
+  const phi::DenseTensor* base = tiled_base(tensor);
+  if (!base) return tensor;
+  const Tensor rows = without_private_format(Tensor(std::make_shared<phi::DenseTensor>(*base)));
+  Tensor plain =
+      Tensor(std::make_shared<phi::DenseTensor>(dense(rows).Holder(), dense(tensor).meta()))
+          .contiguous();
   plain.set_autograd_meta(tensor.mutable_autograd_meta());
   return plain;
 }

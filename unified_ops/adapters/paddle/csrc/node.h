@@ -94,9 +94,6 @@ class NodeRun : NodeForm {
   void forward() {
     const size_t count = call.output_dtypes().size();
     fresh_ = is_general ? given : count - (taken_.size() - inputs_.size());
-    for (size_t i : call.written_inputs()) {
-      if (is_on_host(i) && place_ != phi::CPUPlace()) fail("a graph cannot write to a host tensor");
-    }
     std::vector<GraphCall::Buffer> inputs;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       Tensor& each = inputs_[i];
@@ -172,7 +169,7 @@ class NodeRun : NodeForm {
   Tensor target(size_t output) const {
     const Tensor& tensor = taken_.at(inputs_.size() + output - fresh_);
     if (data_of(without_onednn_layout(tensor)) != data_of(tensor)) {
-      fail("it cannot write a tensor that oneDNN keeps in blocks. Call config.disable_onednn()");
+      fail("it cannot write a tensor that oneDNN keeps in blocks. Call config.disable_mkldnn()");
     }
     if (tensor.numel() == 0 || (tensor.is_contiguous() && tensor.place() == place_)) return tensor;
     fail("a graph cannot write to a strided view, or to another device");

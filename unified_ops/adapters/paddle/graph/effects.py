@@ -88,5 +88,8 @@ def _read_a_result(node: Node) -> Value:
                 internals.yield_from_block([unfoldable()])
         branch.update_output()
         node = branch.as_operation()
+    result = next((each for each in node.results() if each.is_dense_tensor_type()), None)
+    if result is None:
+        return node.result(0)
     with operands.inserting(internals.insert_after, node):
-        return operands.following(unfoldable(), node.result(0))
+        return operands.following(unfoldable(), result)

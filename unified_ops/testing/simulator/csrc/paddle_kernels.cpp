@@ -10,10 +10,12 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <mutex>
 #include <set>
 
 #include "paddle/phi/api/include/context_pool.h"
 #include "paddle/phi/api/include/tensor.h"
+#include "paddle/phi/backends/cpu/cpu_context.h"
 #include "paddle/phi/core/dense_tensor.h"
 #include "paddle/phi/core/kernel_context.h"
 #include "paddle/phi/core/kernel_factory.h"
@@ -46,6 +48,25 @@ bool is_half(DataType dtype) { return dtype == DataType::FLOAT16 || dtype == Dat
 
 phi::DeviceContext* host_context() {
   return paddle::experimental::DeviceContextPool::Instance().GetMutable(phi::CPUPlace());
+}
+
+// The host's context with the device's generator, which is the one that recomputation restores.
+phi::DeviceContext* host_context_for(const phi::DeviceContext& device) {
+  static std::mutex mutex;
+  static auto& contexts = *new std::map<phi::Generator*, phi::CPUContext>;
+  const std::lock_guard lock(mutex);
+  const auto [found, is_new] = contexts.try_emplace(device.GetGenerator(), phi::CPUPlace());
+  phi::CPUContext& context = found->second;
+  if (is_new) {
+    const phi::DeviceContext& host = *host_context();
+    context.SetAllocator(&host.GetAllocator());
+    context.SetHostAllocator(&host.GetHostAllocator());
+    context.SetZeroAllocator(&host.GetZeroAllocator());
+    context.SetHostZeroAllocator(&host.GetHostZeroAllocator());
+    context.SetGenerator(device.GetGenerator());
+    context.SetHostGenerator(host.GetHostGenerator());
+  }
+  return &context;
 }
 
 DenseTensor converted(const DenseTensor& tensor, DataType dtype) {
@@ -186,7 +207,7 @@ void run_in_graph(const Borrowed& source, phi::KernelContext context) {
   for (size_t i = 0; i < context.OutputsSize(); ++i) {
     call.output(context.MutableOutputAt<DenseTensor>(i));
   }
-  context.SetDeviceContext(host_context());
+  context.SetDeviceContext(host_context_for(context.GetDeviceContext<phi::DeviceContext>()));
   call.run([&] { source.kernel(&context); });
 }
 
@@ -252,7 +273,7 @@ void run_eagerly(size_t number, const Floats& floats, va_list given) {
   for (size_t i = 0; i < count; ++i) words[i] = va_arg(given, void*);
 
   HostCall call(source, *static_cast<const phi::DeviceContext*>(words[0]));
-  words[0] = host_context();
+  words[0] = host_context_for(*static_cast<const phi::DeviceContext*>(words[0]));
   std::deque<std::any> kept;
   void** word = &words[1];
   for (const phi::TensorArgDef& each : arguments.input_defs()) {

@@ -40,7 +40,7 @@ class Request:
     Its tensors are specs, and so is a Generator: two int64 on the host. An output that is a number
     is its value, or None if the kernel must give it. The outputs at `bounded` have sizes that
     depend on the data, and are given at their largest. `strides` has those of each argument that
-    is written on a device and is not dense.
+    is on a device and is not dense.
     """
 
     op: Signature

@@ -45,7 +45,7 @@ class Operand:
     """A tensor that has no data yet. `strides` is None where it is just what the call brings.
 
     `label` is the aclFormat that ACLNN is told, where that is not the usual one for the rank.
-    `given_strides` are those of a written argument that the call brings, unless it is dense.
+    `given_strides` are those of an argument that the call brings, unless it is dense.
     """
 
     source: Slot | Buffer | Constant

@@ -138,7 +138,7 @@ def plan(key: str, raw: Values, infer_only: bool) -> _Answer:
         return _Answer(results, depends_on=_mask_of(op, used))
     values = declared_values(op, given)
     outputs = outputs if declared is op else declared.infer(values)
-    found = choice.choose(declared, values, outputs, device, used, _written_strides(op, raw))
+    found = choice.choose(declared, values, outputs, device, used, _device_strides(op, raw))
     frameworks = f" {' '.join(found.in_python)} " if found.in_python else ""
     answer = _Answer(results, depends_on=_mask_of(op, used), python_frameworks=frameworks)
     kernel, prepared = found.kernel, found.prepared
@@ -202,9 +202,9 @@ def _decode(argument: Argument, value: Any) -> object:
         raise type(error)(f"'{argument.name}': {error}") from None
 
 
-def _written_strides(op: Definition, raw: Values) -> dict[int, tuple[int, ...]]:
+def _device_strides(op: Definition, raw: Values) -> dict[int, tuple[int, ...]]:
     found: dict[int, tuple[int, ...]] = {}
-    for index in op.mutated:
+    for index in op.tensor_arguments:
         for tensor in _tensors(raw[index]):
             if tensor.device[0] != "cpu" and not tensor.is_dense:
                 found.setdefault(index, tensor.strides)

@@ -13,20 +13,14 @@ namespace {
 // Work on fewer elements than this is over before another thread could take the GIL.
 constexpr double kLongElements = 32768;
 
-// All that selects a plan. Strides do not, since a kernel takes them or gets a dense copy. The
-// exception is a tensor that is written on a device, where that copy is worth a decision.
+// All that selects a plan. On the CPU strides do not, since a kernel takes them or gets a dense
+// copy. On a device that copy is worth a decision: it may be of a whole cache or weight.
 class Key {
  public:
   Key(const Op& op, const UoValue* arguments, uint64_t keyed) {
     add(reinterpret_cast<uintptr_t>(&op));
     add(keyed);
     for (int32_t i = 0; i < op.num_parameters; ++i) add(arguments[i], keyed >> i & 1);
-    for (uint64_t rest = op.mutated; rest; rest &= rest - 1) {
-      bridge::each_tensor(arguments + __builtin_ctzll(rest), 1, [&](const UoTensor& tensor) {
-        if (tensor.device.type == UO_DEVICE_CPU) return;
-        add_bytes(tensor.strides, is_dense(tensor) ? 0 : tensor.ndim * size_t{8});
-      });
-    }
   }
 
   std::string_view view() const {
@@ -47,9 +41,12 @@ class Key {
     add(value.kind | uint64_t(is_list ? value.size : 0) << 8);
     if (value.kind == UO_TENSOR) {
       const UoTensor& tensor = *value.tensor;
-      add(tensor.dtype | uint64_t(tensor.ndim) << 16 | uint64_t(tensor.format) << 32);
+      const bool has_strides = tensor.device.type != UO_DEVICE_CPU && !is_dense(tensor);
+      add(tensor.dtype | uint64_t(tensor.ndim) << 16 | uint64_t(has_strides) << 31 |
+          uint64_t(tensor.format) << 32);
       add(tensor.device.type | uint64_t(tensor.device.index) << 32);
       for (int32_t d = 0; d < tensor.ndim; ++d) add(tensor.shape[d]);
+      for (int32_t d = 0; has_strides && d < tensor.ndim; ++d) add(tensor.strides[d]);
     } else if (value.kind == UO_LIST) {
       for (int32_t i = 0; i < value.size; ++i) add(value.items[i], by_value);
     } else if (by_value && value.kind == UO_STRING) {

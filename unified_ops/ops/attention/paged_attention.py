@@ -17,6 +17,8 @@ from unified_ops.typing import (
 
 from .._checks import check_floating, check_same_dtype, statistic_dtype
 from .._layout import check_indices, check_rank, check_shape
+from ._lengths import check_bounds, check_lengths
+from ._paged_on_ascend import KERNELS
 from ._shared import at_least_one, check_heads, scale_for, softmax_and_lse
 
 
@@ -25,6 +27,7 @@ from ._shared import at_least_one, check_heads, scale_for, softmax_and_lse
     "SymInt[] cu_seqlens_q, SymInt[] seqlens_k, bool causal=True, int window_left=-1, "
     "float? scale=None, float softcap=0.0) -> (Tensor out, Tensor lse)",
     cpu=uo.Prebuilt("paged_attention"),
+    ascend=KERNELS,
     nondifferentiable=("out", "lse"),
 )
 def paged_attention(
@@ -88,6 +91,9 @@ def _(
     (tokens, heads, width), (sequences, blocks) = q.shape, block_table.shape
     _, block_size, key_heads, value_width = value_cache.shape
     sharing, keys = heads // at_least_one(key_heads), blocks * block_size
+    if isinstance(cu_seqlens_q, Sequence) and isinstance(seqlens_k, Sequence):
+        check_bounds(cu_seqlens_q, len(seqlens_k), sequences, tokens)
+        check_lengths(seqlens_k, blocks, block_size)
     bounds = xp.asarray(cu_seqlens_q, dtype=xp.int64)[:, None]
     lengths = xp.asarray(seqlens_k, dtype=xp.int64)[:, None]
     begins, ends, token, key = bounds[:-1], bounds[1:], xp.arange(tokens), xp.arange(keys)
@@ -153,6 +159,8 @@ def _(s: Sampler) -> Samples:
     yield call([2, 5], [9, 4], 4, causal=False, scale=0.5)
     yield call([6, 1], [13, 9], 4, window_left=2, softcap=1.5)
     yield call([3, 1], [2, 0], 2)
+    yield call([1, 1, 1], [20, 0, 9], 16, (16, 16), "int64", window_left=5)
+    yield call([3, 3, 0, 1], [3, 6, 1, 4], 128, (16, 16), window_left=2)
     yield call([1], [3], 4, window_left=-2).fails("window_left")
     yield call([1], [3], 4, softcap=-1.0).fails("softcap")
     q, cache, table = s.tensor(2, 4, 8), s.tensor(3, 4, 2, 8), s.array([[2, 0]], dtype="int32")

@@ -112,7 +112,8 @@ def test_with_no_bridge_the_other_forms_still_work_or_say_why_not(changed_header
         forms.register()
         seen = []
         note = uo.Python(lambda tag: seen.append(tag))
-        uo.register(uo.op("newer::note(Tensor x, int tag) -> ()", cpu=note, effect=True)(lambda: None))
+        define = uo.op("newer::note(Tensor x, int tag) -> ()", cpu=note, effect=True)
+        uo.register(define(lambda: None))
         warnings_of(lambda: uo.torch)
         ours = uo.torch
 

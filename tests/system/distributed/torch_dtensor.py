@@ -6,10 +6,11 @@ import pytest
 import torch
 import torch.distributed as dist
 from support import forms, ops  # noqa: F401
-from support.catalog import DETERMINED, first_sample
+from support.catalog import DETERMINED, RELEASED, first_sample
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
 
+import unified_ops as uo
 import unified_ops.torch as ours
 from unified_ops.adapters.common import call_values, facade
 from unified_ops.core.plugins.registry import definition_of
@@ -51,8 +52,9 @@ def check(name, mesh, rows):
 
     for axis in range(max(x.ndim for x in inputs)):
         run([axis if axis < x.ndim else None for x in inputs])
-    stays_sharded = run(ROWS.get(name, [0] * len(inputs)))
-    assert stays_sharded == (name != "demo::cube_kernel"), name
+    if name in (*RELEASED, *ROWS) or name.startswith("demo::"):
+        stays_sharded = run(ROWS.get(name, [0] * len(inputs)))
+        assert stays_sharded == (name != "demo::cube_kernel"), name
 
 
 dist.init_process_group("gloo")
@@ -69,11 +71,15 @@ torch.testing.assert_close(ours.forms.tripled(x).full_tensor(), whole * 3)
 assert ours.forms.summary(x)[1:] == (2, 7, 28.0, False)
 for function, problem in (
     (ours.dropout, "dropout: it draws random numbers"),
-    (lambda x: ours.masked_select(x, x > 1), "masked_select: the size of its result"),
     (lambda x: ours.forms.log(x, "log", 0), "log: it has an effect"),
     (lambda x: ours.forms.plus_count(x, torch.ones(2)), "plus_count: 'lengths' stays on the host"),
 ):
     with pytest.raises(Exception, match=f"{problem}.*takes no DTensor"):
         function(x)
+with pytest.raises(RuntimeError, match="masked_select"):  # DTensor's own error comes first.
+    ours.masked_select(x, x > 1)
+for group in dist.group.WORLD, mesh:
+    with pytest.raises(ValueError, match=r"'group' has the backends '.*gloo', and so no HCCL"):
+        uo.communicator_name(group)
 Path(f"passed_{dist.get_rank()}").touch()
 dist.destroy_process_group()

@@ -72,7 +72,17 @@ struct Int16Unit : UnitOf<int16_t, uint32_t, int32_t> {
 struct Int8Unit : UnitOf<int8_t, uint32_t, int32_t> {
   static bool is_present() { return getauxval(AT_HWCAP) >> 20 & 1; }
   static UO_INLINE Vec<int32_t> step(Bits a, Bits b, Vec<int32_t> sums) {
-    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+    // This is `sdot`. To take it by name, the assembler would have to change the whole file's
+    // target.
+    asm(".ifndef .Luo_v0\n"
+        ".irp "
+        "n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+        ".equ .Luo_v\\n, \\n\n"
+        ".endr\n"
+        ".endif\n"
+        ".inst 0x4e809400 + .Luo_%0 + (.Luo_%1 << 5) + (.Luo_%2 << 16)"
+        : "+w"(sums)
+        : "w"(a), "w"(b));
     return sums;
   }
 };
@@ -154,6 +164,22 @@ struct Tile {
   }
 };
 
+// Interleaves the first half of `kCount` rows, `gap` apart, with the second half. `low` picks the
+// lanes of one result, and those of the other are `high` further on.
+template <int kCount, class V>
+UO_INLINE void zip_rows(V* rows, int gap, Mask<V> low, int high) {
+  constexpr int kHalf = kCount / 2;
+  V next[kCount];
+#pragma GCC unroll 2
+  for (int i = 0; i < kHalf; ++i) {
+    const V first = rows[i * gap], second = rows[(i + kHalf) * gap];
+    next[2 * i] = __builtin_shuffle(first, second, low);
+    next[2 * i + 1] = __builtin_shuffle(first, second, low + high);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < kCount; ++i) rows[i * gap] = next[i];
+}
+
 // Exchanges the rows and columns of a square of vectors. It goes within 16 bytes first, and then
 // across them, since x86 has cheap instructions for just those two.
 template <class V>
@@ -161,28 +187,18 @@ UO_INLINE void transpose(V (&square)[kLanesOf<V>]) {
   constexpr int kSide = kLanesOf<V>, kPart = 16 / sizeof(Lane<V>), kParts = kSide / kPart;
   const auto lane = iota<Mask<V>>();
   const auto within = lane / kPart * kPart + lane % kPart / 2 + lane % 2 * kSide;
-  const auto across = lane / kPart / 2 * kPart + lane % kPart + lane / kPart % 2 * kSide;
-  // Interleaves the first half of `count` rows, `gap` apart, with the second half.
-  const auto zip = [&](V* rows, int count, int gap, Mask<V> low, int high) UO_INLINE_LAMBDA {
-    V next[4];
-#pragma GCC unroll 2
-    for (int i = 0; i < count / 2; ++i) {
-      const V first = rows[i * gap], second = rows[(i + count / 2) * gap];
-      next[2 * i] = __builtin_shuffle(first, second, low);
-      next[2 * i + 1] = __builtin_shuffle(first, second, low + high);
-    }
-#pragma GCC unroll 4
-    for (int i = 0; i < count; ++i) rows[i * gap] = next[i];
-  };
 #pragma GCC unroll 4
   for (int part = 0; part < kParts; ++part) {
-    zip(square + part * kPart, kPart, 1, within, kPart / 2);
-    if (kPart == 4) zip(square + part * kPart, kPart, 1, within, kPart / 2);
+    zip_rows<kPart>(square + part * kPart, 1, within, kPart / 2);
+    if (kPart == 4) zip_rows<kPart>(square + part * kPart, 1, within, kPart / 2);
   }
+  if constexpr (kParts > 1) {
+    const auto across = lane / kPart / 2 * kPart + lane % kPart + lane / kPart % 2 * kSide;
 #pragma GCC unroll 4
-  for (int row = 0; row < kPart; ++row) {
-    if (kParts >= 2) zip(square + row, kParts, kPart, across, kSide / 2);
-    if (kParts == 4) zip(square + row, kParts, kPart, across, kSide / 2);
+    for (int row = 0; row < kPart; ++row) {
+      zip_rows<kParts>(square + row, kPart, across, kSide / 2);
+      if (kParts == 4) zip_rows<kParts>(square + row, kPart, across, kSide / 2);
+    }
   }
 }
 

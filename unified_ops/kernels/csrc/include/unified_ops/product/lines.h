@@ -4,6 +4,7 @@
 #ifndef UNIFIED_OPS_PRODUCT_LINES_H_
 #define UNIFIED_OPS_PRODUCT_LINES_H_
 
+#include <unified_ops/kernel/streaming.h>
 #include <unified_ops/product/matrix.h>
 #include <unified_ops/product/units.h>
 
@@ -16,7 +17,6 @@ namespace uo {
 inline namespace UO_ISA_NAMESPACE {
 namespace detail {
 
-constexpr int64_t kLineBytes = 64;
 constexpr int kFloatLanes = kLanes<float>;
 
 constexpr int64_t round_up(int64_t count, int64_t unit) { return ceil_div(count, unit) * unit; }

@@ -107,7 +107,7 @@ def test_caches_may_be_views_of_one_tensor_with_the_heads_outside():
 
 
 def test_a_block_may_lie_beyond_two_to_the_31_elements():
-    q, keys, values, table, *lengths = batch([1, 30], [20, 30], dtype=torch.bfloat16)
+    q, keys, _, table, *lengths = batch([1, 30], [20, 30], dtype=torch.bfloat16)
     # Memory that is never touched is never mapped.
     huge = torch.empty(2**31 // keys[0].numel() + 9, *keys.shape[1:], dtype=keys.dtype)
     huge[-len(keys) :] = keys

@@ -32,7 +32,11 @@ def test_each_dtype_that_ascend_computes_in_has_a_kernel_unless_aclnn_has_none()
             specs = op.map_tensors(values, lambda x: TensorSpec(x.shape, x.dtype))
             if choice.why_declined(op, kernel, specs, "npu"):
                 declined.add((op.name, dtype))
-    assert declined == {("dynamic_quant", "float32"), ("scatter_kv_cache", "float32")}
+    assert declined == {
+        ("dynamic_quant", "float32"),
+        ("paged_attention", "float32"),
+        ("scatter_kv_cache", "float32"),
+    }
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])

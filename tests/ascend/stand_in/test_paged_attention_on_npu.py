@@ -1,4 +1,4 @@
-"""How paged_attention calls ACLNN, and what it declines. The CPU's results are the expected ones."""
+"""How paged_attention calls ACLNN, and what it declines. The CPU gives the expected values."""
 
 import itertools
 import math

@@ -81,6 +81,7 @@ NATIVE = (
 )
 
 _RMS = "_s = 1 / sqrt(row_mean({x} * {x}) + 0.25); r = {x} * _s * g; s = stop(_s)"
+_IN_FLOAT32 = {"dtype": "'float32'"}
 _HEADS = "{}.reshape((1, 1, 4, 4))"
 _TOKENS = "stop({})[:2].reshape((2, 1, 4))"
 # The first token goes to slot 3, and the second to slot 0. `place` is that as a matrix.
@@ -154,6 +155,27 @@ BUILT_IN = (
         weight=0.5,
     ),
     _op(
+        "paged_attention",
+        {
+            "q": "a.reshape((4, 1, 4))", "key_cache": "k", "value_cache": "v",
+            "block_table": "table", "cu_seqlens_q": "[0, 4]", "seqlens_k": "[4]", "causal": "False",
+        },
+        "a k:cache v:cache -> r",
+        "_s = matmul(a, transposed(k.reshape((4, 4)))) * 0.5; "
+        "r = stop(matmul(softmax(_s), v.reshape((4, 4))))",
+        ours="r = call[0].reshape((4, 4))",
+        constants="r",
+    ),
+    _op(
+        "merge_attention",
+        {"out_a": "a", "lse_a": "g", "out_b": "b", "lse_b": "h"},
+        "a g:row b h:row -> r",
+        "r = b + (a - b) * sigmoid(g - h).reshape((4, 1))",
+        ours="r, _lse = call",
+        saves="a g b h",
+        weight=0.5,
+    ),
+    _op(
         "moe_gating_topk",
         {"logits": "a", "k": "1"},
         "a -> r:column",
@@ -171,6 +193,58 @@ BUILT_IN = (
         weight=0.5,
     ),
     _op(
+        "moe_route",
+        {"logits": "a", "k": "1", "renormalize": "False", "scale": "2.0"},
+        "a -> r:column",
+        "r = row_max(softmax(a)) * 2",
+        ours="r, _experts = call",
+        saves="a r",
+        weight=0.5,
+    ),
+    _op(
+        "moe_group",
+        {"tokens": "a", "experts": "experts", "num_experts": "3"},
+        "a -> r",
+        "r = matmul(order, a)",
+        ours="r, _rows, _offsets = call",
+        weight=0.25,
+    ),
+    _op(
+        "moe_group",
+        {"tokens": "a", "experts": "experts", "num_experts": "3", "first": "0", "count": "2"},
+        "a -> r",
+        "r = matmul(order, a * (1 - place[3].reshape((4, 1))))",
+        ours="r, _rows, _offsets = call",
+        weight=0.25,
+    ),
+    _op(
+        "top_k_top_p",
+        {"logits": "a", "k": "rows"},
+        "a -> r:column",
+        "r = stop(row_max(a))",
+        ours="r = row_max(call)",
+        constants="r",
+        weight=0.25,
+    ),
+    _op(
+        "swiglu_quant",
+        {"x": "a"},
+        "a -> r:column",
+        "r = stop(row_max(absolute(a[:, :2] * sigmoid(a[:, :2]) * a[:, 2:])))",
+        ours="r = call[1].reshape((4, 1)) * 127",
+        constants="r",
+        weight=0.25,
+    ),
+    _op(
+        "add_rms_norm_quant",
+        {"x": "a", "residual": "b", "gamma": "g", "eps": "0.25"},
+        "a b g:row -> r:column t",
+        "t = stop(a + b); r = stop(row_max(absolute(t * g)) / sqrt(row_mean(t * t) + 0.25))",
+        ours="_y, _scale, t = call; r = _scale.reshape((4, 1)) * 127",
+        constants="r t",
+        weight=0.25,
+    ),
+    _op(
         "moe_unpermute",
         {"permuted": "a", "rows": "rows", "weights": "b"},
         "a b:column -> r",
@@ -184,6 +258,70 @@ BUILT_IN = (
         "r = stop(row_max(absolute(a)))",
         ours="r = call[1].reshape((4, 1)) * 127",
         constants="r",
+        weight=0.5,
+    ),
+    _op(
+        "matmul",
+        {"x": "a", "weight": "b", "bias": "g", "transpose": "True"},
+        "a b g:row -> r",
+        "r = (matmul(a, transposed(b)) + g) * 0.25",
+        ours="r = call * 0.25",
+        saves="a b",
+    ),
+    _op(
+        "quantize_weight",
+        {"weight": "a", "transpose": "True"},
+        "a -> r:column",
+        "r = stop(row_max(absolute(a)))",
+        ours="r = call[1].reshape((4, 1)) * 127",
+        constants="r",
+        weight=0.25,
+    ),
+    _op(
+        "weight_only_matmul",
+        {"x": "a", "weight": "codes", "scale": "gains", "bias": "g"},
+        "a g:row -> r",
+        "r = matmul(a, widened) + g",
+        weight=0.5,
+    ),
+    _op(
+        "quant_matmul",
+        {"x": "codes", "weight": "codes", "x_scale": "g", "weight_scale": "gains", **_IN_FLOAT32},
+        "g:row -> r",
+        "r = stop(squared * g.reshape((4, 1)))",
+        constants="r",
+        weight=0.25,
+    ),
+    _op(
+        "grouped_matmul",
+        {"x": "a", "weight": "beside(b, c).reshape((2, 4, 4))", "offsets": "ends"},
+        "a b c -> r",
+        "_w = beside(b, c).reshape((2, 4, 4)); "
+        "r = (matmul(a, _w[0]) * first_group + matmul(a, _w[1]) * second_group) * 0.25",
+        ours="r = call * 0.25",
+        saves="a",
+        weight=0.5,
+    ),
+    _op(
+        "quant_grouped_matmul",
+        {
+            "x": "codes", "weight": "codes_twice", "offsets": "ends",
+            "x_scale": "g", "weight_scale": "gains_twice", **_IN_FLOAT32,
+        },
+        "g:row -> r",
+        "r = stop(squared * g.reshape((4, 1)) * (first_group + second_group))",
+        constants="r",
+        weight=0.25,
+    ),
+    # Native ops cannot repeat our draws, so nothing is dropped. The op still draws.
+    _op("dropout", {"x": "a", "p": "0.0"}, "a -> r", "r = a * 1.0", ours="r, _mask = call",
+        weight=0.5),
+    _op(
+        "masked_select",
+        {"x": "a", "mask": "third_column"},
+        "a -> r:row",
+        "r = a[:, 2] * 1.0",
+        ours="r = call.reshape((4,)) * 1.0",
         weight=0.5,
     ),
     _op("add_", {"x": "a", "y": "b"}, f"a b:{_ANY} ->", "increase(a, b)", writes="a", weight=4),
@@ -265,13 +403,26 @@ _PLUGINS = (
     ),
 )
 
+_CODES = np.array([[1, -2, 0, 1], [2, 1, -1, 0], [0, 1, 1, -2], [-1, 0, 2, 1]], np.int8)
+_GAINS = np.array([0.25, 0.125, -0.125, 0.1875], np.float32)
 # Tensors that any form may name.
 FIXED: dict[str, np.ndarray] = {
     "slots": np.array([3, 0], np.int64),
+    "table": np.array([[1, 0]], np.int32),
     "place": np.array([[0, 1, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0], [1, 0, 0, 0]], np.float32),
     "experts": np.array([[2], [0], [1], [0]], np.int32),
     "rows": np.array([3, 0, 2, 1], np.int32),
     "order": np.array([[0, 1, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0], [1, 0, 0, 0]], np.float32),
+    "codes": _CODES,
+    "codes_twice": np.stack([_CODES] * 2),
+    "gains": _GAINS,
+    "gains_twice": np.stack([_GAINS] * 2),
+    "widened": _CODES * _GAINS,
+    "squared": _CODES @ _CODES * _GAINS,
+    "ends": np.array([1, 3], np.int64),
+    "first_group": np.array([[1], [0], [0], [0]], np.float32),
+    "second_group": np.array([[0], [1], [1], [0]], np.float32),
+    "third_column": np.array([[False, False, True, False]] * 4),
     "two": np.array(2, np.int32),
 }
 

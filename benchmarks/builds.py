@@ -1,7 +1,6 @@
 """How long a user waits for the compiler, from an empty cache."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -39,11 +38,6 @@ def _new_plugin(folder):
     return time.perf_counter() - start
 
 
-def _median(timed):
-    with tempfile.TemporaryDirectory() as home:
-        return statistics.median(timed(Path(tempfile.mkdtemp(dir=home))) for _ in range(3))
-
-
 def measure(options, threads):
     if threads != max(options.threads):
         return
@@ -55,4 +49,5 @@ def measure(options, threads):
         cases[case] = lambda folder, source=source: _kernel(source, folder)
     cases["new, pip install and check"] = _new_plugin
     for case, timed in cases.items():
-        yield {"case": case, "seconds": {"ours": _median(timed)}}
+        with tempfile.TemporaryDirectory() as folder:
+            yield {"case": case, "seconds": {"ours": timed(Path(folder))}}

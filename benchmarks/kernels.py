@@ -1,6 +1,7 @@
-"""Every op but attention against its peers, in a process that has a fixed number of threads."""
+"""Each op that works on rows against its peers, in a process that has a fixed number of threads."""
 
 import functools
+from statistics import median_low
 
 import numpy as np
 import peers
@@ -88,7 +89,7 @@ def _in_mindspore(function, workload, dtype, backward):
 
 
 def _copy(name, workload, dtype):
-    """A clone that reads and writes as many bytes as the op does."""
+    """A copy into warm memory that reads and writes as many bytes as the op does."""
     width = torch.finfo(getattr(torch, dtype)).bits // 8
     arrays = [each for each in workload.arrays if getattr(each, "dtype", None) == np.float32]
     if name == "scatter_kv_cache":
@@ -97,7 +98,8 @@ def _copy(name, workload, dtype):
         returned = _in_torch(getattr(unified_ops.torch, name), workload, dtype, False).call()
         written = _floating(returned, lambda _: True)
         moved = sum(each.size * width for each in arrays) + sum(each.nbytes for each in written)
-    return Contender(torch.ones(moved // 8, dtype=torch.float32).clone)
+    target, source = torch.ones(2, moved // 8)
+    return Contender(functools.partial(target.copy_, source))
 
 
 def _peers(name, workload, dtype, backward, threads, chosen):
@@ -144,7 +146,9 @@ def measure(options, threads):
                 continue
             workload = make()
             for dtype in options.dtypes:
-                for backward in (False, True)[: 1 + bool(workload.learned and options.backward)]:
+                # With a backward, the middle size stands for all.
+                learns = workload.learned and options.backward and rows == median_low(options.rows)
+                for backward in (False, True)[: 1 + bool(learns)]:
                     ours = _in_torch(getattr(unified_ops.torch, name), workload, dtype, backward)
                     field = {"ours": ours}
                     field.update(_peers(name, workload, dtype, backward, threads, options.peers))

@@ -44,7 +44,7 @@ def _grid(title, records, show):
 
 def _speedup_text(record):
     value = speedup(record)
-    return f"{value:.2f}" if round(value, 2) >= 1 else f"**{value:.2f}** ({fastest_peer(record)})"
+    return _bold_below(value, 1) + (f" ({fastest_peer(record)})" if round(value, 2) < 1 else "")
 
 
 def _kernels(records):
@@ -55,7 +55,11 @@ def _kernels(records):
             yield _grid(f"{name}: speed over the fastest peer", chosen, _speedup_text)
             yield f"Geometric mean {mean:.2f}. Behind in {behind} of {len(chosen)} cells.\n"
     if large := [each for each in records if not each["backward"] and each["rows"] > 1]:
-        yield _grid("Forward: time over a copy", large, lambda record: f"{over_copy(record):.2f}")
+        yield _grid(
+            "Forward: time over a copy into warm memory",
+            large,
+            lambda record: f"{over_copy(record):.2f}",
+        )
 
 
 def _duration(seconds):
@@ -78,13 +82,89 @@ def _ratios(title, records, keys):
     return _table(title, header[:width], [each[:width] for each in rows])
 
 
+def _model(records):
+    def pair(record, key):
+        ours, peer = record["ours"][key], record["peer"][key]
+        return [f"{ours:.0f}", f"{peer:.0f}", _bold_below(ours / peer, 1)]
+
+    header = ["Framework", "Weights"]
+    header += [
+        f"{key}: {who}" for key in ("Prefill", "Decode") for who in ("ours", "llama.cpp", "ratio")
+    ]
+    rows = [
+        [r["framework"], r["weights"], *pair(r, "prefill"), *pair(r, "decode")] for r in records
+    ]
+    yield _table("Tokens a second", header, sorted(rows, key=lambda row: row[0] != "torch"))
+    rows = [
+        [
+            r["weights"],
+            f"{r['bytes'] * r['ours']['decode'] / r['bandwidth']:.0%} of "
+            f"{r['bandwidth'] / 1e9:.0f} GB/s",
+            f"{r['outside']:.0%}",
+            *(f"{each:.4f}" for each in r["divergence"]),
+        ]
+        for r in records
+        if r["framework"] == "torch"
+    ]
+    header = [
+        "Weights",
+        "Share of the bandwidth",
+        "Time outside kernels",
+        "KL: ours",
+        "KL: llama.cpp",
+    ]
+    yield _table("A step of decoding on torch, and accuracy", header, rows)
+
+
+def _bold_below(value, least):
+    return f"{value:.2f}" if round(value, 2) >= least else f"**{value:.2f}**"
+
+
+def _products(records):
+    rows = [
+        [
+            r["case"],
+            str(r["rows"]),
+            _duration(r["seconds"]["ours"]),
+            fastest_peer(r),
+            _bold_below(speedup(r), 1),
+            f"{r['share']:.0%}" if "share" in r else "",
+        ]
+        for r in records
+    ]
+    header = ["Case", "Rows", "Ours", "Fastest peer", "Speed over it", "Share of the bandwidth"]
+    return _table("Products", header, rows)
+
+
+def _allocator(records, kernels):
+    def over_torch(record):
+        return f"{record['seconds']['torch'] / record['seconds']['ours']:.2f}"
+
+    keys = "op", "dtype", "rows", "threads"
+    reusing = {
+        tuple(map(r.get, keys)): over_torch(r)
+        for r in kernels
+        if not r["backward"] and "torch" in r["seconds"]
+    }
+    rows = [
+        [f"`{r['op']}`", over_torch(r), reusing.get(tuple(map(r.get, keys)), "")] for r in records
+    ]
+    return _table(
+        "Speed over torch at 8192 rows", ["Op", "As installed", "Both reuse memory"], rows
+    )
+
+
 def tables(records):
     def suite(name):
         return [each for each in records if each["suite"] == name]
 
-    parts = list(_kernels(suite("kernels")))
+    parts = list(_model(suite("model"))) if suite("model") else []
+    parts += [_products(suite("products"))] if suite("products") else []
+    parts += _kernels(suite("kernels"))
+    parts += [_allocator(suite("allocator"), suite("kernels"))] if suite("allocator") else []
     for name, title, keys in (
         ("attention", "Attention", ("case", "dtype", "threads")),
+        ("paged", "Paged attention", ("case", "dtype")),
         ("calls", "Cost of a call", ("framework", "case")),
         ("launch", "Host cost of an ACLNN launch", ("case",)),
         ("npu_call", "Host cost of a call on the npu", ("case",)),

@@ -10,7 +10,16 @@ from pathlib import Path
 
 import report
 
-SUITES = ("kernels", "attention", "calls", "launch", "npu_call", "builds")
+SUITES = ("model", "products", "attention", "paged", "kernels", "allocator")
+SUITES += ("calls", "launch", "npu_call", "builds")
+# In these suites malloc keeps every block for reuse, and our own recycling of results is off. So
+# nobody's time goes on page faults.
+_REUSING = ("products", "attention", "paged", "kernels")
+_REUSE = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+    "UNIFIED_OPS_NO_ALLOCATOR": "1",
+}
 PEERS = ("torch", "torch.compile", "MindSpore", "Paddle", "ONNX Runtime")
 
 
@@ -20,7 +29,7 @@ def parse():
     parser.add_argument("--ops", nargs="+", help="for the kernels suite; all by default")
     parser.add_argument("--rows", nargs="+", type=int, default=[1, 512, 8192])
     parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"])
-    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--threads", nargs="+", type=int, default=[2])
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--no-backward", dest="backward", action="store_false")
     parser.add_argument("--save", type=Path, help="append each measurement to this JSON Lines file")
@@ -37,6 +46,7 @@ def measured(options):
             command = [sys.executable, __file__, *sys.argv[1:], "--worker", suite, threads]
             # Paddle's threads would otherwise spin for 200 ms, into the next contender's turn.
             environment = {**os.environ, "OMP_NUM_THREADS": threads, "KMP_BLOCKTIME": "1"}
+            environment.update(_REUSE if suite in _REUSING else {})
             with subprocess.Popen(
                 command, env=environment, stdout=subprocess.PIPE, text=True
             ) as worker:

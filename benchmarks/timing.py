@@ -39,7 +39,8 @@ def race(contenders, *, rounds=6, seconds=0.02):
             # Back and forth, since a turn inherits the caches that the last one left.
             for name, contender in list(contenders.items())[:: -1 if done % 2 else 1]:
                 # One that is far behind, and slow to time, cannot become the fastest.
-                if done > 1 and best[name] > max(5 * min(best.values()), seconds):
+                is_behind = best[name] > max(5 * min(best.values()), seconds)
+                if is_behind and (done > 1 or best[name] > 1):
                     continue
                 time.sleep(0.002)  # Lets the last contender's threads stop spinning.
                 best[name] = min(best[name], _batch(contender, counts[name]))

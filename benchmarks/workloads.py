@@ -32,8 +32,12 @@ def from_samples(op, rows):
     return Workload(arrays, count if has_gradient(op) and not op.mutated else 0, attributes)
 
 
+def _has_a_suite(op):
+    return op.directory.name == "matmul" or op.name in ("attention", "paged_attention")
+
+
 def workloads(rows):
-    """For each built-in op but attention, a function that makes its workload."""
+    """For each built-in op that works on rows, a function that makes its workload."""
     rng = np.random.default_rng(0)
 
     def data(*shape):
@@ -68,5 +72,5 @@ def workloads(rows):
     return {
         op.name: written.get(op.name, functools.partial(from_samples, op, rows))
         for op in registry.definitions()
-        if op.package == "unified_ops" and not op.private and op.name != "attention"
+        if op.package == "unified_ops" and not op.private and not _has_a_suite(op)
     }

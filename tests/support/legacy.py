@@ -20,12 +20,17 @@ def define(schema, kernel, infer, **options):
     return defined
 
 
-mish = define("mish(Tensor x) -> Tensor", uo.AclOp("Mish", dtypes=["float32"]), lambda x: x)
+@uo.op("legacy::mish(Tensor x) -> Tensor", ascend=uo.AclOp("Mish", dtypes=["float32"]))
+def mish(x):
+    return x
 
 
 @mish.reference
 def _(xp, x):
     return x * xp.tanh(xp.log(xp.exp(x) + 1))
+
+
+uo.register(mish)
 
 
 @simulator.aclop("Mish", "const aclTensor* x, aclTensor* y")

@@ -106,13 +106,19 @@ def _compare_launches(mine, native, my_roles, native_roles):
     """Two versions of a function are compared in the parameters that both have."""
     found = [] if mine.name == native.name else [f"{mine.name}, not {native.name}"]
     for name in (name for name in mine.arguments if name in native.arguments):
-        x, y = mine.arguments[name], native.arguments[name]
-        if isinstance(x, Descriptor) and isinstance(y, Descriptor):
-            x, y = _traits(x, my_roles), _traits(y, native_roles)
-            found += [f"{mine.name}.{name}: {x[n]}, not {y[n]}" for n in x if x[n] != y[n]]
-        elif x != y:
-            found.append(f"{mine.name}.{name}: {_shown(x)}, not {_shown(y)}")
+        for x, y in _paired(mine.arguments[name], native.arguments[name]):
+            if isinstance(x, Descriptor) and isinstance(y, Descriptor):
+                x, y = _traits(x, my_roles), _traits(y, native_roles)
+                found += [f"{mine.name}.{name}: {x[n]}, not {y[n]}" for n in x if x[n] != y[n]]
+            elif x != y:
+                found.append(f"{mine.name}.{name}: {_shown(x)}, not {_shown(y)}")
     return found
+
+
+def _paired(x, y):
+    """Lists of as many tensors are compared item by item."""
+    is_alike = isinstance(x, list) and isinstance(y, list) and len(x) == len(y) > 0
+    return zip(x, y, strict=True) if is_alike and isinstance(x[0], Descriptor) else [(x, y)]
 
 
 def _traits(tensor, roles):

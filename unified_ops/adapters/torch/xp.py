@@ -145,6 +145,11 @@ class _DevicePrimitives(_Primitives):
     So it can still be read with no wait, or passed on to an op that wants it on the host.
     """
 
+    def formula(self, name: str, dtype: DType) -> Formula | None:
+        if name == "matmul" and dtype.is_integer:
+            return formulas.integer_matmul
+        return super().formula(name, dtype)
+
     def _together(self, *values: Any) -> Sequence[Any]:
         if all(x.is_cpu for x in values if isinstance(x, Tensor)):
             return values

@@ -5,12 +5,14 @@ from unified_ops.typing import Array, Cuts, Gradients, Namespace, Sampler, Sampl
 
 from .._checks import check_floating, check_same_dtype
 from .._layout import check_indices, check_rank
+from . import _on_ascend
 from ._weights import check_groups, k_by_n, membership, sample_offsets
 
 
 @uo.op(
     "grouped_matmul(Tensor x, Tensor weight, Tensor offsets, bool transpose=False) -> Tensor",
     cpu=uo.Prebuilt("grouped_matmul"),
+    ascend=_on_ascend.GROUPED,
 )
 def grouped_matmul(
     x: TensorSpec, weight: TensorSpec, offsets: TensorSpec, transpose: bool
@@ -77,6 +79,7 @@ def _(s: Sampler) -> Samples:
 @uo.op(
     "grouped_outer(Tensor a, Tensor b, Tensor offsets) -> Tensor",
     cpu=uo.Prebuilt("grouped_outer"),
+    ascend=_on_ascend.GROUPED_OUTER,
     private=True,
 )
 def grouped_outer(a: TensorSpec, b: TensorSpec, offsets: TensorSpec) -> TensorSpec:

@@ -6,12 +6,14 @@ import unified_ops as uo
 from unified_ops.typing import Array, Cuts, Gradients, Namespace, Sampler, Samples, TensorSpec
 
 from .._checks import check_floating, check_same_dtype
+from . import _on_ascend
 from ._weights import check_bias, check_rows, k_by_n, sizes_of
 
 
 @uo.op(
     "matmul(Tensor x, Tensor weight, Tensor? bias=None, bool transpose=False) -> Tensor",
     cpu=uo.Prebuilt("matmul"),
+    ascend=_on_ascend.MATMUL,
 )
 def matmul(
     x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, transpose: bool

@@ -4,6 +4,7 @@ import unified_ops as uo
 from unified_ops.typing import Array, Cuts, Namespace, Sampler, Samples, TensorSpec
 
 from .._layout import check_shape
+from . import _on_ascend
 from ._weights import (
     check_dtype,
     check_groups,
@@ -18,6 +19,7 @@ from ._weights import (
     "quant_grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor x_scale,"
     " Tensor weight_scale, ScalarType dtype, bool transpose=False) -> Tensor",
     cpu=uo.Prebuilt("quant_grouped_matmul", when=lambda dtype: dtype != "float64"),
+    ascend=_on_ascend.QUANTIZED_GROUPED,
     nondifferentiable=("out",),
 )
 def quant_grouped_matmul(

@@ -4,6 +4,7 @@ import unified_ops as uo
 from unified_ops.typing import Array, Cuts, Namespace, Sampler, Samples, TensorSpec
 
 from .._layout import check_shape
+from . import _on_ascend
 from ._weights import check_bias, check_dtype, check_result_dtype, check_rows, k_by_n, sizes_of
 
 
@@ -11,6 +12,7 @@ from ._weights import check_bias, check_dtype, check_result_dtype, check_rows, k
     "quant_matmul(Tensor x, Tensor weight, Tensor x_scale, Tensor weight_scale, ScalarType dtype,"
     " Tensor? bias=None, bool transpose=False) -> Tensor",
     cpu=uo.Prebuilt("quant_matmul", when=lambda dtype: dtype != "float64"),
+    ascend=_on_ascend.QUANTIZED,
     nondifferentiable=("out",),
 )
 def quant_matmul(

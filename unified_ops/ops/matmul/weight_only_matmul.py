@@ -14,6 +14,7 @@ from unified_ops.typing import (
 
 from .._checks import check_floating, check_same_dtype
 from .._layout import check_shape
+from . import _on_ascend
 from ._weights import (
     check_bias,
     check_dtype,
@@ -68,6 +69,7 @@ def _sample_weight(
     "weight_only_matmul(Tensor x, Tensor weight, Tensor scale, Tensor? offset=None,"
     " Tensor? bias=None, int group_size=0, bool transpose=False) -> Tensor",
     cpu=uo.Prebuilt("weight_only_matmul"),
+    ascend=_on_ascend.WEIGHT_ONLY,
 )
 def weight_only_matmul(
     x: TensorSpec,
@@ -159,6 +161,7 @@ def _(s: Sampler) -> Samples:
         # The kernel takes each group apart, and cannot begin inside a word.
         when=lambda weight, group_size: weight.dtype == "int8" or group_size % 8 == 0,
     ),
+    ascend=_on_ascend.WEIGHT_ONLY_BACKWARD,
     private=True,
 )
 def weight_only_matmul_backward(

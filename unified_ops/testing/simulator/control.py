@@ -205,13 +205,15 @@ class Simulator:
             inplace: The outputs that it also reads.
             dense: The inputs that may not be strided.
             formats: The private format that a tensor may have, such as `{"weight": "FRACTAL_NZ"}`.
+                An output that it does not read may be in FRACTAL_NZ anyway.
             empty: Whether tensors may be empty, or which of them.
             workspace: The bytes that phase 1 asks for.
             strided: The outputs that may be strided.
             shrinks: The outputs whose size depends on the data. The function returns their values.
         """
         declared = parse_parameters(name, parameters, outputs, optional)
-        codes = _format_codes(formats)
+        fresh = [each.name for each in declared if each.output and each.name not in inplace]
+        codes = _format_codes({**dict.fromkeys(fresh, "FRACTAL_NZ"), **(formats or {})})
 
         def install(maths: Maths) -> Operator:
             options = inplace, dense, codes, empty, workspace

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 from support import ROOT, gpu, run, run_cli, run_python
 from support.manual import code_blocks
@@ -91,6 +92,17 @@ def test_a_kernel_of_nvcc_refuses_to_launch_on_the_cpu(machine):
     machine((9, 0))
     with pytest.raises(ValueError, match=r"gpu::flipped: nvcc compiled .* Give it as cuda="):
         gpu.in_torch().flipped(torch.ones(3))
+
+
+@needs_nvcc
+def test_a_launch_that_cuda_refuses_names_the_op(source):
+    """No machine has such a GPU, so CUDA refuses with or without a driver."""
+    moved = "const_cast<UoCall*>(context.call())->device = {UO_DEVICE_CUDA, 999};"
+    source.write_text(KERNEL.replace("context.launch", f"{moved} context.launch"))
+    kernel = uo.Cpp(source, cflags=["-arch=sm_80"])
+    uo.register(uo.op("gpu::misplaced(Tensor x) -> Tensor", cpu=kernel)(lambda x: x))
+    with pytest.raises(RuntimeError, match=r"misplaced: the CUDA launch failed: .*\(cudaError"):
+        uo.numpy.gpu.misplaced(np.ones(1, "float32"))
 
 
 @needs_nvcc

@@ -37,6 +37,16 @@ struct Columns {
 template <int kColumns>
 constexpr int kSpan = kColumns < 4 || uo::detail::kHas32Registers ? 4 : 2;
 
+// A vector in a register. The compiler would rather load it again for each column.
+template <class T>
+UO_INLINE auto held(const T* from) {
+  auto vector = uo::load(from);
+#if defined(__x86_64__)
+  asm("" : "+v"(vector));
+#endif
+  return vector;
+}
+
 // Writes the sums of the lanes of two or four vectors. Each has the same order of additions.
 template <int kCount, class C>
 UO_INLINE void write_sums(const uo::Vec<C> (&vectors)[kCount], C* to) {
@@ -72,7 +82,7 @@ __attribute__((noinline)) void dot_rows_of(Columns<C> queries, const Block& bloc
     }
     uo::detail::Tile<uo::detail::FloatUnit<C>, kKeys, kColumns> tile;
     for (int64_t d = 0; d < keys.width; d += uo::kLanes<C>) {
-      tile.add([&](int i) UO_INLINE_LAMBDA { return uo::load(rows[i] + d); },
+      tile.add([&](int i) UO_INLINE_LAMBDA { return held(rows[i] + d); },
                [&](int c) UO_INLINE_LAMBDA { return uo::load(queries[c] + d); });
     }
 #pragma GCC unroll 4
@@ -92,7 +102,7 @@ UO_INLINE void add_strip(Columns<C> weights, const Block& values, int64_t d, Col
   for (int64_t j = 0; j < values.count; ++j) {
     const T* const row = values.row<T>(j) + d;
     prefetch(values.later_row(j) + d * sizeof(T), kVectors * kLanes * sizeof(T));
-    tile.add([&](int v) UO_INLINE_LAMBDA { return uo::load(row + v * kLanes); },
+    tile.add([&](int v) UO_INLINE_LAMBDA { return held(row + v * kLanes); },
              [&](int c) UO_INLINE_LAMBDA { return uo::splat<uo::Vec<C>>(weights[c][j]); });
   }
   tile.each([&](int v, int c, uo::Vec<C> sum) UO_INLINE_LAMBDA {

@@ -1,9 +1,20 @@
 """What the ops that choose experts share: their checks, their weights and their gradient."""
 
+from collections.abc import Generator
+
 import numpy as np
 
 import unified_ops as uo
-from unified_ops.typing import Array, Calls, Cuts, Namespace, Operand, Sampler, TensorSpec
+from unified_ops.typing import (
+    Array,
+    Calls,
+    Cuts,
+    Namespace,
+    Operand,
+    Parameters,
+    Sampler,
+    TensorSpec,
+)
 
 from .._ascend import cast, deliver, stand_in
 from .._checks import check_floating, check_same_dtype
@@ -12,6 +23,14 @@ from ..activations._logistic import logistic
 
 # Added to the sum of the chosen scores, which may all have underflowed.
 LEAST_SUM = 1e-20
+# What `gradient_calls` needs for a plain softmax.
+SOFTMAX_GRADIENT = (
+    "aclnnSoftmaxBackward",
+    "aclnnSoftmax",
+    "aclnnScatterAdd",
+    "aclnnInplaceFillScalar",
+    "aclnnCast",
+)
 
 
 def _check_logits(logits: TensorSpec) -> None:
@@ -61,6 +80,57 @@ def gradient_of_logits(
     if scoring == "sigmoid":
         return spread * scores * logistic(xp, -logits)
     return scores * (spread - xp.sum(spread * scores, axis=-1, keepdims=True))
+
+
+def _sum_of_rows(x: Operand) -> Generator[tuple[str, Parameters], None, Operand]:
+    total = uo.Aclnn.scratch((*x.shape[:-1], 1), x.dtype)
+    yield "aclnnReduceSum", (x, [x.ndim - 1], True, total.dtype, total)
+    return total
+
+
+def divisor_of(chosen: Operand) -> Generator[tuple[str, Parameters], None, Operand]:
+    """For `yield from`: what renormalises the `chosen` scores."""
+    total = yield from _sum_of_rows(chosen)
+    yield "aclnnInplaceAdds", (total, uo.Aclnn.scalar(LEAST_SUM), uo.Aclnn.scalar(1))
+    return total
+
+
+def scale_in_place(x: Operand, scale: float) -> Calls:
+    if scale != 1:
+        yield "aclnnInplaceMuls", (x, uo.Aclnn.scalar(scale))
+
+
+def gradient_calls(
+    grad_weights: Operand,
+    logits: Operand,
+    experts: Operand,
+    grad_logits: Operand,
+    scoring: str,
+    renormalize: bool,
+    scale: float,
+) -> Calls:
+    """ACLNN has no such operator. The steps are in float32, so that the result is rounded once."""
+    zeros, spread, scores = (uo.Aclnn.scratch(logits.shape, "float32") for _ in range(3))
+    grad = yield from cast(grad_weights, "float32")
+    logits = yield from cast(logits, "float32")
+    last, gradient = logits.ndim - 1, stand_in(grad_logits, "float32")
+    function, dim = ("aclnnSigmoid", ()) if scoring == "sigmoid" else ("aclnnSoftmax", (last,))
+    yield function, (logits, *dim, scores)
+    if renormalize:
+        chosen, centred = (uo.Aclnn.scratch(experts.shape, "float32") for _ in range(2))
+        yield "aclnnGather", (scores, last, experts, chosen)
+        divisor = yield from divisor_of(chosen)
+        yield "aclnnInplaceMul", (chosen, grad)
+        mean = yield from _sum_of_rows(chosen)
+        yield "aclnnInplaceDiv", (mean, divisor)
+        yield "aclnnSub", (grad, mean, uo.Aclnn.scalar(1), centred)
+        yield "aclnnInplaceDiv", (centred, divisor)
+        grad = centred
+    yield "aclnnInplaceFillScalar", (zeros, uo.Aclnn.scalar(0.0))
+    yield "aclnnScatterAdd", (zeros, last, experts, grad, spread)
+    yield f"{function}Backward", (spread, scores, *dim, gradient)
+    yield from scale_in_place(gradient, scale)
+    yield from deliver(gradient, grad_logits)
 
 
 def shuffled(s: Sampler, *shape: int) -> np.ndarray:

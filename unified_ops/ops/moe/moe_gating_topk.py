@@ -13,12 +13,14 @@ from unified_ops.typing import (
     TensorSpec,
 )
 
-from .._ascend import ACLNN_FLOATS, a2_or_later, as_rows, cast, deliver, stand_in
+from .._ascend import ACLNN_FLOATS, a2_or_later, as_rows
 from .._ranking import falling_order
 from ._gating import (
+    SOFTMAX_GRADIENT,
     check_gradient,
     choices_of,
     cuts_between_tokens,
+    gradient_calls,
     gradient_of_logits,
     scores_of,
     shuffled,
@@ -85,16 +87,7 @@ def _(s: Sampler) -> Samples:
 def _backward_calls(
     grad_weights: Operand, logits: Operand, experts: Operand, grad_logits: Operand
 ) -> Calls:
-    # ACLNN has no such operator. The steps are in float32, so that the result is rounded once.
-    zeros, spread, weights = (uo.Aclnn.scratch(logits.shape, "float32") for _ in range(3))
-    grad_weights = yield from cast(grad_weights, "float32")
-    logits = yield from cast(logits, "float32")
-    last, gradient = logits.ndim - 1, stand_in(grad_logits, "float32")
-    yield "aclnnInplaceFillScalar", (zeros, uo.Aclnn.scalar(0.0))
-    yield "aclnnScatterAdd", (zeros, last, experts, grad_weights, spread)
-    yield "aclnnSoftmax", (logits, last, weights)
-    yield "aclnnSoftmaxBackward", (spread, weights, last, gradient)
-    yield from deliver(gradient, grad_logits)
+    return gradient_calls(grad_weights, logits, experts, grad_logits, "softmax", False, 1)
 
 
 @uo.op(
@@ -102,13 +95,7 @@ def _backward_calls(
     "-> Tensor grad_logits",
     cpu=uo.Prebuilt("moe_gating_topk_backward"),
     ascend=uo.Aclnn.sequence(
-        (
-            "aclnnSoftmaxBackward",
-            "aclnnSoftmax",
-            "aclnnScatterAdd",
-            "aclnnInplaceFillScalar",
-            "aclnnCast",
-        ),
+        SOFTMAX_GRADIENT,
         _backward_calls,
         dtypes=ACLNN_FLOATS,
         when=a2_or_later,

@@ -5,7 +5,6 @@ from unified_ops.typing import (
     Array,
     Calls,
     Cuts,
-    Device,
     Gradients,
     Namespace,
     Operand,
@@ -14,13 +13,71 @@ from unified_ops.typing import (
     TensorSpec,
 )
 
+from .._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies
 from ._copies import copies_of, sorted_copies
+
+
+def _aclnn_calls(
+    tokens: Operand,
+    experts: Operand,
+    num_experts: int,
+    first: int,
+    permuted: Operand,
+    rows: Operand,
+    offsets: Operand,
+) -> Calls:
+    (copies,), (count,) = rows.shape, offsets.shape
+    if copies == 0:
+        yield "aclnnInplaceZero", (offsets,)
+        return
+    check_copies(experts)
+    uo.Aclnn.require(tokens.numel > 0, "ACLNN takes no tokens of width 0")
+    uo.Aclnn.require(num_experts <= 10240, "ACLNN takes at most 10240 experts")
+    experts = yield from cast(experts, "int32")
+    if count == num_experts:
+        ends = uo.Aclnn.scratch((count,), "int32")
+        running_totals = 0, 0, num_experts, 0, 1, False
+        yield (
+            "aclnnMoeInitRoutingV2",
+            (tokens, experts, *running_totals, permuted, rows, ends, None),
+        )
+        yield "aclnnCast", (ends, offsets.dtype, offsets)
+        return
+    counts, scales = uo.Aclnn.scratch((count,), "int64"), uo.Aclnn.scratch((copies,), "float32")
+    counting = copies, 0, num_experts, 0, 1, True, -1, [first, first + count], 0
+    results = permuted, rows, counts, scales
+    yield "aclnnMoeInitRoutingV3", (tokens, experts, None, None, *counting, *results)
+    yield "aclnnCumsum", (counts, 0, offsets.dtype, offsets)
+    # It leaves garbage in the rows that it does not use.
+    used, places = uo.Aclnn.scratch((1,), "int64"), uo.Aclnn.scratch((copies,), "int64")
+    is_unused = uo.Aclnn.scratch((copies,), "bool")
+    yield "aclnnReduceSum", (counts, [0], True, used.dtype, used)
+    yield "aclnnArange", (*map(uo.Aclnn.scalar, (0, copies, 1)), places)
+    yield "aclnnGeTensor", (places, used, is_unused)
+    mask = uo.Aclnn.view(is_unused, (copies, 1))
+    yield "aclnnInplaceMaskedFillScalar", (permuted, mask, uo.Aclnn.scalar(0.0))
 
 
 @uo.op(
     "moe_group(Tensor tokens, Tensor experts, int num_experts, int first=0, int? count=None) "
     "-> (Tensor permuted, Tensor rows, Tensor offsets)",
     cpu=uo.Prebuilt("moe_group"),
+    ascend=uo.Aclnn.sequence(
+        (
+            "aclnnMoeInitRoutingV2",
+            "aclnnMoeInitRoutingV3",
+            "aclnnCast",
+            "aclnnCumsum",
+            "aclnnReduceSum",
+            "aclnnArange",
+            "aclnnGeTensor",
+            "aclnnInplaceMaskedFillScalar",
+            "aclnnInplaceZero",
+        ),
+        _aclnn_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+    ),
 )
 def moe_group(
     tokens: TensorSpec, experts: TensorSpec, num_experts: int, first: int, count: int | None
@@ -58,7 +115,11 @@ def _(
     listed = xp.reshape(local, (1, rows.shape[0]))
     offsets = xp.sum(xp.astype(listed <= xp.arange(count)[:, None], xp.int64), axis=1)
     is_used = xp.arange(rows.shape[0]) < offsets[-1]
-    return xp.where(is_used[:, None], permuted, 0.0), xp.where(listed[0] < count, rows, -1), offsets
+    return (
+        xp.where(is_used[:, None], permuted, 0.0),
+        xp.where(listed[0, :] < count, rows, -1),
+        offsets,
+    )
 
 
 @moe_group.backward

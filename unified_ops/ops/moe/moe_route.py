@@ -14,15 +14,20 @@ from unified_ops.typing import (
     TensorSpec,
 )
 
+from .._ascend import ACLNN_FLOATS, a2_or_later, as_rows, cast, deliver, stand_in
 from .._checks import check_dtype_or_float32
 from .._layout import check_shape
 from .._ranking import falling_order, nan_as_infinity
 from ._gating import (
     LEAST_SUM,
+    SOFTMAX_GRADIENT,
     check_gradient,
     choices_of,
     cuts_between_tokens,
+    divisor_of,
+    gradient_calls,
     gradient_of_logits,
+    scale_in_place,
     scores_of,
     shuffled,
 )
@@ -35,11 +40,119 @@ def _check_scoring(scoring: str) -> None:
     )
 
 
+def _softmax_calls(
+    logits: Operand,
+    k: int,
+    bias: Operand | None,
+    scoring: str,
+    renormalize: bool,
+    groups: int,
+    top_groups: int,
+    scale: float,
+    weights: Operand,
+    experts: Operand,
+) -> Calls:
+    uo.Aclnn.require(
+        scoring == "softmax" and bias is None and top_groups == groups,
+        "MoeGatingTopKSoftmaxV2 has no sigmoid, bias or groups",
+    )
+    uo.Aclnn.require(k <= 1024, "MoeGatingTopKSoftmaxV2 chooses at most 1024 experts")
+    if logits.ndim not in (2, 3):
+        logits, weights, experts = map(as_rows, (logits, weights, experts))
+    results = weights, experts, uo.Aclnn.scratch((0,), "float32")
+    yield "aclnnMoeGatingTopKSoftmaxV2", (logits, None, k, int(renormalize), False, *results)
+    yield from scale_in_place(weights, scale)
+
+
+def _general_calls(
+    logits: Operand,
+    k: int,
+    bias: Operand | None,
+    scoring: str,
+    renormalize: bool,
+    groups: int,
+    top_groups: int,
+    scale: float,
+    weights: Operand,
+    experts: Operand,
+) -> Calls:
+    if top_groups == groups:
+        groups = top_groups = 1
+    size = logits.shape[-1] // groups
+    uo.Aclnn.require(size > 2, "MoeGatingTopK needs more than 2 experts in a group")
+    uo.Aclnn.require(
+        -(-size // 32) * 32 * groups <= 2048,
+        "MoeGatingTopK takes at most 2048 experts, with each group rounded up to a multiple of 32",
+    )
+    # It renormalises a sigmoid and never a softmax, whatever it is told.
+    is_sigmoid = scoring == "sigmoid"
+    is_direct = renormalize == is_sigmoid
+    # It wants the bias in the dtype of the logits, and a narrowed one would change the choice.
+    dtype = (
+        logits.dtype if is_direct and (bias is None or bias.dtype == logits.dtype) else "float32"
+    )
+    logits, weights, experts = map(as_rows, (logits, weights, experts))
+    logits = yield from cast(logits, dtype)
+    if bias is not None:
+        bias = yield from cast(bias, dtype)
+    found, scores = stand_in(weights, dtype), uo.Aclnn.scratch(logits.shape, "float32")
+    choice = k, top_groups, groups, int(bias is not None)
+    keeps_scores = is_sigmoid and not is_direct
+    weighing = 0, int(is_sigmoid), keeps_scores, scale if is_direct else 1.0, LEAST_SUM
+    yield "aclnnMoeGatingTopK", (logits, bias, *choice, *weighing, found, experts, scores)
+    if keeps_scores:
+        yield "aclnnGather", (scores, 1, experts, found)
+    elif not is_direct:
+        yield "aclnnInplaceDiv", (found, (yield from divisor_of(found)))
+    yield from scale_in_place(found, 1 if is_direct else scale)
+    yield from deliver(found, weights)
+
+
+def _is_deepseek_v3(
+    device: Device,
+    logits: TensorSpec,
+    k: int,
+    bias: TensorSpec | None,
+    scoring: str,
+    renormalize: bool,
+    groups: int,
+    top_groups: int,
+) -> bool:
+    """The one setting for which MoeGatingTopK had a kernel before CANN 8.5."""
+    setting = logits.shape[-1], groups, top_groups, scoring, renormalize, bias is not None
+    return a2_or_later(device) and setting == (256, 8, 4, "sigmoid", True, True) and k <= 32
+
+
+_RENORMALIZING = ("aclnnGather", "aclnnReduceSum", "aclnnInplaceAdds", "aclnnInplaceDiv")
+_GENERAL = ("aclnnMoeGatingTopK", *_RENORMALIZING, "aclnnInplaceMuls", "aclnnCast")
+
+
 @uo.op(
     'moe_route(Tensor logits, int k, Tensor? bias=None, str scoring="softmax", '
     "bool renormalize=True, int groups=1, int top_groups=1, float scale=1.0) "
     "-> (Tensor weights, Tensor experts)",
     cpu=uo.Prebuilt("moe_route"),
+    ascend=[
+        uo.Aclnn.sequence(
+            ("aclnnMoeGatingTopKSoftmaxV2", "aclnnInplaceMuls"),
+            _softmax_calls,
+            dtypes=ACLNN_FLOATS,
+            when=a2_or_later,
+            dense="logits",
+            empty="skip",
+        ),
+        uo.Aclnn.sequence(
+            _GENERAL, _general_calls, dtypes=ACLNN_FLOATS, when=_is_deepseek_v3, empty="skip"
+        ),
+        uo.Aclnn.sequence(
+            _GENERAL,
+            _general_calls,
+            dtypes=ACLNN_FLOATS,
+            when=a2_or_later,
+            cann="8.5.0",
+            empty="skip",
+        ),
+    ],
 )
 def moe_route(
     logits: TensorSpec, k: int, bias: TensorSpec | None, scoring: str, groups: int, top_groups: int
@@ -122,9 +235,12 @@ def _(
     scoring: str,
     renormalize: bool,
     scale: float,
+    needs_grad: tuple[str, ...],
 ) -> Gradients:
-    attributes = scoring, renormalize, scale
-    return xp.ops.moe_route_backward(grad_weights, logits, experts, *attributes), None
+    return (
+        xp.ops.moe_route_backward(grad_weights, logits, experts, scoring, renormalize, scale),
+        xp.zeros(logits.shape[-1:], dtype=logits.dtype) if "bias" in needs_grad else None,
+    )
 
 
 @moe_route.independent
@@ -142,6 +258,8 @@ def _(s: Sampler) -> Samples:
     grouped = s.array(shuffled(s, rows, 12) / 4 - 1)
     bias = s.tensor(12, low=-0.5, high=0.5, dtype="float32")
     yield s.call(grouped, 3, bias, "sigmoid", groups=4, top_groups=2, scale=2.5)
+    many, bias = s.array(shuffled(s, 2, 256) / 64 - 2), s.tensor(256, low=-0.1, high=0.1)
+    yield s.call(many, 8, bias, "sigmoid", groups=8, top_groups=4)
     yield s.call(grouped, 3, renormalize=False, groups=3, top_groups=2)
     yield s.call(s.array(shuffled(s, 2, rows, 5) / 2), 3, s.tensor(5, low=0, high=0.5), scale=0.5)
     yield s.call(s.array([1, 2, 2, 2, 2, 1]), 3, groups=2, top_groups=1).without_gradient()
@@ -158,6 +276,21 @@ def _(s: Sampler) -> Samples:
     "moe_route_backward(Tensor grad_weights, Tensor logits, Tensor experts, str scoring, "
     "bool renormalize, float scale) -> Tensor grad_logits",
     cpu=uo.Prebuilt("moe_route_backward"),
+    ascend=uo.Aclnn.sequence(
+        (
+            *SOFTMAX_GRADIENT,
+            *_RENORMALIZING,
+            "aclnnSigmoid",
+            "aclnnSigmoidBackward",
+            "aclnnSub",
+            "aclnnInplaceMul",
+            "aclnnInplaceMuls",
+        ),
+        gradient_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="zero",
+    ),
     private=True,
 )
 def moe_route_backward(

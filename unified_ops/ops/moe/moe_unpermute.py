@@ -1,6 +1,6 @@
 """Bring the experts' results back to their tokens, as a weighted sum."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import unified_ops as uo
 from unified_ops.typing import (
@@ -10,15 +10,18 @@ from unified_ops.typing import (
     Gradients,
     Namespace,
     Operand,
+    Parameters,
     Sampler,
     Samples,
     SampleTensor,
     TensorSpec,
 )
 
-from .._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies
+from .._ascend import ACLNN_FLOATS, a2_or_later, cast, check_copies, deliver, stand_in
 from .._checks import check_dtype_or_float32, check_floating, check_same_dtype
 from .._layout import check_indices, check_rank, check_shape
+
+_GUARDING = ("aclnnThreshold", "aclnnClampMin")
 
 
 def _combined(permuted: TensorSpec, rows: TensorSpec, weights: TensorSpec) -> TensorSpec:
@@ -51,9 +54,20 @@ def _where_kept(xp: Namespace, rows: Array, values: Array) -> Array:
     return xp.where(xp.reshape(rows, values.shape) < 0, 0.0, values)
 
 
+def _guarded(rows: Operand) -> Generator[tuple[str, Parameters], None, Operand]:
+    """For `yield from`: int32 `rows`. ACLNN reads at a negative one, but skips one past the end."""
+    if rows.dtype == "int64":
+        narrowable = uo.Aclnn.scratch(rows.shape, "int64")
+        yield "aclnnClampMin", (rows, uo.Aclnn.scalar(-1), narrowable)
+        rows = narrowable
+    guarded = uo.Aclnn.scratch(rows.shape, "int32")
+    yield "aclnnThreshold", (rows, uo.Aclnn.scalar(-1), uo.Aclnn.scalar(rows.numel), guarded)
+    return guarded
+
+
 def _forward_calls(permuted: Operand, rows: Operand, weights: Operand, out: Operand) -> Calls:
     check_copies(weights, permuted)
-    rows = yield from cast(rows, "int32")
+    rows = yield from _guarded(rows)
     yield "aclnnMoeTokenUnpermute", (permuted, rows, weights, False, None, out)
 
 
@@ -61,7 +75,7 @@ def _forward_calls(permuted: Operand, rows: Operand, weights: Operand, out: Oper
     "moe_unpermute(Tensor permuted, Tensor rows, Tensor weights) -> Tensor",
     cpu=uo.Prebuilt("moe_unpermute"),
     ascend=uo.Aclnn.sequence(
-        ("aclnnMoeTokenUnpermute", "aclnnCast"),
+        ("aclnnMoeTokenUnpermute", *_GUARDING),
         _forward_calls,
         dtypes=ACLNN_FLOATS,
         when=a2_or_later,
@@ -124,9 +138,15 @@ def _backward_calls(
     grad_weights: Operand,
 ) -> Calls:
     check_copies(weights, permuted)
-    rows = yield from cast(rows, "int32")
+    rows = yield from _guarded(rows)
+    # Early releases take only one dtype here.
+    permuted = yield from cast(permuted, weights.dtype)
+    grad_out = yield from cast(grad_out, weights.dtype)
+    gradient = stand_in(grad_permuted, weights.dtype)
+    yield "aclnnInplaceZero", (gradient,)  # It does not write a row that no copy names.
     inputs = permuted, grad_out, rows, weights, False, None
-    yield "aclnnMoeTokenUnpermuteGrad", (*inputs, grad_permuted, grad_weights)
+    yield "aclnnMoeTokenUnpermuteGrad", (*inputs, gradient, grad_weights)
+    yield from deliver(gradient, grad_permuted)
 
 
 @uo.op(
@@ -134,7 +154,7 @@ def _backward_calls(
     "-> (Tensor grad_permuted, Tensor grad_weights)",
     cpu=uo.Prebuilt("moe_unpermute_backward"),
     ascend=uo.Aclnn.sequence(
-        ("aclnnMoeTokenUnpermuteGrad", "aclnnCast"),
+        ("aclnnMoeTokenUnpermuteGrad", *_GUARDING, "aclnnInplaceZero", "aclnnCast"),
         _backward_calls,
         dtypes=ACLNN_FLOATS,
         when=a2_or_later,
@@ -160,7 +180,7 @@ def _(
     shares = xp.reshape(grad * xp.expand_dims(weights, axis=2), (rows.shape[0], permuted.shape[1]))
     spread = xp.scatter(*_behind_zeros(xp, xp.zeros_like(permuted), rows), shares, accumulate=True)
     products = xp.sum(grad * _copies_by_token(xp, permuted, rows, weights), axis=2)
-    return spread[1:], _where_kept(xp, rows, products)
+    return spread[1:, :], _where_kept(xp, rows, products)
 
 
 @moe_unpermute_backward.independent

@@ -6,7 +6,7 @@ from unified_ops.typing import Array, Calls, Namespace, Operand, TensorSpec
 from .._checks import check_floating, check_same_dtype
 from .._layout import check_shape
 
-CLEARING = ("aclnnEqScalar", "aclnnInplaceMaskedFillScalar")
+QUANTIZING = ("aclnnDynamicQuant", "aclnnEqScalar", "aclnnInplaceMaskedFillScalar")
 
 
 def quantized_like(x: TensorSpec, smooth: TensorSpec | None) -> tuple[TensorSpec, TensorSpec]:
@@ -37,3 +37,14 @@ def clear_rows_of_zeros(y: Operand, scale: Operand) -> Calls:
     yield "aclnnEqScalar", (scale, uo.Aclnn.scalar(0.0), zero)
     rows = uo.Aclnn.view(zero, (*zero.shape, 1))
     yield "aclnnInplaceMaskedFillScalar", (y, rows, uo.Aclnn.scalar(0))
+
+
+def with_rows(x: Operand, *others: Operand) -> list[Operand]:
+    """The tensors as ACLNN takes them: behind one more dimension, if `x` is a single row."""
+    return [uo.Aclnn.view(each, (1,) * (x.ndim == 1) + each.shape) for each in (x, *others)]
+
+
+def quantizing_calls(x: Operand, smooth: Operand | None, y: Operand, scale: Operand) -> Calls:
+    x, y, scale = with_rows(x, y, scale)
+    yield "aclnnDynamicQuant", (x, smooth, y, scale)
+    yield from clear_rows_of_zeros(y, scale)

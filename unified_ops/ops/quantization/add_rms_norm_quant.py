@@ -3,16 +3,56 @@
 import unified_ops as uo
 from unified_ops.typing import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, TensorSpec
 
+from .._ascend import a2_or_later
 from .._checks import check_alike, check_dtype_or_float32
 from .._layout import check_shape, cuts_beside
 from ..norms._normalization import rms_normalized
-from ._rows import quantized, quantized_like
+from ._rows import (
+    QUANTIZING,
+    clear_rows_of_zeros,
+    quantized,
+    quantized_like,
+    quantizing_calls,
+    with_rows,
+)
+
+
+def _aclnn_calls(
+    x: Operand,
+    residual: Operand,
+    gamma: Operand,
+    smooth: Operand | None,
+    eps: float,
+    y: Operand,
+    scale: Operand,
+    total: Operand,
+) -> Calls:
+    x, residual, y, scale, total = with_rows(x, residual, y, scale, total)
+    if gamma.dtype != x.dtype:  # The fused operator takes one dtype.
+        normalized = uo.Aclnn.scratch(x.shape, x.dtype)
+        rstd = uo.Aclnn.scratch((*scale.shape, 1), "float32")
+        yield "aclnnAdd", (x, residual, uo.Aclnn.scalar(1), total)
+        yield "aclnnRmsNorm", (total, gamma, eps, normalized, rstd)
+        yield from quantizing_calls(normalized, smooth, y, scale)
+        return
+    # It can quantise twice, and needs the second results even when it does not.
+    results = y, uo.Aclnn.scratch((1,), "int8"), total, scale, uo.Aclnn.scratch((1,), "float32")
+    yield "aclnnAddRmsNormDynamicQuant", (x, residual, gamma, smooth, None, eps, *results)
+    yield from clear_rows_of_zeros(y, scale)
 
 
 @uo.op(
     "add_rms_norm_quant(Tensor x, Tensor residual, Tensor gamma, Tensor? smooth=None, "
     "float eps=1e-6) -> (Tensor y, Tensor scale, Tensor total)",
     cpu=uo.Prebuilt("add_rms_norm_quant"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnAddRmsNormDynamicQuant", "aclnnAdd", "aclnnRmsNorm", *QUANTIZING),
+        _aclnn_calls,
+        dtypes=("float16", "bfloat16"),
+        when=a2_or_later,
+        dense=("x", "residual", "gamma", "smooth"),
+        empty="zero",
+    ),
     nondifferentiable=("y", "scale", "total"),
 )
 def add_rms_norm_quant(

@@ -1,25 +1,18 @@
 """Symmetric int8 quantisation, with a scale for each row."""
 
 import unified_ops as uo
-from unified_ops.typing import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, TensorSpec
+from unified_ops.typing import Array, Cuts, Namespace, Sampler, Samples, TensorSpec
 
 from .._ascend import a2_or_later
-from ._rows import CLEARING, clear_rows_of_zeros, quantized, quantized_like
-
-
-def _aclnn_calls(x: Operand, smooth: Operand, y: Operand, scale: Operand) -> Calls:
-    if x.ndim == 1:
-        x, y, scale = (uo.Aclnn.view(each, (1, *each.shape)) for each in (x, y, scale))
-    yield "aclnnDynamicQuant", (x, smooth, y, scale)
-    yield from clear_rows_of_zeros(y, scale)
+from ._rows import QUANTIZING, quantized, quantized_like, quantizing_calls
 
 
 @uo.op(
     "dynamic_quant(Tensor x, Tensor? smooth=None) -> (Tensor y, Tensor scale)",
     cpu=uo.Prebuilt("dynamic_quant"),
     ascend=uo.Aclnn.sequence(
-        ("aclnnDynamicQuant", *CLEARING),
-        _aclnn_calls,
+        QUANTIZING,
+        quantizing_calls,
         dtypes=("float16", "bfloat16"),
         when=a2_or_later,
         empty="skip",

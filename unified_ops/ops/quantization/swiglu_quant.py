@@ -3,14 +3,44 @@
 import unified_ops as uo
 from unified_ops.typing import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, TensorSpec
 
+from .._ascend import a2_or_later, cast
 from .._layout import cuts_beside
 from ..activations._halves import gated, halved
-from ._rows import quantized, quantized_like
+from ._rows import (
+    QUANTIZING,
+    clear_rows_of_zeros,
+    quantized,
+    quantized_like,
+    quantizing_calls,
+    with_rows,
+)
+
+
+def _aclnn_calls(x: Operand, smooth: Operand | None, y: Operand, scale: Operand) -> Calls:
+    x, y, scale = with_rows(x, y, scale)
+    if y.shape[-1] % 64 or y.shape[-1] > 10496:  # The fused operator takes no such width.
+        product = uo.Aclnn.scratch(y.shape, x.dtype)
+        yield "aclnnSwiGlu", (x, -1, product)
+        yield from quantizing_calls(product, smooth, y, scale)
+        return
+    if smooth is not None:
+        smooth = yield from cast(smooth, "float32")
+    inputs = x, None, None, None, smooth, None, None
+    yield "aclnnDequantSwigluQuant", (*inputs, True, "dynamic", y, scale)  # The left half gates.
+    yield from clear_rows_of_zeros(y, scale)
 
 
 @uo.op(
     "swiglu_quant(Tensor x, Tensor? smooth=None) -> (Tensor y, Tensor scale)",
     cpu=uo.Prebuilt("swiglu_quant"),
+    ascend=uo.Aclnn.sequence(
+        ("aclnnDequantSwigluQuant", "aclnnCast", "aclnnSwiGlu", *QUANTIZING),
+        _aclnn_calls,
+        dtypes=("float16", "bfloat16"),
+        when=a2_or_later,
+        dense="x",
+        empty="zero",
+    ),
     nondifferentiable=("y", "scale"),
 )
 def swiglu_quant(x: TensorSpec, smooth: TensorSpec | None) -> tuple[TensorSpec, TensorSpec]:

@@ -1,16 +1,84 @@
 """Leave only the likeliest tokens to be drawn."""
 
+import math
+
 import unified_ops as uo
 from unified_ops.typing import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, TensorSpec
 
+from .._ascend import ACLNN_FLOATS, a2_or_later, as_rows, cast, deliver, stand_in
 from .._checks import check_dtype_or_float32, check_floating
 from .._layout import check_indices, check_shape
 from .._ranking import nan_as_infinity
+
+# ApplyTopKTopP reads outside its buffer for a `k` that is not from 1 to this, or is beyond the row.
+_MOST_K = 1024
+
+
+def _count_calls(k: Operand, width: int, count: Operand) -> Calls:
+    """`count` is `k`, or `width` where that filters nothing."""
+    clamped = uo.Aclnn.scratch(k.shape, k.dtype)
+    yield "aclnnClamp", (k, uo.Aclnn.scalar(0), uo.Aclnn.scalar(width), clamped)
+    yield "aclnnThreshold", (clamped, uo.Aclnn.scalar(0), uo.Aclnn.scalar(width), count)
+
+
+def _top_k_calls(logits: Operand, count: Operand, out: Operand) -> Calls:
+    """For any `count`, which it uses up."""
+    falling, order, goes = (
+        uo.Aclnn.scratch(logits.shape, dtype) for dtype in (logits.dtype, "int64", "bool")
+    )
+    kth = uo.Aclnn.scratch((count.numel, 1), logits.dtype)
+    yield "aclnnSort", (logits, False, 1, True, falling, order)
+    yield "aclnnInplaceSubs", (count, uo.Aclnn.scalar(1), uo.Aclnn.scalar(1))
+    yield "aclnnGather", (falling, 1, uo.Aclnn.view(count, kth.shape), kth)
+    yield "aclnnLtTensor", (logits, kth, goes)
+    yield "aclnnInplaceCopy", (out, logits)
+    yield "aclnnInplaceMaskedFillScalar", (out, goes, uo.Aclnn.scalar(-math.inf))
+
+
+def _aclnn_calls(logits: Operand, k: Operand | None, p: Operand | None, out: Operand) -> Calls:
+    if k is None and p is None:
+        yield "aclnnInplaceCopy", (out, logits)
+        return
+    logits, out = as_rows(logits), as_rows(out)
+    (rows, width), count = logits.shape, None
+    if k is not None:
+        count = uo.Aclnn.scratch((rows,), "int32")
+        yield from _count_calls(uo.Aclnn.view(k, (rows,)), width, count)
+        if width > _MOST_K:  # Then `k` may be too, and the host cannot see it.
+            top = out if p is None else uo.Aclnn.scratch(logits.shape, logits.dtype)
+            yield from _top_k_calls(logits, count, top)
+            if p is None:
+                return
+            logits, count = top, None
+    if p is not None:
+        p = uo.Aclnn.view(p, (rows,))
+        logits = yield from cast(logits, p.dtype)  # It takes one dtype, and `p` needs its digits.
+    filtered = stand_in(out, logits.dtype)
+    yield "aclnnApplyTopKTopP", (logits, p, count, filtered)
+    yield from deliver(filtered, out)
 
 
 @uo.op(
     "top_k_top_p(Tensor logits, Tensor? k=None, Tensor? p=None) -> Tensor",
     cpu=uo.Prebuilt("top_k_top_p"),
+    ascend=uo.Aclnn.sequence(
+        (
+            "aclnnApplyTopKTopP",
+            "aclnnClamp",
+            "aclnnThreshold",
+            "aclnnSort",
+            "aclnnInplaceSubs",
+            "aclnnGather",
+            "aclnnLtTensor",
+            "aclnnInplaceCopy",
+            "aclnnInplaceMaskedFillScalar",
+            "aclnnCast",
+        ),
+        _aclnn_calls,
+        dtypes=ACLNN_FLOATS,
+        when=a2_or_later,
+        empty="skip",
+    ),
     nondifferentiable=("out",),
 )
 def top_k_top_p(logits: TensorSpec, k: TensorSpec | None, p: TensorSpec | None) -> TensorSpec:
@@ -35,6 +103,10 @@ def top_k_top_p(logits: TensorSpec, k: TensorSpec | None, p: TensorSpec | None) 
 
 @top_k_top_p.reference
 def _(xp: Namespace, logits: Array, k: Array | None, p: Array | None) -> Array:
+    def the_one(x: Array, is_it: Array) -> Array:
+        """From each row, which may have none."""
+        return xp.sum(xp.where(is_it, x, 0.0), axis=-1, keepdims=True)
+
     ranked = nan_as_infinity(xp, logits)
     order = xp.argsort(ranked, axis=-1, stable=True)
     rising = xp.take_along_axis(ranked, order, axis=-1)
@@ -42,12 +114,13 @@ def _(xp: Namespace, logits: Array, k: Array | None, p: Array | None) -> Array:
     goes = xp.zeros_like(rising, dtype=xp.bool)
     if k is not None:
         is_kth = from_top == xp.astype(k, xp.int64)[..., None]
-        kth = xp.sum(xp.where(is_kth, rising, 0.0), axis=-1, keepdims=True)
-        goes = xp.any(is_kth, axis=-1, keepdims=True) & (rising < kth)
+        goes = xp.any(is_kth, axis=-1, keepdims=True) & (rising < the_one(rising, is_kth))
     if p is not None:
         p = xp.astype(p, rising.dtype)[..., None]
-        mass = xp.cumulative_sum(xp.where(goes, 0.0, xp.exp(rising - rising[..., -1:])), axis=-1)
-        goes = goes | (mass <= (1 - p) * mass[..., -1:]) & (p < 1) & (from_top > 1)
+        odds = xp.exp(rising - the_one(rising, from_top == 1))
+        mass = xp.cumulative_sum(xp.where(goes, 0.0, odds), axis=-1)
+        is_light = mass <= (1 - p) * the_one(mass, from_top == 1)
+        goes = goes | (is_light & (p < 1) & (from_top > 1))
     filtered = xp.where(goes, -xp.inf, xp.take_along_axis(logits, order, axis=-1))
     return xp.take_along_axis(filtered, xp.argsort(order, axis=-1), axis=-1)
 

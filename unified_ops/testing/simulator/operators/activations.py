@@ -65,6 +65,12 @@ simple = [
         ref="T selfRef",
     ),
     *elementwise(
+        "Threshold",
+        "CT self, CS threshold, CS value",
+        lambda x, threshold, value: np.where(x <= threshold, value, x),
+        (*F3, "int8", "uint8", "int16", "int32", "int64"),
+    ),
+    *elementwise(
         "ThresholdBackward",
         "CT gradOutput, CT self, CS threshold",
         lambda g, x, threshold: np.where(x <= threshold, 0, g),

@@ -83,7 +83,14 @@ void quantize_results(uo::Sink<int8_t> y, float& scale, uo::Scratch<T> values, F
   const auto peak =
       uo::maximum([=](auto& value, auto... each) { return magnitude(value = function(each...)); },
                   values, rows...);
-  quantize_by_peak(peak, y, scale, uo::detail::unchanged(values));
+  const auto results = uo::detail::unchanged(values);
+  scale = peak / 127;
+  if (!__builtin_isnormal(scale)) return quantize_by_peak(peak, y, scale, results);
+  // The values are not exact, so neither need their quotients be.
+  using C = uo::Compute<T>;
+  const auto inverse = uo::splat<uo::Vec<C>>(1 / C{scale});
+  uo::map([=](auto x, auto& y) { y = uo::fma(x, inverse, uo::like(x, kRounder<C>)); }, results,
+          Biased{y});
 }
 
 }  // namespace

@@ -51,7 +51,8 @@ def inplace_copy(x: Value, source: Value) -> None:
 
 @inplace_copy.limits
 def _(x: Value, source: Value) -> None:
-    has_dtype(_CASTABLE, selfRef=x, src=source)
+    same = ("float8_e4m3fn", "float8_e5m2") if x.dtype == source.dtype else ()
+    has_dtype((*_CASTABLE, *same), selfRef=x, src=source)
     has_shape(broadcast(x, source), selfRef=x)
 
 

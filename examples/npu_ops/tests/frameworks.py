@@ -108,7 +108,16 @@ class MindSpore(Framework):
         return (tensor.float() if tensor.is_floating_point() else tensor).asnumpy()
 
     def compiled(self, function):
-        return self.module.jit(function)
+        def from_dict(tensors):
+            return function(**tensors)
+
+        def call(**tensors):
+            # It would take a list of tensors for a constant.
+            if any(isinstance(each, list) for each in tensors.values()):
+                return self.module.jit(from_dict)(self.module.mutable(tensors))
+            return self.module.jit(function)(**tensors)
+
+        return call
 
     def with_dynamic_shapes(self, function):
         return self.module.jit(function, dynamic=1)

@@ -1,6 +1,7 @@
 """The real torch_npu is the oracle: its schemas, and what its ops send to CANN."""
 
 import re
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import npu_ops
@@ -10,10 +11,9 @@ import torch_npu
 from cases import CASES
 from cases.attention import FIRST, SECOND
 from data import DType, floats, given, integers, scales
-from npu_ops.doubles import attention, caches, matmul
 
 from unified_ops.testing import simulate_ascend
-from unified_ops.testing.simulator import Descriptor
+from unified_ops.testing.simulator import Descriptor, SimulatorError
 
 WHEEL = Path(torch_npu.__file__).parent
 OURS = {op.name.removeprefix("npu_ops::"): op.schema for op in npu_ops.unified_ops_operators()}
@@ -76,13 +76,14 @@ def described(value, roles):
     return role, value.dtype, value.shape, strides, value.offset, value.format, tiles
 
 
-def record(framework, function, arguments, written=()):
+def record(framework, function, arguments, written=(), computed=True):
     """The calls that reach CANN, and the outputs."""
     simulator, arguments = simulate_ascend(), framework.arguments(arguments)
     simulator.synchronize()
     simulator.launches.clear()
     outputs = framework.outputs(function(**arguments), arguments, written)
-    simulator.synchronize()
+    with nullcontext() if computed else suppress(SimulatorError):
+        simulator.synchronize()
     named = {**{f"output {index}": each for index, each in enumerate(outputs)}, **arguments}
     roles = {
         tensor.data_ptr(): f"{name}[{index}]"
@@ -106,9 +107,9 @@ def of_torch_npu(name):
     return call
 
 
-def both(framework, name, arguments, written=()):
+def both(framework, name, arguments, written=(), computed=True):
     functions = getattr(framework.ops, name), of_torch_npu(name)
-    return [record(framework, function, arguments, written) for function in functions]
+    return [record(framework, function, arguments, written, computed) for function in functions]
 
 
 def summary(output):
@@ -131,23 +132,15 @@ def test_the_same_calls_and_results(framework, case):
         assert ours and ours == theirs
 
 
-@pytest.fixture
-def no_maths(simulator, monkeypatch):
-    """These doubles then take any option, so that at least its place in the call is compared."""
-    steps = {attention: ["_fused"], caches: ["_norm_rope_cache"]}
-    steps[matmul] = ["_quant_matmul", "_pack_scale", "_grouped_matmul"]
-    for module, names in steps.items():
-        for name in names:
-            monkeypatch.setattr(module, name, lambda call: None)
-        module.add_to(simulator)
-    yield
-    monkeypatch.undo()
-    for module in steps:
-        module.add_to(simulator)
+def same_calls(framework, name, arguments):
+    """For a call that no double computes. It is recorded all the same, so it can be compared."""
+    (ours, results), (theirs, native) = both(framework, name, arguments, computed=False)
+    assert ours and ours == theirs
+    assert list(map(summary, results)) == list(map(summary, native))
 
 
 @pytest.mark.parametrize("name", [f"{FIRST}: encoder", f"{SECOND}: sinks"])
-def test_every_option_of_fused_attention_goes_to_its_parameter(framework, no_maths, name):
+def test_every_option_of_fused_attention_goes_to_its_parameter(framework, name):
     case = CASES[name]
     arguments = {"query_rope": floats(5, 4, 8), "block_table": None, **case.arguments}
     arguments.setdefault("atten_mask", given([0], "bool"))
@@ -155,9 +148,7 @@ def test_every_option_of_fused_attention_goes_to_its_parameter(framework, no_mat
         if argument.name not in arguments and not argument.name.endswith(("_dtype", "scale_p")):
             kinds = {"Optional[Tensor]": floats(index), "int": 100 + index, "bool": True}
             arguments[argument.name] = kinds.get(str(argument.type), (index,))
-    (ours, results), (theirs, native) = both(framework, case.op, arguments)
-    assert ours == theirs
-    assert list(map(summary, results)) == list(map(summary, native))
+    same_calls(framework, case.op, arguments)
 
 
 WITHOUT_VALUES = {
@@ -189,14 +180,12 @@ WITHOUT_VALUES = {
 
 
 @pytest.mark.parametrize("name", WITHOUT_VALUES)
-def test_quantised_forms_that_no_double_computes(framework, no_maths, name, request):
+def test_quantised_forms_that_no_double_computes(framework, name, request):
     case = CASES[name]
     if request.config.getoption("chip") not in case.chips:
         pytest.skip("the form is for another chip")
     arguments = {**case.arguments, **WITHOUT_VALUES[name]}
-    (ours, results), (theirs, native) = both(framework, case.op, arguments)
-    assert ours == theirs
-    assert list(map(summary, results)) == list(map(summary, native))
+    same_calls(framework, case.op, arguments)
 
 
 @pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"])

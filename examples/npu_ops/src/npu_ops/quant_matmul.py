@@ -17,7 +17,8 @@ def _kernel(pack_scale: str, *round_mode: int) -> uo.Aclnn:
     def calls(x1: Operand, x2: Operand, scale: Operand, out: Operand, **given: Any) -> Calls:
         row_scale, offset = given["pertoken_scale"], given["offset"]
         # Without row scales, ACLNN mostly wants each float32 scale packed in 64 bits.
-        takes_floats = out.dtype == "int32" or (out.dtype == "bfloat16" and x1.dtype.is_integer)
+        is_integer = x1.dtype in ("int8", "int32")
+        takes_floats = out.dtype == "int32" or (out.dtype == "bfloat16" and is_integer)
         packs = scale.dtype == "float32" and row_scale is None and not takes_floats
         if packs:
             longest = scale if offset is None or offset.numel < scale.numel else offset

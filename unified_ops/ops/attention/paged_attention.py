@@ -96,7 +96,7 @@ def _(
         check_lengths(seqlens_k, blocks, block_size)
     bounds = xp.asarray(cu_seqlens_q, dtype=xp.int64)[:, None]
     lengths = xp.asarray(seqlens_k, dtype=xp.int64)[:, None]
-    begins, ends, token, key = bounds[:-1], bounds[1:], xp.arange(tokens), xp.arange(keys)
+    begins, ends, token, key = bounds[:-1, :], bounds[1:, :], xp.arange(tokens), xp.arange(keys)
     owns = (begins <= token) & (token < ends)
     behind = (token - ends + lengths)[:, :, None] - key
     seen = owns[:, :, None] & (key < lengths)[:, None, :]

@@ -186,7 +186,7 @@ def _check_decoding(call: SimpleNamespace) -> None:
 def _check_prefill(call: SimpleNamespace, counts: list[int], width: int) -> None:
     require(call.blockSize % 128 == 0, f"blockSize is {call.blockSize}, no multiple of 128")
     require(width % 16 == 0, f"the width is {width}, no multiple of 16")
-    most = call.query.shape[call.inputLayout == "BSH"]
+    most = call.query.shape[1 if call.inputLayout == "BSH" else 0]
     require(all(0 <= count <= most for count in counts), f"the query lengths are {counts}")
     if call.attenMask is None:
         require(call.sparseMode == _FULL, f"sparseMode {call.sparseMode} needs a mask")
@@ -200,7 +200,7 @@ def _check_prefill(call: SimpleNamespace, counts: list[int], width: int) -> None
 
 
 def _check_ragged(call: SimpleNamespace, width: int) -> None:
-    totals = call.actualSeqLengths or ()
+    totals = call.actualSeqLengths or []
     require(_release() >= (8, 3), "before 8.3.RC1, TND takes no paged cache")
     require(call.blockSize == width == 128, "TND takes only a blockSize and a width of 128")
     require(0 < len(totals) <= 4096, "TND needs 1 to 4096 running totals of queries")

@@ -19,8 +19,10 @@ in_both_modes = pytest.mark.parametrize("graph", [False, True], ids=["eager", "g
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", BUILT_INS)
+@pytest.mark.parametrize("name", [each for each in BUILT_INS if each != "dropout"])
 def test_results_are_bit_identical(name, dtype):
+    """Only a random op differs, since each framework draws from its own generator."""
+
     def run(each):
         given = first_sample(name, lambda x: each.tensor(x.array, x.dtype), dtype, rows=9, width=70)
         return [each.array(y).tobytes() for y in each.call(name, *given)]

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import ROOT, ops, run_python
-from support.catalog import BUILT_INS, DETERMINED, DIFFERENTIABLE, first_sample
+from support.catalog import BUILT_INS, DETERMINED, DIFFERENTIABLE, constants_of, first_sample
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
@@ -42,10 +42,8 @@ def sample(name, dtype="float32", requires_grad=False, **sizes):
 def as_function(name, given):
     """The op as a function of its floating-point tensors that writes to none of them."""
     op, inputs = definition_of(name), call_values.inputs_of(definition_of(name), given)
-    is_constant = [
-        not x.is_floating_point() or (name == "rotary_embedding" and i > 0)
-        for i, x in enumerate(inputs)
-    ]
+    constants = {1, 2} if name == "rotary_embedding" else constants_of(name)
+    is_constant = [not x.is_floating_point() or i in constants for i, x in enumerate(inputs)]
 
     def function(*tensors):
         torch.manual_seed(0)
@@ -89,8 +87,9 @@ def test_opcheck(name):
     # opcheck cannot split a graph whose backward reads a size that the data decided.
     wanted &= name != "masked_select"
     given = list(sample(name, requires_grad=wanted and not op.mutated))
-    if name == "rotary_embedding":
-        given[1:3] = [x.detach() for x in given[1:3]]
+    tensors = call_values.inputs_of(op, given)
+    for place in {1, 2} if name == "rotary_embedding" else constants_of(name):
+        tensors[place].requires_grad_(False)
     given = [getattr(torch, v) if isinstance(v, str) and "float" in v else v for v in given]
     packet = getattr(getattr(torch.ops, op.schema.namespace or "unified_ops"), op.schema.base_name)
     overload = getattr(packet, op.schema.overload or "default")

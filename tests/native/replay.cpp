@@ -21,12 +21,16 @@ using uo::bridge::Frame;
 struct Results {
   const UoValue* values;
   int32_t count;
+  // Those of the first result whose size depends on the data. With any, the last gets its shape.
+  uint32_t bounded_axes = 0;
 };
 thread_local Results expected;
 
 // Stands in for the Python planner: the results are those that the caller has described.
 UoStatus plan_call(const runtime::Op& op, const UoValue*, bool, runtime::Plan& plan) {
   plan.num_results = expected.count;
+  plan.kernel_results = expected.count - (expected.bounded_axes != 0);
+  if (expected.bounded_axes) plan.reported.push_back({0, expected.bounded_axes});
   plan.results = uo::bridge::map_tensors(
       plan.arena, expected.values, expected.count,
       [&](UoTensor& each) { each.shape = plan.arena.copy(each.shape, each.ndim); });
@@ -109,6 +113,7 @@ class Reader {
   static std::map<std::string, const UoOp*> ops;
   while (true) {
     const int64_t count = word(), results = word(), mutated = word(), elementwise = word();
+    const uint32_t bounded_axes = word();
     Reader reader;
     const Bytes spelled = reader.bytes();
     const std::string name(spelled.begin(), spelled.end());
@@ -121,7 +126,8 @@ class Reader {
     runtime::forget_plans();
     runtime::streaming_bytes = std::rand() % 2 ? 0 : INT64_MAX;
     const UoValue* arguments = reader.values(count);
-    std::putchar(call(*ops[name], arguments, {reader.values(results), int32_t(results)}));
+    const Results described{reader.values(results), int32_t(results), bounded_axes};
+    std::putchar(call(*ops[name], arguments, described));
     for (const Bytes& each : reader.buffers) {
       if (!each.empty()) std::fwrite(each.data(), each.size(), 1, stdout);
     }
@@ -131,7 +137,7 @@ class Reader {
 
 // More shapes than the plan cache holds, and now and then one that is long enough for the pool.
 int from_many_threads() {
-  const UoOp& abs = runtime::define_op("abs", {{"x", UO_TYPE_TENSOR, 0, 0}}, {-1}, true);
+  const UoOp& abs = runtime::define_op("abs", {{"x", UO_TYPE_TENSOR, 0, 0, {}}}, {-1}, true);
   std::atomic<int> wrong{0};
   std::vector<std::thread> threads;
   for (int seed = 0; seed < 4; ++seed) {

@@ -14,6 +14,7 @@ from support.catalog import BUILT_INS
 from support.replay import ReplayHarness
 
 import unified_ops.numpy  # noqa: F401  # The oracle's home.
+from unified_ops.core import lowering
 from unified_ops.core.plugins import registry
 from unified_ops.kernels.runtime import isa
 from unified_ops.testing.conformance.cases import Cases
@@ -21,6 +22,7 @@ from unified_ops.testing.conformance.checks import Checks
 
 CSRC, HERE = ROOT / "unified_ops/kernels/csrc", Path(__file__).parent
 KERNELS = sorted(CSRC.glob("cpu/*/*.cpp"))
+FUZZER = HERE / "products.cpp"
 STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{CSRC}/include"]
 
 
@@ -39,8 +41,8 @@ class Build:
         return unit
 
     def _compile(self, source):
-        output = self.folder / f"{source.stem}.o"
-        flags = self.kernel_flags if source in KERNELS else ["-Wno-psabi"]
+        output = self.folder / f"{source.parent.name}_{source.stem}.o"
+        flags = self.kernel_flags if source in (*KERNELS, FUZZER) else ["-Wno-psabi"]
         run([*self.compiler, *STRICT, *flags, "-c", source, "-o", output], timeout=500)
         return output
 
@@ -100,7 +102,7 @@ def test_every_kernel_forward_and_backward(build):
     command = build.program("replay.cpp", KERNELS)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         harness = ReplayHarness(process)
-        for op in map(registry.get, BUILT_INS):
+        for op in (lowering.plain(registry.get(name)) for name in BUILT_INS):
             cases, checks = Cases(op), Checks(op, harness, "cpu")
             for dtype in cases.dtypes():
                 for case in cases.good(dtype) + cases.at_sizes(dtype, (0, 1, 33, 131)):
@@ -111,6 +113,16 @@ def test_every_kernel_forward_and_backward(build):
                     checks.layout(cases.good(dtype)[0], layout)
     assert process.returncode == 0
     assert harness.called == {op.name for op in registry.definitions() if "::" not in op.name}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_the_core_of_the_products(build):
+    *runner, program = build.program(FUZZER.name, [CSRC / "cpu/common/products.cpp"])
+    # The first of these has dot products and BF16, and the second has neither.
+    cpus = [["-cpu", "max"], ["-cpu", "cortex-a72"]] if "qemu-aarch64" in runner else [[]]
+    for cpu in cpus:
+        assert run([*runner, *cpu, program, "400"], timeout=500).stderr == ""
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ def test_streaming_changes_no_bit(name, dtype, width):
     ours = Framework("torch")  # Its tensors begin on a cache line, as streaming needs.
 
     def run():
+        torch.manual_seed(0)
         given = first_sample(name, lambda x: ours.tensor(x.array, x.dtype), dtype, width=width)
         if name in DIFFERENTIABLE and not name.endswith("_"):
             given[0].requires_grad_()

@@ -12,10 +12,11 @@ from support import FRAMEWORKS, ROOT, run
 from support.catalog import BUILT_INS, OF_EACH_FORM
 from support.frameworks import Framework
 
+from unified_ops.core import lowering
 from unified_ops.core.definition.samples import Sampler, cases_of
 from unified_ops.core.plugins.registry import definition_of
 from unified_ops.kernels.runtime import isa
-from unified_ops.testing.conformance.cases import Cases
+from unified_ops.testing.conformance.cases import Cases, plain_case
 from unified_ops.testing.conformance.checks import Checks
 
 # One library serves every framework, so each kernel is tried once, in NumPy.
@@ -27,13 +28,14 @@ CALLS += itertools.product(FRAMEWORKS, OF_EACH_FORM)
 @settings(max_examples=25)
 @given(data=st.data())
 def test_a_random_call_agrees_with_the_reference(caller, name, data):
-    op, ours = definition_of(name), Framework(caller)
+    op, ours = lowering.plain(definition_of(name)), Framework(caller)
     dtype = data.draw(st.sampled_from(Cases(op).dtypes()))
     sampler = Sampler(dtype, {}, 0)
-    list(sampler.cases(op))
+    list(sampler.cases(op.declared))
     sizes = {key: data.draw(st.integers(0, 70), label=key) for key in sampler.defaults}
-    cases = cases_of(op, dtype, sizes, seed=data.draw(st.integers(0, 99)))
+    cases = cases_of(op.declared, dtype, sizes, seed=data.draw(st.integers(0, 99)))
     case = data.draw(st.sampled_from([each for each in cases if each.culprit is None]))
+    case = plain_case(op, case)
     assume(Cases(op).is_valid(case))
 
     def scattered(sample):

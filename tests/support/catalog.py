@@ -2,6 +2,7 @@
 
 import unified_ops as uo
 from support import ROOT
+from unified_ops.adapters.common import call_values
 from unified_ops.core.autodiff import gradient
 from unified_ops.core.definition.samples import cases_of
 from unified_ops.core.plugins.registry import definition_of
@@ -24,6 +25,18 @@ RELEASED = sorted(
         for text in path.read_text().splitlines()
     }.intersection(BUILT_INS)
 )
+
+
+def constants_of(name):
+    """The places, among the tensors of the op's first sample, of those that get no gradient."""
+    op = definition_of(name)
+    case = (cases_of(op, "float32", {}) or Cases(op).good("float32"))[0]
+    names = [
+        op.argument_names[index]
+        for index in op.tensor_arguments
+        for _ in call_values.flatten([case.values[index]])
+    ]
+    return {place for place, each in enumerate(names) if each in case.constants}
 
 
 def first_sample(name, convert, dtype="float32", **sizes):

@@ -9,10 +9,14 @@ import numpy as np
 from unified_ops.adapters.common import call_values
 from unified_ops.adapters.numpy.harness import NumpyHarness
 from unified_ops.adapters.numpy.tensors import TENSORS
+from unified_ops.core import lowering
 from unified_ops.core.autodiff import gradient
+from unified_ops.core.dtypes import DType
 from unified_ops.core.plugins import registry
+from unified_ops.core.shapes.spec import bounded_axes
+from unified_ops.kernels.runtime import choice
 
-NONE, TENSOR, INT, FLOAT, BOOLEAN, STRING, _, INT_LIST = range(8)
+NONE, TENSOR, INT, FLOAT, BOOLEAN, STRING, DTYPE, INT_LIST = range(8)
 
 
 def words(*numbers):
@@ -37,14 +41,25 @@ class ReplayHarness(NumpyHarness):
         return call_values.packed(self.call(op, op.normalize(op.bind(args, kwargs))))
 
     def call(self, op, values, *, graph=False):
-        self.called.add(op.name)
         values = op.map_tensors(values, np.asarray)
-        specs = call_values.results_among(op, op.infer(TENSORS.specs(op, values)))
+        given = TENSORS.specs(op, values)
+        if choice.why_declined(op, op.kernels["cpu"][0], given, "cpu"):
+            return super().call(op, values)
+        self.called.add(op.name)
+        inferred = op.infer(given)
+        if not lowering.is_bounded(inferred):
+            return self._replay(op, values, inferred)
+        axes = sum(1 << axis for axis in bounded_axes(inferred[0]))
+        padded = lowering.padded(op)
+        y, shape = self._replay(padded, values, padded.from_base(inferred), axes)
+        return [y.ravel()[: shape.prod()].reshape(shape)]
+
+    def _replay(self, op, values, inferred, bounded=0):
+        specs = call_values.results_among(op, inferred)
         results = [np.zeros(each.shape, TENSORS.native_dtypes[each.dtype]) for each in specs]
         owners, mutated = [], sum(1 << index for index in op.mutated)
-        message = words(len(values), len(results), mutated, op.elementwise) + sized(
-            op.name.encode()
-        )
+        message = words(len(values), len(results), mutated, op.elementwise, bounded)
+        message += sized(op.name.encode())
         message += b"".join(self._encode(each, owners) for each in [*values, *results])
         self.process.stdin.write(message)
         self.process.stdin.flush()
@@ -67,6 +82,8 @@ class ReplayHarness(NumpyHarness):
                 return words(BOOLEAN if isinstance(value, bool) else INT, value)
             case float():
                 return words(FLOAT) + struct.pack("d", value)
+            case DType():
+                return words(DTYPE, value.code)
             case str():
                 return words(STRING, len(value)) + sized(value.encode().ljust(64, b"\0"))
             case tuple():

@@ -19,7 +19,7 @@ def test_conformance(name):
 
 
 @pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"])
-@pytest.mark.parametrize("name", BUILT_INS)
+@pytest.mark.parametrize("name", [each for each in BUILT_INS if each != "quantize_weight"])
 def test_it_is_the_aclnn_operator_that_runs(npu, launched, name, graph):
     given = first_sample(name, lambda x: npu.tensor(x.array, x.dtype), "float16", rows=4, width=16)
     with warnings.catch_warnings():

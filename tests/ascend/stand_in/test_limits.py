@@ -26,6 +26,8 @@ def names(launches):
 def test_each_dtype_that_ascend_computes_in_has_a_kernel_unless_aclnn_has_none():
     declined = set()
     for op in map(registry.get, BUILT_INS):
+        if op.name == "quantize_weight":  # It runs once for a model, and ACLNN has nothing like it.
+            continue
         cases, kernel = Cases(op), op.kernels["ascend"][0]
         for dtype in set(cases.dtypes()) - {"float64"}:
             values = cases.good(dtype)[0].values
@@ -33,9 +35,12 @@ def test_each_dtype_that_ascend_computes_in_has_a_kernel_unless_aclnn_has_none()
             if choice.why_declined(op, kernel, specs, "npu"):
                 declined.add((op.name, dtype))
     assert declined == {
+        ("add_rms_norm_quant", "float32"),
         ("dynamic_quant", "float32"),
         ("paged_attention", "float32"),
         ("scatter_kv_cache", "float32"),
+        ("swiglu_quant", "float32"),
+        ("weight_only_matmul", "float32"),
     }
 
 

@@ -239,7 +239,11 @@ PAIRS = {
         {
             "it is unused, and CANN's reference allows only a null": in_both_passes(
                 "MoeTokenUnpermute", "restoreShapeOptional: null, not [1]"
-            )
+            ),
+            "a negative row is moved past the end, where ACLNN skips it": [
+                *only_ours("Threshold", "Threshold", "InplaceZero"),
+                *in_both_passes("MoeTokenUnpermute", "sortedIndices: new memory, not rows"),
+            ],
         },
     ),
     "mul": Pair(XY, ours.mul, lambda x, y: torch.mul(x, y)),
@@ -289,7 +293,7 @@ PAIRS = {
 }
 
 # A built-in op that torch_npu has nothing like, and why that is so.
-WITHOUT_COUNTERPART: dict[str, str] = {}
+WITHOUT_COUNTERPART = {"quantize_weight": "it has no Ascend kernel"}
 
 
 def differentiable(pair):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from support import forms, ops  # noqa: F401
-from support.catalog import DETERMINED, RELEASED, first_sample
+from support.catalog import DETERMINED, RELEASED, constants_of, first_sample
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
 
@@ -19,10 +19,14 @@ from unified_ops.core.plugins.registry import definition_of
 ROWS = {"rms_norm": [0, None], "add_rms_norm": [0, 0, None], "layer_norm": [0, None, None]}
 ROWS |= {"attention": [1, 1, 1], "moe_permute": [1, None], "moe_unpermute": [1, None, None]}
 ROWS |= {"rotary_embedding": [0, None, None], "scatter_kv_cache": [1, 1, 2, 2, None]}
+ROWS |= {"moe_route": [0], "moe_group": [1, None], "top_k_top_p": [0, 0, 0]}
+ROWS |= {"swiglu_quant": [0], "add_rms_norm_quant": [0, 0, None]}
 
 
 def evaluate(op, given, inputs, whole):
-    leaves = [x.requires_grad_() for x in inputs if x.is_floating_point()]
+    constants = constants_of(op.name)
+    varied = [x for place, x in enumerate(inputs) if place not in constants]
+    leaves = [x.requires_grad_() for x in varied if x.is_floating_point()]
     has_gradient = any(each.differentiable for each in op.outputs)
     given = call_values.with_inputs(
         op, given, [(x if has_gradient else x.detach()).clone() for x in inputs]

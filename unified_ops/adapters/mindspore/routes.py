@@ -139,3 +139,10 @@ class _Converting(Route):
             if returned is not NotImplemented:
                 return call_values.as_outputs(op, values, returned)
         return None
+
+    def outputs(self, values: Values) -> list[Any]:
+        if all(x.is_contiguous() for x in call_values.inputs_of(self.op, values)):
+            return super().outputs(values)
+        # The route was chosen with no regard to strides, for which a kernel may decline.
+        outputs = self.in_place(values)
+        return outputs or _Reference(self.op, self.specs, self.inferred).outputs(values)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from unified_ops.core.plugins import registry
 from unified_ops.testing.programs import oracle
 from unified_ops.testing.programs.hazards import Analysis, Hazard, Invalid
 from unified_ops.testing.programs.modes import Mode
@@ -133,7 +134,7 @@ class _Draw:
         results = tuple(next(self._names) for _ in form.gives)
         kinds.update(zip(results, form.gives.values(), strict=True))
         styles: list[Style] = ["module", "name"]
-        if self._mode.framework == "mindspore":
+        if self._mode.framework == "mindspore" and form.op and registry.get(form.op).is_plain:
             styles.append("class")
         hooked = self._has_hooks and rng.random() < 0.08
         # The hook of an unused one among several results gets None, which a compiled hook fails on.

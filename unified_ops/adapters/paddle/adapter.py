@@ -17,7 +17,7 @@ from unified_ops.adapters.common.functions import facade_function
 from unified_ops.adapters.paddle import autograd, build, eager, internals, sharding
 from unified_ops.adapters.paddle.graph import custom_ops, nodes
 from unified_ops.adapters.paddle.graph import xp as graph_xp
-from unified_ops.adapters.paddle.tensors import TENSORS, Tensor, format_of
+from unified_ops.adapters.paddle.tensors import TENSORS, format_of
 from unified_ops.adapters.paddle.xp import namespace_for, namespace_on
 from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
@@ -107,8 +107,8 @@ def _call(op: Definition, *given: Any) -> Any:
             return (_traced_front if is_traced else _eager_front)(op, given)
         if is_traced:
             return nodes.call(op, given)
-        values = TENSORS.checked(op, eager.with_numbers_read(op, given))
-        values = eager.for_mixed_precision(op, values)
+        checked = TENSORS.checked(op, eager.with_numbers_read(op, given))
+        values = eager.for_mixed_precision(op, checked)
         if any(tensor.is_dist() for tensor in inputs_of(op, values)):
             return sharding.call(op, values)
         return eager.call(op, values)
@@ -117,7 +117,7 @@ def _call(op: Definition, *given: Any) -> Any:
 def _eager_front(op: Definition, given: Values) -> Any:
     values = eager.with_numbers_read(op, given)
     placed = flatten(values[index] for index in op.tensor_arguments if index not in op.host)
-    tensors = [each for each in placed if isinstance(each, Tensor)]
+    tensors = [each for each in placed if isinstance(each, paddle.Tensor)]
     if len(tensors) < len(placed) and any(map(format_of, tensors)):
         raise OpNotImplementedError(
             "in Paddle, a number cannot be an operand beside a tensor in a private storage format"

@@ -91,7 +91,7 @@ def _padded(twin: Padded, xp: Namespace, values: Values, specs: Values) -> list[
         rest = xp.zeros((whole.numel - array.size,), dtype=array.dtype)
         return xp.reshape(xp.concat([xp.reshape(array, (array.size,)), rest]), whole.shape).tensor
 
-    flat = map(pad, *map(call_values.flatten, (found, inferred, largest)))
+    flat = map(pad, *(call_values.flatten(each or ()) for each in (found, inferred, largest)))
     padded = call_values.unflatten(inferred, list(flat))
     padded.insert(twin.shapes_at, xp.asarray(dims, dtype=xp.int64).tensor)
     return padded

@@ -69,7 +69,7 @@ class PaddleHarness(Harness[Tensor]):
 
         returned = _run(run, call_values.inputs_of(op, values), graph)
         return [
-            y.item() if isinstance(y, Tensor) and not each.type.is_tensor else y
+            y.item() if isinstance(y, paddle.Tensor) and not each.type.is_tensor else y
             for each, y in zip(
                 op.outputs, call_values.as_outputs(op, values, returned), strict=True
             )

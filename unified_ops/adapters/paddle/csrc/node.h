@@ -97,6 +97,7 @@ class NodeRun : NodeForm {
     std::vector<GraphCall::Buffer> inputs;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       Tensor& each = inputs_[i];
+      if (each.numel() && !each.initialized()) fail("the graph gave it an input that has no data");
       if (each.numel()) call.check_input(i, our_dtype(each.dtype()));
       each = each.contiguous();
       inputs.push_back({data_of(each), each.shape()});

@@ -13,7 +13,7 @@ from unified_ops.adapters.paddle.autograd import is_tracked
 from unified_ops.adapters.paddle.graph import custom_ops, effects, operands, probe, running, writes
 from unified_ops.adapters.paddle.graph.xp import SEED, namespace
 from unified_ops.adapters.paddle.internals import GRAPHS
-from unified_ops.adapters.paddle.tensors import TENSORS, Tensor
+from unified_ops.adapters.paddle.tensors import TENSORS
 from unified_ops.core import lowering
 from unified_ops.core.autodiff import gradient
 from unified_ops.core.definition.definition import Definition
@@ -41,9 +41,9 @@ def prepare(op: Definition, given: Values) -> tuple[Any, ...]:
 
 def _traced(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        is_changed = any(isinstance(item, Tensor) for item in value)
+        is_changed = any(isinstance(item, paddle.Tensor) for item in value)
         return list(map(_traced, value)) if is_changed else value
-    return internals.as_value(value) if isinstance(value, Tensor) else value
+    return internals.as_value(value) if isinstance(value, paddle.Tensor) else value
 
 
 @functools.cache

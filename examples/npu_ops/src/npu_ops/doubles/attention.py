@@ -39,10 +39,12 @@ def _from_pages(cache: np.ndarray, heads: int, call: Call) -> list[np.ndarray]:
     return found
 
 
-def _hidden(call: Call, queries: int, keys: int) -> np.ndarray:
+def _hidden(call: Call, sequence: int, queries: int, keys: int) -> np.ndarray:
     """With no mask nothing is hidden. Two modes take a fixed mask, aligned at the last key."""
     if call.attenMask is None:
         return np.zeros((queries, keys), bool)
+    if call.attenMask.shape[1:3] == (1, 1):  # In decoding, each sequence has a row of its own.
+        return call.attenMask[sequence, 0, :, :keys] != 0
     require(call.sparseMode in (_CAUSAL, _BAND), "a mask is simulated only in sparseMode 3 and 4")
     require(call.attenMask.shape[-2:] == (2048, 2048), "the mask must be 2048 x 2048")
     ahead = np.arange(keys) - np.arange(keys - queries, keys)[:, None]
@@ -52,12 +54,17 @@ def _hidden(call: Call, queries: int, keys: int) -> np.ndarray:
 
 
 def _attend(
-    call: Call, q: np.ndarray, k: np.ndarray, v: np.ndarray, sink: np.ndarray | None = None
+    call: Call,
+    sequence: int,
+    q: np.ndarray,
+    k: np.ndarray,
+    v: np.ndarray,
+    sink: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One sequence's attention, and the maximum and the sum of its softmax."""
     k, v = (np.repeat(each, len(q) // len(each), 0) for each in (k, v))
     scores = q @ k.swapaxes(1, 2) * call.scaleValue
-    scores = np.where(_hidden(call, q.shape[1], k.shape[1]), -np.inf, scores)
+    scores = np.where(_hidden(call, sequence, q.shape[1], k.shape[1]), -np.inf, scores)
     top = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.nan_to_num(np.exp(scores - top))
     total = weights.sum(-1, keepdims=True)
@@ -98,10 +105,10 @@ def _fused(call: Call) -> None:
     call.attentionOut[...] = 0
     outs = of_query(call.attentionOut, out_layout or layout)
     for index, operands in enumerate(zip(queries, keys, values, strict=True)):
-        outs[index][...], top, total = _attend(call, *operands, getattr(call, "sink", None))
+        outs[index][...], top, total = _attend(call, index, *operands, getattr(call, "sink", None))
         if call.softmaxLseFlag:
             lse = of_query(call.softmaxLse, "TND" if "T" in layout else "BNSD")
-            lse[index][...] = top + np.log(total)
+            lse[index][...] = np.where(total > 0, top + np.log(total), np.inf)
 
 
 def _packed(call: Call) -> None:
@@ -110,13 +117,16 @@ def _packed(call: Call) -> None:
     queries, outs = (_sequences(x, "TND", 0, call.queryLengths) for x in (call.query, call.out))
     keys, values = (_sequences(x, "TND", 0, call.kvLengths) for x in (call.key, call.value))
     for index, (start, end) in enumerate(pairwise([0, *call.queryLengths])):
-        outs[index][...], *statistics = _attend(call, queries[index], keys[index], values[index])
+        outs[index][...], *statistics = _attend(
+            call, index, queries[index], keys[index], values[index]
+        )
         # Whatever their shape says, each sequence has a block of [heads, tokens, 8] in them.
         for whole, part in zip((call.softmaxMax, call.softmaxSum), statistics, strict=True):
             whole[start:end] = part.reshape(end - start, call.headNum, 1)
 
 
 def add_to(simulator: Simulator) -> None:
+    # Version 3 replaces the simulator's own, which takes only a paged cache in two layouts.
     fourth = "In dequantScaleQuery?, In sink?, ", "int64_t queryQuantMode, "
     fifth = f"{fourth[0]}Ints qStartIdx?, Ints kvStartIdx?, ", f"{fourth[1]}int64_t pseType, "
     for version, (inputs, attributes) in {3: ("", ""), 4: fourth, 5: fifth}.items():

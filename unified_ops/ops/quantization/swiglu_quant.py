@@ -60,9 +60,10 @@ def _(x: TensorSpec) -> Cuts:
 
 @swiglu_quant.samples
 def _(s: Sampler) -> Samples:
-    rows, width = s.sizes(rows=3, width=64)
+    rows, width = s.sizes(rows=3, width=16)
     # Where a quotient is nearly a tie, its last bit decides which way it is rounded.
-    yield s.call(s.tensor(rows, 2 * width)).within(y=1)
+    yield s.call(s.tensor(rows, 8 * width)).within(y=1)
+    yield s.call(s.tensor(rows, 128), s.tensor(64, low=0.5, high=2)).within(y=1)
     yield s.call(s.tensor(2, rows, 2 * width), s.tensor(width, low=0.5, high=2)).within(y=1)
     yield s.call(s.array([[64, 64, 127, -3], [0, 0, 0, 0]]))
     yield s.call(s.array([0] * 128))

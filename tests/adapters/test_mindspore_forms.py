@@ -10,7 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import forms
 
 import unified_ops as uo
+from unified_ops.adapters.common import graph_call
+from unified_ops.adapters.mindspore import internals
 from unified_ops.adapters.mindspore.graph import fronts
+from unified_ops.testing.simulator.mindspore_device import forget_device
 
 forms.register()
 ours = uo.mindspore
@@ -342,6 +345,28 @@ def test_a_step_over_a_hundred_parameters(mode, compiled):
     assert found == [[-5 - 2 * i for i in range(100)], *[[i + 2 for i in range(100)]] * 2]
 
 
+def test_the_forms_need_no_fast_path(monkeypatch, request):
+    request.addfinalizer(forget_device)
+    monkeypatch.setattr(internals, "HAS_FAST_PATH", False)
+    forget_device()
+    x = ms.Tensor(X)
+    log(x, "log", 4)
+    assert ours.masked_select(x, x > 0).tolist() == [1, 3, 5, 6]
+    assert ours.forms.summary(x)[1:] == (2, 4, 9.0, True)
+    assert set(ours.dropout(ops.ones(64))[0].tolist()) == {0, 2}
+    assert ours.forms.keep_first(x, ms.Tensor([1, 0])).sum().item() == 1
+    assert lines() == [(4, 1)]
+
+
+def test_a_cell_in_half_precision_keeps_numbers_whole():
+    def scaled(x):
+        return ours.mul(x, 2.0**20), ours.mul(x.astype(ms.int32) + 1, 0.5), ours.dropout(x, 0.0)[0]
+
+    large, half, same = Calling(scaled).to_float(ms.float16)(ms.Tensor([2.0**-10], ms.float16))
+    assert (large.tolist(), half.tolist(), same.tolist()) == ([1024], [0.5], [2.0**-10])
+    assert large.dtype == same.dtype == ms.float16
+
+
 def test_a_factory_makes_a_new_tensor_on_the_one_device(mode):
     def ramps(x):
         first, second = ours.forms.ramp(3), ours.forms.ramp(3, device="CPU")
@@ -434,8 +459,6 @@ def test_a_saved_graph_keeps_effects_sizes_and_run_time_numbers():
 
 
 def test_a_graph_that_was_saved_before_a_schema_grew_still_runs(monkeypatch):
-    from unified_ops.adapters.common import graph_call
-
     encode = graph_call.encode
     monkeypatch.setattr(graph_call, "encode", lambda op, specs, ys: encode(op, specs[:2], ys))
 

@@ -6,9 +6,80 @@ import pytest
 from mindspore import mint
 from numpy.testing import assert_array_equal
 from support.mindspore_on_npu import *  # noqa: F403
-from support.mindspore_on_npu import MODES, NZ, counted, on_device, ours
+from support.mindspore_on_npu import MODES, NZ, on_device, ours
 
 import unified_ops as uo
+
+
+def counted(*shape, dtype="float16"):
+    return (np.arange(np.prod(shape)) % 61).reshape(shape).astype(dtype)
+
+
+def given(launch, name):
+    tensor = launch.arguments[name]
+    return tensor.format, tensor.storage_shape
+
+
+@MODES
+@pytest.mark.parametrize(
+    ("dtype", "tiles"), [("float16", (2, 3, 2, 16, 16)), ("int8", (2, 2, 2, 16, 32))]
+)
+def test_a_tensor_goes_to_tiles_and_back(harness, launched, mode, dtype, tiles):
+    def there(x):
+        return ours.on_npu.retile(x, True)
+
+    def back(x):
+        return ours.on_npu.from_tiles(x, False)
+
+    def both(x):
+        return back(there(x))
+
+    x = counted(2, 17, 40, dtype=dtype)
+    tiled = mode(there)(on_device(harness, x))
+    for plain in (mode(back)(tiled), mode(both)(on_device(harness, x))):
+        assert_array_equal(plain.asnumpy(), x)
+    first, second, third, fourth = (each for each in launched() if "Retile" in each.name)
+    for launch, name in ((first, "out"), (second, "x"), (third, "out"), (fourth, "x")):
+        assert given(launch, name) == (NZ, tiles)
+    assert_array_equal(harness.array(tiled), x)
+
+
+def test_tiles_go_transposed_but_not_in_part(harness, launched):
+    x = counted(17, 40)
+    tiled = ours.on_npu.retile(on_device(harness, x), True)
+    assert_array_equal(ours.on_npu.retile(tiled.swapaxes(0, 1), False).asnumpy(), x.T)
+    seen = launched()[-1].arguments["x"]
+    assert (seen.format, seen.strides) == (NZ, (1, 40))
+    assert_array_equal(ours.on_npu.from_plain(tiled.swapaxes(0, 1), False).asnumpy(), x.T)
+    for part in (tiled.narrow(0, 1, 8), tiled.view(40, 17)):
+        with pytest.raises(ValueError, match=r"on_npu::retile: .*part or a reshape"):
+            ours.on_npu.retile(part, False)
+
+
+def test_tiles_that_a_kernel_does_not_take_are_converted_or_refused(harness):
+    def magnitude(x):
+        return ours.abs(x)
+
+    x = counted(17, 40)
+    tiled = ours.on_npu.retile(on_device(harness, -x), True)
+    assert_array_equal(magnitude(tiled).asnumpy(), x)
+    with pytest.raises(NotImplementedError, match="add_: 'x' is in FRACTAL_NZ"):
+        ours.add_(tiled, on_device(harness, x))
+    with pytest.raises(RuntimeError, match="abs: 'x' has a private format"):
+        ms.jit(magnitude)(tiled).asnumpy()
+
+
+@MODES
+def test_tiles_are_written_where_they_lie(harness, launched, mode):
+    def double(x):
+        ours.on_npu.double_(x)
+        return 0
+
+    tiled = ours.on_npu.retile(on_device(harness, counted(17, 40)), True)
+    mode(double)(tiled)
+    assert_array_equal(harness.array(tiled), 2 * counted(17, 40))
+    made, written = launched()[:2]
+    assert written.arguments["x"].address == made.arguments["out"].address
 
 
 @MODES

@@ -116,6 +116,26 @@ def test_a_kernel_that_outgrows_its_workspace_is_not_captured():
     """)
 
 
+def test_a_run_time_number_is_not_frozen_by_a_capture():
+    run_script("""
+        import mindspore, numpy as np, pytest, unified_ops.mindspore as ops
+
+        mindspore.set_context(mode=mindspore.GRAPH_MODE, jit_config={"infer_boost": "on"})
+        mindspore.runtime.set_kernel_launch_capture(True)
+
+        class Norm(mindspore.nn.Cell):
+            def construct(self, x, gamma, eps):
+                return ops.rms_norm(x, gamma, eps)[0]
+
+        gamma, eps, norm = mindspore.Tensor([1.0, 1.0]), mindspore.Tensor([0.5]), Norm()
+        norm.set_inputs(mindspore.Tensor(shape=[None, 2], dtype=mindspore.float32), gamma, eps)
+        norm.phase = "increment"
+        with pytest.raises(RuntimeError, match="rms_norm: .*captur"):
+            for _ in range(4):
+                norm(mindspore.Tensor(np.ones((1, 2), "float32")), gamma, eps).asnumpy()
+    """)
+
+
 def test_the_ge_backend_is_refused_by_name():
     def magnitude(x):
         return ops.abs(x)

@@ -34,7 +34,19 @@ def call_front(op: Definition, given: Values) -> Any:
     if internals.recorder() and trace_mode.is_under_way():
         trace_mode.check_front(op)
     xp = arrays.xp
-    return unwrap(front.call(op, xp, xp.wrap(list(given)), facade.runner("mindspore", xp)))
+    return unwrap(_uncast(front.call, op, xp, xp.wrap(list(given)), facade.runner("mindspore", xp)))
+
+
+def _uncast(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A cell's `to_float` casts every primitive's inputs, and would undo our own dtypes."""
+    internals.suspend_casts()
+    try:
+        returned = function(*arguments)
+    except BaseException as error:
+        amp.resume_after(error)
+        raise
+    internals.resume_casts()
+    return returned
 
 
 class Eager:
@@ -124,21 +136,11 @@ class Eager:
                 native = TENSORS.native_dtypes[dtype]
                 values = amp.with_floats(op, values, lambda x: x.astype(native))
         tracked = internals.is_tracked(*inputs)
-        # A cell's `to_float` casts every primitive's inputs, and would undo our own dtypes.
-        internals.suspend_casts()
-        try:
-            if op.mutated:
-                returned = self._mutate(values, tracked)
-            else:
-                outputs = (
-                    autograd.apply(op, values, self.outputs) if tracked else self.outputs(values)
-                )
-                returned = call_values.packed(outputs)
-        except BaseException as error:
-            amp.resume_after(error)
-            raise
-        internals.resume_casts()
-        return returned
+        return _uncast(self._mutate if op.mutated else self._computed, values, tracked)
+
+    def _computed(self, values: Values, tracked: bool) -> Any:
+        outputs = autograd.apply(self.op, values, self.outputs) if tracked else self.outputs(values)
+        return call_values.packed(outputs)
 
     def _with_numbers(self, given: Values, numbers: Sequence[int]) -> Any:
         """A call that has tensors for numbers. One with a gradient stays one, as in a graph."""
@@ -152,7 +154,7 @@ class Eager:
                 f"{op.name}: '{name}' is a tensor that may need a gradient, but the op takes it as "
                 "a number. Pass the number"
             )
-        return _eager(lowering.with_runtime_numbers(op, tracked))._general(*given)
+        return _eager(lowering.with_runtime_numbers(op, tracked)).function(*given, None)
 
     def _mutate(self, values: Values, tracked: bool) -> Any:
         op, targets = self.op, mutation.targets(self.op, values)

@@ -57,9 +57,5 @@ def plain(tensor: Tensor, op_name: str = "unified_ops") -> Tensor:
         whole, is_transposed = runner.whole_of(op_name, tensor)
     except RuntimeError as error:
         raise OpValueError(str(error)) from None
-    converted = untiled(whole)
+    converted = primitive("FormatCast")(whole, _ND)
     return converted.swapaxes(-1, -2) if is_transposed else converted
-
-
-def untiled(whole: Tensor) -> Tensor:
-    return primitive("FormatCast")(whole, _ND)

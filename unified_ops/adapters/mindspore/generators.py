@@ -46,6 +46,6 @@ def _stride() -> Tensor:
 
 
 def _waiting() -> Callable[[], None]:
-    """What waits for the graphs that were called, and if it can not for the device."""
+    """What waits for the graphs that are queued. On Ascend it need not wait for the device."""
     runner = target.runner() if target.is_ascend() else None
     return runner.wait_for_backend if runner else internals.synchronize

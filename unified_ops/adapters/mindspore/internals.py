@@ -115,9 +115,8 @@ def state_for_graphs(generator: Any, wait: Callable[[], None]) -> tuple[Any, Any
     is replaced by one that has neither fault.
     """
     primitive, state = generator._generator, (generator._seed, generator._offset)
-    old = vars(primitive).get("_generator_impl")
-    if old is not None and not isinstance(old, FunctionType):
-        before, new = generator.get_state(), type(old)(*state)
+    if RELEASE.series == (2, 10) and not isinstance(primitive._generator_impl, FunctionType):
+        before, new = generator.get_state(), type(primitive._generator_impl)(*state)
 
         def in_turn(*arguments: Any) -> Any:
             wait()

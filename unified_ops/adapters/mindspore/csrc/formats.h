@@ -15,11 +15,6 @@ using Shape = GraphCall::Shape;
 
 constexpr int32_t kFractalNz = 29;  // Its aclFormat.
 
-// The runtime knows nothing of such a failure, and so cannot raise it in Python.
-struct FormatFailure : bridge::Failure {
-  using Failure::Failure;
-};
-
 // A view loses its tensor's format, but keeps what `tiled_storage` says of the whole memory.
 inline bool has_tiles(const TensorStorageInfoPtr& view) {
   return view && view->ori_shape.size() != view->ori_strides.size();
@@ -32,8 +27,9 @@ inline int32_t format_of(const char* op, Format format, const TensorStorageInfoP
   for (const char* plain : {"ND", "NCHW", "NHWC", "NCDHW", "NDHWC", "NC", "NCL"}) {
     if (name == plain) return UO_FORMAT_PLAIN;
   }
-  throw FormatFailure(UO_VALUE_ERROR, std::string(op) + ": a tensor has the format " + name +
-                                          ", but in MindSpore our ops take only ND and FRACTAL_NZ");
+  throw bridge::Failure(UO_VALUE_ERROR,
+                        std::string(op) + ": a tensor has the format " + name +
+                            ", but in MindSpore our ops take only ND and FRACTAL_NZ");
 }
 
 // The shape of the memory that holds a tensor in FRACTAL_NZ.
@@ -72,9 +68,9 @@ inline Shape tiles_of(const char* op, Shape shape, UoDType dtype,
       whole == shape || (whole == tiles_of(shape, dtype) && view->ori_strides == strides);
   if (fits && !view->storage_offset && strides == dense_strides(shape))
     return tiles_of(shape, dtype);
-  throw FormatFailure(UO_VALUE_ERROR, std::string(op) +
-                                          ": a tensor is a part or a reshape of one in "
-                                          "FRACTAL_NZ. Convert the whole to ND first");
+  throw bridge::Failure(UO_VALUE_ERROR, std::string(op) +
+                                            ": a tensor is a part or a reshape of one in "
+                                            "FRACTAL_NZ. Convert the whole to ND first");
 }
 
 // What MindSpore's own ops need in order to describe a result in `format` to ACLNN.
@@ -82,9 +78,9 @@ inline Shape tiles_of(const char* op, Shape shape, UoDType dtype,
 inline TensorStorageInfoPtr tiled_storage(const char* op, int32_t format, const Shape& shape,
                                           UoDType dtype) {
   if (format != kFractalNz) {
-    throw FormatFailure(UO_NOT_IMPLEMENTED_ERROR, std::string(op) + ": a result has the format " +
-                                                      std::to_string(format) +
-                                                      ", but MindSpore takes only FRACTAL_NZ (29)");
+    throw bridge::Failure(UO_NOT_IMPLEMENTED_ERROR,
+                          std::string(op) + ": a result has the format " + std::to_string(format) +
+                              ", but MindSpore takes only FRACTAL_NZ (29)");
   }
   // Given the tiles as its whole shape, a graph would take it for a view, and copy it.
   return std::make_shared<mindspore::TensorStorageInfo>(

@@ -145,9 +145,7 @@ class Kernel : public Base {
   int Resize(const Tensors& inputs, const Tensors& outputs) override {
     const int status = kernel::KernelMod::Resize(inputs, outputs);
     if (status != kernel::KRET_OK || node_->refuses()) return status;
-    Buffers given = buffers(inputs);
-    // By the launch, MindSpore has made a dense copy of any view that the node only reads.
-    for (GraphCall::Buffer& each : given) each.strides.clear(), each.storage_offset = 0;
+    const Buffers given = buffers(inputs);
     const auto alike = [](const auto& a, const auto& b) {
       return a.shape == b.shape && a.format == b.format;
     };
@@ -176,6 +174,7 @@ class Kernel : public Base {
     const UoOp& op = node_->call().op();
     Loan loan(stream, outputs[0]->stream_id());
     if (!workspaces.empty()) loan.reserve(workspaces[0]->device_ptr(), workspaces[0]->size());
+    refuse_views(op, inputs);
     label(outputs);
     Buffers given = buffers(inputs);
     bridge::Frame host;
@@ -199,6 +198,18 @@ class Kernel : public Base {
  private:
   static size_t bytes_of(const Shape& shape, const kernel::KernelTensor& tensor) {
     return product(shape) * (UO_DTYPE_BITS(dtype_of(tensor.dtype_id())) / 8);
+  }
+
+  // MindSpore makes a dense copy of a view that a node reads, so one that is left is written.
+  static void refuse_views(const UoOp& op, const Tensors& inputs) {
+    for (const kernel::KernelTensor* tensor : inputs) {
+      const TensorStorageInfoPtr view = tensor->tensor_storage_info();
+      if (!view || (view->is_contiguous && !view->storage_offset)) continue;
+      throw bridge::Failure(UO_VALUE_ERROR,
+                            std::string(op.name) +
+                                ": in a graph on Ascend, only MindSpore's own ops can write to a "
+                                "view. Pass a whole tensor, or write outside the graph");
+    }
   }
 
   // MindSpore gives every result of a custom node the plain format. Gives those that have tiles.
@@ -225,11 +236,6 @@ class Kernel : public Base {
       GraphCall::Buffer& buffer = found.back();
       if (buffer.format)
         buffer.storage_shape = tiles_of(op.name, shape, dtype_of(tensor->dtype_id()), view);
-      if (view && !view->is_contiguous) buffer.strides = view->strides;
-      if (view && buffer.data) {
-        buffer.storage_offset = view->storage_offset;
-        buffer.data = static_cast<char*>(buffer.data) + bytes_of({buffer.storage_offset}, *tensor);
-      }
       if (buffer.format && buffer.data &&
           tensor->size() < bytes_of(buffer.storage_shape, *tensor)) {
         throw bridge::Failure(UO_VALUE_ERROR,

@@ -247,9 +247,14 @@ PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) try {
   auto next = results.begin();
   return bridge::python_returns(op, runner->planned(), objects,
                                 [&] { return py::cast(*next++).release().ptr(); });
-} catch (const FormatFailure& failure) {
-  const bool is_value = failure.status() == UO_VALUE_ERROR;
-  PyErr_SetString(is_value ? PyExc_ValueError : PyExc_NotImplementedError, failure.what());
+} catch (const bridge::Failure& failure) {
+  if (std::strcmp(failure.what(), bridge::runtime().last_error()) == 0) throw;
+  // The runtime cannot raise a failure of this bridge's own, or one from another thread.
+  const UoStatus status = failure.status();
+  PyErr_SetString(status == UO_VALUE_ERROR             ? PyExc_ValueError
+                  : status == UO_NOT_IMPLEMENTED_ERROR ? PyExc_NotImplementedError
+                                                       : PyExc_RuntimeError,
+                  failure.what());
   return nullptr;
 }
 

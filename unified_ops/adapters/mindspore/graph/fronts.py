@@ -108,9 +108,11 @@ class _Front:
         return _Input(len(self._tensors) - 1)
 
     def _call(self, xp: Namespace, arrays: Sequence[Array]) -> list[Any]:
+        writer = tracing.writer_of(xp)
+
         def given(value: Any) -> Any:
             if isinstance(value, _Input):
-                return xp._item(arrays[value]) if value.is_number else arrays[value]
+                return writer.element(arrays[value]) if value.is_number else arrays[value]
             return list(map(given, value)) if isinstance(value, list) else value
 
         computed: list[Any] = []
@@ -128,5 +130,5 @@ class _Front:
             return f"_uo_out[{len(computed) - 1}]"
 
         values = list(map(given, self._values))
-        self._returned = source(front.call(self._op, xp, values, tracing.runner(xp)))
+        self._returned = source(front.call(self._op, xp, values, writer.run))
         return computed or [0]

@@ -18,7 +18,7 @@ from unified_ops.core.source import define_function
 
 Function = Callable[..., Any]
 CALL_ATTRIBUTE, _LIFT_ATTRIBUTE = "unified_ops_call", "unified_ops_lift"
-_INPUTS_ATTRIBUTE, _EFFECT_ATTRIBUTE = "unified_ops_inputs", "unified_ops_effect"
+_INPUTS_ATTRIBUTE = "unified_ops_inputs"
 # It starts the text of a node that writes in place, as csrc/node.h describes.
 IN_PLACE = "="
 # csrc/kernel_mod.h defines it.
@@ -54,8 +54,7 @@ def writer(
 
 def with_effect(primitive: ops.Primitive, inputs: int) -> ops.Primitive:
     """`primitive`, which runs once and in its turn, and whose gradients are all zero."""
-    for name in ("side_effect_mem", "side_effect_io", _EFFECT_ATTRIBUTE):
-        primitive.add_prim_attr(name, True)
+    primitive.add_prim_attr("side_effect_mem", True).add_prim_attr("side_effect_io", True)
     return _constant(primitive, inputs).recompute(False)
 
 

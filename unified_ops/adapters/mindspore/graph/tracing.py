@@ -112,9 +112,9 @@ def trace(function: Traceable, specs: Sequence[TensorSpec], node_for: NodeFor) -
     return define_function(f"def traced({parameters}):\n{indented(body)}", "traced", namespace)
 
 
-def runner(xp: Namespace) -> front.Run:
-    """For `front.call` in the `xp` of a trace."""
-    return cast(_Writer, xp._primitives).run
+def writer_of(xp: Namespace) -> _Writer:
+    """For the `xp` of a trace."""
+    return cast(_Namespace, xp).writer
 
 
 class _Writer(ArrayPrimitives[Name]):
@@ -136,7 +136,8 @@ class _Writer(ArrayPrimitives[Name]):
 
     def array(self, name: Name, spec: TensorSpec) -> Array:
         shape = tuple(dim if is_known(dim) else None for dim in spec.shape)
-        return self.xp._made(name, shape, spec.dtype)
+        self.shapes[name] = self.completed(name, shape)
+        return Array(self.xp, name, self.shapes[name], self.dtypes[spec.dtype])
 
     def _primitive(self, name: str, *settings: Any) -> Name:
         key = name, settings
@@ -292,9 +293,15 @@ class _Writer(ArrayPrimitives[Name]):
 
 
 class _Namespace(Namespace):
+    """It tells its writer the shapes and dtypes that a primitive is not given."""
+
+    def __init__(self, writer: _Writer) -> None:
+        super().__init__(writer)
+        self.writer = writer
+
     def _made(self, tensor: Any, shape: Shape, kind: DType) -> Array:
         made = super()._made(tensor, shape, kind)
-        cast(_Writer, self._primitives).shapes[tensor] = made.shape
+        self.writer.shapes[tensor] = made.shape
         return made
 
     def _detach(self, x: Array) -> Array:
@@ -303,7 +310,7 @@ class _Namespace(Namespace):
     def _item(self, x: Array) -> Any:
         if any(shapes.differ(dim, 1) for dim in x.shape):
             return super()._item(x)  # It raises.
-        return cast(_Writer, self._primitives).element(x if x.kind == "bool" else self._widened(x))
+        return self.writer.element(x if x.kind == "bool" else self._widened(x))
 
 
 def _spec(x: Array) -> TensorSpec:

@@ -53,7 +53,7 @@ def _rule_for(text: str, size: int, *pairs: dict[str, Any]) -> Function:
     def batched(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
         def call(values: Values) -> list[Any]:
             copies = mutation.with_copies(op, values, copy.copy)
-            return call_values.as_outputs(op, copies, tracing.runner(xp)(op, copies))
+            return call_values.as_outputs(op, copies, tracing.writer_of(xp).run(op, copies))
 
         values = call_values.with_inputs(op, template, arrays)
         if axis is None:

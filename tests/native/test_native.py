@@ -102,7 +102,7 @@ def test_every_kernel_forward_and_backward(build):
     command = build.program("replay.cpp", KERNELS)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         harness = ReplayHarness(process)
-        for op in (lowering.plain(registry.get(name)) for name in BUILT_INS):
+        for op in (lowering.plain(registry.get(name)) for name in (*BUILT_INS, "philox_uniform")):
             cases, checks = Cases(op), Checks(op, harness, "cpu")
             for dtype in cases.dtypes():
                 for case in cases.good(dtype) + cases.at_sizes(dtype, (0, 1, 33, 131)):
@@ -112,7 +112,8 @@ def test_every_kernel_forward_and_backward(build):
                 for layout in ("transposed", "sliced", "broadcast"):
                     checks.layout(cases.good(dtype)[0], layout)
     assert process.returncode == 0
-    assert harness.called == {op.name for op in registry.definitions() if "::" not in op.name}
+    missed = {op.name for op in registry.definitions() if "::" not in op.name} - harness.called
+    assert not missed, missed
 
 
 @pytest.mark.slow

@@ -27,7 +27,7 @@ class Hazard(enum.Enum):
     FLOW = "a native write, or one with a gradient, in control flow to a tensor from outside it"
     SAVED = "a native write to a tensor that a backward needs"
     OURS_TO_SAVED = "our write to a tensor that a backward needs"
-    REPEATED = "a write to a result that another statement computes too"
+    REPEATED = "a write to a result, or to an operand, of what is computed twice"
 
 
 class Invalid(Exception):
@@ -63,6 +63,7 @@ class Analysis:
         self._outside_flow: list[_Memory] = []
         self._statements: list[object] = []
         self._written: list[object] = []
+        self._read_twice: list[_Memory] = []
         self.scope: Scope = {}
         for each in program.given:
             is_leaf = each.role == "leaf"
@@ -94,6 +95,8 @@ class Analysis:
             raise Invalid("an operand has another shape")
         has_gradient = any(each.memory.has_gradient for each in operands.values())
         statement = id(form), *(each.memory for each in operands.values())
+        if statement in self._statements and not form.writes:
+            self._read_twice += [each.memory for each in operands.values()]
         self._statements.append(statement)
         for key in form.writes:
             for other, each in operands.items():
@@ -122,6 +125,8 @@ class Analysis:
             raise Invalid("the tensor may not be written")
         memory.has_gradient |= has_gradient
         self._written.append(memory.statement)
+        if memory in self._read_twice:
+            self.hazards.add(Hazard.REPEATED)
         if memory.viewed:
             self.hazards.add(Hazard.VIEW)
         if memory.role != "local":

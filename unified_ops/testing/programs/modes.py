@@ -171,7 +171,10 @@ _MINDSPORE_TRACE = Mode(
     ("for", "function"),
     safe=(),
     spellings=_BY_INDEX,
-    lacks=("a write in place", "the bprop of a cell"),
+    lacks=(
+        *("a write in place", "the bprop of a cell"),
+        *("the numbers that the op drew", "a size that depends on the data"),
+    ),
 )
 _PADDLE = replace(
     _TORCH, framework="paddle", first_order_only=("recompute", "reentrant", "saved hooks", "beside")

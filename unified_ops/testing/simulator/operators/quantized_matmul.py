@@ -26,8 +26,9 @@ LIBRARY = "libopapi_nn.so"
 
 def _multiply(call: Call, row_scale: Value, scale: Value) -> None:
     require(not call.transposeX1 and not call.transposeX2, "transposeX is not simulated")
-    scales = (None, None) if call.out.dtype == np.int32 else (row_scale, scale)
-    y = product(*factors(call.x1, call.x2), *scales, call.bias)
+    if call.out.dtype == np.int32:
+        row_scale = scale = None
+    y = product(*factors(call.x1, call.x2), row_scale, scale, call.bias)
     call.out[...] = np.rint(y).clip(-128, 127) if call.out.dtype == np.int8 else y
 
 

@@ -37,6 +37,20 @@ class AddRmsNorm(Custom):
         self, x: Tensor, residual: Tensor, gamma: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]: ...
 
+def add_rms_norm_quant(
+    x: Tensor, residual: Tensor, gamma: Tensor, smooth: Tensor | None = None, eps: float = 1e-06
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`add_rms_norm` over the last dimension, then `dynamic_quant`, with no rounding between them.
+
+    It is for inference: not even `total` has a gradient.
+    """
+
+class AddRmsNormQuant(Custom):
+    def __init__(self, eps: float = 1e-06) -> None: ...
+    def __call__(
+        self, x: Tensor, residual: Tensor, gamma: Tensor, smooth: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]: ...
+
 def attention(
     q: Tensor,
     k: Tensor,
@@ -59,6 +73,13 @@ class Attention(Custom):
         self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]: ...
 
+def dropout(x: Tensor, p: float = 0.5, generator: Any | None = None) -> tuple[Tensor, Tensor]:
+    """Zeroes each element with probability `p`, and divides the others by 1 - p.
+
+    `mask` has a bit for each element, lowest first, which is set if it was kept. It is padded to
+    128 bits. A seed gives the same mask again on one kind of device.
+    """
+
 def dynamic_quant(x: Tensor, smooth: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """For each row of x * smooth: scale = max(abs(row)) / 127, and y = round(row / scale).
 
@@ -77,6 +98,17 @@ def gelu(x: Tensor, approximate: str = "none") -> Tensor:
 class Gelu(Custom):
     def __init__(self, approximate: str = "none") -> None: ...
     def __call__(self, x: Tensor) -> Tensor: ...
+
+def grouped_matmul(x: Tensor, weight: Tensor, offsets: Tensor, transpose: bool = False) -> Tensor:
+    """The rows from offsets[e - 1] to offsets[e] of `x`, times weight[e].
+
+    `x` is [M, K]. `weight` is [E, K, N], or [E, N, K] with `transpose`. `offsets` holds the end of
+    each group, as `moe_group` gives it. A group may be empty, and rows past the last give zeros.
+    """
+
+class GroupedMatmul(Custom):
+    def __init__(self, transpose: bool = False) -> None: ...
+    def __call__(self, x: Tensor, weight: Tensor, offsets: Tensor) -> Tensor: ...
 
 def layer_norm(
     x: Tensor,
@@ -97,6 +129,44 @@ class LayerNorm(Custom):
         self, x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]: ...
 
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements of `x` where `mask` is true, in row-major order. The two broadcast.
+
+    Its length depends on the data, so on a device the call waits for the stream.
+    """
+
+class MaskedSelect(Custom):
+    def __init__(self) -> None: ...
+    def __call__(self, x: Tensor, mask: Tensor) -> Tensor: ...
+
+def matmul(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, transpose: bool = False
+) -> Tensor:
+    """x @ weight + bias, for `x` of [..., K].
+
+    `weight` is [K, N], or [N, K] with `transpose`, as a linear layer of torch stores it. Half
+    precision is summed in float32, and rounded once.
+    """
+
+class Matmul(Custom):
+    def __init__(self, transpose: bool = False) -> None: ...
+    def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor: ...
+
+def merge_attention(
+    out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The results of attention over two sets of keys together, from those over each set.
+
+    Each `out` is [..., width] and each `lse` [...], as `attention` and `paged_attention` give them.
+    A side whose `lse` is minus infinity has no keys, and its `out` is ignored.
+    """
+
+class MergeAttention(Custom):
+    def __init__(self) -> None: ...
+    def __call__(
+        self, out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor
+    ) -> tuple[Tensor, Tensor]: ...
+
 def moe_gating_topk(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The `k` largest values of softmax(logits) in falling order, and their int32 indices.
 
@@ -108,6 +178,20 @@ class MoeGatingTopk(Custom):
     def __init__(self, k: int) -> None: ...
     def __call__(self, logits: Tensor) -> tuple[Tensor, Tensor]: ...
 
+def moe_group(
+    tokens: Tensor, experts: Tensor, num_experts: int, first: int = 0, count: int | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`moe_permute`, and the int64 `offsets` at which each expert's rows end, for `grouped_matmul`.
+
+    With `count`, only the copies for that many experts from `first` are kept. `offsets` then has
+    `count` entries, and the other copies get the row -1, which `moe_unpermute` skips. `permuted`
+    always has N * K rows, and the unused ones are zeros.
+    """
+
+class MoeGroup(Custom):
+    def __init__(self, num_experts: int, first: int = 0, count: int | None = None) -> None: ...
+    def __call__(self, tokens: Tensor, experts: Tensor) -> tuple[Tensor, Tensor, Tensor]: ...
+
 def moe_permute(tokens: Tensor, experts: Tensor) -> tuple[Tensor, Tensor]:
     """The N * K copies of `tokens` [N, H], stably sorted by `experts` [N, K].
 
@@ -118,10 +202,43 @@ class MoePermute(Custom):
     def __init__(self) -> None: ...
     def __call__(self, tokens: Tensor, experts: Tensor) -> tuple[Tensor, Tensor]: ...
 
+def moe_route(
+    logits: Tensor,
+    k: int,
+    bias: Tensor | None = None,
+    scoring: str = "softmax",
+    renormalize: bool = True,
+    groups: int = 1,
+    top_groups: int = 1,
+    scale: float = 1.0,
+) -> tuple[Tensor, Tensor]:
+    """The weights of the `k` best experts of each token, and their int32 indices.
+
+    The scores are the "softmax" or the "sigmoid" of `logits` [..., E]. `bias` [E], in that dtype or
+    float32, is added to them for the choice alone. Only the best `top_groups` of `groups` equal
+    runs of experts compete: a group ranks by the sum of its top two with a bias, and else by its
+    maximum. Experts come in falling order, a tie goes to the lower index, and a NaN ranks as
+    infinity. With `renormalize`, the chosen scores are divided by their sum plus 1e-20. Then they
+    are multiplied by `scale`.
+    """
+
+class MoeRoute(Custom):
+    def __init__(
+        self,
+        k: int,
+        scoring: str = "softmax",
+        renormalize: bool = True,
+        groups: int = 1,
+        top_groups: int = 1,
+        scale: float = 1.0,
+    ) -> None: ...
+    def __call__(self, logits: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Tensor]: ...
+
 def moe_unpermute(permuted: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     """out[t] = the sum over j of weights[t, j] * permuted[rows[t * K + j]].
 
-    `weights` is [N, K], and `rows` is the second result of `moe_permute`.
+    `weights` is [N, K], and may be float32 beside half-precision data. `rows` is the second result
+    of `moe_permute` or `moe_group`. A negative row is skipped.
     """
 
 class MoeUnpermute(Custom):
@@ -134,6 +251,105 @@ def mul(x: Tensor, y: Tensor) -> Tensor:
 class Mul(Custom):
     def __init__(self) -> None: ...
     def __call__(self, x: Tensor, y: Tensor) -> Tensor: ...
+
+def paged_attention(
+    q: Tensor,
+    key_cache: Tensor,
+    value_cache: Tensor,
+    block_table: Tensor,
+    cu_seqlens_q: Sequence[int],
+    seqlens_k: Sequence[int],
+    causal: bool = True,
+    window_left: int = -1,
+    scale: float | None = None,
+    softcap: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """`attention` of packed queries, [tokens, heads, width], over the caches of `scatter_kv_cache`.
+
+    Sequence `i` has the queries from `cu_seqlens_q[i]` to `cu_seqlens_q[i + 1]`, and `seqlens_k[i]`
+    keys, which include those of the new tokens. Its key `j` is in the block
+    `block_table[i, j // block_size]`. Other slots, and other entries of the table, may hold
+    anything. The last query lines up with the last key. A query sees `window_left` keys before its
+    own, or all with -1. A `softcap` of `c` turns each scaled score `s` into `c * tanh(s / c)`.
+    `lse` is [tokens, heads]. A query with no key gives zeros, and an `lse` of minus infinity.
+    """
+
+class PagedAttention(Custom):
+    def __init__(
+        self,
+        cu_seqlens_q: Sequence[int],
+        seqlens_k: Sequence[int],
+        causal: bool = True,
+        window_left: int = -1,
+        scale: float | None = None,
+        softcap: float = 0.0,
+    ) -> None: ...
+    def __call__(
+        self, q: Tensor, key_cache: Tensor, value_cache: Tensor, block_table: Tensor
+    ) -> tuple[Tensor, Tensor]: ...
+
+def quant_grouped_matmul(
+    x: Tensor,
+    weight: Tensor,
+    offsets: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    dtype: Any,
+    transpose: bool = False,
+) -> Tensor:
+    """`quant_matmul` for each group of rows, with the groups of `grouped_matmul`.
+
+    `x_scale` is [M] and `weight_scale` is [E, N], both in float32.
+    """
+
+class QuantGroupedMatmul(Custom):
+    def __init__(self, dtype: Any, transpose: bool = False) -> None: ...
+    def __call__(
+        self, x: Tensor, weight: Tensor, offsets: Tensor, x_scale: Tensor, weight_scale: Tensor
+    ) -> Tensor: ...
+
+def quant_matmul(
+    x: Tensor,
+    weight: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    dtype: Any,
+    bias: Tensor | None = None,
+    transpose: bool = False,
+) -> Tensor:
+    """(x @ weight) * x_scale * weight_scale + bias, in `dtype`. The int8 sums are exact in int32.
+
+    `x` of [..., K] and `x_scale` of [...] are what `dynamic_quant` gives. `weight` is [K, N], or
+    [N, K] with `transpose`, and `weight_scale` is [N]. Both scales are float32. `bias` is float32,
+    or has the result's dtype.
+    """
+
+class QuantMatmul(Custom):
+    def __init__(self, dtype: Any, transpose: bool = False) -> None: ...
+    def __call__(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        x_scale: Tensor,
+        weight_scale: Tensor,
+        bias: Tensor | None = None,
+    ) -> Tensor: ...
+
+def quantize_weight(
+    weight: Tensor, bits: int = 8, group_size: int = 0, transpose: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The weight and the scales that `weight_only_matmul` takes.
+
+    `weight` is [K, N], or [N, K] with `transpose`. `scale` is max(abs) / 127, or / 7 for 4 bits, in
+    the weight's dtype. It is [N], or has an entry for each `group_size` values along K and lies as
+    the weight does. 8 bits give int8. 4 bits give int32 with eight signed values along the last
+    dimension, lowest bits first. A group with a NaN or an infinity gives zeros, and shows in its
+    scale.
+    """
+
+class QuantizeWeight(Custom):
+    def __init__(self, bits: int = 8, group_size: int = 0, transpose: bool = False) -> None: ...
+    def __call__(self, weight: Tensor) -> tuple[Tensor, Tensor]: ...
 
 def rms_norm(x: Tensor, gamma: Tensor, eps: float = 1e-06) -> tuple[Tensor, Tensor]:
     """y = x * rstd * gamma, where rstd = 1 / sqrt(mean(x^2) + eps) over the dimensions of `gamma`.
@@ -200,6 +416,55 @@ def swiglu(x: Tensor, dim: int = -1) -> Tensor:
 class Swiglu(Custom):
     def __init__(self, dim: int = -1) -> None: ...
     def __call__(self, x: Tensor) -> Tensor: ...
+
+def swiglu_quant(x: Tensor, smooth: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """`swiglu` along the last dimension, then `dynamic_quant`, with no rounding between them."""
+
+class SwigluQuant(Custom):
+    def __init__(self) -> None: ...
+    def __call__(self, x: Tensor, smooth: Tensor | None = None) -> tuple[Tensor, Tensor]: ...
+
+def top_k_top_p(logits: Tensor, k: Tensor | None = None, p: Tensor | None = None) -> Tensor:
+    """`logits` [..., V], with minus infinity outside the top `k`, then outside the top-`p` mass.
+
+    `k` and `p` have a value for each row; `p` has the dtype of `logits`, or float32. Logits that
+    equal the k-th largest stay, and a `k` below 1 or from V on filters nothing. Of the rest, the
+    least likely go for as long as their probabilities add up to at most 1 - p, and among equal
+    ones the lower index goes first. The largest always stays. A NaN ranks as infinity, and `p`
+    filters nothing in a row with either.
+    """
+
+class TopKTopP(Custom):
+    def __init__(self) -> None: ...
+    def __call__(
+        self, logits: Tensor, k: Tensor | None = None, p: Tensor | None = None
+    ) -> Tensor: ...
+
+def weight_only_matmul(
+    x: Tensor,
+    weight: Tensor,
+    scale: Tensor,
+    offset: Tensor | None = None,
+    bias: Tensor | None = None,
+    group_size: int = 0,
+    transpose: bool = False,
+) -> Tensor:
+    """x @ ((weight + offset) * scale) + bias, for what `quantize_weight` gives.
+
+    `x` is [..., K], and is not quantised. `scale`, `offset` and `bias` have its dtype. `offset` has
+    the shape of `scale`, and is minus a zero point. Only `x` and `bias` get gradients.
+    """
+
+class WeightOnlyMatmul(Custom):
+    def __init__(self, group_size: int = 0, transpose: bool = False) -> None: ...
+    def __call__(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        scale: Tensor,
+        offset: Tensor | None = None,
+        bias: Tensor | None = None,
+    ) -> Tensor: ...
 
 # The namespaces of plugins.
 def __getattr__(name: str) -> Any: ...

@@ -21,7 +21,7 @@ from unified_ops.core.autodiff import gradient, policy
 from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.lowering.numbers import RuntimeNumbers, may_be_a_tensor
+from unified_ops.core.lowering.numbers import RuntimeNumbers
 from unified_ops.core.schema.binding import Values
 from unified_ops.core.source import define_function
 from unified_ops.core.xp.array import unwrap
@@ -59,7 +59,7 @@ class Eager:
         self._fast: Callable[..., Any] = self._first_call
         self._wait: Callable[[], None] = lambda: None
         arguments = enumerate(op.schema.arguments)
-        self._numbers = [index for index, each in arguments if may_be_a_tensor(each.type)]
+        self._numbers = [index for index, each in arguments if each.type.may_be_a_tensor]
         self.function = self._define()
 
     def outputs(self, values: Values) -> list[Any]:

@@ -19,10 +19,6 @@ from unified_ops.core.shapes.spec import TensorSpec
 _WHOLE = ("int32", "int64")
 
 
-def may_be_a_tensor(kind: Type) -> bool:
-    return kind.may_be_a_tensor
-
-
 def check_numbers(op: Definition, argument: Argument, spec: TensorSpec) -> None:
     """Refuse a tensor that cannot stand for this argument."""
     kind = argument.type

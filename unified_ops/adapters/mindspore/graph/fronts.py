@@ -17,7 +17,6 @@ from unified_ops.adapters.mindspore.graph.generated import Function, function
 from unified_ops.adapters.mindspore.graph.script import Element, Number
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.lowering.numbers import may_be_a_tensor
 from unified_ops.core.schema.binding import Values
 from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.functions import Namespace
@@ -79,7 +78,7 @@ class _Front:
         is_list, is_whole = not isinstance(value, Variable), variables[0].is_whole
         is_operand = op.elementwise and argument.type.is_tensor and not is_list
         if not is_operand and (
-            not may_be_a_tensor(argument.type) or name in op.inference.parameters
+            not argument.type.may_be_a_tensor or name in op.inference.parameters
         ):
             raise OpNotImplementedError(
                 f"{op.name}: in a MindSpore graph, '{argument.name}' must be a constant"

@@ -32,7 +32,6 @@ from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpNotImplementedError
-from unified_ops.core.lowering.numbers import may_be_a_tensor
 from unified_ops.core.plugins.operators import Operators
 from unified_ops.core.schema.binding import Values
 from unified_ops.core.shapes.dims import UNKNOWN, NeedsKnownDimension, is_known
@@ -282,7 +281,7 @@ class _Writer(ArrayPrimitives[Name]):
         argument, xp = op.schema.arguments[index], self.xp
         if not any(isinstance(each, self.symbols) for each in call_values.flatten([value])):
             return value
-        if not may_be_a_tensor(argument.type) or argument.python_name in op.inference.parameters:
+        if not argument.type.may_be_a_tensor or argument.python_name in op.inference.parameters:
             raise OpNotImplementedError(
                 f"{op.name}: in a MindSpore graph, '{argument.name}' must be a constant"
             )

@@ -8,7 +8,7 @@ import peers
 import torch
 from peers import mindspore, paddle, wait_for_mindspore
 from timing import Contender, race
-from workloads import workloads
+from workloads import Exact, workloads
 
 import unified_ops.torch
 
@@ -33,7 +33,10 @@ def _torch_tensors(workload, dtype):
         tensor = torch.from_numpy(array)
         return tensor.to(getattr(torch, dtype)) if tensor.is_floating_point() else tensor
 
-    return _tensors(workload, convert)
+    return [
+        torch.from_numpy(x.array) if isinstance(x, Exact) else x
+        for x in _tensors(workload, convert)
+    ]
 
 
 def _in_torch(function, workload, dtype, backward):

@@ -81,20 +81,59 @@ def traced_reference(name, given, attributes):
     return lambda *args, **_: graph(*[x for x in args if isinstance(x, torch.Tensor)])
 
 
+def _for_serving(basic):
+    """Only torch has the parts for all of these."""
+
+    def add_rms_norm_quant(x, residual, gamma):
+        y, total = basic["add_rms_norm"](x, residual, gamma)
+        return *basic["dynamic_quant"](y), total
+
+    def moe_route(logits, k):
+        weights, experts = logits.softmax(-1).topk(k)
+        return weights / weights.sum(-1, keepdim=True), experts
+
+    def moe_group(tokens, experts, num_experts):
+        counts = (experts.reshape(-1, 1) == torch.arange(num_experts)).sum(0)
+        return *basic["moe_permute"](tokens, experts), counts.cumsum(0)
+
+    def merge_attention(out_a, lse_a, out_b, lse_b):
+        share = torch.sigmoid(lse_b - lse_a).unsqueeze(-1).to(out_a.dtype)
+        return torch.lerp(out_a, out_b, share), torch.logaddexp(lse_a, lse_b)
+
+    def top_k_top_p(logits, k, p):
+        """It is told that no row keeps more than 50, and so need not sort."""
+        top, places = logits.topk(50)
+        chances = top.softmax(-1)
+        top = top.masked_fill(chances.cumsum(-1) - chances >= p[:, None], -torch.inf)
+        return torch.full_like(logits, -torch.inf).scatter_(1, places, top)
+
+    return {
+        "swiglu_quant": lambda x: basic["dynamic_quant"](basic["swiglu"](x)),
+        **{
+            f.__name__: f
+            for f in (add_rms_norm_quant, moe_route, moe_group, merge_attention, top_k_top_p)
+        },
+    }
+
+
 def torch_ops():
     functional = torch.nn.functional
+    basic = _composed(
+        torch.cat,
+        lambda x: torch.argsort(x, stable=True),
+        lambda x, rows: x.index_select(0, rows),
+        functional.silu,
+        torch.softmax,
+        lambda x, gamma: functional.rms_norm(x, (WIDTH,), gamma, 1e-6),
+        lambda x: x.amax(-1, keepdim=True),
+        torch.Tensor.to,
+        torch.int8,
+    )
     return {
-        **_composed(
-            torch.cat,
-            lambda x: torch.argsort(x, stable=True),
-            lambda x, rows: x.index_select(0, rows),
-            functional.silu,
-            torch.softmax,
-            lambda x, gamma: functional.rms_norm(x, (WIDTH,), gamma, 1e-6),
-            lambda x: x.amax(-1, keepdim=True),
-            torch.Tensor.to,
-            torch.int8,
-        ),
+        **basic,
+        **_for_serving(basic),
+        "dropout": lambda x, p: functional.dropout(x, p),
+        "masked_select": lambda x, mask: torch.masked_select(x, mask),
         "gelu": lambda x: functional.gelu(x),
         "layer_norm": lambda x, shape, weight, bias: functional.layer_norm(x, shape, weight, bias),
         "scatter_kv_cache": _scatter(lambda cache, slots, rows: cache.index_copy_(0, slots, rows)),

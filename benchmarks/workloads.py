@@ -12,7 +12,13 @@ from unified_ops.core.autodiff.gradient import has_gradient
 from unified_ops.core.definition.samples import SampleTensor, cases_of
 from unified_ops.core.plugins import registry
 
-WIDTH, HEAD, TOP_K = 4096, 128, 8
+WIDTH, HEAD, TOP_K, EXPERTS = 4096, 128, 8, 256
+
+
+class Exact(NamedTuple):
+    """An array that keeps its dtype beside half-precision data."""
+
+    array: np.ndarray
 
 
 class Workload(NamedTuple):
@@ -66,8 +72,35 @@ def workloads(rows):
     def moe_gating_topk():
         return Workload([data(rows, WIDTH)], 1, {"k": TOP_K})
 
-    forms = layer_norm, rotary_embedding, scatter_kv_cache
-    forms += moe_gating_topk, moe_permute, moe_unpermute
+    def moe_route():
+        return Workload([data(rows, EXPERTS)], 1, {"k": TOP_K})
+
+    def moe_group():
+        experts = rng.integers(0, 8, (rows, 2), np.int32)
+        return Workload([data(rows, WIDTH), experts], 1, {"num_experts": 8})
+
+    def merge_attention():
+        shape = rows, WIDTH // HEAD
+        return Workload(
+            [data(*shape, HEAD), Exact(data(*shape)), data(*shape, HEAD), Exact(data(*shape))],
+            0,
+            {},
+        )
+
+    def top_k_top_p():
+        return Workload(
+            [data(rows, WIDTH), np.full(rows, 50, np.int32), np.full(rows, 0.9, np.float32)], 0, {}
+        )
+
+    def swiglu_quant():
+        return Workload([data(rows, WIDTH)], 0, {})
+
+    def masked_select():
+        return Workload([data(rows, WIDTH), data(rows, WIDTH) > 0], 1, {})
+
+    forms = layer_norm, rotary_embedding, scatter_kv_cache, merge_attention, top_k_top_p
+    forms += moe_gating_topk, moe_permute, moe_unpermute, moe_route, moe_group, masked_select
+    forms += (swiglu_quant,)
     written = {each.__name__: each for each in forms}
     return {
         op.name: written.get(op.name, functools.partial(from_samples, op, rows))

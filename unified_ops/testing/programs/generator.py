@@ -129,6 +129,7 @@ class _Draw:
     def _step(self, kinds: dict[str, str]) -> Step:
         rng, present = self._rng, set(kinds.values())
         forms = [f for f in self._forms if all(map(present.intersection, f.takes.values()))]
+        forms = [each for each in forms if each.op not in self._mode.refused]
         form = rng.choices(forms, [each.weight for each in forms])[0]
         operands = tuple(self._pick(kinds, wanted) for wanted in form.takes.values())
         results = tuple(next(self._names) for _ in form.gives)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 from dataclasses import dataclass, replace
 
 from unified_ops.testing.programs.program import (
@@ -16,6 +17,8 @@ from unified_ops.testing.programs.program import (
     free_names,
     walk,
 )
+
+_ENDS_IN_VIEW = re.compile(r"\.reshape\(\([\d, ]+\)\)$")
 
 
 class Hazard(enum.Enum):
@@ -111,6 +114,8 @@ class Analysis:
                 scope[names[key]] = replace(source, kind=kind)
             else:
                 memory = _Memory(has_gradient=has_gradient and key not in form.constants)
+                # Where a form ends by reshaping the op's result, it gives a view.
+                memory.viewed = bool(_ENDS_IN_VIEW.search(form.ours))
                 scope[names[key]] = Variable(kind, replace(memory, statement=statement))
         for key in form.saves if has_gradient else ():
             scope[names[key]].memory.saved = True

@@ -84,6 +84,7 @@ class Mode:
     compile a program, each with its share. `spellings` replace those of the dialect. No program
     with a second order has a native statement, or a construct, with a word of `first_order_only`.
     Our ops may refuse a program that meets a hazard, or for a cause that has a word of `lacks`.
+    They always refuse the ops in `refused`, so those are not drawn.
 
     Native ops give wrong values for the hazards in `faults`, so ours need not give the very same.
     Whether they do for those in `never` hangs on details that a twin changes, so none is drawn.
@@ -100,6 +101,7 @@ class Mode:
     spellings: Dialect = field(default_factory=dict)
     first_order_only: tuple[str, ...] = ()
     lacks: tuple[str, ...] = ()
+    refused: tuple[str, ...] = ()
     faults: tuple[Hazard, ...] = ()
     never: tuple[Hazard, ...] = ()
     loop_errors: tuple[str, ...] = ()
@@ -171,10 +173,8 @@ _MINDSPORE_TRACE = Mode(
     ("for", "function"),
     safe=(),
     spellings=_BY_INDEX,
-    lacks=(
-        *("a write in place", "the bprop of a cell"),
-        *("the numbers that the op drew", "a size that depends on the data"),
-    ),
+    lacks=("a write in place", "the bprop of a cell"),
+    refused=("dropout", "masked_select"),
 )
 _PADDLE = replace(
     _TORCH, framework="paddle", first_order_only=("recompute", "reentrant", "saved hooks", "beside")

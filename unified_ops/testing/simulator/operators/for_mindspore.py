@@ -139,6 +139,7 @@ legacy = [
     _legacy("SqrtGrad", lambda y, grad: grad / (2 * y)),
     _legacy("ReduceSum", _reduction(np.sum)),
     _legacy("ReduceMean", _reduction(np.mean)),
+    _legacy("Slice", lambda x, starts, sizes: x[tuple(map(slice, starts, starts + sizes))]),
     _legacy("StridedSlice", lambda x, *bounds, **masks: x[_parts(*bounds, **masks)]),
     _legacy("StridedSliceGrad", _unsliced),
     _legacy("Pack", lambda *parts, axis=0, **_: np.stack(parts, axis)),

@@ -36,7 +36,7 @@ inline void check_product(const Product& p) {
   const bool is_exact = p.left.dtype == UO_INT8;
   if (p.right.rows != inner || !p.result || !fits(p.result, rows, columns) ||
       !fits(p.bias, 1, columns) || !fits(p.row_scale, rows, 1) || !fits(p.scale, groups, columns) ||
-      !fits(p.offset, groups, columns) || (!p.result.has_dense_rows() && columns)) {
+      !fits(p.offset, groups, columns) || (!p.result.has_dense_rows() && rows && columns)) {
     fail(UO_VALUE_ERROR, "the matrices of a uo::Product do not fit together");
   }
   if (p.group_size < 0 || ((p.offset || p.group_size) && !p.scale)) {

@@ -4,6 +4,7 @@ import mindspore as ms
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support import forms
 
 import unified_ops.mindspore as ours
 
@@ -49,3 +50,14 @@ for failing, (kind, message) in [(write, refusal), (mistake, (IndexError, "range
         failing(ms.Tensor(X))
     assert ours.add_(ms.Tensor(X), ms.Tensor(X)).tolist() == [-2, 1]
     assert read(ms.Tensor(X)).tolist() == [1, 0.5]
+
+forms.register()
+for name, call in {
+    "dropout": lambda x: ours.dropout(x)[0],
+    "summary": lambda x: ours.forms.summary(x)[0],
+    "logged": lambda x: ours.forms.logged(x, "log", 1),
+    "masked_select": lambda x: ours.masked_select(x, x > 0),
+    "keep_first": lambda x: ours.forms.keep_first(x, [1], x.sum()),
+}.items():
+    with pytest.raises(NotImplementedError, match=f"{name}: .*capture_mode='trace'"):
+        trace(call)(ms.Tensor(X[None]))

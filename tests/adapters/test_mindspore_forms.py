@@ -469,21 +469,6 @@ def test_a_graph_that_was_saved_before_a_schema_grew_still_runs(monkeypatch):
     assert saved(model, ms.Tensor(X))(ms.Tensor(X)).tolist() == (3 * X + 1000).tolist()
 
 
-@pytest.mark.parametrize(
-    ("name", "call"),
-    [
-        ("dropout", lambda x: ours.dropout(x)[0]),
-        ("summary", lambda x: ours.forms.summary(x)[0]),
-        ("logged", lambda x: logged(x, "log", 1)),
-        ("masked_select", lambda x: ours.masked_select(x, x > 0)),
-        ("keep_first", lambda x: ours.forms.keep_first(x, [1, 1], x.sum())),
-    ],
-)
-def test_a_trace_refuses_what_it_would_freeze(name, call):
-    with pytest.raises(NotImplementedError, match=f"{name}: .*capture_mode='trace'"):
-        ms.jit(call, capture_mode="trace")(ms.Tensor(X))
-
-
 def test_vmap_refuses_an_effect():
     def row(x):
         return logged(x, "log", 1)

@@ -447,7 +447,8 @@ def test_two_layers_of_add_rms_norm_train():
 
 def test_trace_mode():
     """The tracer reads the source of every frame, which a worker of pytest does not give it."""
-    run([sys.executable, Path(__file__).with_name("mindspore_trace_mode.py")])
+    script = Path(__file__).with_name("mindspore_trace_mode.py")
+    run([sys.executable, script], env={"PYTHONPATH": script.parents[1]})
 
 
 def test_a_name_with_overloads_and_a_tensor_named_self_in_a_graph(compiled):

@@ -20,7 +20,6 @@ from unified_ops.core.errors import OpNotImplementedError, OpValueError
 from unified_ops.core.plugins.harness import Harness
 from unified_ops.testing.conformance import layouts
 from unified_ops.testing.conformance.cases import Cases, plain_case
-from unified_ops.testing.conformance.run import why_not_taken
 
 _ROUNDS, _BATCH_SECONDS = 5, 0.05
 
@@ -37,6 +36,8 @@ def bench(
     as_json: output.AsJson = False,
 ) -> None:
     """Time each op's first sample, beside its reference in the framework's own ops."""
+    from unified_ops.testing.conformance.run import why_not_taken  # It loads the plugins.
+
     chosen = dict(map(_size, sizes or ["rows=256", "width=1024"]))
     ops, rows = selection.ops_under_work(names), []
     with output.stdout_reserved():

@@ -96,13 +96,13 @@ def op(
     *,
     cpu: Kernel | Sequence[Kernel] | None = None,
     ascend: Kernel | Sequence[Kernel] | None = None,
-    cuda: Kernel | Sequence[Kernel] | None = None,
-    xpu: Kernel | Sequence[Kernel] | None = None,
     nondifferentiable: Iterable[str] | Callable[..., Iterable[str]] = (),
     elementwise: bool = False,
     private: bool = False,
     effect: bool = False,
     host: Iterable[str] = (),
+    cuda: Kernel | Sequence[Kernel] | None = None,
+    xpu: Kernel | Sequence[Kernel] | None = None,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Define an op. The decorated function is its inference, and its docstring the op's.
 

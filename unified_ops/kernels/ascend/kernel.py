@@ -74,11 +74,11 @@ class Aclnn(Kernel):
         cann: str | None = None,
         dense: Iterable[str] = (),
         formats: Mapping[str, str | int] | None = None,
+        empty: Literal["call", "skip", "zero"] = "call",
+        ge: Callable[..., tuple[object, ...]] | None = None,
         views: Iterable[str] = (),
         aliases: Mapping[str, str] | None = None,
         workspace: str | None = None,
-        empty: Literal["call", "skip", "zero"] = "call",
-        ge: Callable[..., tuple[object, ...]] | None = None,
     ) -> None:
         super().__init__(dtypes=dtypes, when=when, formats=formats, views=views, aliases=aliases)
         self.name = self._checked_name(name)

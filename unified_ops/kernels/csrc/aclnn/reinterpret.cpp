@@ -45,11 +45,12 @@ void unpack(UoTensor& tensor, UoDType dtype, Extents& room) {
   if (count == 1) return;
   const Tensor given(&tensor);
   const int32_t last = tensor.ndim - 1;
+  for (int32_t d = 0; d <= last; ++d) room.strides[d] = given.stride(d);
   // A single row with strides (1, 1) is a transposed column, as torch_npu reads it.
-  const bool transposed = last > 0 && given.stride(last - 1) == 1 &&
-                          (given.stride(last) != 1 || tensor.shape[last] > 1);
+  const bool transposed = last > 0 && room.strides[last - 1] == 1 &&
+                          (room.strides[last] != 1 || tensor.shape[last] > 1);
   const int32_t packed = last - transposed;
-  if (given.stride(packed) != 1 && tensor.shape[packed] > 1 && given.numel() > 0) {
+  if (packed >= 0 && room.strides[packed] != 1 && tensor.shape[packed] > 1 && given.numel() > 0) {
     fail(UO_VALUE_ERROR,
          "a tensor of packed %s values needs the stride 1 in one of its last two dimensions. "
          "Pass a dense copy",
@@ -57,7 +58,7 @@ void unpack(UoTensor& tensor, UoDType dtype, Extents& room) {
   }
   for (int32_t d = 0; d <= last; ++d) {
     room.shape[d] = tensor.shape[d] * (d == packed ? count : 1);
-    room.strides[d] = d == packed ? 1 : given.stride(d) * count;
+    room.strides[d] = d == packed ? 1 : room.strides[d] * count;
   }
   tensor.shape = room.shape;
   tensor.strides = room.strides;

@@ -52,8 +52,10 @@ def repeatability(
 def distribution(op: Definition, harness: Harness, device: str, case: Case, oracle: Oracle) -> None:
     """Compare a few statistics of each floating-point result, or of any if there is none."""
     harness.seed(1)
-    actual = [_call(op, harness, device, case) for _ in range(_DRAWS)]
     expected = [_of_reference(op, oracle, seed) for seed in range(_DRAWS)]
+    # A sample that leaves nothing to chance needs no more than a few calls.
+    count = _DRAWS if len(set(map(_bytes, expected))) > 1 else _CALLS_IN_A_ROW
+    actual = [_call(op, harness, device, case) for _ in range(count)]
     dtypes = [spec.dtype for spec in flatten(_of_tensors(op, oracle.specs))]
     for place, dtype in enumerate(dtypes):
         if any(each.is_floating for each in dtypes) and not dtype.is_floating:
@@ -69,7 +71,7 @@ def distribution(op: Definition, harness: Harness, device: str, case: Case, orac
             rounding = tolerance_of([dtype]) * (np.abs(second).mean() + 1e-3)
             if not abs(first.mean() - second.mean()) <= _MOST_ERRORS * error + rounding:
                 raise Mismatch(
-                    f"over {_DRAWS} draws, the {title} of '{actual[0][place][0]}' is "
+                    f"over {count} draws, the {title} of '{actual[0][place][0]}' is "
                     f"{first.mean():.4g} on average, but the reference's is {second.mean():.4g}"
                 )
 

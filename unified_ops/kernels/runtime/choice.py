@@ -70,12 +70,18 @@ def choose(
 
 
 def kernel_for(
-    op: Definition, values: Values, device: tuple[str, int], framework: str | None = None
+    op: Definition,
+    values: Values,
+    device: tuple[str, int],
+    framework: str | None = None,
+    *,
+    is_trial: bool = False,
 ) -> Kernel | None:
     """The kernel that takes a call of `op`, or of a variant of it, in that framework.
 
     With None the reference runs; if it may not, this raises. Dimensions that are not known yet are
-    taken as small. Numbers that come only when a graph runs rule no kernel out.
+    taken as small. Numbers that come only when a graph runs rule no kernel out. A trial is a call
+    that may never be made, so it neither warns nor raises for want of a kernel.
     """
     declared = op.declared
     specs = declared.map_tensors(declared_values(op, values), _settled)
@@ -94,7 +100,8 @@ def kernel_for(
     for kernel, refusal in found.refusals:
         if refusal.depends_on & later and not kernel.framework:
             return kernel
-    fall_back(declared, specs, outputs, device[0], found, framework)
+    if not is_trial:
+        fall_back(declared, specs, outputs, device[0], found, framework)
     return None
 
 

@@ -59,7 +59,7 @@ def _kernel_for(op: Definition, specs: Values) -> Kernel | None:
         pairs = zip(op.schema.arguments, specs, strict=True)
         tiled = [map_items(v, formats.tiled) if each.name in named else v for each, v in pairs]
         with contextlib.suppress(UnifiedOpsError):
-            if kernel := kernel_for(op, tiled, device, "mindspore"):
+            if kernel := kernel_for(op, tiled, device, "mindspore", is_trial=True):
                 return kernel
     return kernel_for(op, specs, device, "mindspore")
 

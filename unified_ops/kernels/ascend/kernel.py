@@ -18,8 +18,9 @@ from unified_ops.core.errors import (
 from unified_ops.kernels.ascend import graph_engine, layouts, operands
 from unified_ops.kernels.ascend.call_list import CallList
 from unified_ops.kernels.ascend.naming import (
-    ALWAYS_LIVE,
+    MAY_BE_LIVE,
     device_tensors,
+    is_live,
     named_operands,
     schema_order,
 )
@@ -45,6 +46,9 @@ class Aclnn(Kernel):
     copied if it has strides, unless `views` names it. `aliases` maps a written tensor to an input
     that may be the very same tensor. `workspace` names a tensor whose memory, where it is given,
     serves as the workspace.
+
+    `per_call` names `float`, `int` or `bool` arguments that `parameters` only passes on, such as a
+    learning rate. They are read from each call, as a `SymInt` is, so a new value needs no new plan.
 
     `empty` says what to do when a tensor has no elements: "call" the operator; "skip" it, leaving
     to the reference a call that still has results to write; or skip it and "zero" those results.
@@ -79,6 +83,7 @@ class Aclnn(Kernel):
         views: Iterable[str] = (),
         aliases: Mapping[str, str] | None = None,
         workspace: str | None = None,
+        per_call: Iterable[str] = (),
     ) -> None:
         super().__init__(dtypes=dtypes, when=when, formats=formats, views=views, aliases=aliases)
         self.name = self._checked_name(name)
@@ -91,6 +96,7 @@ class Aclnn(Kernel):
         self._is_sequence = False
         self._cann, self._empty = cann, empty
         self._dense = frozenset((dense,) if isinstance(dense, str) else dense)
+        self._per_call = frozenset((per_call,) if isinstance(per_call, str) else per_call)
         self._workspace = () if workspace is None else (workspace,)
         self._callbacks: dict[Signature, Callback] = {}
         self._ge = ge
@@ -124,6 +130,12 @@ class Aclnn(Kernel):
                 raise OpValueError(f"{op.name}: workspace= of {self} must be one device tensor")
         if both := sorted(self._dense & self.views):
             raise OpValueError(f"{op.name}: {self} names {both} in both dense= and views=")
+        numbers = {each.name for each in op.schema.arguments if each.type.base in MAY_BE_LIVE}
+        if others := sorted(self._per_call - numbers):
+            raise OpValueError(
+                f"{op.name}: per_call= of {self} names {others}, but takes only the op's numbers, "
+                f"which are {sorted(numbers)}"
+            )
         if self._parameters is not None:
             self._callbacks[op] = Callback(self._parameters, f"{op.name}: {self}", op.value_names)
         if self._ge is not None:
@@ -167,7 +179,7 @@ class Aclnn(Kernel):
     def calls(self, request: Request, used: set[str]) -> list[Call]:
         """The calls that `request` comes to. `used` collects the attributes that decide them."""
         op = request.op
-        named = named_operands(request, used)
+        named = named_operands(request, used, self._per_call)
         if self._empty != "call":
             inputs = device_tensors(
                 named, [n for n in op.argument_names if n not in self._lent(op)]
@@ -213,7 +225,7 @@ class Aclnn(Kernel):
         if self._parameters is None:
             return [(self.name, self._default_parameters(request, used))]
         callback = self._callbacks[request.op]
-        used.update(_attributes_given_by_value(request.op, callback))
+        used.update(_attributes_given_by_value(request.op, callback, self._per_call))
         given = callback(named)
         return list(map(self._checked_call, given if self._is_sequence else [(self.name, given)]))
 
@@ -267,10 +279,12 @@ class Aclnn(Kernel):
         return call
 
 
-def _attributes_given_by_value(op: Signature, callback: Callback) -> list[str]:
+def _attributes_given_by_value(
+    op: Signature, callback: Callback, per_call: Collection[str]
+) -> list[str]:
     return [
         argument.name
         for argument in op.schema.arguments
         if argument.python_name in callback.parameters
-        and argument.type.base not in ("Tensor", *ALWAYS_LIVE)
+        and not (argument.type.is_tensor or is_live(argument, per_call))
     ]

@@ -29,11 +29,11 @@ class Live:
 
 
 class LiveNumber(Live):
-    """A SymInt or a Scalar."""
+    """A number, such as a SymInt or a Scalar."""
 
 
 class LiveList(Live, Sequence[Any]):
-    """A SymInt[] or a Scalar[]. Its length is part of every plan's key, so that may be asked."""
+    """A list of numbers. Its length is part of every plan's key, so that may be asked."""
 
     def __len__(self) -> int:
         return len(self._value)

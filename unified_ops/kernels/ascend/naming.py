@@ -1,6 +1,6 @@
 """Turn a call that needs a plan into operands: by name, or as the default parameter list."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -32,13 +32,21 @@ _DEFAULT_TYPES = {
     "ScalarType": (c_types.DATA_TYPE, None),
 }
 _NUMBER_DTYPES = {"int": "int64", "SymInt": "int64", "float": "float64", "bool": "bool"}
-ALWAYS_LIVE = ("SymInt", "Scalar")
+_ALWAYS_LIVE = ("SymInt", "Scalar")
+MAY_BE_LIVE = (*_ALWAYS_LIVE, "int", "float", "bool")
 
 
-def named_operands(request: Request, used: set[str]) -> dict[str, object]:
+def is_live(argument: Argument, per_call: Collection[str]) -> bool:
+    """Whether a parameter function gets a `Live` object for it, and not its value."""
+    return argument.type.base in _ALWAYS_LIVE or argument.name in per_call
+
+
+def named_operands(
+    request: Request, used: set[str], per_call: Collection[str] = ()
+) -> dict[str, object]:
     """A call's arguments and outputs by name. `used` collects the live attributes that are read."""
     op = request.op
-    arguments = _arguments(request, used, live=ALWAYS_LIVE)
+    arguments = _arguments(request, used, per_call)
     results = iter(_results(request))
     outputs = [next(results) if o.argument is None else arguments[o.argument] for o in op.outputs]
     return dict(zip(op.output_names + op.argument_names, outputs + arguments, strict=True))
@@ -51,7 +59,8 @@ def schema_order(request: Request, used: set[str], without: Collection[int] = ()
     inference gives.
     """
     op, parameters = request.op, []
-    arguments = _arguments(request, used, live=(*ALWAYS_LIVE, "int", "float", "bool"))
+    numbers = [each.name for each in op.schema.arguments if each.type.base in MAY_BE_LIVE]
+    arguments = _arguments(request, used, numbers)
     for index, (argument, value) in enumerate(zip(op.schema.arguments, arguments, strict=True)):
         if index in without or index in op.placements:
             continue
@@ -89,7 +98,7 @@ def _default_type(schema_type: Type) -> str | None:
     return _DEFAULT_TYPES[schema_type.base][schema_type.is_list]
 
 
-def _arguments(request: Request, used: set[str], live: Sequence[str]) -> list[object]:
+def _arguments(request: Request, used: set[str], per_call: Collection[str]) -> list[object]:
     op = request.op
     arguments: list[object] = []
     for index, argument in enumerate(op.schema.arguments):
@@ -98,7 +107,7 @@ def _arguments(request: Request, used: set[str], live: Sequence[str]) -> list[ob
             drawn = Operand(slot, value.shape, value.dtype, on_host=True)
             seed, offset = f"{argument.name}.seed", f"{argument.name}.offset"
             arguments.append(Draw(HostInteger(drawn, 0, seed), HostInteger(drawn, 1, offset)))
-        elif value is not None and kind.base in live:
+        elif value is not None and is_live(argument, per_call):
             stand_in = LiveList if kind.is_list else LiveNumber
             arguments.append(stand_in(value, index, argument.name, _default_type(kind) or "", used))
         else:

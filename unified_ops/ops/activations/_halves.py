@@ -1,4 +1,4 @@
-"""A tensor whose first half along a dimension gates its second."""
+"""Split a tensor into two halves along a dimension: the gate, and the values that it scales."""
 
 import unified_ops as uo
 from unified_ops.typing import Array, Namespace, TensorSpec
@@ -9,9 +9,13 @@ from ._logistic import logistic
 
 def halved(x: TensorSpec, dim: int) -> TensorSpec:
     check_floating(x=x)
-    uo.check(x.ndim >= 1, "'x' has shape (), but must have a dimension to halve.")
+    uo.check(x.ndim >= 1, "'x' has shape (), but must have at least one dimension.")
     dim = normalize_dim(dim, x)
-    uo.check(x.shape[dim] % 2 == 0, f"'x' has shape {x.shape}, whose dimension {dim} is not even.")
+    uo.check(
+        x.shape[dim] % 2 == 0,
+        f"'x' has shape {x.shape}, but the size of dimension {dim} must be even, "
+        "because it is split into two halves.",
+    )
     return TensorSpec((*x.shape[:dim], x.shape[dim] // 2, *x.shape[dim + 1 :]), x.dtype)
 
 

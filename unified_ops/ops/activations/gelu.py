@@ -1,19 +1,11 @@
 """The Gaussian error linear unit."""
 
-import math
-
 import unified_ops as uo
 from unified_ops.typing import Array, Namespace, Sampler, Samples, TensorSpec
 
 from .._ascend import ACLNN_FLOATS
 from .._checks import check_alike, check_floating
-from ._logistic import logistic
-
-# (1 + tanh(u)) / 2 is the logistic function of 2u, and 2u is x * (_LINEAR + _CUBIC * x^2).
-_LINEAR = 2 * math.sqrt(2 / math.pi)
-_CUBIC = _LINEAR * 0.044715
-_ROOT_HALF = math.sqrt(0.5)
-_PEAK_DENSITY = 1 / math.sqrt(2 * math.pi)
+from ._gelu import gelu_slope, gelu_value
 
 
 def _check_approximate(approximate: str) -> None:
@@ -21,12 +13,6 @@ def _check_approximate(approximate: str) -> None:
         approximate in ("none", "tanh"),
         f"'approximate' is {approximate!r}, but must be 'none' or 'tanh'.",
     )
-
-
-def _gate(xp: Namespace, x: Array, approximate: str) -> Array:
-    if approximate == "tanh":
-        return logistic(xp, x * (_LINEAR + _CUBIC * x * x))
-    return 0.5 * (1 + xp.erf(x * _ROOT_HALF))
 
 
 @uo.op(
@@ -40,7 +26,23 @@ def _gate(xp: Namespace, x: Array, approximate: str) -> Array:
     elementwise=True,
 )
 def gelu(x: TensorSpec, approximate: str) -> TensorSpec:
-    """x times the normal distribution's CDF at x: exactly, or with `approximate="tanh"`."""
+    """Apply the Gaussian error linear unit (GELU) to each element.
+
+    Formula:
+        "none": out = x * (1 + erf(x / sqrt(2))) / 2
+        "tanh": out = x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2
+
+    Args:
+        x: Any shape, floating-point.
+        approximate: `"none"` for the exact function, or `"tanh"` for the approximation.
+
+    Returns:
+        The shape and dtype of `x`.
+
+    Example:
+        >>> uo.numpy.gelu(np.float32([-1, 0, 1]))
+        array([-0.1587,  0.    ,  0.8413], dtype=float32)
+    """
     check_floating(x=x)
     _check_approximate(approximate)
     return x
@@ -48,7 +50,7 @@ def gelu(x: TensorSpec, approximate: str) -> TensorSpec:
 
 @gelu.reference
 def _(xp: Namespace, x: Array, approximate: str) -> Array:
-    return x * _gate(xp, x, approximate)
+    return gelu_value(xp, x, approximate)
 
 
 @gelu.backward
@@ -82,9 +84,4 @@ def gelu_backward(grad_out: TensorSpec, x: TensorSpec, approximate: str) -> Tens
 
 @gelu_backward.reference
 def _(xp: Namespace, grad_out: Array, x: Array, approximate: str) -> Array:
-    gate = _gate(xp, x, approximate)
-    if approximate == "tanh":
-        slope = gate * _gate(xp, -x, approximate) * (_LINEAR + 3 * _CUBIC * x * x)
-    else:
-        slope = xp.exp(-0.5 * x * x) * _PEAK_DENSITY
-    return grad_out * (gate + x * slope)
+    return grad_out * gelu_slope(xp, x, approximate)

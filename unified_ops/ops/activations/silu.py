@@ -15,7 +15,21 @@ from ._logistic import logistic, silu_slope
     elementwise=True,
 )
 def silu(x: TensorSpec) -> TensorSpec:
-    """x * sigmoid(x)."""
+    """Apply the sigmoid linear unit (SiLU, or swish) to each element.
+
+    Formula:
+        out = x / (1 + exp(-x))
+
+    Args:
+        x: Any shape, floating-point.
+
+    Returns:
+        The shape and dtype of `x`.
+
+    Example:
+        >>> uo.numpy.silu(np.float32([-1, 0, 1]))
+        array([-0.2689,  0.    ,  0.7311], dtype=float32)
+    """
     check_floating(x=x)
     return x
 

@@ -14,7 +14,23 @@ from .._layout import cuts_beside
     ascend=uo.Aclnn("aclnnSoftmax", dtypes=(*ACLNN_FLOATS, "float64")),
 )
 def softmax(x: TensorSpec, dim: int) -> TensorSpec:
-    """exp(x) / sum(exp(x)) along `dim`."""
+    """Turn the values along one dimension into probabilities.
+
+    Formula:
+        out = exp(x) / sum(exp(x))    # The sum is along dim.
+
+    Args:
+        x: Any shape, floating-point.
+        dim: The dimension along which the results add up to 1.
+
+    Returns:
+        The shape and dtype of `x`.
+
+    Example:
+        >>> uo.numpy.softmax(np.log(np.float32([[1, 3], [2, 2]])))
+        array([[0.25, 0.75],
+               [0.5 , 0.5 ]], dtype=float32)
+    """
     check_floating(x=x)
     normalize_dim(dim, x)
     return x

@@ -23,7 +23,23 @@ from ._logistic import logistic, silu_slope
     ),
 )
 def swiglu(x: TensorSpec, dim: int) -> TensorSpec:
-    """silu(a) * b, where `a` and `b` are the first and the second half of `x` along `dim`."""
+    """Multiply the second half of `x` by the SiLU of its first half.
+
+    Formula:
+        gate, up = split(x, 2, dim)
+        out = silu(gate) * up
+
+    Args:
+        x: `[..., 2 * H, ...]`, floating-point. The size of dimension `dim` must be even.
+        dim: The dimension to split.
+
+    Returns:
+        `[..., H, ...]`, the dtype of `x`.
+
+    Example:
+        >>> uo.numpy.swiglu(np.float32([0, 1, 5, 10]))
+        array([0.    , 7.3106], dtype=float32)
+    """
     return halved(x, dim)
 
 

@@ -28,6 +28,7 @@ if _typing.TYPE_CHECKING:
     from unified_ops.kernels.cpp import Cpp
     from unified_ops.kernels.prebuilt import Prebuilt
     from unified_ops.kernels.python import Python
+    from unified_ops.kernels.runtime.tracing import trace
 
 __version__ = "0.1.0"
 __all__ = [
@@ -53,6 +54,7 @@ __all__ = [
     "op",
     "parse_schema",
     "register",
+    "trace",
 ]
 
 # Imported on first use, to keep `import unified_ops` cheap.
@@ -65,6 +67,7 @@ _HOMES = {
     "Python": "kernels.python",
     "communicator_name": "adapters.common.communicators",
     "load_yaml": "importers.opplugin",
+    "trace": "kernels.runtime.tracing",
 }
 _SUBMODULES = ("extend", "mindspore", "numpy", "paddle", "testing", "torch", "typing")
 

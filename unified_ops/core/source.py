@@ -5,22 +5,25 @@ from __future__ import annotations
 import itertools
 import linecache
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any
 
-# How the name of every generated file starts, and that of no file of a user's.
-GENERATED_FILES = "/dev/./"
-_serial = itertools.count()
+# How the name of every generated file starts.
+GENERATED_FILES = "<unified_ops generated "
+_serial = itertools.count(1)
 
 
-def define_function(source: str, name: str, namespace: Mapping[str, Any]) -> Any:
-    """What `source` defines as `name`. It sees the names in `namespace`, as they are now.
+def define_function(source: str, name: str, namespace: Mapping[str, Any], label: str = "") -> Any:
+    """Run `source`, and return what it defines as `name`.
 
-    They are closed over, since MindSpore's compiler would look for globals in a real module.
+    The source sees the values in `namespace` through a closure, because MindSpore's compiler would
+    look for globals in a real module. A traceback shows `label`, or else `name`, as the file.
     """
     body = textwrap.indent(f"{source}\nreturn {name}\n", "    ")
     text = f"def enclose({', '.join(namespace)}):\n{body}"
-    filename = _unique_filename()
+    # Each file name is unique, because graph compilers cache source by file name.
+    filename = f"{GENERATED_FILES}{label or name} #{next(_serial)}>"
     # With no modification time, linecache never drops the entry.
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
     scope: dict[str, Any] = {"__name__": __name__}
@@ -28,7 +31,19 @@ def define_function(source: str, name: str, namespace: Mapping[str, Any]) -> Any
     return scope["enclose"](**namespace)
 
 
-def _unique_filename() -> str:
-    """A new spelling of the null device. MindSpore logs an error for source that is in no file."""
-    digits = (("/", "./")[int(digit)] for digit in f"{next(_serial):b}")
-    return f"{GENERATED_FILES}{''.join(digits)}null"
+def redirect(old: Callable[..., Any], new: Callable[..., Any]) -> None:
+    """Make a generated function call `new` from now on, for whoever still holds it.
+
+    Any other kind of callable is left as it is.
+    """
+    if not isinstance(old, FunctionType) or not old.__closure__:
+        return
+    if not old.__code__.co_filename.startswith(GENERATED_FILES):
+        return
+    # A function keeps its closure, so its new code must close over as many names.
+    names = [f"cell{index:03}" for index in range(len(old.__closure__))]
+    source = f"def forward(*args, **kwargs):\n    return ({', '.join(names)},)[0](*args, **kwargs)"
+    old.__code__ = define_function(source, "forward", dict.fromkeys(names), old.__name__).__code__
+    old.__defaults__ = old.__kwdefaults__ = None
+    for cell in old.__closure__:
+        cell.cell_contents = new

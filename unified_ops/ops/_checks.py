@@ -9,7 +9,8 @@ def check_floating(**tensors: TensorSpec) -> None:
     for name, tensor in tensors.items():
         uo.check(
             tensor.dtype.is_floating,
-            f"'{name}' has dtype {tensor.dtype}, but must be floating-point.",
+            f"'{name}' has dtype {tensor.dtype}, "
+            "but must be float16, bfloat16, float32 or float64.",
             error=TypeError,
         )
 
@@ -28,10 +29,11 @@ def check_same_dtype(**tensors: TensorSpec) -> None:
 def check_dtype_or_float32(**tensors: TensorSpec) -> None:
     """Refuse any of `tensors` that has neither the dtype of the first nor float32."""
     (first, expected), *others = ((name, tensor.dtype) for name, tensor in tensors.items())
+    or_float32 = "" if expected == "float32" else ", or else float32"
     for name, dtype in others:
         uo.check(
             dtype in (expected, "float32"),
-            f"'{name}' has dtype {dtype}, but must have that of '{first}', {expected}, or float32.",
+            f"'{name}' has dtype {dtype}, but must be {expected} like '{first}'{or_float32}.",
             error=TypeError,
         )
 

@@ -22,6 +22,7 @@ from unified_ops.core.plugins.hooks import PROJECT
 from unified_ops.core.plugins.operators import Operators, function_in
 from unified_ops.core.schema.binding import Values
 from unified_ops.core.schema.model import python_name
+from unified_ops.core.source import redirect
 from unified_ops.core.xp.array import Facade, unwrap
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.kernels.runtime import planner
@@ -80,11 +81,18 @@ class _Facade:
     def __init__(self, framework: str, adapter: Adapter, module: ModuleType) -> None:
         self._framework, self._adapter, self._module = framework, adapter, module
         self._overloads: dict[tuple[str | None, str], Overloads] = {}
+        self._installed: dict[str, Definition] = {}
 
     def add(self, op: Definition) -> None:
+        if old := self._installed.pop(op.name, None):
+            self._adapter._uninstall(old)
         planner.declare(lowering.plain(op), graph_call.text_of)
         function, classes = self._install(op)
-        op.installed = True
+        op.installed, self._installed[op.name] = True, op
+        if old:
+            redirect(_functions[self._framework, old], function)
+            for key in [k for k in _functions if k[0] == self._framework and k[1].declared is old]:
+                del _functions[key]
         _functions[self._framework, op] = function
         namespace, name = op.schema.namespace, python_name(op.schema.base_name)
         if not op.is_plain:

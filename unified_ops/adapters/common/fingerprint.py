@@ -29,6 +29,8 @@ def definitions_fingerprint() -> str:
 
 @functools.lru_cache(maxsize=1)
 def _fingerprint(ops: tuple[Definition, ...]) -> str:
+    if any(op.is_replacement for op in ops):  # This process has run other source under its name.
+        return uuid.uuid4().hex
     parts = [each for op in ops for each in (op.inference, op.reference, op.backward) if each]
     files = {_file_of(each.function) for each in parts}
     written = [Path(file) for file in files if not file.startswith(GENERATED_FILES)]

@@ -22,7 +22,7 @@ def facade_function(
     """A function of the op's arguments. Its `body` sees a name in `namespace` as `_uo_<name>`."""
     name = python_name(op.schema.base_name)
     source = f"def {name}({parameter_list(op.schema.arguments)}):\n{indented(body)}"
-    function = define_function(source, name, prefixed(namespace))
+    function = define_function(source, name, prefixed(namespace), f"{op.name} for {framework}")
     function.__module__ = f"{PROJECT}.{framework}"
     parts = op.schema.namespace, name, op.schema.overload
     function.__qualname__ = ".".join(filter(None, parts))

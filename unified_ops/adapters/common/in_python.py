@@ -24,7 +24,7 @@ from unified_ops.core.xp.array import Array, unwrap
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.reference import differs, native_dtype, with_native_dtypes
 from unified_ops.kernels.python import Python
-from unified_ops.kernels.runtime import choice, planner
+from unified_ops.kernels.runtime import choice, planner, tracing
 
 
 class Drawn(NamedTuple):
@@ -50,9 +50,13 @@ def results(
     """
     outputs, kernel = _decided(op, framework, _Key(specs), device)
     if kernel is None:
+        if tracing.is_on() or choice.is_strict(op):
+            reason = choice.reason_for_reference(op, specs, device, framework)
+            tracing.record(op.name, framework, device, reason)
         return None
     if isinstance(kernel, Python):
         planner.note_use(op.declared, device[0], kernel)
+        tracing.record(op.name, framework, device, kernel)
         with naming(op.name):
             return _run(op, kernel, xp, values, results_among(op, outputs))
     arrays = xp.wrap(list(values))

@@ -16,6 +16,8 @@ class Overloads:
 
     def add(self, op: Definition, function: Callable[..., Any]) -> Callable[..., Any]:
         """What the shared name now stands for. Each overload is an attribute of it."""
+        for replaced in [each for each in self._functions if each.name == op.name]:
+            del self._functions[replaced]
         self._functions[op] = function
         ordered = sorted(self._functions.items(), key=lambda pair: bool(pair[0].schema.overload))
 

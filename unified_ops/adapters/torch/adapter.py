@@ -76,7 +76,9 @@ def _register(binding: Binding) -> None:
         return fallback.register(binding, library)
     # Compilers write in place only for an op with no effect, whose results are all single tensors.
     traces_in_place = not op.effect and all(str(each.type) == "Tensor" for each in op.results)
-    bridge.bind(op.key, binding, *(each.name() for each in binding.overloads), traces_in_place)
+    casts = (precision in op.autocast.values() for precision in ("low", "float32"))
+    overloads = (each.name() for each in binding.overloads)
+    bridge.bind(op.key, binding, *overloads, traces_in_place, *casts)
     torch.library.register_fake(
         binding.functional, functools.partial(fake.outputs, op), lib=library
     )

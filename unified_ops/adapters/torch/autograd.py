@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from unified_ops.adapters.common.call_values import flatten, inputs_of, unflatten, with_inputs
-from unified_ops.adapters.torch import internals
+from unified_ops.adapters.torch import amp, internals
 from unified_ops.adapters.torch.reference import reference_outputs, require_same_draws
 from unified_ops.adapters.torch.xp import namespace_for
 from unified_ops.core.autodiff import gradient, policy
@@ -75,8 +75,9 @@ class Backward(policy.Backward[Gradients]):
     def _written(self, xp: Namespace, *given: Values) -> Gradients:
         flags = [any(each) if type(each) is list else each for each in self._wanted]
         values, outputs, cotangents = self.xp.wrap(given)
-        found = unwrap(gradient.call_backward(self._op, xp, values, outputs, cotangents, flags))
-        return _one_for_each_place(self._op, found, self._wanted)
+        with amp.turned_off(self.xp.device):
+            found = gradient.call_backward(self._op, xp, values, outputs, cotangents, flags)
+        return _one_for_each_place(self._op, unwrap(found), self._wanted)
 
 
 def _one_for_each_place(op: Definition, gradients: Values, wanted: Values) -> Gradients:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import make_dual, unpack_dual
 
-from unified_ops.adapters.common import call_values, in_python, mutation, precision
-from unified_ops.adapters.torch import autograd, build, internals, names
+from unified_ops.adapters.common import call_values, in_python, mutation
+from unified_ops.adapters.torch import amp, autograd, build, internals, names
 from unified_ops.adapters.torch.internals import Overload
 from unified_ops.adapters.torch.reference import (
     dense_copy,
@@ -27,6 +27,7 @@ from unified_ops.adapters.torch.tensors import (
     native_dtypes,
 )
 from unified_ops.adapters.torch.xp import namespace_for
+from unified_ops.core import dtypes
 from unified_ops.core.autodiff import gradient, policy
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.signature import Output
@@ -156,12 +157,11 @@ class Binding:
                 raise gradient.missing_gradient(op)
         return values
 
-    def with_mixed_dtypes(self, values: Values) -> list[Any]:
-        op = self.op
-        if dtype := precision.common_dtype(op, TENSORS.specs(op, values)):
-            native = TENSORS.native_dtypes[dtype]
-            values = op.map_tensors(values, lambda x: x.to(native) if x.is_floating_point() else x)
-        return call_values.unpacked(self.call(self.public, values), len(op.schema.returns))
+    def under_autocast(self, values: Values, codes: Sequence[int]) -> list[Any]:
+        """`codes` holds the code of autocast's dtype, or 0 if it is off on the call's device."""
+        op, low = self.op, dtypes.from_code(codes[0]) if codes[0] else None
+        returned = self.call(self.public, amp.cast(op, values, low))
+        return call_values.unpacked(returned, len(op.schema.returns))
 
     def backward(self, *given: Values) -> list[Tensor | None]:
         return policy.gradients(self.op, autograd.Backward(self.op, *given))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from unified_ops.adapters.common import call_values, differentiation
-from unified_ops.adapters.torch import autograd
+from unified_ops.adapters.torch import amp, autograd
 from unified_ops.adapters.torch.eager import Binding
 from unified_ops.adapters.torch.graph import opaque
 from unified_ops.adapters.torch.graph.fake import tag_compile_caches
@@ -40,7 +40,7 @@ def register(binding: Binding, library: torch.library.Library) -> None:
 
 def _kernel(op: Definition, body: Callable[[Values], Values], /, *args: Any, **kwargs: Any) -> Any:
     tag_compile_caches()
-    return call_values.packed(body(bound(op, args, kwargs)))
+    return call_values.packed(body(amp.cast_if_on(op, bound(op, args, kwargs))))
 
 
 def _results(binding: Binding, values: Values) -> Values:

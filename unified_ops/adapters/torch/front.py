@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from unified_ops.adapters.common import call_values, front, operands
-from unified_ops.adapters.torch import drawing, fallback, internals, names
+from unified_ops.adapters.torch import amp, drawing, fallback, internals, names
 from unified_ops.adapters.torch.eager import binding_of
 from unified_ops.adapters.torch.graph import opaque
 from unified_ops.adapters.torch.internals import RELEASE, Overload
@@ -138,7 +138,7 @@ def _dispatched(op: Definition, values: Values) -> Any:
 
 def _with_runtime_numbers(op: Definition, given: Values) -> Any:
     """The graph reads those tensors on each run, so new values in them compile nothing."""
-    values = TENSORS.checked(op, given)
+    values = amp.cast_if_on(op, TENSORS.checked(op, given))
     inputs = call_values.inputs_of(op, values)
     is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
     if is_recorded and op.mutated:

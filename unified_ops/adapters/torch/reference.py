@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from unified_ops.adapters.common.call_values import flatten, inputs_of
+from unified_ops.adapters.torch import amp
 from unified_ops.adapters.torch.tensors import assume, infer
 from unified_ops.adapters.torch.xp import namespace_for
 from unified_ops.core.definition.definition import Definition
@@ -23,9 +23,7 @@ from unified_ops.kernels.runtime import choice
 def reference_outputs(op: Definition, values: Values) -> tuple[Any, ...]:
     """One value for each output, in the shape that inference gives. Any may be a view."""
     specs, xp = infer(op, values), namespace_for(inputs_of(op, values))
-    kind = xp.device.type
-    casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-    with torch.autocast(kind, enabled=False) if casts else contextlib.nullcontext():
+    with amp.turned_off(xp.device):
         outputs = unwrap(run_reference(op, xp, xp.wrap(values), specs))
     if op.host:
         outputs = tuple(map_items(y, lambda x: x.to(xp.device)) for y in outputs)

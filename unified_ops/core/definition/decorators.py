@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeVar, overload
 
+from unified_ops.core.definition.autocast import Autocast
 from unified_ops.core.definition.callback import Callback, naming
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.kernel import Kernel
@@ -103,6 +104,7 @@ def op(
     host: Iterable[str] = (),
     cuda: Kernel | Sequence[Kernel] | None = None,
     xpu: Kernel | Sequence[Kernel] | None = None,
+    autocast: Autocast = None,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Define an op. The decorated function is its inference, and its docstring the op's.
 
@@ -116,6 +118,10 @@ def op(
         effect: A call matters beyond its results, as a collective does. No graph drops, merges or
             reorders it, and the reference never stands in for a kernel that declines it.
         host: The tensor arguments that stay on the CPU beside tensors on a device.
+        autocast: What the floating-point inputs are cast to under the framework's mixed precision:
+            `"low"` for its low precision, as in a matrix product, or `"float32"`. A dict says it
+            for single arguments, as in `{"q": "low"}`. Written, host and float64 tensors keep
+            their dtypes. By default the op runs in the dtypes that it is given.
     """
     parsed = schema if isinstance(schema, Schema) else parse_schema(schema)
     names = (nondifferentiable,) if isinstance(nondifferentiable, str) else nondifferentiable
@@ -129,6 +135,7 @@ def op(
             private=private,
             effect=effect,
             host=(host,) if isinstance(host, str) else host,
+            autocast=autocast,
         )
         for backend, kernels in {"cpu": cpu, "ascend": ascend, "cuda": cuda, "xpu": xpu}.items():
             definition.add_kernels(backend, kernels)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from unified_ops.core.definition import inference
+from unified_ops.core.definition.autocast import Autocast, precisions
 from unified_ops.core.definition.callback import Callback
 from unified_ops.core.definition.kernel import Kernel
 from unified_ops.core.definition.signature import Signature
@@ -32,6 +33,7 @@ class Definition(Signature):
         private: bool = False,
         effect: bool = False,
         host: Iterable[str] = (),
+        autocast: Autocast = None,
     ) -> None:
         fixed = () if callable(nondifferentiable) else nondifferentiable
         super().__init__(schema, fixed, _directory_of(infer), host)
@@ -47,6 +49,8 @@ class Definition(Signature):
         # its name and from itself only in the variants of core/lowering.
         self.key, self.declared = self.name, self
         self.effect = effect
+        # What mixed precision casts each tensor argument to, by the argument's index.
+        self.autocast = precisions(self, autocast)
         # Gives the names of the results that have no gradient in one call.
         self.constant_results: Callback | None = None
         if callable(nondifferentiable):
@@ -70,6 +74,8 @@ class Definition(Signature):
         self.siblings: Collection[str] = ()
         # Set once a framework has the op, after which its maths can no longer change.
         self.installed = False
+        # Whether it took the place of another definition, through `register(replace=True)`.
+        self.is_replacement = False
 
     @cached_property
     def is_plain(self) -> bool:

@@ -35,6 +35,7 @@ class Variant(Definition):
             host=[arguments[index].name for index in (*base.host, *host)],
         )
         self.base, self.key, self.declared = base, base.key, base.declared
+        self.autocast = base.autocast
         self.inference, self.doc, self.directory = base.inference, base.doc, base.directory
         self.kernels, self.package, self.siblings = base.kernels, base.package, base.siblings
         numbers = {each.name for each in base.declared.outputs if not each.type.is_tensor}

@@ -23,6 +23,12 @@ class Adapter:
         """
         raise NotImplementedError
 
+    def _uninstall(self, op: Definition) -> None:
+        """Undo what `install` and `_install_front` did for a declared op and for its variants.
+
+        It runs under `uo.register(replace=True)`, just before the new definition is installed.
+        """
+
     def _install_front(self, op: Definition) -> Callable[..., Any]:
         """The function that users call, for an op that `install` was given in its plain form."""
 

@@ -96,31 +96,39 @@ class Catalog:
         hints += [f" Note the {problem}" for problem in self.problems]
         raise UnknownOpError(f"no op is named '{name}'.{''.join(hints)}")
 
-    def add(self, op: Definition, package: str | None) -> None:
-        """Register `op`, for a plugin package or (None) for the running program."""
-        if self.ops.get(op.name) is op:
+    def add(self, op: Definition, package: str | None, replace: bool = False) -> None:
+        """Register `op` for a plugin package, or with None for the running program.
+
+        With `replace`, it takes the place of a registered op of the same name.
+        """
+        old = self.ops.get(op.name)
+        if old is op:
             op.package = op.package or package
             return
-        self._check(op, package)
-        op.package = package
+        self._check(op, package, replace)
+        op.package, op.is_replacement = package, old is not None
         self.ops[op.name] = op
         shared_name = op.schema.namespace, python_name(op.schema.base_name)
-        self.overloads.setdefault(shared_name, []).append(op)
+        others = [each for each in self.overloads.get(shared_name, ()) if each is not old]
+        self.overloads[shared_name] = [*others, op]
         if namespace := op.schema.namespace:
             op.siblings = self._names_in.setdefault(namespace, set())
             op.siblings.add(shared_name[1])
         for subscriber in list(self.subscribers):
             subscriber(op)
 
-    def _check(self, op: Definition, package: str | None) -> None:
+    def _check(self, op: Definition, package: str | None, replace: bool) -> None:
         namespace = op.schema.namespace
         if namespace is None and package != PROJECT:
             raise OpValueError(f"{op.name}: an op needs a namespace, as in 'acme::{op.name}'")
         if namespace in RESERVED_NAMESPACES or namespace in self.ops:
             raise OpValueError(f"{op.name}: the namespace '{namespace}' is reserved")
-        if op.name in self.ops:
+        if op.name in self.ops and not replace:
             owner = self.ops[op.name].package or "this program"
-            raise OpValueError(f"{op.name}: {owner} has already registered an op of this name")
+            hint = "" if package else ". To replace it, call uo.register(op, replace=True)"
+            raise OpValueError(
+                f"{op.name}: {owner} has already registered an op of this name{hint}"
+            )
         if op.reference is None and not op.kernels:
             raise OpValueError(f"{op.name}: an op needs a kernel or a reference, and has neither")
 

@@ -26,12 +26,19 @@ def catalog() -> Iterator[Catalog]:
         yield _catalog
 
 
-def register(op: Ops) -> Ops:
-    """Make an op, or each of a list of ops, available in every framework."""
+def register(op: Ops, *, replace: bool = False) -> Ops:
+    """Make an op, or each of a list of ops, available in every framework.
+
+    Args:
+        op: What `uo.op` returned, or a list of those.
+        replace: Let it take the place of a registered op of the same name, so that a notebook's
+            cell can run again. Later calls get the new definition, and its C++ kernel is rebuilt
+            if its source has changed. The built-in ops cannot be replaced.
+    """
     with catalog() as known:
         given: Any = op
         for each in given if isinstance(given, list | tuple) else [given]:
-            known.add(definition_of(each), None)
+            known.add(definition_of(each), None, replace)
     return op
 
 

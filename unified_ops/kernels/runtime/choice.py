@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import warnings
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.inference import describe_call
 from unified_ops.core.definition.kernel import Declined, Kernel, Prepared, Request
-from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsError, UnifiedOpsWarning
+from unified_ops.core.errors import OpNotImplementedError, UnifiedOpsError
 from unified_ops.core.lowering.forms import DRAW
 from unified_ops.core.lowering.numbers import RuntimeNumbers
 from unified_ops.core.lowering.variant import declared_values
@@ -24,8 +24,11 @@ from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.dims import is_known
 from unified_ops.core.shapes.formats import format_name
 from unified_ops.core.shapes.spec import TensorSpec, largest
+from unified_ops.core.switches import switched_on
+from unified_ops.core.warning import warn
 
 _SMALL = 16
+_STRICT = "UNIFIED_OPS_STRICT"
 _warned: set[tuple[Definition, str]] = set()
 
 
@@ -83,16 +86,7 @@ def kernel_for(
     taken as small. Numbers that come only when a graph runs rule no kernel out. A trial is a call
     that may never be made, so it neither warns nor raises for want of a kernel.
     """
-    declared = op.declared
-    specs = declared.map_tensors(declared_values(op, values), _settled)
-    try:
-        outputs = declared.infer(specs)
-    except UnifiedOpsError:  # Those dimensions cannot be small.
-        outputs = declared.infer(declared_values(op, values))
-    outputs = tuple(
-        map_items(y, _settled) if each.type.is_tensor else y
-        for each, y in zip(declared.outputs, outputs, strict=True)
-    )
+    declared, (specs, outputs) = op.declared, _as_declared(op, values)
     found = choose(declared, specs, outputs, device, set())
     if kernel := found.in_python.get(str(framework), found.kernel):
         return kernel
@@ -103,6 +97,21 @@ def kernel_for(
     if not is_trial:
         fall_back(declared, specs, outputs, device[0], found, framework)
     return None
+
+
+def reason_for_reference(
+    op: Definition, values: Values, device: tuple[str, int], framework: str
+) -> str:
+    """Why no kernel takes this call of `op` or of a variant. In strict mode that is an error."""
+    declared, (specs, outputs) = op.declared, _as_declared(op, values)
+    found = choose(declared, specs, outputs, device, set())
+    fall_back(declared, specs, outputs, device[0], found, framework)
+    return _reasons(declared, device[0], found, framework)
+
+
+def is_strict(op: Definition) -> bool:
+    """Whether the reference must not run. An op that has no kernel at all does not fall back."""
+    return bool(op.kernels) and switched_on(_STRICT)
 
 
 def has_kernel(op: Definition, values: Values, outputs: Values, device: tuple[str, int]) -> bool:
@@ -153,22 +162,35 @@ def fall_back(
     choice: Choice,
     framework: str | None = None,
 ) -> None:
-    """Warn that the reference runs, where that is news. Raises if it may not."""
-    refusals = [pair for pair in choice.refusals if pair[0].framework in (None, framework)]
+    """Warn that the reference runs, once for each reason. Raises if the reference may not run."""
+    refusals = _refusals(choice, framework)
     obstacle = _why_no_reference(op, outputs, device, bool(refusals))
-    if obstacle is None and (
-        (op, device) in _warned
-        # On the CPU a plain kernel leaves most dtypes to the reference by design.
-        or all(device == "cpu" and refusal.expected for _, refusal in refusals)
-    ):
+    # On the CPU, a simple kernel leaves most dtypes to the reference by design.
+    if obstacle is None and all(device == "cpu" and refusal.expected for _, refusal in refusals):
         return
-    reasons = "".join(f"; {kernel} declined: {refusal}" for kernel, refusal in refusals)
-    reasons += "".join(f"; {each} serves only {name}" for name, each in choice.in_python.items())
-    problem = f"{op.name}: no kernel on {device} takes ({describe_call(op, values)}){reasons}"
+    reasons = _reasons(op, device, choice, framework)
+    problem = f"{op.name}: no kernel on {device} takes ({describe_call(op, values)}); {reasons}"
     if obstacle is not None:
         raise OpNotImplementedError(f"{problem}. {obstacle}")
-    _warned.add((op, device))
-    warnings.warn(f"{problem}. Its reference runs there instead", UnifiedOpsWarning, stacklevel=2)
+    # Reasons that differ only in a size count as one, or each new length would warn again.
+    kind = re.sub(r"\b\d+\b", "", f"{device}: {reasons}")
+    if (op, kind) not in _warned:
+        _warned.add((op, kind))
+        warn(f"{problem}. Its reference runs there instead")
+
+
+def _refusals(choice: Choice, framework: str | None) -> list[tuple[Kernel, Declined]]:
+    return [pair for pair in choice.refusals if pair[0].framework in (None, framework)]
+
+
+def _reasons(op: Definition, device: str, choice: Choice, framework: str | None) -> str:
+    reasons = [f"{kernel} declined: {refusal}" for kernel, refusal in _refusals(choice, framework)]
+    reasons += [
+        f"{kernel} serves only {kernel.framework}"
+        for kernel in kernels_on(op, device)
+        if kernel.framework not in (None, framework)
+    ]
+    return "; ".join(reasons) or f"the op has no kernel for {device}"
 
 
 def _why_no_reference(op: Definition, outputs: Values, device: str, declined: bool) -> str | None:
@@ -176,11 +198,25 @@ def _why_no_reference(op: Definition, outputs: Values, device: str, declined: bo
         return "The op has no reference to run instead"
     if op.effect and declined:
         return "The op has an effect, so its reference cannot stand in: other ranks may not use it"
+    if is_strict(op):
+        return f"{_STRICT} is set, so its reference does not run instead"
     for each, output in zip(op.outputs, outputs, strict=True):
         is_new = each.type.is_tensor and each.argument is None and device == "npu"
         for number in (spec.format for spec in items_of(output) if is_new and spec.format):
             return f"The reference cannot give '{each.name}' in the format {format_name(number)}"
     return None
+
+
+def _as_declared(op: Definition, values: Values) -> tuple[Values, Values]:
+    """The specs and outputs of the declared op, with a small size for each unknown dimension."""
+    declared = op.declared
+    specs = declared.map_tensors(declared_values(op, values), _settled)
+    try:
+        outputs = declared.infer(specs)
+    except UnifiedOpsError:  # Those dimensions cannot be small.
+        outputs = declared.infer(declared_values(op, values))
+    pairs = zip(declared.outputs, outputs, strict=True)
+    return specs, tuple(map_items(y, _settled) if each.type.is_tensor else y for each, y in pairs)
 
 
 def _settled(spec: TensorSpec) -> TensorSpec:
@@ -252,11 +288,9 @@ def _warn_of_copies(op: Definition, kernel: Kernel, request: Request, prepared: 
             continue
         if (op, name) not in _warned:
             _warned.add((op, name))
-            warnings.warn(
+            warn(
                 f"{op.name}: {name} {cause}, and {kernel} cannot write it where it lies. "
-                f"Each call copies it whole, there and back. Pass {remedy}",
-                UnifiedOpsWarning,
-                stacklevel=2,
+                f"Each call copies it whole, there and back. Pass {remedy}"
             )
 
 

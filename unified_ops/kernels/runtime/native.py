@@ -33,6 +33,8 @@ class _Native(Protocol):
     forget_plans: Callable[[], None]
     machine_isa: Callable[[], int]
     numpy_function: Callable[[str], Callable[..., object]]
+    retire_op: Callable[[str], None]
+    set_tracing: Callable[[bool], None]
     start: Callable[[Callable[..., object], Sequence[type[Exception]]], None]
     take_error: Callable[[], BaseException | None]
     tune_large_results: Callable[[bool], None]

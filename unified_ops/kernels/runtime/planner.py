@@ -18,8 +18,9 @@ from unified_ops.core.schema.model import Argument
 from unified_ops.core.shapes.dims import UNKNOWN, is_known
 from unified_ops.core.shapes.spec import TensorSpec, bounded_axes
 from unified_ops.core.switches import switched_on
-from unified_ops.kernels.runtime import choice
+from unified_ops.kernels.runtime import choice, tracing
 from unified_ops.kernels.runtime.native import native
+from unified_ops.kernels.runtime.tracing import spelled
 
 # As runtime.h numbers them.
 _TYPES = {"Tensor": 0, "int": 1, "SymInt": 1, "float": 2, "bool": 3, "str": 4, "Scalar": 5}
@@ -27,6 +28,7 @@ _TYPES["ScalarType"] = 6
 _ANY_DEVICE = "any"  # As in csrc/bridge/graph_call.h.
 # A result as the runtime reads it: its shape, dtype and format, a list of results, or None.
 _Result: TypeAlias = "tuple[tuple[int, ...], int, int] | list[_Result] | None"
+_declared: dict[str, Definition] = {}
 _observers: dict[tuple[Definition, str], list[Callable[[Kernel], None]]] = {}
 
 
@@ -70,6 +72,9 @@ class _Tensor(NamedTuple):
 
 def declare(op: Definition, text_of: Callable[[Any], str]) -> None:
     """Let bridges find a plain op by its name. `text_of` writes a value as a graph's call does."""
+    if _declared.setdefault(op.name, op) is not op:
+        _declared[op.name] = op
+        native.retire_op(op.name)
     parameters = [
         (
             each.name,
@@ -117,8 +122,11 @@ def mask(indices: Iterable[int]) -> int:
     return sum(1 << index for index in set(indices))
 
 
-def plan(key: str, raw: Values, infer_only: bool) -> _Answer:
-    """The runtime calls this for each call that its cache lacks."""
+def plan(key: str, raw: Values, infer_only: bool, traced_in: str | None = None) -> _Answer:
+    """The runtime calls this for each call that its cache lacks.
+
+    While a trace is open it calls this for every eager call, with the framework as `traced_in`.
+    """
     op = lowering.by_key(key)
     declared = op.declared
     with naming(op.name):
@@ -147,6 +155,8 @@ def plan(key: str, raw: Values, infer_only: bool) -> _Answer:
             choice.fall_back(declared, values, outputs, device[0], found)
         return answer
     note_use(declared, device[0], kernel)
+    if traced_in and traced_in not in found.in_python:
+        tracing.record(op.name, traced_in, device, kernel)
     places = {each.name: index for index, each in enumerate(op.schema.arguments)}
     return answer._replace(
         run=prepared.run,
@@ -220,19 +230,15 @@ def _one_device(op: Definition, raw: Values) -> tuple[str, int]:
                 devices.setdefault(device, name)
             elif device[0] not in ("cpu", _ANY_DEVICE):
                 raise OpValueError(
-                    f"'{name}' is on the device {_spelled(device)}, but must stay on the CPU"
+                    f"'{name}' is on the device {spelled(device)}, but must stay on the CPU"
                 )
     if len(devices) > 1:
         (here, first), (there, second), *_ = devices.items()
         raise OpValueError(
-            f"'{first}' is on the device {_spelled(here)}, but '{second}' is on {_spelled(there)}. "
+            f"'{first}' is on the device {spelled(here)}, but '{second}' is on {spelled(there)}. "
             "Move them to one device"
         )
     return next(iter(devices), ("cpu", 0))
-
-
-def _spelled(device: tuple[str, int]) -> str:
-    return "cpu" if device[0] == "cpu" else f"{device[0]}:{device[1]}"
 
 
 def _encode(spec: TensorSpec | list[TensorSpec] | None, has_formats: bool) -> _Result:
@@ -244,7 +250,7 @@ def _encode(spec: TensorSpec | list[TensorSpec] | None, has_formats: bool) -> _R
     return shape, spec.dtype.code, spec.format if has_formats else 0
 
 
-def plan_with(function: Callable[[str, Values, bool], _Answer]) -> None:
+def plan_with(function: Callable[[str, Values, bool, str | None], _Answer]) -> None:
     """Have the runtime call `function`, which is `plan` or wraps it."""
     native.start(function, STATUS_ERRORS)
 

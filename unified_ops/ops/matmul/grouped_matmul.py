@@ -13,6 +13,7 @@ from ._weights import check_groups, k_by_n, membership, sample_offsets
     "grouped_matmul(Tensor x, Tensor weight, Tensor offsets, bool transpose=False) -> Tensor",
     cpu=uo.Prebuilt("grouped_matmul"),
     ascend=_on_ascend.GROUPED,
+    autocast="low",
 )
 def grouped_matmul(
     x: TensorSpec, weight: TensorSpec, offsets: TensorSpec, transpose: bool

@@ -14,6 +14,7 @@ from ._weights import check_bias, check_rows, k_by_n, sizes_of
     "matmul(Tensor x, Tensor weight, Tensor? bias=None, bool transpose=False) -> Tensor",
     cpu=uo.Prebuilt("matmul"),
     ascend=_on_ascend.MATMUL,
+    autocast="low",
 )
 def matmul(
     x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, transpose: bool

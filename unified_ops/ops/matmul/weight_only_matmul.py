@@ -70,6 +70,7 @@ def _sample_weight(
     " Tensor? bias=None, int group_size=0, bool transpose=False) -> Tensor",
     cpu=uo.Prebuilt("weight_only_matmul"),
     ascend=_on_ascend.WEIGHT_ONLY,
+    autocast="low",
 )
 def weight_only_matmul(
     x: TensorSpec,

@@ -21,13 +21,14 @@ struct Binding {
   const UoOp& op;
   PyObject* python;  // Its `Binding` in Python, which does whatever needs the definition.
   bool mutates;
-  bool traces_in_place;  // Whether a compiler can take the op that writes.
+  bool traces_in_place;           // Whether a compiler can take the op that writes.
+  bool casts_low, casts_float32;  // What its `autocast=` asks for, for any argument.
 
   Values arguments(const Stack& stack) const { return torch::jit::last(stack, op.num_parameters); }
 
   // Replaces the call's arguments with what that method of `python` gives for them.
-  // Any `formats` go to it as a second argument.
-  void leave_to_python(const char* method, Stack& stack, c10::ArrayRef<int32_t> formats = {}) const;
+  // Any `numbers` go to it as a second argument.
+  void leave_to_python(const char* method, Stack& stack, c10::ArrayRef<int32_t> numbers = {}) const;
   // Calls a method of `python` that takes nothing and gives an int.
   uint64_t ask_python(const char* method) const;
 };

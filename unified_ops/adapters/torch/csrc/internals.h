@@ -1,6 +1,6 @@
 // The functions of torch that the kernels need, and that torch marks as private or unsafe.
 //
-// Like the base class in autograd.cpp, each comes from torch's own header, so a release that
+// Like the base class in autograd.cpp, most come from torch's own header, so a release that
 // changes one fails to compile. internals.py lists the proven releases.
 #ifndef UNIFIED_OPS_TORCH_INTERNALS_H_
 #define UNIFIED_OPS_TORCH_INTERNALS_H_
@@ -8,7 +8,22 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
 
+// ATen/autocast_mode.h declares these two, but it includes every operator's header, which would
+// double the time of a first import. A release that changes them fails to link.
+namespace at::autocast {
+TORCH_API bool is_autocast_enabled(at::DeviceType device_type);
+TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);
+}  // namespace at::autocast
+
 namespace uo::torch_bridge::internals {
+
+// The low precision of autocast on that kind of device, if autocast is on there.
+inline std::optional<c10::ScalarType> autocast_dtype(c10::DeviceType kind) {
+  const bool is_known =
+      kind == at::kCPU || kind == at::kCUDA || kind == at::kXPU || kind == at::kPrivateUse1;
+  if (!is_known || !at::autocast::is_autocast_enabled(kind)) return std::nullopt;
+  return at::autocast::get_autocast_dtype(kind);
+}
 
 // `at::empty` on the CPU, without the dispatcher.
 inline at::Tensor empty(at::IntArrayRef shape, c10::ScalarType type) {

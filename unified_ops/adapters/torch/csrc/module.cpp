@@ -104,26 +104,41 @@ struct BumpVersions : Kernel {
   }
 };
 
+// Leaves a call to Python only if some input may need a cast.
 struct Autocast : Kernel {
   using Kernel::Kernel;
   void operator()(const OperatorHandle& handle, DispatchKeySet, Stack* stack) {
-    const c10::impl::ExcludeDispatchKeyGuard guard(c10::autocast_dispatch_keyset);
+    c10::DeviceType kind = at::kCPU;
     std::optional<c10::ScalarType> seen;
     bool mixed = false;
     each_tensor(binding.arguments(*stack), [&](const at::Tensor& tensor) {
+      if (!tensor.is_cpu()) kind = tensor.device().type();
       if (!tensor.is_floating_point()) return;
       mixed |= seen && seen != tensor.scalar_type();
       seen = tensor.scalar_type();
     });
-    mixed ? binding.leave_to_python("with_mixed_dtypes", *stack) : handle.callBoxed(stack);
+    const std::optional<c10::ScalarType> low = internals::autocast_dtype(kind);
+    const bool is_due =
+        (binding.casts_low && seen != low) || (binding.casts_float32 && seen != at::kFloat);
+    const c10::impl::ExcludeDispatchKeyGuard guard(c10::autocast_dispatch_keyset);
+    if (!mixed && !(is_due && low && seen)) return handle.callBoxed(stack);
+    const int32_t code = low ? dtypes[static_cast<uint8_t>(*low)].code : 0;
+    binding.leave_to_python("under_autocast", *stack, {code});
   }
 };
 
+// The kernels of each op, by our name for it. Destroying a library takes its kernels away again,
+// so this is never destroyed. It is guarded by the GIL.
+auto& libraries = *new std::unordered_multimap<std::string, std::unique_ptr<torch::Library>>;
+
+std::unique_ptr<torch::Library> library_for(const std::string& name, DispatchKey key) {
+  return std::make_unique<torch::Library>(torch::Library::IMPL, name.substr(0, name.find("::")),
+                                          key, __FILE__, __LINE__);
+}
+
 template <class Functor, class... Extra>
 void add(const std::string& name, DispatchKey key, const Binding& binding, Extra... extra) {
-  // Never destroyed, which would take the kernel away again.
-  auto* library = new torch::Library(torch::Library::IMPL, name.substr(0, name.find("::")), key,
-                                     __FILE__, __LINE__);
+  auto& library = libraries.emplace(binding.op.name, library_for(name, key))->second;
   library->impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
                                   std::make_unique<Functor>(binding, extra...)));
 }
@@ -135,13 +150,15 @@ OperatorHandle find(const std::string& name) {
                                                         overload.c_str());
 }
 
-// Takes our name of an op, its Python binding, three names in torch, and `traces_in_place`. The op
-// `kernel` runs it, and `functional` has its gradient. Both are `name` unless it mutates.
+// Takes our name of an op, its Python binding, three names in torch, and the last three fields of
+// `Binding`. The op `kernel` runs it, and `functional` has its gradient. Both are `name` unless it
+// mutates.
 Object bind(PyObject* const* objects, Py_ssize_t) {
   const auto text = [&](int index) { return Object::borrowed(objects[index]).text(); };
   const std::string name = text(2), kernel = text(3), functional = text(4);
-  const Binding& binding = *new Binding{bridge::find_op(text(0)), Py_NewRef(objects[1]),
-                                        kernel != name, objects[5] == Py_True};
+  const Binding& binding =
+      *new Binding{bridge::find_op(text(0)), Py_NewRef(objects[1]), kernel != name,
+                   objects[5] == Py_True,    objects[6] == Py_True, objects[7] == Py_True};
   add<Run>(kernel, DispatchKey::CompositeExplicitAutograd, binding);
   add<Autograd>(functional, DispatchKey::Autograd, binding);
   for (DispatchKey key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA,
@@ -154,6 +171,12 @@ Object bind(PyObject* const* objects, Py_ssize_t) {
       add<Mutation>(name, key, binding, find(kernel));
     }
   }
+  return Object::borrowed(Py_None);
+}
+
+// Takes our name of an op, and removes every kernel that `bind` gave it.
+Object unbind(PyObject* const* objects, Py_ssize_t) {
+  libraries.erase(Object::borrowed(objects[0]).text());
   return Object::borrowed(Py_None);
 }
 
@@ -171,8 +194,10 @@ Object add_dtype(PyObject* const* objects, Py_ssize_t) {
 PyMODINIT_FUNC PyInit_bridge() {
   using namespace uo::torch_bridge;
   using uo::bridge::method;
-  static PyMethodDef methods[] = {
-      method<uo::torch_bridge::bind>("bind"), method<add_dtype>("add_dtype"), {}};
+  static PyMethodDef methods[] = {method<uo::torch_bridge::bind>("bind"),
+                                  method<unbind>("unbind"),
+                                  method<add_dtype>("add_dtype"),
+                                  {}};
   static PyModuleDef module{
       PyModuleDef_HEAD_INIT, "bridge", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
   return PyModule_Create(&module);

@@ -40,16 +40,16 @@ inline c10::IValue to_result(py::handle object) {
 }
 
 void Binding::leave_to_python(const char* method, Stack& stack,
-                              c10::ArrayRef<int32_t> formats) const {
+                              c10::ArrayRef<int32_t> numbers) const {
   const py::gil_scoped_acquire gil;
   py::list values;
   for (const c10::IValue& each : arguments(stack)) {
     values.append(to_python(*op.parameters[values.size()], each));
   }
-  py::list numbers;
-  for (int32_t format : formats) numbers.append(format);
+  py::list extra;
+  for (int32_t number : numbers) extra.append(number);
   const py::object function = py::handle(python).attr(method);
-  const py::object returned = formats.empty() ? function(values) : function(values, numbers);
+  const py::object returned = numbers.empty() ? function(values) : function(values, extra);
   torch::jit::drop(stack, op.num_parameters);
   for (py::handle each : returned) stack.push_back(to_result(each));
 }

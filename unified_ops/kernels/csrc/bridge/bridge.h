@@ -71,8 +71,20 @@ inline void pack_numbers(Frame& frame, const UoParameter& parameter, UoValue& li
 class Plan {
  public:
   struct InferOnly {};
+  struct Untraced {};
 
-  Plan(const UoOp& op, const UoValue* arguments) { check(runtime().plan(&op, arguments, &plan_)); }
+  // For an eager call, which `uo.trace()` records.
+  Plan(const UoOp& op, const UoValue* arguments) {
+#ifdef UO_FRAMEWORK
+    check(runtime().plan_eager(&op, arguments, UO_FRAMEWORK, &plan_));
+#else
+    check(runtime().plan(&op, arguments, &plan_));
+#endif
+  }
+  // For a node of a graph, or to ask about a call that may not run.
+  Plan(const UoOp& op, const UoValue* arguments, Untraced) {
+    check(runtime().plan(&op, arguments, &plan_));
+  }
   Plan(const UoOp& op, const UoValue* arguments, InferOnly) {
     check(runtime().infer(&op, arguments, &plan_));
   }

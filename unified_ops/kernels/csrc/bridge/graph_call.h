@@ -73,7 +73,7 @@ class GraphCall {
     if (std::any_of(inputs.begin(), inputs.end(), unknown)) {
       return output_shapes(Plan(*op_, arguments, Plan::InferOnly()), arguments);
     }
-    return output_shapes(Plan(*op_, arguments), arguments);
+    return output_shapes(Plan(*op_, arguments, Plan::Untraced()), arguments);
   }
 
   // The same for a framework that does not say which device the inputs are on.
@@ -85,7 +85,7 @@ class GraphCall {
   std::vector<int32_t> result_formats(const std::vector<Buffer>& inputs) const {
     Frame frame;
     const UoDevice anywhere{runtime().device_type(UO_ANY_DEVICE), 0};
-    const Plan plan(*op_, bind(frame, inputs, anywhere, /*reads_numbers=*/false));
+    const Plan plan(*op_, bind(frame, inputs, anywhere, /*reads_numbers=*/false), Plan::Untraced());
     std::vector<int32_t> formats;
     each_tensor(plan->results, plan->num_results,
                 [&](const UoTensor& result) { formats.push_back(result.format); });
@@ -95,7 +95,7 @@ class GraphCall {
   // For each input, whether the kernel needs it in the plain format.
   std::vector<bool> plain_inputs(const std::vector<Buffer>& inputs, UoDevice device) const {
     Frame frame;
-    const Plan plan(*op_, bind(frame, inputs, device));
+    const Plan plan(*op_, bind(frame, inputs, device), Plan::Untraced());
     std::vector<bool> plain;
     for (int32_t i = 0; i < op_->num_parameters; ++i) {
       each_tensor(values_ + i, 1,
@@ -106,7 +106,7 @@ class GraphCall {
 
   bool has_kernel(const std::vector<Buffer>& inputs, UoDevice device) const {
     Frame frame;
-    return Plan(*op_, bind(frame, inputs, device)).has_kernel();
+    return Plan(*op_, bind(frame, inputs, device), Plan::Untraced()).has_kernel();
   }
 
   // `copy(to, from, bytes)` copies on the device, in order with the kernel.
@@ -115,7 +115,7 @@ class GraphCall {
            UoContext& context, Copy copy) const {
     Frame frame;
     UoValue* arguments = bind(frame, inputs, device);
-    const Plan plan(*op_, arguments);
+    const Plan plan(*op_, arguments, Plan::Untraced());
     const std::vector<Shape> shapes = output_shapes(plan, arguments);
     const auto fits = [](const Shape& shape, const Buffer& each) {
       return shape == each.shape || (shape.empty() && each.shape == Shape{1});

@@ -37,6 +37,8 @@ int machine_isa() {
 PYBIND11_MODULE(_native, module) {
   module.attr("ABI_VERSION") = UO_ABI_VERSION;
   module.def("define_op", define_op);
+  module.def("retire_op", uo::runtime::retire_op);
+  module.def("set_tracing", [](bool on) { uo::runtime::is_tracing = on; });
   module.def("machine_isa", machine_isa);
   module.def("device_name", uo::runtime::device_name);
   module.def("cached_plans", uo::runtime::cached_plans);

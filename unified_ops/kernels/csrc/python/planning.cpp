@@ -106,11 +106,11 @@ UoStatus record(const runtime::Op& op, const py::object& exception) {
 }
 
 UoStatus plan_in_python(const runtime::Op& op, const UoValue* arguments, bool infer_only,
-                        Plan& plan) try {
+                        const char* traced_in, Plan& plan) try {
   const py::gil_scoped_acquire gil;
   try {
     const auto values = tuple_of(op.num_parameters, [&](int i) { return to_python(arguments[i]); });
-    read_answer(state->planner(op.key, values, infer_only), plan);
+    read_answer(state->planner(op.key, values, infer_only, traced_in), plan);
     return UO_OK;
   } catch (const py::error_already_set& error) {
     if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());

@@ -10,6 +10,7 @@ namespace {
 
 struct Names {
   std::map<std::string, Op, std::less<>> ops;
+  std::vector<decltype(ops)::node_type> retired;  // Bridges may still point at these.
   std::vector<std::string> devices{"cpu", "npu", "cuda", "xpu"};
 };
 
@@ -46,6 +47,19 @@ const Op& define_op(const std::string& name, std::vector<Parameter> parameters,
                     std::vector<int32_t> aliases, bool elementwise) {
   return add_op(Shared<Names>(), name, name, std::move(parameters), std::move(aliases),
                 elementwise);
+}
+
+void retire_op(const std::string& name) {
+  {
+    const Shared<Names> names;
+    for (const std::string& key : {name, name + std::string(kPadded)}) {
+      if (auto node = names->ops.extract(key)) {
+        node.mapped().is_replaced = true;
+        names->retired.push_back(std::move(node));
+      }
+    }
+  }
+  forget_plans();
 }
 
 UoStatus find_op(const char* name, const UoOp** op) noexcept {

@@ -116,13 +116,20 @@ class Cache {
   std::unordered_map<std::string_view, std::unique_ptr<Entry>> young_, old_;
 };
 
-UoStatus make_plan(const Op& op, const UoValue* arguments, bool infer_only,
+UoStatus make_plan(const Op& op, const UoValue* arguments, bool infer_only, const char* traced_in,
                    std::unique_ptr<Plan>& plan) {
+  if (op.is_replaced) {
+    return fail(UO_RUNTIME_ERROR,
+                op.full_name +
+                    ": uo.register(replace=True) has replaced this op since the graph that calls "
+                    "it was made. Compile the graph again, or run the forward pass again");
+  }
   if (!host()) return fail(UO_RUNTIME_ERROR, op.full_name + ": Python has shut down");
   plan.reset(new Plan{});
   plan->struct_size = sizeof(UoPlan);
   plan->op = &op;
-  if (const UoStatus status = host()->plan(op, arguments, infer_only, *plan)) return status;
+  if (const UoStatus status = host()->plan(op, arguments, infer_only, traced_in, *plan))
+    return status;
   if (!plan->kernel) return UO_OK;
   double elements = 0;
   for (int32_t i = 0; i < op.num_parameters; ++i) {
@@ -137,7 +144,21 @@ UoStatus make_plan(const Op& op, const UoValue* arguments, bool infer_only,
   return UO_OK;
 }
 
+// Asks Python, and leaves the cache alone.
+UoStatus uncached(const UoOp* op, const UoValue* arguments, bool infer_only, const char* traced_in,
+                  const UoPlan** result) noexcept try {
+  std::unique_ptr<Plan> made;
+  const UoStatus status =
+      make_plan(*static_cast<const Op*>(op), arguments, infer_only, traced_in, made);
+  if (status == UO_OK) *result = made.release();
+  return status;
+} catch (const std::bad_alloc&) {
+  return fail(UO_MEMORY_ERROR, "out of memory");
+}
+
 }  // namespace
+
+std::atomic<bool> is_tracing{false};
 
 UoStatus plan(const UoOp* exposed, const UoValue* arguments, const UoPlan** result) noexcept try {
   const Op& op = *static_cast<const Op*>(exposed);
@@ -145,7 +166,7 @@ UoStatus plan(const UoOp* exposed, const UoValue* arguments, const UoPlan** resu
   if ((*result = Shared<Cache>()->find(key.view()))) return UO_OK;
   // Python runs without the lock, so two threads may both make a plan. Either will do.
   std::unique_ptr<Plan> made;
-  if (const UoStatus status = make_plan(op, arguments, false, made)) return status;
+  if (const UoStatus status = make_plan(op, arguments, false, nullptr, made)) return status;
   Shared<Cache>()->insert(Key(op, arguments, op.keyed |= made->depends_on).view(), made.get());
   *result = made.release();
   return UO_OK;
@@ -153,13 +174,14 @@ UoStatus plan(const UoOp* exposed, const UoValue* arguments, const UoPlan** resu
   return fail(UO_MEMORY_ERROR, "out of memory");
 }
 
-UoStatus infer(const UoOp* op, const UoValue* arguments, const UoPlan** result) noexcept try {
-  std::unique_ptr<Plan> made;
-  const UoStatus status = make_plan(*static_cast<const Op*>(op), arguments, true, made);
-  if (status == UO_OK) *result = made.release();
-  return status;
-} catch (const std::bad_alloc&) {
-  return fail(UO_MEMORY_ERROR, "out of memory");
+UoStatus plan_eager(const UoOp* op, const UoValue* arguments, const char* framework,
+                    const UoPlan** result) noexcept {
+  if (!is_tracing.load(std::memory_order_relaxed)) return plan(op, arguments, result);
+  return uncached(op, arguments, false, framework, result);
+}
+
+UoStatus infer(const UoOp* op, const UoValue* arguments, const UoPlan** result) noexcept {
+  return uncached(op, arguments, true, nullptr, result);
 }
 
 void release(const UoPlan* exposed) noexcept {

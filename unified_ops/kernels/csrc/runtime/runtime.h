@@ -36,6 +36,7 @@ struct Op : UoOp {
   bool elementwise = false;
   // The attributes whose values select a plan. It grows as plans turn out to depend on more.
   mutable std::atomic<uint64_t> keyed{0};
+  std::atomic<bool> is_replaced{false};
 };
 
 // A result tensor that the kernel does not simply fill.
@@ -65,7 +66,9 @@ struct Plan : UoPlan {
 // What the Python module does for the runtime.
 struct Host {
   // Fills in the results and, unless `infer_only`, the kernel. Fails through `fail`.
-  UoStatus (*plan)(const Op& op, const UoValue* arguments, bool infer_only, Plan& plan);
+  // `traced_in` is the framework of a call that `uo.trace()` should record, or null.
+  UoStatus (*plan)(const Op& op, const UoValue* arguments, bool infer_only, const char* traced_in,
+                   Plan& plan);
   void (*raise)();
 };
 
@@ -79,11 +82,14 @@ struct LastError {
 UO_EXPORT void set_host(const Host* host);
 UO_EXPORT const Op& define_op(const std::string& name, std::vector<Parameter> parameters,
                               std::vector<int32_t> aliases, bool elementwise);
+// Frees the name for a new definition. Whoever still holds the old op gets an error from `plan`.
+UO_EXPORT void retire_op(const std::string& name);
 UO_EXPORT std::string device_name(int32_t type);
 UO_EXPORT UoStatus fail(UoStatus status, const std::string& message) noexcept;
 UO_EXPORT LastError& last_error();
 UO_EXPORT size_t cached_plans();
 UO_EXPORT void forget_plans();
+UO_EXPORT extern std::atomic<bool> is_tracing;          // Whether a `uo.trace()` is open.
 UO_EXPORT extern std::atomic<int64_t> streaming_bytes;  // For UoCall. Tests lower it.
 // Whether large results get memory of ours, and huge pages. Python sets it before the first call.
 UO_EXPORT extern std::atomic<bool> tunes_large_results;
@@ -92,6 +98,8 @@ const Host* host();
 UoStatus find_op(const char* name, const UoOp** op) noexcept;
 int32_t device_type(const char* name) noexcept;
 UoStatus plan(const UoOp* op, const UoValue* arguments, const UoPlan** plan) noexcept;
+UoStatus plan_eager(const UoOp* op, const UoValue* arguments, const char* framework,
+                    const UoPlan** plan) noexcept;
 UoStatus infer(const UoOp* op, const UoValue* arguments, const UoPlan** plan) noexcept;
 void release(const UoPlan* plan) noexcept;
 UoStatus run(const UoPlan* plan, const UoValue* arguments, const UoValue* results,

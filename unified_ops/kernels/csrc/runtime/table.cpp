@@ -44,6 +44,7 @@ const UoRuntime* uo_runtime(uint32_t abi_version) {
                                [] { return last_error().message.c_str(); },
                                [] { host()->raise(); },
                                allocate_large,
-                               free_large};
+                               free_large,
+                               plan_eager};
   return abi_version == UO_ABI_VERSION ? &table : nullptr;
 }

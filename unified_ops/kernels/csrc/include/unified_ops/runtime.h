@@ -45,7 +45,7 @@ typedef struct UoParameter {
 } UoParameter;
 
 /* A registered op, in its plain form: it takes tensors and attributes, and gives tensors. It lives
- * as long as the process. */
+ * as long as the process. Once `uo.register(replace=True)` has replaced it, planning it fails. */
 typedef struct UoOp {
   uint32_t struct_size;
   int32_t num_parameters;
@@ -126,6 +126,11 @@ typedef struct UoRuntime {
    * allocator would not reuse the block of the last one. */
   void* (*allocate_large)(size_t bytes);
   void (*free_large)(void* data);
+
+  /* `plan`, for a call that is about to run in the framework of that adapter, such as "torch".
+   * `uo.trace()` records each such call that has a compiled kernel, so ask once for each call. */
+  UoStatus (*plan_eager)(const UoOp* op, const UoValue* arguments, const char* framework,
+                         const UoPlan** plan);
 } UoRuntime;
 
 /* NULL if the library does not speak `abi_version`. */

@@ -49,6 +49,7 @@ def _forward_calls(gate: Operand, up: Operand, activation: str, out: Operand) ->
 
 @uo.op(
     'gated_activation(Tensor gate, Tensor up, str activation="silu") -> Tensor',
+    cpu=uo.Prebuilt("gated_activation"),
     ascend=uo.Aclnn.sequence(
         ("aclnnSilu", "aclnnGeluV2", "aclnnInplaceMul"), _forward_calls, dtypes=ACLNN_FLOATS
     ),
@@ -125,6 +126,7 @@ def _backward_calls(
 @uo.op(
     "gated_activation_backward(Tensor grad_out, Tensor gate, Tensor up, str activation) "
     "-> (Tensor grad_gate, Tensor grad_up)",
+    cpu=uo.Prebuilt("gated_activation_backward"),
     ascend=uo.Aclnn.sequence(
         (
             *("aclnnSiluBackward", "aclnnGeluBackwardV2"),

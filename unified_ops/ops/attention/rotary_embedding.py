@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Generator
+from collections.abc import Callable
 
 import unified_ops as uo
 from unified_ops.typing import (
@@ -18,24 +18,42 @@ from unified_ops.typing import (
     TensorSpec,
 )
 
-from .._ascend import ACLNN_FLOATS, a2_or_later
-from .._checks import check_floating, check_same_dtype
+from .._ascend import ACLNN_FLOATS, a2_or_later, as_rows
+from .._checks import check_dtype_or_float32, check_floating, check_same_dtype
 
 
 def _check_operands(x: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> None:
     check_floating(x=x)
-    check_same_dtype(x=x, cos=cos, sin=sin)
+    is_half = x.dtype in ("float16", "bfloat16")
+    (check_dtype_or_float32 if is_half else check_same_dtype)(x=x, cos=cos, sin=sin)
+    check_same_dtype(cos=cos, sin=sin)
     uo.check(x.ndim >= 1, "'x' has shape (), but must have a last dimension to rotate.")
-    uo.check(x.shape[-1] % 2 == 0, f"'x' has shape {x.shape}, whose last dimension is not even.")
     for name, table in (("cos", cos), ("sin", sin)):
-        message = (
-            f"'{name}' has shape {table.shape}, but must have the full width of 'x' and "
-            f"broadcast to its shape {x.shape}."
+        found = f"'{name}' has shape {table.shape}, but"
+        message = f"{found} its other dimensions must broadcast to those of 'x', {x.shape}."
+        uo.check(table.ndim >= 1, f"{found} must have a last dimension.")
+        uo.check(table.ndim <= x.ndim, message)
+        uo.check(
+            (table.shape[-1] % 2 == 0) & (table.shape[-1] <= x.shape[-1]),
+            f"{found} its last dimension must be even, and at most that of 'x', {x.shape}.",
         )
-        uo.check(1 <= table.ndim <= x.ndim, message)
-        uo.check(table.shape[-1] == x.shape[-1], message)
-        for size, full in zip(table.shape[::-1], x.shape[::-1], strict=False):
+        for size, full in zip(table.shape[-2::-1], x.shape[-2::-1], strict=False):
             uo.check((size == 1) | (size == full), message)
+    uo.check(
+        cos.shape[-1] == sin.shape[-1],
+        f"'cos' has shape {cos.shape} and 'sin' has {sin.shape}, but they must be equally wide.",
+    )
+
+
+def _turning(x: Array, table: Array) -> Array:
+    """The columns of `x` that the tables rotate."""
+    return x if table.shape[-1] == x.shape[-1] else x[..., : table.shape[-1]]
+
+
+def _with_other_columns(xp: Namespace, turned: Array, x: Array) -> Array:
+    """`turned`, and then the columns of `x` that the tables do not reach."""
+    width = turned.shape[-1]
+    return turned if width == x.shape[-1] else xp.concat([turned, x[..., width:]], axis=-1)
 
 
 def _rotated(xp: Namespace, x: Array, interleaved: bool) -> Array:
@@ -47,7 +65,7 @@ def _rotated(xp: Namespace, x: Array, interleaved: bool) -> Array:
 
 
 def _cuts(x: TensorSpec, cos: TensorSpec, sin: TensorSpec, *names: str) -> Cuts:
-    """Any dimension but the last. A table is cut too, unless it broadcasts there."""
+    """Cut along any dimension but the last. A table is cut too, unless it broadcasts there."""
     cuts = [dict.fromkeys(names, dim) for dim in range(x.ndim - 1)]
     for name, table in (("cos", cos), ("sin", sin)):
         for dim in range(x.ndim - table.ndim, x.ndim - 1):
@@ -57,7 +75,7 @@ def _cuts(x: TensorSpec, cos: TensorSpec, sin: TensorSpec, *names: str) -> Cuts:
 
 
 _Rows = tuple[int, int, int]
-_TOO_MANY = 1000  # For a batch, or for heads.
+_TOO_MANY = 1000  # ACLNN takes a batch, and a number of heads, below this.
 
 
 def _aclnn_layout(
@@ -98,31 +116,72 @@ def _aclnn_layout(
     return ((b, n, s), (1, 1, s)) if max(b, n) < _TOO_MANY and is_fast else None
 
 
-def _as_aclnn_takes_them(
-    x: Operand, cos: Operand, sin: Operand, result: Operand, interleaved: bool, *, backward: bool
-) -> Generator[tuple[str, Parameters], None, tuple[Operand, ...]]:
-    """Views of rank 4. Tables that fit no layout are broadcast, so that each row is a position."""
-    width = x.shape[-1]
-    uo.Aclnn.require(width < 896, "ACLNN takes a width below 896")
-    layout = _aclnn_layout(x, cos, interleaved, backward) if cos.shape == sin.shape else None
-    if layout is None:
-        layout = (1, x.numel // width, 1), (1, x.numel // width, 1)
-        spread = [uo.Aclnn.scratch(x.shape, x.dtype) for _ in range(2)]
+def _leading_columns(x: Operand, width: int) -> Operand:
+    """The first `width` columns of `x`, as a view. If they are not all, it is a matrix."""
+    full = x.shape[-1]
+    return x if width == full else uo.Aclnn.view(x, (x.numel // full, width), (full, 1))
+
+
+def _rotation_calls(
+    call: Callable[..., tuple[str, Parameters]],
+    x: Operand,
+    cos: Operand,
+    sin: Operand,
+    result: Operand,
+    interleaved: bool,
+) -> Calls:
+    """Yield `call` on views of rank 4, with the copies that it needs before and after.
+
+    ACLNN rotates whole rows, in the dtype of the tables. For narrower or float32 tables, the
+    columns to rotate are therefore copied to a scratch tensor, and the result is copied back.
+    """
+    width = cos.shape[-1]
+    uo.Aclnn.require(width < 896, f"ACLNN takes tables narrower than 896, not {width}")
+    shape = (*x.shape[:-1], width)
+    is_direct = (shape, cos.dtype) == (x.shape, x.dtype)
+    source, target = x, result
+    if not is_direct:
+        source, target = (uo.Aclnn.scratch(shape, cos.dtype) for _ in range(2))
+        columns = _leading_columns(x, width)
+        yield "aclnnInplaceCopy", (uo.Aclnn.view(source, columns.shape), columns)
+
+    backward = call is _backward_call
+    layout = _aclnn_layout(source, cos, interleaved, backward) if cos.shape == sin.shape else None
+    if layout is None:  # Broadcast the tables, so that each row is a position.
+        layout = (1, source.numel // width, 1), (1, source.numel // width, 1)
+        spread = [uo.Aclnn.scratch(shape, cos.dtype) for _ in range(2)]
         for copy, table in zip(spread, (cos, sin), strict=True):
             yield "aclnnInplaceCopy", (copy, table)
         cos, sin = spread
-    x, result = (uo.Aclnn.view(each, (*layout[0], width)) for each in (x, result))
+    rows, turned = (uo.Aclnn.view(each, (*layout[0], width)) for each in (source, target))
     cos, sin = (uo.Aclnn.view(each, (*layout[1], width)) for each in (cos, sin))
-    return x, cos, sin, result
+    yield call(rows, cos, sin, int(interleaved), turned)
+
+    if width < x.shape[-1]:
+        yield "aclnnInplaceCopy", (as_rows(result), as_rows(x))
+    if not is_direct:
+        columns = _leading_columns(result, width)
+        yield "aclnnInplaceCopy", (columns, uo.Aclnn.view(target, columns.shape))
+
+
+def _forward_call(
+    x: Operand, cos: Operand, sin: Operand, mode: int, out: Operand
+) -> tuple[str, Parameters]:
+    return "aclnnRotaryPositionEmbedding", (x, cos, sin, mode, out)
+
+
+def _backward_call(
+    grad_out: Operand, cos: Operand, sin: Operand, mode: int, grad_x: Operand
+) -> tuple[str, Parameters]:
+    # ACLNN needs tensors for the gradients of the tables, even when it does not compute them.
+    unused = [uo.Aclnn.scratch(cos.shape, cos.dtype) for _ in range(2)]
+    return "aclnnRotaryPositionEmbeddingGrad", (grad_out, cos, sin, None, mode, grad_x, *unused)
 
 
 def _forward_calls(
     x: Operand, cos: Operand, sin: Operand, interleaved: bool, out: Operand
 ) -> Calls:
-    x, cos, sin, out = yield from _as_aclnn_takes_them(
-        x, cos, sin, out, interleaved, backward=False
-    )
-    yield "aclnnRotaryPositionEmbedding", (x, cos, sin, int(interleaved), out)
+    return _rotation_calls(_forward_call, x, cos, sin, out, interleaved)
 
 
 @uo.op(
@@ -137,10 +196,30 @@ def _forward_calls(
     ),
 )
 def rotary_embedding(x: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> TensorSpec:
-    """x * cos + rotate(x) * sin, where rotate turns each pair (a, b) into (-b, a).
+    """Rotate pairs of columns of `x` by the angles whose cosines and sines are given.
 
-    A pair is two neighbours if `interleaved`, and otherwise an element of each half of the last
-    dimension. `cos` and `sin` have the full width of `x`, and broadcast to it.
+    Formula:
+        out[..., :R] = x[..., :R] * cos + rotate(x[..., :R]) * sin
+        out[..., R:] = x[..., R:]
+
+    `rotate` turns each pair `(a, b)` into `(-b, a)`. The tables have one entry for each rotated
+    column, so each angle is in them twice. Tables of half the width of `x` rotate only its first
+    half. All three tensors get gradients.
+
+    Args:
+        x: `[..., D]`, floating-point.
+        cos, sin: `[..., R]`, where `R` is even and at most `D`. The other dimensions broadcast to
+            those of `x`. Both have the dtype of `x`, or both are float32 beside half precision.
+        interleaved: If true, columns `2i` and `2i + 1` are a pair. If false, `i` and `i + R / 2`.
+
+    Returns:
+        The shape and dtype of `x`.
+
+    Example:
+        >>> x = np.array([1, 2, 3], np.float16)
+        >>> cos, sin = np.zeros(2, np.float32), np.ones(2, np.float32)  # A quarter turn.
+        >>> uo.numpy.rotary_embedding(x, cos, sin)
+        array([-2.,  1.,  3.], dtype=float16)
     """
     _check_operands(x, cos, sin)
     return x
@@ -148,11 +227,12 @@ def rotary_embedding(x: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> TensorS
 
 @rotary_embedding.reference
 def _(xp: Namespace, x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
-    return x * cos + _rotated(xp, x, interleaved) * sin
+    pairs = _turning(x, cos)
+    return _with_other_columns(xp, pairs * cos + _rotated(xp, pairs, interleaved) * sin, x)
 
 
 def _wide_product(xp: Namespace, x: Array, y: Array) -> Array:
-    """It is rounded only after the sum over the rows that share a table."""
+    """x * y in at least float32, so that the sum for a table's gradient is rounded only once."""
     wide = xp.float64 if x.dtype == xp.float64 else xp.float32
     return xp.ops.mul(xp.astype(x, wide, copy=False), xp.astype(y, wide, copy=False))
 
@@ -167,11 +247,13 @@ def _(
     interleaved: bool,
     needs_grad: tuple[str, ...],
 ) -> Gradients:
-    return (
-        xp.ops.rotary_embedding_backward(grad_out, cos, sin, interleaved),
-        _wide_product(xp, grad_out, x) if "cos" in needs_grad else None,
-        _wide_product(xp, grad_out, _rotated(xp, x, interleaved)) if "sin" in needs_grad else None,
-    )
+    grad_cos = grad_sin = None
+    if "cos" in needs_grad:
+        grad_cos = _wide_product(xp, _turning(grad_out, cos), _turning(x, cos))
+    if "sin" in needs_grad:
+        rotated = _rotated(xp, _turning(x, sin), interleaved)
+        grad_sin = _wide_product(xp, _turning(grad_out, sin), rotated)
+    return xp.ops.rotary_embedding_backward(grad_out, cos, sin, interleaved), grad_cos, grad_sin
 
 
 @rotary_embedding.independent
@@ -188,6 +270,13 @@ def _(s: Sampler) -> Samples:
         yield s.call(s.tensor(2, rows, 2, width), *tables, interleaved)
         yield s.call(s.tensor(2, rows, width), s.tensor(2, 1, width), s.tensor(width), interleaved)
     yield s.call(s.tensor(2, 2, rows, width), s.tensor(rows, width), s.tensor(rows, width))
+    yield s.call(s.tensor(2, rows, width + 3), s.tensor(rows, width), s.tensor(rows, width))
+    dtype = "float32" if s.dtype in ("float16", "bfloat16") else s.dtype
+    tables = s.tensor(rows, width, dtype=dtype), s.tensor(rows, width, dtype=dtype)
+    yield s.call(s.tensor(2, rows, 2 * width), *tables, interleaved=True)
+    if dtype != s.dtype:
+        yield s.call(s.tensor(2, rows, width), *tables)
+    yield s.call(s.tensor(3, 8), s.tensor(10), s.tensor(10)).fails("cos")
     yield s.call(s.tensor(3, 7), s.tensor(7), s.tensor(7)).fails("x")
     yield s.call(s.tensor(3, 8), s.tensor(4), s.tensor(8)).fails("cos")
     yield s.call(s.tensor(3, 8), s.tensor(8), s.tensor(2, 8)).fails("sin")
@@ -196,12 +285,7 @@ def _(s: Sampler) -> Samples:
 def _backward_calls(
     grad_out: Operand, cos: Operand, sin: Operand, interleaved: bool, grad_x: Operand
 ) -> Calls:
-    grad_out, cos, sin, grad_x = yield from _as_aclnn_takes_them(
-        grad_out, cos, sin, grad_x, interleaved, backward=True
-    )
-    unused = [uo.Aclnn.scratch(cos.shape, cos.dtype) for _ in range(2)]
-    inputs = grad_out, cos, sin, None, int(interleaved)
-    yield "aclnnRotaryPositionEmbeddingGrad", (*inputs, grad_x, *unused)
+    return _rotation_calls(_backward_call, grad_out, cos, sin, grad_x, interleaved)
 
 
 @uo.op(
@@ -225,7 +309,8 @@ def rotary_embedding_backward(grad_out: TensorSpec, cos: TensorSpec, sin: Tensor
 
 @rotary_embedding_backward.reference
 def _(xp: Namespace, grad_out: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
-    return grad_out * cos - _rotated(xp, grad_out * sin, interleaved)
+    pairs = _turning(grad_out, cos)
+    return _with_other_columns(xp, pairs * cos - _rotated(xp, pairs * sin, interleaved), grad_out)
 
 
 @rotary_embedding_backward.independent

@@ -47,6 +47,7 @@ def _aclnn_calls(
 @uo.op(
     "adamw_(Tensor(a!) param, Tensor(b!) exp_avg, Tensor(c!) exp_avg_sq, Tensor grad, Tensor step, "
     "float lr, float beta1=0.9, float beta2=0.999, float eps=1e-8, float weight_decay=0.01) -> ()",
+    cpu=uo.Prebuilt("adamw_"),
     ascend=uo.Aclnn.sequence(
         ("aclnnApplyAdamWV2", "aclnnSubs"),
         _aclnn_calls,

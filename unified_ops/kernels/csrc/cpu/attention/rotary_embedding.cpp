@@ -6,8 +6,9 @@ namespace {
 using uo::Row;
 using uo::Sink;
 
-// Rotates each pair (a, b) of a row. The gradient applies the transposed rotation.
-template <class T, bool kTransposed, bool kInterleaved>
+// Rotates each pair (a, b) in the columns that the tables cover, and copies the other columns. The
+// gradient applies the transposed rotation.
+template <class T, class Table, bool kTransposed, bool kInterleaved>
 struct Rotation {
   template <class V>
   static UO_INLINE void rotate(V a, V b, V cos_a, V cos_b, V sin_a, V sin_b, V& out_a, V& out_b) {
@@ -23,8 +24,14 @@ struct Rotation {
         out = both[kHalf];
       };
 
-  void operator()(Row<const T> x, Row<const T> cosines, Row<const T> sines, Sink<T> out) const {
-    // Every head shares them, so they are in the cache.
+  void operator()(Row<const T> x, Row<const Table> cosines, Row<const Table> sines,
+                  Sink<T> out) const {
+    if (const int64_t width = cosines.size(); width < x.size()) {
+      __builtin_memcpy(out.data() + width, x.data() + width, (x.size() - width) * sizeof(T));
+      x = x.slice(0, width);
+      out = out.slice(0, width);
+    }
+    // All heads share the tables, so those are already in the cache.
     const auto cos = cosines.without_prefetch(), sin = sines.without_prefetch();
     if (kInterleaved) {
       return uo::map_neighbours(
@@ -44,21 +51,30 @@ struct Rotation {
       pass([](auto&... vectors) { rotate(vectors...); }, a, b, out.slice(0, half),
            out.slice(half, half));
     } else {
-      // With nothing to widen twice, two passes are faster: memory is then gone through in order.
+      // Two passes write the row in order, which is faster. Half precision takes one pass, because
+      // two would convert each input twice.
       pass(half_of_rotation<0>, a, b.without_prefetch(), out.slice(0, half));
       pass(half_of_rotation<1>, a.without_prefetch(), b, out.slice(half, half));
     }
   }
 };
 
+template <class T, class Table, bool kTransposed>
+void rotate_rows(uo::Context& context, uo::Tensor x, uo::Tensor cos, uo::Tensor sin,
+                 bool interleaved, uo::Tensor out) {
+  const auto each_row = [&](auto row) { uo::for_each_row(context, 1, row, x, cos, sin, out); };
+  interleaved ? each_row(Rotation<T, Table, kTransposed, true>{})
+              : each_row(Rotation<T, Table, kTransposed, false>{});
+}
+
 template <bool kTransposed>
 void apply(uo::Context& context, uo::Tensor x, uo::Tensor cos, uo::Tensor sin, bool interleaved,
            uo::Tensor out) {
   uo::dispatch(uo::kFloats, x.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    const auto each_row = [&](auto row) { uo::for_each_row(context, 1, row, x, cos, sin, out); };
-    interleaved ? each_row(Rotation<T, kTransposed, true>{})
-                : each_row(Rotation<T, kTransposed, false>{});
+    cos.dtype() == x.dtype()
+        ? rotate_rows<T, T, kTransposed>(context, x, cos, sin, interleaved, out)
+        : rotate_rows<T, uo::Compute<T>, kTransposed>(context, x, cos, sin, interleaved, out);
   });
 }
 

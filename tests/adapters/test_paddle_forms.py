@@ -274,7 +274,7 @@ def test_a_generator_of_ones_own_serves_eager_calls_and_a_whole_graph_refuses_it
     assert (found[0][0] != found[0][1]).any()
     with pytest.raises(Exception, match="dropout: a static graph of Paddle draws only from"):
         whole(program)(x)
-    with pytest.raises(TypeError, match="dropout: a generator must be one of Paddle's"):
+    with pytest.raises(TypeError, match="dropout: the generator must be a Paddle generator"):
         ours.dropout(x, 0.5, np.random.default_rng())
 
 
@@ -380,7 +380,9 @@ def test_a_number_that_inference_uses_is_read_in_eager_mode_and_refused_in_a_who
 
 
 def test_a_number_that_asks_for_a_gradient_is_refused():
-    with pytest.raises(ValueError, match="keep_first: 'scale' is a number, so it can have no grad"):
+    with pytest.raises(
+        ValueError, match="keep_first: 'scale' is used as a plain number, so it can"
+    ):
         made.keep_first(leaf(), [1, 2], leaf(2.0))
 
 

@@ -169,7 +169,7 @@ def to_the_first_value_of_a_loop(a, c):
 
 
 REFUSED = {
-    to_the_first_value_of_a_loop: "is also the first value of a variable of this loop",
+    to_the_first_value_of_a_loop: "is also the initial value of a variable of this loop",
     to_a_view: "is a view or has one",
     to_what_has_a_view: "is a view or has one",
     to_an_outer_tensor: "comes from outside this branch or loop",

@@ -91,7 +91,7 @@ def test_the_probes_refuse_what_has_changed_silently():
         for _ in range(2):
             with refused("abs", ""):
                 ours.abs(leaf())
-        check_graphs_are_refused("another node for detach")
+        check_graphs_are_refused("an unexpected node for detach")
         assert lost() == ["gradients in eager mode", "static graphs"]
     """
     upgraded(change, checks)

@@ -1,4 +1,4 @@
-"""Each op as a Paddle custom op."""
+"""The Paddle adapter, which makes each op a Paddle custom op."""
 
 from unified_ops.adapters.common.coexistence import protect_mindspore
 

@@ -1,4 +1,4 @@
-"""Give each op a function in Paddle."""
+"""Create the Paddle function for each op, and send each call to eager mode or to a graph."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import paddle
 from unified_ops.adapters.common import facade, front
 from unified_ops.adapters.common.call_values import as_outputs, flatten, inputs_of
 from unified_ops.adapters.common.functions import facade_function
-from unified_ops.adapters.paddle import autograd, build, eager, internals, sharding
+from unified_ops.adapters.paddle import amp, autograd, build, eager, internals, sharding
 from unified_ops.adapters.paddle.graph import custom_ops, nodes
 from unified_ops.adapters.paddle.graph import xp as graph_xp
 from unified_ops.adapters.paddle.tensors import TENSORS, format_of
@@ -37,7 +37,7 @@ class PaddleAdapter(Adapter):
             if _uo_is_eager():
                 try:
                     _uo_result = _uo_direct({names})
-                except TypeError:  # Mixed precision may mend it.
+                except TypeError:  # Under AMP, a cast may make the dtypes valid.
                     _uo_result = NotImplemented
                 if _uo_result is not NotImplemented:
                     return _uo_result
@@ -54,7 +54,8 @@ class PaddleAdapter(Adapter):
         with internals.trying(internals.GRAPHS):
             if op.key == op.name:
                 custom_ops.define_own(op)
-            internals.called_as_it_is(function)  # By both tracers, on a graph's values.
+            # Both of Paddle's tracers must call the function, and must not look inside it.
+            internals.called_as_it_is(function)
         return function
 
     def _install_front(self, op: Definition) -> Callable[..., Any]:
@@ -85,7 +86,9 @@ class PaddleAdapter(Adapter):
 @functools.cache
 def _start() -> None:
     if bridge := build.module("eager"):
-        bridge.start(paddle.is_grad_enabled, _explain, build.cuda_stream)
+        bridge.start(
+            paddle.is_grad_enabled, paddle.is_autocast_enabled, _explain, build.cuda_stream
+        )
     autograd.start()
     with internals.trying(internals.GRAPHS):
         nodes.start()
@@ -93,7 +96,7 @@ def _start() -> None:
 
 
 def _explain(error: BaseException, trace: TracebackType | None = None) -> bytes:
-    """An exception as text, which is all that passes through Paddle's own code."""
+    """Format an exception as text, because only text can pass through Paddle's C++ code."""
     lines = *traceback.format_exception_only(error), *traceback.format_tb(trace)
     return "".join(lines).encode(errors="replace")
 
@@ -108,10 +111,10 @@ def _call(op: Definition, *given: Any) -> Any:
         if is_traced:
             return nodes.call(op, given)
         checked = TENSORS.checked(op, eager.with_numbers_read(op, given))
-        values = eager.for_mixed_precision(op, checked)
-        if any(tensor.is_dist() for tensor in inputs_of(op, values)):
-            return sharding.call(op, values)
-        return eager.call(op, values)
+        values = amp.cast_inputs(op, checked)
+        is_distributed = any(tensor.is_dist() for tensor in inputs_of(op, values))
+        with amp.turned_off():
+            return (sharding.call if is_distributed else eager.call)(op, values)
 
 
 def _eager_front(op: Definition, given: Values) -> Any:
@@ -120,7 +123,8 @@ def _eager_front(op: Definition, given: Values) -> Any:
     tensors = [each for each in placed if isinstance(each, paddle.Tensor)]
     if len(tensors) < len(placed) and any(map(format_of, tensors)):
         raise OpNotImplementedError(
-            "in Paddle, a number cannot be an operand beside a tensor in a private storage format"
+            "in Paddle, a Python number cannot be combined with a tensor in a private storage "
+            "format. Pass the number as a tensor"
         )
     xp = namespace_for(tensors) if tensors else namespace_on(internals.default_place())
     return unwrap(front.call(op, xp, xp.wrap(values), facade.runner("paddle", xp)))
@@ -131,7 +135,8 @@ def _traced_front(op: Definition, given: Values) -> Any:
     returned = unwrap(front.call(op, xp, xp.wrap(given), facade.runner("paddle", xp)))
     for each, value in zip(op.outputs, as_outputs(op, given, returned), strict=True):
         if not each.type.is_tensor and isinstance(value, TENSORS.classes):
-            internals.break_sot(f"{op.name} gives a number")  # Which Python can then use as one.
+            # SOT then makes the call eagerly, so that the caller gets a Python number.
+            internals.break_sot(f"{op.name} gives a number")
     return returned
 
 

@@ -1,4 +1,4 @@
-"""An op's gradients in eager mode. csrc/autograd.h makes the nodes."""
+"""An op's gradients in eager mode. csrc/autograd.h creates the autograd nodes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import paddle
 from unified_ops.adapters.common import differentiation
 from unified_ops.adapters.common.call_values import inputs_of
 from unified_ops.adapters.common.differentiation import OpStep, Step
-from unified_ops.adapters.paddle import build, internals
+from unified_ops.adapters.paddle import amp, build, internals
 from unified_ops.adapters.paddle.internals import GRADIENTS
 from unified_ops.adapters.paddle.tensors import TENSORS, Tensor
 from unified_ops.adapters.paddle.xp import namespace_for
@@ -20,7 +20,11 @@ from unified_ops.core.schema.binding import Values
 
 
 def start() -> None:
-    """Eager mode learns of every custom op that is defined by now, and is slower for each."""
+    """Define the custom ops that serve as autograd nodes.
+
+    Call this before defining the nodes of graphs. It registers every custom op defined so far for
+    eager mode, where each one makes every call of a custom op slower.
+    """
     if bridge := build.module("eager"):
         with internals.trying(GRADIENTS):
             bridge.define_nodes(internals.run_custom_op, _backward, _overwritten, paddle.assign)
@@ -32,7 +36,7 @@ def is_tracked(tensors: Sequence[Tensor]) -> bool:
 
 
 def record(op: Definition, values: Values, outputs: Values) -> None:
-    """Give the op's gradient to the `outputs` that it has computed from `values`."""
+    """Attach the op's backward to `outputs`, which the op has already computed from `values`."""
     step = OpStep(ENGINE, op, values)
     _attacher(op.name)(step, inputs_of(op, values), *step.kept(values, outputs))
 
@@ -42,7 +46,7 @@ class _Engine(differentiation.Engine):
     namespace = staticmethod(namespace_for)
     is_recording = staticmethod(paddle.is_grad_enabled)
     copy = staticmethod(paddle.assign)
-    results_are_detached = True  # They are saved before they have a gradient.
+    results_are_detached = True  # Results are saved before their autograd node exists.
 
     def run(self, step: Step, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         with paddle.set_grad_enabled(False):
@@ -58,7 +62,7 @@ ENGINE = _Engine()
 def _backward(
     step: Step, saved: list[Tensor], cotangents: list[Tensor], wanted: Sequence[bool], records: bool
 ) -> list[Tensor | None]:
-    with paddle.set_grad_enabled(records):
+    with paddle.set_grad_enabled(records), amp.turned_off():
         return step.backward(saved, cotangents, wanted)
 
 
@@ -68,14 +72,14 @@ def _overwritten(step: Step) -> NoReturn:
 
 @functools.cache
 def _attacher(op_name: str) -> Callable[..., None]:
-    """The bridge's function that makes a node, if this release can have one."""
+    """The bridge's function that creates an autograd node. Raises if this release cannot."""
     _check_release()
     internals.require(op_name, GRADIENTS)
     return build.module("eager").attach
 
 
 class _Square(Step):
-    """x * x, for a cotangent of 1. It saves nothing, so no saved-tensor hook sees it."""
+    """The backward of x * x for a cotangent of 1. It saves nothing, so no hook is called."""
 
     name = "the probe of gradients"
 
@@ -88,7 +92,10 @@ class _Square(Step):
 
 @functools.cache
 def _check_release() -> None:
-    """No documentation promises that a node links its results, or learns of `create_graph`."""
+    """On an untested release, check two things that Paddle's documentation does not promise.
+
+    A node must connect its results to its inputs, and must find out whether `create_graph` is on.
+    """
     if internals.RELEASE.is_proven or GRADIENTS in internals.lost:
         return
     with internals.trying(GRADIENTS):

@@ -23,20 +23,23 @@ _INCLUDES = _HOME / "include", _HOME / "include/third_party"
 
 
 def builder(name: str, sources: Iterable[Path]) -> BridgeBuilder:
-    """A library that is compiled against this Paddle."""
+    """A builder for a library that is compiled against the installed Paddle."""
     cflags = ["-DPADDLE_WITH_CUSTOM_DEVICE", '-DUO_FRAMEWORK="paddle"', "-O1", *QUICK_CFLAGS]
     return BridgeBuilder(name, _VERSION, sources, _INCLUDES, cflags, _linking())
 
 
 def _linking() -> list[str]:
-    # The wheel for AArch64 has the graph's classes in a library of their own.
+    # The AArch64 wheel has the graph classes in a separate library.
     libraries = ["phi_core", "common", *(["pir"] if (_HOME / "libs/libpir.so").exists() else [])]
     return [*linking(_HOME / "base", ":libpaddle.so"), *linking(_HOME / "libs", *libraries)]
 
 
 @functools.cache
 def _modules() -> dict[str, ModuleType]:
-    """One library holds both modules. An unproven release goes without one that does not build."""
+    """Build the one library that holds both modules, and load them.
+
+    On an untested release, a module that fails to build is left out, with a warning.
+    """
     for names, feature in (("eager", "graph"), internals.GRAPHS), (("eager",), internals.GRADIENTS):
         sources = [_SOURCES / f"{name}.cpp" for name in names]
         try:
@@ -51,12 +54,12 @@ def _modules() -> dict[str, ModuleType]:
 
 
 def module(name: str) -> Any:
-    """The bridge's module "eager" or "graph". None if it is lost."""
+    """The bridge's module "eager" or "graph", or None if it failed to build."""
     return _modules().get(name)
 
 
 def cuda_builder() -> BridgeBuilder:
-    """The library that gives Paddle's CUDA stream. nvcc knows where CUDA's headers are."""
+    """A builder for the library that finds Paddle's CUDA stream. nvcc supplies CUDA's headers."""
     return BridgeBuilder(
         "the link to Paddle's CUDA stream",
         _VERSION,
@@ -70,7 +73,7 @@ def cuda_builder() -> BridgeBuilder:
 @internals.untraced
 @functools.cache
 def cuda_stream() -> int:
-    """The address of that library's function, or 0."""
+    """The address of the function in csrc/stream.cu, or 0 if it cannot be built."""
     try:
         library = ctypes.CDLL(str(cuda_builder().build()))
         return ctypes.cast(library.uo_cuda_stream, ctypes.c_void_p).value or 0

@@ -1,4 +1,4 @@
-"""A call that no compiled kernel takes as it is: a kernel in Python does, or the reference."""
+"""Run a call that no compiled kernel takes, with a kernel in Python or with the reference."""
 
 from __future__ import annotations
 
@@ -21,16 +21,19 @@ from unified_ops.kernels.runtime import choice
 
 
 def outputs(op: Definition, values: Values) -> list[Any]:
-    """One value for each output. That of a written tensor is the tensor, or else its new value."""
+    """One value for each output.
+
+    For a written argument, the value is the argument itself if it has been written in place.
+    Otherwise it is a new tensor, which the caller must copy into the argument.
+    """
     for index in op.tensor_arguments:
         if not all(map(_has_data, items_of(values[index]))):
             name = op.schema.arguments[index].name
-            raise OpValueError(f"{op.name}: '{name}' must be an ordinary tensor that has data")
+            raise OpValueError(f"{op.name}: '{name}' must be a dense tensor that has data")
     xp, specs = namespace_for(call_values.inputs_of(op, values)), TENSORS.specs(op, values)
-    with paddle.amp.auto_cast(enable=False):
-        if isinstance(op, Padded):
-            return _padded(op, xp, values, specs)
-        return _by_kernel(op, xp, values, specs) or _by_reference(op, xp, values, specs)
+    if isinstance(op, Padded):
+        return _padded(op, xp, values, specs)
+    return _by_kernel(op, xp, values, specs) or _by_reference(op, xp, values, specs)
 
 
 def dense_copy(tensor: Tensor) -> Tensor:
@@ -75,7 +78,11 @@ def _by_reference(op: Definition, xp: Namespace, values: Values, specs: Values) 
 
 
 def _padded(twin: Padded, xp: Namespace, values: Values, specs: Values) -> list[Any]:
-    """A graph holds the twin whatever the kernel, since it may run on another device."""
+    """Run an op whose result size depends on the data, and pad the results to their largest size.
+
+    A graph always holds the padded form of such an op, because the kernel is not known until the
+    graph runs on some device.
+    """
     op, dims = twin.base, []
     kernel = choice.kernel_for(op, specs, device_of(xp.place), "paddle")
     found = (_by_kernel if kernel and kernel.framework else _by_reference)(op, xp, values, specs)

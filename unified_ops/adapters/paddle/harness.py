@@ -127,7 +127,7 @@ def _forward(
     leaves = [map_items(v, _leaf) if i in wrt else v for i, v in enumerate(values)]
 
     def run(*tensors: Tensor) -> list[Any]:
-        # A leaf may not be written in place.
+        # Paddle refuses to write a leaf in place, so write a copy.
         given = call_values.with_inputs(op, values, tensors)
         given = tuple(map_items(v, _copy) if i in op.mutated else v for i, v in enumerate(given))
         returned = call_values.call_with(facade.function_of("paddle", op), op, given)
@@ -139,7 +139,10 @@ def _forward(
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    """`assign` has no second order, and the CPU has no product in half precision."""
+    """Copy by multiplying if possible, because `assign` has no second-order gradient.
+
+    In eager mode the CPU cannot multiply in half precision, so that case uses `assign`.
+    """
     is_wide = tensor.dtype in (paddle.float32, paddle.float64)
     return paddle.assign(tensor) if paddle.in_dynamic_mode() and not is_wide else tensor * 1
 

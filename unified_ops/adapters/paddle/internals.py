@@ -1,6 +1,6 @@
-"""All that we use of Paddle beyond its documented API, and the releases on which that is proven.
+"""Everything that we use of Paddle beyond its documented API, and the releases we have tested.
 
-A name is looked up at its first use, so one that is gone stops only the calls that need it.
+Each name is looked up on its first use. If a release lacks one, only the calls that need it fail.
 """
 
 from __future__ import annotations
@@ -37,8 +37,11 @@ LOOP, BRANCH, DETACH = "pd_op.while", "pd_op.if", "pd_op.share_data_"
 YIELD = "cf.yield"
 FROM_OUTSIDE = ("pd_op.data", PARAMETER)
 
-# The executor runs the nodes that have this attribute in order, as it does its own collectives.
+# The executor runs nodes that have this attribute in order, like its own collectives.
 IN_ORDER = "ring_id"
+
+# The name of the native matmul in AMP's lists. They also have "matmul", but that has no effect.
+MATMUL = "matmul_v2"
 
 _RECORDER = f"paddle.jit.{'pir_' if IS_3_2 else ''}dy2static.parameter_recorder"
 _NAMES = {
@@ -50,12 +53,13 @@ _NAMES = {
     "GENERATOR_CLASS": "paddle.base.core:Generator",
     "run_custom_op": "paddle._C_ops:_run_custom_op",
     "load_custom_ops": "paddle.base.core:load_op_meta_info_and_register_op",
+    "amp_lists": "paddle.base.core:_get_amp_op_list",
     # Distributed tensors.
     "local_part": "paddle:Tensor._local_value",
     "from_local": "paddle.distributed.auto_parallel.api:dtensor_from_local",
     "to_local": "paddle.distributed.auto_parallel.api:dtensor_to_local",
     "GROUP_CLASS": "paddle.distributed.communication.group:Group",
-    # Graphs. The two tables hold what each trace has noted, under the address of its graph.
+    # Graphs. WRITES and PARAMETERS hold what each trace has recorded, keyed by its graph's address.
     "VALUE_CLASS": "paddle.pir:Value",
     "WRITES": f"{_RECORDER}:_global_inplace_map",
     "PARAMETERS": f"{_RECORDER}:_global_parameter_recorder",
@@ -95,7 +99,7 @@ def native_op(name: str) -> Callable[..., Any]:
     return _find(f"paddle._C_ops:{name}")
 
 
-# The features that an op can be refused for, and the reason for each one that is lost.
+# The features that an untested release may break. `lost` has the reason for each broken one.
 GRADIENTS, GRAPHS = "gradients in eager mode", "static graphs"
 EFFECTS = "effects in static graphs"
 lost: dict[str, str] = {}
@@ -109,7 +113,7 @@ def lose(feature: str, reason: object) -> None:
 
 @contextlib.contextmanager
 def trying(feature: str) -> Iterator[None]:
-    """An error in the block loses the feature, with one warning."""
+    """If the block raises, turn `feature` off and warn once."""
     try:
         yield
     except Exception as error:
@@ -134,7 +138,7 @@ def written_by(node: Node | None) -> list[tuple[Value, Value]]:
 
 
 def checks_views() -> bool:
-    """Whether Paddle would refuse a write of its own to a view."""
+    """Whether Paddle would refuse a native op's write to a view in this graph."""
     is_traced = _find("paddle.base.dygraph.base:in_to_static_mode")()
     return is_traced and os.environ.get("stride_in_no_check_dy2st_diff") != "1"  # noqa: SIM112
 
@@ -143,9 +147,10 @@ _watched: weakref.WeakSet[object] = weakref.WeakSet()
 
 
 def clean_up_after_this_trace() -> None:
-    """A trace that fails leaves its values behind, filed under the address of its graph.
+    """Remove this trace's entries from Paddle's tables when its graph is freed.
 
-    The next graph that gets that address would use them after they are freed.
+    A trace that fails leaves its values in those tables, keyed by the graph's address. A later
+    graph at the same address would use them after they have been freed.
     """
     graph = paddle.static.default_main_program()
     if graph not in _watched:
@@ -169,13 +174,13 @@ def break_sot(reason: str) -> None:
 
 
 def is_in_sot() -> bool:
-    """Whether SOT is making this call to learn the shapes of its results."""
+    """Whether SOT is making this call only to find out the shapes of its results."""
     creator = _find("paddle.jit.sot.infer_meta:VariableCreator")
     return paddle.static.default_main_program() is creator().main_program
 
 
 _set_tracer: Callable[[object], object] = lambda _: None  # noqa: E731
-# Where SOT has given up on a graph and calls an op eagerly, it must not trace our Python.
+# When SOT breaks a graph and calls an op eagerly, it must not trace the Python inside the op.
 with trying("hiding its own code from SOT"):
     _set_tracer = _find("paddle.base.core:set_eval_frame")
     _find("paddle.base.core:eval_frame_skip_file_prefix")(
@@ -184,7 +189,7 @@ with trying("hiding its own code from SOT"):
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Hides from SOT a function that runs code from other files, such as a plugin's."""
+    """Stop SOT from tracing `function` and what it calls, such as a plugin's reference."""
 
     def call(*arguments: object) -> Any:
         tracer = _set_tracer(None)

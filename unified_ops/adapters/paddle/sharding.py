@@ -1,4 +1,4 @@
-"""An op on the distributed tensors of Paddle's auto-parallel mode, and Paddle's groups."""
+"""Run an op on the distributed tensors of Paddle's auto-parallel mode, and name its groups."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from unified_ops.core.schema.binding import Values
 
 
 def call(op: Definition, values: Values) -> Any:
-    """Shard the inputs alike along an independent dimension, and run the op on each part."""
+    """Shard all inputs along the same independent dimension, and run the op on the local parts."""
     inputs = call_values.inputs_of(op, values)
     mesh = next(x.process_mesh for x in inputs if x.is_dist())
     whole = [dist.Replicate()] * mesh.ndim
@@ -39,7 +39,7 @@ def call(op: Definition, values: Values) -> Any:
     parts = []
     for index, x in enumerate(inputs):
         placements = [_placement(cut.inputs[index]) for cut in cuts]
-        # Each process's gradient for a tensor that all of them use whole is one term of a sum.
+        # If every process uses the whole tensor, each one computes a partial sum of its gradient.
         gradient = [
             dist.Partial() if cut.inputs[index] is None and cut is not candidates[0] else each
             for cut, each in zip(cuts, placements, strict=True)
@@ -67,7 +67,8 @@ def communicator_name(group: Any) -> str | None:
     if not group.is_member() or group.backend != "XCCL":
         raise OpValueError(
             f"communicator_name: the group of the ranks {group.ranks} has no HCCL communicator "
-            "here. It must be made on the npu device, of this rank and at least one other"
+            "in this process. Create the group on the npu device, with this rank and at least one "
+            "other"
         )
     return group.process_group.get_comm_name(group.rank)
 
@@ -83,7 +84,7 @@ def _placement(dim: int | str | None) -> dist.Placement:
 
 
 def _dim(placement: dist.Placement) -> int | None:
-    """-1 for a placement that no cut has."""
+    """The sharded dimension, None if replicated, or -1 for a placement that matches no cut."""
     return (
         placement.get_dim() if placement.is_shard() else None if placement.is_replicated() else -1
     )

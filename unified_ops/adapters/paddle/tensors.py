@@ -19,18 +19,18 @@ _DTYPES = {
 
 
 def format_of(tensor: Tensor) -> int:
-    """The private storage format of a tensor on Ascend, or 0. A graph's value has none."""
+    """The private storage format of a tensor on Ascend, or 0. It is always 0 in a graph."""
     bridge = build.module("eager")
     return bridge.storage_format(tensor) if bridge else 0
 
 
 def in_rows(tensor: Tensor) -> Tensor:
-    """`tensor` in the plain format, which is the only one that most of Paddle's own ops read."""
+    """`tensor` in the plain format. Most of Paddle's own ops can read no other format."""
     return build.module("eager").in_rows(tensor) if format_of(tensor) else tensor
 
 
 def device_of(place: internals.Place) -> tuple[str, int]:
-    """The kind of device as the runtime names it, and its index."""
+    """The runtime's name for the kind of device, and the device's index."""
     if place.is_custom_place():
         return place.custom_device_type(), place.custom_device_id()
     if place.is_gpu_place():

@@ -1,4 +1,4 @@
-"""The `xp` of references and backwards, in Paddle's eager ops."""
+"""The `xp` for references and backwards, built on Paddle's eager ops."""
 
 from __future__ import annotations
 
@@ -44,18 +44,18 @@ _ON_FLOATS: dict[str, Formula] = {
 
 def check_generator(generator: object) -> None:
     if not isinstance(generator, internals.GENERATOR_CLASS):
-        raise OpTypeError(f"a generator must be one of Paddle's, got {describe(generator)}")
+        raise OpTypeError(f"the generator must be a Paddle generator, got {describe(generator)}")
 
 
 def place_for(device: Any) -> Place:
-    """A factory's device: a place, a name such as "npu:0", or None for the default one."""
+    """The place for a factory op's `device`: a place, a name such as "npu:0", or None."""
     if device is None:
         return internals.default_place()
     if not isinstance(device, str | internals.PLACE_CLASS):
-        raise OpTypeError(f"a device must be a place of Paddle or its name, got {describe(device)}")
+        raise OpTypeError(f"the device must be a Paddle place or its name, got {describe(device)}")
     try:
         return internals.place_named(device)
-    except (ValueError, AttributeError):  # The second is a slip in its message for "gpu".
+    except (ValueError, AttributeError):  # For "gpu", a bug in Paddle raises AttributeError.
         raise OpValueError(f"Paddle has no device {device!r} here") from None
 
 
@@ -96,9 +96,9 @@ class _Primitives(Primitives[Tensor]):
         return self.constant(np.arange(stop))
 
     def draw(self, generator: Any) -> Tensor:
-        """As in a graph, the seed is made of three uniform floats, of which each gives 21 bits.
+        """Build the seed from three uniform floats, 21 bits from each, as a graph does.
 
-        The NPU plug-in's `randint` ignores the generator.
+        We cannot use `randint`, because the NPU plug-in's version ignores the generator.
         """
         if generator is None:
             drawn = native_op("uniform")([3], paddle.float32, 0.0, 1.0, 0, self._place).tolist()
@@ -184,7 +184,7 @@ class Namespace(functions.Namespace):
         self.place = place
 
     def placed(self, tensor: Tensor) -> Tensor:
-        """`tensor` on this place. An op with no kernel for the device may leave it on the host."""
+        """Move `tensor` to this place. A native op with no kernel here leaves it on the host."""
         return self._primitives.placed(tensor)
 
 
@@ -193,7 +193,10 @@ _ON_DEVICES: dict[str, Namespace] = {}
 
 
 def namespace_for(tensors: Sequence[Tensor]) -> Namespace:
-    """The `xp` for the device of these tensors. Paddle leaves some empty ones on the host."""
+    """The `xp` for the first of `tensors` that is on a device, or else for the host.
+
+    The first tensor may mislead, because Paddle leaves some empty tensors on the host.
+    """
     for tensor in tensors:
         if not (place := tensor.place).is_cpu_place():
             return namespace_on(place)

@@ -14,7 +14,7 @@ _SOURCES = Path(__file__).parent / "csrc"
 
 
 def prepare(package: Path) -> None:
-    """Paddle loads every library in CUSTOM_DEVICE_ROOT as it is imported."""
+    """Build the device. Paddle loads every library in CUSTOM_DEVICE_ROOT when it is imported."""
     library = BridgeBuilder(
         "the simulated npu of Paddle",
         " ".join(metadata.version(name) for name in _distributions()),
@@ -31,7 +31,7 @@ def prepare(package: Path) -> None:
 
 
 def install() -> None:
-    """As with a real plug-in, `paddle.set_device("npu")` chooses the device."""
+    """Finish after Paddle's import. The CPU is the default until `paddle.set_device("npu")`."""
     sys.modules["paddle"].set_device("cpu")
     # A child process must not load the device unless it starts a simulator of its own.
     del os.environ["CUSTOM_DEVICE_ROOT"]
@@ -39,7 +39,7 @@ def install() -> None:
 
 
 def _hide_from_sot() -> None:
-    """SOT would trace the operators' maths, which runs in Python inside an eager call."""
+    """Stop SOT from tracing the simulator's doubles, which run in Python inside an eager call."""
     from unified_ops.adapters.paddle.internals import untraced
 
     bindings.set_hooks(simulate_ascend().runtime, *map(untraced, bindings.hooks[-1]))

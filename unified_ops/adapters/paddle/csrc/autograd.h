@@ -1,15 +1,17 @@
-// Gives tensors that are already computed a place in Paddle's eager autograd.
+// Connects results that are already computed to Paddle's eager autograd.
 //
-// Paddle publishes no header for a node of our own, and a PyLayer crashes when it runs twice. So
-// two custom ops that compute nothing make the nodes, with a token between them:
+// Paddle publishes no header for writing an autograd node, and a PyLayer crashes when its backward
+// runs twice. So we get the nodes from two custom ops that compute nothing. A token joins them:
 //
 //     tracked inputs, saved tensors -> [step] -> token -> [results] -> results
 //
-// The gradient of `step` runs our backward. Paddle saves its tensors, so hooks and recomputation
-// treat them as a native op's. No kernel is told whether `create_graph` is on, which is what
-// `results` is for: its gradient hands the cotangents over inside the token's, and Paddle gives
-// that a history only under `create_graph`. The backward then records nodes of its own, to any
-// order.
+// The gradient of `step` runs our backward. Paddle saves the tensors of `step` itself, so hooks and
+// recomputation treat them like those of a native op.
+//
+// `results` exists because Paddle does not tell a kernel whether `create_graph` is on. The gradient
+// of `results` packs the results' gradients (the cotangents) into the token's gradient. Paddle
+// tracks that tensor only under `create_graph`, so `step` can tell. The backward then records nodes
+// of its own, which gives gradients of any order.
 #ifndef UNIFIED_OPS_PADDLE_AUTOGRAD_H_
 #define UNIFIED_OPS_PADDLE_AUTOGRAD_H_
 
@@ -20,9 +22,9 @@
 
 namespace uo::paddle_bridge {
 
-// What the Python side supplies. Each is set before its first use, and never released.
+// Objects from the Python side. Each is set before its first use, and is never released.
 struct Python {
-  Object is_grad_enabled, run_custom_op{}, backward{}, overwritten{}, copy{};
+  Object is_grad_enabled, is_amp_enabled, run_custom_op{}, backward{}, overwritten{}, copy{};
   Object stop_gradient = name("stop_gradient");
   Object step = name("unified_ops_eager_step"), results = name("unified_ops_eager_results");
 
@@ -39,12 +41,12 @@ inline bool is_floating(PyObject* tensor) {
   return dtype >= UO_FLOAT16 && dtype <= UO_BFLOAT16;
 }
 
-// The token. Having no memory, it reaches no saved-tensor hook.
+// The token. It has no memory, so Paddle does not pass it to saved-tensor hooks.
 class Node : public phi::ExtendedTensor {
  public:
   static void define() {
     using paddle::Grad, paddle::Optional, paddle::Vec;
-    // Paddle takes an empty tensor, or a token, only where it would take none.
+    // Paddle accepts an empty tensor or a token only for an input that is declared optional.
     const std::string tracked = Optional(Vec("Tracked")), saved = Optional(Vec("Saved")),
                       token = Optional("Token"), given = Optional(Vec("Given")),
                       results = Optional(Vec("Results"));
@@ -53,7 +55,7 @@ class Node : public phi::ExtendedTensor {
     };
     const auto nothing = [](paddle::CustomOpKernelContext*) {};
     builder(python->step, 0).Inputs({tracked, saved}).Outputs({token}).SetKernelFn(nothing);
-    // An input with no gradient among the outputs would leave its own node waiting for ever.
+    // Every input needs a gradient among the outputs, or the node that made it would wait forever.
     builder(python->step, 1)
         .Inputs({Grad(token), saved})
         .Outputs({Grad(tracked), Grad(saved)})
@@ -61,21 +63,23 @@ class Node : public phi::ExtendedTensor {
     builder(python->results, 0)
         .Inputs({token, given})
         .Outputs({results})
-        .SetInplaceMap({{given, results}})  // Only so can an op have any number of outputs.
+        // A custom op can have any number of outputs only if they are declared as written in place.
+        .SetInplaceMap({{given, results}})
         .SetKernelFn(nothing);
     builder(python->results, 1)
         .Inputs({token, Grad(results)})
         .Outputs({Grad(token)})
         .SetKernelFn([](auto* context) { guarded([&] { hand_over(*context); }); });
-    // This never runs. It has to exist for the token's gradient to get a history.
+    // This op never runs. Without it, Paddle would not track the token's gradient.
     builder(python->results, 2)
         .Inputs({Grad(Grad(token))})
         .Outputs({Grad(token) + paddle::kDoubleGradNewOutSuffix})
         .SetKernelFn(nothing);
   }
 
-  // Gives `outputs` the gradient of a Python `step`, which holds no tensor. Those among `constant`
-  // get none, and have zeros as their cotangents. All but `step` are lists of tensors.
+  // Makes the Python object `step` the backward of `outputs`. `step` must hold no tensor. The other
+  // arguments are lists of tensors. Outputs that are also in `constant` get no gradient, and the
+  // backward receives zeros as their cotangents.
   static void attach(Object step, const Object& inputs, const Object& outputs, const Object& saved,
                      const Object& constant) {
     std::vector<PyObject*> tracked;
@@ -98,7 +102,7 @@ class Node : public phi::ExtendedTensor {
     for (PyObject* each : saved) node->watch(tensor_of(each));
 
     const auto edge = [&](size_t i) { return without_copy(Object::borrowed(tracked[i])); };
-    // Paddle's dense copy of a strided tensor would take its tiles for rows.
+    // Paddle saves a dense copy of a strided tensor, and that copy would misread a private format.
     const auto kept = [&](size_t i) {
       const Tensor& tensor = tensor_of(saved.begin()[i]);
       return format_of(tensor) && !tensor.is_contiguous() ? object_of(in_rows(tensor))
@@ -108,7 +112,7 @@ class Node : public phi::ExtendedTensor {
         run(python->step, Object::list(tracked.size(), edge), Object::list(saved.size(), kept))
             .item(0);
     tensor_of(token).set_impl(node);
-    // A result itself would count as written in place.
+    // Pass aliases, because Paddle would count the results themselves as written in place.
     const auto alias = [&](size_t i) {
       const phi::DenseTensor& result = dense(*results[i]);
       return object_of(Tensor(std::make_shared<phi::DenseTensor>(result.Holder(), result.meta())));
@@ -132,7 +136,7 @@ class Node : public phi::ExtendedTensor {
 
  private:
   struct Held {
-    Object step, wanted;  // The second has a bool for each input.
+    Object step, wanted;  // `wanted` says for each input whether it needs a gradient.
   };
 
   struct Output {
@@ -141,13 +145,13 @@ class Node : public phi::ExtendedTensor {
     bool is_differentiable;
   };
 
-  // Shares a saved tensor's count of writes, and nothing else.
+  // Shares the version counter of a saved tensor, but does not keep its memory alive.
   struct Watched {
     mutable phi::DenseTensor counter;
     uint32_t version;
   };
 
-  // The token's gradient. Paddle passes on only a tensor that has memory.
+  // The token's gradient. It has one element, because Paddle drops a gradient that has no memory.
   struct Parcel : phi::DenseTensor {
     Parcel() : DenseTensor(memory(), {phi::DataType::FLOAT32, {1}}) {}
 
@@ -170,7 +174,8 @@ class Node : public phi::ExtendedTensor {
     return python->run_custom_op(name, first, second);
   }
 
-  // A custom op copies each strided input. One that is only an edge needs no memory.
+  // Paddle copies each strided input of a custom op. A tracked input only links two nodes, so this
+  // replaces a strided one with a tensor that has the same autograd state and no data.
   static Object without_copy(const Object& input) {
     const Tensor& tensor = tensor_of(input);
     if (tensor.is_contiguous()) return input;
@@ -181,9 +186,10 @@ class Node : public phi::ExtendedTensor {
     return object_of(edge);
   }
 
-  // Paddle's own check names no op, and is left out under a hook.
+  // Remembers the version of a saved tensor, so that the backward can detect a later write.
+  // Paddle's own check does not name the op, and it is skipped under a saved-tensor hook.
   void watch(const Tensor& saved) {
-    if (!saved.is_contiguous()) return;  // What is saved is a copy.
+    if (!saved.is_contiguous()) return;  // Paddle saves a copy, which nobody can write.
     Watched& watched = watched_.emplace_back();
     watched.counter.ShareInplaceVersionCounterWith(dense(saved));
     watched.version = watched.counter.InplaceVersionCounter().CurrentVersion();
@@ -195,7 +201,8 @@ class Node : public phi::ExtendedTensor {
     const auto impl = first < end ? context.InputAt(first).impl() : nullptr;
     if (auto found = std::dynamic_pointer_cast<const Ours>(impl)) return found;
     PADDLE_THROW(common::errors::PreconditionNotMet(
-        "unified_ops: an earlier backward has freed this graph. Give that one retain_graph=True"));
+        "unified_ops: an earlier backward has freed this graph. Pass retain_graph=True to the "
+        "earlier backward"));
   }
 
   static void hand_over(paddle::CustomOpKernelContext& context) {
@@ -219,11 +226,12 @@ class Node : public phi::ExtendedTensor {
   static void run_backward(paddle::CustomOpKernelContext& context) {
     const auto parcel = first_input<Parcel>(context);
     const Node& node = *parcel->node;
+    const ProfilerEvent event(node.held_->step.attribute("name").text(), ProfilerEvent::kBackward);
     const bool recorded = is_tracked(object_of(context.InputAt(0)));
     std::vector<const phi::Allocation*> in_use;
     const auto pass = [&](const Tensor& tensor) {
       in_use.push_back(memory_of(tensor));
-      return object_of(in_rows(tensor));  // Most of Paddle's own ops would misread tiles.
+      return object_of(in_rows(tensor));  // Most native ops would misread a private format.
     };
     const auto saved = [&](size_t i) { return pass(context.InputAt(i + 1)); };
     const auto cotangent = [&](size_t i) { return pass(parcel->cotangents[i]); };
@@ -236,7 +244,7 @@ class Node : public phi::ExtendedTensor {
       if (node.held_->wanted.begin()[i] != Py_True) continue;
       PyObject* each = gradients.begin()[i];
       Tensor gradient = tensor_of(each);
-      // Paddle adds into a gradient in place, so none may share memory with any other tensor.
+      // Paddle accumulates into a gradient in place, so a gradient must not share its memory.
       if (memory_of(gradient) && std::count(in_use.begin(), in_use.end(), memory_of(gradient))) {
         gradient =
             recorded ? tensor_of(python->copy(each)) : paddle::experimental::assign(gradient);

@@ -1,4 +1,4 @@
-// One eager call of a kernel, which records no gradient.
+// One eager call of a kernel. It records no gradient.
 #ifndef UNIFIED_OPS_PADDLE_CALL_H_
 #define UNIFIED_OPS_PADDLE_CALL_H_
 
@@ -15,10 +15,12 @@ class Call {
     arguments_ = bridge::PythonArguments(frame_, read).read(op_, objects, count);
   }
 
-  // If not, it is left to Python.
+  // Whether C++ could read the arguments. If it could not, Python handles the call.
   bool is_usual() const { return arguments_ && !inputs_.empty(); }
 
-  // What the facade returns, or null if the call is unusual or has no kernel.
+  bool is_on_cpu() const { return place_among(inputs_) == phi::CPUPlace(); }
+
+  // Returns the op's results, or null if Python must handle the call or if no kernel takes it.
   PyObject* run() {
     if (!is_usual()) return nullptr;
     const phi::Place place = place_among(inputs_);
@@ -27,16 +29,22 @@ class Call {
       bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor& tensor) {
         const Tensor& given = *input++;
         if (tensor.format && !is_whole_or_transposed(dense(given), *tiled_base(given))) {
-          refuse(i, "is a view of a tensor in a private storage format, and not its transpose");
+          refuse(i,
+                 "is a view of a tensor in a private storage format. The only view that a kernel "
+                 "can read "
+                 "is the transpose of the last two dimensions");
         }
         if (tensor.data) return;
         const bool is_host = bridge::has_flag(op_, i, UO_PARAMETER_HOST);
         const_cast<UoTensor&>(tensor).device = is_host ? UoDevice{} : device_of(place);
       });
     }
+    // `uo.trace()` records the plan's kernel, so make no plan where we can never run one.
+    if (place.GetType() != phi::AllocationType::GPU && !runs_kernels(place)) return nullptr;
     const bridge::Plan plan(op_, arguments_);
     if (!plan.has_kernel() || !runs_kernels(place)) return nullptr;
 
+    const ProfilerEvent event(op_.name);
     Launch launch(place);
     prepare_arguments(plan);
     std::vector<Tensor> results;
@@ -88,7 +96,10 @@ class Call {
         if (described.device.type == UO_DEVICE_CPU) return;
         const bool untiles = described.format && (plan->plain_arguments >> i & 1);
         if (untiles && mutated) {
-          refuse(i, "has a private storage format that the kernel does not write");
+          refuse(
+              i,
+              "has a private storage format, which the kernel cannot write. Pass a tensor in the "
+              "plain format");
         }
         if (!untiles && (tensor.is_contiguous() || !(plan->dense_arguments >> i & 1))) return;
         const Tensor& copy = kept_.emplace_back(untiles ? in_rows(tensor) : tensor.contiguous());
@@ -108,8 +119,8 @@ class Call {
   bridge::Frame frame_;
   const UoValue* arguments_ = nullptr;
   std::vector<Tensor> inputs_, kept_;
-  std::vector<std::pair<Tensor, Tensor*>>
-      written_;  // Dense copies, and the views that they stand for.
+  // The dense copies that the kernel writes, each with the strided view to copy it back to.
+  std::vector<std::pair<Tensor, Tensor*>> written_;
 };
 
 }  // namespace uo::paddle_bridge

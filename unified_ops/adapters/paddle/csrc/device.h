@@ -1,4 +1,4 @@
-// Paddle's tensors as the runtime sees them, and what a place lends to a kernel.
+// Describes Paddle's dtypes and devices to the runtime, and gives a kernel its stream and memory.
 #ifndef UNIFIED_OPS_PADDLE_DEVICE_H_
 #define UNIFIED_OPS_PADDLE_DEVICE_H_
 
@@ -30,7 +30,7 @@ constexpr std::pair<UoDType, phi::DataType> kDtypes[] = {
     {UO_FLOAT8_E4M3FN, phi::DataType::FLOAT8_E4M3FN},
     {UO_FLOAT8_E5M2, phi::DataType::FLOAT8_E5M2}};
 
-// Zero for one that we lack.
+// Returns 0 for a dtype that unified_ops does not have.
 inline UoDType our_dtype(phi::DataType dtype) {
   for (const auto& [ours, theirs] : kDtypes) {
     if (theirs == dtype) return ours;
@@ -42,7 +42,7 @@ inline phi::DataType their_dtype(UoDType dtype) {
   for (const auto& [ours, theirs] : kDtypes) {
     if (ours == dtype) return theirs;
   }
-  throw std::runtime_error("Paddle lacks the dtype of a result");
+  throw std::runtime_error("a result of the op has a dtype that Paddle does not support");
 }
 
 inline void* data_of(const Tensor& tensor) {
@@ -57,7 +57,8 @@ inline UoDevice device_of(const phi::Place& place) {
   return {bridge::runtime().device_type(name.c_str()), place.GetDeviceId()};
 }
 
-// Where a call runs. Paddle leaves some empty tensors and constants on the host.
+// The device on which a call runs. Any one tensor may mislead, because Paddle leaves some empty
+// tensors and constants on the host.
 inline phi::Place place_among(const std::vector<Tensor>& tensors) {
   for (const Tensor& each : tensors) {
     if (each.has_allocation() && !each.is_cpu()) return each.place();
@@ -65,18 +66,19 @@ inline phi::Place place_among(const std::vector<Tensor>& tensors) {
   return phi::CPUPlace();
 }
 
-// An op that the device lacks leaves its result on the host, and Paddle moves none for a custom op.
+// Returns `tensor` on `place`. A native op that has no kernel for the device leaves its result on
+// the host, and Paddle does not move the inputs of a custom op.
 inline Tensor on(const phi::Place& place, const Tensor& tensor) {
   const bool is_there = !tensor.has_allocation() || tensor.numel() == 0 || tensor.place() == place;
   return is_there ? tensor : tensor.copy_to(place, /*blocking=*/true);
 }
 
-// Gives the address of the function in stream.cu, or 0. It is set before any call, and never
-// released.
+// The Python function that returns the address of the function in stream.cu, or 0. It is set before
+// any call, and is never released.
 inline PyObject* find_cuda_stream = nullptr;
 using CudaStream = const char* (*)(int device, void** stream);
 
-// Null if that library cannot be built. Only a call that has a CUDA kernel asks for it.
+// Null if stream.cu cannot be built. It is built on the first call that has a CUDA kernel.
 inline CudaStream cuda_stream() {
   static std::atomic<CudaStream> found;
   if (found) return found;
@@ -93,7 +95,8 @@ inline bool runs_kernels(const phi::Place& place) {
          (type == phi::AllocationType::GPU && cuda_stream());
 }
 
-// One launch on a place that `runs_kernels`, on its current stream and with its allocator.
+// One launch of a kernel, with the current stream and the allocator of `place`. `runs_kernels` must
+// be true for that place.
 class Launch {
  public:
   explicit Launch(const phi::Place& place)
@@ -113,7 +116,7 @@ class Launch {
     }
   }
 
-  // A result of `op`, in its planned format.
+  // Allocates a result of `op` in the storage format that the plan gives it.
   Tensor allocate(const UoOp& op, const UoTensor& result) const {
     if (!result.format) return allocate(result.dtype, result.shape, result.ndim);
     const phi::DDim tiles = tiles_of(op, result);
@@ -128,7 +131,7 @@ class Launch {
     const auto tensor = std::make_shared<phi::DenseTensor>();
     tensor->Resize(phi::DDim(shape, static_cast<int>(ndim)));
     const size_t bytes = tensor->numel() * (UO_DTYPE_BITS(dtype) / 8);
-    // The profiler must see every block.
+    // Large CPU results reuse the runtime's memory, unless Paddle's profiler is counting memory.
     const bool is_ours =
         bytes >= UO_LARGE_BYTES && device_.GetPlace() == phi::CPUPlace() && !is_profiling_memory();
     if (void* data = is_ours ? bridge::runtime().allocate_large(bytes) : nullptr) {
@@ -145,7 +148,8 @@ class Launch {
   UoContext context = bridge::context_for(1);
 
  private:
-  // The allocator hands a block out again only for later work on the same stream.
+  // The workspace can be freed before the kernel ends, because Paddle's allocator reuses a block
+  // only for later work on the same stream.
   static void* workspace(UoContext* context, size_t bytes) try {
     Launch& launch = *static_cast<Launch*>(context->user);
     const int64_t size = bytes;

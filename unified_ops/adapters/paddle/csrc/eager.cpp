@@ -5,8 +5,11 @@
 namespace uo::paddle_bridge {
 namespace {
 
-// For each op that writes nothing, what gives the results of a call their gradient.
-std::unordered_map<const UoOp*, PyObject*> recorders;
+struct Settings {
+  PyObject* recorder;  // Gives a call's results their gradient. Null for an op that writes.
+  bool has_autocast;   // Whether the op's definition declares `autocast=`.
+};
+std::unordered_map<const UoOp*, Settings> settings;
 
 bool needs_gradient(PyObject* object) {
   if (!PyTuple_Check(object) && !PyList_Check(object)) {
@@ -19,15 +22,19 @@ bool needs_gradient(PyObject* object) {
 PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
   Call call(op, objects, count);
   if (!call.is_usual()) return nullptr;
+  // Python casts the inputs, and calls again with AMP off. Eager AMP does not apply on the CPU.
+  if (!call.is_on_cpu() && settings.at(&op).has_autocast && python->is_amp_enabled() == Py_True) {
+    return nullptr;
+  }
   const bool has_tracked = std::any_of(objects, objects + count, needs_gradient);
   if (!has_tracked || python->is_grad_enabled() != Py_True) return call.run();
-  const auto recorder = recorders.find(&op);
-  if (recorder == recorders.end()) return nullptr;
-  const Object record = Object::borrowed(recorder->second);
+  PyObject* const recorder = settings.at(&op).recorder;
+  if (!recorder) return nullptr;
+  const Object record = Object::borrowed(recorder);
   PyObject* returned = call.run();
   if (!returned) return nullptr;
   Object results(returned);
-  // The caller may change a list before the backward.
+  // Copy each list, because the caller may change it before the backward runs.
   const auto value = [&](size_t i) {
     return Object(PyList_Check(objects[i]) ? PyList_AsTuple(objects[i]) : Py_NewRef(objects[i]));
   };
@@ -35,18 +42,26 @@ PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
   return results.release();
 }
 
-// Takes an op's name, and its recorder or None.
+// Returns the function that calls an op. Takes the op's name, its recorder or None, and whether it
+// declares `autocast=`.
 Object function(PyObject* const* objects, Py_ssize_t) {
   const char* name = Object::borrowed(objects[0]).text();
-  if (objects[1] != Py_None) recorders[&bridge::find_op(name)] = Py_NewRef(objects[1]);
+  PyObject* const recorder = objects[1] == Py_None ? nullptr : Py_NewRef(objects[1]);
+  settings[&bridge::find_op(name)] = {recorder, objects[2] == Py_True};
   return Object(bridge::python_function<call>(name));
 }
 
 Object start(PyObject* const* objects, Py_ssize_t) {
-  python = new Python{Object::borrowed(objects[0])};
-  explain_error = Py_NewRef(objects[1]);
-  find_cuda_stream = Py_NewRef(objects[2]);
+  python = new Python{Object::borrowed(objects[0]), Object::borrowed(objects[1])};
+  explain_error = Py_NewRef(objects[2]);
+  find_cuda_stream = Py_NewRef(objects[3]);
   return Object::borrowed(Py_None);
+}
+
+// Takes an op's name and a function. Calls the function inside the op's profiler event.
+Object profiled(PyObject* const* objects, Py_ssize_t) {
+  const ProfilerEvent event(Object::borrowed(objects[0]).text());
+  return Object::borrowed(objects[1])();
 }
 
 Object define_nodes(PyObject* const* objects, Py_ssize_t) {
@@ -78,13 +93,11 @@ Object plain(PyObject* const* objects, Py_ssize_t) {
 PyMODINIT_FUNC PyInit_eager() {
   using namespace uo::paddle_bridge;
   using uo::bridge::method;
-  static PyMethodDef methods[] = {method<function>("function"),
-                                  method<start>("start"),
-                                  method<define_nodes>("define_nodes"),
-                                  method<attach>("attach"),
-                                  method<storage_format>("storage_format"),
-                                  method<plain>("in_rows"),
-                                  {}};
+  static PyMethodDef methods[] = {
+      method<function>("function"), method<start>("start"),
+      method<profiled>("profiled"), method<define_nodes>("define_nodes"),
+      method<attach>("attach"),     method<storage_format>("storage_format"),
+      method<plain>("in_rows"),     {}};
   static PyModuleDef module{PyModuleDef_HEAD_INIT, "eager", nullptr, 0, methods, {}, {}, {}, {}};
   return PyModuleDef_Init(&module);
 }

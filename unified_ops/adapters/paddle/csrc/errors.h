@@ -1,4 +1,4 @@
-// Errors on their way through Paddle, which aborts the process on any exception but its own.
+// Passes our errors through Paddle. Paddle aborts the process on any C++ exception except its own.
 #ifndef UNIFIED_OPS_PADDLE_ERRORS_H_
 #define UNIFIED_OPS_PADDLE_ERRORS_H_
 
@@ -18,10 +18,11 @@ class Gil {
   const PyGILState_STATE state_ = PyGILState_Ensure();
 };
 
-// Gives the text of a Python exception. It is set before any call, and never released.
+// The function that formats a Python exception. It is set before any call, and is never released.
 inline PyObject* explain_error = nullptr;
 
-// Clears Python's exception, and throws the one of Paddle's that it turns back into that type.
+// Clears the pending Python exception, and throws a Paddle exception with the same text. The error
+// code is chosen so that Paddle raises the same built-in Python type again.
 [[noreturn]] inline void throw_pythons_error() {
   const std::pair<PyObject*, common::ErrorCode> codes[] = {
       {PyExc_NotImplementedError, common::UNIMPLEMENTED},
@@ -37,20 +38,23 @@ inline PyObject* explain_error = nullptr;
   PyErr_Fetch(&type, &error, &traceback);
   PyErr_NormalizeException(&type, &error, &traceback);
   PyObject* text = PyObject_CallFunctionObjArgs(explain_error, error, traceback, nullptr);
-  const std::string message = text ? PyBytes_AS_STRING(text) : "unified_ops: Python failed";
+  const std::string message =
+      text ? PyBytes_AS_STRING(text)
+           : "unified_ops: Python raised an error that could not be formatted";
   PyErr_Clear();
   for (PyObject* each : {type, error, traceback, text}) Py_XDECREF(each);
   PADDLE_THROW(common::ErrorSummary(code, message));
 }
 
-// Runs `body` with the GIL, from a kernel that Paddle has called.
+// Runs `body` with the GIL held. Use it inside a kernel that Paddle has called.
 template <class Body>
 void in_python(Body body) {
   const Gil gil;
   if (!bridge::guarded([&] { return body(), Py_None; })) throw_pythons_error();
 }
 
-// What `body` gives, for a function that Paddle has called.
+// Returns what `body` returns, and converts any exception to Paddle's. Use it in each function that
+// Paddle calls.
 template <class Body>
 auto guarded(Body body) {
   try {

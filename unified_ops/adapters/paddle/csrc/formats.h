@@ -1,4 +1,5 @@
-// Tensors that Ascend stores in tiles.
+// Tensors in a private storage format of Ascend, such as FRACTAL_NZ, which stores matrices in
+// tiles.
 #ifndef UNIFIED_OPS_PADDLE_FORMATS_H_
 #define UNIFIED_OPS_PADDLE_FORMATS_H_
 
@@ -8,8 +9,9 @@ namespace uo::paddle_bridge {
 
 constexpr int32_t kFractalNz = 29;
 
-// A view shares a tensor's memory, but Paddle does not give it the format. So the memory of a tiled
-// result of ours has this as its deleter, through which any view finds the whole tensor.
+// A view shares a tensor's memory, but Paddle does not copy the storage format to it. So we make
+// this the deleter of the memory of each tiled result. Any view can then find the whole tensor, and
+// its format, through its own memory.
 struct Tiled {
   void operator()(phi::Allocation*) { whole.clear(); }
   phi::DenseTensor whole;
@@ -20,7 +22,8 @@ inline void let_views_find(phi::DenseTensor& tensor) {
   tensor.ResetHolder(memory);
 }
 
-// The tensor that has the private format of `tensor`: itself, or what it is a view of. Else null.
+// The tensor that holds the private format of `tensor`: `tensor` itself, or the tensor that it is a
+// view of. Null if there is no private format.
 inline const phi::DenseTensor* tiled_base(const Tensor& tensor) {
   const bool may_have_one = tensor.is_dense_tensor() && tensor.has_allocation() &&
                             tensor.place().GetType() == phi::AllocationType::CUSTOM;
@@ -34,7 +37,7 @@ inline int32_t format_of(const Tensor& tensor) {
   return base ? static_cast<int32_t>(private_format(*base)->storage_format) : UO_FORMAT_PLAIN;
 }
 
-// A kernel can follow tiles only through the whole tensor, or through its matrices transposed.
+// A kernel can read a tiled tensor only as a whole, or with its last two dimensions swapped.
 inline bool is_whole_or_transposed(const phi::DenseTensor& view, const phi::DenseTensor& base) {
   phi::DDim dims = base.dims(), strides = base.strides();
   const auto fits = [&] { return view.dims() == dims && view.strides() == strides; };
@@ -46,7 +49,8 @@ inline bool is_whole_or_transposed(const phi::DenseTensor& view, const phi::Dens
   return fits();
 }
 
-// `tensor` itself, or a dense copy in plain rows that has its place in autograd.
+// Returns `tensor` if it has no private format. Otherwise returns a dense copy in plain rows, which
+// shares the autograd state of `tensor`.
 inline Tensor in_rows(const Tensor& tensor) {
   const phi::DenseTensor* base = tiled_base(tensor);
   if (!base) return tensor;
@@ -58,12 +62,16 @@ inline Tensor in_rows(const Tensor& tensor) {
   return plain;
 }
 
-// The storage of `result`: [..., m, n] lies as [..., n / width, m / 16, 16, width], rounded up.
+// The storage shape of a FRACTAL_NZ result. [..., m, n] is stored as [..., n / width, m / 16, 16,
+// width], where both divisions round up.
 inline phi::DDim tiles_of(const UoOp& op, const UoTensor& result) {
   if (result.format != kFractalNz || result.ndim + 2 > phi::DDim::kMaxRank) {
-    throw std::runtime_error(std::string(op.name) + ": Paddle cannot give a result of " +
-                             std::to_string(result.ndim) + " dimensions the storage format " +
-                             std::to_string(result.format));
+    throw std::runtime_error(
+        std::string(op.name) + ": a result has " + std::to_string(result.ndim) +
+        " dimensions and the storage format " + std::to_string(result.format) +
+        ". In Paddle, the only private format for a result is FRACTAL_NZ (29), "
+        "with at most " +
+        std::to_string(phi::DDim::kMaxRank - 2) + " dimensions");
   }
   std::vector<int64_t> shape(result.shape, result.shape + result.ndim);
   shape.resize(std::max<size_t>(shape.size(), 2), 1);

@@ -1,4 +1,4 @@
-// The Python module for graphs, which defines the custom ops that they hold.
+// The Python module for static graphs. It defines the custom ops that serve as their nodes.
 #include "node.h"
 #include "paddle/fluid/pir/dialect/operator/ir/op_dialect.h"
 
@@ -53,7 +53,7 @@ void describe_node(const std::string& name, int count, int written, const Names&
       .Attrs(Names(attributes))
       .SetKernelFn(kernel<&NodeRun::gradient>);
 
-  // Without this op, Paddle would give a wrong second order and say nothing.
+  // This op raises an error. Without it, Paddle would silently give a wrong second-order gradient.
   paddle::OpMetaInfoBuilder(std::string(name), 2)
       .Inputs({inputs, paddle::Grad(paddle::Grad(inputs))})
       .Outputs({paddle::Grad(inputs) + paddle::kDoubleGradNewOutSuffix})
@@ -61,16 +61,17 @@ void describe_node(const std::string& name, int count, int written, const Names&
       .SetKernelFn(kernel<&NodeRun::second_gradient>);
 }
 
-// `load_op_meta_info_and_register_op` would go over every op each time. It would also tell eager
-// mode of the op, where each call of a custom op takes longer for each one that is known.
+// Registers one custom op for graphs only. Paddle's `load_op_meta_info_and_register_op` has two
+// costs that we avoid. It visits every custom op each time. It also registers the op for eager
+// mode, where each registered custom op makes every call of a custom op slower.
 void register_for_graphs(const std::string& name) {
   auto& dialect =
       *pir::IrContext::Instance()->GetOrRegisterDialect<paddle::dialect::CustomOpDialect>();
   for (const auto& each : paddle::OpMetaInfoMap::Instance()[name]) dialect.RegisterCustomOp(each);
 }
 
-// Takes a custom op's name, how many outputs it has, how many of the last of those are inputs that
-// it writes in place, and the declaration of each attribute.
+// Defines a node. Takes its name, its number of outputs, the number of outputs at the end that are
+// inputs written in place, and then the declaration of each attribute.
 Object define(PyObject* const* objects, Py_ssize_t count) {
   const std::string name = Object::borrowed(objects[0]).text();
   Names attributes;
@@ -86,7 +87,7 @@ void count_write(paddle::CustomOpKernelContext* context) {
   deliver(Launch(phi::CPUPlace()).allocate(UO_UINT8, &none, 1), *context->MutableOutputAt(0));
 }
 
-// Makes a seed and an offset of three uniform floats, as `draw` in ../xp.py does.
+// Turns three uniform floats into a seed and an offset, in the same way as `draw` in ../xp.py.
 void make_seed(paddle::CustomOpKernelContext* context) {
   const Tensor drawn = on(phi::CPUPlace(), context->InputAt(0));
   const int64_t size = 2;
@@ -99,9 +100,11 @@ void make_seed(paddle::CustomOpKernelContext* context) {
   deliver(state, *context->MutableOutputAt(0));
 }
 
-// Takes the callback, and the names for four small custom ops. `mark` claims to write its input,
-// and `follow` does so once a second input is ready. `count` adds one to its input's count of
-// writes. None of those touches any data. `seed` is `make_seed`.
+// Takes the Python callback, and then the names of four helper ops, which it defines:
+// - `mark` tells Paddle that it writes its input, but touches no data.
+// - `follow` does the same, but waits until its second input is ready.
+// - `count` increments the version counter of its input, and touches no data.
+// - `seed` runs `make_seed`.
 Object start(PyObject* const* objects, Py_ssize_t) {
   graph_callback = Py_NewRef(objects[0]);
   Names names;

@@ -1,10 +1,11 @@
-// What a node of a graph does when it runs. All nodes share this, since each one's text names its
-// op.
+// Runs a node of a static graph. All nodes share this code, because each node has a text attribute
+// that names its op. There are two kinds of node:
 //
-// An op's own node takes the call's inputs as one list, then each tensor that it writes in place,
-// and gives the call's outputs. A general node serves any op, with any number of tensors. Its one
-// list holds the inputs, the written tensors, and perhaps a ticket that only puts it in order. It
-// gives the outputs that are not written in place, and then spare ones up to its size.
+// - An op's own node takes the call's inputs as one list, and then each tensor that it writes in
+//   place. It returns the call's outputs.
+// - A general node serves any op, with any number of tensors. It takes one list: the inputs, the
+//   written tensors, and optionally a ticket, which only orders the node among others. It returns
+//   the outputs that are not written in place, padded with spare outputs to the node's fixed size.
 #ifndef UNIFIED_OPS_PADDLE_NODE_H_
 #define UNIFIED_OPS_PADDLE_NODE_H_
 
@@ -22,20 +23,22 @@ using bridge::GraphCall;
 using Attributes = std::vector<paddle::any>;
 using Shapes = std::vector<GraphCall::Shape>;
 
-// What the Python side does for a node. It is set before any is defined, and never released.
+// `run` in ../graph/running.py. It is set before any node is defined, and is never released.
 inline PyObject* graph_callback = nullptr;
 
-// An executor keeps hold of the output that it passes in, so that is the one to fill.
+// Stores `result` in `output`. The executor keeps a pointer to the tensor that it passed in, so
+// that tensor must be filled and not replaced.
 inline void deliver(const Tensor& result, Tensor& output) {
   output.defined() ? void(dense(output) = dense(result)) : output.set_impl(result.impl());
 }
 
-// A float32 of which only the place in the graph matters.
+// A spare output. Its value is never read.
 inline Tensor spare(const phi::Place& place) {
   return paddle::experimental::empty({1}, phi::DataType::FLOAT32, place);
 }
 
-// A node's attributes: its text, and for a general node how many tensors it writes, and its size.
+// A node's attributes: the text of the call, and for a general node also the number of tensors that
+// it writes and its size.
 class NodeForm {
  public:
   explicit NodeForm(const Attributes& attributes)
@@ -64,13 +67,21 @@ class NodeForm {
   const std::string& text;
   const GraphCall& call;
   const bool is_general;
-  const size_t given, size;  // How many of the call's outputs the node gives, and how many in all.
+  const size_t given, size;  // The number of real outputs, and the number with the spare ones.
 
  private:
   static const GraphCall& parsed(const std::string& text) {
     constexpr size_t kKept = 1024;
     thread_local std::map<std::string, GraphCall> calls;
     if (calls.size() == kKept) calls.clear();
+    const auto found = calls.find(text);
+    if (found != calls.end()) {
+      // The op's name is the second word. It leads to another op after `register(replace=True)`.
+      const size_t start = text.find(' ') + 1;
+      const std::string name = text.substr(start, text.find(' ', start) - start);
+      if (&found->second.op() == &bridge::find_op(name.c_str())) return found->second;
+      calls.erase(found);
+    }
     return calls.try_emplace(text, text).first->second;
   }
 };
@@ -82,7 +93,7 @@ class NodeRun : NodeForm {
       : NodeForm(context.Attrs()), context_(context), taken_(*context.AllMutableInput()) {
     for (size_t i = 0; i < call.num_inputs(); ++i)
       inputs_.push_back(without_onednn_layout(taken_.at(i)));
-    // A graph puts all its tensors on its device, also those that a kernel needs on the host.
+    // A graph puts all its tensors on its device, so copy back those that must be on the host.
     for (size_t i : call.host_inputs()) inputs_[i] = on(phi::CPUPlace(), inputs_[i]);
     place_ = place_among(inputs_);
     for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -92,6 +103,7 @@ class NodeRun : NodeForm {
   }
 
   void forward() {
+    const ProfilerEvent event(call.op().name);
     const size_t count = call.output_dtypes().size();
     fresh_ = is_general ? given : count - (taken_.size() - inputs_.size());
     std::vector<GraphCall::Buffer> inputs;
@@ -108,8 +120,9 @@ class NodeRun : NodeForm {
     give(outputs);
   }
 
-  // It takes the node's list, its outputs, and their cotangents.
+  // The gradient node takes the forward node's list, its outputs, and their cotangents.
   void gradient() {
+    const ProfilerEvent event(call.op().name, ProfilerEvent::kBackward);
     std::vector<Tensor> tensors = inputs_;
     const size_t members = context_.InputRangeAt(0).second;
     for (size_t first : {members, members + size}) {
@@ -121,9 +134,10 @@ class NodeRun : NodeForm {
   void second_gradient() { ask_python("second", inputs_, 0); }
 
  private:
-  // Paddle copies a graph's tensors as it sees fit, and such a copy loses the format.
+  // Paddle may copy any tensor of a graph, and such a copy loses the storage format.
   static constexpr const char* kNoFormats =
-      "a static graph of Paddle carries no private storage format. Call the op in eager mode";
+      "Paddle's static graphs cannot use a tensor in a private storage format. Call the op in "
+      "eager mode";
 
   bool is_on_host(size_t input) const {
     return std::count(call.host_inputs().begin(), call.host_inputs().end(), input);
@@ -166,14 +180,16 @@ class NodeRun : NodeForm {
     return results;
   }
 
-  // The tensor that an output is written to in place.
+  // The input that this output is written into.
   Tensor target(size_t output) const {
     const Tensor& tensor = taken_.at(inputs_.size() + output - fresh_);
     if (data_of(without_onednn_layout(tensor)) != data_of(tensor)) {
-      fail("it cannot write a tensor that oneDNN keeps in blocks. Call config.disable_mkldnn()");
+      fail(
+          "cannot write to a tensor that is in a blocked layout of oneDNN. Call "
+          "config.disable_mkldnn() before creating the predictor");
     }
     if (tensor.numel() == 0 || (tensor.is_contiguous() && tensor.place() == place_)) return tensor;
-    fail("a graph cannot write to a strided view, or to another device");
+    fail("in a static graph, a written tensor must be contiguous and on the device of the call");
   }
 
   void copy(void* to, const void* from, size_t bytes, void* stream) const {
@@ -182,14 +198,14 @@ class NodeRun : NodeForm {
     phi::memory_utils::Copy(place_, to, place_, from, bytes, stream);
   }
 
-  // Gives `graph_callback(kind, text, tensors)`, which is `count` tensors.
+  // Returns `graph_callback(kind, text, tensors)`, which must be `count` tensors.
   std::vector<Tensor> ask_python(const char* kind, const std::vector<Tensor>& tensors,
                                  size_t count) const {
     std::vector<Tensor> results;
     in_python([&] {
       const Object list = Object::list(tensors.size(), [&](size_t i) {
         if (!tensors[i].has_allocation()) return Object::borrowed(Py_None);
-        // A tensor of its own, so that nothing done to it in Python reaches the graph's.
+        // Pass a new tensor object, so that Python cannot change the graph's own one.
         return object_of(Tensor(std::make_shared<phi::DenseTensor>(dense(tensors[i]))));
       });
       const Object returned(
@@ -197,7 +213,9 @@ class NodeRun : NodeForm {
       for (PyObject* each : returned) results.push_back(tensor_of(each));
     });
     if (results.size() == count) return results;
-    throw std::runtime_error("the graph's call \"" + text + "\" has another number of results now");
+    throw std::runtime_error(
+        "the graph's call \"" + text +
+        "\" cannot run: the op's number of results has changed since the graph was built");
   }
 
   void give(const std::vector<Tensor>& tensors) const {
@@ -215,7 +233,7 @@ class NodeRun : NodeForm {
   const std::vector<Tensor>& taken_;
   std::vector<Tensor> inputs_;
   phi::Place place_;
-  size_t fresh_ = 0;  // The outputs after these are written in place.
+  size_t fresh_ = 0;  // The number of new outputs. The remaining outputs are written in place.
 };
 
 }  // namespace uo::paddle_bridge

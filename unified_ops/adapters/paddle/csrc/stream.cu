@@ -1,7 +1,8 @@
-// Paddle's CUDA stream. It is a library of its own, since only this needs CUDA's headers.
+// Finds Paddle's CUDA stream. This is a separate library, because nothing else needs CUDA's
+// headers.
 #include "paddle/phi/api/include/tensor.h"
 
-// Paddle gives the stream of the current device, wherever the tensor is.
+// Paddle returns the stream of the current device, whichever device the tensor is on.
 extern "C" __attribute__((visibility("default"))) const char* uo_cuda_stream(int device,
                                                                              void** stream) {
   if (const cudaError_t error = cudaSetDevice(device)) return cudaGetErrorString(error);

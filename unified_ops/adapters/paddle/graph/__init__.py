@@ -1,1 +1,1 @@
-"""All that an op needs in a static graph, whole or from SOT."""
+"""Ops in static graphs, both whole graphs and those that SOT (the bytecode tracer) builds."""

@@ -1,6 +1,6 @@
-"""The custom ops that stand for calls in a static graph. csrc/node.h says what each kind takes.
+"""The custom ops that represent calls in a static graph. csrc/node.h describes the two kinds.
 
-A saved model can hold any of them, so they are defined before it is loaded.
+A saved model may contain any of them, so they are all defined before a model can be loaded.
 """
 
 from __future__ import annotations
@@ -13,14 +13,15 @@ from unified_ops.adapters.paddle.graph import effects, operands
 from unified_ops.adapters.paddle.internals import EFFECTS, IN_ORDER, Value
 from unified_ops.core.definition.definition import Definition
 
-# The numbers of outputs for which an op with a list has a node of its own.
+# An op that returns a list has its own node for each of these numbers of outputs. Longer lists use
+# a general node.
 _OWN_SIZES = range(1, 17)
 _GENERAL_SIZES = [2**power for power in range(13)]
 _defined: set[str] = set()
 
 
 def define_own(op: Definition) -> None:
-    """Register the op's own nodes: for each number of outputs, and of those written in place."""
+    """Define the op's own nodes: one for each number of outputs and of tensors written in place."""
     varies = any(each.type.is_list or each.type.optional for each in op.outputs)
     counts = _OWN_SIZES if varies else [len(op.outputs)]
     written = _OWN_SIZES if varies and op.mutated else [len(op.mutated)]
@@ -39,7 +40,10 @@ def define_general() -> None:
 def add(
     op: Definition, text: str, inputs: Sequence[Value], written: Sequence[Value], count: int
 ) -> list[Value]:
-    """Add a node to the graph, and give its `count` outputs. The last are `written` in place."""
+    """Add a node to the graph, and return its `count` outputs.
+
+    The last outputs are the new values of the `written` tensors, which the node writes in place.
+    """
     name = _own_name(op, count, len(written))
     if name in _defined and not op.effect and op.key == op.name:
         return internals.run_custom_op(name, inputs, *written, text)
@@ -49,7 +53,11 @@ def add(
 def _add_general(
     op: Definition, text: str, inputs: Sequence[Value], written: Sequence[Value], fresh: int
 ) -> list[Value]:
-    """Paddle does not know that this node writes, so an op on each side claims each write."""
+    """Add a general node.
+
+    Paddle does not know that such a node writes. So for each written tensor, a helper op before the
+    node and another after it tell Paddle that they write it.
+    """
     if op.effect:
         internals.require(op.name, EFFECTS)
     tickets = [effects.take_turn()] if op.effect else [effects.unfoldable()] if written else []
@@ -66,13 +74,16 @@ def _add_general(
 
 
 def _own_name(op: Definition, outputs: int, written: int) -> str:
-    """Saved models store it. Paddle takes no name that has `_grad` in it or ends in `_`."""
+    """The name of an op's own node. Saved models store it, so it must never change.
+
+    It is escaped, because Paddle refuses a name that contains `_grad` or ends in `_`.
+    """
     escaped = re.sub(r"[^A-Ya-z0-9_]|g(?=rad)", lambda found: f"Z{ord(found[0]):02x}", op.name)
     return f"unified_ops_{escaped}_{outputs}" + (f"w{written}" if written else "")
 
 
 def _general(size: int, has_effect: bool) -> str:
-    """The name of a general node, which is defined now if need be. No op's name escapes to it."""
+    """The name of a general node, which this defines if needed. It cannot clash with an op's."""
     name = f"unified_ops_Z_{'effect' if has_effect else 'call'}_{size}"
     in_order = [f"{IN_ORDER}: int"] if has_effect else []
     _define(name, size, 0, "written: int", "size: int", *in_order)

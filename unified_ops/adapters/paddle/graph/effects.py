@@ -1,7 +1,8 @@
-"""Keep the calls that matter beyond their results: none is dropped, merged or reordered.
+"""Stop a graph from dropping, merging or reordering the calls of ops with `effect=True`.
 
-A graph that has such a call gets one token. Each call reads the token, between two ops that claim
-to write it.
+A graph that has such a call gets one extra value, the token. Each call reads the token. A helper op
+before the call and another after it tell Paddle that they write the token. Paddle must then keep
+the calls in order.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 import paddle
 
-from unified_ops.adapters.paddle import internals
+from unified_ops.adapters.paddle import amp, internals
 from unified_ops.adapters.paddle.graph import operands, writes
 from unified_ops.adapters.paddle.internals import BRANCH, EFFECTS, YIELD, Block, Node, Value
 
@@ -25,20 +26,23 @@ def start() -> None:
 
 
 def unfoldable() -> Value:
-    """A new value that Paddle does not take for a constant. Its own seed spares the generator."""
-    with paddle.amp.auto_cast(enable=False):
+    """A new value that Paddle cannot fold into a constant.
+
+    It is a random number with a fixed seed, so the user's generator does not advance.
+    """
+    with amp.turned_off():
         return paddle.uniform([1], "float32", seed=1)
 
 
 def take_turn() -> Value:
-    """A ticket, which is ready once every earlier effect has run."""
+    """A ticket: a value that becomes ready once every earlier effect has run."""
     token = _token()
     writes.show_to_outer_blocks(token)
     return operands.mark_as_written(token)
 
 
 def end_turn(output: Value) -> None:
-    """Make later effects wait for the node that gave `output`."""
+    """Make later effects wait for the node that produces `output`."""
     operands.following(_token(), output).persistable = True
 
 
@@ -60,14 +64,17 @@ def _prune(
     inputs: Sequence[Value],
     outputs: Sequence[Value],
 ) -> None:
-    """`jit.save` keeps only what the outputs need, so effects and writes are added to those."""
+    """Prune a graph for `jit.save`, but keep our effects and writes.
+
+    Paddle keeps only the nodes that the outputs need, so we add those nodes to the outputs.
+    """
     with paddle.static.program_guard(graph):
         kept = _keep(graph.global_block())
     prune(graph, inputs, [*outputs, *kept])
 
 
 def _keep(block: Block) -> list[Value]:
-    """The results that stand for the effects and the writes in `block`."""
+    """The values that must be kept so that the effects and the writes in `block` are kept."""
     kept = []
     for node in block.ops:
         if node.name() in _KEPT:
@@ -78,7 +85,10 @@ def _keep(block: Block) -> list[Value]:
 
 
 def _read_a_result(node: Node) -> Value:
-    """The predictor drops a branch whose results no op reads, but it never drops a custom op."""
+    """Add a custom op that reads a result of a branch or a loop, and return its output.
+
+    The predictor drops a branch whose results no op reads, but it never drops a custom op.
+    """
     if node.name() == BRANCH and not node.num_results():
         branch = node.as_if_op()
         for block in branch.true_block(), branch.false_block():

@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 
 from unified_ops.adapters.common import call_values, front, graph_call
-from unified_ops.adapters.paddle import build, eager, internals
+from unified_ops.adapters.paddle import amp, build, internals
 from unified_ops.adapters.paddle.autograd import is_tracked
 from unified_ops.adapters.paddle.graph import custom_ops, effects, operands, probe, running, writes
 from unified_ops.adapters.paddle.graph.xp import SEED, namespace
@@ -29,9 +29,10 @@ def start() -> None:
 
 
 def prepare(op: Definition, given: Values) -> tuple[Any, ...]:
-    """Comes before anything that may fail in a call that is traced, and gives its values.
+    """Start a traced call, and return its values. Call this before anything that may raise.
 
-    A tensor that the tracer has not seen, as from `parameters()`, joins the graph here.
+    An eager tensor that the tracer has not seen, such as one from `parameters()`, is added to the
+    graph here.
     """
     _check_release()
     internals.require(op.name, GRAPHS)
@@ -49,15 +50,21 @@ def _traced(value: Any) -> Any:
 @functools.cache
 def _check_release() -> None:
     if not internals.RELEASE.is_proven and build.module("graph"):
-        with internals.trying(GRAPHS):
+        with internals.trying(GRAPHS), amp.turned_off():
             probe.check_graphs()
 
 
 def call(op: Definition, given: Values) -> Any:
-    """What a plain op returns, for values that are not checked yet."""
+    """Check the values, add the call of a plain op to the graph, and return its results."""
     numbers = TENSORS.runtime_numbers(op, given)
     variant = lowering.with_runtime_numbers(op, numbers)
-    values = eager.for_mixed_precision(variant, TENSORS.checked(variant, given))
+    values = amp.cast_inputs(variant, TENSORS.checked(variant, given))
+    with amp.turned_off():
+        return _call_with_casts_done(op, variant, values)
+
+
+def _call_with_casts_done(op: Definition, variant: Definition, values: Values) -> Any:
+    """`variant` is `op`, but takes a tensor for each number that was given as one."""
     if op.mutated:
         writes.leave_sot(op)
     outputs = variant.infer(TENSORS.specs(variant, values))
@@ -68,9 +75,8 @@ def call(op: Definition, given: Values) -> Any:
     def run(twin: Definition, arrays: Values) -> Any:
         return xp.wrap(call(twin, unwrap(arrays)))
 
-    with paddle.amp.auto_cast(enable=False):
-        returned = unwrap(front.trimmed(op, xp, xp.wrap(values), outputs, run))
-    # What is cut from the padded result is a view of it.
+    returned = unwrap(front.trimmed(op, xp, xp.wrap(values), outputs, run))
+    # A trimmed result is a view of the padded one, so copy it.
     found = call_values.as_outputs(op, values, returned)
     return call_values.as_returned(
         op,
@@ -91,7 +97,7 @@ def _add(op: Definition, values: Values, outputs: Values) -> Any:
     written = call_values.flatten(values[index] for index in op.mutated) if constant else []
     if is_tracked(written):
         raise gradient.missing_gradient(op)
-    # Paddle aborts if a custom op writes a scalar in place, so its own op makes that write.
+    # Paddle aborts if a custom op writes a tensor with no dimensions, so a native op writes it.
     is_assigned = any(each.ndim == 0 for each in written)
     written = [] if is_assigned else written
     writes.prepare(op, values, with_gradient=not constant)

@@ -1,4 +1,4 @@
-"""The values that a node of a static graph takes."""
+"""Prepare the values that a node of a static graph takes, so that Paddle keeps them intact."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ _serials = itertools.count()
 
 
 def for_node(values: Sequence[Value], *, has_gradient: bool) -> list[Value]:
-    """What a node should take for `values`, so that Paddle neither frees nor reuses their memory.
+    """The operands for a node that reads `values`. Paddle will not free or reuse them too early.
 
-    A node takes its inputs as one list. Paddle merges equal lists, and then overlooks that the
-    later node reads the members.
+    A node takes its inputs as one list. If two lists have the same members, Paddle merges them, and
+    then misses that the later node also reads the members. So no two lists may be equal.
     """
     open_nodes = [each.id() for each in enclosing_nodes()]
     for value in values:
@@ -36,14 +36,16 @@ def for_node(values: Sequence[Value], *, has_gradient: bool) -> list[Value]:
                 _start_from_a_copy(loop, value)
     taken = list(values)
     if any(_is_list_of(each, values) for each in values[0].all_used_ops()):
-        # Outside control flow, nothing frees or reuses what the graph was given.
+        # Outside a branch or a loop, Paddle never frees or reuses the graph's inputs and
+        # parameters.
         at_risk = [i for i, x in enumerate(values) if open_nodes or maker_of(x) not in FROM_OUTSIDE]
         for index in at_risk[-1:]:
             taken[index] = copy_of(values[index])
-    if has_gradient:  # A branch does not save an outer member of a list for its backward.
+    if has_gradient:  # A branch's backward does not get list members from outside the branch.
         taken = [x if is_in_this_block(x) else copy_of(x) for x in taken]
-    # Lists would also become equal if their members were merged. The node does not take the mark,
-    # since Paddle would let a later write overtake that read.
+    # Two lists would also become equal if Paddle merged the ops that produce their members, so mark
+    # each member. The node takes the value and not the mark's result, because Paddle would let a
+    # later write run before a read of that result.
     for each in taken:
         is_marked = any(map(is_mark, each.all_used_ops()))
         if maker_of(each) not in (None, *FROM_OUTSIDE) and not is_marked:
@@ -52,7 +54,10 @@ def for_node(values: Sequence[Value], *, has_gradient: bool) -> list[Value]:
 
 
 def declare_at_the_top(value: Value) -> None:
-    """Paddle 3.2 declares a parameter in the branch that first uses it, and loses its gradient."""
+    """Move the declaration of a parameter to the graph's outermost block.
+
+    Paddle 3.2 declares a parameter in the branch that first uses it, and then loses its gradient.
+    """
     if maker_of(value) != PARAMETER:
         return
     top = paddle.static.default_main_program().global_block()
@@ -67,11 +72,13 @@ def _is_list_of(node: Node, values: Sequence[Value]) -> bool:
 
 
 def mark_as_written(value: Value) -> Value:
-    """Add an op that claims to write `value`, and give its result. No data is moved.
+    """Add an op that tells Paddle it writes `value`, and return its result. No data is moved.
 
-    Paddle then merges nothing with the op that made `value`, nor with one that takes the result.
+    Paddle then merges no other op with the one that produces `value`, or with one that reads the
+    result.
     """
-    # `detach` claims that too, but not on every device. A custom op may not for a scalar or a view.
+    # A custom op may not write a view or a tensor with no dimensions, so those get `detach`. It
+    # counts as a write too, but not on every device.
     views = internals.VIEWS
     may_claim = value.ndim and maker_of(value) not in views and not is_viewed(value, views)
     alias = internals.run_custom_op(MARK, value, next(_serials))[0] if may_claim else value.detach()
@@ -81,7 +88,7 @@ def mark_as_written(value: Value) -> Value:
 
 
 def following(value: Value, after: Value) -> Value:
-    """`value`, as the result of an op that waits for `after` and claims to write it."""
+    """Return `value` through an op that waits for `after`, and tells Paddle it writes `value`."""
     alias = internals.run_custom_op(FOLLOW, value, after, next(_serials))[0]
     alias.stop_gradient = True
     return alias
@@ -97,13 +104,16 @@ def is_viewed(value: Value, views: Sequence[str]) -> bool:
 
 
 def maker_of(value: Value) -> str | None:
-    """The name of the op that gives `value`. A loop's variable has none."""
+    """The name of the op that produces `value`, or None for a variable of a loop."""
     maker = value.get_defining_op()
     return maker and maker.name()
 
 
 def _start_from_a_copy(loop: Node, value: Value) -> None:
-    """A loop frees the first value of each of its variables, even one that is read later."""
+    """Make `loop` start from a copy of `value`.
+
+    A loop frees the initial value of each of its variables, even if a later op reads it.
+    """
     variables = loop.as_while_op().block_arguments()
     for operand, variable in zip(loop.operands()[1:], variables, strict=True):
         is_written = any(
@@ -116,7 +126,7 @@ def _start_from_a_copy(loop: Node, value: Value) -> None:
 
 @contextlib.contextmanager
 def inserting(move: Callable[[Node], None], node: Node) -> Iterator[None]:
-    """New ops go where `move(node)` says, and afterwards where they went before."""
+    """Inside the block, insert new ops at the position that `move(node)` sets."""
     before = internals.insertion_point()
     move(node)
     try:
@@ -142,7 +152,6 @@ def is_in_this_block(value: Value) -> bool:
 
 
 def copy_of(value: Value) -> Value:
-    with paddle.amp.auto_cast(enable=False):
-        copy = paddle.assign(value)
+    copy = paddle.assign(value)
     copy.stop_gradient = value.stop_gradient
     return copy

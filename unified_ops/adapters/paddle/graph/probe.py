@@ -1,6 +1,7 @@
-"""Check that an unproven release builds graphs as `operands`, `writes` and `effects` expect.
+"""Check that an untested release builds graphs as `operands`, `writes` and `effects` expect.
 
-Those tell nodes apart by name. If one were renamed, a write or a gradient could be lost silently.
+Those modules recognise nodes by name. If Paddle renamed a node, a write or a gradient could be lost
+with no error.
 """
 
 import paddle
@@ -10,7 +11,7 @@ from unified_ops.adapters.paddle.graph import operands, writes
 
 
 def check_graphs() -> None:
-    """Raises if it does not. The graph that is made here never runs."""
+    """Build a small graph, and raise if it has unexpected nodes. The graph never runs."""
     with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
         x = paddle.static.data("x", [1])
         weight = paddle.static.create_parameter([1], "float32", name="unified_ops_probe")
@@ -31,4 +32,4 @@ def check_graphs() -> None:
         }
         writes.latest_value(x)
     if changed := [name for name, holds in facts.items() if not holds]:
-        raise RuntimeError(f"it has another node for {', '.join(changed)}")
+        raise RuntimeError(f"its graphs use an unexpected node for {', '.join(changed)}")

@@ -1,4 +1,4 @@
-"""What a node of a static graph asks of Python as it runs: a call with no kernel, or a gradient."""
+"""The Python that a graph's node calls as it runs: for a call with no kernel, or for a gradient."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from unified_ops.adapters.common import call_values, differentiation, graph_call, mutation
-from unified_ops.adapters.paddle import fallback, internals
+from unified_ops.adapters.paddle import amp, fallback, internals
 from unified_ops.adapters.paddle.autograd import ENGINE
 from unified_ops.adapters.paddle.tensors import TENSORS, Tensor
 from unified_ops.adapters.paddle.xp import namespace_for
@@ -25,19 +25,28 @@ from unified_ops.core.xp.functions import Namespace
 
 @internals.untraced
 def run(kind: str, text: str, tensors: list[Tensor]) -> list[Tensor]:
-    """`kind` is "forward", "write" for one that may write its inputs, "gradient" or "second"."""
+    """Run one node. `kind` is one of:
+
+    - "forward": compute the outputs, and change no input.
+    - "write": the same, but the written arguments may be changed in place.
+    - "gradient": compute the gradients of the inputs.
+    - "second": a second-order gradient, which is refused.
+    """
     held, template = graph_call.decode(text)
     if kind == "second":
-        raise OpNotImplementedError(f"{held.name}: in Paddle, a second order needs eager mode")
+        raise OpNotImplementedError(
+            f"{held.name}: in Paddle, a second-order gradient works only in eager mode, and not in "
+            "a static graph"
+        )
     count = len(call_values.inputs_of(held, template))
     given = call_values.with_inputs(held, template, tensors[:count])
     xp = namespace_for(tensors[:count])
-    # The executor may call from a thread of its own, or from static mode.
+    # The executor may call this from its own thread, or while Paddle is in static mode.
     with (
         naming(held.name),
         internals.eager_mode(xp.place),
         paddle.no_grad(),
-        paddle.amp.auto_cast(enable=False),
+        amp.turned_off(),
     ):
         op, values = _with_numbers_read(held, given)
         if kind == "gradient":
@@ -51,14 +60,17 @@ def run(kind: str, text: str, tensors: list[Tensor]) -> list[Tensor]:
 
 
 def _with_numbers_read(op: Definition, values: Values) -> tuple[Definition, Values]:
-    """So that a reference, a backward or a kernel in Python gets what it would in eager mode."""
+    """Read the tensors that stand for numbers, so that the op gets what it gets in eager mode."""
     if not isinstance(op, RuntimeNumbers):
         return op, values
     return op.base, op.base.normalize(TENSORS.with_numbers_read(op.base, values))
 
 
 def _gradients(op: Definition, values: Values, rest: Sequence[Tensor]) -> list[Any]:
-    """`values` with a gradient for each tensor. `rest` has the outputs, then their cotangents."""
+    """`values`, with each tensor replaced by its gradient.
+
+    `rest` holds the outputs, and then their cotangents.
+    """
     inputs, half = call_values.inputs_of(op, values), len(rest) // 2
     xp, specs = ENGINE.namespace(inputs), op.infer(TENSORS.specs(op, values))
     filled = [
@@ -73,7 +85,10 @@ def _gradients(op: Definition, values: Values, rest: Sequence[Tensor]) -> list[A
 
 
 def _missing(xp: Namespace, spec: Any) -> Array:
-    """A gradient node is not told which of its results the graph uses."""
+    """The value for a gradient that does not exist: NaN, or zeros for an integer tensor.
+
+    We cannot raise an error, because Paddle does not say which gradients the graph will use.
+    """
     is_floating = TENSORS.our_dtypes[spec.dtype].is_floating
     return gradient.not_a_number(xp, spec) if is_floating else xp.zeros_like(spec)
 

@@ -1,7 +1,10 @@
-"""An op's writes in a static graph, where a backward reads its tensors with no check.
+"""Handle an op's in-place writes in a static graph.
 
-A write with a gradient makes a new value, and overwrites nothing. One with no gradient is a true
-write, so each earlier op that may need the old contents for its backward is given a copy.
+In a graph, a backward does not check whether a tensor it needs has been overwritten. So:
+
+- A write that has a gradient overwrites nothing. It creates a new value.
+- A write with no gradient really overwrites the tensor. Each earlier op that may need the old
+  contents for its backward gets a copy.
 """
 
 from __future__ import annotations
@@ -27,29 +30,31 @@ from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import Values
 
-# The custom op that follows a write to an outside tensor, so that an eager backward notices it.
+# The helper op that increments the version counter of a written tensor from outside the graph. An
+# eager backward that needs the old contents then raises an error.
 COUNT = "unified_ops_count_write"
 
 
 def leave_sot(op: Definition) -> None:
-    """SOT follows only Paddle's own writes. So it is told to make this call eagerly."""
+    """Tell SOT to make this call eagerly, because SOT tracks only the writes of native ops."""
     if not internals.is_in_sot():
         return
     reason = f"{op.name} writes in place"
-    # After a break, SOT would take the result and the tensor that was written for two tensors.
+    # If the op returns the tensor that it writes, the whole calling function must run eagerly.
+    # After a graph break, SOT would treat the result and the argument as two separate tensors.
     if any(each.argument is not None for each in op.outputs[: len(op.schema.returns)]):
         raise internals.SotFallback(reason)
     internals.break_sot(reason)
 
 
 def latest_value(value: Value) -> Value:
-    """A write makes a new value of the graph, and only that one has the write's gradient."""
+    """The value that the last write to `value` created. Only it has that write's gradient."""
     written = internals.WRITES.get(paddle.static.default_main_program(), value)
     return value if written is None else written
 
 
 def prepare(op: Definition, values: Values, *, with_gradient: bool) -> None:
-    """Make the graph ready for the call's writes, or refuse them. Each value must be the latest."""
+    """Prepare the graph for the call's writes, or raise. Pass values from `latest_value`."""
     for index in op.mutated:
         for target in flatten([values[index]]):
             aliases = _aliases(target)
@@ -60,25 +65,26 @@ def prepare(op: Definition, values: Values, *, with_gradient: bool) -> None:
 
 
 def finish(target: Value, new: Value, *, with_gradient: bool) -> None:
-    """Make later reads of `target` follow the write that gave `new`."""
+    """Make later reads of `target` see the write whose result is `new`."""
     if not with_gradient:
-        new.persistable = True  # Or else a write whose result is unused would be dropped.
+        new.persistable = True  # Otherwise Paddle drops a write whose result is unused.
         if maker_of(_aliases(target)[0]) in FROM_OUTSIDE:
             internals.run_custom_op(COUNT, new)[0].persistable = True
-        # `new` has no gradient, and cannot be seen outside its block.
+        # Later ops must keep reading `target` if it has a gradient, because `new` has none. They
+        # also must if it comes from an outer block, because `new` is not visible there.
         if not target.stop_gradient or not is_in_this_block(target):
             _order_reads_around_the_write(target)
             return
     if _is_made_here(target):
         target.value_assign(new)
         return
-    # Paddle holds this very object as the graph's input, so it cannot be reassigned.
+    # Paddle keeps this same object as the graph's input, so we cannot reassign it.
     internals.WRITES.add(paddle.static.default_main_program(), target, new)
 
 
 def _order_reads_around_the_write(target: Value) -> None:
-    """For a write whose later reads take the very value that the earlier ones took."""
-    # Paddle merges a later op with an earlier one like it, unless that one's result is written.
+    """Keep reads in order when the ops before and after a write all read the same graph value."""
+    # Paddle merges a later op with an identical earlier one, unless the earlier result is written.
     for reader in _readers(target):
         results = [each for each in reader.results() if each.is_dense_tensor_type()]
         if (
@@ -92,7 +98,10 @@ def _order_reads_around_the_write(target: Value) -> None:
 
 
 def show_to_outer_blocks(target: Value) -> None:
-    """The executor sees the writes in a branch or a loop, but not those that are nested deeper."""
+    """Mark `target` as written in each enclosing block.
+
+    The executor sees a write directly inside a branch or a loop, but not one nested more deeply.
+    """
     for node in () if is_in_this_block(target) else enclosing_nodes():
         if node.get_parent_block() == target.block:
             break
@@ -107,23 +116,26 @@ def _readers(value: Value) -> Iterator[Node]:
 
 def _why_not(target: Value, aliases: Sequence[Value], with_gradient: bool) -> str | None:
     if with_gradient and any(maker_of(each) in FROM_OUTSIDE for each in aliases):
-        return "comes from outside the graph, so Paddle can write it only with no gradient"
+        return (
+            "comes from outside the graph, and Paddle cannot write such a tensor with a gradient. "
+            "Use an op that returns a new tensor, or call this one under paddle.no_grad()"
+        )
     if with_gradient and not _is_made_here(target):
         return (
-            "comes from outside this branch or loop, so Paddle can write it only with no gradient. "
-            "Assign the result of an op that does not write"
+            "comes from outside this branch or loop, and Paddle cannot write such a tensor with a "
+            "gradient. Use an op that returns a new tensor, as in h = add(h, y)"
         )
     if _starts_this_loop(target):
         return (
-            "is also the first value of a variable of this loop. Copy it with paddle.assign first"
+            "is also the initial value of a variable of this loop. Copy it with paddle.assign first"
         )
-    # A true write reaches what `detach` gave, which shares its memory in a graph too.
+    # The result of `detach` shares its input's memory, so a write with no gradient reaches both.
     views = (*internals.VIEWS, DETACH) if with_gradient else internals.VIEWS
     is_shared = maker_of(target) in views or any(is_viewed(x, views) for x in aliases)
     if is_shared and internals.checks_views():
         return (
-            "is a view or has one, and a static graph does not carry a write from one to the "
-            "other. Copy it with paddle.assign first"
+            "is a view or has one. In a static graph, a write to a view does not reach its base, "
+            "nor the other way round. Copy it with paddle.assign first"
         )
     first = aliases[0]
     is_detached = maker_of(target) == DETACH
@@ -144,7 +156,7 @@ def _is_made_here(value: Value) -> bool:
 
 
 def _aliases(value: Value) -> list[Value]:
-    """Every value that has the memory of `value`. The first is the one that came with it."""
+    """Every graph value that shares the memory of `value`. The first is the one that owns it."""
     while older := [
         old for old, new in internals.written_by(value.get_defining_op()) if new.is_same(value)
     ]:
@@ -177,7 +189,8 @@ def _keep_old_contents(target: Value, aliases: Sequence[Value]) -> None:
     maker = first.get_defining_op()
     if maker is None or not _has_backward(maker):
         return
-    # The backward of the op that made it may need it too, so all the others move to a copy.
+    # The op that produced the tensor may need it for its backward too. So that op keeps the
+    # original, and all other ops use a copy.
     original, users = maker.result(first.index()), first.all_used_ops()
     with inserting(internals.insert_after, maker):
         copy = copy_of(original)

@@ -1,6 +1,6 @@
-"""The little `xp` in which the shared code around a call is traced into a static graph.
+"""A small `xp` for static graphs. It traces the shared code around a call (common/front.py).
 
-A reference or a backward is never traced: its node runs it eagerly.
+A reference or a backward is never traced. Its node runs it eagerly.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.primitives import WIDENED, Primitives, Shape
 
-# The custom op that makes a seed and an offset of what was drawn.
+# The helper op that turns three random floats into a seed and an offset.
 SEED = "unified_ops_seed"
 
 
 class _Primitives(Primitives[Value]):
-    """A number that is known only when the graph runs is a value with no dimensions."""
+    """A number that is not known until the graph runs is a graph value with no dimensions."""
 
     dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
     computed_in = WIDENED
@@ -51,7 +51,7 @@ class _Primitives(Primitives[Value]):
             check_generator(generator)
             internals.break_sot("a generator is given")
             raise OpNotImplementedError(
-                "a static graph of Paddle draws only from the default generator. Pass None"
+                "a static graph of Paddle can use only the default generator. Pass None for it"
             )
         return internals.run_custom_op(SEED, paddle.uniform([3], "float32", 0.0, 1.0))[0]
 
@@ -62,7 +62,7 @@ class _Primitives(Primitives[Value]):
         return tensor
 
     def detach(self, tensor: Value) -> Value:
-        """It is a result that nothing has read yet."""
+        """This may change `tensor` itself, because it is a new result that no op has read."""
         tensor.stop_gradient = True
         return tensor
 

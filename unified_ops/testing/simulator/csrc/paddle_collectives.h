@@ -1,4 +1,5 @@
-// The communicators of Paddle's simulated `npu`. They have names, and none of Paddle's collectives.
+// Communicators for Paddle's simulated `npu`. They have names, but run none of Paddle's
+// collectives.
 #pragma once
 
 #include <hccl/hccl.h>

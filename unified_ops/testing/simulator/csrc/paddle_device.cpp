@@ -15,7 +15,8 @@ C_Status status(aclError error) { return error ? C_FAILED : C_SUCCESS; }
 
 C_Status select(const C_Device device) { return status(aclrtSetDevice(device->id)); }
 
-// A violation is kept for the test to find, so Paddle is not told: it would abort in a destructor.
+// Always reports success, because Paddle would abort in a destructor on an error. The simulator
+// keeps any violation for the test to find.
 C_Status wait(const C_Device device) {
   int32_t previous = device->id;
   aclrtGetDevice(&previous);
@@ -52,7 +53,7 @@ void add_devices(C_DeviceInterface& table) {
   table.synchronize_device = wait;
 }
 
-// An event waits for the whole device, which is right if slow.
+// An event waits for the whole device. That is slow, but correct.
 void add_streams(C_DeviceInterface& table) {
   table.create_stream = [](const C_Device device, C_Stream* stream) {
     select(device);

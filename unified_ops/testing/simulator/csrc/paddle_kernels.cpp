@@ -1,8 +1,8 @@
-// Gives Paddle's simulated device a kernel for each one of the CPU's.
+// Registers each of Paddle's CPU kernels for the simulated device too.
 //
-// The device's memory is the host's, so once its streams are idle the CPU's kernel runs on it where
-// it lies. A kernel that the CPU lacks in half precision computes in float32 and rounds its
-// results, as a device's does.
+// The device's memory is host memory, so once its streams are idle, a CPU kernel can run on it with
+// no copy. If the CPU has no half-precision version of a kernel, the float32 one runs and its
+// results are rounded, as on a real device.
 #include <algorithm>
 #include <any>
 #include <array>
@@ -30,9 +30,10 @@ using Inputs = std::vector<const DenseTensor*>;
 using AnyInputs = std::vector<const phi::TensorBase*>;
 using Outputs = std::vector<DenseTensor*>;
 
-// They move tensors between places, so they must see where each one really is.
+// These kernels move tensors between devices, so they must see where each tensor really is.
 const std::set<std::string> kMovers = {"memcpy", "memcpy_d2h", "memcpy_h2d", "memcpy_d2h_multi_io"};
-// The first input and output of each is a parameter, and the last output is its copy in float32.
+// In these kernels the first input and the first output are the parameter. The last output is its
+// master copy in float32.
 const std::set<std::string> kOptimizers = {"adadelta", "adagrad",  "adam",    "adamax", "adamw",
                                            "lamb",     "momentum", "rmsprop", "sgd"};
 
@@ -41,7 +42,7 @@ struct Borrowed {
   bool widens, has_master;
 };
 
-// Graphs point at these until the process ends.
+// Never freed, because graphs point at these until the process ends.
 std::deque<Borrowed>& borrowed = *new std::deque<Borrowed>;
 
 bool is_half(DataType dtype) { return dtype == DataType::FLOAT16 || dtype == DataType::BFLOAT16; }
@@ -50,7 +51,7 @@ phi::DeviceContext* host_context() {
   return paddle::experimental::DeviceContextPool::Instance().GetMutable(phi::CPUPlace());
 }
 
-// The host's context with the device's generator, which is the one that recomputation restores.
+// A host context that uses the device's generator, because recomputation restores that generator.
 phi::DeviceContext* host_context_for(const phi::DeviceContext& device) {
   static std::mutex mutex;
   static auto& contexts = *new std::map<phi::Generator*, phi::CPUContext>;
@@ -75,9 +76,9 @@ DenseTensor converted(const DenseTensor& tensor, DataType dtype) {
   return static_cast<const DenseTensor&>(*result.impl());
 }
 
-// Unlike an assignment, this keeps the tensor's count of writes.
+// Points `tensor` at other memory. Unlike an assignment, this keeps its version counter.
 void point(DenseTensor& tensor, Holder holder, DataType dtype, size_t offset) {
-  tensor.MoveMemoryHolder();  // With none, the next is not checked against the tensor's size.
+  tensor.MoveMemoryHolder();  // With no holder, Paddle does not check the size of the next one.
   tensor.ResetHolder(holder);
   tensor.set_type(dtype);
   tensor.set_offset(offset);
@@ -95,7 +96,7 @@ class HostCall {
     device_.Wait();
   }
 
-  // After a failure, the outputs are as they were.
+  // Restores the outputs if the kernel failed.
   ~HostCall() {
     for (auto& [output, before] : outputs_) point(*output, before);
   }
@@ -103,7 +104,7 @@ class HostCall {
   const phi::TensorBase* input(const phi::TensorBase* given) {
     if (!given || !DenseTensor::classof(given)) return given;
     const DenseTensor& tensor = *static_cast<const DenseTensor*>(given);
-    if (aclsim::is_tiled(tensor)) {  // On a device, most of them would take the tiles for rows.
+    if (aclsim::is_tiled(tensor)) {  // On a real device, most would misread the tiles as rows.
       PADDLE_THROW(common::errors::InvalidArgument("Paddle's own ops do not read FRACTAL_NZ"));
     }
     return &inputs_.emplace_back(readable(tensor));
@@ -119,7 +120,7 @@ class HostCall {
 
   template <class Kernel>
   void run(Kernel kernel) {
-    // The CPU's optimisers ignore the copy in float32, so they get it as the parameter.
+    // The CPU's optimisers ignore the master copy, so pass it to them as the parameter.
     if (source_.has_master && last_output_ && last_output_->has_allocation()) {
       point(inputs_.front(), *last_output_);
       point(*outputs_.front().first, *last_output_);
@@ -141,7 +142,8 @@ class HostCall {
     return source_.widens && is_half(tensor.dtype());
   }
 
-  // Tensors that share memory still do, which is how a kernel knows that it works in place.
+  // A host view of `given`. Tensors that share memory on the device share it here too, because that
+  // is how a kernel detects that it works in place.
   DenseTensor on_host(const DenseTensor& given) {
     DenseTensor tensor = given;
     if (const Holder& memory = given.Holder(); memory && memory->place() != phi::CPUPlace()) {
@@ -163,8 +165,8 @@ class HostCall {
     return tensor;
   }
 
-  // Off the CPU, Paddle drops the data of an input that only lends its shape, but the CPU's kernel
-  // may ask for it. It gets NaNs.
+  // On a device, Paddle frees the data of an input that is needed only for its shape. The CPU
+  // kernel may still ask for that data, so it gets NaNs.
   DenseTensor readable(const DenseTensor& given) {
     DenseTensor tensor = on_host(given);
     if (tensor.has_allocation() && !tensor.initialized() && tensor.numel() > 0) {
@@ -211,9 +213,10 @@ void run_in_graph(const Borrowed& source, phi::KernelContext context) {
   call.run([&] { source.kernel(&context); });
 }
 
-// Eager mode calls a kernel through a pointer of its own C++ type: the context, the inputs, the
-// attributes, then the outputs. On x86-64 and AArch64 the first eight floating arguments have
-// registers of their own, and each other argument is one word. So one signature serves them all.
+// Eager mode calls a kernel through a function pointer whose type depends on the kernel: the
+// context, the inputs, the attributes, then the outputs. On x86-64 and AArch64, the first eight
+// floating-point arguments go in their own registers, and every other argument is one word. So one
+// signature can forward the arguments of every kernel.
 constexpr size_t kMostWords = 40;
 using Floats = std::array<double, 8>;
 using Words = std::array<void*, kMostWords>;
@@ -278,7 +281,8 @@ void run_eagerly(size_t number, const Floats& floats, va_list given) {
   void** word = &words[1];
   for (const phi::TensorArgDef& each : arguments.input_defs()) {
     const std::type_index type = each.type_index;
-    if (type == typeid(DenseTensor)) {  // Not a copy, since the call may yet point it elsewhere.
+    // Pass the tensor itself, because `call.run` may still point it at other memory.
+    if (type == typeid(DenseTensor)) {
       *word = const_cast<phi::TensorBase*>(call.input(static_cast<const DenseTensor*>(*word)));
     }
     redirect<Inputs>(call, type, *word, kept);
@@ -298,7 +302,7 @@ void run_eagerly(size_t number, const Floats& floats, va_list given) {
       [&] { call_with(source.kernel, floats, words, std::make_index_sequence<kMostWords>()); });
 }
 
-// Nothing but its address tells a kernel which one it is, so each needs a function of its own.
+// A kernel is not told which op it serves, so each one needs a separate entry function.
 template <size_t Number>
 void entry(double a, double b, double c, double d, double e, double f, double g, double h, ...) {
   va_list words;
@@ -336,7 +340,7 @@ bool can_borrow(const phi::KernelKey& key, const phi::Kernel& kernel) {
          count_floats(arguments) <= Floats().size();
 }
 
-// Does nothing if the device has such a kernel, as it has those that serve every custom device.
+// Does nothing if the device already has the kernel. Paddle provides some for every custom device.
 void borrow(phi::KernelKeyMap& kernels, const phi::KernelKey& key, const Borrowed& source) {
   const phi::KernelKey general(phi::Backend::CUSTOM, key.layout(), key.dtype());
   if (kernels.count(key) || kernels.count(general)) return;

@@ -17,7 +17,7 @@ inline bool is_tiled(const phi::DenseTensor& tensor) {
          tensor.storage_properties<phi::NPUStorageProperties>().storage_format == kFractalNz;
 }
 
-// The place in memory of the element that comes at `index` in plain rows.
+// The position in memory of the element that would be at `index` in plain rows.
 inline int64_t position(const phi::DenseTensor& tensor, int64_t index) {
   if (!is_tiled(tensor)) return index;
   const phi::DDim &dims = tensor.dims(),

@@ -45,7 +45,8 @@ def start_mindspore():
 
 
 def start_paddle():
-    # Paddle's launcher has no simulator, so it has found no npu, and has not set these.
+    # Paddle's launcher sets these if it finds an npu. It runs without the simulator, so it finds
+    # none.
     os.environ.update(PADDLE_DISTRI_BACKEND="xccl", PADDLE_XCCL_BACKEND="npu")
     os.environ.update(FLAGS_selected_npus=os.environ["PADDLE_LOCAL_RANK"])
     import paddle
@@ -65,7 +66,7 @@ def start(framework: str) -> Rank:
 
 
 def check_linear_layer(rank: Rank) -> None:
-    """Each rank has a part of the inner dimension, and ends with a part of the rows."""
+    """Each rank starts with half of the inner dimension, and ends with half of the rows."""
     random = np.random.default_rng(0)
     x = random.normal(size=(8, 512)).astype("float16")
     weight = random.normal(0, 0.05, (512, 16)).astype("float16")

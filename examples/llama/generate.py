@@ -33,7 +33,7 @@ def encode(tokenizer, prompt):
 
 
 def with_transformers(folder):
-    """A function like `Engine.generate`, from the transformers library on PyTorch. It is greedy."""
+    """A function like `Engine.generate` that decodes greedily with transformers on PyTorch."""
     import torch
     from transformers import AutoModelForCausalLM
 
@@ -47,7 +47,7 @@ def with_transformers(folder):
 
 
 def report(name, generate, prompts, count, tokenizer):
-    generate(prompts, min(count, 2))  # Leaves the costs of a first call out of the time.
+    generate(prompts, min(count, 2))  # Warm up, so that first calls are not timed.
     start = time.perf_counter()
     answers = generate(prompts, count)
     print(f"{name}: {sum(map(len, answers)) / (time.perf_counter() - start):.1f} tokens/s")
@@ -60,7 +60,7 @@ def benchmark_prompt(vocabulary):
 
 
 def timed_run(engine):
-    """Tokens a second, for one prompt and for the greedy steps after it."""
+    """Tokens per second for reading one prompt (prefill), and for the steps after it (decode)."""
     sequence = engine.add(benchmark_prompt(engine.model.vocabulary), 1 + BENCHMARK_TOKENS)
     start = time.perf_counter()
     while not sequence.generated:
@@ -77,7 +77,7 @@ def timed_run(engine):
 
 def parse():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prompt", nargs="*", default=[PROMPT], help="several are served together")
+    parser.add_argument("prompt", nargs="*", default=[PROMPT], help="one or more prompts to answer")
     parser.add_argument("--framework", nargs="+", choices=FRAMEWORKS, default=["torch"])
     parser.add_argument("--model", default=MODEL, help="a folder, or a name on the Hub")
     parser.add_argument("--weights", choices=WIDTHS, default="float32")
@@ -85,8 +85,13 @@ def parse():
     parser.add_argument(
         "--temperature", type=float, default=0.0, help="0 takes the likeliest token"
     )
-    parser.add_argument("--top-k", type=int, default=0, help="sample from so many tokens")
-    parser.add_argument("--top-p", type=float, default=1.0, help="sample from so much of the mass")
+    parser.add_argument("--top-k", type=int, default=0, help="sample from the k likeliest tokens")
+    parser.add_argument(
+        "--top-p",
+        type=float,
+        default=1.0,
+        help="sample from the likeliest tokens whose chances sum to p",
+    )
     parser.add_argument("--seed", type=int)
     parser.add_argument("--step-tokens", type=int, default=256, help="the most tokens in one step")
     parser.add_argument("--compare", action="store_true", help="also run the transformers library")

@@ -1,7 +1,8 @@
 """Serve many sequences at once, from one paged cache.
 
-Each step takes one token from every sequence that is decoding, and fills up with parts of prompts.
-A sequence joins as soon as there is room for it, and gives its blocks back as soon as it ends.
+Each step processes one token for every sequence that is decoding. It uses the rest of its budget of
+tokens for parts of prompts. A waiting sequence starts as soon as the cache has room for it. A
+sequence frees its blocks of the cache as soon as it ends.
 """
 
 import itertools
@@ -22,7 +23,7 @@ class Sequence:
         self.most, self.sampling, self.stop = most, sampling, stop
         self.random = np.random.default_rng(sampling.seed)
         self.blocks = []
-        self.cached = 0  # So many of its tokens are in the cache.
+        self.cached = 0  # The number of its tokens that are in the cache.
 
     @property
     def generated(self):
@@ -35,7 +36,7 @@ class Sequence:
 
 
 class Engine:
-    """`capacity` is the number of tokens in the cache, and `step_tokens` the most in one step."""
+    """The cache holds `capacity` tokens. One step processes at most `step_tokens`."""
 
     BLOCK_SIZE = 64
 
@@ -49,15 +50,15 @@ class Engine:
         self.waiting, self.running = deque(), []
 
     def add(self, prompt, most, sampling=GREEDY, stop=None):
-        """Queue a prompt. At most `most` tokens follow it, and none after the token `stop`."""
+        """Queue a prompt. Generation ends after `most` new tokens, or after the token `stop`."""
         if not prompt or not all(0 <= token < self.model.vocabulary for token in prompt):
             raise ValueError(
-                f"a prompt is one or more tokens from 0 to {self.model.vocabulary - 1}"
+                f"a prompt must have one or more tokens from 0 to {self.model.vocabulary - 1}"
             )
         room = self.blocks * self.block_size
         if most < 0 or len(prompt) + most - 1 > room:
             raise ValueError(
-                f"{len(prompt)} tokens and {most} more do not fit in a cache for {room}"
+                f"{len(prompt)} tokens and {most} more do not fit in a cache of {room} tokens"
             )
         sequence = Sequence(prompt, most, sampling, stop)
         if not sequence.is_finished:
@@ -72,7 +73,7 @@ class Engine:
         return [each.generated for each in sequences]
 
     def step(self):
-        """Run the model once. Gives the sequences that have a new token."""
+        """Run the model once, and return the sequences that got a new token."""
         counts = self._schedule()
         if not counts:
             return []
@@ -113,7 +114,11 @@ class Engine:
         return has_room
 
     def _make_room(self, sequence, length):
-        """When the cache is full, the newest sequence leaves it, and is computed again later."""
+        """Give `sequence` enough blocks for `length` tokens.
+
+        If the cache is full, the newest sequence is evicted, and is recomputed later. Returns False
+        if that is `sequence` itself.
+        """
         while len(sequence.blocks) * self.block_size < length:
             if self.free:
                 sequence.blocks.append(self.free.pop())
@@ -131,7 +136,7 @@ class Engine:
         sequence.blocks, sequence.cached = [], 0
 
     def _batch(self, counts):
-        # A table of one width for all steps needs no new plan as the sequences grow.
+        # Keep the table's width fixed, so that ops need no new plan as the sequences grow.
         table = np.zeros((len(counts), self.blocks), np.int32)
         tokens, positions, slots = [], [], []
         for row, (sequence, count) in zip(table, counts.items(), strict=True):

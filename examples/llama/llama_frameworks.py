@@ -1,4 +1,4 @@
-"""The little that the engine needs from each framework, beside the operators."""
+"""The few things that the engine needs from each framework, apart from our ops."""
 
 import contextlib
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def _mindspore():
 
     import mindspore  # isort: skip
 
-    # With few cores, its queue threads would otherwise compete with the kernels for them.
+    # On few cores, MindSpore's queue threads would compete with the kernels, so turn them off.
     mindspore.runtime.launch_blocking()
     return Framework(
         unified_ops.mindspore,

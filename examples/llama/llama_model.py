@@ -15,8 +15,8 @@ class Batch(NamedTuple):
     positions: np.ndarray
     slots: np.ndarray  # Where each token's key and value go in the cache.
     block_table: np.ndarray  # For each sequence, its blocks of the cache.
-    starts: list[int]  # Where each sequence's tokens begin, and where the last one's end.
-    lengths: list[int]  # Of each sequence, with its new tokens.
+    starts: list[int]  # Where each sequence starts in `tokens`, and then the total.
+    lengths: list[int]  # The length of each sequence, including its new tokens.
 
 
 class Model:
@@ -28,12 +28,13 @@ class Model:
         self.width = config.get("head_dim") or config["hidden_size"] // self.heads
         self.frequencies = _rotary_frequencies(config, self.width)
         if config.get("sliding_window") and config.get("use_sliding_window", True):
-            raise ValueError("this example has no sliding window, but the model asks for one")
+            raise ValueError("the model uses a sliding window, which this example does not support")
 
         stored = self.weights = Weights(framework, folder, weights)
         self.embedding = stored.take("model.embed_tokens")
         head = stored.take("lm_head") if "lm_head" in stored else self.embedding
-        # Nothing after the last product evens out its errors, so it keeps 8 bits, as in llama.cpp.
+        # Errors in the last product go straight into the logits, so it keeps 8 bits, as in
+        # llama.cpp.
         self.head = stored.linear(head, "int8" if weights == "int4" else weights)
         names = [f"model.layers.{index}" for index in range(config["num_hidden_layers"])]
         norms = [*(f"{name}.input_layernorm" for name in names), "model.norm"]
@@ -122,7 +123,7 @@ def _rotary_frequencies(config, width):
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if rope.get("rope_type", rope.get("type", "default")) != "default":
         raise ValueError(
-            f"this example has no scaled rotary embedding, but the model asks for {rope}"
+            f"the model uses a scaled rotary embedding, which this example does not support: {rope}"
         )
     theta = rope.get("rope_theta") or config["rope_theta"]
     return theta ** (-np.arange(0, width, 2) / width)

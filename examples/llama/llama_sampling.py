@@ -7,7 +7,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Sampling:
-    """A temperature of 0 takes the likeliest token. A `top_k` of 0 and a `top_p` of 1 keep all."""
+    """Temperature 0 takes the likeliest token. `top_k=0` and `top_p=1` each keep all tokens."""
 
     temperature: float = 0.0
     top_k: int = 0
@@ -17,12 +17,12 @@ class Sampling:
     def __post_init__(self):
         if not (self.temperature >= 0 and self.top_k >= 0 and 0 < self.top_p <= 1):
             raise ValueError(
-                f"{self}: temperature and top_k cannot be negative, and top_p is in (0, 1]"
+                f"{self}: temperature and top_k cannot be negative, and top_p must be in (0, 1]"
             )
 
 
 def choose(framework, logits, sequences):
-    """Each sequence has its own random numbers, so its tokens do not depend on the others."""
+    """Choose the next tokens. Each sequence has its own generator, so others cannot affect it."""
     settings = [each.sampling for each in sequences]
     if not any(each.temperature for each in settings):
         return logits.numpy().argmax(axis=1).tolist()

@@ -1,4 +1,4 @@
-"""A checkpoint's weights at a chosen width, as functions that multiply by them."""
+"""Load a checkpoint's weights in a chosen precision, as functions that multiply by them."""
 
 from pathlib import Path
 
@@ -7,13 +7,13 @@ import numpy as np
 from safetensors.numpy import load_file
 
 WIDTHS = ("float32", "bfloat16", "int8", "int4")
-GROUP = 32  # So many int4 values share a scale.
+GROUP = 32  # The number of int4 values that share one scale.
 
 
 class Weights:
     """Reads a folder in the layout of the transformers library, where a matrix is [N, K].
 
-    Activations are bfloat16 beside bfloat16 weights, and float32 beside all others.
+    Activations are bfloat16 if the weights are bfloat16, and float32 otherwise.
     """
 
     def __init__(self, framework, folder, width):
@@ -31,17 +31,19 @@ class Weights:
         return f"{name}.weight" in self._stored
 
     def take(self, *names):
-        """These weights, one below the other, as one NumPy array. Each can be taken once."""
+        """These weights, concatenated along the first dimension. Each can be taken only once."""
         parts = [self._stored.pop(f"{name}.weight") for name in names]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def check_all_taken(self):
-        """A weight that is left over belongs to a part of the model that the engine would skip."""
+        """Raise if a weight is unused, because the engine would be skipping part of the model."""
         if left := [name for name in self._stored if not name.endswith("inv_freq")]:
-            raise ValueError(f"this example does not know what to do with {left[0]}")
+            raise ValueError(
+                f"the checkpoint has the weight {left[0]}, which this example cannot use"
+            )
 
     def tensor(self, array):
-        """In the dtype of the activations."""
+        """`array` as a tensor with the dtype of the activations."""
         tensor = self.framework.tensor(np.ascontiguousarray(array, np.float32))
         return tensor if self.dtype == "float32" else self.framework.cast(tensor, self.dtype)
 
@@ -55,9 +57,9 @@ class Weights:
         return lambda x: ops.weight_only_matmul(x, weight, scale, None, None, group, True)
 
     def experts(self, gate_up, down):
-        """The gated MLP of each group of rows, from arrays of [E, N, K].
+        """A function that applies each expert's gated MLP to its rows. The arrays are [E, N, K].
 
-        Quantised experts are int8 at either width, and multiply int8 activations.
+        Quantised experts use int8 weights and int8 activations, even if the model's width is int4.
         """
         ops = self.ops
         if not self.width.startswith("int"):

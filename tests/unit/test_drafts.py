@@ -157,7 +157,7 @@ def test_a_comment_ends_with_its_line(end):
 
 def test_a_header_alone_does_not_say_which_tensors_may_be_null():
     _, guesses = run(new(header("C x, C bias, C maskOptional, T y"))["mix"])
-    assert guesses[0].startswith("the function takes no null for bias.")
+    assert guesses[0].startswith("bias cannot be null.")
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_a_header_alone_does_not_say_which_tensors_may_be_null():
     [
         ("DataTypeList({ge::DT_FLOAT})", "DataType(made())", "the shape and dtype of row_scale."),
         ("  }\n", '  soc.Output("y").DataType({ge::DT_INT8}); }\n', "the shape and dtype of y."),
-        ("Mix", "Blend", "what is described of Blend holds for aclnnMix."),
+        ("Mix", "Blend", "the description of Blend also applies to aclnnMix."),
         ('this->Output("y")', "", "the function writes 3 of its tensors, though its description"),
     ],
     ids=["a computed list", "another SoC", "another name", "fewer outputs"],
@@ -199,7 +199,7 @@ def test_a_description_serves_only_the_functions_named_after_it():
         ("a.json", '[\n{"op": ', "a.json:2: this is not JSON"),
         ("a.json", "[" * 100_000, "nests too deeply"),
         ("a.json", '{"op": "Mix", "input_desc": [3]}', "'input_desc' of Mix must be a list of"),
-        ("a.cpp", "class Mix : public OpDef {};", "found no input or output of Mix"),
+        ("a.cpp", "class Mix : public OpDef {};", "found no input or output for the operator Mix"),
         (
             "a.json",
             JSON.replace("Mix", "Stir"),

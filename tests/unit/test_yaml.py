@@ -46,7 +46,7 @@ def test_the_derivatives_file_binds_backwards():
 
 
 def test_an_inherited_size_checks_the_tensor_that_is_given():
-    with pytest.raises(ValueError, match=r"ns::add.out: 'out' has shape \(3,\), not \(2, 3\)"):
+    with pytest.raises(ValueError, match=r"ns::add.out: 'out' has shape \(3,\), but must have \(2, 3\)"):
         load(TEXT)["add.out"].infer([spec(2, 1), spec(3), 1, spec(3)])
 
 
@@ -365,7 +365,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" fo
         (b"custom:\n  - func: \xff\n", ":2: the file is not UTF-8"),
         ("a: &a [b]\nc:\n  <<: *a", ":3: '<<' takes a mapping, or a list of mappings"),
         ("custom: 3", ":1: 'custom' must be a list"),
-        ("a: " + "[" * 40 + "]" * 40, ":1: YAML may nest 32 deep"),
+        ("a: " + "[" * 40 + "]" * 40, ":1: the file is too complex. YAML may nest 32 deep"),
         (LAUGHS, ":.* 500000 values"),
         ("#" * (5 << 20), ": .* at most 4194304 bytes"),
     ],

@@ -1,4 +1,4 @@
-"""`bench`: an op's kernel against its reference in the same framework."""
+"""The `bench` command, which times an op's kernel against its reference in the same framework."""
 
 from __future__ import annotations
 
@@ -27,16 +27,20 @@ _ROUNDS, _BATCH_SECONDS = 5, 0.05
 def bench(
     names: selection.OpNames = None,
     frameworks: selection.Frameworks = None,
-    device: Annotated[str, typer.Option(help="Such as cpu, npu or cuda.")] = "cpu",
-    dtype: str = "float32",
+    device: Annotated[str, typer.Option(help="The device to run on: cpu, npu, cuda, ...")] = "cpu",
+    dtype: Annotated[str, typer.Option(help="The dtype of the inputs.")] = "float32",
     sizes: Annotated[
         list[str] | None,
-        typer.Option("--size", help="A size that the samples name, as rows=512. May be repeated."),
+        typer.Option("--size", help="Set a size of the samples, as in rows=512. May be repeated."),
     ] = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Time each op's first sample, beside its reference in the framework's own ops."""
-    from unified_ops.testing.conformance.run import why_not_taken  # It loads the plugins.
+    """Time each op on its first sample, and compare it with its reference.
+
+    The reference runs as the framework's own ops. Times are in microseconds.
+    """
+    # Imported late, because importing it loads the plugins.
+    from unified_ops.testing.conformance.run import why_not_taken
 
     chosen = dict(map(_size, sizes or ["rows=256", "width=1024"]))
     ops, rows = selection.ops_under_work(names), []
@@ -55,7 +59,9 @@ def bench(
                 output.progress(f"{op.name} in {framework}")
                 rows.append(_measure(op, framework, harness, dtype, chosen))
     if not rows:
-        raise OpValueError(f"no installed framework has {dtype} on {device}")
+        raise OpValueError(
+            f"nothing to time: no installed framework runs these ops in {dtype} on {device}"
+        )
     output.print_rows(rows, as_json)
 
 
@@ -71,8 +77,8 @@ def _measure(
 ) -> dict[str, Any]:
     case = next((each for each in cases_of(op, dtype, sizes) if each.culprit is None), None)
     if case is None:
-        raise OpValueError(f"{op.name}: has no sample to time. Give it some with @op.samples")
-    # A random op is timed on one fixed draw, which its reference gets too.
+        raise OpValueError(f"{op.name}: has no sample to time. Add one with @op.samples")
+    # For a random op, the kernel and the reference get the same fixed seed.
     op = lowering.plain(op)
     case = plain_case(op, case)
     specs = op.map_tensors(case.values, lambda sample: sample.spec)
@@ -93,13 +99,14 @@ def _measure(
 
 
 def _race(calls: Sequence[Callable[[], Any]], harness: Harness) -> list[float]:
-    """The best time of each, in microseconds. They take turns."""
+    """The best time of each call, in microseconds. They take turns, so noise affects all alike."""
 
     def batch(call: Callable[[], Any], count: int) -> float:
         start = time.perf_counter()
         for _ in range(count):
             outputs = call()
-        harness.array(call_values.flatten(outputs)[-1])  # Waits for a framework that runs ahead.
+        # Reading a result waits for any work that is still queued.
+        harness.array(call_values.flatten(outputs)[-1])
         return (time.perf_counter() - start) / count
 
     counts = [max(1, int(_BATCH_SECONDS / min(batch(each, 1), batch(each, 1)))) for each in calls]

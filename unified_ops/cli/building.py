@@ -1,4 +1,4 @@
-"""`build` and `cache`."""
+"""The `build` and `cache` commands."""
 
 from __future__ import annotations
 
@@ -23,13 +23,16 @@ def build(
     names: selection.OpNames = None,
     frameworks: selection.Frameworks = None,
     in_place: Annotated[
-        bool, typer.Option("--in-place", help="Put kernels beside their sources, for a wheel.")
+        bool,
+        typer.Option(
+            "--in-place", help="Put the built kernels beside their sources, to ship in a wheel."
+        ),
     ] = False,
     as_json: output.AsJson = False,
 ) -> None:
-    """Compile bridges and kernels ahead of time, so that no first call has to.
+    """Compile bridges and kernels ahead of time, so that first calls do not wait for a compiler.
 
-    Naming ops builds only their kernels, and naming frameworks only their bridges.
+    If you name ops, only their kernels are built. If you name frameworks, only their bridges are.
     """
     rows: list[dict[str, Any]] = []
     with output.stdout_reserved():

@@ -1,4 +1,4 @@
-"""`check`: the conformance kit, with a process for each framework."""
+"""The `check` command, which runs the conformance kit in a separate process for each framework."""
 
 from __future__ import annotations
 
@@ -26,29 +26,36 @@ _DEVICE_REPORT = Path("unified-ops-report.json")
 def check(
     names: selection.OpNames = None,
     frameworks: selection.Frameworks = None,
-    device: Annotated[str, typer.Option(help="Such as cpu, npu or cuda.")] = "cpu",
+    device: Annotated[str, typer.Option(help="The device to run on: cpu, npu, cuda, ...")] = "cpu",
     simulate: Annotated[
-        bool, typer.Option("--simulate", help="Take the simulator for the npu device.")
+        bool, typer.Option("--simulate", help="Use the simulator as the npu device.")
     ] = False,
     real: Annotated[
         bool,
         typer.Option(
-            "--real", help="Run torch_npu and MindSpore's Ascend backend on the simulator."
+            "--real", help="Run the real torch_npu and MindSpore's Ascend backend on the simulator."
         ),
     ] = False,
     graphs: Annotated[bool, typer.Option(help="Check graph mode too.")] = True,
     report: Annotated[
         Path | None,
-        typer.Option(help=f"Write the results here. Off the CPU, {_DEVICE_REPORT} by default."),
+        typer.Option(
+            help=f"Write the results to this JSON file. "
+            f"The default is {_DEVICE_REPORT}, or no file on the CPU."
+        ),
     ] = None,
     timeout: processes.Timeout = processes.TIMEOUT,
     as_json: output.AsJson = False,
 ) -> None:
-    """Run the conformance kit: on the ops of plugins if there are any, or on the built-in ones."""
+    """Check ops with the conformance kit.
+
+    If you name no op, it checks the ops of the installed plugins. If there are no plugins, it
+    checks the built-in ops.
+    """
     if simulate and device != "npu":
-        raise typer.BadParameter("--simulate goes with --device npu")
+        raise typer.BadParameter("--simulate needs --device npu")
     if real and not simulate:
-        raise typer.BadParameter("--real goes with --simulate")
+        raise typer.BadParameter("--real needs --simulate")
     found = Report(report or (None if device == "cpu" else _DEVICE_REPORT), device, simulate)
     with output.stdout_reserved():
         _Job(names or [], frameworks or [], device, simulate, real, graphs, timeout, found).run()
@@ -66,7 +73,7 @@ class _Survey(NamedTuple):
 
 
 class _Started(NamedTuple):
-    """A framework's first message. `refusal` says why it cannot be checked."""
+    """The first message from a framework's process. `refusal` says why it cannot be checked."""
 
     facts: dict[str, str]
     refusal: str | None = None
@@ -86,7 +93,8 @@ class _Job:
 
     def run(self) -> None:
         report = self.report
-        # No report is written until the names are known to be right, so a slip destroys none.
+        # Check the names before writing a report, so that a typo does not overwrite an earlier
+        # report.
         try:
             survey = processes.result_of(self._survey, self.timeout)
         except crashes.Crash as crash:
@@ -117,7 +125,7 @@ class _Job:
             self.report.problems.append(f"looking at the machine: {processes.explain(error)}")
 
     def _outcomes(self, framework: str, ops: Sequence[str]) -> Iterator[Outcome]:
-        """After a crash, a new process takes the next op."""
+        """The outcome of each op. If one crashes the process, a new process does the rest."""
         left = list(ops)
         while left:
             self.report.begin(f"starting {framework}")
@@ -164,7 +172,7 @@ class _Job:
     def _in_child(
         self, work: Callable[[Simulator | None], Iterator[Any]], real: bool
     ) -> Generator[Any, None, None]:
-        """What `work` yields in a new process, with a simulator of its own if one is wanted."""
+        """Yield what `work` yields in a new process. With --simulate, that starts a simulator."""
 
         def start(folder: str) -> Iterator[Any]:
             if not self.simulate:
@@ -174,11 +182,11 @@ class _Job:
             tempfile.tempdir = usual
             return work(simulator)
 
-        # The simulator's files go there, since a child runs no exit handler that could delete them.
+        # The child puts the simulator's files here, because it runs no exit handler to delete them.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             yield from crashes.isolated(functools.partial(start, folder), self.timeout)
 
-    # The methods below run in a child.
+    # The methods below run in a child process.
 
     def _survey(self) -> _Survey:
         ops = selection.ops_under_work(self.names)
@@ -201,7 +209,7 @@ class _Job:
             yield _Started({"version": "not installed"}, str(error))
             return
         except OpNotImplementedError as error:
-            # The simulator owes each of these a device.
+            # The simulator must provide a device for each built-in framework, so that is a fault.
             yield _Started(doctor.framework(framework), str(error), is_built_in and self.simulate)
             return
         yield _Started(doctor.framework(framework))

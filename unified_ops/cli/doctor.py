@@ -1,4 +1,4 @@
-"""`doctor`: what this machine has, and what would run on it. It compiles nothing."""
+"""The `doctor` command, which reports what this machine can run. It compiles nothing."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ T = TypeVar("T")
 
 
 def doctor(timeout: processes.Timeout = processes.TIMEOUT, as_json: output.AsJson = False) -> None:
-    """Report the machine, CANN, CUDA, each framework, and whether each op's kernels resolve.
+    """Report on the machine, CANN, CUDA, each framework, and each op's kernels.
 
-    Having no CANN, or not every framework, is no failure. A broken plugin or framework is.
+    The command fails if a plugin or a framework is broken. It does not fail because CANN or a
+    framework is not installed.
     """
     problems: list[str] = []
 
@@ -85,7 +86,10 @@ def cuda() -> dict[str, str]:
 
 
 def framework(name: str) -> dict[str, str]:
-    """Plain strings, since a framework's own type for its version would import it elsewhere."""
+    """Facts about a framework, as plain strings.
+
+    They go to the parent process, where a framework's own version class would import the framework.
+    """
     try:
         facts = extensions.load_adapter(name).describe()
         return {key: str(value) for key, value in facts.items()}

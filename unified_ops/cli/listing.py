@@ -1,4 +1,4 @@
-"""`list` and `show`."""
+"""The `list` and `show` commands."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Results go to stdout, as tables or as JSON. Progress, and any other noise, goes to stderr."""
+"""Print results to stdout, as tables or as JSON. Progress and all other output go to stderr."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 Row = Mapping[str, Any]
 
 
@@ -36,7 +36,7 @@ def print_table(rows: Sequence[Row], title: str | None = None) -> None:
         table.add_column(key.replace("_", " "), overflow="fold")
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row.values()))
-    # A pipe has no width, and a folded path cannot be searched for.
+    # Do not wrap lines in a pipe, because grep cannot find a path that is split over two lines.
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 
@@ -46,11 +46,15 @@ def print_rows(rows: Sequence[Row], as_json: bool) -> None:
 
 @contextlib.contextmanager
 def stdout_reserved() -> Iterator[None]:
-    """Frameworks and plugins print, from C++ too, which would spoil the JSON."""
+    """Redirect stdout to stderr, so that what frameworks and plugins print cannot break the JSON.
+
+    It redirects the file descriptor, because they also print from C++.
+    """
     sys.stdout.flush()
     kept = [os.dup(1)]
     os.dup2(2, 1)
-    # A worker that a crashed framework leaves behind would keep the reader of stdout waiting.
+    # Close the real stdout in each child. A crashed framework may leave a worker process running,
+    # which would keep the pipe open and its reader waiting.
     os.register_at_fork(after_in_child=lambda: os.close(kept.pop()) if kept else None)
     try:
         yield

@@ -1,6 +1,7 @@
-"""Keep plugins, frameworks and CANN out of the command's own process.
+"""Run plugins, frameworks and CANN in child processes, and never in the command's own process.
 
-Any of them may crash, exit or hang, and Paddle's NPU plug-in exits if CANN has already started.
+Any of them may crash, exit or hang. Also, Paddle's NPU plug-in exits if CANN has already been
+initialised.
 """
 
 from __future__ import annotations
@@ -19,13 +20,13 @@ TIMEOUT = 900
 Timeout = Annotated[
     int,
     typer.Option(
-        min=1, metavar="SECONDS", help="Kill a process whose import or call takes longer."
+        min=1, metavar="SECONDS", help="Stop any import or call that takes longer than this."
     ),
 ]
 
 
 def result_of(function: Callable[[], T], timeout: float) -> T:
-    """What `function` returns or raises in a child. Raises `Crash` if that dies or hangs."""
+    """Run `function` in a child process. Raises `Crash` if that process dies or hangs."""
     (result,) = crashes.isolated(lambda: [function()], timeout)
     return result
 

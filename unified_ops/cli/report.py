@@ -1,4 +1,4 @@
-"""What `check` has found so far: as JSON, as a file and as tables."""
+"""Collect the results of `check`, and write them as JSON, to a file, or as tables."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from unified_ops.testing.conformance.outcome import Outcome, Result
 
 @dataclass
 class Report:
-    """`under_way` names the step that has begun, and is None once there is no more to do."""
+    """The results so far. `under_way` names the current step, and is None after the last one."""
 
     path: Path | None
     device: str
@@ -85,7 +85,7 @@ class Report:
         lines = [f"skipped: {each.op}: {each.skipped}" for each in outcomes if each.skipped]
         lines += [f"note: {each.op}: {note}" for each in outcomes for note in each.notes]
         lines += [f"FAILED: {problem}" for problem in self.problems]
-        # A framework that cannot start fails every op for one reason.
+        # Print each reason once. A framework that cannot start fails every op for the same reason.
         failed: dict[str, list[str]] = {}
         for each in outcomes:
             for text in each.failures:
@@ -101,12 +101,13 @@ class Report:
         text = json.dumps(self.as_json() | facts, indent=2) + "\n"
         if self.path.is_file() or not self.path.exists():
             _replace(self.path.resolve(), text)
-        elif self.under_way is None or self.path.is_dir():  # A folder fails at once.
-            self.path.write_text(text)  # A pipe or a device takes only the last version.
+        # For a folder, fail now and not at the end.
+        elif self.under_way is None or self.path.is_dir():
+            self.path.write_text(text)  # A pipe or a device gets only the final report.
 
 
 def _replace(path: Path, text: str) -> None:
-    """A reader finds the old text or the new, even if the machine goes down."""
+    """Replace a file atomically. It holds the old text or the new, even after a power cut."""
     draft = path.with_name(f"{path.name}.{os.getpid()}.part")
     try:
         with draft.open("w") as file:

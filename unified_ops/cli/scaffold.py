@@ -1,4 +1,4 @@
-"""`new`: start a plugin package."""
+"""The `new` command, which creates a plugin package."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _TEMPLATES = Path(__file__).parent / "templates"
 
 def new(
     folder: Annotated[
-        Path | None, typer.Argument(help="The package's folder, whose name it takes.")
+        Path | None, typer.Argument(help="The folder to create. The package gets its name.")
     ] = None,
     header: Annotated[
         Path | None,
@@ -35,12 +35,13 @@ def new(
     description: Annotated[
         Path | None,
         typer.Option(
-            help="The operator's *_def.cpp, or its JSON for msopgen, so that less is guessed."
+            help="The operator's *_def.cpp, or its JSON for msopgen. "
+            "With it, the draft has fewer guesses."
         ),
     ] = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Start a plugin package that has one working op and its test."""
+    """Create a plugin package with one working op and its test."""
     if folder is None and header is None:
         raise typer.BadParameter("give a folder, or --from-header, or both")
     if description is not None and header is None:
@@ -67,7 +68,10 @@ def _module_name(folder: Path) -> str:
     name = folder.resolve().name
     module = re.sub(r"[-.]", "_", name.lower())
     if not re.fullmatch(r"[a-z](\w*[a-z0-9])?", module, re.ASCII) or keyword.iskeyword(module):
-        raise OpValueError(f"{name!r} cannot name a package. Use letters, digits and dashes")
+        raise OpValueError(
+            f"{name!r} is not a valid package name. Start with a letter, use only "
+            "letters, digits and dashes, and avoid Python's keywords"
+        )
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise OpValueError(f"{folder} already exists, and is not an empty folder")
     found = importlib.util.find_spec(module)

@@ -1,4 +1,4 @@
-"""The ops and the frameworks that a command works on."""
+"""Select the ops and the frameworks that a command works on."""
 
 from __future__ import annotations
 
@@ -14,16 +14,21 @@ from unified_ops.core.plugins.adapter import Adapter
 from unified_ops.core.plugins.hooks import PROJECT
 
 OpNames = Annotated[
-    list[str] | None, typer.Argument(metavar="[OP]...", help="Ops, namespaces or packages.")
+    list[str] | None,
+    typer.Argument(metavar="[OP]...", help="Names of ops, namespaces or packages."),
 ]
 Frameworks = Annotated[
     list[str] | None,
-    typer.Option("--framework", "-f", help="May be repeated. By default, every installed one."),
+    typer.Option(
+        "--framework",
+        "-f",
+        help="A framework to use. May be repeated. The default is every installed one.",
+    ),
 ]
 
 
 def ops_named(names: Sequence[str] | None, *, private: bool = False) -> list[Definition]:
-    """Every op if there are no names. A name may be that of a namespace or of a package."""
+    """The ops with these names, or in these namespaces or packages. With no names, every op."""
     known = sorted(registry.definitions(), key=lambda op: op.name)
     known = [op for op in known if private or not op.private]
     found: list[Definition] = []
@@ -34,13 +39,13 @@ def ops_named(names: Sequence[str] | None, *, private: bool = False) -> list[Def
 
 
 def ops_under_work(names: Sequence[str] | None) -> list[Definition]:
-    """With no names: the ops of plugins if there are any, and otherwise the built-in ones."""
+    """Like `ops_named`, but with no names it leaves out the built-in ops if there are plugins."""
     found = ops_named(names)
     return found if names else [op for op in found if op.package != PROJECT] or found
 
 
 def adapters(names: Sequence[str] | None) -> Iterator[tuple[str, Adapter]]:
-    """With no names, those whose framework is installed."""
+    """The adapters with these names. With no names, all whose framework is installed."""
     for name in names or extensions.adapter_names():
         try:
             yield name, extensions.load_adapter(name)

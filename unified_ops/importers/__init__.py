@@ -1,1 +1,1 @@
-"""Make definitions from other formats: OpPlugin's YAML, and a vendor's header."""
+"""Create op definitions from other formats: OpPlugin's YAML, or a vendor's ACLNN header."""

@@ -1,6 +1,6 @@
-"""Read what an Ascend C operator declares of itself: its `*_def.cpp`, or the JSON for msopgen.
+"""Read the description of an Ascend C operator: its `*_def.cpp`, or its JSON for msopgen.
 
-Nothing is evaluated, so a value that a macro or a function gives stays unknown.
+The C++ is not evaluated, so a value that comes from a macro or a function stays unknown.
 """
 
 from __future__ import annotations
@@ -31,9 +31,10 @@ _DTYPE_NAMES = {
 
 @dataclass
 class Port:
-    """An input or an output. `dtypes` has one for each combination that the operator takes.
+    """An input or an output of an operator.
 
-    It is empty where they could not all be read.
+    `dtypes` has this tensor's dtype in each combination of dtypes that the operator supports. It is
+    empty if any of them could not be read.
     """
 
     optional: bool = False
@@ -42,10 +43,10 @@ class Port:
 
 @dataclass
 class Description:
-    """An operator, such as "AddCustom". A name among both inputs and outputs is written in place.
+    """An operator, such as "AddCustom". A name in both `inputs` and `outputs` is written in place.
 
-    `defaults` has the optional attributes' values, as C++ or JSON spells them. `varies` says that
-    some SoC declares its tensors anew.
+    `defaults` has the default of each optional attribute, as C++ or JSON text. `varies` is true if
+    the file declares the tensors again for a particular SoC.
     """
 
     name: str
@@ -60,7 +61,7 @@ def read(path: str | os.PathLike[str]) -> list[Description]:
 
 
 def parse(text: str, source: str) -> list[Description]:
-    """The operators that `text` describes. Errors call it `source`."""
+    """The operators that `text` describes. `source` is its name in error messages."""
     is_json = source.lower().endswith(".json") or text.lstrip().startswith(("[", "{"))
     found = list(_from_json(text, source) if is_json else _from_cpp(text))
     if not found:
@@ -70,7 +71,7 @@ def parse(text: str, source: str) -> list[Description]:
         )
     for each in found:
         if not each.inputs and not each.outputs:
-            raise SchemaError(f"{source}: found no input or output of {each.name}")
+            raise SchemaError(f"{source}: found no input or output for the operator {each.name}")
     return found
 
 
@@ -106,7 +107,7 @@ def _from_cpp(text: str) -> Iterator[Description]:
 
 
 def _settings(text: str) -> dict[str, str]:
-    """The chain of calls that `text` starts with, such as `.ParamType(REQUIRED)`."""
+    """The chained calls at the start of `text`, such as `.ParamType(REQUIRED)`, by name."""
     settings, position = {}, 0
     while match := _SETTING.match(text, position):
         settings[match[1]], position = match[2].strip(), match.end()
@@ -131,7 +132,8 @@ def _from_json(text: str, source: str) -> Iterator[Description]:
                 ports[name] = Port(_is_optional(item), _dtypes(listed))
         for name, item in _named(operator, "attr", source):
             if _is_optional(item) and (value := item.get("default_value")) is not None:
-                # A number may come in quotes, as a string does.
+                # The JSON may put a number in quotes, so only the declared type identifies a
+                # string.
                 is_bare = isinstance(value, str) and item.get("type") not in ("string", "str")
                 described.defaults[name] = str(value) if is_bare else json.dumps(value)
         yield described

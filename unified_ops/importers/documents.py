@@ -1,4 +1,4 @@
-"""Read a YAML file as plain data that remembers its lines, within fixed limits."""
+"""Read a YAML file as plain data with line numbers. Its size and its nesting are limited."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Mapping(dict[str, Value]):
 
 
 def read(path: str | os.PathLike[str]) -> Mapping:
-    """The file's one mapping. Every scalar in it is its text, or None if it has none."""
+    """The file's top-level mapping. Each scalar stays a string, except that a null is None."""
     try:
         with Path(path).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -40,7 +40,9 @@ def read(path: str | os.PathLike[str]) -> Mapping:
 
 def parse(data: bytes, source: str) -> Mapping:
     if len(data) > MAX_BYTES:
-        raise SchemaError(f"{source}: a YAML file may have at most {MAX_BYTES} bytes")
+        raise SchemaError(
+            f"{source}: the file is too large. A YAML file may have at most {MAX_BYTES} bytes"
+        )
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         documents = _Builder(source).build(yaml.parse(text, _Loader))
@@ -60,13 +62,16 @@ def parse(data: bytes, source: str) -> Mapping:
 
 
 class _Builder:
-    """Works from events, since a loader would recurse, and would expand aliases without bound."""
+    """Builds the data from the parser's events.
+
+    PyYAML's own loader would recurse, and would expand aliases without any limit.
+    """
 
     def __init__(self, source: str) -> None:
         self._source = source
-        # The collections that have begun, each with the count of nodes at that time.
+        # The lists and mappings that are still open, each with the node count when it started.
         self._starts: list[tuple[yaml.CollectionStartEvent, int]] = []
-        # The documents so far, and then the items of each of those collections.
+        # The finished documents, followed by the items read so far for each open collection.
         self._items: list[list[Value]] = [[]]
         self._anchors: dict[str | None, tuple[Value, int]] = {}
         self._nodes = 0
@@ -94,7 +99,9 @@ class _Builder:
                 self._items[-1].append(value)
             if len(self._items) > MAX_DEPTH or self._nodes > MAX_NODES:
                 raise self._error(
-                    event, f"YAML may nest {MAX_DEPTH} deep and have {MAX_NODES} values"
+                    event,
+                    f"the file is too complex. YAML may nest {MAX_DEPTH} deep and have "
+                    f"{MAX_NODES} values at most",
                 )
         return self._items[0]
 
@@ -111,15 +118,15 @@ class _Builder:
             if not isinstance(key, str):
                 raise mapping.error("a key must be plain text")
             if key == "<<":
-                # In a list of mappings to merge, the first that has a key decides it.
+                # If several merged mappings have the same key, the first one wins.
                 for parent in reversed(value) if isinstance(value, list) else [value]:
                     if not isinstance(parent, Mapping):
                         raise mapping.error("'<<' takes a mapping, or a list of mappings")
                     inherited.update(parent)
             elif mapping.setdefault(key, value) != value:
-                raise mapping.error(f"the key '{key}' comes twice, with different values")
+                raise mapping.error(f"the key '{key}' appears twice, with different values")
         if start.flow_style and len(mapping) < len(keys) == values.count(None):
-            return keys  # `{n, n}` is a brace list of sizes, whose repeats must all stay.
+            return keys  # `{n, n}` is a C++ list of sizes, so keep the repeated items.
         mapping.update({key: value for key, value in inherited.items() if key not in mapping})
         return mapping
 

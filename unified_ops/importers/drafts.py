@@ -1,6 +1,7 @@
 """Draft an op's definition from the prototype of its ACLNN function.
 
-Whatever neither the header nor the operator's description declares is marked with `GUESS`.
+The draft has a `GUESS` comment on everything that neither the header nor the operator's description
+declares.
 """
 
 from __future__ import annotations
@@ -23,7 +24,8 @@ GUESS = "# GUESS:"
 _WIDTH = 100
 _ROLE_WORDS = {"input": "is only read", "written": "is written in place", "result": "is a result"}
 
-# The C types that a schema type is passed as by default, and then those that need `Aclnn.typed`.
+# The schema type for each C type. A C type in _USUAL is what that schema type is passed as by
+# default. One in _OTHERS needs `Aclnn.typed`.
 _USUAL = {
     c_types.TENSOR: "Tensor",
     c_types.TENSOR_LIST: "Tensor[]",
@@ -42,7 +44,7 @@ _OTHERS = {**dict.fromkeys(c_types.INTEGERS, "int"), "float": "float"}
 
 
 class _Value(NamedTuple):
-    """A parameter. `port` is what the description says of it, and `default` a schema's text."""
+    """A parameter. `port` is its entry in the description, and `default` is in schema syntax."""
 
     name: str
     type: str
@@ -67,7 +69,7 @@ def op_name(prototype: Prototype) -> str:
 def descriptions_for(
     prototypes: Collection[Prototype], found: Sequence[Description]
 ) -> dict[str, Description]:
-    """Each function's description, where it has one. Several may share it, as aclnnFooV2 does."""
+    """The description for each function that has one. aclnnFoo and aclnnFooV2 may share one."""
     chosen = {}
     for prototype in prototypes:
         fitting = [each for each in found if _is_named_after(prototype, each)]
@@ -75,7 +77,8 @@ def descriptions_for(
             chosen[prototype.name] = max(
                 fitting, key=lambda each: (_has_its_name(prototype, each), len(each.name))
             )
-    # CANN often names a function otherwise: aclnnEluBackward runs EluGradV2.
+    # In CANN, a function and its operator often have different names. For example, aclnnEluBackward
+    # runs EluGradV2.
     if not chosen and len(found) == 1:
         return {prototype.name: found[0] for prototype in prototypes}
     return chosen
@@ -92,7 +95,7 @@ def _is_named_after(prototype: Prototype, description: Description) -> bool:
 
 
 def draft(prototype: Prototype, namespace: str, description: Description | None = None) -> str:
-    """A Python module that defines the op."""
+    """The source of a Python module that defines the op."""
     values = _values(prototype, description)
     arguments = [each for each in values if not each.is_result]
     results = [each for each in values if each.is_result]
@@ -149,7 +152,7 @@ def _values(prototype: Prototype, description: Description | None) -> list[_Valu
 
 
 def _default(kind: str, text: str) -> str | None:
-    """A value in C++ or JSON as a schema spells it, or None if it is no plain value of the type."""
+    """Convert a C++ or JSON value to schema syntax. None if it is not a literal of type `kind`."""
     if kind.startswith("bool"):
         text = re.sub(r"(?i)\btrue\b|\b1\b", "True", re.sub(r"(?i)\bfalse\b|\b0\b", "False", text))
     if not kind.startswith("str"):
@@ -163,7 +166,7 @@ def _default(kind: str, text: str) -> str | None:
 
 
 def _declared(arguments: Sequence[_Value]) -> str:
-    """Only the last arguments can have defaults."""
+    """The schema's argument list. A default is dropped if a required argument comes after it."""
     required = max((i for i, each in enumerate(arguments) if each.default is None), default=-1)
     return ", ".join(
         f"{each.type} {each.name}" + f"={each.default}" * (position > required)
@@ -174,9 +177,9 @@ def _declared(arguments: Sequence[_Value]) -> str:
 def _guesses(
     prototype: Prototype, values: Sequence[_Value], description: Description | None
 ) -> Iterator[str]:
-    """What the schema says that nothing declared."""
+    """A sentence for each part of the schema that was guessed."""
     if description is not None and not _has_its_name(prototype, description):
-        yield f"what is described of {description.name} holds for {prototype.name}."
+        yield f"the description of {description.name} also applies to {prototype.name}."
     by_role: dict[Role, list[str]] = {}
     for each in values:
         if each.role and each.role.guess:
@@ -192,11 +195,11 @@ def _guesses(
         )
     tensors = [each for each in values if each.role and not each.is_result]
     if names := [each.name for each in tensors[1:] if "?" not in each.type and not each.port]:
-        yield f"the function takes no null for {', '.join(names)}. If it does, write Tensor?."
+        yield f"{', '.join(names)} cannot be null. For one that can, write Tensor? in the schema."
 
 
 def _spec(result: _Value, arguments: Sequence[_Value], is_exact: bool) -> tuple[str, str]:
-    """The comment on a result's spec, and the spec."""
+    """The GUESS comment for a result, and the expression for its spec."""
     tensors = [each for each in arguments if each.role]
     tensors.sort(key=lambda each: ("?" in each.type, "[" in each.type))
     dtype = _dtype(result, tensors)
@@ -207,7 +210,7 @@ def _spec(result: _Value, arguments: Sequence[_Value], is_exact: bool) -> tuple[
 
 
 def _dtype(result: _Value, tensors: Sequence[_Value]) -> str | None:
-    """The expression for a result's dtype, where it is fixed or is always that of an input."""
+    """The expression for a result's dtype, if it is fixed or always equals an input's dtype."""
     dtypes = result.port.dtypes if result.port else ()
     if len(set(dtypes)) == 1:
         return f'"{dtypes[0]}"'
@@ -222,7 +225,7 @@ def _comment(guess: str) -> str:
 
 
 def _literal(schema: str) -> str:
-    """The schema as Python, on as many lines as it needs. Its results stay together."""
+    """The schema as a Python string literal, split over lines. The results stay on one line."""
     head, arrow, returns = schema.rpartition(" -> ")
     lines = [""]
     for part in [*re.split(r"(?<=, )", head), arrow + returns]:

@@ -22,19 +22,20 @@ def release_of(document: Mapping, asked: str | None) -> Release:
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """A question to end a message with, or nothing if no known word is close."""
+    """A "Did you mean ...?" for the end of a message, or "" if no known word is close."""
     by_lower = {each.lower(): each for each in known}
     near = difflib.get_close_matches(word.lower(), by_lower, 1, cutoff)
-    # An op's name alone is close to any of its overloads, however long their names are.
+    # For a name without an overload, suggest one of its overloads, however long that name is.
     near = near or [each for each in by_lower if each.startswith(f"{word.lower()}.")]
     return f" Did you mean '{by_lower[near[0]]}'?" if near else ""
 
 
 class Entries:
-    """The entries of `sections`, each under the name of the op whose schema is at `key`.
+    """The entries in `sections`, by op name. `key` is the field that holds an entry's schema.
 
-    `current` has those whose `range_key` covers the release. `legacy` has those that exist in it
-    only as an `acl_op`. `absent` has the file's other names, each with the reason.
+    - `current` has the entries whose range of releases, at `range_key`, includes `release`.
+    - `legacy` has the entries that exist in that release only as an `acl_op`.
+    - `absent` has every other entry of the file, with the reason why it is left out.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class Entries:
                     raise entry.error(f"{name} is defined twice")
                 self.current[name] = entry
         for name, entry in found:
-            # A range that cannot be read is shown in the entry's reason, and stops no other entry.
+            # A malformed range skips only its own entry. The reason for skipping shows that range.
             with contextlib.suppress(SchemaError):
                 if name not in self.current and "acl_op" in entry and self._covers(entry, "acl_op"):
                     self.legacy.setdefault(name, entry)
@@ -63,11 +64,11 @@ class Entries:
             self._note(name, entry, f"it is for other releases of torch ({'; '.join(ranges)})")
         for section, entry in self._elsewhere():
             self._note(self._name(entry), entry, f"the section '{section}' is not read")
-        # Every name of the file, in its order.
+        # The name of every entry, in the order of the file.
         self.names = list(dict.fromkeys([*(name for name, _ in found), *self.absent]))
 
     def misspelt_sections(self) -> Iterator[str]:
-        """A message for each section that is not known, but looks like one that is."""
+        """A message for each unknown section whose name is close to a known one."""
         known = (*self._sections, "all_version")
         for section in self._document:
             if section not in known and (question := suggestion(section, known, cutoff=0.7)):

@@ -12,11 +12,12 @@ from unified_ops.importers import expressions
 from unified_ops.importers.expressions import Node, Unsupported
 from unified_ops.importers.vocabulary import CONSTANTS, FUNCTIONS, METHODS, plain_name
 
-# An expression is C++ whose types are not worked out, so its value may be anything.
+# We do not check the types in a C++ expression, so its value can be anything.
 Values = Mapping[str, Any]
 Evaluator = Callable[[Values], Any]
 _CASTS: dict[str, type] = {"int64_t": int, "double": float, "bool": bool}
-# Names that are defined by other names could nest without end, or double the work at each step.
+# A name can be defined by other names. Without limits, they could nest forever, or double the work
+# at each level.
 _MAX_NESTED_NAMES = 6
 _MAX_NODES = 10_000
 
@@ -49,9 +50,9 @@ _OPERATORS: dict[str, Callable[..., object]] = {
 
 
 class Scope:
-    """`names` are the values that expressions may use, and `used` those that they have used.
+    """Compiles expressions, and records in `used` which of `names` they refer to.
 
-    `definitions` has the text of further names.
+    `definitions` adds further names, each with the text of the expression that defines it.
     """
 
     def __init__(
@@ -66,7 +67,7 @@ class Scope:
         self.used: set[str] = set()
 
     def compile(self, expression: str | Node) -> Evaluator:
-        """Raises Unsupported, with the expression, for anything that is not known."""
+        """The function that evaluates `expression`. Raises Unsupported if a part is unknown."""
         if isinstance(expression, Node):
             return self._compile(expression)
         node = expressions.parse(expression)
@@ -76,7 +77,7 @@ class Scope:
             raise Unsupported(f"{error}, in '{expression[:200]}'") from None
 
         def citing(values: Values) -> object:
-            """A helper knows the value that it refuses, and only the expression has its name."""
+            """Add the expression to any error, because a helper's message names no argument."""
             try:
                 return evaluator(values)
             except UnifiedOpsError as error:
@@ -88,7 +89,7 @@ class Scope:
     def _compile(self, node: Node) -> Evaluator:
         self._nodes += 1
         if self._nodes > _MAX_NODES or len(self._expanding) > _MAX_NESTED_NAMES:
-            raise Unsupported("the names of new_params nest too deeply")
+            raise Unsupported("the definitions in new_params nest too deeply")
         if node.kind == "value":
             return lambda _: node.value
         if node.kind == "name":
@@ -140,7 +141,10 @@ def _takes(function: Callable[..., object], count: int) -> bool:
 
 
 def by_name(function: Evaluator, names: Mapping[str, str]) -> Callable[..., Any]:
-    """`function` as an author would write it. `names` maps its parameters to the values' names."""
+    """Wrap `function` so that it has named parameters, like one written by hand.
+
+    `names` maps each parameter's name to the name that `function` uses for that value.
+    """
 
     def call(**given: object) -> object:
         return function({names[parameter]: value for parameter, value in given.items()})

@@ -20,13 +20,15 @@ _TEMPLATES = ("SmallVector", "ArrayRef", "vector", "array", "get", "static_cast"
 
 
 class Unsupported(Exception):
-    """The text is C++ that cannot be evaluated here. The message says which part."""
+    """The text uses C++ that we cannot evaluate. The message says which part."""
 
 
 class Node(NamedTuple):
-    """`kind` is value, name, list, call, method, or an operator; "?" has three operands.
+    """A node of the tree.
 
-    A name, a call and a method have a `name`. `template` is what a call has in angle brackets.
+    `kind` is "value", "name", "list", "call", "method", or an operator. The conditional operator is
+    "?", and has three operands. Names, calls and methods have a `name`. `template` is the text in a
+    call's angle brackets.
     """
 
     kind: str
@@ -49,7 +51,7 @@ def parse(text: str) -> Node:
 
 
 def parse_list(text: str) -> tuple[Node, ...]:
-    """Expressions with commas between them."""
+    """Parse a comma-separated list of expressions."""
     node = parse(f"{{{text}}}")
     if node.kind != "list":
         raise Unsupported(f"'{text}' is not a list")
@@ -73,18 +75,20 @@ class _Parser:
 
     def require(self, text: str) -> None:
         if not self.accept(text):
-            raise Unsupported(f"'{self._next}' was not expected" if self._next else "it ends early")
+            raise Unsupported(
+                f"'{self._next}' was not expected" if self._next else "the expression ends early"
+            )
 
     def _node(self, kind: str, *operands: Node, name: str = "", template: str = "") -> Node:
         node = Node(kind, name, operands, template)
         if _height(node) > _MAX_DEPTH:
-            raise Unsupported("it nests too deeply")
+            raise Unsupported("the expression nests too deeply")
         return node
 
     def expression(self) -> Node:
         self._depth += 1
         if self._depth > _MAX_DEPTH:
-            raise Unsupported("it nests too deeply")
+            raise Unsupported("the expression nests too deeply")
         node = self._binary(0)
         if self.accept("?"):
             first = self.expression()

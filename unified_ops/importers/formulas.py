@@ -1,4 +1,4 @@
-"""Give an op the backward that an entry of OpPlugin's derivatives file describes."""
+"""Create an op's backward from its entry in OpPlugin's derivatives file."""
 
 from __future__ import annotations
 
@@ -30,10 +30,10 @@ _METHODS = {
 
 
 def nondifferentiable(schema: Schema, entry: Mapping) -> list[str]:
-    """The results that the entry gives no gradient."""
+    """The names of the results that have no gradient according to `entry`."""
     names, flags = [each.name for each in schema.returns], entry.get("output_differentiability")
     if flags is None:
-        # As in torch: a formula that says `grad` speaks of the first result alone.
+        # As in torch, a formula that uses `grad` and not `grads` covers only the first result.
         formulas = " ".join(str(value) for key, value in entry.items() if key != "name")
         return names[1:] if re.search(r"\bgrad\b", formulas) and "grads" not in formulas else []
     words = [str(flag).lower() for flag in flags] if isinstance(flags, list) else []
@@ -43,7 +43,7 @@ def nondifferentiable(schema: Schema, entry: Mapping) -> list[str]:
 
 
 def strays(schema: Schema, entry: Mapping) -> list[str]:
-    """The entry's keys that name something which the op does not have."""
+    """The entry's keys that name neither an argument nor a result of the op."""
     known = {*_SETTINGS, *(each.name for each in schema.arguments)}
     known.update(each.name for each in schema.returns)
     return [
@@ -58,10 +58,11 @@ def _targets(key: str) -> list[str]:
 
 
 def backward(schema: Schema, entry: Mapping, ops: Overloads) -> Callable[..., object]:
-    """The backward, in which the names in `ops` are ops of the schema's namespace.
+    """The backward function. Its formulas can call `ops`, which are in the schema's namespace.
 
-    MindSpore compiles a backward from its source, so one is written. All of it comes from the
-    tables here, from checked names and from numbers: no text of the file is copied into it.
+    We generate Python source, because MindSpore compiles a backward from its source. No text from
+    the YAML file is copied into that source. It consists only of templates from this module,
+    checked names, and numbers.
     """
     writer = _Writer(schema, entry, ops)
     tensors = [each.name for each in schema.arguments if each.type.is_tensor]
@@ -70,7 +71,7 @@ def backward(schema: Schema, entry: Mapping, ops: Overloads) -> Callable[..., ob
     for key, formula in entry.items():
         targets = _targets(key)
         if not set(targets) <= set(tensors) or formula == "non_differentiable":
-            continue  # Other keys are its name, its version, and forward-mode formulas.
+            continue  # Skip the name, the version and the forward-mode formulas.
         node = expressions.parse(str(formula))
         try:
             source = writer.write(node)
@@ -159,7 +160,7 @@ class _Writer:
 
 
 def _with_keywords(parts: list[str], overloads: list[Schema]) -> list[str]:
-    """C++ passes by position what a schema has after its `*`, and Python may not."""
+    """Add keywords to the keyword-only arguments, which the C++ formula passes by position."""
     fitting = [each.arguments for each in overloads if len(each.arguments) >= len(parts)]
     if not fitting:
         raise Unsupported(f"'{overloads[0].base_name}' does not take {len(parts)} arguments")

@@ -49,33 +49,50 @@ def load_yaml(
     effects: Iterable[str] = (),
     verbose: bool = False,
 ) -> list[Op]:
-    """The ops that an OpPlugin file defines, for `uo.register` or a plugin's hook.
+    """Define ops from a YAML file of torch_npu's OpPlugin.
 
-    An entry is named as in the file, with its overload: "add.Tensor". One warning says what was
-    skipped, and why.
+    An entry is named as in the file, with its overload, as in `"add.Tensor"`. One warning lists the
+    entries that were skipped, and why.
 
     Args:
+        path: The file, such as `op_plugin_functions.yaml`.
         namespace: The namespace that the ops get.
         derivatives: The file that has their gradients.
-        inference: A function for an entry, in place of its sizes and dtypes.
-        version: The release of torch whose entries are taken, such as "2.6". By default, the
+        inference: Maps an entry to an inference function, which replaces its sizes and dtypes.
+        version: The release of torch whose entries are used, such as `"2.6"`. By default, the
             newest that the file lists.
         only: The entries to load. By default, all.
-        kernels: An Ascend kernel for an entry, or a list of them, in place of its `exec`. With
-            `inference`, it completes an entry that has no `gen_opapi`.
-        effects: The entries that get `effect=True`, as a collective must. One that returns
-            nothing and writes nothing gets it anyway.
-        verbose: Whether the warning lists all that was skipped, and not just the first few.
+        kernels: Maps an entry to an Ascend kernel or a list of them, which replaces its `exec`.
+            Together with `inference`, this completes an entry that has no `gen_opapi`.
+        effects: The entries that get `effect=True`, as a collective must. An entry that returns
+            nothing and writes nothing always gets it.
+        verbose: List every skipped entry in the warning, and not only the first few.
+
+    Returns:
+        The ops. Pass them to `register`, or return them from a plugin's hook.
+
+    Raises:
+        ValueError: If a file is malformed, or an option names an entry that the file lacks.
 
     Example:
-        >>> uo.load_yaml("functions.yaml", namespace="acme", only=["fast_gelu"])
+        >>> from pathlib import Path
+        >>> _ = Path("functions.yaml").write_text('''
+        ... custom:
+        ...   - func: fast_gelu(Tensor self) -> Tensor
+        ...     op_api: all_version
+        ...     gen_opapi:
+        ...       out: {size: self, dtype: self}
+        ...       exec: aclnnFastGelu
+        ... ''')
+        >>> uo.load_yaml("functions.yaml", namespace="acme")
+        [<op acme::fast_gelu(Tensor self) -> Tensor>]
     """
     if not (isinstance(namespace, str) and re.fullmatch(r"[A-Za-z_]\w*", namespace, re.ASCII)):
         raise OpValueError(
             f"load_yaml: 'namespace' must be a name such as 'acme', got {namespace!r}"
         )
     gradients = Mapping() if derivatives is None else documents.read(derivatives)
-    # As with uo.op, a kernel's paths start at the file that names it.
+    # As with uo.op, a kernel's paths are relative to the file that calls us.
     caller = sys._getframe(1).f_globals.get("__file__")
     folder = Path(caller).resolve().parent if caller else Path.cwd()
     loader = Loader(documents.read(path), gradients, namespace, version)
@@ -89,7 +106,7 @@ def load_yaml(
 
 
 class Omission(NamedTuple):
-    """Something in a file that no op came to have."""
+    """An entry, or an op's gradient, that was left out, with the reason."""
 
     entry: Mapping
     name: str
@@ -97,7 +114,7 @@ class Omission(NamedTuple):
 
 
 class Loader:
-    """Makes the ops of one file. Afterwards `wanted` counts the entries that it was asked for."""
+    """Creates the ops of one file. After `load`, `wanted` is the number of entries requested."""
 
     def __init__(
         self, document: Mapping, gradients: Mapping, namespace: str, version: str | None
@@ -122,7 +139,9 @@ class Loader:
     ) -> list[Op]:
         for argument, given in (("inference", inference), ("kernels", kernels)):
             if not isinstance(given, AnyMapping):
-                raise wrong_type("load_yaml", argument, "a dict whose keys name entries", given)
+                raise wrong_type(
+                    "load_yaml", argument, "a dict whose keys are names of entries", given
+                )
             self._known(argument, given)
         names, with_effect = self._entries.names, self._known("effects", effects)
         if only is not None:
@@ -217,7 +236,10 @@ class Loader:
         return Structured(schema, _recipe(parent), self._schema(parent))
 
     def _schema(self, entry: Mapping, strict: bool = True) -> Schema:
-        """Unless `strict`, a malformed schema only skips its entry, which could not load anyway."""
+        """Parse an entry's schema. If it is malformed: raise if `strict`, else skip the entry.
+
+        Pass strict=False for an entry that could not be loaded anyway.
+        """
         try:
             return dataclasses.replace(parse_schema(str(entry["func"])), namespace=self._namespace)
         except UnsupportedSchema:
@@ -237,7 +259,7 @@ class Loader:
             if formula is None:
                 continue
             for key in formulas.strays(defined.schema, formula):
-                self._omit(name, formula, f"the formula for '{key}' names no argument")
+                self._omit(name, formula, f"the formula for '{key}' names no argument of the op")
             try:
                 defined.backward(formulas.backward(defined.schema, formula, overloads))
             except (Unsupported, UnifiedOpsError) as reason:

@@ -1,4 +1,4 @@
-"""The dtypes that OpPlugin's helpers give."""
+"""Python versions of OpPlugin's helpers that compute a result's dtype."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
 def dtype_of(value: Tensor | DType) -> DType:
-    """A tensor stands for its own dtype."""
+    """The dtype of a tensor, or `value` itself if it is a dtype."""
     return value.dtype if is_tensor(value) else value  # type: ignore[return-value]
 
 
@@ -31,7 +31,11 @@ def promoted(first: DType, second: DType) -> DType:
 
 
 def result_type(*operands: Tensor | float | Sequence[Tensor]) -> DType:
-    """As in torch: a number, or a tensor with no dimensions, counts only if its kind is higher."""
+    """Promote dtypes as torch does.
+
+    A number or a tensor with no dimensions counts only if its kind is higher than that of the other
+    operands. The kinds are, from low to high: bool, integer, floating-point, complex.
+    """
     items = [
         item for each in operands for item in (each if isinstance(each, list | tuple) else [each])
     ]
@@ -61,12 +65,16 @@ def angle(x: Tensor) -> DType:
 def polar(length: Tensor, phase: Tensor) -> DType:
     part = result_type(length, phase)
     wholes = {each: whole for whole, each in _PARTS.items()}
-    check(part in wholes, f"the parts must be float32 or float64, not {part}", error=TypeError)
+    check(
+        part in wholes,
+        f"the length and the angle must be float32 or float64, not {part}",
+        error=TypeError,
+    )
     return DTYPES[wholes[part]]
 
 
 def group_quantized(dtype: DType | None) -> DType:
-    """Eight int4 values come packed in one int32."""
+    """The dtype of the quantised result. Eight int4 values are packed into one int32."""
     known = dtype in (None, "int8", "int4")
     check(known, f"the dtype must be int8 or int4, not {dtype}", error=TypeError)
     return DTYPES["int32" if dtype == "int4" else "int8"]

@@ -1,6 +1,7 @@
 """Decide which tensors an ACLNN function reads, which it writes in place, and which it returns.
 
-`const` settles little: generated headers, and many written by hand, put it on results too.
+`const` is not enough to tell. Generated headers, and many hand-written ones, also put it on
+results.
 """
 
 from __future__ import annotations
@@ -20,14 +21,14 @@ _GRADIENT_NAME = re.compile(r"(grad|d)_?[oO]ut")
 
 
 class Role(NamedTuple):
-    """`guess` says why a role was chosen where nothing declares it, and is otherwise empty."""
+    """A tensor's role. If the role was guessed, `guess` has the reason. Otherwise it is empty."""
 
     kind: Literal["input", "written", "result"]
     guess: str = ""
 
 
 def described_name(parameter: Parameter, names: Iterable[str]) -> str | None:
-    """Which of a description's `names` is this one's: `y_scale` becomes `yScaleOutOptional`."""
+    """Find a parameter among a description's `names`. `yScaleOutOptional` matches `y_scale`."""
     by_letters = {_letters(name): name for name in names}
     spelling = parameter.name
     for suffix in ("", "Optional", "Ref", "Out", "Optional"):
@@ -67,7 +68,7 @@ def _from_header(prototype: Prototype) -> dict[int, Role]:
 
 
 def _by_const(tensors: dict[int, Parameter]) -> dict[int, Role]:
-    """The header tells inputs from the rest."""
+    """The roles for a header that has both const and non-const tensors."""
     named = _named_results(tensors)
     first = min(i for i, each in tensors.items() if not each.const)
     inputs = [i for i, each in tensors.items() if each.const and (i < first or i not in named)]
@@ -81,7 +82,7 @@ def _by_const(tensors: dict[int, Parameter]) -> dict[int, Role]:
 def _by_place(
     tensors: dict[int, Parameter], parameters: Sequence[Parameter], writes: bool
 ) -> dict[int, Role]:
-    """The usual order is inputs, attributes, results."""
+    """Guess the roles from the usual order of parameters: inputs, attributes, then results."""
     last_run = [*tensors][-1:]
     while last_run and last_run[0] - 1 in tensors:
         last_run.insert(0, last_run[0] - 1)
@@ -90,7 +91,7 @@ def _by_place(
     places = [i for i, each in enumerate(parameters) if each.type in _TENSORS]
     start = min(last_run, default=0)
     between = parameters[max((i for i in places if i < start), default=start) + 1 : start]
-    # An array may stand for an input whose values the operator needs, so it is no attribute.
+    # An array does not count as an attribute. It may be an input whose values the host needs.
     follows_attribute = any(
         each.type == c_types.STRING or not c_types.is_pointer(each.type) for each in between
     )
@@ -108,7 +109,10 @@ def _by_place(
 
 
 def _named_results(tensors: dict[int, Parameter]) -> list[int]:
-    """A backward function is given the forward one's `output`, and its gradient `gradOutput`."""
+    """The positions of the tensors whose names say that they are results.
+
+    In a backward function, `output` and `gradOutput` are inputs despite their names.
+    """
     given = [i for i, each in tensors.items() if _GRADIENT_NAME.match(each.name)]
     if given:
         given += [i for i in [*tensors][:-1] if tensors[i].name == "output" and tensors[i].const]
@@ -118,7 +122,10 @@ def _named_results(tensors: dict[int, Parameter]) -> list[int]:
 def _correct(
     found: dict[int, Role], parameters: Sequence[Parameter], description: Description
 ) -> None:
-    """A header that is written by hand may rename, add or leave out what is described."""
+    """Correct the roles from the description.
+
+    A hand-written header may rename, add or omit tensors, so some may not be in the description.
+    """
     unnamed = []
     for position, role in sorted(found.items()):
         each = parameters[position]

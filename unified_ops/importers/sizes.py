@@ -1,6 +1,7 @@
-"""The shapes that OpPlugin's size helpers give.
+"""Python versions of OpPlugin's helpers that compute a result's shape.
 
-A dimension may be unknown or symbolic, so these only compute with it and pass it to `check`.
+A dimension may be unknown or symbolic. So these functions never branch on one: they only do
+arithmetic with it, and pass conditions to `check`.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ Shape = tuple[int, ...]
 
 
 class Tensor(Protocol):
-    """A spec during inference, or an operand while ACLNN's parameters are listed."""
+    """A TensorSpec during inference, or an operand when ACLNN's parameters are built."""
 
     @property
     def shape(self) -> Shape: ...
@@ -32,7 +33,7 @@ def is_tensor(value: object) -> TypeGuard[Tensor]:
 
 
 def shape_of(value: Tensor | Sequence[int]) -> Shape:
-    """A tensor stands for its own shape."""
+    """The shape of a tensor, or `value` itself if it is a shape."""
     return tuple(value.shape if is_tensor(value) else value)  # type: ignore[arg-type]
 
 
@@ -80,13 +81,16 @@ def halved(tensor: Tensor, dim: int = -1) -> Shape:
 
 
 def resized(spatial: int, tensor: Tensor, size: Sequence[int]) -> Shape:
-    """Channels of `spatial` dimensions, in a batch or not, pooled or unpooled to `size`."""
+    """The shape after pooling or unpooling the last `spatial` dimensions to `size`.
+
+    Before them comes the channel dimension, and optionally a batch dimension.
+    """
     shape = _ranked(tensor, spatial + 1, spatial + 2)
     return (*shape[:-spatial], *_counted(size, spatial, "output size"))
 
 
 def padded(spatial: int, tensor: Tensor, padding: Sequence[int]) -> Shape:
-    """`padding` has a pair for each of the `spatial` dimensions, from the last one back."""
+    """`padding` has two amounts for each of the `spatial` dimensions, starting with the last."""
     shape = list(_ranked(tensor, spatial + 1, spatial + 2))
     amounts = _counted(padding, 2 * spatial, "padding")
     for pair in range(spatial):
@@ -99,13 +103,19 @@ def folded(columns: Tensor, size: Sequence[int], kernel: Sequence[int]) -> Shape
     height, width = _counted(kernel, 2, "kernel size")
     check(height > 0 and width > 0, f"the kernel size {tuple(kernel)} must be positive")
     area = height * width
-    check(rows % area == 0, f"the {rows} rows are no multiple of the kernel's {area} elements")
+    check(
+        rows % area == 0,
+        f"the number of rows, {rows}, must be a multiple of the kernel's area, {area}",
+    )
     return (*batch, rows // area, *_counted(size, 2, "output size"))
 
 
 def repeated(tensor: Tensor, repeats: Sequence[int]) -> Shape:
     added = len(repeats) - len(tensor.shape)
-    check(added >= 0, f"the repeats {tuple(repeats)} are too few for the shape {tensor.shape}")
+    check(
+        added >= 0,
+        f"the repeats {tuple(repeats)} must have a number for each dimension of {tensor.shape}",
+    )
     shape = (*(1,) * added, *tensor.shape)
     return tuple(size * times for size, times in zip(shape, repeats, strict=True))
 
@@ -130,10 +140,10 @@ def distances(first: Tensor, second: Tensor) -> Shape:
 
 
 def triangular_solution(right: Tensor, matrix: Tensor) -> tuple[Shape, Shape]:
-    """The solution, and the copy of `matrix`."""
+    """The shapes of the solution and of the returned copy of `matrix`."""
     b, a = _matrices(right), _matrices(matrix)
     check(a[-2] == a[-1], f"the matrices of {a} must be square")
-    check(a[-1] == b[-2], f"the matrices of {a} and {b} differ in their rows")
+    check(a[-1] == b[-2], f"the matrices of {a} and {b} differ in their number of rows")
     batch = broadcast(b[:-2], a[:-2])
     return (*batch, *b[-2:]), (*batch, *a[-2:])
 
@@ -153,11 +163,11 @@ def rms_norm(x: Tensor, gamma: Tensor) -> tuple[Shape, Shape]:
 
 
 def group_quantized(x: Tensor, dtype: DType | None) -> Shape:
-    """Eight int4 values come packed in one int32."""
+    """The shape of the quantised result. Eight int4 values are packed into one int32."""
     if dtype != "int4":
         return x.shape
     row = x.shape[_axis(-1, len(x.shape), x.shape)]
-    check(row % 8 == 0, f"the rows of {x.shape} must be a multiple of 8 long for int4")
+    check(row % 8 == 0, f"for int4, the last dimension of {x.shape} must be a multiple of 8")
     return (*x.shape[:-1], row // 8)
 
 
@@ -166,7 +176,7 @@ def gathered_rows(table: Tensor, index: Tensor) -> Shape:
 
 
 def loss(logits: Tensor, reduction: str, wanted: bool = True) -> Shape:
-    """A result of cross entropy. One that is not wanted is empty."""
+    """The shape of one result of cross entropy. A result that is not wanted is empty."""
     rows, _ = _ranked(logits, 2)
     return ((rows if reduction == "none" else 1) if wanted else 0,)
 
@@ -176,7 +186,7 @@ def log_sum_exp(logits: Tensor, scale: float) -> Shape:
 
 
 def permuted_tokens(tokens: Tensor, indices: Tensor, limit: int | None) -> Shape:
-    """A positive `limit` is the most rows to keep, and a negative one the rows to drop."""
+    """A positive `limit` is the most rows to keep. A negative one is the number to drop."""
     routes = math.prod(_ranked(indices, 1, 2))
     rows = min(limit, routes) if limit and limit > 0 else routes + (limit or 0)
     return rows, _ranked(tokens, 2)[1]
@@ -207,7 +217,7 @@ def probs_gradient(probs: Tensor | None) -> Shape:
 def nsa_compressed(
     x: Tensor, kind: int | None, ends: Sequence[int] | None, block: int, stride: int
 ) -> Shape:
-    """One row for each place of a block that slides over each sequence."""
+    """One row for each position of a block that slides along each sequence."""
     check(not kind, f"the kind of sequence lengths must be 0, for running totals, but is {kind}")
     check(ends is not None, "the sequence lengths must be given")
     check(stride > 0, f"the stride {stride} must be positive")

@@ -1,4 +1,4 @@
-"""Make an op from one entry's `gen_opapi`: its inference, and its ACLNN kernel."""
+"""Create an op's inference and its ACLNN kernel from an entry's `gen_opapi` section."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _NOT_RESULTS = ("exec", "new_params", "structured_inherit")
 
 
 class Structured:
-    """`recipe` is the entry's `gen_opapi`, or the one that it inherits from the schema `parent`."""
+    """`recipe` is the entry's `gen_opapi`, and `parent` is the schema that it was written for.
+
+    `parent` differs from `schema` if the entry inherits its recipe from another entry.
+    """
 
     def __init__(self, schema: Schema, recipe: Mapping, parent: Schema) -> None:
         self._schema, self._recipe = schema, recipe
@@ -35,17 +38,19 @@ class Structured:
         fresh = [each.name for each in schema.returns if not each.type.mutated]
         names = [name for name in described if name not in self._arguments]
         if len(names) < len(fresh):
-            raise Unsupported(f"it gives a size and dtype for {len(names)} of {len(fresh)} results")
-        # The recipe's name of each result, with the schema's.
+            raise Unsupported(
+                f"gen_opapi gives a size and dtype for only {len(names)} of {len(fresh)} results"
+            )
+        # Maps the recipe's name for each result to the schema's name.
         self._results = dict(zip(names, fresh, strict=False))
-        # An op that works in place and inherits from an `out` form writes that to its own input.
+        # An in-place op may inherit from an `out` overload. Its `out` is then the written input.
         self._aliases = (
             dict.fromkeys(names[len(fresh) :], self._first_mutated()) if names[len(fresh) :] else {}
         )
 
     def inference(self) -> Callable[..., object]:
         if any(each.type.is_list for each in self._schema.returns):
-            raise Unsupported("a list of results needs C++")
+            raise Unsupported("a result that is a list needs inference=")
         if not all(each.type.is_tensor for each in self._schema.returns):
             raise Unsupported("a result that is a number needs inference=")
         scope = Scope(self._arguments, self._definitions)
@@ -65,7 +70,7 @@ class Structured:
                 shape = shape_of(size(values))
                 check(
                     values[name].shape == shape,
-                    f"'{name}' has shape {values[name].shape}, not {shape}",
+                    f"'{name}' has shape {values[name].shape}, but must have {shape}",
                 )
             supply = iter(fresh)
             specs = tuple(values[name] if name else next(supply)(values) for name in returned)
@@ -79,7 +84,7 @@ class Structured:
             raise self._recipe.error("gen_opapi needs an 'exec' that names an ACLNN function")
         function, _, listed = (part.strip() for part in text.partition(","))
         for each in self._schema.arguments:
-            # The recipe cannot say which parameters a seed and an offset are, or drop a Device.
+            # A recipe has no way to pass a seed and an offset, or to leave out a Device.
             if each.type.base in ("Generator", *PLACEMENTS):
                 raise Unsupported(f"'{each.name}' is a {each.type.base}, so it needs kernels=")
         if not listed and self._parent is self._schema and not self._definitions:
@@ -100,7 +105,7 @@ class Structured:
         return Aclnn(function, by_name(parameters, {name: name for name in sorted(used)}))
 
     def _parameter(self, node: Node, scope: Scope) -> Evaluator:
-        """A value that is made in C++ has the type that it is made as."""
+        """The value of one ACLNN parameter. One that new_params converts keeps that C type."""
         if node.kind == "name" and node.name in self._definitions:
             made = _made_as(self._definitions[node.name])
             if made is not None:
@@ -116,7 +121,8 @@ class Structured:
         if "size" not in fields or "dtype" not in fields:
             raise Unsupported(f"the result '{name}' lacks a size or a dtype")
         size = scope.compile(fields["size"])
-        # An `out` form takes the dtype of the tensor that it is given. Here that is the input's.
+        # In OpPlugin, `dtype: out` means the dtype of the tensor that the caller passes as `out`.
+        # There is no such tensor here, so use the first input's dtype.
         dtype = scope.compile(
             self._schema.arguments[0].name if fields["dtype"] == name else fields["dtype"]
         )
@@ -126,7 +132,7 @@ class Structured:
         for each in self._schema.arguments:
             if each.type.mutated:
                 return each.name
-        raise Unsupported("it describes more results than it has")
+        raise Unsupported("gen_opapi describes more results than the schema has")
 
 
 def _made_as(text: str) -> tuple[str, Node] | None:
@@ -141,7 +147,7 @@ def _made_as(text: str) -> tuple[str, Node] | None:
 
 
 def _texts(recipe: Mapping, fields: Value) -> dict[str, str]:
-    """A mapping's values as expressions. Unquoted, a brace list reads as a mapping of nulls."""
+    """A mapping's values as C++ text. YAML reads an unquoted `{a, b}` as a mapping of nulls."""
     if not isinstance(fields, Mapping):
         raise recipe.error("new_params must be a mapping")
 

@@ -64,7 +64,7 @@ def _approximation(name: str) -> str:
 
 
 def _has_cann(release: str) -> bool:
-    # Imported here because it maps the kernel library, which a definition does not need.
+    # Imported late, because it loads the kernel library, which defining an op does not need.
     from unified_ops.kernels.ascend.device import cann_version
 
     return cann_version() >= release

@@ -1,4 +1,7 @@
-"""The vendor's op on the simulator. Run it on its own: it must start before any framework."""
+"""Test the vendor's op on the simulator.
+
+Run this file in its own process, because the simulator must start before any framework is imported.
+"""
 
 from unified_ops.testing import check_op, simulate_ascend
 

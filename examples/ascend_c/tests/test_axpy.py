@@ -1,4 +1,7 @@
-"""The device's source on the simulator. Run it on its own: it must start before any framework."""
+"""Test the device code on the simulator.
+
+Run this file in its own process, because the simulator must start before any framework is imported.
+"""
 
 import numpy as np
 import pytest
@@ -7,7 +10,7 @@ import unified_ops as uo
 
 simulator = uo.testing.simulate_ascend()
 
-# The reference must not stand in, which it would say in a warning.
+# A fallback to the reference gives this warning. Make it fail the test.
 pytestmark = pytest.mark.filterwarnings("error:.*Its reference runs")
 
 CORES, GRAIN, TILE = 40, 256, 4096

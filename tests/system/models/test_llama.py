@@ -146,12 +146,12 @@ def test_a_seed_gives_the_same_tokens_alone_and_beside_others(checkpoints, name)
 
 def test_what_cannot_be_served_is_refused(checkpoints):
     engine = checkpoints("tiny").engine(capacity=64)
-    with pytest.raises(ValueError, match="60 tokens and 6 more do not fit in a cache for 64"):
+    with pytest.raises(ValueError, match="60 tokens and 6 more do not fit in a cache of 64 tokens"):
         engine.add([1] * 60, 6)
     for prompt in ([], [200]):
         with pytest.raises(ValueError, match="one or more tokens from 0 to 199"):
             engine.add(prompt, 1)
-    with pytest.raises(ValueError, match=r"does not know what to do with .*\.bias"):
+    with pytest.raises(ValueError, match=r"has the weight .*\.bias, which this example cannot use"):
         checkpoints("with biases").engine()
 
 

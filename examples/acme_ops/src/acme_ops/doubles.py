@@ -1,4 +1,4 @@
-"""The maths of Acme's ACLNN functions, for the simulator."""
+"""NumPy versions of Acme's ACLNN functions, which the simulator runs in their place."""
 
 import numpy as np
 

@@ -9,7 +9,10 @@ import unified_ops as uo
     elementwise=True,
 )
 def softcap(x, limit):
-    """limit * tanh(x / limit). Its gradient, and its values off Ascend, come from the reference."""
+    """Squash `x` into (-limit, limit): limit * tanh(x / limit).
+
+    The reference gives the gradient, and the values on devices other than Ascend.
+    """
     uo.check(x.dtype.is_floating, f"'x' must be floating-point, got {x.dtype}", error=TypeError)
     uo.check(limit > 0, f"'limit' must be positive, got {limit}")
     return x

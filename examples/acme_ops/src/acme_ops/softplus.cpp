@@ -1,7 +1,8 @@
 #include <unified_ops/kernel.h>
 
-// The driver owns the dtypes, tails, strides and threads. Each function sees one vector at a time.
-// This one source is compiled for the CPU and for CUDA, where a vector has one lane.
+// `for_each_element` handles dtypes, strides, threads and the partial vector at the end. The lambda
+// sees one vector at a time. This file is compiled for both the CPU and CUDA. On CUDA, a vector has
+// one element.
 void softplus(uo::Context& context, uo::Tensor x, double beta, uo::Tensor out) {
   const auto element = [beta] UO_ELEMENT(auto x) {
     const auto small = uo::exp(uo::abs(x) * uo::like(x, -beta));

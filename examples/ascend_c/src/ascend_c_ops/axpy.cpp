@@ -1,5 +1,4 @@
-// The host's side: it divides the work among the cores, and puts the launch in the framework's
-// queue.
+// The host code. It divides the work among the cores, and adds the launch to the framework's queue.
 #include "axpy.h"
 
 #include <unified_ops/kernel.h>
@@ -8,9 +7,9 @@
 
 namespace {
 
-// In float32 a core holds six tiles, two for each tensor. That is 96 KiB of its 192.
+// A core holds six tiles, two for each tensor. In float32 they take 96 KiB of its 192 KiB.
 constexpr uint64_t kTile = 4096;
-// Each core starts a multiple of 512 bytes into the tensors, where copies are fastest.
+// Each core's part starts at a multiple of 512 bytes, because aligned copies are the fastest.
 constexpr uint64_t kGrain = 256;
 
 uint64_t divide_up(uint64_t count, uint64_t size) { return (count + size - 1) / size; }
@@ -26,7 +25,7 @@ void axpy(uo::Context& context, uo::Tensor x, uo::Tensor y, double alpha, uo::Te
   const uint64_t total = out.numel();
   if (total == 0) return;
 
-  // It is asked on each call, since the framework may limit the cores of a stream.
+  // Ask on every call, because the framework may limit the cores that a stream uses.
   uint32_t available = 0;
   if (const int status = axpy_vector_cores(&available); status != 0 || available == 0) {
     uo::fail(UO_RUNTIME_ERROR, "CANN reports no vector cores, with status %d", status);
@@ -36,7 +35,7 @@ void axpy(uo::Context& context, uo::Tensor x, uo::Tensor y, double alpha, uo::Te
   const AxpyTiling tiling{total, per_core, static_cast<uint32_t>(std::min(per_core, kTile)),
                           static_cast<float>(alpha)};
 
-  // The work may run after this function has returned, so it holds values, and no uo::Tensor.
+  // The lambda may run after this function returns, so it must capture values and no uo::Tensor.
   context.launch([=, type = type_of(x.dtype()), x = x.raw_data(), y = y.raw_data(),
                   out = out.raw_data()](void* stream) {
     axpy_launch(type, cores, stream, x, y, out, tiling);

@@ -1,4 +1,4 @@
-"""The definition. axpy.cpp is its kernel's side on the host, and axpy.asc that on the device."""
+"""The op's definition. Its kernel has host code in axpy.cpp, and device code in axpy.asc."""
 
 from pathlib import Path
 
@@ -17,7 +17,10 @@ HERE = Path(__file__).parent
     ),
 )
 def axpy(x, y):
-    """alpha * x + y. Its gradient, and its values off Ascend, come from the reference."""
+    """alpha * x + y.
+
+    The reference gives the gradient, and the values on devices other than Ascend.
+    """
     uo.check(x.dtype.is_floating, f"'x' must be floating-point, got {x.dtype}", error=TypeError)
     uo.check(y.dtype == x.dtype, f"'y' must be {x.dtype}, got {y.dtype}", error=TypeError)
     uo.check(y.shape == x.shape, f"'y' must have the shape {x.shape}, got {y.shape}")

@@ -1,4 +1,4 @@
-"""Compile the device's source with CANN's bisheng, and link the host's side to that library."""
+"""Compile the device code with CANN's compiler, bisheng, and link the host code against it."""
 
 import functools
 import hashlib
@@ -16,7 +16,7 @@ ARCHITECTURE = "dav-2201"
 class AscendCBuilder(uo.OpBuilder):
     """`host_source` has the UO_KERNEL. It calls the C functions that `device_source` exports."""
 
-    # Atlas A2 and A3, which share that architecture.
+    # Atlas A2 and A3, which both have the architecture above.
     SOCS = ("Ascend910B", "Ascend910_93")
 
     def __init__(self, name: str, host_source: Path, device_source: Path) -> None:
@@ -24,13 +24,13 @@ class AscendCBuilder(uo.OpBuilder):
         self.device_source = device_source
 
     def get_ldflags(self) -> list[str]:
-        # The library's name changes with its source, and so the host's side is linked again.
+        # The library's name has a hash of its source, so an edit also relinks the host code.
         return [str(device_library(self.device_source))]
 
 
 @functools.cache
 def device_library(source: Path) -> Path:
-    """The library of `source`, compiled unless the cache has it."""
+    """The path of the library built from `source`. It is compiled unless it is in the cache."""
     compiler, home = _find_compiler(source)
     flags = ["-shared", "-fPIC", "-O2", f"--npu-arch={ARCHITECTURE}"]
     inputs = [each.read_bytes() for each in (source, *sorted(source.parent.glob("*.h")))]
@@ -38,7 +38,7 @@ def device_library(source: Path) -> Path:
     library = _cache() / f"lib{source.stem}-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.so"
     if not library.exists():
         library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Ranks may compile side by side. Each moves a whole file into place.
+        # Several ranks may compile at once, so build in a temporary folder and then rename.
         with tempfile.TemporaryDirectory(dir=library.parent) as folder:
             draft = Path(folder, library.name)
             cann = [f"-I{home}/include", f"-L{home}/lib64", "-lascendcl"]

@@ -1,7 +1,8 @@
 """Ascend operators that compute and communicate in one launch.
 
-Their names and arguments are torch_npu's, less the options for quantisation, masks, shared experts
-and tensor parallelism. Each takes a group by the name that `uo.communicator_name` gives.
+They have the names and arguments of torch_npu's ops, without the options for quantisation, masks,
+shared experts and tensor parallelism. Each takes the name of a process group, which you get from
+`uo.communicator_name(group)`.
 """
 
 import unified_ops as uo

@@ -1,4 +1,4 @@
-"""The last step of a row-parallel linear layer: multiply, sum over the ranks, and keep a share."""
+"""The end of a row-parallel linear layer: multiply, sum over the ranks, and keep some rows."""
 
 import unified_ops as uo
 

@@ -1,6 +1,7 @@
 """Expert parallelism: send each token to the ranks of its experts, and bring the results back.
 
-Of n experts on each rank, rank r has those from r * n. The sizes are those of Atlas A3.
+With n experts on each rank, rank r has the experts r * n to (r + 1) * n - 1. The sizes of the
+results are those for Atlas A3.
 """
 
 import unified_ops as uo
@@ -16,7 +17,7 @@ def global_batch(expert_ids, ep_world_size, global_bs):
 
 
 def rows_received(expert_ids, ep_world_size, ep_rank_id, moe_expert_num, global_bs):
-    """Check what both ops take, and give the most rows that can come to one rank."""
+    """Check the arguments that both ops share. Return the most rows that one rank can receive."""
     uo.check(expert_ids.ndim == 2, f"'expert_ids' must be [tokens, k], got {expert_ids.shape}")
     uo.check(
         expert_ids.dtype == "int32",
@@ -78,11 +79,12 @@ def dispatch_parameters(
     effect=True,
 )
 def dispatch(x, expert_ids, ep_world_size, ep_rank_id, moe_expert_num, global_bs):
-    """The tokens of all ranks that chose this rank's experts, sorted by expert.
+    """Receive from all ranks the tokens that chose this rank's experts, sorted by expert.
 
-    `expert_token_nums` counts those of each expert, or with `expert_token_nums_type=0` gives the
-    running totals. The rest of `expand_x` is not written, and neither are the two scales.
-    `global_bs` is needed only if the ranks have batches of different sizes.
+    `expert_token_nums` has the number of tokens for each expert. With `expert_token_nums_type=0` it
+    has the running totals instead. The unused rows of `expand_x` are left uninitialised, and so are
+    `dynamic_scales` and `expand_scales`. `global_bs` is needed only if the ranks have batches of
+    different sizes.
     """
     rows = rows_received(expert_ids, ep_world_size, ep_rank_id, moe_expert_num, global_bs)
     uo.check(
@@ -144,7 +146,7 @@ def combine(
     )
     uo.check(
         expert_scales.shape == expert_ids.shape and expert_scales.dtype == "float32",
-        f"'expert_scales' must be float32 of {expert_ids.shape}, "
-        f"got {expert_scales.dtype} of {expert_scales.shape}",
+        f"'expert_scales' must be float32 with the shape {expert_ids.shape}, "
+        f"got {expert_scales.dtype} with the shape {expert_scales.shape}",
     )
     return uo.TensorSpec((expert_ids.shape[0], expand_x.shape[1]), expand_x.dtype)

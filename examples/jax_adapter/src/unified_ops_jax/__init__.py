@@ -1,4 +1,4 @@
-"""Adds `unified_ops.jax`. JAX itself is imported only when that is."""
+"""Add the module `unified_ops.jax`. JAX is not imported until that module is."""
 
 import unified_ops as uo
 

@@ -1,4 +1,4 @@
-"""Make each op a JAX function. Arrays cannot change, so a mutating op returns the new values."""
+"""Make each op a JAX function. JAX arrays are immutable, so an op that writes returns new ones."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -72,7 +72,7 @@ def call(op: extend.Definition, values: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _forward(kernel: Callable[..., Any], *tensors: Any) -> Any:
-    """JAX refuses to differentiate this bare call, so a second order is an error."""
+    """JAX cannot differentiate this call of the kernel, so a second-order gradient raises."""
     results = kernel(*tensors)
     return results, (tensors, results)
 

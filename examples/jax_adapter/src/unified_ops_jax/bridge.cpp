@@ -1,4 +1,4 @@
-// One XLA FFI handler for every op. It uses nothing of unified_ops but the C ABI in runtime.h.
+// One XLA FFI handler that runs every op. From unified_ops it uses only the C ABI in runtime.h.
 #include <dlfcn.h>
 #include <unified_ops/runtime.h>
 
@@ -19,7 +19,7 @@ const UoRuntime& runtime() {
   return *reinterpret_cast<decltype(&uo_runtime)>(get)(UO_ABI_VERSION);
 }
 
-// Makes UoValues from the words that kernels.py wrote, and from XLA's buffers.
+// Builds UoValues from XLA's buffers and from the integers that `_words` in kernels.py encoded.
 class Values {
  public:
   Values(const int64_t* words, ffi::RemainingArgs inputs) : words_(words), inputs_(inputs) {}
@@ -50,7 +50,7 @@ class Values {
     return values.data();
   }
 
-  // The planned results, with XLA's memory. Its results that alias an input are passed over.
+  // The plan's results, pointing at XLA's memory. `memory` leaves out results that alias an input.
   const UoValue* results(const UoValue* planned, size_t count, std::deque<void*>& memory) {
     std::vector<UoValue>& values = lists_.emplace_back(planned, planned + count);
     for (UoValue& value : values) {

@@ -32,7 +32,7 @@ def _register() -> None:
 
 
 def run(op: Definition, values: Sequence[Any], specs: Sequence[Any], outputs: Any) -> Any:
-    """One value for each output. XLA copies an input that the kernel writes, if need be."""
+    """One value for each output. If the kernel writes an input, XLA copies it when necessary."""
     _register()
     leaves = jax.tree.leaves
     inputs = leaves([values[index] for index in op.tensor_arguments])
@@ -55,7 +55,7 @@ def run(op: Definition, values: Sequence[Any], specs: Sequence[Any], outputs: An
 
 
 def _words(base: str, value: Any) -> Iterator[int]:
-    """A value as bridge.cpp reads it: its kind, and then its bits or its length and items."""
+    """Encode a value for bridge.cpp: its kind, and then its bits, or its length and its items."""
     if value is None:
         yield NONE
     elif isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""The `xp` of references and backwards. jax.numpy follows the array API, so little is missing."""
+"""The `xp` for references and backwards. It is jax.numpy, with the few functions that it lacks."""
 
 from typing import Any
 

@@ -38,10 +38,10 @@ def is_target(xp: Namespace, target: Array, first: int, count: int) -> Array:
 
 
 def row_peaks(xp: Namespace, logits: Array) -> Array:
-    """[N, 1]: the largest logit of each row, or 0 if there are no classes."""
+    """[N, 1]: the largest logit of each row. It is never minus infinity, to subtract safely."""
     if logits.shape[1] == 0:
         return xp.zeros((logits.shape[0], 1), dtype=logits.dtype)
-    return xp.max(logits, axis=1, keepdims=True)
+    return xp.clip(xp.max(logits, axis=1, keepdims=True), min=xp.finfo(logits.dtype).min)
 
 
 def sample_target(

@@ -25,6 +25,7 @@ def _statistic(logits: TensorSpec, target: TensorSpec) -> TensorSpec:
 @uo.op(
     "cross_entropy(Tensor logits, Tensor target, int ignore_index=-100) "
     "-> (Tensor loss, Tensor lse)",
+    cpu=uo.Prebuilt("cross_entropy"),
     nondifferentiable=("lse",),
 )
 def cross_entropy(logits: TensorSpec, target: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
@@ -108,6 +109,7 @@ def _(s: Sampler) -> Samples:
 @uo.op(
     "cross_entropy_backward(Tensor grad_loss, Tensor logits, Tensor target, Tensor lse, "
     "int ignore_index) -> Tensor grad_logits",
+    cpu=uo.Prebuilt("cross_entropy_backward"),
     private=True,
 )
 def cross_entropy_backward(

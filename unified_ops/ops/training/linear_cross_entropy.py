@@ -57,7 +57,9 @@ def _logits(xp: Namespace, x: Array, block: Array, softcap: float) -> Array:
 @uo.op(
     "linear_cross_entropy(Tensor x, Tensor weight, Tensor target, int ignore_index=-100, "
     "float softcap=0.0) -> (Tensor loss, Tensor lse)",
+    cpu=uo.Prebuilt("linear_cross_entropy"),
     nondifferentiable=("lse",),
+    autocast="low",
 )
 def linear_cross_entropy(
     x: TensorSpec, weight: TensorSpec, target: TensorSpec, softcap: float
@@ -110,8 +112,7 @@ def _(
     peaks, totals, picks = [], [], []
     for first, block in _class_blocks(weight):
         logits = _logits(xp, x, block, softcap)
-        # The floor keeps a block whose logits are all minus infinity from giving NaN.
-        peaks.append(xp.clip(row_peaks(xp, logits), min=xp.finfo(x.dtype).min))
+        peaks.append(row_peaks(xp, logits))
         totals.append(xp.sum(xp.exp(logits - peaks[-1]), axis=1, keepdims=True))
         chosen = xp.where(is_target(xp, target, first, block.shape[0]), logits, 0.0)
         picks.append(xp.sum(chosen, axis=1, keepdims=True))
@@ -168,6 +169,7 @@ def _(s: Sampler) -> Samples:
     "linear_cross_entropy_backward(Tensor grad_loss, Tensor x, Tensor weight, Tensor target, "
     "Tensor lse, int ignore_index, float softcap, bool needs_x, bool needs_weight) "
     "-> (Tensor? grad_x, Tensor? grad_weight)",
+    cpu=uo.Prebuilt("linear_cross_entropy_backward"),
     private=True,
 )
 def linear_cross_entropy_backward(
@@ -222,3 +224,87 @@ def _(
 def _() -> Cuts:
     by_row = dict.fromkeys(("grad_loss", "x", "target", "lse", "grad_x"), 0)
     return [{**by_row, "grad_weight": "sum"}]
+
+
+@uo.op(
+    "summed_linear_cross_entropy(Tensor x, Tensor weight, Tensor target, int ignore_index, "
+    "float softcap, bool needs_x, bool needs_weight) "
+    "-> (Tensor total, Tensor? slope_x, Tensor? slope_weight)",
+    cpu=uo.Prebuilt("summed_linear_cross_entropy"),
+    nondifferentiable=("slope_x", "slope_weight"),
+    autocast="low",
+    private=True,
+)
+def summed_linear_cross_entropy(
+    x: TensorSpec,
+    weight: TensorSpec,
+    target: TensorSpec,
+    softcap: float,
+    needs_x: bool,
+    needs_weight: bool,
+) -> tuple[TensorSpec, TensorSpec | None, TensorSpec | None]:
+    """The sum of the losses of `linear_cross_entropy`, and the gradients of that sum.
+
+    All rows of a sum have the same gradient. So the forward can compute the gradients from the
+    logits that it has at hand, and the backward only scales them. That takes three matrix products
+    in place of four. The CPU kernel holds the logits of at most 384 rows.
+    """
+    dtype = _statistic(x, weight, target, softcap).dtype
+    return (
+        TensorSpec((), dtype),
+        TensorSpec(x.shape, dtype) if needs_x else None,
+        TensorSpec(weight.shape, dtype) if needs_weight else None,
+    )
+
+
+@summed_linear_cross_entropy.reference
+def _(
+    xp: Namespace,
+    x: Array,
+    weight: Array,
+    target: Array,
+    ignore_index: int,
+    softcap: float,
+    needs_x: bool,
+    needs_weight: bool,
+) -> tuple[Array, Array | None, Array | None]:
+    loss, lse = xp.ops.linear_cross_entropy(x, weight, target, ignore_index, softcap)
+    if not (needs_x or needs_weight):
+        return xp.sum(loss), None, None
+    slope_x, slope_weight = xp.ops.linear_cross_entropy_backward(
+        xp.ones_like(loss), x, weight, target, lse, ignore_index, softcap, needs_x, needs_weight
+    )
+    return xp.sum(loss), slope_x, slope_weight
+
+
+@summed_linear_cross_entropy.backward
+def _(
+    xp: Namespace,
+    grad_total: Array,
+    target: Array,
+    ignore_index: int,
+    slope_x: Array | None,
+    slope_weight: Array | None,
+    needs_grad: tuple[str, ...],
+) -> Gradients:
+    # If every row is ignored, a mean divides by zero. The gradients must still be zeros.
+    scale = xp.where(xp.any(target != ignore_index), grad_total, 0.0)
+
+    def scaled(name: str, slope: Array | None) -> Array | None:
+        if name not in needs_grad:
+            return None
+        uo.check(slope is not None, f"'{name}' needs a gradient, but 'needs_{name}' was False.")
+        return xp.ops.mul(slope, scale)
+
+    return scaled("x", slope_x), scaled("weight", slope_weight), None
+
+
+@summed_linear_cross_entropy.samples
+def _(s: Sampler) -> Samples:
+    rows, width, classes = s.sizes(rows=4, width=8, classes=6)
+    x, weight = s.tensor(rows, width), s.tensor(classes, width, low=-0.5, high=0.5)
+    target = sample_target(s, rows, classes)
+    # If all rows of `weight` are equal, the terms of `slope_x` cancel, and leave their rounding.
+    yield s.call(x, weight, target, -100, 0.0, True, True).within(slope_x=1e-6)
+    frozen = s.call(x, weight, target, -100, 1.5, True, False)
+    yield frozen.within(slope_x=1e-6).without_gradient("weight")

@@ -65,6 +65,9 @@ class PaddleAdapter(Adapter):
             internals.called_as_it_is(function)
         return function
 
+    def _uninstall(self, op: Definition) -> None:
+        nodes.forget(op)
+
     def _communicator_name(self, group: object) -> str | None:
         return sharding.communicator_name(group)
 
@@ -86,9 +89,7 @@ class PaddleAdapter(Adapter):
 @functools.cache
 def _start() -> None:
     if bridge := build.module("eager"):
-        bridge.start(
-            paddle.is_grad_enabled, paddle.is_autocast_enabled, _explain, build.cuda_stream
-        )
+        bridge.start(paddle.is_grad_enabled, _explain, build.cuda_stream)
     autograd.start()
     with internals.trying(internals.GRAPHS):
         nodes.start()

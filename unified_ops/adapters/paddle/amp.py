@@ -10,7 +10,7 @@ from unified_ops.adapters.common import call_values, precision
 from unified_ops.adapters.paddle import internals
 from unified_ops.adapters.paddle.tensors import TENSORS, Tensor, in_rows
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.dtypes import DType
+from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.plugins.hooks import PROJECT
 from unified_ops.core.schema.binding import Values
 
@@ -22,6 +22,16 @@ def cast_inputs(op: Definition, values: Values) -> Values:
     low = _low_precision(op) if op.autocast and _is_on_a_device(op, values) else None
     dtypes = precision.cast_dtypes(op, TENSORS.specs(op, values), low)
     return precision.with_casts(op, values, dtypes, _cast)
+
+
+def may_cast(op: Definition, dtype_code: int) -> bool:
+    """A quick test for the bridge. It is false only if `cast_inputs` would change nothing.
+
+    `dtype_code` stands for the dtype of all the floating-point inputs, or is 0 if they differ.
+    """
+    return paddle.is_autocast_enabled() and (
+        "float32" in op.autocast.values() or DTYPES[_low_precision(op)].code != dtype_code
+    )
 
 
 def turned_off() -> contextlib.AbstractContextManager[None]:

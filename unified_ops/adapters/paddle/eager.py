@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from unified_ops.adapters.common import call_values, mutation
-from unified_ops.adapters.paddle import autograd, build, fallback, internals
+from unified_ops.adapters.paddle import amp, autograd, build, fallback, internals
 from unified_ops.adapters.paddle.autograd import ENGINE, is_tracked
 from unified_ops.adapters.paddle.fallback import dense_copy
 from unified_ops.adapters.paddle.tensors import TENSORS
@@ -32,7 +32,9 @@ def direct_call(op: Definition) -> Callable[..., Any]:
         autograd.record(op, values, returned if len(op.outputs) > 1 else [returned])
 
     return bridge.function(
-        op.key, None if op.mutated else internals.untraced(record), bool(op.autocast)
+        op.key,
+        None if op.mutated else internals.untraced(record),
+        functools.partial(amp.may_cast, op) if op.autocast else None,
     )
 
 

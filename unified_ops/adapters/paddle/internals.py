@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import os
 import pkgutil
 import weakref
@@ -165,6 +166,21 @@ def wrap_pruning(wrapper: Callable[..., None]) -> None:
     module = _find("paddle.static.pir_io")
     prune = _find("paddle.static.pir_io:pir_prune_with_input")
     module.pir_prune_with_input = functools.partial(wrapper, prune)
+
+
+def forget_compiled_graphs() -> None:
+    """Make every `to_static` function in this process trace again on its next call."""
+    for cache in (
+        "opcode_translator.executor.executor_cache:OpcodeExecutorCache",
+        "infer_meta:InferMetaCache",
+        "symbolic.compile_cache:CompileSIRCache",
+    ):
+        _find(f"paddle.jit.sot.{cache}")().clear()
+    # Each whole-graph function has its own cache, and Paddle keeps no list of them.
+    program_cache = _find("paddle.jit.dy2static.program_translator:ProgramCache")
+    for each in gc.get_objects():
+        if type(each) is program_cache:
+            each.clear()
 
 
 def break_sot(reason: str) -> None:

@@ -24,7 +24,7 @@ namespace uo::paddle_bridge {
 
 // Objects from the Python side. Each is set before its first use, and is never released.
 struct Python {
-  Object is_grad_enabled, is_amp_enabled, run_custom_op{}, backward{}, overwritten{}, copy{};
+  Object is_grad_enabled, run_custom_op{}, backward{}, overwritten{}, copy{};
   Object stop_gradient = name("stop_gradient");
   Object step = name("unified_ops_eager_step"), results = name("unified_ops_eager_results");
 
@@ -34,11 +34,6 @@ inline Python* python = nullptr;
 
 inline bool is_tracked(PyObject* tensor) {
   return Object(PyObject_GetAttr(tensor, python->stop_gradient)) != Py_True;
-}
-
-inline bool is_floating(PyObject* tensor) {
-  const UoDType dtype = our_dtype(tensor_of(tensor).dtype());
-  return dtype >= UO_FLOAT16 && dtype <= UO_BFLOAT16;
 }
 
 // The token. It has no memory, so Paddle does not pass it to saved-tensor hooks.
@@ -86,7 +81,7 @@ class Node : public phi::ExtendedTensor {
     const auto node = std::make_shared<Node>(std::move(step));
     node->held_->wanted = Object::tuple(inputs.size(), [&](size_t i) {
       PyObject* input = inputs.begin()[i];
-      const bool wants = is_tracked(input) && is_floating(input);
+      const bool wants = is_tracked(input) && is_floating(tensor_of(input));
       if (wants) tracked.push_back(input);
       return Object(PyBool_FromLong(wants));
     });

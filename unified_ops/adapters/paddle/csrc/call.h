@@ -20,6 +20,17 @@ class Call {
 
   bool is_on_cpu() const { return place_among(inputs_) == phi::CPUPlace(); }
 
+  // The dtype of all the floating-point inputs. It is 0 if they differ, or if there are none.
+  UoDType floating_dtype() const {
+    UoDType found = 0;
+    for (const Tensor& each : inputs_) {
+      if (!is_floating(each)) continue;
+      if (found && found != our_dtype(each.dtype())) return 0;
+      found = our_dtype(each.dtype());
+    }
+    return found;
+  }
+
   // Returns the op's results, or null if Python must handle the call or if no kernel takes it.
   PyObject* run() {
     if (!is_usual()) return nullptr;

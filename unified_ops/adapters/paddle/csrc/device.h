@@ -45,6 +45,11 @@ inline phi::DataType their_dtype(UoDType dtype) {
   throw std::runtime_error("a result of the op has a dtype that Paddle does not support");
 }
 
+inline bool is_floating(const Tensor& tensor) {
+  const UoDType dtype = our_dtype(tensor.dtype());
+  return dtype >= UO_FLOAT16 && dtype <= UO_BFLOAT16;
+}
+
 inline void* data_of(const Tensor& tensor) {
   return tensor.numel() && dense(tensor).initialized() ? dense(tensor).data() : nullptr;
 }

@@ -7,9 +7,16 @@ namespace {
 
 struct Settings {
   PyObject* recorder;  // Gives a call's results their gradient. Null for an op that writes.
-  bool has_autocast;   // Whether the op's definition declares `autocast=`.
+  PyObject* may_cast;  // `may_cast` in ../amp.py. Null for an op that declares no `autocast=`.
 };
 std::unordered_map<const UoOp*, Settings> settings;
+
+// If so, Python casts the inputs and calls again with AMP off. Eager AMP skips CPU tensors.
+bool may_need_casts(const UoOp& op, const Call& call) {
+  PyObject* const may_cast = call.is_on_cpu() ? nullptr : settings.at(&op).may_cast;
+  if (!may_cast) return false;
+  return Object::borrowed(may_cast)(Object(PyLong_FromLong(call.floating_dtype()))) == Py_True;
+}
 
 bool needs_gradient(PyObject* object) {
   if (!PyTuple_Check(object) && !PyList_Check(object)) {
@@ -21,11 +28,7 @@ bool needs_gradient(PyObject* object) {
 
 PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
   Call call(op, objects, count);
-  if (!call.is_usual()) return nullptr;
-  // Python casts the inputs, and calls again with AMP off. Eager AMP does not apply on the CPU.
-  if (!call.is_on_cpu() && settings.at(&op).has_autocast && python->is_amp_enabled() == Py_True) {
-    return nullptr;
-  }
+  if (!call.is_usual() || may_need_casts(op, call)) return nullptr;
   const bool has_tracked = std::any_of(objects, objects + count, needs_gradient);
   if (!has_tracked || python->is_grad_enabled() != Py_True) return call.run();
   PyObject* const recorder = settings.at(&op).recorder;
@@ -42,19 +45,19 @@ PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
   return results.release();
 }
 
-// Returns the function that calls an op. Takes the op's name, its recorder or None, and whether it
-// declares `autocast=`.
+// Returns the function that calls an op. Takes the op's name, and then each of its `Settings` or
+// None.
 Object function(PyObject* const* objects, Py_ssize_t) {
   const char* name = Object::borrowed(objects[0]).text();
-  PyObject* const recorder = objects[1] == Py_None ? nullptr : Py_NewRef(objects[1]);
-  settings[&bridge::find_op(name)] = {recorder, objects[2] == Py_True};
+  const auto kept = [&](int i) { return objects[i] == Py_None ? nullptr : Py_NewRef(objects[i]); };
+  settings[&bridge::find_op(name)] = {kept(1), kept(2)};
   return Object(bridge::python_function<call>(name));
 }
 
 Object start(PyObject* const* objects, Py_ssize_t) {
-  python = new Python{Object::borrowed(objects[0]), Object::borrowed(objects[1])};
-  explain_error = Py_NewRef(objects[2]);
-  find_cuda_stream = Py_NewRef(objects[3]);
+  python = new Python{Object::borrowed(objects[0])};
+  explain_error = Py_NewRef(objects[1]);
+  find_cuda_stream = Py_NewRef(objects[2]);
   return Object::borrowed(Py_None);
 }
 

@@ -20,6 +20,9 @@ from unified_ops.core.definition.definition import Definition
 from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.xp.array import unwrap
 
+# The names of the ops that some graph has called.
+_traced_ops: set[str] = set()
+
 
 def start() -> None:
     if bridge := build.module("graph"):
@@ -37,7 +40,18 @@ def prepare(op: Definition, given: Values) -> tuple[Any, ...]:
     _check_release()
     internals.require(op.name, GRAPHS)
     internals.clean_up_after_this_trace()
+    _traced_ops.add(op.name)
     return tuple(map(_traced, given))
+
+
+def forget(op: Definition) -> None:
+    """Discard the compiled graphs if any may call `op`, which is being replaced.
+
+    A node would run the new definition, but the code around it was traced with the old shapes.
+    """
+    if op.name in _traced_ops:
+        with internals.trying("compiling graphs again after an op is replaced"):
+            internals.forget_compiled_graphs()
 
 
 def _traced(value: Any) -> Any:

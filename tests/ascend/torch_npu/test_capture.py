@@ -30,7 +30,7 @@ def test_a_replay_reads_new_data_and_plans_nothing(simulator, name):
     given, function = sample(name, "npu"), getattr(ours, name)
     tensors = list(filter(torch.is_tensor, given))
     graph, returned = captured(lambda: function(*given))
-    for scale in (1, -0.5):
+    for scale in (1, 0.5 if name == "adamw_" else -0.5):  # Its second moment cannot be negative.
         for tensor in filter(torch.is_floating_point, tensors):
             tensor *= scale
         copies = [each.clone() if torch.is_tensor(each) else each for each in given]

@@ -84,10 +84,19 @@ _RMS = "_s = 1 / sqrt(row_mean({x} * {x}) + 0.25); r = {x} * _s * g; s = stop(_s
 _IN_FLOAT32 = {"dtype": "'float32'"}
 _HEADS = "{}.reshape((1, 1, 4, 4))"
 _TOKENS = "stop({})[:2].reshape((2, 1, 4))"
+_AS_CACHE = "stop(a).reshape((2, 2, 1, 4))"
 # The first token goes to slot 3, and the second to slot 0. `place` is that as a matrix.
 _SCATTER = (
     "assign({0}, ({0}.reshape((4, 4)) * (1 - row_mean(place) * 4) + matmul(place, stop({1})))"
     ".reshape((2, 2, 1, 4)))"
+)
+# The losses of the logits {} for `labels`. The ignored row picks all classes, and so gives log(1).
+_LOSS = "r = -log(row_mean(softmax({}) * picks) * 4)"
+_AS_CACHE = "stop({}).reshape((2, 2, 1, 4))"
+# In the first step, with both betas 0.5, each bias correction doubles its moment.
+_ADAMW = (
+    f"_g = {_AS_CACHE.format('a')}; _squares = {_AS_CACHE.format('b * b + 1')}; "
+    "assign(v, (v + _g) * 0.5); assign(k, k * 0.875 - v * 0.5 / (sqrt(_squares + _g * _g) + 0.125))"
 )
 
 BUILT_IN = (
@@ -110,6 +119,13 @@ BUILT_IN = (
         {"x": "beside(a, b)"},
         "a b -> r",
         "_a = a * 0.5; r = _a * sigmoid(_a * 2) * (b * 2)",
+    ),
+    _op(
+        "gated_activation",
+        {"gate": "a", "up": "b"},
+        "a b -> r",
+        "r = a * sigmoid(a) * b",
+        saves="a b",
     ),
     _op(
         "rms_norm",
@@ -144,6 +160,15 @@ BUILT_IN = (
         "r = a * b + beside(-a[:, 2:], a[:, :2]) * c",
         saves="a b c",
         weight=0.5,
+    ),
+    _op(
+        "rotary_embedding",
+        {"x": "a", "cos": "b[:, :2] * 1.0", "sin": "b[:, 2:] * 1.0"},
+        "a b -> r",
+        "_t = a[:, :2] * b[:, :2] + beside(-a[:, 1:2], a[:, :1]) * b[:, 2:]; "
+        "r = beside(_t, a[:, 2:])",
+        saves="a b",
+        weight=0.25,
     ),
     _op(
         "attention",
@@ -313,6 +338,31 @@ BUILT_IN = (
         constants="r",
         weight=0.25,
     ),
+    _op(
+        "gated_activation",
+        {"gate": "a", "up": "b"},
+        "a b -> r",
+        "r = a * sigmoid(a) * b",
+        saves="a b",
+    ),
+    _op(
+        "cross_entropy",
+        {"logits": "a", "target": "labels"},
+        "a -> r:column",
+        _LOSS.format("a"),
+        ours="r = call[0].reshape((4, 1)) * 1.0",
+        saves="a",
+        weight=0.5,
+    ),
+    _op(
+        "linear_cross_entropy",
+        {"x": "a", "weight": "b", "target": "labels", "softcap": "2.0"},
+        "a b -> r:column",
+        _LOSS.format("tanh(matmul(a, transposed(b)) * 0.5) * 2"),
+        ours="r = call[0].reshape((4, 1)) * 1.0",
+        saves="a b",
+        weight=0.5,
+    ),
     # Native ops cannot repeat our draws, so nothing is dropped. The op still draws.
     _op("dropout", {"x": "a", "p": "0.0"}, "a -> r", "r = a * 1.0", ours="r, _mask = call",
         weight=0.5),
@@ -346,6 +396,33 @@ BUILT_IN = (
         writes="k v",
         constants="k v",
         weight=2,
+    ),
+    _op(
+        "adamw_",
+        {
+            "param": "k", "exp_avg": "v", "exp_avg_sq": _AS_CACHE.format("b * b + 1"),
+            "grad": _AS_CACHE.format("a"), "step": "first_step",
+            "lr": "0.25", "beta1": "0.5", "beta2": "0.5", "eps": "0.125", "weight_decay": "0.5",
+        },
+        "a b k:cache v:cache ->",
+        _ADAMW,
+        writes="k v",
+        constants="k v",
+    ),
+    # With beta2 = 0 the second moment is the square of the gradient, whatever it held before. The
+    # first step corrects the first moment by 1 / (1 - beta1), which is 2.
+    _op(
+        "adamw_",
+        {
+            "param": "k", "exp_avg": "v", "step": "first_step",
+            "exp_avg_sq": f"absolute({_AS_CACHE}) + 1", "grad": _AS_CACHE,
+            "lr": "0.25", "beta1": "0.5", "beta2": "0.0", "eps": "1.0", "weight_decay": "0.5",
+        },
+        "a k:cache v:cache ->",
+        f"_g = {_AS_CACHE}; assign(v, (v + _g) * 0.5); "
+        "assign(k, k * 0.875 - v * 0.5 / (absolute(_g) + 1))",
+        writes="k v",
+        constants="k v",
     ),
     _op("abs", {"x": "a"}, "a:cache -> r", "r = absolute(a).reshape((4, 4)) * 0.5",
         ours="r = call.reshape((4, 4)) * 0.5"),
@@ -423,6 +500,10 @@ FIXED: dict[str, np.ndarray] = {
     "first_group": np.array([[1], [0], [0], [0]], np.float32),
     "second_group": np.array([[0], [1], [1], [0]], np.float32),
     "third_column": np.array([[False, False, True, False]] * 4),
+    "labels": np.array([2, -100, 0, 3], np.int64),
+    "picks": np.array([[0, 0, 1, 0], [1, 1, 1, 1], [1, 0, 0, 0], [0, 0, 0, 1]], np.float32),
+    "first_step": np.array([1], np.int64),
+    "first_step": np.array([1], np.int64),
     "two": np.array(2, np.int32),
 }
 

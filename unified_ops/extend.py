@@ -1,4 +1,7 @@
-"""What a plugin needs to add a framework or a device. Adding an op needs none of this."""
+"""What a plugin needs to add a framework or a device. Adding an op needs none of this.
+
+The adapter for JAX in `examples/jax_adapter` uses all of these names but `Backend`.
+"""
 
 from unified_ops.adapters.common.facade import operators
 from unified_ops.core.autodiff.gradient import run_backward

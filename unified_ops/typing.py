@@ -1,7 +1,19 @@
 """Types for annotating a definition, so that mypy and an editor can check it.
 
-They are for annotations alone. While a gradient is taken, `xp` and its arrays may be objects of
-other classes that behave alike, so do not test for these with `isinstance`.
+Use them only in annotations, and not with `isinstance`. While a gradient is computed, `xp` and its
+arrays may be objects of other classes that behave in the same way.
+
+Example:
+    >>> from unified_ops.typing import Array, Gradients, Namespace, Sampler, Samples, TensorSpec
+    >>> @uo.op("acme::product(Tensor x, Tensor y) -> Tensor")
+    ... def product(x: TensorSpec) -> TensorSpec:
+    ...     return x
+    >>> @product.backward
+    ... def _(xp: Namespace, grad_out: Array, x: Array, y: Array) -> Gradients:
+    ...     return grad_out * y, grad_out * x
+    >>> @product.samples
+    ... def _(s: Sampler) -> Samples:
+    ...     yield s.call(s.tensor(3), s.tensor(3))
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,14 +47,15 @@ __all__ = [
     "TensorSpec",
 ]
 
-# What a backward returns for several tensor arguments. None is for one with no gradient.
 Gradients: TypeAlias = tuple[Array | None, ...]
-# What a samples function yields.
+"""What a backward returns: a gradient or None for each tensor argument."""
 Samples: TypeAlias = Iterator[Case]
-# What an independent function returns.
+"""The return type of a function that `Op.samples` decorates."""
 Cuts: TypeAlias = Sequence[Mapping[str, int | str | None]]
-# What the functions of `uo.Aclnn` give: one call's parameters, a sequence of calls, and for `ge=`
-# a node's type, inputs, attributes and outputs.
+"""The return type of a function that `Op.independent` decorates."""
 Parameters: TypeAlias = tuple[object, ...]
+"""What a parameter function of `uo.Aclnn` returns: the parameters of one ACLNN call."""
 Calls: TypeAlias = Iterator[tuple[str, Parameters]]
+"""What the function of `uo.Aclnn.sequence` yields: a name and parameters for each call."""
 GeNode: TypeAlias = tuple[str, Mapping[str, object], Mapping[str, object], Mapping[str, object]]
+"""What a `ge=` function returns: the node's type, inputs, attributes and outputs."""

@@ -6,15 +6,45 @@ import reprlib
 
 
 class UnifiedOpsError(Exception):
-    """Base of every error that unified_ops raises."""
+    """The base class of the errors that unified_ops raises.
+
+    Each error is also the built-in exception that fits it, such as `ValueError` or `TypeError`.
+
+    Example:
+        >>> try:
+        ...     uo.numpy.softmax(np.float32([1, 2]), dim=3)
+        ... except uo.UnifiedOpsError as error:
+        ...     print(isinstance(error, IndexError), error)
+        True softmax: 'dim' is 3, but must be from -1 to 0 for a shape of (2,).
+    """
 
 
 class SchemaError(UnifiedOpsError, ValueError):
-    """A schema is malformed, or asks for something that is not supported."""
+    """A schema is malformed, or uses something that is not supported. It is a `ValueError`.
+
+    Example:
+        >>> try:
+        ...     uo.parse_schema("acme::first(Tensor(a) x) -> Tensor(a)")
+        ... except uo.SchemaError:
+        ...     print("An op cannot return a view.")
+        An op cannot return a view.
+    """
 
 
 class BuildError(UnifiedOpsError, RuntimeError):
-    """A library could not be compiled or loaded."""
+    """A library could not be compiled or loaded. It is a `RuntimeError`.
+
+    If the compiler failed, the message includes its output.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("broken.cpp").write_text("int x = ;")
+        >>> try:
+        ...     uo.OpBuilder("broken", "broken.cpp").build()
+        ... except uo.BuildError as error:
+        ...     print("broken.cpp:1" in str(error))
+        True
+    """
 
 
 class PluginError(UnifiedOpsError, RuntimeError):

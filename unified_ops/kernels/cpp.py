@@ -26,18 +26,44 @@ from unified_ops.kernels.library_kernel import LibraryKernel
 if TYPE_CHECKING:
     from unified_ops.kernels.runtime.library import KernelLibrary
 
-# Beside an op's file. The names in it are a stored format: wheels carry them.
+# This folder is beside an op's file. Released wheels contain it, so its file names must not change.
 BUILT_FOLDER = "_built"
 _HEADERS = ("*.h", "*.hpp", "*.inc")
 
 
 class Cpp(LibraryKernel):
-    """The kernel in `sources`: one C++ file or several, relative to the op's file, or a builder.
+    """A kernel in C++ or CUDA, which is compiled on its first call.
 
-    `symbol` names the UO_KERNEL to use; by default it has the op's name, or is the only one. It is
-    offered the dtypes that it lists itself, or else float32, unless `dtypes` says otherwise.
+    nvcc compiles the sources if the kernel is given as `cuda=`, or if a source ends in `.cu`. A
+    source that does not compile raises `BuildError` on the op's first call.
 
-    nvcc compiles the sources if the kernel is given as `cuda=`, or if one of them ends in `.cu`.
+    Args:
+        sources: One file or several, relative to the op's file. Or an `OpBuilder`.
+        symbol: The name of the `UO_KERNEL` to use. By default, the kernel that has the op's name,
+            or the only kernel in the sources.
+        dtypes: The dtypes that it takes. By default, those in its `UO_KERNEL`, or else float32.
+        when: A function that says whether the kernel takes a call. It takes any of the op's
+            arguments by name, with tensors as specs, and it may take `device`.
+        include_paths: Folders of headers, relative to the op's file.
+        cflags: Compiler arguments, one in each item.
+        ldflags: Linker arguments, one in each item.
+        formats, views, aliases: As in `Aclnn`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("twice.cpp").write_text('''
+        ... #include <unified_ops/kernel.h>
+        ... void twice(uo::Tensor x, uo::Tensor out) {
+        ...   for (int64_t i = 0; i < x.numel(); ++i) out.data<float>()[i] = 2 * x.data<float>()[i];
+        ... }
+        ... UO_KERNEL(twice);
+        ... ''')
+        >>> @uo.op("acme::twice(Tensor x) -> Tensor", cpu=uo.Cpp("twice.cpp"))
+        ... def twice(x):
+        ...     return x
+        >>> _ = uo.register(twice)
+        >>> uo.numpy.acme.twice(np.float32([1, 2]))
+        array([2., 4.], dtype=float32)
     """
 
     def __init__(
@@ -77,7 +103,7 @@ class Cpp(LibraryKernel):
         return self._libraries[op.directory]
 
     def build(self, op: Signature) -> Sequence[Path]:
-        """For every instruction set or GPU, since an image is seldom run where it was built."""
+        """Build for every instruction set or GPU, since the result may run on another machine."""
         names = self._targets.ahead_of_time()
         if not self._is_built(op, names[0]) and self._is_left_out(op):
             return ()
@@ -121,7 +147,7 @@ class Cpp(LibraryKernel):
         return builder._toolchain() is nvcc.NVCC and nvcc.NVCC.find() is None
 
     def _is_left_out(self, op: Signature) -> bool:
-        """A machine with neither nvcc nor a GPU builds for its other devices, and is told so."""
+        """Whether to skip a CUDA kernel, with a warning, because there is no nvcc and no GPU."""
         if not self._lacks_nvcc(op) or device.gpus():
             return False
         problem = f"{op.name}: its CUDA kernel is not built: {nvcc.NVCC.missing()}"
@@ -153,7 +179,10 @@ class Cpp(LibraryKernel):
         return carried.is_current(library, op.directory)
 
     def _carried(self, op: Signature, name: str) -> Path:
-        """Named by the sources and the headers near them. The library itself lists the rest."""
+        """The path of the library in a wheel. Its name has a hash of the sources and headers.
+
+        The library itself lists the other files that it was built from.
+        """
         files = [op.directory / source for source in self._sources]
         folders = {each.parent for each in files} | {op.directory / p for p in self._include_paths}
         files += sorted(path for each in folders for kind in _HEADERS for path in each.rglob(kind))
@@ -167,7 +196,7 @@ class Cpp(LibraryKernel):
 
 
 def _check_symbols(op: Signature, baseline: Path) -> None:
-    """Any other failure to load may be this machine's alone, such as a library that it lacks."""
+    """Refuse a library with an undefined symbol. Other load errors may be only this machine's."""
     try:
         ctypes.CDLL(str(baseline))
     except OSError as error:

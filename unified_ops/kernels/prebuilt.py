@@ -14,9 +14,22 @@ if TYPE_CHECKING:
 
 
 class Prebuilt(LibraryKernel):
-    """The kernel `symbol` of the shared library `library`, which is relative to the op's file.
+    """A kernel in a shared library that is already compiled.
 
-    With no `library`, it is one of the kernels that come with unified_ops.
+    Args:
+        symbol: The name in the kernel's `UO_KERNEL`.
+        library: The library's path, relative to the op's file. By default, the library of the
+            built-in kernels.
+        dtypes, when: As in `Cpp`.
+        formats, views, aliases: As in `Aclnn`.
+
+    Example:
+        >>> @uo.op("acme::swish(Tensor x) -> Tensor", cpu=uo.Prebuilt("silu"))
+        ... def swish(x):
+        ...     return x
+        >>> _ = uo.register(swish)
+        >>> uo.numpy.acme.swish(np.float32([0, 1]))
+        array([0.    , 0.7311], dtype=float32)
     """
 
     def __init__(

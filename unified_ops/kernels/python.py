@@ -15,13 +15,20 @@ class Python(Kernel):
     """A kernel in Python, such as a Triton launch, an ATB call or an op of torch_npu.
 
     Args:
-        function: It names the arguments that it needs, and gets the framework's own tensors as they
-            were passed. It writes the mutated ones in place, and returns the op's other results.
+        function: It takes any of the op's arguments by name, and gets the framework's own tensors
+            as the caller passed them. It updates the written arguments in place, and returns the
+            op's other results.
         framework: The one framework that it serves. The others go on to the next kernel.
-        dtypes, when: As for any kernel.
+        dtypes, when: As in `Cpp`.
 
     Example:
-        >>> uo.op("acme::relu(Tensor x) -> Tensor", cuda=uo.Python(lambda x: x.clamp(min=0)))
+        >>> kernel = uo.Python(lambda x: x.clip(min=0), framework="numpy")
+        >>> @uo.op("acme::relu(Tensor x) -> Tensor", cpu=kernel)
+        ... def relu(x):
+        ...     return x
+        >>> _ = uo.register(relu)
+        >>> uo.numpy.acme.relu(np.float32([-1, 2]))
+        array([0., 2.], dtype=float32)
     """
 
     def __init__(

@@ -9,18 +9,25 @@ from unified_ops.core.plugins import extensions
 
 
 def communicator_name(group: object) -> str:
-    """The name that an ACLNN collective takes for `group`. The framework's own will not do.
+    """Get HCCL's name for a group of ranks. An ACLNN collective takes that name.
 
-    Call it on every rank of the group, since it may create the communicator, and call it outside
-    compiled or captured code. The name holds only while this process has the group, so do not
+    Call it on every rank of the group, because it may create the communicator. Call it outside
+    compiled or captured code. The name is valid only while this process has the group, so do not
     save it.
 
     Args:
         group: A torch `ProcessGroup` or one-dimensional `DeviceMesh`, the name of a MindSpore
             group, or a Paddle `Group`.
 
+    Returns:
+        The name. It is not the framework's own name for the group.
+
+    Raises:
+        TypeError: If `group` is none of those.
+        ValueError: If the group has no HCCL communicator.
+
     Example:
-        >>> hcom = uo.communicator_name(torch.distributed.group.WORLD)
+        >>> hcom = uo.communicator_name(torch.distributed.group.WORLD)  # doctest: +SKIP
     """
     # A framework that is not imported has no groups.
     for framework in filter(sys.modules.__contains__, extensions.adapter_names()):

@@ -42,7 +42,15 @@ def populate(module_name: str) -> None:
 
 @functools.cache
 def operators(framework: str) -> ModuleType:
-    """`xp.ops`: like the facade, with the private ops too."""
+    """Get the module to use as `xp.ops`. It is like the facade, but has the private ops too.
+
+    Args:
+        framework: The adapter's name.
+
+    Example:
+        >>> uo.extend.operators("numpy").abs_backward(np.float32([1, 1]), np.float32([-2, 3]))
+        array([-1.,  1.], dtype=float32)
+    """
     return _module(f"{PROJECT}.{framework}._ops", "Every op.")
 
 
@@ -95,7 +103,7 @@ class _Facade:
                 del _functions[key]
         _functions[self._framework, op] = function
         namespace, name = op.schema.namespace, python_name(op.schema.base_name)
-        if not op.is_plain:
+        if not op.is_plain or op.delegates:
             _with_fronts.add(namespace or name)
         overloads = self._overloads.setdefault(
             (namespace, name), Overloads(self._adapter._choosing)

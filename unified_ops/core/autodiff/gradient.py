@@ -85,11 +85,21 @@ def run_backward(
     specs: Values,
     missing: Callable[[Any, Any], Any] | None = None,
 ) -> list[Any]:
-    """As `call_backward`, with each gradient in its input's shape and dtype.
+    """Run an op's backward with a framework's array functions.
 
-    `specs` has an entry for each of `op.tensor_arguments`: anything with its `shape` and the
-    framework's `dtype`, a list of those, or None where no gradient is wanted. Where the backward
-    gives None for one that is, `missing(xp, spec)` stands in for it, or else that is an error.
+    Args:
+        op: The op's definition.
+        xp: The framework's array namespace.
+        values: The call's arguments in the schema's order.
+        outputs: The call's value for each of `op.outputs`.
+        cotangents: The gradient of each of those values.
+        specs: For each of `op.tensor_arguments`, an object with its `shape` and its framework
+            `dtype`, or a list of those. None if its gradient is not wanted.
+        missing: If the backward returns None for a gradient that is wanted, `missing(xp, spec)` is
+            used in its place. Without `missing`, that is an error.
+
+    Returns:
+        The gradient for each of `op.tensor_arguments`, in that argument's shape and dtype.
     """
     gradients = call_backward(op, xp, values, outputs, cotangents, [*map(_is_wanted, specs)])
     with naming(op.name):

@@ -10,9 +10,18 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Backend:
-    """`device_types` are the frameworks' names for it; by default, `name`.
+    """A kind of device that has kernels. Return it from the hook `unified_ops_backends`.
 
-    `describe` gives the facts about the device with an index, which `when=` reads as attributes.
+    Args:
+        name: The name that the hook `unified_ops_kernels` uses for it.
+        device_types: The frameworks' names for the device. By default, `name`.
+        describe: A function that takes a device's index, and returns facts about the device. A
+            kernel's `when=` function reads them as attributes of `device`.
+
+    Example:
+        >>> @uo.hookimpl
+        ... def unified_ops_backends():
+        ...     return [uo.extend.Backend("acme", device_types=("acme", "privateuseone"))]
     """
 
     name: str
@@ -25,7 +34,14 @@ class Backend:
 
 
 class Device:
-    """The device of a call. `soc` and `cann` are None where they are not known."""
+    """The device of a call, as a kernel's `when=` function sees it.
+
+    Attributes:
+        backend: The name of its backend, such as `"ascend"`.
+        index: Its index among the devices of that backend.
+        soc: The name of the Ascend chip, such as `"Ascend910B4"`. None if it is not known.
+        cann: The version of CANN. None if it is not known.
+    """
 
     def __init__(self, backend: Backend, index: int = 0) -> None:
         self.backend = backend.name

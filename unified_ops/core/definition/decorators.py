@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar, overload
 
 from unified_ops.core.definition.autocast import Autocast
@@ -19,7 +19,31 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Op:
-    """An op's definition, as `uo.op` returns it. Its methods are decorators that add the rest."""
+    """An op's definition, as `uo.op` returns it.
+
+    Its methods are decorators that add the other parts of the op. An `Op` cannot be called.
+    Register it, and call it through a framework, as in `uo.torch.acme.square(x)`.
+
+    Attributes:
+        name: The op's whole name, such as `"acme::square"`.
+        schema: The parsed schema, as `parse_schema` returns it.
+
+    Example:
+        >>> @uo.op("acme::square(Tensor x) -> Tensor")
+        ... def square(x):
+        ...     return x
+        >>> @square.reference
+        ... def _(xp, x):
+        ...     return x * x
+        >>> @square.backward
+        ... def _(xp, grad_out, x):
+        ...     return 2 * x * grad_out
+        >>> @square.samples
+        ... def _(s):
+        ...     yield s.call(s.tensor(3, 4))
+        >>> uo.register(square).name
+        'acme::square'
+    """
 
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
@@ -34,15 +58,28 @@ class Op:
         return self._definition.schema
 
     def reference(self, function: F) -> F:
-        """The op's maths. It takes `xp`, then any arguments by name."""
+        """Add the reference: the op's formula, written with the array functions of `xp`.
+
+        Args:
+            function: It takes `xp`, then any of the op's arguments by name. It returns the results.
+
+        Raises:
+            RuntimeError: If the op is already installed in a framework. Register an op last.
+        """
         op = self._unused("reference")
         op.reference = Callback(function, f"{op.name}: the reference", op.argument_names, ["xp"])
         return function
 
     def backward(self, function: F) -> F:
-        """The gradient. It takes `xp`, then any arguments, results and `grad_<result>` by name.
+        """Add the backward. Without one, the gradient comes from the reference.
 
-        It may also take `needs_grad`: the names of the inputs whose gradients are wanted.
+        Args:
+            function: It takes `xp`, then by name any arguments, any results, and `grad_<result>`
+                for any result. It may also take `needs_grad`, the names of the inputs whose
+                gradients are wanted. It returns a gradient or None for each tensor argument.
+
+        Raises:
+            RuntimeError: If the op is already installed in a framework. Register an op last.
         """
         op = self._unused("backward")
         pairs = zip(op.output_names, op.outputs, strict=True)
@@ -53,7 +90,12 @@ class Op:
         return function
 
     def independent(self, function: F) -> F:
-        """The dimensions along which a call can be cut, as a list of {tensor name: dimension}."""
+        """Say how a call can be split into independent parts, for sharding and `vmap`.
+
+        Args:
+            function: It takes any arguments and results by name, with tensors as specs. It
+                returns a list of cuts. A cut maps the names of tensors to their split dimension.
+        """
         op = self._unused("independent dimensions")
         offered = tuple(dict.fromkeys(op.value_names))
         op.independent = Callback(function, f"{op.name}: the independent function", offered)
@@ -65,7 +107,12 @@ class Op:
     def samples(self, *, dtypes: Iterable[str] | None = None) -> Callable[[F], F]: ...
 
     def samples(self, function: F | None = None, *, dtypes: Iterable[str] | None = None) -> Any:
-        """A generator of good and bad calls, for the conformance kit and the benchmark."""
+        """Add example calls, for the conformance kit and the benchmark.
+
+        Args:
+            function: A generator that takes a `Sampler`, and yields `s.call(...)` for each call.
+            dtypes: The dtypes to test. By default, each floating-point dtype that the op takes.
+        """
         if function is None:
             return functools.partial(self.samples, dtypes=dtypes)
         with naming(self.name):
@@ -104,24 +151,49 @@ def op(
     host: Iterable[str] = (),
     cuda: Kernel | Sequence[Kernel] | None = None,
     xpu: Kernel | Sequence[Kernel] | None = None,
+    delegates: Mapping[str, Op] | None = None,
     autocast: Autocast = None,
 ) -> Callable[[Callable[..., Any]], Op]:
-    """Define an op. The decorated function is its inference, and its docstring the op's.
+    """Define an op, by decorating its inference function.
+
+    That function takes any of the op's arguments by name, with a `TensorSpec` for each tensor. It
+    returns a spec for each result. Its docstring becomes the op's docstring.
 
     Args:
-        schema: Its name, arguments and results, in PyTorch's schema language.
-        cpu, ascend, cuda, xpu: The kernels for that kind of device, which are tried in order.
-        nondifferentiable: The names of the results that have no gradient, or a function of the
-            attributes that gives them.
-        elementwise: Every dimension is independent, and a Python number may stand for an operand.
-        private: Keeps a helper, such as a fused backward, out of listings.
-        effect: A call matters beyond its results, as a collective does. No graph drops, merges or
-            reorders it, and the reference never stands in for a kernel that declines it.
-        host: The tensor arguments that stay on the CPU beside tensors on a device.
+        schema: The op's name, arguments and results, in PyTorch's schema language.
+        cpu, ascend, cuda, xpu: A kernel for that kind of device, or a list to try in order.
+        nondifferentiable: The names of the results that have no gradient. Or a function that takes
+            attributes by name, and returns those names.
+        elementwise: The op works on each element separately. It can then be split along any
+            dimension, and a caller may pass a Python number for a tensor.
+        private: Leave the op out of listings. Use it for a helper, such as a fused backward.
+        effect: A call does more than compute its results, as a collective does. No graph drops,
+            merges or reorders it. If its kernel declines a call, the reference does not run.
+        host: The tensor arguments that stay on the CPU when the others are on a device.
+        delegates: Maps an attribute to another op, which takes the calls in which that attribute is
+            not zero or false. Use it for an option, such as dropout, that makes every call slower.
         autocast: What the floating-point inputs are cast to under the framework's mixed precision:
             `"low"` for its low precision, as in a matrix product, or `"float32"`. A dict says it
             for single arguments, as in `{"q": "low"}`. Written, host and float64 tensors keep
             their dtypes. By default the op runs in the dtypes that it is given.
+
+    Returns:
+        A decorator that turns the function into an `Op`.
+
+    Raises:
+        SchemaError: If the schema is malformed, or uses something that is not supported.
+        ValueError: If an option names an argument or a result that the schema lacks.
+
+    Example:
+        >>> @uo.op("acme::softsign(Tensor x) -> Tensor", elementwise=True)
+        ... def softsign(x):
+        ...     return x
+        >>> @softsign.reference
+        ... def _(xp, x):
+        ...     return x / (1 + xp.abs(x))
+        >>> _ = uo.register(softsign)
+        >>> uo.numpy.acme.softsign(np.float32([-1, 3]))
+        array([-0.5 ,  0.75], dtype=float32)
     """
     parsed = schema if isinstance(schema, Schema) else parse_schema(schema)
     names = (nondifferentiable,) if isinstance(nondifferentiable, str) else nondifferentiable
@@ -137,6 +209,8 @@ def op(
             host=(host,) if isinstance(host, str) else host,
             autocast=autocast,
         )
+        for attribute, other in (delegates or {}).items():
+            definition.delegate(attribute, behind(other))
         for backend, kernels in {"cpu": cpu, "ascend": ascend, "cuda": cuda, "xpu": xpu}.items():
             definition.add_kernels(backend, kernels)
         return Op(definition)

@@ -21,7 +21,21 @@ from unified_ops.core.schema.model import Schema
 
 
 class Definition(Signature):
-    """An op's schema, inference, maths, gradient, samples and kernels."""
+    """An op as `Adapter.install` gets it.
+
+    In its methods, `values` has a call's arguments in the schema's order.
+
+    Attributes:
+        name: The op's whole name.
+        schema: The parsed schema.
+        doc: The op's docstring.
+        outputs: What the schema returns, then each written argument that it does not return. Each
+            has `name`, `type`, `differentiable`, and `argument`: the index of the written argument,
+            or None.
+        tensor_arguments: The indices of the arguments that are tensors or lists of tensors.
+        backward: The op's backward, or None.
+        python_signature: The `inspect.Signature` for the function that users call.
+    """
 
     def __init__(
         self,
@@ -57,6 +71,8 @@ class Definition(Signature):
             attributes = [a.python_name for a in schema.arguments if not a.type.is_tensor]
             role = f"{self.name}: nondifferentiable="
             self.constant_results = Callback(nondifferentiable, role, attributes)
+        # For some attributes, the op that takes the calls in which that attribute is not zero.
+        self.delegates: dict[str, Definition] = {}
         self.private = private
         self.elementwise = elementwise
         self.inference = Callback(infer, f"{self.name}: inference", self.argument_names)
@@ -86,6 +102,34 @@ class Definition(Signature):
             and bool(self.outputs)
             and all(each.type.is_tensor for each in self.outputs)
         )
+
+    def delegate(self, attribute: str, other: Definition) -> None:
+        """Send to `other` the calls in which `attribute` is not zero or false.
+
+        This op then never draws random numbers itself. It only passes its generator on.
+        """
+        names = set(self.inference.parameters).difference(
+            self.argument_names[index] for index in self.tensor_arguments
+        )
+        if attribute not in names:
+            raise OpValueError(
+                f"{self.name}: delegates= names '{attribute}', but takes only the attributes that "
+                f"inference names: {sorted(names)}"
+            )
+        if strays := sorted(set(other.argument_names).difference(self.argument_names)):
+            raise OpValueError(f"{self.name}: has no {strays} to pass to its delegate {other.name}")
+        if [each.type for each in other.outputs] != [each.type for each in self.outputs]:
+            raise OpValueError(f"{self.name}: its delegate {other.name} has other results")
+        self.delegates[attribute], self.generators = other, ()
+
+    def delegated(self, values: Values) -> tuple[Definition, list[Any]]:
+        """The op that takes a call with these values, and the values for that op."""
+        named = dict(zip(self.argument_names, values, strict=True))
+        for attribute, other in self.delegates.items():
+            if named[attribute]:
+                return other, [named[name] for name in other.argument_names]
+        pairs = zip(self.schema.arguments, values, strict=True)
+        return self, [None if each.type.base == "Generator" else value for each, value in pairs]
 
     def add_kernels(self, backend: str, kernels: Kernel | Sequence[Kernel] | None) -> list[Kernel]:
         """Offer calls on `backend` to these kernels, after those that it already has."""
@@ -123,6 +167,12 @@ class Definition(Signature):
         A result that is a number is its value, or None if only the kernel can give it.
         `assume` decides a `uo.check` whose condition is a framework's symbolic truth value.
         """
+        for attribute in self.delegates:
+            if value := values[self.argument_names.index(attribute)]:
+                raise OpValueError(
+                    f"{self.name}: '{attribute}' is {value}, which this way of calling the op does "
+                    "not support. Call its function in unified_ops.<framework>"
+                )
         return inference.infer(self, self.inference, values, assume)
 
     def __repr__(self) -> str:

@@ -17,7 +17,13 @@ from unified_ops.core.shapes.spec import TensorSpec
 
 @dataclass(frozen=True, eq=False)
 class SampleTensor:
-    """Data that `dtype` holds exactly. Half-precision data is kept as float32."""
+    """A tensor in a sample, as `Sampler.tensor` and `Sampler.array` return it.
+
+    Attributes:
+        array: The values, as a NumPy array. float16 and bfloat16 values are kept as float32.
+        dtype: The dtype that the op gets. It can hold the values exactly.
+        shape: The shape.
+    """
 
     array: np.ndarray
     dtype: DType
@@ -33,11 +39,11 @@ class SampleTensor:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One call. `values`, in the schema's order, is filled in once the op is known."""
+    """One sample call, as `Sampler.call` returns it. Each method returns a changed copy."""
 
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
-    values: tuple[Any, ...] = ()
+    values: tuple[Any, ...] = ()  # In the schema's order. `Sampler.cases` fills it in.
     culprit: str | None = None
     in_kernel: bool = False
     has_gradient: bool = True
@@ -45,20 +51,38 @@ class Case:
     tolerances: Mapping[str, float] = field(default_factory=dict)
 
     def fails(self, argument: str, *, in_kernel: bool = False) -> Case:
-        """It must raise an error that names `argument`; with `in_kernel`, in the CPU kernel."""
+        """Say that the call must raise an error.
+
+        Args:
+            argument: The name that the error's message must contain.
+            in_kernel: The error comes from the CPU kernel, and not from inference.
+        """
         return replace(self, culprit=argument, in_kernel=in_kernel)
 
     def without_gradient(self, *arguments: str) -> Case:
-        """Check no gradient, as on a kink; or, if `arguments` are named, none for those."""
+        """Skip the gradient checks, for example at a point where the op has no derivative.
+
+        Args:
+            *arguments: Skip only the gradients of these arguments. By default, skip all.
+        """
         return replace(self, has_gradient=bool(arguments), constants=arguments)
 
     def within(self, **tolerances: float) -> Case:
-        """Allow each named result this absolute error, as where rounding may go either way."""
+        """Allow a larger error, for example where a value may round either way.
+
+        Args:
+            **tolerances: The absolute error allowed in each named result, as in `y=1`.
+        """
         return replace(self, tolerances=tolerances)
 
 
 class Sampler:
-    """The `s` of a samples function. `dtype` is the dtype under test, and `rng` is seeded."""
+    """The `s` that a samples function gets. It makes tensors and calls.
+
+    Attributes:
+        dtype: The dtype under test.
+        rng: A seeded NumPy generator.
+    """
 
     def __init__(self, dtype: str, sizes: Mapping[str, int], seed: int) -> None:
         self.dtype = dtypes.dtype(dtype)
@@ -67,7 +91,11 @@ class Sampler:
         self._sizes = sizes
 
     def sizes(self, **defaults: int) -> tuple[int, ...]:
-        """These sizes, or others that the kit or the benchmark chose for them."""
+        """Name sizes that the kit and the benchmark may change, and return their values.
+
+        Args:
+            **defaults: Each size with its usual value, as in `rows=3`.
+        """
         self.defaults.update(defaults)
         return tuple(self._sizes.get(name, size) for name, size in defaults.items())
 
@@ -78,7 +106,13 @@ class Sampler:
         low: float | None = None,
         high: float | None = None,
     ) -> SampleTensor:
-        """Random data: from `low` up to but not including `high`, or else around zero."""
+        """Make a tensor of random values.
+
+        Args:
+            *shape: Its sizes.
+            dtype: Its dtype. By default, the dtype under test.
+            low, high: The values are at least `low` and below `high`. By default they are around 0.
+        """
         kind = dtypes.dtype(dtype or self.dtype)
         if len(shape) == 1 and isinstance(shape[0], tuple | list):
             shape = tuple(shape[0])
@@ -95,11 +129,21 @@ class Sampler:
         return self.array(self.rng.uniform(low, low + 2 if high is None else high, shape), kind)
 
     def array(self, values: object, dtype: str | None = None) -> SampleTensor:
-        """Exactly these values, rounded to the dtype."""
+        """Make a tensor of given values.
+
+        Args:
+            values: A nested list or a NumPy array. The values are rounded to the dtype.
+            dtype: Its dtype. By default, the dtype under test.
+        """
         kind = dtypes.dtype(dtype or self.dtype)
         return SampleTensor(rounded(np.asarray(values), kind), kind)
 
     def call(self, /, *args: object, **kwargs: object) -> Case:
+        """Describe one call of the op.
+
+        Args:
+            *args, **kwargs: The op's arguments.
+        """
         return Case(args, kwargs)
 
     def cases(self, op: Definition) -> Iterator[Case]:

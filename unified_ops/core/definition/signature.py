@@ -103,16 +103,16 @@ class Signature:
         return named
 
     def bind(self, args: Values, kwargs: Mapping[str, object]) -> tuple[Any, ...]:
-        """A call's values in the schema's order, defaults included."""
+        """Put a call's arguments in the schema's order, and fill in the defaults."""
         return binding.bind(self.schema, args, kwargs)
 
     def normalize(self, values: Values, symbols: tuple[type, ...] = ()) -> tuple[Any, ...]:
-        """`values` with each attribute checked. Instances of `symbols` pass as they are."""
+        """Check and convert each attribute in `values`. Instances of `symbols` are left alone."""
         pairs = zip(self.schema.arguments, values, strict=True)
         return tuple(binding.normalize(self.name, *pair, symbols) for pair in pairs)
 
     def map_tensors(self, values: Values, function: Callable[[Any], Any]) -> tuple[Any, ...]:
-        """`values` with `function` applied to every tensor, those in lists included."""
+        """Apply `function` to every tensor in `values`, including those in lists."""
         return tuple(
             binding.map_items(value, function) if index in self.tensor_arguments else value
             for index, value in enumerate(values)

@@ -14,12 +14,26 @@ if TYPE_CHECKING:
 
 
 class Adapter:
-    """Makes any op a native one of one framework. Only `install` is required."""
+    """The base class of a framework's adapter. Only `install` must be overridden.
+
+    Return an instance from the hook `unified_ops_adapters`.
+
+    Example:
+        >>> class Shapes(uo.extend.Adapter):  # A framework whose tensors are specs.
+        ...     def install(self, op):
+        ...         return lambda *args, **kwargs: op.infer(op.normalize(op.bind(args, kwargs)))
+        >>> @uo.hookimpl
+        ... def unified_ops_adapters():
+        ...     return {"shapes": Shapes()}
+    """
 
     def install(self, op: Definition) -> Callable[..., Any]:
-        """Register `op` with the framework, and give the function that users call.
+        """Register an op with the framework, and return the function that users call.
 
-        It runs for every op when the facade is imported, so it must be cheap.
+        It runs for every op when the facade is imported, so it must be fast.
+
+        Args:
+            op: The op's definition.
         """
         raise NotImplementedError
 
@@ -44,7 +58,11 @@ class Adapter:
         return None
 
     def classes(self, op: Definition) -> Mapping[str, type]:
-        """Further names for the facade, for an op that has been installed."""
+        """Return more names for the facade to offer, such as a class for the op.
+
+        Args:
+            op: An op that is already installed.
+        """
         return {}
 
     def _choosing(
@@ -54,7 +72,7 @@ class Adapter:
         return choose
 
     def build(self) -> Sequence[Path]:
-        """Compile now all that this adapter can use, and give the libraries."""
+        """For `unified-ops build`: compile the adapter's libraries, and return their paths."""
         return ()
 
     def describe(self) -> Mapping[str, str]:
@@ -62,5 +80,12 @@ class Adapter:
         return {}
 
     def harness(self, device: str) -> Harness:
-        """How the conformance kit drives this framework on `device`."""
+        """Return the `Harness` through which the conformance kit uses this framework.
+
+        Args:
+            device: The kind of device to test, such as `"cpu"`.
+
+        Raises:
+            NotImplementedError: If the framework does not have that device.
+        """
         raise OpNotImplementedError(f"{type(self).__name__} offers no harness")

@@ -19,13 +19,23 @@ Tensor = TypeVar("Tensor", bound=Any)
 
 
 class Harness(Generic[Tensor]):
-    """`values` are in the schema's order, and hold the framework's tensors."""
+    """The base class of the object through which the conformance kit uses a framework.
+
+    One harness serves one device. In its methods, `op` is a `Definition`, and `values` has the op's
+    arguments in the schema's order, with the framework's tensors.
+
+    Attributes:
+        xp: The framework's array namespace.
+        has_gradients: Whether the kit checks gradients. True by default.
+        has_graphs: Whether the kit checks compiled graphs. True by default.
+    """
 
     xp: Any
     has_gradients = True
     has_graphs = True
 
     def has_dtype(self, dtype: DType) -> bool:
+        """Whether the framework has this dtype on the device."""
         return True
 
     def tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
@@ -33,11 +43,11 @@ class Harness(Generic[Tensor]):
         raise NotImplementedError
 
     def host_tensor(self, array: np.ndarray, dtype: DType) -> Tensor:
-        """The same on the CPU, for an argument in `host=`."""
+        """A copy of `array` on the CPU, for an argument in `host=`."""
         return self.tensor(array, dtype)
 
     def seed(self, seed: int) -> None:
-        """Seed the device's default generator. Without this method, the kit draws nothing."""
+        """Seed the device's default generator. Without this method, the kit skips random ops."""
         raise NotImplementedError
 
     def array(self, tensor: Tensor) -> np.ndarray:
@@ -53,6 +63,7 @@ class Harness(Generic[Tensor]):
         return self.xp.broadcast_to(tensor, shape)
 
     def dtype(self, tensor: Tensor) -> DType:
+        """The tensor's dtype, as `TensorSpec.dtype` would give it."""
         raise NotImplementedError
 
     def device(self, tensor: Tensor) -> str:
@@ -60,7 +71,7 @@ class Harness(Generic[Tensor]):
         raise NotImplementedError
 
     def call(self, op: Definition, values: Values, *, graph: bool = False) -> list[Any]:
-        """Call the facade, and give one entry for each of `op.outputs`."""
+        """Call the op through the facade, and return one value for each of `op.outputs`."""
         raise NotImplementedError
 
     def reference(self, op: Definition, values: Values, specs: Values) -> Any:

@@ -18,6 +18,19 @@ if TYPE_CHECKING:
 
 PROJECT = "unified_ops"
 hookimpl = pluggy.HookimplMarker(PROJECT)
+"""Mark a function of a plugin package as a hook. Its name says which hook it is.
+
+The hooks are `unified_ops_operators`, `unified_ops_adapters`, `unified_ops_backends`,
+`unified_ops_kernels` and `unified_ops_doubles`.
+
+Example:
+    >>> @uo.op("acme::identity(Tensor x) -> Tensor", cpu=uo.Cpp("identity.cpp"))
+    ... def identity(x):
+    ...     return x
+    >>> @uo.hookimpl
+    ... def unified_ops_operators():
+    ...     return [identity]
+"""
 _hookspec = pluggy.HookspecMarker(PROJECT)
 
 

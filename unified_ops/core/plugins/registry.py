@@ -27,13 +27,31 @@ def catalog() -> Iterator[Catalog]:
 
 
 def register(op: Ops, *, replace: bool = False) -> Ops:
-    """Make an op, or each of a list of ops, available in every framework.
+    """Make an op available in every framework.
 
     Args:
         op: What `uo.op` returned, or a list of those.
-        replace: Let it take the place of a registered op of the same name, so that a notebook's
-            cell can run again. Later calls get the new definition, and its C++ kernel is rebuilt
-            if its source has changed. The built-in ops cannot be replaced.
+        replace: Replace a registered op of the same name, so that a notebook cell can run again.
+            Later calls get the new definition. Its C++ kernel is rebuilt if the source has changed.
+            The built-in ops cannot be replaced.
+
+    Returns:
+        `op`, unchanged.
+
+    Raises:
+        ValueError: If the op has no namespace, or its name is taken and `replace` is false.
+
+    Example:
+        >>> @uo.op("acme::negate(Tensor x) -> Tensor")
+        ... def negate(x):
+        ...     return x
+        >>> @negate.reference
+        ... def _(xp, x):
+        ...     return -x
+        >>> uo.register(negate, replace=True)
+        <op acme::negate(Tensor x) -> Tensor>
+        >>> uo.numpy.acme.negate(np.float32([1, -2]))
+        array([-1.,  2.], dtype=float32)
     """
     with catalog() as known:
         given: Any = op
@@ -43,12 +61,34 @@ def register(op: Ops, *, replace: bool = False) -> Ops:
 
 
 def list_ops() -> list[str]:
-    """The names of the registered ops, sorted."""
+    """List the registered ops: the built-in ones, those of plugins, and your own.
+
+    Returns:
+        Their names, sorted. Private ops are left out.
+
+    Example:
+        >>> "rms_norm" in uo.list_ops()
+        True
+    """
     return sorted(op.name for op in definitions() if not op.private)
 
 
 def get_op(name: str) -> Op:
-    """The definition of a registered op."""
+    """Look up the definition of a registered op.
+
+    Args:
+        name: The op's whole name, such as `"silu"` or `"acme::softplus"`.
+
+    Returns:
+        The definition.
+
+    Raises:
+        KeyError: If no op has that name.
+
+    Example:
+        >>> print(uo.get_op("silu").schema)
+        silu(Tensor x) -> Tensor
+    """
     return Op(get(name))
 
 

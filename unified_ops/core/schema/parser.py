@@ -48,7 +48,23 @@ class _Token(NamedTuple):
 
 
 def parse_schema(text: str) -> Schema:
-    """Parse a schema such as `acme::softplus(Tensor x, float beta=1.0) -> Tensor`."""
+    """Parse an op's schema.
+
+    Args:
+        text: The schema, in PyTorch's schema language.
+
+    Returns:
+        An object with `name`, `arguments` and `returns`. Each argument has `name`, `type` and
+        `default`. Each return has `name` and `type`.
+
+    Raises:
+        SchemaError: If the text is malformed, or uses a type that is not supported.
+
+    Example:
+        >>> schema = uo.parse_schema("acme::softplus(Tensor x, float beta=1.0) -> Tensor")
+        >>> schema.name, [argument.name for argument in schema.arguments]
+        ('acme::softplus', ['x', 'beta'])
+    """
     if not isinstance(text, str):
         raise SchemaError(f"a schema is a string, got {describe(text)}")
     if len(text) > MAX_SCHEMA_LENGTH:

@@ -14,9 +14,24 @@ assumption: ContextVar[Callable[[Any], bool] | None] = ContextVar("assumption", 
 
 
 def check(condition: object, message: str, *, error: type[Exception] = ValueError) -> None:
-    """Refuse the call unless `condition` holds. One that cannot be decided yet passes.
+    """Refuse a call unless a condition holds. Use it in inference.
 
-    `message` should name the argument and its value; the op's name is put in front of it.
+    Args:
+        condition: What must be true. A condition on a size that a graph does not know yet passes
+            for now, and is checked again when the graph runs.
+        message: It should name the argument and its value. The op's name is put in front of it.
+        error: The built-in exception to raise. The error is also a `UnifiedOpsError`.
+
+    Raises:
+        ValueError: Or `error`, if the condition is false.
+
+    Example:
+        >>> x = uo.TensorSpec((2, 3), "float32")
+        >>> try:
+        ...     uo.check(x.ndim == 1, f"'x' is {x}, but must be a vector")
+        ... except ValueError as error:
+        ...     print(error)
+        'x' is float32[2, 3], but must be a vector
     """
     if condition is True or isinstance(condition, Undecided):
         return
@@ -26,7 +41,22 @@ def check(condition: object, message: str, *, error: type[Exception] = ValueErro
 
 
 def broadcast_shapes(*unnamed: Sequence[int], **named: Sequence[int]) -> tuple[int, ...]:
-    """The shape that all of these broadcast to. An error cites each by its keyword."""
+    """Find the shape that several shapes broadcast to, by NumPy's rules.
+
+    Args:
+        *unnamed: Shapes.
+        **named: Shapes by the name of their argument. An error then gives those names.
+
+    Returns:
+        The common shape.
+
+    Raises:
+        ValueError: If the shapes do not broadcast together.
+
+    Example:
+        >>> uo.broadcast_shapes(x=(4, 1), y=(3,))
+        (4, 3)
+    """
     shapes = [*unnamed, *named.values()]
     labels = [str(tuple(shape)) for shape in unnamed]
     labels += [f"'{name}' of shape {tuple(shape)}" for name, shape in named.items()]

@@ -133,13 +133,24 @@ class AtMost(Unknown):
 
 
 def at_most(bound: int) -> int:
-    """A result dimension whose size depends on the data.
+    """Mark a result's dimension whose size depends on the data. Use it in inference.
 
     Args:
-        bound: The largest size that it can have. A kernel is given memory for that many.
+        bound: The largest size that it can have. A kernel gets memory for that many.
+
+    Returns:
+        A dimension for the shape of a `TensorSpec`.
 
     Example:
-        >>> TensorSpec((at_most(x.numel),), x.dtype)
+        >>> @uo.op("acme::positives(Tensor x) -> Tensor")
+        ... def positives(x):
+        ...     return uo.TensorSpec((uo.at_most(x.numel),), x.dtype)
+        >>> @positives.reference
+        ... def _(xp, x):
+        ...     return xp.take(x, xp.nonzero(x > 0)[0])
+        >>> _ = uo.register(positives)
+        >>> uo.numpy.acme.positives(np.float32([3, -1, 2]))
+        array([3., 2.], dtype=float32)
     """
     if isinstance(bound, numbers.Integral):
         bound = int(bound)

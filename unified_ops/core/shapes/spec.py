@@ -15,10 +15,27 @@ from unified_ops.core.shapes.formats import format_number
 
 
 class TensorSpec:
-    """The shape and dtype of a tensor. A dimension is an int, or a symbol that acts as one.
+    """The shape and dtype of a tensor, without its data. Inference takes and returns these.
 
-    Symbols come while a graph is built. `format` is 0, unless the device stores the tensor in a
-    layout of its own. A result asks for one by its name, as in `format="FRACTAL_NZ"`.
+    Args:
+        shape: The size of each dimension. While a graph is built, a size may be a symbol that
+            supports the arithmetic of an int.
+        dtype: A dtype's name, such as `"float32"`, or the `dtype` of another spec.
+        format: A private storage format of Ascend, such as `"FRACTAL_NZ"`. 0 is the plain format.
+
+    Attributes:
+        shape, dtype, format: As given. A dtype equals its name, and has `is_floating`, `is_integer`
+            and `bits`.
+        ndim: The number of dimensions.
+        numel: The number of elements.
+
+    Raises:
+        ValueError: If a size is negative, or there are more than 16 dimensions.
+
+    Example:
+        >>> spec = uo.TensorSpec((2, 3), "float16")
+        >>> spec.numel, spec.dtype.bits, str(spec)
+        (6, 16, 'float16[2, 3]')
     """
 
     __slots__ = ("dtype", "format", "shape")

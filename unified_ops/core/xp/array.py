@@ -32,7 +32,15 @@ def _with_reflection(name: str) -> tuple[Callable[[Array, ArrayOrNumber], Array]
 
 
 class Array:
-    """A tensor, as a reference or a backward sees it. `dtype` is the framework's, `kind` ours."""
+    """A tensor as a reference or a backward sees it. It cannot be written to.
+
+    It supports Python's arithmetic, bitwise and comparison operators, and indexing.
+
+    Attributes:
+        shape, ndim, size: Its shape, its number of dimensions and its number of elements.
+        dtype: The framework's dtype. Compare it with those of `xp`, such as `xp.float32`.
+        T, mT: The transpose of a matrix, and of each matrix in a batch.
+    """
 
     __slots__ = ("dtype", "shape", "tensor", "xp")
     # NumPy's scalars then leave an operator to us.

@@ -51,7 +51,10 @@ def _question(name: str, of_integers: Flag) -> _Unary:
 
 
 class Namespace(Basis):
-    """An `xp`. Its functions also take the framework's bare tensors, and always give arrays."""
+    """The type of `xp`, which has the array functions for a reference or a backward.
+
+    Its functions return arrays. They also accept the framework's own tensors.
+    """
 
     e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
 

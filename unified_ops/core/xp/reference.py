@@ -19,9 +19,17 @@ from unified_ops.core.xp.scope import scoped
 
 
 def run_reference(op: Definition, xp: Any, values: Values, specs: Values) -> tuple[Any, ...]:
-    """One value for each of `op.outputs`, in the dtype of its spec. Nothing is written in place.
+    """Run an op's reference with a framework's array functions.
 
-    A result may be an input, or a view of one: the caller copies it if that matters.
+    Args:
+        op: The op's definition.
+        xp: The framework's array namespace.
+        values: The call's arguments in the schema's order. Nothing is written in place.
+        specs: What `op.infer` returned for the call.
+
+    Returns:
+        One value for each of `op.outputs`, in the dtype of its spec. A value may be an input or a
+        view of one, so copy it if that matters.
     """
     with naming(op.name):
         outputs = evaluate(op, xp, op.map_tensors(values, lambda x: _widen(xp, x)))

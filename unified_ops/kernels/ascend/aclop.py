@@ -23,20 +23,26 @@ _NAME = re.compile(r"(?!aclnn)[A-Za-z]\w*", re.ASCII)
 
 
 class AclOp(Aclnn):
-    """A kernel that runs the legacy operator `name`, through `aclopCompileAndExecute`.
+    """An Ascend kernel that runs a legacy operator, through `aclopCompileAndExecute`.
 
-    With only a name, the schema's tensors are the inputs, its other arguments are attributes of
-    the same names, and the op's outputs are the outputs. Otherwise `node` names the arguments and
-    results that it needs, and returns three dicts: (inputs, attributes, outputs). Their keys are
-    the names in the operator's `REG_OP`, and the tensors must be in its order.
+    It has the helpers of `Aclnn`, such as `scratch`. Every tensor is made contiguous.
 
-    The options and the helpers are those of `uo.Aclnn`. Every tensor is made dense.
+    Args:
+        name: The operator's type, such as `"FastGelu"`.
+        node: A function that takes any of the op's arguments and results by name, and returns three
+            dicts: `(inputs, attributes, outputs)`. Use the names and the order of the operator's
+            `REG_OP`. By default the op's tensors are the inputs, its other arguments are
+            attributes of the same names, and its results are the outputs.
+        dtypes, when, cann, formats, aliases, empty, ge: As in `Aclnn`.
 
     Example:
         >>> def node(x, start, size, out):
         ...     offsets, sizes = uo.AclOp.host(start, "int64"), uo.AclOp.host(size, "int64")
         ...     return {"x": x, "offsets": offsets, "size": sizes}, {}, {"y": out}
         >>> kernel = uo.AclOp("Slice", node)
+        >>> @uo.op("acme::slice(Tensor x, int[] start, int[] size) -> Tensor", ascend=kernel)
+        ... def sliced(x, size):
+        ...     return uo.TensorSpec(size, x.dtype)
     """
 
     _ENTRY = "uo_aclop_run_call_list"

@@ -51,10 +51,13 @@ class HostInput:
 
 
 def host(values: object, dtype: str, *, static: bool | None = None) -> HostInput:
-    """An input in host memory, from a number, a list of numbers, or a list of such lists.
+    """Make an input in host memory.
 
-    CANN may compile the operator for the values of a `static` input, as it must for one that
-    decides a shape. By default, as in torch_npu, a list is static and a number is not.
+    Args:
+        values: A number, a list of numbers, or a list of such lists.
+        dtype: The input's dtype.
+        static: Whether CANN may compile the operator for these values. An input that decides a
+            shape must be static. By default a list is static and a number is not, as in torch_npu.
     """
     element = dtypes.dtype(dtype)
     if element.name not in _HOST_DTYPES:

@@ -36,25 +36,45 @@ _NAME = re.compile(r"aclnn\w+(?<!GetWorkspaceSize)", re.ASCII)
 
 
 class Aclnn(Kernel):
-    """A kernel that calls the ACLNN operator `name`, built in or from a vendor's OPP package.
+    """An Ascend kernel that calls an ACLNN function, from CANN or from a vendor's package.
 
-    It passes the schema's arguments and then the results, or else what `parameters` returns. That
-    function names the arguments and results that it needs, and runs once for each plan.
+    Args:
+        name: The function's name, such as `"aclnnAbs"`.
+        parameters: A function that returns ACLNN's parameter list. It takes any of the op's
+            arguments and results by name, and runs once for each plan. By default the list is the
+            op's arguments, then its results.
+        dtypes: The dtypes that the kernel takes. By default, any.
+        when: A function that says whether the kernel takes a call. It takes any of the op's
+            arguments by name, and it may take `device`, which has `soc` and `cann`.
+        cann: The oldest release of CANN that it works with, such as `"8.3.RC1"`.
+        dense: The arguments that the function needs to be contiguous. They are copied if not.
+        formats: The arguments that it accepts in a private storage format, as in
+            `{"weight": "FRACTAL_NZ"}`.
+        empty: What to do if a tensor has no elements. `"call"` calls the function anyway. `"skip"`
+            does not call it, and declines the call if a result has elements. `"zero"` does not call
+            it, and fills the results with zeros.
+        ge: A function that describes the call as a node for torchair. It takes values by name, as
+            `parameters` does, and returns `(type, inputs, attributes, outputs)`.
+        views: The written arguments that the function accepts with any strides. Another strided
+            written argument is copied before and after the call.
+        aliases: Maps a written argument to an input that may be exactly the same tensor.
+        workspace: The name of an optional tensor argument whose memory is used as the workspace.
+        per_call: The `float`, `int` or `bool` arguments that `parameters` only passes on, such as a
+            learning rate. They are read from each call, so a new value needs no new plan.
 
-    `cann` is the oldest release that will do. `dense` names arguments that the operator cannot
-    take with strides, and `formats` those that it takes in a private format. A written tensor is
-    copied if it has strides, unless `views` names it. `aliases` maps a written tensor to an input
-    that may be the very same tensor. `workspace` names a tensor whose memory, where it is given,
-    serves as the workspace.
+    Raises:
+        ValueError: If `name`, `cann` or `empty` is not valid.
 
-    `per_call` names `float`, `int` or `bool` arguments that `parameters` only passes on, such as a
-    learning rate. They are read from each call, as a `SymInt` is, so a new value needs no new plan.
-
-    `empty` says what to do when a tensor has no elements: "call" the operator; "skip" it, leaving
-    to the reference a call that still has results to write; or skip it and "zero" those results.
-
-    `ge` is for torchair's graphs. It names values as `parameters` does, and returns the same call
-    as a node of CANN's graph engine: (type, inputs, attributes, outputs).
+    Example:
+        >>> simulator = uo.testing.simulate_ascend()  # Leave this out on an NPU.
+        >>> kernel = uo.Aclnn("aclnnAdd", lambda x, out: (x, x, uo.Aclnn.scalar(2), out))
+        >>> @uo.op("acme::triple(Tensor x) -> Tensor", ascend=kernel)
+        ... def triple(x):
+        ...     return x
+        >>> _ = uo.register(triple)
+        >>> import torch
+        >>> uo.torch.acme.triple(torch.tensor([1.0, 2.0]).npu()).tolist()
+        [3.0, 6.0]
     """
 
     _ENTRY = "uo_aclnn_run_call_list"
@@ -106,9 +126,13 @@ class Aclnn(Kernel):
     def sequence(
         cls, names: Sequence[str], calls: Callable[..., Iterable[Call]], **options: Any
     ) -> Aclnn:
-        """A kernel of several calls: `calls` yields (name, parameter list) for each, in order.
+        """Declare a kernel that makes several ACLNN calls.
 
-        `names` lists every operator that it may yield, the main one first.
+        Args:
+            names: Every function that it may call, the main one first.
+            calls: A generator that yields `(name, parameters)` for each call, in order. It takes
+                any of the op's arguments and results by name.
+            **options: The options of `Aclnn`.
         """
         if isinstance(names, str) or not names:
             raise OpTypeError(f"uo.Aclnn.sequence takes a list of names, got {describe(names)}")
@@ -119,7 +143,14 @@ class Aclnn(Kernel):
 
     @staticmethod
     def require(condition: object, reason: str) -> None:
-        """In a parameter function: pass the call on, for this reason, unless `condition` holds."""
+        """In a parameter function, decline the call unless a condition holds.
+
+        The next kernel, or the reference, then gets the call.
+
+        Args:
+            condition: What must be true.
+            reason: The text that the fallback's warning and `uo.trace()` show.
+        """
         if not condition:
             raise Declined(reason)
 

@@ -42,10 +42,12 @@ class Constant:
 
 @dataclass(frozen=True)
 class Operand:
-    """A tensor that has no data yet. `strides` is None where it is just what the call brings.
+    """A tensor as a parameter function of `uo.Aclnn` sees it. It has no data.
 
-    `label` is the aclFormat that ACLNN is told, where that is not the usual one for the rank.
-    `given_strides` are those of an argument that the call brings, unless it is dense.
+    Attributes:
+        shape, dtype, ndim, numel: As in `TensorSpec`.
+        format: The number of its private storage format, or 0 for the plain format.
+        given_strides: The strides of a strided argument. None for a contiguous one.
     """
 
     source: Slot | Buffer | Constant
@@ -53,13 +55,17 @@ class Operand:
     dtype: DType
     format: int = 0
     strides: tuple[int, ...] | None = None
+    """Those of a view. None means that the tensor keeps the strides that the call gives it."""
     label: int | None = None
+    """The aclFormat that ACLNN is told, if that is not the usual one for the rank."""
     given_strides: tuple[int, ...] | None = None
     on_host: bool = False
     shrinks: bool = False
     """Whether it is a result with `uo.at_most` dimensions, under its own largest shape."""
     spans: tuple[int, ...] | None = None
     """The strides of the argument whose memory, gaps included, it views."""
+    offset: int = 0
+    """The number of elements of the source that come before a view."""
     unpacked: bool = False
     """Whether it keeps the call's strides under another dtype."""
 
@@ -93,7 +99,12 @@ class HostInteger:
 
 @dataclass(frozen=True)
 class Draw:
-    """The Philox state that a call has drawn."""
+    """A `Generator` argument as a parameter function of `uo.Aclnn` sees it.
+
+    Attributes:
+        seed, offset: The Philox state that the call drew. Pass them to ACLNN, but do not compute
+            with them, because they change on every call.
+    """
 
     seed: HostInteger
     offset: HostInteger
@@ -115,29 +126,46 @@ class SchemaList(tuple[object, ...]):
 
 
 def typed(value: object, c_type: str) -> Typed:
-    """Pass `value` as another C type than its default: "float", "int32_t", "aclFloatArray*"..."""
+    """Pass a value as another C type than the default one.
+
+    Args:
+        value: A number, a list, or a host tensor with one element.
+        c_type: Such as `"float"`, `"int32_t"` or `"aclFloatArray*"`.
+    """
     if c_type not in c_types.C_TYPES:
         raise ValueError(f"{c_type!r} is none of the C types {', '.join(c_types.C_TYPES[1:])}")
     return Typed(value, c_type)
 
 
 def scalar(value: object, dtype: str | None = None) -> Typed:
-    """Pass a number as an aclScalar: of `dtype`, or else of int64, float64 or bool."""
+    """Pass a number as an `aclScalar`.
+
+    Args:
+        value: The number.
+        dtype: The scalar's dtype. By default int64, float64 or bool, to match the number.
+    """
     return Typed(value, c_types.SCALAR, None if dtype is None else dtypes.dtype(dtype))
 
 
 def scratch(shape: Sequence[int], dtype: str) -> Operand:
-    """A tensor in the call's workspace, for what ACLNN writes and the op does not return."""
+    """Make a temporary tensor in the call's workspace, for an output that the op does not return.
+
+    Args:
+        shape, dtype: Those of the tensor.
+    """
     sizes, element = _sizes(shape, "shape"), dtypes.dtype(dtype)
     buffer = Buffer((math.prod(sizes) * element.bits + 7) // 8)
     return Operand(buffer, sizes, element, strides=_dense_strides(sizes))
 
 
 def constant(values: "ArrayLike") -> Operand:
-    """A tensor with the values, shape and dtype of a NumPy array. No call may write to it.
+    """Make a read-only tensor with fixed values.
 
     It is copied to a device when it is first used there, and stays until the process ends. Equal
     constants share their memory.
+
+    Args:
+        values: A NumPy array, which also gives the shape and the dtype.
     """
     import numpy as np  # A definition can be imported without NumPy being loaded.
 
@@ -148,33 +176,57 @@ def constant(values: "ArrayLike") -> Operand:
     return Operand(Constant(data), array.shape, element, strides=_dense_strides(array.shape))
 
 
-def view(tensor: Operand, shape: Sequence[int], strides: Sequence[int] | None = None) -> Operand:
-    """`tensor` under another shape, or with `strides` over its elements in row-major order.
+def view(
+    tensor: Operand,
+    shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+    *,
+    offset: int | None = None,
+) -> Operand:
+    """Pass a tensor's data under another shape.
 
-    An argument that is viewed is made dense first, unless the view changes nothing.
+    Args:
+        tensor: The tensor. A strided argument is first copied to a contiguous one, unless the view
+            changes nothing.
+        shape: The new shape.
+        strides: The view's strides over the tensor's elements. By default it is contiguous.
+        offset: Makes the view a part of the tensor, which starts after this many elements. For
+            example, `view(x, (2, 8), offset=8)` is rows 1 and 2 of an `x` of `[4, 8]`.
+
+    Raises:
+        ValueError: If the view does not fit the tensor.
     """
     sizes = _sizes(shape, "shape")
-    if strides is None and sizes == tensor.shape:
+    if strides is None and not offset and sizes == tensor.shape:
         return tensor
     _check_dense(tensor)
-    if strides is None:
-        steps, fits = _dense_strides(sizes), math.prod(sizes) == tensor.numel
+    (first,) = _sizes([offset or 0], "offset")
+    if first and (tensor.format or tensor.dtype.bits < 8):
+        raise ValueError("a tensor in a private format, or of a 4-bit dtype, takes no offset")
+    steps = _dense_strides(sizes) if strides is None else _sizes(strides, "strides")
+    if strides is None and offset is None:
+        fits = math.prod(sizes) == tensor.numel
     else:
-        steps = _sizes(strides, "strides")
-        last = sum((size - 1) * step for size, step in zip(sizes, steps, strict=False))
+        last = first + sum((size - 1) * step for size, step in zip(sizes, steps, strict=False))
         fits = len(steps) == len(sizes) and (0 in sizes or last < tensor.numel)
     if not fits:
+        where = f" at the offset {first}" if first else ""
         raise ValueError(
             f"a view of shape {sizes} and strides {steps} does not fit a tensor of {tensor.shape}"
+            + where
         )
-    return replace(tensor, shape=sizes, strides=steps, given_strides=None, shrinks=False)
+    viewed = replace(tensor, shape=sizes, strides=steps, offset=tensor.offset + first)
+    return replace(viewed, given_strides=None, shrinks=False)
 
 
 def span(tensor: Operand) -> Operand:
-    """A written argument's memory from its first element to its last, as one dense dimension.
+    """Pass the memory of a written argument, from its first element to its last, as a vector.
 
-    Nothing is copied, so what lies in the gaps of a strided tensor is in it too. With a `view` of
-    it, an operator that takes only dense tensors can write to a strided one.
+    Nothing is copied, so the vector includes the gaps of a strided tensor. With a `view` of it, a
+    function that takes only contiguous tensors can write to a strided one.
+
+    Args:
+        tensor: The written argument.
     """
     steps = tensor.given_strides
     if steps is None:
@@ -184,9 +236,14 @@ def span(tensor: Operand) -> Operand:
 
 
 def labelled(tensor: Operand, format: str) -> Operand:
-    """`tensor` under the name of another plain format, such as "ND" or "NHWC". Nothing is moved.
+    """Give a tensor the name of another plain format. No data is moved.
 
-    Otherwise ranks 3, 4 and 5 go as NCL, NCHW and NCDHW, as in torch_npu, and others as ND.
+    By default, tensors of rank 3, 4 and 5 are labelled NCL, NCHW and NCDHW, as in torch_npu. All
+    others are labelled ND.
+
+    Args:
+        tensor: A tensor that is not in a private format.
+        format: Such as `"ND"` or `"NHWC"`.
     """
     if format not in _LABELS:
         raise ValueError(f"format={format!r} is not one of {', '.join(_LABELS)}")
@@ -196,14 +253,19 @@ def labelled(tensor: Operand, format: str) -> Operand:
 
 
 def relabel(tensor: Operand, dtype: str, *, strided: bool = False) -> Operand:
-    """The bytes of `tensor` as another dtype: int32 of [k, n] is int4 of [k, 8 * n].
+    """Pass a tensor's bytes as another dtype: int32 of `[k, n]` becomes int4 of `[k, 8 * n]`.
 
-    An argument is made dense first, unless it may be `strided`. It then goes as torch_npu passes
-    it: the packed values lie along whichever of the last two dimensions has the stride 1.
+    Args:
+        tensor: The tensor.
+        dtype: The new dtype.
+        strided: Pass a strided argument with no copy, as torch_npu does. The packed values then lie
+            along whichever of the last two dimensions has stride 1.
     """
     element, shape = dtypes.dtype(dtype), tensor.shape
     _check_dense(tensor)
     if element.bits != tensor.dtype.bits:
+        if tensor.offset:
+            raise ValueError(f"a view with an offset cannot become {element}: relabel it first")
         if not shape or shape[-1] * tensor.dtype.bits % element.bits:
             raise ValueError(f"the rows of {tensor.dtype} {shape} are not whole {element} elements")
         shape = (*shape[:-1], shape[-1] * tensor.dtype.bits // element.bits)

@@ -41,21 +41,31 @@ class _Recipe(NamedTuple):
 
 
 class OpBuilder:
-    """Compiles C++ sources into a shared library with ninja, and caches the result.
+    """Compile C++ sources into a shared library, and keep it in a cache.
 
-    The library is built again when a file that the compiler or the linker read, a flag, the
-    compiler or this package's version changes. Processes that start together share one build.
+    The library is built again when a flag, the compiler or the version of unified_ops changes, or
+    any file that the compiler or the linker read. Processes that start together share one build.
+    A subclass may override the `get_` methods, to compute those values at build time.
 
     Args:
-        name: What messages and the cache call the library.
+        name: The library's name in messages and in the cache.
         sources: C++ files. Relative paths start at the current directory. If one ends in `.cu`,
             nvcc compiles them all, for any GPU unless `cflags` names an architecture.
-        include_paths: Folders of headers. That of `unified_ops/kernel.h` is always searched.
-        cflags: Compiler arguments, one to an item. They follow `-std=c++17 -O2`, and so win.
-        ldflags: Linker arguments, one to an item.
+        include_paths: Folders of headers. The folder of `unified_ops/kernel.h` is always searched.
+        cflags: Compiler arguments, one in each item. They come after `-std=c++17 -O2`, so they can
+            override those.
+        ldflags: Linker arguments, one in each item.
         build_dir: A folder to use in place of the cache.
 
-    A subclass may override the `get_` methods to work any of these out when it is built.
+    Example:
+        >>> import ctypes, pathlib
+        >>> _ = pathlib.Path("answer.cpp").write_text('''
+        ... #include <unified_ops/abi.h>
+        ... extern "C" UO_EXPORT int answer() { return ANSWER; }
+        ... ''')
+        >>> path = uo.OpBuilder("answer", "answer.cpp", cflags=["-DANSWER=42"]).build()
+        >>> ctypes.CDLL(str(path)).answer()
+        42
     """
 
     _watches_system_inputs = True
@@ -93,11 +103,18 @@ class OpBuilder:
         return list(self.ldflags)
 
     def get_fingerprint(self) -> Sequence[str]:
-        """Further text whose change calls for a new build, such as a linked library's version."""
+        """More text that forces a new build when it changes, such as a linked library's version."""
         return []
 
     def build(self) -> Path:
-        """Return the library's path, compiling it unless the cache has it."""
+        """Compile the library, unless the cache has it.
+
+        Returns:
+            The library's path.
+
+        Raises:
+            BuildError: If compiling fails, there is no compiler, or `UNIFIED_OPS_NO_JIT` is set.
+        """
         recipe = self._recipe()
         entry = self._entry(recipe)
         compiler = self._compiler()
@@ -123,7 +140,7 @@ class OpBuilder:
             ) from error
 
     def load(self) -> KernelLibrary:
-        """Build the library if need be, and return its kernels by name."""
+        """Build the library if needed, load it, and return a mapping of its kernels by name."""
         from unified_ops.kernels.runtime.library import load_library
 
         return load_library(self.build())

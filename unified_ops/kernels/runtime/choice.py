@@ -115,7 +115,16 @@ def is_strict(op: Definition) -> bool:
 
 
 def has_kernel(op: Definition, values: Values, outputs: Values, device: tuple[str, int]) -> bool:
-    """Whether a graph should call a kernel. Dimensions not known yet are taken as small."""
+    """Say whether a kernel takes a call. If none does, the adapter should run the reference.
+
+    A size that a graph does not know yet is assumed to be small.
+
+    Args:
+        op: The op's definition.
+        values: The call's arguments in the schema's order, with a spec for each tensor.
+        outputs: What `op.infer(values)` returned.
+        device: The framework's name for the kind of device, and its index, as in `("cpu", 0)`.
+    """
     return not lowering.is_bounded(outputs) and kernel_for(op, values, device) is not None
 
 

@@ -1,4 +1,4 @@
-"""What the arithmetic ops, which also take signed integers, have in common."""
+"""Helpers of the arithmetic ops, which take signed integers as well as floats."""
 
 import unified_ops as uo
 from unified_ops.typing import Array, Namespace, TensorSpec
@@ -27,7 +27,10 @@ def broadcast_result(x: TensorSpec, y: TensorSpec) -> TensorSpec:
 
 
 def scaled(xp: Namespace, y: Array, alpha: float) -> Array:
-    """alpha * y. The kernels refuse a fraction for integers too, so that no plan depends on it."""
+    """Return alpha * y, and refuse a float `alpha` for an integer `y`.
+
+    The kernels make this check too. If inference made it, each `alpha` would need its own plan.
+    """
     if isinstance(alpha, float) and xp.isdtype(y.dtype, "integral"):
         uo.check(False, f"'alpha' is {alpha}, but must be an int for integers", error=TypeError)
     return y * alpha

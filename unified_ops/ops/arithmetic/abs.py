@@ -15,7 +15,23 @@ from ._operands import FLOAT_DTYPES, SIGNED_DTYPES, check_signed
     elementwise=True,
 )
 def abs(x: TensorSpec) -> TensorSpec:
-    """The absolute value of each element. The gradient at 0 is 0."""
+    """Take the absolute value of each element.
+
+    Formula:
+        out = |x|
+
+    The gradient at 0 is 0.
+
+    Args:
+        x: Any shape, floating-point or a signed integer.
+
+    Returns:
+        The shape and dtype of `x`.
+
+    Example:
+        >>> uo.numpy.abs(np.float32([-2, 0, 3]))
+        array([2., 0., 3.], dtype=float32)
+    """
     check_signed(x=x)
     return x
 

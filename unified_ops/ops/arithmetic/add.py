@@ -20,7 +20,24 @@ from ._operands import SIGNED_DTYPES, broadcast_result, scaled
     elementwise=True,
 )
 def add(x: TensorSpec, y: TensorSpec) -> TensorSpec:
-    """x + alpha * y, with broadcasting. For integers, `alpha` must be an int."""
+    """Add two tensors, with broadcasting.
+
+    Formula:
+        out = x + alpha * y
+
+    Args:
+        x: Any shape, floating-point or a signed integer.
+        y: A shape that broadcasts with `x`, the dtype of `x`.
+        alpha: The factor of `y`. For integer tensors it must be an int.
+
+    Returns:
+        The broadcast shape, the dtype of `x`.
+
+    Example:
+        >>> uo.numpy.add(np.float32([[1, 2], [3, 4]]), np.float32([10, 20]), alpha=2)
+        array([[21., 42.],
+               [23., 44.]], dtype=float32)
+    """
     return broadcast_result(x, y)
 
 

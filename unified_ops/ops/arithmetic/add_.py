@@ -20,7 +20,26 @@ from ._operands import SIGNED_DTYPES, broadcast_result, scaled
     elementwise=True,
 )
 def add_(x: TensorSpec, y: TensorSpec) -> TensorSpec:
-    """x += alpha * y, where `y` broadcasts to `x`. Returns `x`."""
+    """Add a tensor to `x` in place.
+
+    Formula:
+        x += alpha * y
+
+    Args:
+        x: Any shape, floating-point or a signed integer. It is written in place.
+        y: A shape that broadcasts to the shape of `x`, the dtype of `x`.
+        alpha: The factor of `y`. For integer tensors it must be an int.
+
+    Returns:
+        `x` itself.
+
+    Example:
+        >>> x = np.float32([1, 2])
+        >>> uo.numpy.add_(x, np.float32([10, 20])) is x
+        True
+        >>> x
+        array([11., 22.], dtype=float32)
+    """
     uo.check(
         broadcast_result(x, y).shape == x.shape,
         f"'y' has shape {y.shape}, which does not broadcast to the shape {x.shape} of 'x'.",

@@ -20,7 +20,23 @@ from ._operands import SIGNED_DTYPES, broadcast_result
     elementwise=True,
 )
 def mul(x: TensorSpec, y: TensorSpec) -> TensorSpec:
-    """x * y, with broadcasting."""
+    """Multiply two tensors element by element, with broadcasting.
+
+    Formula:
+        out = x * y
+
+    Args:
+        x: Any shape, floating-point or a signed integer.
+        y: A shape that broadcasts with `x`, the dtype of `x`.
+
+    Returns:
+        The broadcast shape, the dtype of `x`.
+
+    Example:
+        >>> uo.numpy.mul(np.float32([[1, 2], [3, 4]]), np.float32([10, -1]))
+        array([[10., -2.],
+               [30., -4.]], dtype=float32)
+    """
     return broadcast_result(x, y)
 
 

@@ -24,7 +24,23 @@ def _aclnn_calls(x: Operand, out: Operand) -> Calls:
     elementwise=True,
 )
 def sign(x: TensorSpec) -> TensorSpec:
-    """-1, 0 or 1 for each element, and 0 for NaN. The gradient is 0."""
+    """Take the sign of each element.
+
+    Formula:
+        out = 1 if x > 0, -1 if x < 0, else 0
+
+    A NaN gives 0. The gradient is 0 everywhere.
+
+    Args:
+        x: Any shape, floating-point or a signed integer.
+
+    Returns:
+        The shape and dtype of `x`.
+
+    Example:
+        >>> uo.numpy.sign(np.float32([-2, 0, 3, np.nan]))
+        array([-1.,  0.,  1.,  0.], dtype=float32)
+    """
     check_signed(x=x)
     return x
 

@@ -1,1 +1,1 @@
-"""Ops that pick elements."""
+"""Indexing."""

@@ -18,9 +18,24 @@ _DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "int16", "int32"
     ),
 )
 def masked_select(x: TensorSpec, mask: TensorSpec) -> TensorSpec:
-    """A vector of the elements of `x` where `mask` is true, in row-major order. The two broadcast.
+    """Collect the elements of `x` where `mask` is true.
 
-    Its length depends on the data, so on a device the call waits for the stream.
+    Formula:
+        out = x[mask]    # After both are broadcast to one shape.
+
+    The length of the result depends on the data, so on a device the call waits for the stream.
+
+    Args:
+        x: Any shape and dtype.
+        mask: A shape that broadcasts with `x`, bool.
+
+    Returns:
+        `[number of true elements]`, the dtype of `x`. The elements are in row-major order.
+
+    Example:
+        >>> x = np.float32([[1, -2], [-3, 4]])
+        >>> uo.numpy.masked_select(x, x > 0)
+        array([1., 4.], dtype=float32)
     """
     uo.check(
         mask.dtype == "bool", f"'mask' has dtype {mask.dtype}, but must be bool.", error=TypeError
@@ -30,7 +45,7 @@ def masked_select(x: TensorSpec, mask: TensorSpec) -> TensorSpec:
 
 
 def _spread(xp: Namespace, x: Array, mask: Array) -> Array:
-    """`mask` in the shape that both broadcast to."""
+    """Broadcast `mask` to the common shape of `x` and `mask`."""
     return mask | xp.zeros_like(x, dtype=xp.bool)
 
 

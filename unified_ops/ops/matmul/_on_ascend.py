@@ -1,4 +1,4 @@
-"""The products as calls of ACLNN. A weight always goes where it lies, or the call is declined."""
+"""The Ascend kernels of the products. They decline any call that would copy the weight."""
 
 import math
 from collections.abc import Generator
@@ -11,7 +11,7 @@ from .._ascend import ACLNN_FLOATS, a2_or_later, as_rows, cast
 
 _HALVES = ("float16", "bfloat16")
 _LONGEST = 65535
-_KEEP_DTYPE = uo.Aclnn.typed(0, "int8_t")  # A cubeMathType that does not shorten float32.
+_KEEP_DTYPE = uo.Aclnn.typed(0, "int8_t")  # A cubeMathType that never reduces float32 to HF32.
 _GROUPED, _QUANTIZED = "aclnnGroupedMatmulV4", "aclnnQuantMatmulV4"
 _WEIGHT_ONLY = "aclnnWeightQuantBatchMatmulV2"
 _BY_ROWS, _BY_TERMS = 0, 2  # The values of groupType.
@@ -26,7 +26,7 @@ def _swapped(sizes: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _dense(tensor: Operand, transpose: bool = False) -> Operand:
-    """`tensor` with no gaps. ACLNN learns of a transposition only from the strides."""
+    """View `tensor` without gaps. ACLNN detects a transposed matrix only by its strides."""
     shape, strides = tensor.shape, _strides(tensor.shape)
     if transpose:
         is_seen = tensor.dtype != "int32" or 1 not in shape
@@ -36,7 +36,7 @@ def _dense(tensor: Operand, transpose: bool = False) -> Operand:
 
 
 def _stored(weight: Operand, transpose: bool) -> tuple[Operand, bool]:
-    """The weight as the dense tensor that it is in memory, and whether that is [N, K]."""
+    """Return the weight as the contiguous tensor that is in memory, and whether that is [N, K]."""
     uo.Aclnn.require(not weight.format, "'weight' has a private format, and would be converted")
     if weight.dtype == "int32":
         # ACLNN takes the values to be packed along whichever dimension has the stride 1.
@@ -63,7 +63,7 @@ def _check_rows(**tensors: Operand) -> None:
 def _matmul(
     x: Operand, weight: Operand, bias: Operand | None, transpose: bool, out: Operand
 ) -> Calls:
-    # A broadcast tensor is no stored weight, but a gradient such as that of a sum.
+    # A broadcast tensor may be copied: it is a gradient, as from a sum, and not a stored weight.
     is_broadcast = 0 in (weight.given_strides or ())
     factor = _dense(*((weight, transpose) if is_broadcast else _stored(weight, transpose)))
     if bias is None:
@@ -116,14 +116,14 @@ def _weight_only_backward(
     transpose: bool,
     grad_x: Operand,
 ) -> Calls:
-    """The scales now lie along the sum, where ACLNN has none, so they go into `grad_out`."""
+    """Multiply `grad_out` by the scales first, since ACLNN cannot scale the summed dimension."""
     stored, is_transposed = _stored(weight, transpose)
     grads, dtype = as_rows(grad_out), grad_out.dtype
     columns = grads.shape[1]
     uo.Aclnn.require(scale.numel == columns, "ACLNN cannot scale groups of the result's columns")
     scale = uo.Aclnn.view(scale, (columns,))
 
-    # The largest scale is left to ACLNN, since small gradients times scales vanish in float16.
+    # Let ACLNN apply the largest scale, since a small gradient times a scale underflows in float16.
     wide = yield from cast(scale, "float32")
     ratios, largest = uo.Aclnn.scratch((columns,), "float32"), uo.Aclnn.scratch((1,), "float32")
     floor, scaled = uo.Aclnn.scratch((1,), "float32"), uo.Aclnn.scratch(grads.shape, dtype)
@@ -158,7 +158,7 @@ def _quantized(
     if out.dtype in _HALVES:
         yield _QUANTIZED, (*factors, uo.Aclnn.view(x_scale, (rows,)), bias, False, False, out)
         return
-    # It writes no float32, but it can give the sums with no scale applied.
+    # ACLNN cannot write float32 here. So get the unscaled int32 sums, and scale them afterwards.
     sums = uo.Aclnn.scratch(out.shape, "int32")
     yield _QUANTIZED, (*factors, None, None, False, False, sums)
     yield "aclnnCast", (sums, out.dtype, out)
@@ -225,7 +225,7 @@ def _quantized_grouped(
         scale = yield from cast(weight_scale, "bfloat16" if out.dtype == "bfloat16" else "float32")
         yield _grouped_call(*factors, ends, out, scale=scale, x_scale=x_scale)
         return
-    # It scales to no float32. A grouped product of the two scales gives each sum its factor.
+    # ACLNN cannot write float32 here. A grouped product of the scales gives each sum's factor.
     _check_rows(out=out)
     (rows, columns), sums = out.shape, uo.Aclnn.scratch(out.shape, "int32")
     by_column = uo.Aclnn.view(weight_scale, (ends.numel, 1, columns))

@@ -16,11 +16,11 @@ def sizes_of(weight: TensorSpec, transpose: bool, *leading: str) -> tuple[int, i
 def check_rows(x: TensorSpec, weight: TensorSpec, inner: int, transpose: bool) -> None:
     """Refuse an `x` whose rows are not as long as the weight needs."""
     uo.check(x.ndim >= 1, "'x' has shape (), but must be [..., K].")
-    packed = ", eight values to an element," if weight.dtype == "int32" else ""
+    packed = " (each int32 holds eight values)" if weight.dtype == "int32" else ""
     uo.check(
         x.shape[-1] == inner,
-        f"'x' has rows of {x.shape[-1]}, but 'weight' of shape {weight.shape}{packed} with "
-        f"transpose={transpose} needs rows of {inner}.",
+        f"'x' has shape {x.shape}, but its last dimension must be {inner}, because 'weight' has "
+        f"shape {weight.shape}{packed} and transpose={transpose}.",
     )
 
 
@@ -55,7 +55,7 @@ def scale_shape(inner: int, columns: int, group_size: int, transpose: bool) -> t
 
 
 def check_groups(x: TensorSpec, weight: TensorSpec, offsets: TensorSpec, transpose: bool) -> int:
-    """Check the shapes of a grouped product, and give its N."""
+    """Check the shapes of a grouped product, and return N."""
     check_rank("x", x, "M", "K")
     inner, columns = sizes_of(weight, transpose, "E")
     check_rows(x, weight, inner, transpose)
@@ -76,7 +76,7 @@ def for_each_row(xp: Namespace, scale: Array, inner: int, size: int, transpose: 
 
 
 def unpacked(xp: Namespace, weight: Array) -> Array:
-    """The values of a weight of int8, or of int32 that holds int4."""
+    """Return the values of a weight: int8 as it is, or the eight int4 values of each int32."""
     if weight.dtype == xp.int8:
         return weight
     nibbles = xp.expand_dims(weight, axis=-1) >> xp.arange(0, 32, 4, dtype=xp.int32)
@@ -93,7 +93,7 @@ def membership(xp: Namespace, offsets: Array, rows: int) -> Array:
 
 
 def sample_offsets(s: Sampler, experts: int, rows: int, dtype: str = "int64") -> SampleTensor:
-    """Uneven groups, of which the second is empty. The last row is in none."""
+    """Offsets of uneven groups. The second group is empty, and the last row is in no group."""
     ends = sorted(s.rng.integers(0, max(rows, 1), experts).tolist())
     if experts > 1:
         ends[1], ends[-1] = ends[0], max(rows - 1, 0)

@@ -18,10 +18,31 @@ from ._weights import check_groups, k_by_n, membership, sample_offsets
 def grouped_matmul(
     x: TensorSpec, weight: TensorSpec, offsets: TensorSpec, transpose: bool
 ) -> TensorSpec:
-    """The rows from offsets[e - 1] to offsets[e] of `x`, times weight[e].
+    """Multiply each group of rows by its own weight, as the experts of a layer do.
 
-    `x` is [M, K]. `weight` is [E, K, N], or [E, N, K] with `transpose`. `offsets` holds the end of
-    each group, as `moe_group` gives it. A group may be empty, and rows past the last give zeros.
+    Formula:
+        rows = offsets[e - 1] : offsets[e]    # The first group starts at 0.
+        out[rows] = x[rows] @ weight[e]
+
+    A group may be empty. The rows after the last group give zeros.
+
+    Args:
+        x: `[M, K]`, floating-point.
+        weight: `[E, K, N]`, or `[E, N, K]` with `transpose`. The dtype of `x`.
+        offsets: `[E]`, int32 or int64. The end of each group, as `moe_group` returns it.
+        transpose: Whether each weight is stored as `[N, K]`.
+
+    Returns:
+        `[M, N]`, the dtype of `x`.
+
+    Raises:
+        ValueError: If `offsets` decreases. Only the CPU kernel checks this.
+        IndexError: If an offset is negative or above `M`. Only the CPU kernel checks this.
+
+    Example:
+        >>> x, weight = np.float32([[1], [2], [3]]), np.float32([[[10]], [[100]]])
+        >>> uo.numpy.grouped_matmul(x, weight, np.int64([2, 3])).ravel()
+        array([ 10.,  20., 300.], dtype=float32)
     """
     check_floating(x=x)
     check_same_dtype(x=x, weight=weight)
@@ -84,7 +105,7 @@ def _(s: Sampler) -> Samples:
     private=True,
 )
 def grouped_outer(a: TensorSpec, b: TensorSpec, offsets: TensorSpec) -> TensorSpec:
-    """a.T @ b over each group of rows: the gradient of `grouped_matmul` for its weight."""
+    """The gradient of `grouped_matmul` for its weight: `a.T @ b` over each group of rows."""
     check_floating(a=a)
     check_same_dtype(a=a, b=b)
     check_indices(offsets=offsets)

@@ -19,10 +19,26 @@ from ._weights import check_bias, check_rows, k_by_n, sizes_of
 def matmul(
     x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, transpose: bool
 ) -> TensorSpec:
-    """x @ weight + bias, for `x` of [..., K].
+    """Multiply by a weight matrix and add a bias, as a linear layer does.
 
-    `weight` is [K, N], or [N, K] with `transpose`, as a linear layer of torch stores it. Half
-    precision is summed in float32, and rounded once.
+    Formula:
+        out = x @ weight + bias
+
+    Products of float16 or bfloat16 values are summed in float32, and the result is rounded once.
+
+    Args:
+        x: `[..., K]`, floating-point.
+        weight: `[K, N]`, or `[N, K]` with `transpose`. The dtype of `x`.
+        bias: `[N]`, the dtype of `x`.
+        transpose: Whether `weight` is stored as `[N, K]`, as in `torch.nn.Linear`.
+
+    Returns:
+        `[..., N]`, the dtype of `x`.
+
+    Example:
+        >>> x, weight = np.float32([[1, 2]]), np.float32([[1, 0, 3], [0, 1, 4]])
+        >>> uo.numpy.matmul(x, weight, np.float32([0, 0, 100]))
+        array([[  1.,   2., 111.]], dtype=float32)
     """
     check_floating(x=x)
     check_same_dtype(x=x, weight=weight)

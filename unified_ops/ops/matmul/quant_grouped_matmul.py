@@ -31,9 +31,36 @@ def quant_grouped_matmul(
     dtype: str,
     transpose: bool,
 ) -> TensorSpec:
-    """`quant_matmul` for each group of rows, with the groups of `grouped_matmul`.
+    """Multiply each group of int8 rows by its own int8 weight, and scale the result.
 
-    `x_scale` is [M] and `weight_scale` is [E, N], both in float32.
+    Formula:
+        rows = offsets[e - 1] : offsets[e]    # The first group starts at 0.
+        out[rows] = (x[rows] @ weight[e]) * x_scale[rows, None] * weight_scale[e]
+
+    This is `quant_matmul` with the groups of `grouped_matmul`. The rows after the last group give
+    zeros.
+
+    Args:
+        x: `[M, K]`, int8.
+        weight: `[E, K, N]`, or `[E, N, K]` with `transpose`, int8.
+        offsets: `[E]`, int32 or int64. The end of each group, as `moe_group` returns it.
+        x_scale: `[M]`, float32.
+        weight_scale: `[E, N]`, float32.
+        dtype: The floating-point dtype of the result.
+        transpose: Whether each weight is stored as `[N, K]`.
+
+    Returns:
+        `[M, N]`, in `dtype`.
+
+    Raises:
+        ValueError: If `offsets` decreases. Only the CPU kernel checks this.
+        IndexError: If an offset is negative or above `M`. Only the CPU kernel checks this.
+
+    Example:
+        >>> x, weight = np.int8([[1], [2], [3]]), np.int8([[[10]], [[100]]])
+        >>> scales = np.float32([1, 1, 1]), np.float32([[0.5], [2]])
+        >>> uo.numpy.quant_grouped_matmul(x, weight, np.int64([2, 3]), *scales, "float32").ravel()
+        array([  5.,  10., 600.], dtype=float32)
     """
     check_dtype("x", x, "int8")
     check_dtype("weight", weight, "int8")

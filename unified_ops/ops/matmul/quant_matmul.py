@@ -24,11 +24,29 @@ def quant_matmul(
     bias: TensorSpec | None,
     transpose: bool,
 ) -> TensorSpec:
-    """(x @ weight) * x_scale * weight_scale + bias, in `dtype`. The int8 sums are exact in int32.
+    """Multiply int8 activations by an int8 weight, and scale the result.
 
-    `x` of [..., K] and `x_scale` of [...] are what `dynamic_quant` gives. `weight` is [K, N], or
-    [N, K] with `transpose`, and `weight_scale` is [N]. Both scales are float32. `bias` is float32,
-    or has the result's dtype.
+    Formula:
+        out = (x @ weight) * x_scale[..., None] * weight_scale + bias
+
+    The products are summed exactly, in int32.
+
+    Args:
+        x: `[..., K]`, int8, as `dynamic_quant` returns it.
+        weight: `[K, N]`, or `[N, K]` with `transpose`, int8, as `quantize_weight` returns it.
+        x_scale: `[...]`, float32. One scale for each row of `x`.
+        weight_scale: `[N]`, float32. One scale for each column of the result.
+        dtype: The floating-point dtype of the result.
+        bias: `[N]`, float32 or `dtype`.
+        transpose: Whether `weight` is stored as `[N, K]`.
+
+    Returns:
+        `[..., N]`, in `dtype`.
+
+    Example:
+        >>> x, weight = np.int8([[1, 2]]), np.int8([[10, 1], [20, 1]])
+        >>> uo.numpy.quant_matmul(x, weight, np.float32([0.5]), np.float32([1, 2]), "float32")
+        array([[25.,  3.]], dtype=float32)
     """
     check_dtype("x", x, "int8")
     check_dtype("weight", weight, "int8")

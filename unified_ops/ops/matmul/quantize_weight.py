@@ -16,13 +16,36 @@ from ._weights import for_each_row, k_by_n, scale_shape, sizes_of
 def quantize_weight(
     weight: TensorSpec, bits: int, group_size: int, transpose: bool
 ) -> tuple[TensorSpec, TensorSpec]:
-    """The weight and the scales that `weight_only_matmul` takes.
+    """Quantize a weight to 8 or 4 bits, for `weight_only_matmul`.
 
-    `weight` is [K, N], or [N, K] with `transpose`. `scale` is max(abs) / 127, or / 7 for 4 bits, in
-    the weight's dtype. It is [N], or has an entry for each `group_size` values along K and lies as
-    the weight does. 8 bits give int8. 4 bits give int32 with eight signed values along the last
-    dimension, lowest bits first. A group with a NaN or an infinity gives zeros, and shows in its
-    scale.
+    Formula:
+        scale = max(|group|) / 127    # Divided by 7 for 4 bits.
+        packed = round(group / scale)
+
+    A group is `group_size` consecutive values along `K`, or all `K` of them if `group_size` is 0.
+    There are `G = ceil(K / group_size)` groups. A group with a NaN or an infinity gives zeros in
+    `packed`, and its scale is then NaN or infinite.
+
+    Args:
+        weight: `[K, N]`, or `[N, K]` with `transpose`, floating-point. For 4 bits, its last
+            dimension must be a multiple of 8.
+        bits: 8 or 4.
+        group_size: How many values along `K` share one scale, or 0 for all.
+        transpose: Whether `weight` is stored as `[N, K]`.
+
+    Returns:
+        packed: For 8 bits, int8 in the shape of `weight`. For 4 bits, int32 with a last dimension
+            that is 8 times shorter. Each int32 holds eight signed values, lowest bits first.
+        scale: The dtype of `weight`. It is `[N]` if `group_size` is 0. Otherwise it is `[G, N]`, or
+            `[N, G]` with `transpose`.
+
+    Example:
+        >>> packed, scale = uo.numpy.quantize_weight(np.float32([[254, 1], [-100, -127]]))
+        >>> packed
+        array([[ 127,    1],
+               [ -50, -127]], dtype=int8)
+        >>> scale
+        array([2., 1.], dtype=float32)
     """
     check_floating(weight=weight)
     uo.check(bits in (4, 8), f"'bits' is {bits}, but must be 8 or 4.")
@@ -46,7 +69,7 @@ def _(
 ) -> tuple[Array, Array]:
     most, values = 2 ** (bits - 1) - 1, k_by_n(xp, weight, transpose)
     inner, columns = values.shape
-    # With no groups, the row of padding gives an empty column a maximum.
+    # With no groups, add one row of zeros, so that the maximum exists even if K is 0.
     size = group_size or inner + 1
     groups = (inner + size - 1) // size if group_size else 1
     padding = xp.zeros((groups * size - inner, columns), dtype=values.dtype)
@@ -59,7 +82,7 @@ def _(
     if bits == 8:
         return whole, scale
     eights = xp.reshape(whole, (whole.shape[0], whole.shape[1] // 8, 8))
-    # The last value keeps its sign, which is that of the word.
+    # The last value is not masked, because its sign is the sign of the whole int32.
     nibbles = xp.concat([eights[..., :7] & 15, eights[..., 7:]], axis=-1)
     places = xp.asarray([16**place for place in range(8)], dtype=xp.int64)
     return xp.sum(xp.astype(nibbles, xp.int64) * places, axis=-1), scale
@@ -68,7 +91,7 @@ def _(
 @quantize_weight.independent
 def _(group_size: int, transpose: bool, bits: int) -> Cuts:
     if bits == 4 and not transpose:
-        return []  # A cut might fall inside a word.
+        return []  # A cut could split the eight values of one int32.
     dim = 0 if transpose else 1
     return [{"weight": dim, "packed": dim, "scale": dim if group_size else 0}]
 

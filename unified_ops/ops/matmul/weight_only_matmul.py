@@ -1,4 +1,4 @@
-"""A product with a quantised weight, which is widened as it is read."""
+"""A product with a quantized weight, which is converted to floats as it is read."""
 
 import unified_ops as uo
 from unified_ops.typing import (
@@ -81,10 +81,31 @@ def weight_only_matmul(
     group_size: int,
     transpose: bool,
 ) -> TensorSpec:
-    """x @ ((weight + offset) * scale) + bias, for what `quantize_weight` gives.
+    """Multiply floating-point activations by an int8 or int4 weight.
 
-    `x` is [..., K], and is not quantised. `scale`, `offset` and `bias` have its dtype. `offset` has
-    the shape of `scale`, and is minus a zero point. Only `x` and `bias` get gradients.
+    Formula:
+        out = x @ ((weight + offset) * scale) + bias
+
+    Only `x` and `bias` get gradients.
+
+    Args:
+        x: `[..., K]`, floating-point.
+        weight: `[K, N]`, or `[N, K]` with `transpose`, int8. Or int32, with eight 4-bit values in
+            each element of its last dimension. `quantize_weight` returns both kinds.
+        scale: The dtype of `x`. It is `[N]` if `group_size` is 0. Otherwise it is `[G, N]`, or
+            `[N, G]` with `transpose`, where `G = ceil(K / group_size)`.
+        offset: The shape and dtype of `scale`. It is minus the zero point.
+        bias: `[N]`, the dtype of `x`.
+        group_size: How many values along `K` share one scale, or 0 for all.
+        transpose: Whether `weight` is stored as `[N, K]`.
+
+    Returns:
+        `[..., N]`, the dtype of `x`.
+
+    Example:
+        >>> packed, scale = uo.numpy.quantize_weight(np.float32([[254, 1], [-100, -127]]))
+        >>> uo.numpy.weight_only_matmul(np.float32([[1, 1]]), packed, scale)
+        array([[ 154., -126.]], dtype=float32)
     """
     check_floating(x=x)
     check_same_dtype(x=x, scale=scale)
@@ -159,7 +180,7 @@ def _(s: Sampler) -> Samples:
     " int group_size, bool transpose) -> Tensor grad_x",
     cpu=uo.Prebuilt(
         "weight_only_matmul_backward",
-        # The kernel takes each group apart, and cannot begin inside a word.
+        # The kernel handles each group separately, so a group must start at a whole int32.
         when=lambda weight, group_size: weight.dtype == "int8" or group_size % 8 == 0,
     ),
     ascend=_on_ascend.WEIGHT_ONLY_BACKWARD,

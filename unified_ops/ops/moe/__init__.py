@@ -1,1 +1,1 @@
-"""Routing for a mixture of experts."""
+"""Mixture of experts."""

@@ -1,4 +1,4 @@
-"""What the ops that sort the copies of tokens by their experts share."""
+"""Helpers of `moe_permute` and `moe_group`, which sort the copies of tokens by expert."""
 
 from unified_ops.typing import Array, Namespace, TensorSpec
 
@@ -7,13 +7,13 @@ from .._layout import check_indices, check_rank, check_shape
 
 
 def copies_of(tokens: TensorSpec, experts: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
-    """Check the arguments, and describe the copies and their rows."""
+    """Check the arguments, and return the specs of `permuted` and `rows`."""
     check_floating(tokens=tokens)
     check_indices(experts=experts)
     check_rank("tokens", tokens, "tokens", "width")
     check_rank("experts", experts, "tokens", "k")
     count, width = tokens.shape
-    check_shape("experts", experts, (count, experts.shape[1]), "with a row for each of 'tokens'")
+    check_shape("experts", experts, (count, experts.shape[1]), "with one row for each token")
     copies = count * experts.shape[1]
     return TensorSpec((copies, width), tokens.dtype), TensorSpec((copies,), "int32")
 

@@ -41,7 +41,7 @@ def _check_logits(logits: TensorSpec) -> None:
 def choices_of(logits: TensorSpec, k: int) -> tuple[TensorSpec, TensorSpec]:
     """Check `logits` and `k`, and describe the weights and the experts."""
     _check_logits(logits)
-    message = f"'k' is {k}, but must be from 1 to the {logits.shape[-1]} experts of 'logits'."
+    message = f"'k' is {k}, but must be from 1 to {logits.shape[-1]}, the number of experts."
     uo.check(k >= 1, message)
     uo.check(logits.shape[-1] >= k, message)
     shape = (*logits.shape[:-1], k)
@@ -73,7 +73,7 @@ def scores_of(xp: Namespace, logits: Array, scoring: str = "softmax") -> Array:
 def gradient_of_logits(
     xp: Namespace, grad_scores: Array, logits: Array, experts: Array, scoring: str = "softmax"
 ) -> Array:
-    """From the gradient of the chosen experts' scores."""
+    """Compute the gradient of the logits from the gradient of the chosen experts' scores."""
     chosen = xp.expand_dims(experts, axis=-1) == xp.arange(logits.shape[-1], dtype=experts.dtype)
     spread = xp.sum(xp.astype(chosen, logits.dtype) * xp.expand_dims(grad_scores, axis=-1), axis=-2)
     scores = scores_of(xp, logits, scoring)
@@ -89,7 +89,7 @@ def _sum_of_rows(x: Operand) -> Generator[tuple[str, Parameters], None, Operand]
 
 
 def divisor_of(chosen: Operand) -> Generator[tuple[str, Parameters], None, Operand]:
-    """For `yield from`: what renormalises the `chosen` scores."""
+    """Yield the calls that sum each row of `chosen`. Return the sums, which renormalize it."""
     total = yield from _sum_of_rows(chosen)
     yield "aclnnInplaceAdds", (total, uo.Aclnn.scalar(LEAST_SUM), uo.Aclnn.scalar(1))
     return total
@@ -109,7 +109,10 @@ def gradient_calls(
     renormalize: bool,
     scale: float,
 ) -> Calls:
-    """ACLNN has no such operator. The steps are in float32, so that the result is rounded once."""
+    """Yield the calls that compute `grad_logits`, since ACLNN has no single function for it.
+
+    The steps run in float32, so that the result is rounded only once.
+    """
     zeros, spread, scores = (uo.Aclnn.scratch(logits.shape, "float32") for _ in range(3))
     grad = yield from cast(grad_weights, "float32")
     logits = yield from cast(logits, "float32")

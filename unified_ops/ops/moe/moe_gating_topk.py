@@ -46,10 +46,30 @@ def _aclnn_parameters(logits: Operand, k: int, weights: Operand, experts: Operan
     ),
 )
 def moe_gating_topk(logits: TensorSpec, k: int) -> tuple[TensorSpec, TensorSpec]:
-    """The `k` largest values of softmax(logits) in falling order, and their int32 indices.
+    """Choose the `k` most probable experts for each token.
 
-    The weights are not renormalised. A tie goes to the lower index. A row with a NaN gives NaN
-    weights, and experts that are still distinct and in range.
+    Formula:
+        scores = softmax(logits)
+        experts = indices of the k largest scores, largest first
+        weights = scores[experts]
+
+    The weights are not renormalized; `moe_route` can do that. In a tie, the lower index wins. A row
+    with a NaN gives NaN weights, but its experts are still distinct and in range.
+
+    Args:
+        logits: `[..., E]`, floating-point. `E` is the number of experts.
+        k: How many experts each token gets, from 1 to `E`.
+
+    Returns:
+        weights: `[..., k]`, the dtype of `logits`.
+        experts: `[..., k]`, int32.
+
+    Example:
+        >>> weights, experts = uo.numpy.moe_gating_topk(np.log(np.float32([[1, 4, 2, 3]])), 2)
+        >>> weights
+        array([[0.4, 0.3]], dtype=float32)
+        >>> experts
+        array([[1, 3]], dtype=int32)
     """
     return choices_of(logits, k)
 

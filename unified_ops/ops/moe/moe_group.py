@@ -48,7 +48,7 @@ def _aclnn_calls(
     results = permuted, rows, counts, scales
     yield "aclnnMoeInitRoutingV3", (tokens, experts, None, None, *counting, *results)
     yield "aclnnCumsum", (counts, 0, offsets.dtype, offsets)
-    # It leaves garbage in the rows that it does not use.
+    # MoeInitRoutingV3 does not write the unused rows, so set them to zero.
     used, places = uo.Aclnn.scratch((1,), "int64"), uo.Aclnn.scratch((copies,), "int64")
     is_unused = uo.Aclnn.scratch((copies,), "bool")
     yield "aclnnReduceSum", (counts, [0], True, used.dtype, used)
@@ -82,11 +82,39 @@ def _aclnn_calls(
 def moe_group(
     tokens: TensorSpec, experts: TensorSpec, num_experts: int, first: int, count: int | None
 ) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
-    """`moe_permute`, and the int64 `offsets` at which each expert's rows end, for `grouped_matmul`.
+    """Sort the copies of tokens by expert, and say where each expert's rows end.
 
-    With `count`, only the copies for that many experts from `first` are kept. `offsets` then has
-    `count` entries, and the other copies get the row -1, which `moe_unpermute` skips. `permuted`
-    always has N * K rows, and the unused ones are zeros.
+    Formula:
+        permuted, rows = moe_permute(tokens, experts)
+        offsets[e] = number of copies whose expert is from first to first + e
+
+    With `count`, only the copies for the experts from `first` to `first + count - 1` are kept. Use
+    this when each rank holds some of the experts. The other copies get the row -1, which
+    `moe_unpermute` skips. `permuted` still has `N * K` rows, and the unused ones are zeros.
+
+    Args:
+        tokens: `[N, H]`, floating-point.
+        experts: `[N, K]`, int32 or int64. The `K` experts of each token.
+        num_experts: The number of experts on all ranks together.
+        first: The first expert to keep. It must be 0 unless `count` is given.
+        count: How many experts to keep. By default, all.
+
+    Returns:
+        permuted: `[N * K, H]`, the dtype of `tokens`.
+        rows: `[N * K]`, int32. Copy `j` of token `t` is in row `rows[t * K + j]` of `permuted`.
+        offsets: `[count]`, int64. The end of each expert's rows, for `grouped_matmul`.
+
+    Raises:
+        IndexError: If an expert is not from 0 to `num_experts - 1`. Only the CPU kernel checks
+            this.
+
+    Example:
+        >>> tokens, experts = np.float32([[10], [20]]), np.int32([[2, 0], [1, 0]])
+        >>> permuted, rows, offsets = uo.numpy.moe_group(tokens, experts, 3)
+        >>> permuted.ravel()
+        array([10., 20., 20., 10.], dtype=float32)
+        >>> offsets
+        array([2, 3, 4])
     """
     permuted, rows = copies_of(tokens, experts)
     uo.check(num_experts >= 1, f"'num_experts' is {num_experts}, but must be at least 1.")
@@ -98,8 +126,8 @@ def moe_group(
     )
     uo.check(
         1 <= count <= num_experts - first,
-        f"'count' is {count}, but must be from 1 to the {num_experts - first} experts "
-        f"that 'first', {first}, leaves of {num_experts}.",
+        f"'count' is {count}, but must be from 1 to {num_experts - first}, "
+        f"because 'first' is {first} and 'num_experts' is {num_experts}.",
     )
     return permuted, rows, TensorSpec((count,), "int64")
 

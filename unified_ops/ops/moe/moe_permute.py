@@ -39,9 +39,32 @@ def _aclnn_parameters(
     ),
 )
 def moe_permute(tokens: TensorSpec, experts: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
-    """The N * K copies of `tokens` [N, H], stably sorted by `experts` [N, K].
+    """Copy each token once for each of its experts, and sort the copies by expert.
 
-    `rows[t * K + j]` (int32) is the row of `permuted` where copy `j` of token `t` went.
+    Formula:
+        order = stable_argsort(flatten(experts))
+        rows[order[i]] = i
+        permuted[rows[t * K + j]] = tokens[t]
+
+    Args:
+        tokens: `[N, H]`, floating-point.
+        experts: `[N, K]`, int32 or int64. The `K` experts of each token.
+
+    Returns:
+        permuted: `[N * K, H]`, the dtype of `tokens`.
+        rows: `[N * K]`, int32. Copy `j` of token `t` is in row `rows[t * K + j]` of `permuted`.
+            Pass it to `moe_unpermute`.
+
+    Raises:
+        IndexError: If an expert is negative. Only the CPU kernel checks this.
+
+    Example:
+        >>> tokens, experts = np.float32([[10], [20]]), np.int32([[2, 0], [1, 0]])
+        >>> permuted, rows = uo.numpy.moe_permute(tokens, experts)
+        >>> permuted.ravel()
+        array([10., 20., 20., 10.], dtype=float32)
+        >>> rows
+        array([3, 0, 2, 1], dtype=int32)
     """
     return copies_of(tokens, experts)
 
@@ -105,7 +128,7 @@ def moe_permute_backward(
     check_indices(rows=rows, experts=experts)
     check_rank("grad_permuted", grad_permuted, "copies", "width")
     check_rank("experts", experts, "tokens", "k")
-    check_shape("rows", rows, (experts.numel,), "with a row for each of 'experts'")
+    check_shape("rows", rows, (experts.numel,), "with one entry for each element of 'experts'")
     return TensorSpec((experts.shape[0], grad_permuted.shape[1]), grad_permuted.dtype)
 
 

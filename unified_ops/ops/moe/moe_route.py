@@ -1,4 +1,4 @@
-"""Choose each token's experts as today's routers do: by groups, with a bias, renormalised."""
+"""Choose each token's experts, with optional groups, a bias and renormalized weights."""
 
 import unified_ops as uo
 from unified_ops.typing import (
@@ -84,10 +84,10 @@ def _general_calls(
         -(-size // 32) * 32 * groups <= 2048,
         "MoeGatingTopK takes at most 2048 experts, with each group rounded up to a multiple of 32",
     )
-    # It renormalises a sigmoid and never a softmax, whatever it is told.
+    # MoeGatingTopK always renormalizes sigmoid scores, and never softmax scores.
     is_sigmoid = scoring == "sigmoid"
     is_direct = renormalize == is_sigmoid
-    # It wants the bias in the dtype of the logits, and a narrowed one would change the choice.
+    # It needs the bias and the logits in one dtype. Rounding the bias could change the choice.
     dtype = (
         logits.dtype if is_direct and (bias is None or bias.dtype == logits.dtype) else "float32"
     )
@@ -157,14 +157,42 @@ _GENERAL = ("aclnnMoeGatingTopK", *_RENORMALIZING, "aclnnInplaceMuls", "aclnnCas
 def moe_route(
     logits: TensorSpec, k: int, bias: TensorSpec | None, scoring: str, groups: int, top_groups: int
 ) -> tuple[TensorSpec, TensorSpec]:
-    """The weights of the `k` best experts of each token, and their int32 indices.
+    """Choose `k` experts for each token, as the routers of Mixtral, Qwen and DeepSeek do.
 
-    The scores are the "softmax" or the "sigmoid" of `logits` [..., E]. `bias` [E], in that dtype or
-    float32, is added to them for the choice alone. Only the best `top_groups` of `groups` equal
-    runs of experts compete: a group ranks by the sum of its top two with a bias, and else by its
-    maximum. Experts come in falling order, a tie goes to the lower index, and a NaN ranks as
-    infinity. With `renormalize`, the chosen scores are divided by their sum plus 1e-20. Then they
-    are multiplied by `scale`.
+    Formula:
+        scores = softmax(logits) or sigmoid(logits)
+        experts = indices of the k largest of scores + bias, within the best groups
+        weights = scores[experts]
+        weights = weights / (sum(weights) + 1e-20)    # Only with renormalize.
+        weights = weights * scale
+
+    The experts are listed best first. In a tie, the lower index wins. A NaN ranks as infinity.
+
+    With `groups`, the experts are split into that many equal groups of consecutive experts. Only
+    the experts of the best `top_groups` groups can be chosen. With a bias, a group is ranked by the
+    sum of its two largest values of `scores + bias`. Otherwise it is ranked by its best score.
+
+    Args:
+        logits: `[..., E]`, floating-point. `E` is the number of experts.
+        k: How many experts each token gets, from 1 to `E / groups * top_groups`.
+        bias: `[E]`, the dtype of `logits` or float32. It changes which experts are chosen, but is
+            not part of their weights. Its gradient is zero.
+        scoring: `"softmax"` or `"sigmoid"`.
+        renormalize: Whether to divide each token's weights by their sum.
+        groups: The number of groups. It must divide `E`.
+        top_groups: How many groups to keep, from 1 to `groups`.
+        scale: The factor of the weights.
+
+    Returns:
+        weights: `[..., k]`, the dtype of `logits`.
+        experts: `[..., k]`, int32.
+
+    Example:
+        >>> weights, experts = uo.numpy.moe_route(np.log(np.float32([[1, 6, 1, 2]])), 2)
+        >>> weights
+        array([[0.75, 0.25]], dtype=float32)
+        >>> experts
+        array([[1, 3]], dtype=int32)
     """
     results = choices_of(logits, k)
     _check_scoring(scoring)
@@ -172,7 +200,7 @@ def moe_route(
     if bias is not None:
         check_dtype_or_float32(logits=logits, bias=bias)
         check_shape("bias", bias, (width,), "with a value for each expert of 'logits'")
-    message = f"'groups' is {groups}, but must divide the {width} experts of 'logits'."
+    message = f"'groups' is {groups}, but must divide {width}, the number of experts."
     uo.check(groups >= 1, message)
     uo.check(width % groups == 0, message)
     uo.check(
@@ -190,7 +218,7 @@ def moe_route(
 def _experts_of_best_groups(
     xp: Namespace, keys: Array, groups: int, top_groups: int, leaders: int
 ) -> Array:
-    """In rising order. A group ranks by the sum of its `leaders` largest keys."""
+    """The experts of the best groups, by index. A group ranks by its `leaders` largest keys."""
     size = keys.shape[-1] // groups
     grouped = xp.reshape(nan_as_infinity(xp, keys), (*keys.shape[:-1], groups, size))
     merit = xp.sum(xp.sort(grouped, axis=-1, descending=True)[..., :leaders], axis=-1)

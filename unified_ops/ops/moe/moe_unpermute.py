@@ -34,12 +34,12 @@ def _combined(permuted: TensorSpec, rows: TensorSpec, weights: TensorSpec) -> Te
     check_indices(rows=rows)
     check_rank("permuted", permuted, "copies", "width")
     check_rank("weights", weights, "tokens", "k")
-    check_shape("rows", rows, (weights.numel,), "with a row for each of 'weights'")
+    check_shape("rows", rows, (weights.numel,), "with one entry for each element of 'weights'")
     return TensorSpec((weights.shape[0], permuted.shape[1]), permuted.dtype)
 
 
 def _behind_zeros(xp: Namespace, permuted: Array, rows: Array) -> tuple[Array, Array]:
-    """`permuted` behind a row of zeros, and `rows` for that. The negative ones name the zeros."""
+    """Put a row of zeros before `permuted`, and shift `rows` so that negative ones point to it."""
     zeros = xp.zeros((1, permuted.shape[1]), dtype=permuted.dtype)
     return xp.concat([zeros, permuted]), xp.where(rows < 0, 0, rows + 1)
 
@@ -55,7 +55,10 @@ def _where_kept(xp: Namespace, rows: Array, values: Array) -> Array:
 
 
 def _guarded(rows: Operand) -> Generator[tuple[str, Parameters], None, Operand]:
-    """For `yield from`: int32 `rows`. ACLNN reads at a negative one, but skips one past the end."""
+    """Yield the calls that convert `rows` to int32, with each negative row moved past the end.
+
+    ACLNN skips a row that is past the end, but reads out of bounds for a negative one.
+    """
     if rows.dtype == "int64":
         narrowable = uo.Aclnn.scratch(rows.shape, "int64")
         yield "aclnnClampMin", (rows, uo.Aclnn.scalar(-1), narrowable)
@@ -83,10 +86,29 @@ def _forward_calls(permuted: Operand, rows: Operand, weights: Operand, out: Oper
     ),
 )
 def moe_unpermute(permuted: TensorSpec, rows: TensorSpec, weights: TensorSpec) -> TensorSpec:
-    """out[t] = the sum over j of weights[t, j] * permuted[rows[t * K + j]].
+    """Add up the experts' results for each token, with the router's weights.
 
-    `weights` is [N, K], and may be float32 beside half-precision data. `rows` is the second result
-    of `moe_permute` or `moe_group`. A negative row is skipped.
+    Formula:
+        out[t] = sum over j of weights[t, j] * permuted[rows[t * K + j]]
+
+    Args:
+        permuted: `[R, H]`, floating-point. The experts' results. `R` is usually `N * K`.
+        rows: `[N * K]`, int32 or int64, as `moe_permute` or `moe_group` returns it. A negative row
+            is skipped.
+        weights: `[N, K]`, the dtype of `permuted`. If that is float16 or bfloat16, float32 is
+            allowed too.
+
+    Returns:
+        `[N, H]`, the dtype of `permuted`.
+
+    Raises:
+        IndexError: If a row is `R` or more. Only the CPU kernel checks this.
+
+    Example:
+        >>> permuted, rows = np.float32([[10], [20], [30], [40]]), np.int32([3, 0, 2, 1])
+        >>> uo.numpy.moe_unpermute(permuted, rows, np.float32([[0.5, 0.5], [1, 0]]))
+        array([[25.],
+               [30.]], dtype=float32)
     """
     return _combined(permuted, rows, weights)
 
@@ -143,7 +165,7 @@ def _backward_calls(
     permuted = yield from cast(permuted, weights.dtype)
     grad_out = yield from cast(grad_out, weights.dtype)
     gradient = stand_in(grad_permuted, weights.dtype)
-    yield "aclnnInplaceZero", (gradient,)  # It does not write a row that no copy names.
+    yield "aclnnInplaceZero", (gradient,)  # ACLNN does not write the rows that are not in `rows`.
     inputs = permuted, grad_out, rows, weights, False, None
     yield "aclnnMoeTokenUnpermuteGrad", (*inputs, gradient, grad_weights)
     yield from deliver(gradient, grad_permuted)

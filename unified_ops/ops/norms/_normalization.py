@@ -1,4 +1,4 @@
-"""What the normalisation ops share."""
+"""What the normalization ops share."""
 
 import unified_ops as uo
 from unified_ops.typing import Array, Cuts, Namespace, TensorSpec
@@ -7,13 +7,17 @@ from .._checks import check_dtype_or_float32, check_floating, statistic_dtype
 
 
 def statistic_of(x: TensorSpec, name: str, shape: tuple[int, ...]) -> TensorSpec:
-    """Check that `shape`, given by the argument `name`, ends that of `x`. Describes a statistic."""
+    """Return the spec of a statistic, such as `rstd`, over the last dimensions of `x`.
+
+    `shape` must be the sizes of those dimensions. It comes from the argument called `name`.
+    """
     check_floating(x=x)
-    uo.check(len(shape) > 0, f"'{name}' has no dimension, but must span at least one of 'x'.")
+    uo.check(len(shape) > 0, f"'{name}' gives the shape (), but needs at least one dimension.")
     leading = max(x.ndim - len(shape), 0)
     uo.check(
         x.shape[leading:] == shape,
-        f"'{name}' spans the shape {shape}, which is not the end of the shape {x.shape} of 'x'.",
+        f"'{name}' gives the shape {shape}, but must match the last dimensions of 'x', "
+        f"which has shape {x.shape}.",
     )
     return TensorSpec((*x.shape[:leading], *(1,) * len(shape)), statistic_dtype(x.dtype))
 

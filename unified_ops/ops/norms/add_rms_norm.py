@@ -1,4 +1,4 @@
-"""A residual connection and the normalisation that follows it, in one pass."""
+"""A residual connection and the normalization that follows it, in one pass."""
 
 import unified_ops as uo
 from unified_ops.typing import (
@@ -66,7 +66,34 @@ def _ge_node(
 def add_rms_norm(
     x: TensorSpec, residual: TensorSpec, gamma: TensorSpec
 ) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
-    """total = x + residual, then `rms_norm` of it."""
+    """Add a residual to `x`, and apply `rms_norm` to the sum.
+
+    Formula:
+        total = x + residual
+        rstd = 1 / sqrt(mean(total^2) + eps)
+        y = total * rstd * gamma
+
+    As in `rms_norm`, `gamma` may have several dimensions.
+
+    Args:
+        x: `[..., H]`, floating-point.
+        residual: The shape and dtype of `x`.
+        gamma: `[H]`, the dtype of `x` or float32.
+        eps: Added to the mean square.
+
+    Returns:
+        y: The shape and dtype of `x`.
+        rstd: `[..., 1]`, float32 (float64 if `x` is float64).
+        total: The shape and dtype of `x`. It is the residual of the next layer.
+
+    Example:
+        >>> x, residual = np.float32([[0, -4]]), np.float32([[1, -3]])
+        >>> y, rstd, total = uo.numpy.add_rms_norm(x, residual, np.float32([1, 2]))
+        >>> total
+        array([[ 1., -7.]], dtype=float32)
+        >>> y
+        array([[ 0.2, -2.8]], dtype=float32)
+    """
     check_alike(x=x, residual=residual)
     rstd = statistic_of(x, "gamma", gamma.shape)
     check_parameter(x, "gamma", gamma)

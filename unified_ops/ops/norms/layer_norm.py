@@ -1,4 +1,4 @@
-"""Layer normalisation."""
+"""Layer normalization."""
 
 import unified_ops as uo
 from unified_ops.typing import (
@@ -33,7 +33,7 @@ def _checked_statistic(
     given = {name: each for name, each in parameters.items() if each is not None}
     for name, parameter in given.items():
         check_parameter(x, name, parameter)
-        check_shape(name, parameter, normalized_shape, "the 'normalized_shape'")
+        check_shape(name, parameter, normalized_shape, "the value of 'normalized_shape'")
     if given:
         check_same_dtype(**given)
     return statistic
@@ -52,10 +52,33 @@ def layer_norm(
     weight: TensorSpec | None,
     bias: TensorSpec | None,
 ) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
-    """y = (x - mean) * rstd * weight + bias, over the last dimensions, `normalized_shape`.
+    """Normalize each row to mean 0 and variance 1, then scale and shift it.
 
-    rstd = 1 / sqrt(variance + eps), with the biased variance. `weight` and `bias` have the dtype of
-    `x`, or float32. The statistics keep the rank of `x`, and are float32 (float64 for float64).
+    Formula:
+        mean = sum(x) / H
+        rstd = 1 / sqrt(sum((x - mean)^2) / H + eps)
+        y = (x - mean) * rstd * weight + bias
+
+    A row is the last dimensions of `x`, which `normalized_shape` lists. It has `H` elements.
+
+    Args:
+        x: `[..., *normalized_shape]`, floating-point.
+        normalized_shape: The sizes of the last dimensions of `x`. There must be at least one.
+        weight, bias: The shape `normalized_shape`, the dtype of `x` or float32. If both are given,
+            they must have the same dtype.
+        eps: Added to the variance.
+
+    Returns:
+        y: The shape and dtype of `x`.
+        mean, rstd: The shape of `x` with 1 for each normalized dimension, float32 (float64 if `x`
+            is float64).
+
+    Example:
+        >>> y, mean, rstd = uo.numpy.layer_norm(np.float32([[1, 5]]), [2])
+        >>> y
+        array([[-1.,  1.]], dtype=float32)
+        >>> mean.item(), round(rstd.item(), 4)
+        (3.0, 0.5)
     """
     statistic = _checked_statistic(x, normalized_shape, weight=weight, bias=bias)
     return x, statistic, statistic
@@ -142,7 +165,7 @@ def layer_norm_backward(
     rstd: TensorSpec,
     weight: TensorSpec | None,
 ) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
-    """The gradients of `layer_norm`. Those of the parameters have the dtype of `rstd`."""
+    """The gradients of `layer_norm`. `grad_weight` and `grad_bias` have the dtype of `rstd`."""
     check_alike(x=x, grad_y=grad_y)
     check_statistics(_checked_statistic(x, normalized_shape, weight=weight), mean=mean, rstd=rstd)
     parameter = TensorSpec(normalized_shape, rstd.dtype)

@@ -1,4 +1,4 @@
-"""Root-mean-square normalisation."""
+"""Root-mean-square normalization."""
 
 import unified_ops as uo
 from unified_ops.typing import (
@@ -40,10 +40,30 @@ def _ge_node(x: Operand, gamma: Operand, eps: float, y: Operand, rstd: Operand) 
     nondifferentiable=("rstd",),
 )
 def rms_norm(x: TensorSpec, gamma: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
-    """y = x * rstd * gamma, where rstd = 1 / sqrt(mean(x^2) + eps) over the dimensions of `gamma`.
+    """Divide each row by its root mean square, then scale it by `gamma`.
 
-    `gamma` has the dtype of `x`, or float32. `rstd` keeps the rank of `x`, and is float32 (float64
-    for float64).
+    Formula:
+        rstd = 1 / sqrt(mean(x^2) + eps)
+        y = x * rstd * gamma
+
+    `gamma` may have several dimensions. The mean is then over as many last dimensions of `x`, and
+    each of them has size 1 in `rstd`.
+
+    Args:
+        x: `[..., H]`, floating-point.
+        gamma: `[H]`, the dtype of `x` or float32.
+        eps: Added to the mean square.
+
+    Returns:
+        y: The shape and dtype of `x`.
+        rstd: `[..., 1]`, float32 (float64 if `x` is float64).
+
+    Example:
+        >>> y, rstd = uo.numpy.rms_norm(np.float32([[1, -7]]), np.float32([1, 2]))
+        >>> y
+        array([[ 0.2, -2.8]], dtype=float32)
+        >>> rstd
+        array([[0.2]], dtype=float32)
     """
     rstd = statistic_of(x, "gamma", gamma.shape)
     check_parameter(x, "gamma", gamma)
@@ -112,7 +132,7 @@ def _backward_ge_node(
 def rms_norm_backward(
     grad_y: TensorSpec, x: TensorSpec, gamma: TensorSpec, rstd: TensorSpec
 ) -> tuple[TensorSpec, TensorSpec]:
-    """The gradients of `rms_norm`. That of `gamma` has the dtype of `rstd`."""
+    """The gradients of `rms_norm`. `grad_gamma` has the dtype of `rstd`."""
     check_alike(x=x, grad_y=grad_y)
     check_statistics(statistic_of(x, "gamma", gamma.shape), rstd=rstd)
     check_parameter(x, "gamma", gamma)

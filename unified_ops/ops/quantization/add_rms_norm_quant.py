@@ -1,4 +1,4 @@
-"""A residual connection and its normalisation, quantised for the product that follows them."""
+"""A residual connection and its normalization, quantized for the product that follows them."""
 
 import unified_ops as uo
 from unified_ops.typing import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, TensorSpec
@@ -28,14 +28,14 @@ def _aclnn_calls(
     total: Operand,
 ) -> Calls:
     x, residual, y, scale, total = with_rows(x, residual, y, scale, total)
-    if gamma.dtype != x.dtype:  # The fused operator takes one dtype.
+    if gamma.dtype != x.dtype:  # The fused function needs one dtype for all inputs.
         normalized = uo.Aclnn.scratch(x.shape, x.dtype)
         rstd = uo.Aclnn.scratch((*scale.shape, 1), "float32")
         yield "aclnnAdd", (x, residual, uo.Aclnn.scalar(1), total)
         yield "aclnnRmsNorm", (total, gamma, eps, normalized, rstd)
         yield from quantizing_calls(normalized, smooth, y, scale)
         return
-    # It can quantise twice, and needs the second results even when it does not.
+    # The ACLNN function has a second, optional `y` and `scale`. It needs tensors for them anyway.
     results = y, uo.Aclnn.scratch((1,), "int8"), total, scale, uo.Aclnn.scratch((1,), "float32")
     yield "aclnnAddRmsNormDynamicQuant", (x, residual, gamma, smooth, None, eps, *results)
     yield from clear_rows_of_zeros(y, scale)
@@ -58,9 +58,35 @@ def _aclnn_calls(
 def add_rms_norm_quant(
     x: TensorSpec, residual: TensorSpec, gamma: TensorSpec, smooth: TensorSpec | None
 ) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
-    """`add_rms_norm` over the last dimension, then `dynamic_quant`, with no rounding between them.
+    """Add a residual to `x`, apply `rms_norm`, and quantize each row to int8.
 
-    It is for inference: not even `total` has a gradient.
+    Formula:
+        total = x + residual
+        normalized = total / sqrt(mean(total^2) + eps) * gamma
+        y, scale = dynamic_quant(normalized, smooth)
+
+    `normalized` is not rounded to the dtype of `x`. So an element of `y` may differ by one from
+    what the separate ops give. The op is for serving: no result has a gradient, not even `total`.
+
+    Args:
+        x: `[..., H]`, floating-point.
+        residual: The shape and dtype of `x`.
+        gamma: `[H]`, the dtype of `x` or float32.
+        smooth: `[H]`, the dtype of `x`. A factor for each column, applied before quantizing.
+        eps: Added to the mean square.
+
+    Returns:
+        y: The shape of `x`, int8.
+        scale: `[...]`, float32.
+        total: The shape and dtype of `x`.
+
+    Example:
+        >>> x, residual = np.float32([[0, -4]]), np.float32([[1, -3]])
+        >>> y, scale, total = uo.numpy.add_rms_norm_quant(x, residual, np.float32([1, 2]))
+        >>> y
+        array([[   9, -127]], dtype=int8)
+        >>> y * scale  # Before quantizing, these were 0.2 and -2.8.
+        array([[ 0.1984, -2.8   ]], dtype=float32)
     """
     check_alike(x=x, residual=residual)
     y, scale = quantized_like(x, smooth)
@@ -86,7 +112,7 @@ def _(x: TensorSpec) -> Cuts:
 @add_rms_norm_quant.samples
 def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
-    # Where a quotient is nearly a tie, its last bit decides which way it is rounded.
+    # A quotient near a half may round either way, so `y` may differ by one.
     yield s.call(s.tensor(rows, width), s.tensor(rows, width), s.tensor(width)).within(y=1)
     factors = s.tensor(width, dtype="float32"), s.tensor(width, low=0.5, high=2)
     yield s.call(s.tensor(2, rows, width), s.tensor(2, rows, width), *factors, 0.1).within(y=1)

@@ -1,4 +1,4 @@
-"""Symmetric int8 quantisation, with a scale for each row."""
+"""Symmetric int8 quantization, with a scale for each row."""
 
 import unified_ops as uo
 from unified_ops.typing import Array, Cuts, Namespace, Sampler, Samples, TensorSpec
@@ -20,11 +20,30 @@ from ._rows import QUANTIZING, quantized, quantized_like, quantizing_calls
     nondifferentiable=("y", "scale"),
 )
 def dynamic_quant(x: TensorSpec, smooth: TensorSpec | None) -> tuple[TensorSpec, TensorSpec]:
-    """For each row of x * smooth: scale = max(abs(row)) / 127, and y = round(row / scale).
+    """Quantize each row to int8, with a scale of its own.
 
-    `y` is int8, with ties rounded to even. `scale` is float32, and has the shape of `x` without its
-    last dimension. A row of zeros gives zeros. So does a row with a NaN or an infinity, which shows
-    in its scale.
+    Formula:
+        row = x * smooth
+        scale = max(|row|) / 127
+        y = round(row / scale)    # Ties round to even.
+
+    A row of zeros gives zeros. A row with a NaN or an infinity also gives zeros in `y`, and its
+    scale is then NaN or infinite.
+
+    Args:
+        x: `[..., H]`, floating-point.
+        smooth: `[H]`, the dtype of `x`. A factor for each column, as in SmoothQuant.
+
+    Returns:
+        y: The shape of `x`, int8.
+        scale: `[...]`, float32.
+
+    Example:
+        >>> y, scale = uo.numpy.dynamic_quant(np.float32([[254, -100, 5]]))
+        >>> y
+        array([[127, -50,   2]], dtype=int8)
+        >>> scale
+        array([2.], dtype=float32)
     """
     return quantized_like(x, smooth)
 
@@ -42,7 +61,7 @@ def _(x: TensorSpec) -> Cuts:
 @dynamic_quant.samples
 def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=8)
-    # Where a quotient is nearly a tie, its last bit decides which way it is rounded.
+    # A quotient near a half may round either way, so `y` may differ by one.
     yield s.call(s.tensor(rows, width)).within(y=1)
     yield s.call(s.tensor(2, rows, width), s.tensor(width, low=0.5, high=2)).within(y=1)
     yield s.call(s.array([[127, 0.5, 1.5, -2.5], [0, 0, 0, 0]]))

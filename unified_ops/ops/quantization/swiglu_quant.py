@@ -1,4 +1,4 @@
-"""The gated unit of a feed-forward layer, quantised for the product that follows it."""
+"""The gated unit of a feed-forward layer, quantized for the product that follows it."""
 
 import unified_ops as uo
 from unified_ops.typing import Array, Calls, Cuts, Namespace, Operand, Sampler, Samples, TensorSpec
@@ -18,7 +18,7 @@ from ._rows import (
 
 def _aclnn_calls(x: Operand, smooth: Operand | None, y: Operand, scale: Operand) -> Calls:
     x, y, scale = with_rows(x, y, scale)
-    if y.shape[-1] % 64 or y.shape[-1] > 10496:  # The fused operator takes no such width.
+    if y.shape[-1] % 64 or y.shape[-1] > 10496:  # The fused function refuses these widths.
         product = uo.Aclnn.scratch(y.shape, x.dtype)
         yield "aclnnSwiGlu", (x, -1, product)
         yield from quantizing_calls(product, smooth, y, scale)
@@ -44,7 +44,30 @@ def _aclnn_calls(x: Operand, smooth: Operand | None, y: Operand, scale: Operand)
     nondifferentiable=("y", "scale"),
 )
 def swiglu_quant(x: TensorSpec, smooth: TensorSpec | None) -> tuple[TensorSpec, TensorSpec]:
-    """`swiglu` along the last dimension, then `dynamic_quant`, with no rounding between them."""
+    """Apply `swiglu`, and quantize each row of its result to int8.
+
+    Formula:
+        y, scale = dynamic_quant(swiglu(x), smooth)
+
+    The result of `swiglu` is not rounded to the dtype of `x`. So an element of `y` may differ by
+    one from what the two separate ops give.
+
+    Args:
+        x: `[..., 2 * H]`, floating-point.
+        smooth: `[H]`, the dtype of `x`. A factor for each column, applied before quantizing.
+
+    Returns:
+        y: `[..., H]`, int8.
+        scale: `[...]`, float32.
+
+    Example:
+        >>> x = np.float32([[20, 20, 12.7, -5]])  # silu(20) is 20, so swiglu gives 254 and -100.
+        >>> y, scale = uo.numpy.swiglu_quant(x)
+        >>> y
+        array([[127, -50]], dtype=int8)
+        >>> scale
+        array([2.], dtype=float32)
+    """
     return quantized_like(halved(x, -1), smooth)
 
 
@@ -61,7 +84,7 @@ def _(x: TensorSpec) -> Cuts:
 @swiglu_quant.samples
 def _(s: Sampler) -> Samples:
     rows, width = s.sizes(rows=3, width=16)
-    # Where a quotient is nearly a tie, its last bit decides which way it is rounded.
+    # A quotient near a half may round either way, so `y` may differ by one.
     yield s.call(s.tensor(rows, 8 * width)).within(y=1)
     yield s.call(s.tensor(rows, 128), s.tensor(64, low=0.5, high=2)).within(y=1)
     yield s.call(s.tensor(2, rows, 2 * width), s.tensor(width, low=0.5, high=2)).within(y=1)

@@ -50,10 +50,32 @@ def _aclnn_calls(x: Operand, p: float, generator: Draw, y: Operand, mask: Operan
     ),
 )
 def dropout(x: TensorSpec, p: float) -> tuple[TensorSpec, TensorSpec]:
-    """Zeroes each element with probability `p`, and divides the others by 1 - p.
+    """Set random elements to zero, and scale up the others.
 
-    `mask` has a bit for each element, lowest first, which is set if it was kept. It is padded to
-    128 bits. A seed gives the same mask again on one kind of device.
+    Formula:
+        kept = uniform(0, 1) >= p    # Drawn for each element.
+        y = x / (1 - p) if kept else 0
+
+    The same seed gives the same mask on the same kind of device. The CPU and Ascend give
+    different masks.
+
+    Args:
+        x: Any shape with `N` elements, floating-point.
+        p: The probability that an element is set to zero, from 0 to 1.
+        generator: A random generator of the framework. By default, its global generator.
+
+    Returns:
+        y: The shape and dtype of `x`.
+        mask: `[16 * ceil(N / 128)]`, uint8. It has one bit for each element, lowest bit first. The
+            bit is 1 if the element was kept.
+
+    Example:
+        >>> y, mask = uo.numpy.dropout(np.ones(100, np.float32), 0.75, np.random.default_rng(0))
+        >>> np.unique(y)
+        array([0., 4.], dtype=float32)
+        >>> kept = np.unpackbits(mask, bitorder="little")[:100]
+        >>> np.array_equal(y, 4 * kept)
+        True
     """
     return x, _mask_for(x, p)
 
@@ -89,7 +111,7 @@ def _(s: Sampler) -> Samples:
     private=True,
 )
 def dropout_by_mask(x: TensorSpec, mask: TensorSpec, p: float) -> TensorSpec:
-    """`dropout` with a mask that it gave before, which is also its gradient."""
+    """Apply a mask that `dropout` returned. This is also the gradient of `dropout`."""
     expected = _mask_for(x, p)
     uo.check(mask.dtype == "uint8", f"'mask' is {mask}, but must be uint8.", error=TypeError)
     uo.check(mask.shape == expected.shape, f"'mask' is {mask}, but 'x' needs {expected}.")

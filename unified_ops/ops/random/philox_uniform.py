@@ -14,7 +14,7 @@ _WORD = 0xFFFFFFFF
     private=True,
 )
 def philox_uniform(like: TensorSpec, drawn: TensorSpec, stream: int) -> TensorSpec:
-    """float32 from 0 up to 1, in the shape of `like`. `drawn` holds a seed and an offset."""
+    """Uniform float32 in [0, 1), in the shape of `like`. `drawn` holds a seed and an offset."""
     uo.check(drawn.dtype == "int64", f"'drawn' is {drawn}, but must be int64", error=TypeError)
     uo.check(drawn.shape == (2,), f"'drawn' is {drawn}, but must hold two numbers")
     uo.check(0 <= stream < 1 << 16, f"'stream' is {stream}, but must be from 0 to 65535")
@@ -22,7 +22,7 @@ def philox_uniform(like: TensorSpec, drawn: TensorSpec, stream: int) -> TensorSp
 
 
 def _product(factor: int, word: Array) -> tuple[Array, Array]:
-    """The high and the low word. It goes by halves, so that int64 never overflows."""
+    """The high and low 32 bits of factor * word. It multiplies 16 bits at a time to fit int64."""
     low = (word & 0xFFFF) * factor
     high = (word >> 16) * factor + (low >> 16)
     return high >> 16, (high & 0xFFFF) << 16 | low & 0xFFFF

@@ -1,1 +1,1 @@
-"""Choosing the next token."""
+"""Sampling."""

@@ -1,4 +1,4 @@
-"""Leave only the likeliest tokens to be drawn."""
+"""Filter logits so that only the most likely tokens can be sampled."""
 
 import math
 
@@ -10,19 +10,19 @@ from .._checks import check_dtype_or_float32, check_floating
 from .._layout import check_indices, check_shape
 from .._ranking import nan_as_infinity
 
-# ApplyTopKTopP reads outside its buffer for a `k` that is not from 1 to this, or is beyond the row.
+# ApplyTopKTopP reads outside its buffer if `k` is below 1, above this limit, or above the width.
 _MOST_K = 1024
 
 
 def _count_calls(k: Operand, width: int, count: Operand) -> Calls:
-    """`count` is `k`, or `width` where that filters nothing."""
+    """Write `k` to `count`. Where `k` is out of range and so removes nothing, write `width`."""
     clamped = uo.Aclnn.scratch(k.shape, k.dtype)
     yield "aclnnClamp", (k, uo.Aclnn.scalar(0), uo.Aclnn.scalar(width), clamped)
     yield "aclnnThreshold", (clamped, uo.Aclnn.scalar(0), uo.Aclnn.scalar(width), count)
 
 
 def _top_k_calls(logits: Operand, count: Operand, out: Operand) -> Calls:
-    """For any `count`, which it uses up."""
+    """Keep the top `count` of each row by sorting, which has no limit. It overwrites `count`."""
     falling, order, goes = (
         uo.Aclnn.scratch(logits.shape, dtype) for dtype in (logits.dtype, "int64", "bool")
     )
@@ -44,7 +44,7 @@ def _aclnn_calls(logits: Operand, k: Operand | None, p: Operand | None, out: Ope
     if k is not None:
         count = uo.Aclnn.scratch((rows,), "int32")
         yield from _count_calls(uo.Aclnn.view(k, (rows,)), width, count)
-        if width > _MOST_K:  # Then `k` may be too, and the host cannot see it.
+        if width > _MOST_K:  # `k` is on the device, so we cannot tell whether it is in the limit.
             top = out if p is None else uo.Aclnn.scratch(logits.shape, logits.dtype)
             yield from _top_k_calls(logits, count, top)
             if p is None:
@@ -52,7 +52,8 @@ def _aclnn_calls(logits: Operand, k: Operand | None, p: Operand | None, out: Ope
             logits, count = top, None
     if p is not None:
         p = uo.Aclnn.view(p, (rows,))
-        logits = yield from cast(logits, p.dtype)  # It takes one dtype, and `p` needs its digits.
+        # ApplyTopKTopP takes one dtype. Widen the logits, because rounding `p` changes the result.
+        logits = yield from cast(logits, p.dtype)
     filtered = stand_in(out, logits.dtype)
     yield "aclnnApplyTopKTopP", (logits, p, count, filtered)
     yield from deliver(filtered, out)
@@ -82,13 +83,33 @@ def _aclnn_calls(logits: Operand, k: Operand | None, p: Operand | None, out: Ope
     nondifferentiable=("out",),
 )
 def top_k_top_p(logits: TensorSpec, k: TensorSpec | None, p: TensorSpec | None) -> TensorSpec:
-    """`logits` [..., V], with minus infinity outside the top `k`, then outside the top-`p` mass.
+    """Set the logits outside the top `k`, and then outside the top-`p` mass, to minus infinity.
 
-    `k` and `p` have a value for each row; `p` has the dtype of `logits`, or float32. Logits that
-    equal the k-th largest stay, and a `k` below 1 or from V on filters nothing. Of the rest, the
-    least likely go for as long as their probabilities add up to at most 1 - p, and among equal
-    ones the lower index goes first. The largest always stays. A NaN ranks as infinity, and `p`
-    filters nothing in a row with either.
+    Formula:
+        out[logits < k-th largest logit] = -inf
+        mass = cumsum(softmax(out))    # From the least likely token upward.
+        out[mass <= 1 - p] = -inf
+
+    - Logits that equal the k-th largest stay, so more than `k` may remain.
+    - Among equal logits, `p` removes the one with the lower index first.
+    - The largest logit always stays.
+    - A NaN ranks as infinity. `p` removes nothing from a row that has a NaN or plus infinity.
+
+    Args:
+        logits: `[..., V]`, floating-point.
+        k: `[...]`, int32 or int64, one for each row. A value below 1, or of `V` or more, removes
+            nothing.
+        p: `[...]`, the dtype of `logits` or float32, one for each row.
+
+    Returns:
+        The shape and dtype of `logits`.
+
+    Example:
+        >>> logits = np.float32([[1, 4, 2, 3]])  # The probabilities are 3%, 64%, 9% and 24%.
+        >>> uo.numpy.top_k_top_p(logits, k=np.int32([3]))
+        array([[-inf,   4.,   2.,   3.]], dtype=float32)
+        >>> uo.numpy.top_k_top_p(logits, p=np.float32([0.8]))
+        array([[-inf,   4., -inf,   3.]], dtype=float32)
     """
     check_floating(logits=logits)
     uo.check(logits.ndim >= 1, "'logits' has shape (), but must be [..., vocabulary].")
@@ -104,7 +125,7 @@ def top_k_top_p(logits: TensorSpec, k: TensorSpec | None, p: TensorSpec | None) 
 @top_k_top_p.reference
 def _(xp: Namespace, logits: Array, k: Array | None, p: Array | None) -> Array:
     def the_one(x: Array, is_it: Array) -> Array:
-        """From each row, which may have none."""
+        """The element of each row where `is_it` is true, or 0 if there is none."""
         return xp.sum(xp.where(is_it, x, 0.0), axis=-1, keepdims=True)
 
     ranked = nan_as_infinity(xp, logits)

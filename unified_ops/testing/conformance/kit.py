@@ -24,18 +24,41 @@ def check_op(
     device: str = "cpu",
     graphs: bool = True,
 ) -> None:
-    """Run the conformance kit, and raise AssertionError with the smallest calls that fail.
+    """Run the conformance kit on an op. The kit starts from the op's samples.
 
-    By default it runs in every installed framework that has `device`. One that `frameworks` names
-    must have it. An op that is not registered yet is registered. An op that has neither a kernel
-    for `device` nor a reference is skipped with a warning.
+    An op that is not registered yet gets registered. An op that has neither a reference nor a
+    kernel for `device` is skipped with a warning.
+
+    Args:
+        op: What `uo.op` returned, or the name of a registered op.
+        frameworks: Their names. Each must have `device`. By default, every installed framework that
+            has it.
+        device: Such as `"cpu"`, `"npu"` or `"cuda"`.
+        graphs: Whether to check compiled graphs too.
+
+    Raises:
+        AssertionError: If a check fails. The message shows the smallest calls that fail.
+
+    Example:
+        >>> uo.testing.check_op("silu", frameworks=["numpy"])
     """
     if reason := _check(op, frameworks=frameworks, device=device, graphs=graphs):
         warnings.warn(reason, UnifiedOpsWarning, stacklevel=2)
 
 
 def conformance_test(ops: Iterable[Op | str], **options: Any) -> Callable[..., None]:
-    """A pytest test with a case for each op: `test_ops = conformance_test([softplus])`."""
+    """Make a pytest test that runs the conformance kit, with one case for each op.
+
+    Args:
+        ops: Ops, or the names of registered ops.
+        **options: The options of `check_op`.
+
+    Returns:
+        The test. Assign it to a name that starts with `test_`, so that pytest finds it.
+
+    Example:
+        >>> test_ops = uo.testing.conformance_test(["silu", "gelu"], frameworks=["numpy"])
+    """
     import pytest
 
     def test(op: Op | str) -> None:

@@ -29,7 +29,12 @@ _Tensors = list[tuple[Parameter, Descriptor]]
 
 
 class Launch(NamedTuple):
-    """A call that has run. `arguments` has the C parameters by name, tensors as `Descriptor`s."""
+    """A call of an ACLNN function that has run.
+
+    Attributes:
+        name: The function's name.
+        arguments: Its C parameters by name, with a `Descriptor` for each tensor.
+    """
 
     name: str
     arguments: dict[str, Any]

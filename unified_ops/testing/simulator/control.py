@@ -42,7 +42,7 @@ _active: Simulator | None = None
 
 
 class SimulatorError(AssertionError):
-    """Code broke CANN's protocol, or leaked a descriptor or an executor."""
+    """Code broke a rule of CANN's API, or did not free a descriptor or an executor."""
 
 
 def simulate_ascend(
@@ -54,18 +54,34 @@ def simulate_ascend(
     without: Collection[str] | None = None,
     real: bool | None = None,
 ) -> Simulator:
-    """Give this process host-memory `npu` devices over a strict double of CANN.
+    """Start the Ascend simulator, which gives this process `npu` devices in host memory.
 
     Call it before any framework is imported. A later call returns the same simulator.
 
     Args:
-        soc: What `aclrtGetSocName` says; "Ascend910B4" by default.
-        cann: The version that the installation claims; "8.5.0" by default.
-        devices: How many there are; 2 by default.
-        layout: "single" (the default) for libopapi.so, or "split" for libopapi_math.so and so on.
-        without: Operators to leave out, such as `("aclnnAbs",)`.
-        real: Run the installed torch_npu, and MindSpore's own Ascend backend, in place of the
-            stand-ins for them. If one cannot be used, importing its framework says what to install.
+        soc: The chip's name, as `aclrtGetSocName` returns it. `"Ascend910B4"` by default.
+        cann: The version of CANN to report. `"8.5.0"` by default.
+        devices: The number of devices. 2 by default.
+        layout: `"single"`, the default, puts all functions in `libopapi.so`. `"split"` puts them in
+            `libopapi_math.so` and so on.
+        without: ACLNN functions to leave out, such as `("aclnnAbs",)`.
+        real: Run the installed torch_npu and MindSpore's own Ascend backend, in place of our
+            stand-ins. If one cannot be used, importing its framework says what to install.
+
+    Returns:
+        The simulator.
+
+    Raises:
+        RuntimeError: If a framework is already imported, or the simulator already runs with other
+            options.
+
+    Example:
+        >>> simulator = uo.testing.simulate_ascend()
+        >>> import torch
+        >>> uo.torch.abs(torch.tensor([-1.0, 2.0]).npu()).tolist()
+        [1.0, 2.0]
+        >>> simulator.launches[-1].name
+        'aclnnAbs'
     """
     global _active
     given = {"soc": soc, "cann": cann, "devices": devices, "layout": layout, "real": real}
@@ -88,9 +104,24 @@ class Simulator:
     """The simulated CANN of this process. Get it from `simulate_ascend()`.
 
     Attributes:
-        home: The installation, which `ASCEND_HOME_PATH` names.
-        runtime: The runtime and descriptor functions, typed for ctypes.
-        launches: The latest calls that have run, oldest first.
+        home: The folder of the simulated installation. `ASCEND_HOME_PATH` points to it.
+        runtime: CANN's runtime and descriptor functions, for calls through ctypes.
+        launches: A `Launch` for each of the latest 10,000 calls that have run, oldest first.
+        pending: The number of tasks that are waiting on the streams.
+        memory_in_use: The bytes from `aclrtMalloc` that are not freed yet.
+
+    Example:
+        >>> simulator = uo.testing.simulate_ascend()
+        >>> @simulator.operator("aclnnAcmeCube", "const aclTensor* x, aclTensor* out")
+        ... def _(x, out):
+        ...     out[...] = x**3
+        >>> @uo.op("acme::cube(Tensor x) -> Tensor", ascend=uo.Aclnn("aclnnAcmeCube"))
+        ... def cube(x):
+        ...     return x
+        >>> _ = uo.register(cube)
+        >>> import torch
+        >>> uo.torch.acme.cube(torch.tensor([2.0]).npu()).tolist()
+        [8.0]
     """
 
     def __init__(self, options: dict[str, Any]) -> None:
@@ -138,7 +169,14 @@ class Simulator:
         return self.runtime.aclsimMemoryInUse()
 
     def count(self, function: str) -> int:
-        """How often a C function has been called."""
+        """Count the calls of a C function so far.
+
+        Args:
+            function: Its name, such as `"aclnnAbsGetWorkspaceSize"`.
+
+        Raises:
+            ValueError: If the simulator has no such function.
+        """
         return self.runtime.aclsimCount(self._c_name(function))
 
     def fail(
@@ -149,9 +187,13 @@ class Simulator:
         status: int = _RUNTIME_ERROR,
         message: str | None = "injected failure",
     ) -> None:
-        """Make one call of a C function fail, once `after` more have succeeded.
+        """Make one call of a C function fail, to test the handling of errors.
 
-        A constructor returns null. With no `message`, `aclGetRecentErrMsg` returns null.
+        Args:
+            function: Its name.
+            after: How many calls succeed first.
+            status: The status that it returns. A function that creates an object returns null.
+            message: What `aclGetRecentErrMsg` then returns. With None, it returns null.
         """
         if after < 0 or status == 0:
             raise ValueError(f"fail() needs after >= 0 and status != 0, got {after} and {status}")
@@ -162,7 +204,7 @@ class Simulator:
         self.runtime.aclsimCancelFailures()
 
     def take_violations(self) -> list[str]:
-        """The violations so far. They are forgotten, and so no longer fail the test."""
+        """Return the violations so far, and forget them, so that they do not fail the test."""
         taken = iter(self.runtime.aclsimTakeViolation, None)
         return [text.decode(errors="replace") for text in taken]
 
@@ -172,7 +214,7 @@ class Simulator:
         self._raise_violations()
 
     def verify(self) -> None:
-        """As `synchronize`, and a descriptor or executor that is still alive is a violation."""
+        """As `synchronize`, but also raise for a descriptor or an executor that was not freed."""
         self._drain()
         self.runtime.aclsimReportLeaks()
         self._raise_violations()
@@ -192,22 +234,24 @@ class Simulator:
         strided: Collection[str] = (),
         shrinks: Collection[str] = (),
     ) -> Callable[[Maths], Operator]:
-        """Decorate the maths of a vendor's function, and install it as a custom OPP package.
+        """Make a Python function the double of an ACLNN function. Use it as a decorator.
 
-        The function gets the C parameters in order, tensors as NumPy arrays, and writes its
+        The simulator installs the double as a custom operator package.
+        The function gets the C parameters in order, with tensors as NumPy arrays. It writes its
         results with `out[...] = value`.
 
         Args:
             name: Such as "aclnnAcmeSoftplus".
-            parameters: Those of phase 1, as the vendor's header declares them.
+            parameters: Those of `...GetWorkspaceSize` as the vendor's header declares them, without
+                the last two.
             outputs: The tensors that it writes; by default, those that are not const.
             optional: The pointers that may be null; by default, those named `...Optional`.
             inplace: The outputs that it also reads.
-            dense: The inputs that may not be strided.
+            dense: The inputs that must be contiguous.
             formats: The private format that a tensor may have, such as `{"weight": "FRACTAL_NZ"}`.
                 An output that it does not read may be in FRACTAL_NZ anyway.
             empty: Whether tensors may be empty, or which of them.
-            workspace: The bytes that phase 1 asks for.
+            workspace: The size of the workspace that it asks for, in bytes.
             strided: The outputs that may be strided.
             shrinks: The outputs whose size depends on the data. The function returns their values.
         """
@@ -243,14 +287,15 @@ class Simulator:
         empty: bool | Collection[str] = False,
         defaults: Mapping[str, Any] | None = None,
     ) -> Callable[[Maths], Operator]:
-        """Decorate the maths of a legacy operator, such as "FastGelu", as for `operator`.
-
-        `parameters` lists its inputs and outputs in the order of its `REG_OP`, and its attributes
-        anywhere among them, with the C types that ACLNN would give them.
+        """Make a Python function the double of a legacy operator. Use it as a decorator.
 
         Args:
-            outputs: The tensors that it writes, in order; by default, those that are not const.
-            inplace: The outputs that are also inputs, in the place where they are listed.
+            name: Such as `"FastGelu"`.
+            parameters: Its inputs and outputs in the order of its `REG_OP`, with its attributes
+                anywhere among them. Use the C types that ACLNN would use.
+            outputs: The tensors that it writes, in order. By default, those that are not const.
+            inplace: The outputs that are also inputs. Each is an input where it is listed.
+            optional, formats, empty: As in `operator`.
             defaults: The values of the attributes that a call may leave out.
         """
         declared = parse_parameters(name, parameters, outputs, optional)
@@ -265,7 +310,11 @@ class Simulator:
         return install
 
     def communicator(self, name: str) -> ranks.Communicator:
-        """For the double of a collective: this rank's end of the communicator of that name."""
+        """Get this rank's end of a communicator, for use in the double of a collective.
+
+        Args:
+            name: The name that the ACLNN function was given.
+        """
         return ranks.communicator(name)
 
     def _add_legacy(self, operator: legacy.LegacyOperator) -> None:

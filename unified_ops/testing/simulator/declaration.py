@@ -43,7 +43,25 @@ class ViolationError(Exception):
 
 
 def require(condition: object, reason: str) -> None:
-    """In an operator's limits, refuse the call with a status; in its maths, fail the test."""
+    """Check a condition in a double.
+
+    If it is false in `Operator.limits`, the ACLNN function returns an error status. If it is false
+    in the double itself, the test fails.
+
+    Args:
+        condition: What must be true.
+        reason: The error's message.
+
+    Example:
+        >>> from unified_ops.testing.simulator import require
+        >>> simulator = uo.testing.simulate_ascend()
+        >>> @simulator.operator("aclnnAcmeHalve", "const aclTensor* x, aclTensor* out")
+        ... def halve(x, out):
+        ...     out[...] = x / 2
+        >>> @halve.limits
+        ... def _(x, out):
+        ...     require(x.dtype == "float16", "x must be float16")
+    """
     if not condition:
         raise RefusalError(reason)
 
@@ -63,7 +81,7 @@ class Parameter:
 
 @dataclass
 class Operator:
-    """The double of one ACLNN function. `Simulator.operator` describes the fields."""
+    """The double of one ACLNN function, as `Simulator.operator` returns it."""
 
     name: str
     parameters: tuple[Parameter, ...]
@@ -102,7 +120,12 @@ class Operator:
             raise ValueError(f"an operator's name is like 'aclnnAbs', not {self.name!r}")
 
     def limits(self, check: Function) -> Function:
-        """Decorate phase 1's check. It gets the maths' parameters, tensors as `Descriptor`s."""
+        """Add the checks that `...GetWorkspaceSize` makes. Use it as a decorator.
+
+        Args:
+            check: It gets the same parameters as the double, with a `Descriptor` for each tensor.
+                It calls `require` for each limit.
+        """
         self.check = check
         return check
 

@@ -26,7 +26,17 @@ _POISON = 0xFF
 
 @dataclass(frozen=True)
 class Descriptor:
-    """What was given to `aclCreateTensor`. `strides` and `offset` count elements."""
+    """A tensor as it was described to `aclCreateTensor`.
+
+    Attributes:
+        shape, ndim, numel: Its shape, its number of dimensions and its number of elements.
+        strides, offset: Its strides and its storage offset, in elements.
+        dtype: The name of its dtype.
+        format: The number of its `aclFormat`.
+        storage_shape: The shape of its whole buffer.
+        dense: Whether it is contiguous.
+        on_device: Whether its memory came from `aclrtMalloc`.
+    """
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]

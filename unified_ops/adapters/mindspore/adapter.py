@@ -5,25 +5,27 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import mindspore
 
 from unified_ops.adapters.common import facade
 from unified_ops.adapters.common.fingerprint import definitions_fingerprint
 from unified_ops.adapters.common.functions import facade_function
-from unified_ops.adapters.mindspore import build, classes, forking, internals, target
+from unified_ops.adapters.mindspore import amp, build, classes, forking, internals, target
 from unified_ops.adapters.mindspore.eager import Eager, call_front
 from unified_ops.adapters.mindspore.graph import (
     descriptions,
     fronts,
     generated,
+    precision,
+    primitives,
     saved_results,
     vmap,
 )
 from unified_ops.adapters.mindspore.graph.primitives import Selector
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.errors import OpValueError
+from unified_ops.core.errors import OpRuntimeError, OpValueError
 from unified_ops.core.plugins.adapter import Adapter
 from unified_ops.core.plugins.harness import Harness
 from unified_ops.core.plugins.operators import fitting
@@ -33,6 +35,8 @@ from unified_ops.core.schema.binding import Values
 class MindSporeAdapter(Adapter):
     def __init__(self) -> None:
         self._selectors: dict[Definition, Selector] = {}
+        # Objects of an op's class keep its selector, even after its definition is replaced.
+        self._replaced: list[tuple[Definition, Selector]] = []
 
     def install(self, op: Definition) -> Callable[..., Any]:
         return self._function(op, lambda: Eager(op).function)
@@ -40,16 +44,39 @@ class MindSporeAdapter(Adapter):
     def _install_front(self, op: Definition) -> Callable[..., Any]:
         return self._function(op, lambda: lambda *values: call_front(op, values[:-1]))
 
+    def _uninstall(self, op: Definition) -> None:
+        def refuse(*_: Any) -> NoReturn:
+            raise OpRuntimeError(
+                f"{op.name}: this object is for the schema {op.schema}, which "
+                "uo.register(replace=True) has since changed. Make a new object"
+            )
+
+        for old in [each for each in self._selectors if each.declared is op]:
+            self._replaced.append((old, self._selectors.pop(old)))
+        for old, select in self._replaced:
+            if old.name == op.name:
+                select.forward_to(Selector(lambda: refuse, refuse))
+        primitives.forget_kernels()
+        # A compiled graph holds the old definition. After this, its next call compiles it again.
+        internals.synchronize()
+        mindspore.ms_memory_recycle()
+        internals.forget_traces()
+
     def _function(
         self, op: Definition, eager: Callable[[], Callable[..., Any]]
     ) -> Callable[..., Any]:
         _start()
-        select = Selector(eager, functools.partial(fronts.specialise, op), writes=_is_kept(op))
+        select = Selector(eager, fronts.specialiser(op), writes=_is_kept(op))
         self._selectors[op] = select
+        for old, earlier in self._replaced:
+            if old.schema == op.schema and _is_kept(old) == _is_kept(op):
+                earlier.forward_to(select)
         call = ", ".join([*op.argument_names, "None"])
         body = f"return _uo_select({call})({call})"
         function = _ours(facade_function("mindspore", op, body, select=select))
         internals.captured[function] = function
+        if op.autocast:  # Two calls with the same shapes may differ in their mixed precision.
+            internals.parse_afresh(function)
         return function
 
     def _choosing(
@@ -68,7 +95,10 @@ class MindSporeAdapter(Adapter):
 
         select = Selector(lambda: eager, in_graph, writes=any(map(_is_kept, functions)))
         line = "return _uo_select(args, kwargs.keys(), kwargs.values())(args, kwargs)"
-        return _ours(generated.function(["*args", "**kwargs"], [line], select=select))
+        function = _ours(generated.function(["*args", "**kwargs"], [line], select=select))
+        if any(op.autocast for op in functions):
+            internals.parse_afresh(function)
+        return function
 
     def _communicator_name(self, group: object) -> str | None:
         if not isinstance(group, str):
@@ -90,7 +120,9 @@ class MindSporeAdapter(Adapter):
     def classes(self, op: Definition) -> Mapping[str, type]:
         if op.private:
             return {}
-        return {classes.class_name(op): classes.define_class(op, self._selectors[op])}
+        cls = classes.define_class(op, self._selectors[op])
+        amp.add_to_white_list(op, cls)
+        return {classes.class_name(op): cls}
 
     def build(self) -> Sequence[Path]:
         on_ascend = target.is_ascend() and not target.ascend_obstacle()
@@ -136,6 +168,7 @@ def _start() -> None:
     # Those may fail and be tried again, and these must happen only once.
     vmap.register()
     forking.watch()
+    internals.watch_parser(precision.note_cell, generated.file_for_compiler)
     internals.add_to_compile_cache_key(definitions_fingerprint)
 
 

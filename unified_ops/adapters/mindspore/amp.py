@@ -1,4 +1,8 @@
-"""Automatic mixed precision, which MindSpore applies to its own ops alone."""
+"""Mixed precision in PyNative mode. MindSpore itself casts the inputs of its own ops only.
+
+It has two switches. `Cell.to_float`, which the levels O2 and O3 call, sets a dtype for all ops in
+a cell. The level "auto" sets a strategy, which lists the ops that run in the low precision.
+"""
 
 from __future__ import annotations
 
@@ -8,53 +12,90 @@ from typing import Any
 
 import mindspore
 
-from unified_ops.adapters.common import precision
-from unified_ops.adapters.common.call_values import flatten
-from unified_ops.adapters.mindspore import internals
+from unified_ops.adapters.common import call_values, precision
+from unified_ops.adapters.mindspore import internals, target
+from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
 from unified_ops.core.schema.binding import Values
-from unified_ops.core.shapes.spec import TensorSpec
 
 
-def resume_after(error: BaseException) -> None:
-    """After its own error MindSpore may have emptied its stack of types, and a pop would crash."""
+def low_dtype() -> str | None:
+    """The dtype in which a native matmul would run here, or None if mixed precision is off."""
+    runner = target.runner()
+    if found := runner.cell_dtype() if runner else _probed_cell_dtype():
+        return found
+    dtype = internals.strategy_dtype()
+    return None if dtype is None else TENSORS.our_dtypes[dtype]
+
+
+def _probed_cell_dtype() -> str | None:
+    """Without the fast path, only a native op can show that `to_float` applies."""
+    for dtype in (mindspore.float32, mindspore.float16):
+        if (found := (-mindspore.Tensor(1, dtype)).dtype) != dtype:
+            return TENSORS.our_dtypes[found]
+    return None
+
+
+def cast_dtypes(op: Definition, specs: Values, low: str | None) -> list[DType | None]:
+    """Like `precision.cast_dtypes`, but a call with a float64 tensor is left as it is."""
+    inputs = call_values.inputs_of(op, specs)
+    data = call_values.flatten(specs[i] for i in op.tensor_arguments if i not in op.host)
+    if any(spec.dtype == "float64" for spec in data):
+        return [None] * len(inputs)
+    return precision.cast_dtypes(op, specs, low)
+
+
+def cast(op: Definition, values: Values) -> Values:
+    """Checked `values`, with each tensor in the dtype that mixed precision gives it."""
+    specs = TENSORS.specs(op, values)
+    # Most mixtures, such as half-precision data with float32 weights, need no cast in any case.
+    if not (op.autocast or any(cast_dtypes(op, specs, None))) or (low := low_dtype()) is None:
+        return values
+    dtypes, native = cast_dtypes(op, specs, low), TENSORS.native_dtypes
+    return precision.with_casts(op, values, dtypes, lambda x, dtype: x.astype(native[dtype]))
+
+
+def switched_off(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function` without mixed precision, so a reference or a backward keeps its dtypes."""
+    internals.suspend_casts()
+    try:
+        returned = function(*arguments)
+    except BaseException as error:
+        internals.resume_casts(not _is_mindspores(error))
+        raise
+    internals.resume_casts(True)
+    return returned
+
+
+def switched_back_on(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Inside `switched_off`, call `function` with the user's mixed precision."""
+    internals.resume_casts(True)
+    try:
+        return function(*arguments)
+    finally:
+        internals.suspend_casts()
+
+
+def _is_mindspores(error: BaseException) -> bool:
+    """After an error of its own, MindSpore may have emptied its stack of `to_float` dtypes."""
     cause: BaseException | None = error
     while cause is not None:
         modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(cause.__traceback__)]
         if modules and modules[-1].startswith("mindspore."):
-            return
+            return True
         cause = cause.__cause__
-    internals.resume_casts()
+    return False
 
 
-def common_dtype(op: Definition, specs: Values, *, in_graph: bool) -> DType | None:
-    """The dtype that the floating-point inputs must be cast to first, or None.
+def add_to_white_list(op: Definition, cls: type) -> None:
+    """Let the level O1 treat the op's class as it does `ops.MatMul`.
 
-    A graph does not say whether AMP is on, so there any mixture that AMP can make is reconciled.
+    That level rewrites a cell's source to cast every positional tensor. So it suits only an op
+    that wants the low precision for all its required tensors, and float32 for none.
     """
-    dtype = precision.common_dtype(op, specs)
-    if dtype is None or any(spec.dtype == "float64" for spec in _data(op, specs)):
-        return None
-    return dtype if in_graph or _is_on() else None
-
-
-def with_floats(op: Definition, values: Values, cast: Callable[[Any], Any]) -> tuple[Any, ...]:
-    """Tensors or specs, with `cast` applied to the floating ones that are not for the host."""
-
-    def each(x: Any) -> Any:
-        is_floating = x.dtype.is_floating if isinstance(x, TensorSpec) else x.is_floating_point()
-        return cast(x) if is_floating else x
-
-    found = op.map_tensors(values, each)
-    return tuple(values[index] if index in op.host else x for index, x in enumerate(found))
-
-
-def _data(op: Definition, specs: Values) -> list[TensorSpec]:
-    return flatten(specs[index] for index in op.tensor_arguments if index not in op.host)
-
-
-def _is_on() -> bool:
-    """Only a native op can tell whether it runs in a cell that `to_float` was called on."""
-    probes = (mindspore.Tensor(1, each) for each in (mindspore.float16, mindspore.float32))
-    return internals.amp_strategy() is not None or any((-x).dtype != x.dtype for x in probes)
+    arguments = op.schema.arguments
+    required = [index for index in op.tensor_arguments if not arguments[index].has_default]
+    wanted = {*op.autocast.values(), *(op.autocast.get(index) for index in required)}
+    if wanted == {"low"} and not (op.mutated or op.host):
+        internals.white_list.append(cls)

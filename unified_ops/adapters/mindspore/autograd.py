@@ -9,7 +9,7 @@ import mindspore
 from mindspore import Tensor
 
 from unified_ops.adapters.common import differentiation
-from unified_ops.adapters.mindspore import internals
+from unified_ops.adapters.mindspore import amp, internals, profiling
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.adapters.mindspore.xp import arrays
 from unified_ops.core.autodiff import gradient
@@ -54,7 +54,9 @@ class _Step(internals.Function):
             if "modified by an inplace operation" not in str(error):
                 raise
             raise differentiation.overwritten(ctx.step.name) from error
-        return None, None, *ctx.step.backward(saved, _restored(cotangents, ctx.order), wanted)
+        step, arguments = ctx.step, (saved, _restored(cotangents, ctx.order), wanted)
+        name = f"{step.name} backward"
+        return None, None, *profiling.named(name, amp.switched_off, step.backward, *arguments)
 
 
 def _restored(moved: Sequence[Tensor], order: Sequence[int]) -> Sequence[Tensor]:

@@ -32,7 +32,7 @@ _INCLUDES = (
 )
 _LIBRARIES = (
     *("core", "ms_backend", "pynative", "pyboost", "ops_host", "hardware_abstract"),
-    *("runtime_pipeline", "runtime_utils"),
+    *("runtime_pipeline", "runtime_utils", "profiler"),
 )
 
 
@@ -51,7 +51,7 @@ def builder(
 
 
 TRAMPOLINE = builder("the MindSpore bridge", "trampoline.cpp", [_PRIVATE_MEMBERS], ["core"])
-RUNNER = builder("MindSpore's fast path, in up to a minute", "runner.cpp")
+RUNNER = builder("MindSpore's fast path, in up to a minute", "runner.cpp", [_PRIVATE_MEMBERS])
 ASCEND = builder("MindSpore's Ascend bridge, in up to a minute", "ascend.cpp")
 ASCEND.ldflags += linking(HOME / "lib/plugin", ":libmindspore_ascend.so.2", "mindspore_ops_ascend")
 CUDA = builder("MindSpore's CUDA bridge", "cuda.cpp")
@@ -87,6 +87,17 @@ def trampoline() -> str:
         "elsewhere cannot be loaded. Import unified_ops.mindspore before opening so many files",
     )
     return str(path)
+
+
+@functools.cache
+def compiler_state() -> ctypes.CDLL | None:
+    """The library whose `uo_scope` and `uo_phase` say what MindSpore's compiler is working on."""
+    path = optional("names in a graph's profile", TRAMPOLINE.build)
+    if path is None:
+        return None
+    library = ctypes.CDLL(str(path))
+    library.uo_scope.restype = library.uo_phase.restype = ctypes.c_char_p
+    return library
 
 
 def runner(kind: str = "cpu", device: ctypes.CDLL | None = None) -> ModuleType:

@@ -10,7 +10,14 @@ from typing import Any
 
 from mindspore import ops
 
-from unified_ops.adapters.common.functions import indented, parameter_list, prefixed
+from unified_ops.adapters.common import facade
+from unified_ops.adapters.common.functions import (
+    as_tuple,
+    delegation,
+    indented,
+    parameter_list,
+    prefixed,
+)
 from unified_ops.adapters.mindspore import internals
 from unified_ops.adapters.mindspore.graph.primitives import Selector
 from unified_ops.core.definition.definition import Definition
@@ -92,11 +99,15 @@ def define_class(op: Definition, select: Selector) -> type:
         tensors[each].python_name if each in tensors else f"self._arg_{each.python_name}"
         for each in op.schema.arguments
     ]
-    call = ", ".join([*values, "self._uo_settings"])
     methods += f"def __call__({_parameters('self', tensors.values())}):\n"
+    if op.delegates:
+        methods += indented(f"{as_tuple(op.argument_names)} = {as_tuple(values)}\n{delegation(op)}")
+        values = list(op.argument_names)
+    call = ", ".join([*values, "self._uo_settings"])
     methods += indented(f"return _uo_select({call})({call})")
     source = f"class {name}(_uo_base):\n{indented(methods)}"
     namespace = prefixed({"base": Operator, "select": select, "start": _start})
+    namespace["_uo_ops"] = facade.operators("mindspore")
     cls = define_function(source, name, namespace)
     cls.__module__, cls.__doc__ = f"{PROJECT}.mindspore", f"{op.schema}\n\n{op.doc}".strip()
     cls.__qualname__ = ".".join(filter(None, (op.schema.namespace, name)))

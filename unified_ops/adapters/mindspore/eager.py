@@ -34,19 +34,8 @@ def call_front(op: Definition, given: Values) -> Any:
     if internals.recorder() and trace_mode.is_under_way():
         trace_mode.check_front(op)
     xp = arrays.xp
-    return unwrap(_uncast(front.call, op, xp, xp.wrap(list(given)), facade.runner("mindspore", xp)))
-
-
-def _uncast(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A cell's `to_float` casts every primitive's inputs, and would undo our own dtypes."""
-    internals.suspend_casts()
-    try:
-        returned = function(*arguments)
-    except BaseException as error:
-        amp.resume_after(error)
-        raise
-    internals.resume_casts()
-    return returned
+    run = functools.partial(amp.switched_back_on, facade.runner("mindspore", xp))
+    return unwrap(amp.switched_off(front.call, op, xp, xp.wrap(list(given)), run))
 
 
 class Eager:
@@ -88,12 +77,13 @@ class Eager:
     def _define(self) -> Callable[..., Any]:
         op, names = self.op, ", ".join(self.op.argument_names)
         tensors = ", ".join(op.argument_names[index] for index in op.tensor_arguments)
+        is_cast = " or _uo_low_dtype()" if op.autocast else ""
         body = f"""
             if _uo_recorder() and _uo_tracing():
                 return _uo_eager._recorded(({names},), dict(_uo_settings or ()))
             # Asking a pending tensor anything would sleep, and this wait is much shorter.
             _uo_eager._wait()
-            if not _uo_tracked({tensors}):
+            if not (_uo_tracked({tensors}){is_cast}):
                 try:
                     _uo_result = _uo_eager._fast({names})
                 except TypeError:  # Mixed precision may mend it.
@@ -103,9 +93,9 @@ class Eager:
             return _uo_eager._general({names})
         """
         source = f"def call({names}, _uo_settings):\n{indented(body)}"
-        namespace = {"eager": self, "tracked": internals.is_tracked}
+        namespace = {"eager": self, "tracked": internals.is_tracked, "low_dtype": amp.low_dtype}
         namespace.update(recorder=internals.recorder, tracing=trace_mode.is_under_way)
-        return define_function(source, "call", prefixed(namespace))
+        return define_function(source, "call", prefixed(namespace), f"eager call of {op.name}")
 
     def _runner(self) -> ModuleType | None:
         with naming(self.op.name):
@@ -130,13 +120,11 @@ class Eager:
             return self._with_numbers(given, numbers)
         values = TENSORS.checked(op, given)
         inputs = call_values.inputs_of(op, values)
-        if len(inputs) > 1 and len({x.dtype for x in inputs}) > 1:
-            dtype = amp.common_dtype(op, TENSORS.specs(op, values), in_graph=False)
-            if dtype is not None:
-                native = TENSORS.native_dtypes[dtype]
-                values = amp.with_floats(op, values, lambda x: x.astype(native))
+        is_mixture = len(inputs) > 1 and len({x.dtype for x in inputs}) > 1
+        if is_mixture or (op.autocast and amp.low_dtype()):
+            values = amp.cast(op, values)
         tracked = internals.is_tracked(*inputs)
-        return _uncast(self._mutate if op.mutated else self._computed, values, tracked)
+        return amp.switched_off(self._mutate if op.mutated else self._computed, values, tracked)
 
     def _computed(self, values: Values, tracked: bool) -> Any:
         outputs = autograd.apply(self.op, values, self.outputs) if tracked else self.outputs(values)

@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import mindspore
@@ -92,16 +92,42 @@ def bump_version(tensor: Tensor) -> None:
     _set_versions([tensor], [tensor._version + 1])
 
 
-def _mixed_precision() -> tuple[Callable[[], Any], ...]:
+def _mixed_precision() -> tuple[Callable[..., Any], ...]:
+    """MindSpore has a stack of `to_float` dtypes, and one of strategies for the level "auto"."""
     push_or_pop = resolve_name(f"{_EXECUTOR}._executor.set_mixed_precision_type")
-    unset = functools.partial(push_or_pop, resolve_name(f"{_CORE}:MixedPrecisionType.NOTSET"))
-    strategy = resolve_name(f"{_CORE}:amp.get_curr_amp_strategy")
-    return functools.partial(unset, True), functools.partial(unset, False), strategy
+    no_dtype = resolve_name(f"{_CORE}:MixedPrecisionType.NOTSET")
+    amp = resolve_name(f"{_CORE}:amp")
+    current, push, pop = amp.get_curr_amp_strategy, amp.push_amp_strategy, amp.pop_amp_strategy
+    off: tuple[Any, ...] = amp.AmpLevel.AmpO0, mindspore.float16, [], []
+    no_strategy = amp.create_amp_strategy(*off)
+
+    def suspend() -> None:
+        push_or_pop(no_dtype, True)
+        if current() is not None:
+            push(*off)
+
+    def resume(has_dtypes: bool) -> None:
+        """A pop from an empty stack of dtypes would crash."""
+        if has_dtypes:
+            push_or_pop(no_dtype, False)
+        if current() is not None:
+            pop()
+
+    def dtype() -> Any:
+        strategy = current()
+        is_on = strategy is not None and strategy.get_amp_level() != off[0]
+        return strategy.get_amp_dtype() if is_on else None
+
+    def exempt(function: Callable[..., Any]) -> None:
+        vars(function)["amp_strategy"] = no_strategy
+
+    return suspend, resume, dtype, exempt
 
 
-suspend_casts, resume_casts, amp_strategy = (
-    RELEASE.optional("mixed precision", _mixed_precision) or (lambda: None,) * 3
+suspend_casts, resume_casts, strategy_dtype, exempt_from_casts = (
+    RELEASE.optional("mixed precision", _mixed_precision) or (lambda *_: None,) * 4
 )
+white_list = _optional("the level O1", "mindspore.train.amp:AMP_WHITE_LIST", [])
 
 # Generators.
 step = _needed(RANDOM, "mindspore:Generator._step")
@@ -163,6 +189,28 @@ def infer_afresh(primitive: ops.Primitive) -> None:
     primitive.add_prim_attr("constexpr_prim", True).add_prim_attr("forbid_reuse_result", True)
 
 
+def parse_afresh(function: Callable[..., Any]) -> None:
+    """Have the compiler analyse `function` at each call, even if an earlier one had its shapes."""
+    vars(function)["__function_forbid_reuse__"] = True
+
+
+def watch_parser(on_cell: Callable[[Any], None], file_for: Callable[[str], str]) -> None:
+    """Call `on_cell` with each cell that the compiler parses, and let `file_for` rename files."""
+    parser = _optional("its hook in the parser", f"{_PARSER}.parser:Parser", None)
+    if parser is None:
+        return
+    original = parser.__init__
+
+    @functools.wraps(original)
+    def start(self: Any, function: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, function, *args, **kwargs)
+        self.filename = file_for(self.filename)
+        if isinstance(function, MethodType) and isinstance(function.__self__, mindspore.nn.Cell):
+            on_cell(function.__self__)
+
+    parser.__init__ = start
+
+
 def tracer() -> ModuleType:
     """The module that drives `recorder()`."""
     return sys.modules[type(recorder()).__module__]
@@ -176,6 +224,12 @@ def abandon_trace() -> None:
     else:
         module._jit_trace_end(Tensor(0))
         module._trace_compile_cache.discard(phase)
+
+
+def forget_traces() -> None:
+    """Make the trace mode compile each function again. `ms_memory_recycle` misses its cache."""
+    package = mindspore.jit.__module__.rpartition(".")[0]
+    _optional("trace mode", f"{package}.jit_trace:_trace_compile_cache", set()).clear()
 
 
 def add_to_compile_cache_key(text: Callable[[], str]) -> None:

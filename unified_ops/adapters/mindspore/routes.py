@@ -10,7 +10,7 @@ from typing import Any
 from mindspore import Tensor
 
 from unified_ops.adapters.common import call_values, graph_call, in_python
-from unified_ops.adapters.mindspore import autograd, formats, internals, target
+from unified_ops.adapters.mindspore import autograd, formats, internals, profiling, target
 from unified_ops.adapters.mindspore.graph import primitives
 from unified_ops.adapters.mindspore.xp import arrays
 from unified_ops.core import lowering
@@ -20,7 +20,7 @@ from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.xp.array import unwrap
 from unified_ops.core.xp.reference import run_reference
-from unified_ops.kernels.runtime.choice import kernel_for
+from unified_ops.kernels.runtime import choice, tracing
 
 # MindSpore's queues take one producer at a time, yet it lets go of the GIL while it fills them.
 _one_at_a_time = threading.RLock()
@@ -38,15 +38,16 @@ def choose(op: Definition, values: Values, fast: Callable[..., Any]) -> Route:
     """The route for calls with these shapes, dtypes, formats and attributes."""
     specs, device = formats.specs_of(op, values), target.device()
     outputs = op.infer(specs)
-    kernel = kernel_for(op, specs, device, "mindspore")
+    kernel = choice.kernel_for(op, specs, device, "mindspore")
     if kernel is None:
         return _Reference(op, specs, outputs)
     if kernel.framework or lowering.is_bounded(outputs):
         return _InPython(op, specs, outputs, is_twin=not kernel.framework)
     if device[0] == "cpu":
-        return _Primitive(op, specs, outputs)
+        return _Primitive(op, specs, outputs, kernel)
     if target.runner() is None:
-        return _Reference(op, specs, outputs)
+        reason = f"its kernel needs the fast path, which {internals.RELEASE} lacks"
+        return _Reference(op, specs, outputs, reason)
     return _Converting(op, specs, outputs, kernel, fast)
 
 
@@ -69,7 +70,25 @@ class Route:
 
 
 class _Reference(Route):
+    """The op's reference. `reason` is given if a kernel takes the specs, but cannot run."""
+
+    def __init__(self, op: Definition, specs: Values, inferred: Values, reason: str = "") -> None:
+        super().__init__(op, specs, inferred)
+        self._reason = reason
+
     def outputs(self, values: Values) -> list[Any]:
+        op, reason = self.op, self._reason
+        if reason and choice.is_strict(op):
+            raise OpNotImplementedError(
+                f"{op.name}: {reason}. UNIFIED_OPS_STRICT is set, so its reference does not run"
+            )
+        if tracing.is_on() or choice.is_strict(op):
+            device = target.device()
+            reason = reason or choice.reason_for_reference(op, self.specs, device, "mindspore")
+            tracing.record(op.name, "mindspore", device, reason)
+        return profiling.named(op.name, self._computed, values)
+
+    def _computed(self, values: Values) -> list[Any]:
         op, xp = self.op, arrays.xp
         given = op.map_tensors(formats.made_plain(op, values), xp.wrap)
         # The reference may give an input back, or a view of one.
@@ -80,13 +99,15 @@ class _Reference(Route):
 class _Primitive(Route):
     """For a release with no fast path."""
 
-    def __init__(self, op: Definition, specs: Values, inferred: Values) -> None:
+    def __init__(self, op: Definition, specs: Values, inferred: Values, kernel: Kernel) -> None:
         super().__init__(op, specs, inferred)
-        self._count = len(call_values.flatten(inferred))
+        self._kernel, self._count = kernel, len(call_values.flatten(inferred))
         text = graph_call.encode(op, specs, inferred)
         self._node = primitives.CpuNode(op.name, text, self._count)
 
     def outputs(self, values: Values) -> list[Any]:
+        if tracing.is_on():
+            tracing.record(self.op.name, "mindspore", target.device(), self._kernel)
         with _one_at_a_time:
             returned = self._node(*call_values.inputs_of(self.op, values))
         tensors = call_values.unpacked(returned, self._count)
@@ -103,7 +124,11 @@ class _InPython(Route):
     def in_place(self, values: Values) -> list[Any]:
         op, device = self.op, target.device()
         with internals.no_grad():
-            results = in_python.results(op, "mindspore", arrays.xp, values, self.specs, device)
+            call = op, "mindspore", arrays.xp, values, self.specs, device
+            if self._is_twin:  # The fast path records the twin's own call.
+                results = in_python.results(*call)
+            else:
+                results = profiling.named(op.name, in_python.results, *call)
             assert results is not None
             if not self._is_twin:  # It may give an input back, or a view of one.
                 results = [map_items(each, _own) for each in results]
@@ -144,5 +169,7 @@ class _Converting(Route):
         if all(x.is_contiguous() for x in call_values.inputs_of(self.op, values)):
             return super().outputs(values)
         # The route was chosen with no regard to strides, for which a kernel may decline.
-        outputs = self.in_place(values)
-        return outputs or _Reference(self.op, self.specs, self.inferred).outputs(values)
+        if outputs := self.in_place(values):
+            return outputs
+        reason = f"{self._kernel} declined the strides of a tensor"
+        return _Reference(self.op, self.specs, self.inferred, reason).outputs(values)

@@ -11,7 +11,9 @@
 #include "device.h"
 #include "formats.h"
 #include "include/runtime/pipeline/pipeline.h"
+#include "internals/cell_dtype.h"
 #include "internals/two_phase_runner.h"
+#include "profiler.h"
 
 namespace uo::mindspore_bridge {
 namespace {
@@ -40,7 +42,12 @@ class Runner : public TwoPhaseRunner {
     if (!arguments_) return false;
     keep_strings(arguments_, op_.num_parameters);
     if (on_device_) place();
-    return plan_.emplace(op_, arguments_).has_kernel() && (!on_device_ || needs_no_conversion());
+    // Python may convert the tensors and call again. `uo.trace()` must record only that call.
+    if (on_device_ && has_strides_or_formats()) {
+      const bridge::Plan trial(op_, arguments_, bridge::Plan::Untraced());
+      if (!trial.has_kernel() || !needs_no_conversion(trial)) return false;
+    }
+    return plan_.emplace(op_, arguments_).has_kernel();
   }
 
   const bridge::Plan& planned() const { return *plan_; }
@@ -105,12 +112,19 @@ class Runner : public TwoPhaseRunner {
     from = ms::Tensor();
   }
 
-  // Python converts a format, and makes the copy of a written view that the kernel cannot take.
-  bool needs_no_conversion() const {
+  bool has_strides_or_formats() const {
+    bool found = false;
+    bridge::each_tensor(arguments_, op_.num_parameters,
+                        [&](const UoTensor& each) { found |= each.strides || each.format; });
+    return found;
+  }
+
+  // Only Python can convert a format, or copy a written view that the kernel cannot take.
+  bool needs_no_conversion(const bridge::Plan& plan) const {
     bool fits = true;
     for (int32_t i = 0; i < op_.num_parameters; ++i) {
-      const bool plain = planned()->plain_arguments >> i & 1;
-      const bool dense = planned()->dense_arguments >> i & 1;
+      const bool plain = plan->plain_arguments >> i & 1;
+      const bool dense = plan->dense_arguments >> i & 1;
       const bool written = bridge::has_flag(op_, i, UO_PARAMETER_MUTATED);
       bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor& each) {
         fits &= !(plain && each.format) && !(dense && each.strides && (written || each.format));
@@ -138,6 +152,7 @@ class Runner : public TwoPhaseRunner {
     const auto work = [&](UoContext& context) { planned().run(arguments, results, context); };
     if (on_device_) return on_device_(work, stream(), stream_id(), deferred_);
     // On the CPU MindSpore's own kernels skip the launch queue, and would overtake ours.
+    const CpuEvent event(op_.name);
     UoContext context = plain_context();
     work(context);
     return false;
@@ -242,6 +257,7 @@ std::pair<ms::Tensor, bool> whole_of(const char* op, const ms::Tensor& given) {
 PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) try {
   const auto runner = std::make_shared<Runner>(op);
   if (!runner->plan(objects, count)) return nullptr;
+  const HostRange range(runner->op_name());
   runner->bump_versions();
   const std::vector<ms::Tensor> results = (take_turn(), runner->submit());
   auto next = results.begin();
@@ -270,6 +286,14 @@ PYBIND11_MODULE(runner, module) {
     chosen_type = uo::bridge::runtime().device_type(device);
     bump_version = bump.release().ptr();
     chosen_device = reinterpret_cast<RunOnDevice*>(run_on_device);
+  });
+  module.def("cell_dtype", cell_dtype);
+  module.def("is_profiling", [] { return CpuEvent::is_profiling() || HostRange::is_profiling(); });
+  module.def("profiled", [](const std::string& name, const py::function& function) {
+    const HostRange range(name);
+    std::optional<CpuEvent> event;
+    if (!chosen_device) event.emplace(name.c_str());
+    return function();
   });
   module.def("is_tiled", is_tiled);
   module.def("whole_of", whole_of);

@@ -1,6 +1,8 @@
 // The functions behind every `ops.Custom` of ours on the CPU.
 #include "internals/aot_extra.h"
+#include "ir/scope.h"
 #include "node.h"
+#include "utils/phase.h"
 
 namespace uo::mindspore_bridge {
 namespace {
@@ -62,5 +64,16 @@ std::vector<GraphCall::Shape> infer_shapes(int* ranks, int64_t** shapes, Extra* 
 
 UO_ENTRY_POINTS(UnifiedOpsOne, .at(0))
 UO_ENTRY_POINTS(UnifiedOpsMany, )
+
+// The compiler's name for the cell that it is working on, such as "Default/net-Net".
+extern "C" UO_EXPORT const char* uo_scope() {
+  thread_local std::string name;
+  return (name = mindspore::ScopeManager::GetInstance().GetCurrentScope()->name()).c_str();
+}
+
+// The compiler's name for the graph that it is working on.
+extern "C" UO_EXPORT const char* uo_phase() {
+  return mindspore::PhaseManager::GetInstance().phase().c_str();
+}
 
 }  // namespace uo::mindspore_bridge

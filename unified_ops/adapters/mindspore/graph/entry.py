@@ -8,7 +8,7 @@ from typing import Any
 
 from mindspore import ops
 
-from unified_ops.adapters.common import call_values, graph_call
+from unified_ops.adapters.common import call_values, graph_call, precision
 from unified_ops.adapters.common.functions import as_tuple
 from unified_ops.adapters.mindspore import amp, internals
 from unified_ops.adapters.mindspore.graph import primitives, saved_results
@@ -43,17 +43,20 @@ def read(tensor: str, dtype: Any, namespace: dict[str, Any]) -> str:
     return f"({tensor} if _uo_is_constant({tensor}) else {source})" if "float8" in name else source
 
 
-def call_of(op: Definition, specs: Values, settings: Mapping[str, Any]) -> Call:
-    """The call that a graph makes for these values, in the dtypes that mixed precision gives."""
+def call_of(op: Definition, specs: Values, settings: Mapping[str, Any], low: str | None) -> Call:
+    """The call that a graph makes for these values, in the dtypes that mixed precision gives.
+
+    A mixture of dtypes that the op refuses is cast even if `low` is None.
+    """
     internals.require(internals.GRAPHS, op.name)
-    if (common := amp.common_dtype(op, specs, in_graph=True)) is not None:
-        specs = amp.with_floats(op, specs, lambda spec: TensorSpec(spec.shape, common))
+    dtypes = amp.cast_dtypes(op, specs, low)
+    specs = precision.with_casts(op, specs, dtypes, lambda x, dtype: TensorSpec(x.shape, dtype))
     return Call(op, specs, settings)
 
 
-def planned(settings: Mapping[str, Any], op: Definition, specs: Values) -> Planned:
+def planned(settings: Mapping[str, Any], low: str | None, op: Definition, specs: Values) -> Planned:
     """For a trace of the user's own call, whose writes are made in place."""
-    call = call_of(op, specs, settings)
+    call = call_of(op, specs, settings, low)
     if call.needs_its_twin:
         return Planned(call.inferred, None)
     lines, namespace, results = _body(call, specs, call.t)
@@ -120,14 +123,18 @@ def _writer(call: Call) -> Function:
     if op.effect:
         primitives.with_effect(node, len(call.t))
     namespace = {"node": node, "depend": primitives.Depend(), "reshape": ops.Reshape()}
-    written = targets if any(call.differentiable) else [f"_uo_guard({each})" for each in targets]
+    written = targets
+    if not any(call.differentiable):
+        # Each target needs its own guard. The compiler analyses a cell once for equal shapes, and
+        # would then mark only the first of them as written.
+        namespace.update({f"guard_{each}": call.guard() for each in targets})
+        written = [f"_uo_guard_{each}({each})" for each in targets]
     passed = dict(enumerate(call.t)) | dict(zip(call.targets, written, strict=True))
     outputs = primitives.in_shape(items("out", len(results) + 1)[:-1], results)
     outputs += [f"_uo_depend({each}, out)" for each in targets]
+    returned = packed(outputs)
     if any(call.differentiable):
         namespace["link"], returned = call.link(), f"_uo_link({', '.join([*call.t, *outputs])})"
-    else:
-        namespace["guard"], returned = call.guard(), packed(outputs)
     lines = [f"out = _uo_node({', '.join(passed.values())})", f"return {returned}"]
     return function([*call.t, *targets], lines, **namespace)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import mindspore
@@ -11,7 +11,7 @@ import mindspore
 from unified_ops.adapters.common import call_values, front
 from unified_ops.adapters.common.functions import literal
 from unified_ops.adapters.mindspore import internals
-from unified_ops.adapters.mindspore.graph import descriptions, entry, tracing
+from unified_ops.adapters.mindspore.graph import descriptions, entry, precision, scopes, tracing
 from unified_ops.adapters.mindspore.graph.descriptions import DESCRIBED, Described, Variable
 from unified_ops.adapters.mindspore.graph.generated import Function, function
 from unified_ops.adapters.mindspore.graph.script import Element, Number
@@ -22,19 +22,31 @@ from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.functions import Namespace
 
 
-def specialise(op: Definition, *described: dict[str, Any]) -> Function:
-    """The function that a graph runs for this call. It takes the op's arguments."""
+def specialiser(op: Definition) -> Callable[..., Function]:
+    """The `in_graph` of the op's `Selector`. It gives the function that a graph runs for a call."""
+    specialise = functools.partial(_specialise, op)
+    return precision.probing(len(op.argument_names) + 1, specialise) if op.autocast else specialise
+
+
+def _specialise(op: Definition, *described: dict[str, Any], product: str = "float32") -> Function:
     *arguments, settings = described
     values, options = descriptions.values_of(op, arguments), dict(settings["value"] or ())
+    low = precision.low_dtype(product, values) if op.autocast else None
+    return scopes.named(op.name, _function(op, values, options, low), len(described))
+
+
+def _function(
+    op: Definition, values: Values, options: Mapping[str, Any], low: str | None
+) -> Function:
     parameters = [*op.argument_names, "_uo_settings"]
     is_variable = any(isinstance(each, Variable) for each in call_values.flatten(values))
     if not (is_variable or front.is_needed(op, values) or DESCRIBED.runtime_numbers(op, values)):
         checked = DESCRIBED.checked(op, values)
         specs = DESCRIBED.specs(op, checked)
-        call = entry.call_of(op, specs, options)
+        call = entry.call_of(op, specs, options, low)
         if not call.needs_its_twin:
             return entry.entry(call, specs, parameters, _expressions(op, checked))
-    return _Front(op, values, options).function(parameters)
+    return _Front(op, values, options).function(parameters, low)
 
 
 def _expressions(op: Definition, values: Values) -> list[str]:
@@ -62,8 +74,8 @@ class _Front:
         self._values = [self._argument(index, value) for index, value in enumerate(values)]
         self._returned = ""
 
-    def function(self, parameters: Sequence[str]) -> Function:
-        plan = functools.partial(entry.planned, self._settings)
+    def function(self, parameters: Sequence[str], low: str | None) -> Function:
+        plan = functools.partial(entry.planned, self._settings, low)
         specs = [DESCRIBED.spec(each) for each in self._tensors]
         traced = tracing.trace(self._call, specs, plan)
         lines = [f"_uo_out = _uo_traced({', '.join(self._passed)})", f"return {self._returned}"]

@@ -7,13 +7,20 @@ for all calls with the same shapes, and then loses track of which tensors are wr
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import mindspore
 
 from unified_ops.adapters.common.functions import indented, prefixed
 from unified_ops.adapters.mindspore.graph.primitives import Function, Selector
-from unified_ops.core.source import define_function
+from unified_ops.core.source import GENERATED_FILES, define_function
+
+
+def file_for_compiler(name: str) -> str:
+    """The compiler logs an error for each source file that is not on disk, so ours share one."""
+    is_generated = name.startswith(GENERATED_FILES)
+    return str(Path(__file__).with_name("generated_code.py")) if is_generated else name
 
 
 def names(prefix: str, count: int) -> list[str]:

@@ -23,6 +23,22 @@ _INPUTS_ATTRIBUTE = "unified_ops_inputs"
 IN_PLACE = "="
 # csrc/kernel_mod.h defines it.
 _ON_ASCEND = "Custom_unified_ops"
+_replacements = 0
+
+
+def forget_kernels() -> None:
+    """Make later primitives differ from earlier ones, after an op's definition was replaced.
+
+    MindSpore reuses the kernel and the gradient of a primitive that has equal attributes.
+    """
+    global _replacements
+    _replacements += 1
+
+
+def _with_call(primitive: ops.Primitive, text: str) -> ops.Primitive:
+    if _replacements:
+        primitive.add_prim_attr("unified_ops_replacements", _replacements)
+    return primitive.add_prim_attr(CALL_ATTRIBUTE, text)
 
 
 def node(name: str, text: str, outputs: int) -> ops.Primitive:
@@ -38,7 +54,7 @@ def node(name: str, text: str, outputs: int) -> ops.Primitive:
             f"{name}: MindSpore's GE backend cannot run this op's kernel. Compile with "
             'backend="ms_backend", and a jit_level of "O0" or "O1"'
         )
-    return ops.Primitive(_ON_ASCEND).add_prim_attr(CALL_ATTRIBUTE, text)
+    return _with_call(ops.Primitive(_ON_ASCEND), text)
 
 
 def writer(
@@ -107,7 +123,7 @@ class CpuNode(ops.Custom):
         super().__init__(f"{path}:UnifiedOps{'One' if outputs == 1 else 'Many'}", func_type="aot")
         self.add_prim_attr("reg_op_name", re.sub(r"\W+", "_", name))
         self.add_prim_attr("multi_output", outputs > 1)
-        self.add_prim_attr(CALL_ATTRIBUTE, text)
+        _with_call(self, text)
 
     def __deepcopy__(self, memo: Any) -> CpuNode:
         return self
@@ -147,6 +163,10 @@ class Selector(ops.PrimitiveWithInfer):
         self.add_prim_attr("identity", id(self))
         self._eager, self._in_graph = eager, in_graph
         self._function: Function | None = None
+
+    def forward_to(self, other: Selector) -> None:
+        """Give the functions of `other` from now on."""
+        self._eager, self._in_graph, self._function = other._eager, other._in_graph, None
 
     def __call__(self, *values: Any) -> Any:
         if self._function is None and self._eager:

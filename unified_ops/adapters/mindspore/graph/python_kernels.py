@@ -9,7 +9,7 @@ from mindspore import Tensor, ops
 
 from unified_ops.adapters.common import call_values, facade, graph_call, mutation
 from unified_ops.adapters.common.functions import as_tuple
-from unified_ops.adapters.mindspore import autograd, internals
+from unified_ops.adapters.mindspore import amp, autograd, internals
 from unified_ops.adapters.mindspore.graph import generated
 from unified_ops.adapters.mindspore.graph.primitives import Function
 from unified_ops.adapters.mindspore.tensors import TENSORS
@@ -27,7 +27,8 @@ class _Outputs:
         with internals.no_grad():
             given = call_values.with_inputs(op, specs, tensors)
             values = mutation.with_copies(op, given, autograd.copy)
-            returned = call_values.call_with(facade.function_of("mindspore", op), op, values)
+            function = facade.function_of("mindspore", op)
+            returned = amp.switched_off(call_values.call_with, function, op, values)
         self.tensors = graph_call.in_node_order(op, call_values.as_outputs(op, values, returned))
         internals.synchronize()  # The graph does not wait for eager ops.
 

@@ -12,8 +12,8 @@ from typing import Any
 import mindspore
 
 from unified_ops.adapters.common import call_values
-from unified_ops.adapters.mindspore import internals
-from unified_ops.adapters.mindspore.graph import entry, generated
+from unified_ops.adapters.mindspore import amp, internals
+from unified_ops.adapters.mindspore.graph import entry, generated, scopes
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
@@ -55,13 +55,15 @@ def _recorded(op: Definition, values: Values, settings: Mapping[str, Any]) -> An
         raise _refusal(op, "cannot record a custom op inside another compiled function")
     inputs = call_values.inputs_of(op, values)
     tensors = generated.names("t", len(inputs))
-    specs = TENSORS.specs(op, values)
-    planned = entry.call_of(op, specs, settings)
+    specs, low = TENSORS.specs(op, values), amp.low_dtype() if op.autocast else None
+    planned = entry.call_of(op, specs, settings, low)
     if lowering.is_bounded(planned.inferred):
         raise _refusal(op, "would keep a size that depends on the data")
     if planned.needs_a_cell and internals.is_tracked(*inputs):
         raise _refusal(op, "would drop the op's own gradient, as it does the bprop of a cell")
-    return mindspore.jit(entry.entry(planned, specs, tensors, tensors))(*inputs)
+    named = scopes.named(op.name, entry.entry(planned, specs, tensors, tensors), len(tensors))
+    function = generated.function(tensors, [f"return _uo_named({', '.join(tensors)})"], named=named)
+    return mindspore.jit(function)(*inputs)
 
 
 def _refusal(op: Definition, limit: str) -> Exception:

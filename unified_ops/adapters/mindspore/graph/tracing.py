@@ -15,7 +15,7 @@ import numpy as np
 
 from unified_ops.adapters.common import call_values, front, graph_call
 from unified_ops.adapters.common.functions import indented
-from unified_ops.adapters.mindspore import generators
+from unified_ops.adapters.mindspore import generators, internals
 from unified_ops.adapters.mindspore.graph.primitives import Function
 from unified_ops.adapters.mindspore.graph.script import (
     Condition,
@@ -108,7 +108,9 @@ def trace(function: Traceable, specs: Sequence[TensorSpec], node_for: NodeFor) -
     if len(errors) > paths:
         raise errors[0]
     parameters = ", ".join(f"t{index}" for index in range(len(specs)))
-    return define_function(f"def traced({parameters}):\n{indented(body)}", "traced", namespace)
+    traced = define_function(f"def traced({parameters}):\n{indented(body)}", "traced", namespace)
+    internals.exempt_from_casts(traced)
+    return traced
 
 
 def writer_of(xp: Namespace) -> _Writer:

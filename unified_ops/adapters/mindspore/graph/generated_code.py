@@ -1,0 +1,1 @@
+"""This line stands for source that unified_ops generated."""

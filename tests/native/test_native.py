@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, require_program, run
-from support.catalog import BUILT_INS
+from support.catalog import BUILT_INS, STANDING_ALONE
 from support.replay import ReplayHarness
 
 import unified_ops.numpy  # noqa: F401  # The oracle's home.
@@ -23,6 +23,8 @@ from unified_ops.testing.conformance.checks import Checks
 CSRC, HERE = ROOT / "unified_ops/kernels/csrc", Path(__file__).parent
 KERNELS = sorted(CSRC.glob("cpu/*/*.cpp"))
 FUZZER = HERE / "products.cpp"
+# The fused loss works in blocks of 192, and sums 384 rows at a time. This size crosses both.
+MORE_SIZES = dict.fromkeys(["linear_cross_entropy", "summed_linear_cross_entropy"], (601,))
 STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{CSRC}/include"]
 
 
@@ -102,10 +104,11 @@ def test_every_kernel_forward_and_backward(build):
     command = build.program("replay.cpp", KERNELS)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         harness = ReplayHarness(process)
-        for op in (lowering.plain(registry.get(name)) for name in (*BUILT_INS, "philox_uniform")):
+        for op in (lowering.plain(registry.get(name)) for name in BUILT_INS + STANDING_ALONE):
             cases, checks = Cases(op), Checks(op, harness, "cpu")
+            sizes = 0, 1, 33, 131, *MORE_SIZES.get(op.name, ())
             for dtype in cases.dtypes():
-                for case in cases.good(dtype) + cases.at_sizes(dtype, (0, 1, 33, 131)):
+                for case in cases.good(dtype) + cases.at_sizes(dtype, sizes):
                     checks.values(case)
                     if op.backward and case.has_gradient:
                         checks.gradients(case)

@@ -26,7 +26,7 @@ MAX_RANK = 8
 # The kinds of UoValue, then those that only a call list has.
 _NONE, _TENSOR, _INT, _FLOAT, _BOOLEAN, _STRING, _DTYPE, _INT_LIST, _FLOAT_LIST, _LIST = range(10)
 _ARGUMENT, _RESULT, _SCRATCH, _VIEW, _CONSTANT, _LABEL = range(100, 106)
-_UNPACKED, _STRIDES, _SHRINKS, _HOST_INTEGER, _HOST_INTEGERS = range(106, 111)
+_UNPACKED, _STRIDES, _SHRINKS, _HOST_INTEGER, _HOST_INTEGERS, _OFFSET = range(106, 112)
 _WORKSPACE = 21  # UO_ACLNN_WORKSPACE
 
 # The library knows a constant by the address of its bytes, so none is ever dropped.
@@ -192,6 +192,8 @@ class CallList:
             words = [_UNPACKED, tensor.dtype.code, *words]
         if tensor.strides is not None:
             words = [_VIEW, tensor.dtype.code, tensor.ndim, *tensor.shape, *tensor.strides, *words]
+        if tensor.offset:
+            words = [_OFFSET, tensor.offset, *words]
         return words if tensor.label is None else [_LABEL, tensor.label, *words]
 
 

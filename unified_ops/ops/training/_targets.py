@@ -28,8 +28,9 @@ def by_target(
     xp: Namespace, values: Array, target: Array, ignore_index: int, classes: int
 ) -> Array:
     """`values` [N], with 0 where the target is ignored and NaN where it is out of range."""
-    is_valid = (target >= 0) & (target < classes)
-    return xp.where(target == ignore_index, 0.0, values * xp.where(is_valid, 1.0, xp.nan))
+    is_ignored = target == ignore_index
+    is_valid = is_ignored | ((target >= 0) & (target < classes))
+    return xp.where(is_ignored, 0.0, values * xp.where(is_valid, 1.0, xp.nan))
 
 
 def is_target(xp: Namespace, target: Array, first: int, count: int) -> Array:

@@ -5,6 +5,7 @@ from unified_ops.typing import Array, Cuts, Gradients, Namespace, Sampler, Sampl
 
 from .._checks import check_floating
 from .._layout import check_rank
+from . import _losses_on_ascend
 from ._targets import (
     by_target,
     check_statistics,
@@ -26,6 +27,7 @@ def _statistic(logits: TensorSpec, target: TensorSpec) -> TensorSpec:
     "cross_entropy(Tensor logits, Tensor target, int ignore_index=-100) "
     "-> (Tensor loss, Tensor lse)",
     cpu=uo.Prebuilt("cross_entropy"),
+    ascend=_losses_on_ascend.FORWARD,
     nondifferentiable=("lse",),
 )
 def cross_entropy(logits: TensorSpec, target: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
@@ -110,6 +112,7 @@ def _(s: Sampler) -> Samples:
     "cross_entropy_backward(Tensor grad_loss, Tensor logits, Tensor target, Tensor lse, "
     "int ignore_index) -> Tensor grad_logits",
     cpu=uo.Prebuilt("cross_entropy_backward"),
+    ascend=_losses_on_ascend.BACKWARD,
     private=True,
 )
 def cross_entropy_backward(

@@ -8,6 +8,7 @@ from unified_ops.typing import Array, Cuts, Gradients, Namespace, Sampler, Sampl
 
 from .._checks import check_floating, check_same_dtype
 from .._layout import check_rank
+from . import _losses_on_ascend
 from ._targets import (
     by_target,
     check_statistics,
@@ -58,6 +59,7 @@ def _logits(xp: Namespace, x: Array, block: Array, softcap: float) -> Array:
     "linear_cross_entropy(Tensor x, Tensor weight, Tensor target, int ignore_index=-100, "
     "float softcap=0.0) -> (Tensor loss, Tensor lse)",
     cpu=uo.Prebuilt("linear_cross_entropy"),
+    ascend=_losses_on_ascend.LINEAR_FORWARD,
     nondifferentiable=("lse",),
     autocast="low",
 )
@@ -170,6 +172,7 @@ def _(s: Sampler) -> Samples:
     "Tensor lse, int ignore_index, float softcap, bool needs_x, bool needs_weight) "
     "-> (Tensor? grad_x, Tensor? grad_weight)",
     cpu=uo.Prebuilt("linear_cross_entropy_backward"),
+    ascend=_losses_on_ascend.LINEAR_BACKWARD,
     private=True,
 )
 def linear_cross_entropy_backward(

@@ -13,7 +13,7 @@ Dialect = Mapping[str, str]
 
 
 def _dialect(module: str, **own: str) -> Dialect:
-    plain = {name: f"{module}.{name}(A)" for name in ("sin", "sqrt", "tanh", "sigmoid")}
+    plain = {name: f"{module}.{name}(A)" for name in ("log", "sin", "sqrt", "tanh", "sigmoid")}
     return {
         **plain,
         "absolute": f"{module}.abs(A)",

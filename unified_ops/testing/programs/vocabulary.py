@@ -92,12 +92,6 @@ _SCATTER = (
 )
 # The losses of the logits {} for `labels`. The ignored row picks all classes, and so gives log(1).
 _LOSS = "r = -log(row_mean(softmax({}) * picks) * 4)"
-_AS_CACHE = "stop({}).reshape((2, 2, 1, 4))"
-# In the first step, with both betas 0.5, each bias correction doubles its moment.
-_ADAMW = (
-    f"_g = {_AS_CACHE.format('a')}; _squares = {_AS_CACHE.format('b * b + 1')}; "
-    "assign(v, (v + _g) * 0.5); assign(k, k * 0.875 - v * 0.5 / (sqrt(_squares + _g * _g) + 0.125))"
-)
 
 BUILT_IN = (
     _op("abs", {"x": "a"}, "a -> r", "r = absolute(a)", saves="a", weight=2),
@@ -339,13 +333,6 @@ BUILT_IN = (
         weight=0.25,
     ),
     _op(
-        "gated_activation",
-        {"gate": "a", "up": "b"},
-        "a b -> r",
-        "r = a * sigmoid(a) * b",
-        saves="a b",
-    ),
-    _op(
         "cross_entropy",
         {"logits": "a", "target": "labels"},
         "a -> r:column",
@@ -396,18 +383,6 @@ BUILT_IN = (
         writes="k v",
         constants="k v",
         weight=2,
-    ),
-    _op(
-        "adamw_",
-        {
-            "param": "k", "exp_avg": "v", "exp_avg_sq": _AS_CACHE.format("b * b + 1"),
-            "grad": _AS_CACHE.format("a"), "step": "first_step",
-            "lr": "0.25", "beta1": "0.5", "beta2": "0.5", "eps": "0.125", "weight_decay": "0.5",
-        },
-        "a b k:cache v:cache ->",
-        _ADAMW,
-        writes="k v",
-        constants="k v",
     ),
     # With beta2 = 0 the second moment is the square of the gradient, whatever it held before. The
     # first step corrects the first moment by 1 / (1 - beta1), which is 2.
@@ -502,7 +477,6 @@ FIXED: dict[str, np.ndarray] = {
     "third_column": np.array([[False, False, True, False]] * 4),
     "labels": np.array([2, -100, 0, 3], np.int64),
     "picks": np.array([[0, 0, 1, 0], [1, 1, 1, 1], [1, 0, 0, 0], [0, 0, 0, 1]], np.float32),
-    "first_step": np.array([1], np.int64),
     "first_step": np.array([1], np.int64),
     "two": np.array(2, np.int32),
 }

@@ -11,7 +11,7 @@
 //             | kScratch index | kConstant address bytes
 //             | kView dtype count {size} {stride} value | kLabel aclFormat value
 //             | kUnpacked dtype value | kStrides count {stride} value | kShrinks value
-//             | kHostInteger index value | kHostIntegers value
+//             | kHostInteger index value | kHostIntegers value | kOffset elements value
 #include "call_list.h"
 
 #include <unified_ops/kernel/context.h>
@@ -38,7 +38,8 @@ enum {
   kStrides,
   kShrinks,
   kHostInteger,
-  kHostIntegers
+  kHostIntegers,
+  kOffset
 };
 
 class CallList {
@@ -96,6 +97,7 @@ class CallList {
       case kShrinks: return shrinking();
       case kHostInteger: return integer();
       case kHostIntegers: return integers();
+      case kOffset: return offset();
       default: return literal(kind);
     }
     // clang-format on
@@ -161,6 +163,14 @@ class CallList {
     tensor.ndim = ndim;
     tensor.shape = shape;
     tensor.strides = strides;
+    return keep(tensor);
+  }
+
+  UoValue offset() {
+    const int64_t elements = next();
+    UoTensor tensor = *value().tensor;
+    tensor.data = static_cast<char*>(tensor.data) + elements * (UO_DTYPE_BITS(tensor.dtype) / 8);
+    tensor.storage_offset += elements;
     return keep(tensor);
   }
 

@@ -1,4 +1,4 @@
-"""The negative log likelihood and the squared error, with their gradients."""
+"""Cross-entropy, the negative log likelihood and the squared error, with their gradients."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from unified_ops.testing.simulator.operators._rules import (
     Value,
     are_like,
     broadcast,
+    builtin,
     composite,
     has_dtype,
     has_rank,
@@ -93,6 +94,107 @@ def _(grad: Value, x: Value, target: Value, weight: Value, reduction: int, *rest
     _check_likelihood(x, target, weight)
     _check_reduced(reduction, x.shape[:-1], gradOutput=grad)
     are_like(x, out=rest[-1])
+
+
+_OPTIONS = (
+    "char* reductionOptional?, int64_t ignoreIndex, double labelSmoothing, "
+    "double lseSquareScaleForZloss"
+)
+
+
+def _check_cross_entropy(x: Value, target: Value, weight: Value, reduction: str | None) -> None:
+    has_dtype(F3, input=x)
+    has_rank(2, 2, input=x)
+    require(x.shape[0] <= 200_000, f"input has {x.shape[0]} rows, but may have at most 200000")
+    has_dtype("int64", target=target)
+    has_shape(x.shape[:1], target=target)
+    has_dtype("float32", weightOptional=weight)
+    has_shape(x.shape[1:], weightOptional=weight)
+    require(reduction in (None, "none", "mean", "sum"), f"there is no reduction {reduction!r}")
+
+
+def _class_weights(x: Value, target: Value, weight: Value) -> Value:
+    """`weight`, or ones. The kernel reads the weight of a target even if it is ignored."""
+    if weight is None:
+        return np.ones(x.shape[1], np.float32)
+    is_inside = (target >= 0) & (target < len(weight))
+    require(is_inside.all(), "a target would make the kernel read outside weightOptional")
+    return weight
+
+
+@builtin(
+    "aclnnCrossEntropyLoss",
+    f"CT input, CT target, CT weightOptional?, {_OPTIONS}, bool returnZloss, "
+    "CT lossOut!, CT logProbOut!, CT zlossOut!, CT lseForZlossOut!",
+    generated=True,
+    empty=("zlossOut", "lseForZlossOut"),
+)
+def cross_entropy(
+    x: Value,
+    target: Value,
+    weight: Value,
+    reduction: str | None,
+    ignored: int,
+    smoothing: float,
+    z_scale: float,
+    returns_z: bool,
+    loss: Value,
+    log_shares: Value,
+    *z_results: Value,
+) -> None:
+    """The options for z-loss do nothing, as in CANN."""
+    weight = _class_weights(x, target, weight)
+    places, weights = _picks(target, weight, ignored)
+    peaks = x.max(1, keepdims=True)
+    # The kernel rounds the log-sum-exp before it subtracts it.
+    logs = x - (np.log(np.exp(x - peaks).sum(1, keepdims=True)) + peaks)
+    losses = -(1 - smoothing) * logs[places] * weights
+    if smoothing:
+        losses -= smoothing * (logs * weight).mean(1)
+    losses = np.where(target == ignored, 0, losses)
+    log_shares[...] = logs
+    if reduction == "none":
+        loss[...] = losses
+    else:
+        loss[...] = losses.sum() / (1 if reduction == "sum" else weights.sum())
+
+
+@cross_entropy.limits
+def _(x: Value, target: Value, weight: Value, reduction: str | None, *rest: Value) -> None:
+    _, smoothing, _, _, loss, log_shares, z_loss, z_lse = rest
+    _check_cross_entropy(x, target, weight, reduction)
+    require(0 <= smoothing <= 1, f"labelSmoothing is {smoothing}, but must be from 0 to 1")
+    has_dtype(x.dtype, lossOut=loss, zlossOut=z_loss, lseForZlossOut=z_lse)
+    has_shape(x.shape[:1] if reduction == "none" else (1,), lossOut=loss)
+    are_like(x, logProbOut=log_shares)
+
+
+@builtin(
+    "aclnnCrossEntropyLossGrad",
+    "CT gradLoss, CT logProb, CT target, CT weightOptional?, CT gradZlossOptional?, "
+    f"CT lseForZlossOptional?, {_OPTIONS}, CT out!",
+    generated=True,
+    empty=("gradZlossOptional", "lseForZlossOptional"),
+)
+def cross_entropy_grad(
+    grad: Value, log_shares: Value, target: Value, weight: Value, *rest: Value
+) -> None:
+    _, _, reduction, ignored, _, _, out = rest
+    places, weights = _picks(target, _class_weights(log_shares, target, weight), ignored)
+    scales = grad * weights / (1 if reduction in ("none", "sum") else weights.sum())
+    slopes = np.exp(log_shares)
+    slopes[places] -= 1
+    out[...] = slopes * scales[:, None]
+
+
+@cross_entropy_grad.limits
+def _(grad: Value, log_shares: Value, target: Value, weight: Value, *rest: Value) -> None:
+    _, _, reduction, _, smoothing, _, out = rest
+    _check_cross_entropy(log_shares, target, weight, reduction)
+    require(smoothing == 0, f"labelSmoothing is {smoothing}, but must be 0")
+    has_dtype(log_shares.dtype, gradLoss=grad)
+    _check_reduced(_NONE if reduction == "none" else _SUM, target.shape, gradLoss=grad)
+    are_like(log_shares, out=out)
 
 
 @composite("aclnnMseLoss", "CT self, CT target, int64_t reduction, T out!")

@@ -10,8 +10,10 @@ import textwrap
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from unified_ops.adapters.common import facade
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.plugins.hooks import PROJECT
+from unified_ops.core.plugins.operators import path_of
 from unified_ops.core.schema.model import Argument, python_name
 from unified_ops.core.source import define_function
 
@@ -21,13 +23,27 @@ def facade_function(
 ) -> Callable[..., Any]:
     """A function of the op's arguments. Its `body` sees a name in `namespace` as `_uo_<name>`."""
     name = python_name(op.schema.base_name)
-    source = f"def {name}({parameter_list(op.schema.arguments)}):\n{indented(body)}"
+    source = f"def {name}({parameter_list(op.schema.arguments)}):\n"
+    if op.delegates:
+        source += indented(delegation(op))
+        namespace["ops"] = facade.operators(framework)
+    source += indented(body)
     function = define_function(source, name, prefixed(namespace), f"{op.name} for {framework}")
     function.__module__ = f"{PROJECT}.{framework}"
     parts = op.schema.namespace, name, op.schema.overload
     function.__qualname__ = ".".join(filter(None, parts))
     function.__doc__ = f"{op.schema}\n\n{op.doc}".strip()
     return function
+
+
+def delegation(op: Definition) -> str:
+    """`Definition.delegated`, as source that sees the arguments, and `xp.ops` as `_uo_ops`."""
+    lines = []
+    for attribute, other in op.delegates.items():
+        passed = ", ".join(f"{name}={name}" for name in other.argument_names)
+        lines += [f"if {attribute}:", f"    return _uo_ops.{'.'.join(path_of(other))}({passed})"]
+    generators = (each for each in op.schema.arguments if each.type.base == "Generator")
+    return "\n".join([*lines, *(f"{each.python_name} = None" for each in generators)])
 
 
 def prefixed(namespace: dict[str, Any]) -> dict[str, Any]:

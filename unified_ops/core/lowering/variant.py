@@ -34,6 +34,7 @@ class Variant(Definition):
             effect=base.effect,
             host=[arguments[index].name for index in (*base.host, *host)],
         )
+        self.generators = tuple(index for index in self.generators if index in base.generators)
         self.base, self.key, self.declared = base, base.key, base.declared
         self.autocast = base.autocast
         self.inference, self.doc, self.directory = base.inference, base.doc, base.directory

@@ -27,13 +27,22 @@ class Operators:
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         ops = _at_path(self.__path)
-        return self.__call(ops[0] if len(ops) == 1 else fitting(ops, args, kwargs), args, kwargs)
+        op = ops[0] if len(ops) == 1 else fitting(ops, args, kwargs)
+        if op.delegates:
+            op, values = op.delegated(op.bind(args, kwargs))
+            return self.__call(op, (), dict(zip(op.argument_names, values, strict=True)))
+        return self.__call(op, args, kwargs)
 
 
 def function_in(operators: Any, op: Definition) -> Callable[..., Any]:
     """The function for `op` in another `xp.ops`."""
+    return functools.reduce(getattr, path_of(op), operators)
+
+
+def path_of(op: Definition) -> list[str]:
+    """The names that lead to `op` from `xp.ops`."""
     path = op.schema.namespace, python_name(op.schema.base_name), op.schema.overload
-    return functools.reduce(getattr, filter(None, path), operators)
+    return list(filter(None, path))
 
 
 def fitting(ops: Iterable[Definition], args: Values, kwargs: Mapping[str, object]) -> Definition:

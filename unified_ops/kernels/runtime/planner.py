@@ -25,6 +25,7 @@ from unified_ops.kernels.runtime.tracing import spelled
 # As runtime.h numbers them.
 _TYPES = {"Tensor": 0, "int": 1, "SymInt": 1, "float": 2, "bool": 3, "str": 4, "Scalar": 5}
 _TYPES["ScalarType"] = 6
+_TYPES["Generator"] = _TYPES["bool"]  # Only an op with delegates has one here, and it is None.
 _ANY_DEVICE = "any"  # As in csrc/bridge/graph_call.h.
 # A result as the runtime reads it: its shape, dtype and format, a list of results, or None.
 _Result: TypeAlias = "tuple[tuple[int, ...], int, int] | list[_Result] | None"

@@ -1,9 +1,35 @@
-"""Checks of the lengths of a packed batch. Inference leaves them, so that they make no new plan."""
+"""Check the lengths of a packed batch.
+
+Kernels and references call these checks. Inference does not, so new lengths need no new plan.
+"""
 
 import itertools
 from collections.abc import Sequence
 
 import unified_ops as uo
+
+
+def _check_totals(name: str, totals: Sequence[int], tensor: str, tokens: int) -> None:
+    message = (
+        f"'{name}' is {list(totals)}, but must hold running totals, from 0 to the {tokens} tokens "
+        f"of '{tensor}'."
+    )
+    rises = all(begin <= end for begin, end in itertools.pairwise(totals))
+    uo.check(len(totals) > 0 and totals[0] == 0 and rises, message)
+    uo.check(totals[-1] == tokens, message)
+
+
+def check_packing(
+    cu_seqlens_q: Sequence[int], cu_seqlens_k: Sequence[int], queries: int, keys: int
+) -> None:
+    """Check the lists of `varlen_attention` against the numbers of tokens in 'q' and 'k'."""
+    _check_totals("cu_seqlens_q", cu_seqlens_q, "q", queries)
+    _check_totals("cu_seqlens_k", cu_seqlens_k, "k", keys)
+    uo.check(
+        len(cu_seqlens_k) == len(cu_seqlens_q),
+        f"'cu_seqlens_k' has {len(cu_seqlens_k)} entries, but 'cu_seqlens_q' has "
+        f"{len(cu_seqlens_q)}. Each needs a 0, and one entry for each sequence.",
+    )
 
 
 def check_bounds(cu_seqlens_q: Sequence[int], lengths: int, sequences: int, tokens: int) -> None:
@@ -13,13 +39,11 @@ def check_bounds(cu_seqlens_q: Sequence[int], lengths: int, sequences: int, toke
         f"'seqlens_k' has {lengths} entries, but 'block_table' has {sequences} rows.",
     )
     uo.check(
-        len(cu_seqlens_q) == lengths + 1
-        and cu_seqlens_q[0] == 0
-        and all(begin <= end for begin, end in itertools.pairwise(cu_seqlens_q))
-        and cu_seqlens_q[-1] == tokens,
-        f"'cu_seqlens_q' is {list(cu_seqlens_q)}, but must be {lengths + 1} running totals, from 0 "
-        f"to the {tokens} tokens of 'q'.",
+        len(cu_seqlens_q) == sequences + 1,
+        f"'cu_seqlens_q' has {len(cu_seqlens_q)} entries, but must have {sequences + 1}: a 0, and "
+        "one for each row of 'block_table'.",
     )
+    _check_totals("cu_seqlens_q", cu_seqlens_q, "q", tokens)
 
 
 def check_lengths(seqlens_k: Sequence[int], blocks: int, block_size: int) -> None:

@@ -1,4 +1,4 @@
-"""What `attention` and `paged_attention` have in common."""
+"""What `attention`, `varlen_attention` and `paged_attention` have in common."""
 
 import functools
 
@@ -11,7 +11,7 @@ FULL, GIVEN_MASK, CAUSAL_FROM_THE_END, BAND = 0, 1, 3, 4
 
 
 def check_heads(heads: int, key_heads: int, keys: str) -> None:
-    """Refuse `heads` of 'q' that cannot share those of the argument called `keys`."""
+    """Check that `heads` is a multiple of `key_heads`. `keys` is the name of the keys' argument."""
     headless = isinstance(key_heads, int) and key_heads == 0
     uo.check(
         (heads if headless else heads % key_heads) == 0,
@@ -19,8 +19,12 @@ def check_heads(heads: int, key_heads: int, keys: str) -> None:
     )
 
 
+def check_softcap(softcap: float) -> None:
+    uo.check(0 <= softcap < 1e38, f"'softcap' is {softcap}, but must be finite and not negative.")
+
+
 def at_least_one(size: int) -> int:
-    """Unlike `max`, this puts no branch into a graph that does not know `size`."""
+    """`max(size, 1)`, written so that it adds no branch to a graph in which `size` is dynamic."""
     return size + (size == 0)
 
 
@@ -30,22 +34,31 @@ def scale_for(q: Array | Operand, scale: float | None) -> float:
     return scale
 
 
-def softmax_and_lse(xp: Namespace, scores: Array) -> tuple[Array, Array]:
-    """Along the last of four dimensions. A hidden row gives zeros, and minus infinity."""
+def softmax_and_lse(
+    xp: Namespace, scores: Array, sinks: Array | None = None
+) -> tuple[Array, Array]:
+    """The softmax of each row of `[batch, heads, queries, keys]`, and its log-sum-exp.
+
+    A row with every score at minus infinity gives zeros. `sinks` has one more logit for each head.
+    """
     # The extra column gives a maximum to a query that has no keys at all.
     rows = scores.shape[0], scores.shape[1], scores.shape[2]
     nothing = xp.full((*rows, 1), -xp.inf, dtype=scores.dtype)
-    peak = xp.max(xp.concat([scores, nothing], axis=3), axis=3, keepdims=True)
+    extra = nothing if sinks is None else xp.zeros_like(nothing) + sinks[:, None, None]
+    peak = xp.max(xp.concat([scores, extra], axis=3), axis=3, keepdims=True)
     blind = peak == nothing
     peak = xp.where(blind, xp.zeros_like(peak), peak)
     weights = xp.exp(scores - peak)
-    total = xp.where(blind, xp.ones_like(peak), xp.sum(weights, axis=3, keepdims=True))
+    total = xp.sum(weights, axis=3, keepdims=True)
+    if sinks is not None:
+        total = total + xp.exp(extra - peak)
+    total = xp.where(blind, xp.ones_like(peak), total)
     return weights / total, xp.squeeze(xp.where(blind, nothing, peak + xp.log(total)), axis=3)
 
 
 @functools.cache
 def causal_mask() -> Operand:
-    """The one mask that ACLNN's causal modes take, whatever the lengths."""
+    """The fixed mask that ACLNN's causal and window modes take, whatever the lengths."""
     import numpy as np  # Defining an op does not load NumPy.
 
     return uo.Aclnn.constant(~np.tri(2048, dtype=bool))

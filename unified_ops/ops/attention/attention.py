@@ -1,248 +1,213 @@
-"""Scaled dot-product attention, with grouped key heads, a mask and a causal form."""
+"""Scaled dot-product attention.
 
-import functools
-from collections.abc import Callable, Generator, Iterator
-from typing import Any
+Dropout makes an op random, and `lse_gradient` changes which results have a gradient. Either would
+cost every call a detour through Python. So `attention` hands those calls to two private ops.
+"""
+
+import itertools
+from collections.abc import Collection, Sequence
 
 import unified_ops as uo
 from unified_ops.typing import (
     Array,
-    Calls,
     Cuts,
-    Device,
+    Generator,
     Gradients,
     Namespace,
-    Operand,
-    Parameters,
     Sampler,
     Samples,
-    SampleTensor,
     TensorSpec,
 )
 
-from .._ascend import ACLNN_FLOATS, a2_or_later, ascend_950_or_later
-from .._checks import check_floating, check_same_dtype, statistic_dtype
-from .._layout import check_rank, check_shape
-from ._shared import (
-    CAUSAL_FROM_THE_END,
-    FULL,
-    GIVEN_MASK,
-    NO_WINDOW,
-    at_least_one,
-    causal_mask,
-    check_heads,
-    scale_for,
-    softmax_and_lse,
+from . import _maths, _on_ascend
+from ._maths import UNLIMITED, Options
+from ._operands import (
+    AUTOCAST,
+    DROPOUT,
+    MASKING,
+    OPTIONS,
+    check_operands,
+    check_options,
+    cut,
+    option_samples,
+    plain_samples,
+    results_for,
 )
 
-
-def _check_operands(q: TensorSpec, k: TensorSpec, v: TensorSpec, mask: TensorSpec | None) -> None:
-    for name, tensor in (("q", q), ("k", k), ("v", v)):
-        check_rank(name, tensor, "batch", "heads", "sequence", "width")
-    check_floating(q=q)
-    check_same_dtype(q=q, k=k, v=v)
-    batch, heads, queries, width = q.shape
-    _, key_heads, keys, _ = k.shape
-    check_shape("k", k, (batch, key_heads, keys, width), "with the batch and width of 'q'")
-    check_shape("v", v, (batch, key_heads, keys, v.shape[3]), "with a value for each key in 'k'")
-    check_heads(heads, key_heads, "k")
-    if mask is not None:
-        _check_mask(mask, (batch, heads, queries, keys))
-
-
-def _check_mask(mask: TensorSpec, scores: tuple[int, ...]) -> None:
-    uo.check(
-        mask.dtype == "bool",
-        f"'mask' has dtype {mask.dtype}, but must be bool, true where a query attends to a key.",
-        error=TypeError,
-    )
-    message = (
-        f"'mask' has shape {mask.shape}, which does not broadcast to {scores}, "
-        "the [batch, heads, queries, keys] of the scores."
-    )
-    uo.check(mask.ndim <= 4, message)
-    for size, full in zip(mask.shape[::-1], scores[::-1], strict=False):
-        uo.check((size == 1) | (size == full), message)
-
-
-def _cut(dim: int, mask: TensorSpec | None, *names: str) -> dict[str, int]:
-    """Cut the tensors called `names` along `dim`, and the mask too unless it broadcasts there."""
-    split = dict.fromkeys(names, dim)
-    if mask is not None and dim + mask.ndim >= 4 and mask.shape[dim - 4] != 1:
-        split["mask"] = dim + mask.ndim - 4
-    return split
-
-
-def _for_each_query_head(xp: Namespace, x: Array, q: Array) -> Array:
-    return xp.repeat(x, q.shape[1] // at_least_one(x.shape[1]), axis=1)
-
-
-def _sum_over_query_heads(xp: Namespace, grad: Array, x: Array) -> Array:
-    group = grad.shape[1] // at_least_one(x.shape[1])
-    grouped = xp.reshape(grad, (x.shape[0], x.shape[1], group, x.shape[2], x.shape[3]))
-    return xp.sum(grouped, axis=2)
-
-
-def _scores(
-    xp: Namespace, q: Array, k: Array, mask: Array, causal: bool, scale: float | None
-) -> Array:
-    """The scaled products of queries and keys, minus infinity where a key is hidden."""
-    keys = xp.matrix_transpose(_for_each_query_head(xp, k, q))
-    scores = xp.matmul(q, keys) * scale_for(q, scale)
-    hidden = xp.full_like(scores, -xp.inf)
-    if mask is not None:
-        scores = xp.where(mask, scores, hidden)
-    if causal:
-        last = xp.arange(q.shape[2]) + (k.shape[2] - q.shape[2])
-        scores = xp.where(xp.arange(k.shape[2]) <= xp.expand_dims(last, axis=1), scores, hidden)
-    return scores
-
-
-_MASK_OPERATORS = (
-    "aclnnInplaceFillScalar",
-    "aclnnInplaceCopy",
-    "aclnnInplaceTril",
-    "aclnnInplaceLogicalNot",
-    "aclnnAll",
-    "aclnnInplaceMaskedFillScalar",
-)
-# The values of innerPrecise, outDtype, pseType, and seed and offset, that ask for nothing.
-_USUAL_PRECISION, _SAME_DTYPE, _NO_BIAS, _NO_DROPOUT = 0, 0, 1, (0, 0)
-# As in torch_npu, an array that is not used is empty rather than null.
-_NO_PREFIX, _NO_PREFIX_OR_LENGTHS = (), ((),) * 5
-
-
-def _aclnn_mask(
-    q: Operand, k: Operand, mask: Operand | None, causal: bool
-) -> Generator[tuple[str, Parameters], None, tuple[Operand | None, int, Operand | None]]:
-    """For `yield from`: ACLNN's mask (true hides), its mode, and the queries that see no key."""
-    batch, heads, queries, _ = q.shape
-    keys, true = k.shape[2], uo.Aclnn.scalar(True)
-    if mask is None and (not causal or queries == 1):
-        return None, FULL, None
-    if mask is None and queries <= keys:
-        # This mode skips the blocks that it hides.
-        return causal_mask(), CAUSAL_FROM_THE_END, None
-    leading = (1, 1) if mask is None else (1, 1, 1, 1, *mask.shape)[-4:-2]
-    rows = (*((batch, heads) if leading[1] > 1 else leading), queries)
-    hidden, blind = uo.Aclnn.scratch((*rows, keys), "bool"), uo.Aclnn.scratch((*rows, 1), "bool")
-    if mask is None:
-        yield "aclnnInplaceFillScalar", (hidden, true)
-    else:
-        yield "aclnnInplaceCopy", (hidden, mask)
-    if causal:
-        yield "aclnnInplaceTril", (hidden, keys - queries)
-    yield "aclnnInplaceLogicalNot", (hidden,)
-    # What ACLNN makes of a wholly hidden row is not specified, so it is shown none.
-    yield "aclnnAll", (hidden, (3,), True, blind)
-    yield "aclnnInplaceMaskedFillScalar", (hidden, blind, uo.Aclnn.scalar(False))
-    return hidden, GIVEN_MASK, blind
-
-
-def _check_aclnn_limits(q: TensorSpec, k: TensorSpec, v: TensorSpec, cann: str) -> None:
-    uo.Aclnn.require(
-        v.shape[3] <= q.shape[3] <= 768,
-        "ACLNN takes a width of at most 768, and no wider values than keys",
-    )
-    uo.Aclnn.require(
-        cann >= "8.5" or v.shape[3] == q.shape[3] <= 512,
-        "before CANN 8.5, ACLNN is known to take only one width, of at most 512",
-    )
-    uo.Aclnn.require(q.shape[1] <= 256, "ACLNN takes at most 256 heads")
-    uo.Aclnn.require(max(q.shape[2], k.shape[2]) <= 10**6, "ACLNN takes at most a million tokens")
-
-
-def _aclnn_kernels(name: str, calls: Callable[..., Calls], *helpers: str) -> list[uo.Aclnn]:
-    """A kernel for Atlas A2 and A3, and one for the Ascend 950, which has only version 4."""
-
-    def kernel(v4: bool) -> uo.Aclnn:
-        def takes(device: Device, q: TensorSpec, k: TensorSpec, v: TensorSpec) -> bool:
-            if not a2_or_later(device) or ascend_950_or_later(device) != v4:
-                return False
-            _check_aclnn_limits(q, k, v, device.cann)
-            return True
-
-        return uo.Aclnn.sequence(
-            (f"{name}V4" if v4 else name, *helpers, *_MASK_OPERATORS),
-            functools.partial(calls, v4),
-            dtypes=ACLNN_FLOATS,
-            when=takes,
-            empty="skip",
-        )
-
-    return [kernel(v4=False), kernel(v4=True)]
-
-
-def _aclnn_attributes(q: Operand, scale: float | None) -> Parameters:
-    """The parameters from scaleValue to inputLayout."""
-    return float(scale_for(q, scale)), 1.0, NO_WINDOW, NO_WINDOW, q.shape[1], "BNSD"
-
-
-def _aclnn_statistics(q: Operand) -> list[Operand]:
-    """Room for each row's maximum and sum, which ACLNN repeats 8 times."""
-    return [uo.Aclnn.scratch((*q.shape[:3], 8), "float32") for _ in range(2)]
-
-
-def _forward_calls(
-    v4: bool,
-    q: Operand,
-    k: Operand,
-    v: Operand,
-    mask: Operand,
-    causal: bool,
-    scale: float | None,
-    out: Operand,
-    lse: Operand,
-) -> Calls:
-    hidden, mode, blind = yield from _aclnn_mask(q, k, mask, causal)
-    statistics = _aclnn_statistics(q)
-    inputs = q, k, v, None, None, None, hidden
-    attributes = *_aclnn_attributes(q, scale), _USUAL_PRECISION, mode
-    results = *statistics, uo.Aclnn.scratch((0,), q.dtype), out
-    if v4:
-        absent = *(None,) * 6, *_NO_PREFIX_OR_LENGTHS  # No ropes, scales or sink.
-        added = _SAME_DTYPE, _NO_BIAS, "", *_NO_DROPOUT
-        yield "aclnnFlashAttentionScoreV4", (*inputs, *absent, *attributes, *added, *results)
-    else:
-        yield "aclnnFlashAttentionScore", (*inputs, _NO_PREFIX, *attributes, *results)
-    peak, total = (uo.Aclnn.view(each, (lse.numel,), strides=(8,)) for each in statistics)
-    log_total = uo.Aclnn.scratch((lse.numel,), "float32")
-    yield "aclnnLog", (total, log_total)
-    yield "aclnnAdd", (peak, log_total, uo.Aclnn.scalar(1), uo.Aclnn.view(lse, (lse.numel,)))
-    if blind is not None:
-        column = uo.Aclnn.view(lse, (*lse.shape, 1))
-        yield "aclnnInplaceMaskedFillScalar", (out, blind, uo.Aclnn.scalar(0.0))
-        yield "aclnnInplaceMaskedFillScalar", (column, blind, uo.Aclnn.scalar(float("-inf")))
+_ARGUMENTS = f"Tensor q, Tensor k, Tensor v, {MASKING}, {OPTIONS}"
+_ALL_ARGUMENTS = f"{_ARGUMENTS}, {DROPOUT}, bool lse_gradient=False"
+_RESULTS = "(Tensor out, Tensor lse)"
 
 
 @uo.op(
-    "attention(Tensor q, Tensor k, Tensor v, Tensor? mask=None, bool causal=False, "
-    "float? scale=None) -> (Tensor out, Tensor lse)",
+    f"attention_with_dropout({_ALL_ARGUMENTS}) -> {_RESULTS}",
+    cpu=uo.Prebuilt("attention_with_dropout"),
+    ascend=_on_ascend.FORWARD_WITH_DROPOUT,
+    nondifferentiable=lambda lse_gradient: () if lse_gradient else ("lse",),
+    autocast=AUTOCAST,
+    private=True,
+)
+def attention_with_dropout(
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    mask: TensorSpec | None,
+    window: Sequence[int],
+    softcap: float,
+    bias: TensorSpec | None,
+    sinks: TensorSpec | None,
+    dropout: float,
+) -> tuple[TensorSpec, TensorSpec]:
+    """`attention` with a `dropout` that is not 0."""
+    check_operands(q, k, v, mask)
+    check_options(q, k, window, softcap, bias, sinks, dropout)
+    return results_for(q, v)
+
+
+@uo.op(
+    f"attention_with_lse_gradient({_ARGUMENTS}) -> {_RESULTS}",
     cpu=uo.Prebuilt("attention"),
-    ascend=_aclnn_kernels("aclnnFlashAttentionScore", _forward_calls, "aclnnLog", "aclnnAdd"),
+    ascend=_on_ascend.forward_kernels(),
+    autocast=AUTOCAST,
+    private=True,
+)
+def attention_with_lse_gradient(
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    mask: TensorSpec | None,
+    window: Sequence[int],
+    softcap: float,
+    bias: TensorSpec | None,
+    sinks: TensorSpec | None,
+) -> tuple[TensorSpec, TensorSpec]:
+    """`attention` with `lse_gradient=True` and no dropout."""
+    check_operands(q, k, v, mask)
+    check_options(q, k, window, softcap, bias, sinks, dropout=0)
+    return results_for(q, v)
+
+
+@uo.op(
+    f"attention({_ALL_ARGUMENTS}) -> {_RESULTS}",
+    cpu=uo.Prebuilt("attention"),
+    ascend=_on_ascend.forward_kernels(),
     nondifferentiable=("lse",),
+    autocast=AUTOCAST,
+    delegates={"dropout": attention_with_dropout, "lse_gradient": attention_with_lse_gradient},
 )
 def attention(
-    q: TensorSpec, k: TensorSpec, v: TensorSpec, mask: TensorSpec | None
+    q: TensorSpec,
+    k: TensorSpec,
+    v: TensorSpec,
+    mask: TensorSpec | None,
+    window: Sequence[int],
+    softcap: float,
+    bias: TensorSpec | None,
+    sinks: TensorSpec | None,
+    dropout: float,
+    lse_gradient: bool,
 ) -> tuple[TensorSpec, TensorSpec]:
-    """softmax(scale * q @ k^T) @ v, on tensors of shape [batch, heads, sequence, width].
+    """Scaled dot-product attention, with grouped key heads, masks, a window, a bias and dropout.
 
-    `k` and `v` may have fewer heads than `q`, and `v` another width. `mask` is bool and broadcasts
-    to [batch, heads, queries, keys]; true means attend. `causal` lines up the last query with the
-    last key. `scale` defaults to 1 / sqrt(width). `lse` is the logarithm of each softmax's
-    denominator. A query with nothing to attend to gives zeros, and an `lse` of minus infinity.
+    Formula:
+        scores = scale * q @ k^T
+        scores = softcap * tanh(scores / softcap)     if softcap is not 0
+        scores = scores + bias                        minus infinity where a key is hidden
+        lse = log(sum(exp(scores)) + exp(sinks))
+        out = dropout(exp(scores - lse)) @ v
+
+    A query sees a key only if `mask`, `causal` and `window` all allow it. `causal` and `window`
+    line up the last query with the last key: the own key of query `i` is `i + keys - queries`.
+    A query that sees no key gives zeros. Its `lse` is minus infinity, or its sink if there is one.
+
+    **`lse` has no gradient unless you pass `lse_gradient=True`.** Pass it whenever the loss depends
+    on `lse`, for example through `merge_attention`. Otherwise `lse` counts as a constant, and the
+    gradients of `q`, `k`, `bias` and `sinks` lack the part that comes through it.
+
+    On the CPU, memory grows linearly with the sequence length, apart from a mask or a bias and its
+    gradient. Keys that `causal` or `window` hide cost no time.
+
+    Args:
+        q: `[batch, heads, queries, width]`, floating-point.
+        k: `[batch, key_heads, keys, width]`, the dtype of `q`. `heads` is a multiple of
+            `key_heads`, and consecutive query heads share a key head.
+        v: `[batch, key_heads, keys, value_width]`, the dtype of `q`.
+        mask: Broadcasts to `[batch, heads, queries, keys]`, bool. True means that the query sees
+            the key.
+        causal: Whether to hide the keys after a query's own.
+        scale: Multiplies `q @ k^T`. The default is `1 / sqrt(width)`.
+        window: `[left, right]`: how many keys a query sees before and after its own. -1 is
+            unlimited. For a model's `sliding_window=W`, pass `causal=True, window=[W - 1, -1]`.
+        softcap: Limits the scaled scores to between `-softcap` and `softcap`. 0 is no limit.
+        bias: Broadcasts to `[batch, heads, queries, keys]`, the dtype of `q` or float32. Minus
+            infinity hides a key. It has a gradient.
+        sinks: `[heads]`, the dtype of `q` or float32. One more logit in each softmax, which has no
+            value. It has a gradient.
+        dropout: The probability of dropping each weight after the softmax. The others are divided
+            by `1 - dropout`. It does not change `lse`. Pass 0 for evaluation.
+        generator: The source of the random numbers, or None for the framework's default one.
+            With `dropout=0` it is not used, and does not advance.
+        lse_gradient: Whether a gradient flows through `lse`.
+
+    Returns:
+        out: `[batch, heads, queries, value_width]`, the dtype of `q`.
+        lse: `[batch, heads, queries]`, float32 (float64 for float64). The logarithm of each
+            softmax's denominator.
+
+    Example:
+        >>> q = k = np.zeros((1, 1, 3, 2), np.float32)  # Equal scores give the mean of the values.
+        >>> v = np.array([2, 4, 8], np.float32).reshape(1, 1, 3, 1)
+        >>> out, lse = uo.numpy.attention(q, k, v, causal=True, window=[1, -1])
+        >>> out.ravel()
+        array([2., 3., 6.], dtype=float32)
     """
-    _check_operands(q, k, v, mask)
-    rows = q.shape[:3]
-    return TensorSpec((*rows, v.shape[3]), q.dtype), TensorSpec(rows, statistic_dtype(q.dtype))
+    check_operands(q, k, v, mask)
+    check_options(q, k, window, softcap, bias, sinks, dropout)
+    return results_for(q, v)
 
 
 @attention.reference
+@attention_with_lse_gradient.reference
 def _(
-    xp: Namespace, q: Array, k: Array, v: Array, mask: Array, causal: bool, scale: float | None
+    xp: Namespace,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: float | None,
+    window: Sequence[int],
+    softcap: float,
+    bias: Array | None,
+    sinks: Array | None,
 ) -> tuple[Array, Array]:
-    weights, lse = softmax_and_lse(xp, _scores(xp, q, k, mask, causal, scale))
-    return xp.matmul(weights, _for_each_query_head(xp, v, q)), lse
+    return _maths.forward(xp, q, k, v, Options(mask, causal, scale, window, softcap, bias, sinks))
+
+
+@attention_with_dropout.reference
+def _(
+    xp: Namespace,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: float | None,
+    window: Sequence[int],
+    softcap: float,
+    bias: Array | None,
+    sinks: Array | None,
+    dropout: float,
+    generator: Generator,
+) -> tuple[Array, Array]:
+    options = Options(mask, causal, scale, window, softcap, bias, sinks, dropout, generator)
+    return _maths.forward(xp, q, k, v, options)
+
+
+def _by_input(gradients: Sequence[Array | None]) -> Gradients:
+    """The results of a backward op, with None added for the mask."""
+    grad_q, grad_k, grad_v, grad_bias, grad_sinks = gradients
+    return grad_q, grad_k, grad_v, None, grad_bias, grad_sinks
 
 
 @attention.backward
@@ -254,45 +219,91 @@ def _(
     v: Array,
     out: Array,
     lse: Array,
-    mask: Array,
+    mask: Array | None,
     causal: bool,
     scale: float | None,
+    window: Sequence[int],
+    softcap: float,
+    bias: Array | None,
+    sinks: Array | None,
+    needs_grad: Collection[str],
 ) -> Gradients:
-    grad_q, grad_k, grad_v = xp.ops.attention_backward(
-        grad_out, q, k, v, out, lse, mask, causal, scale
-    )
-    return grad_q, grad_k, grad_v, None
+    given = grad_out, q, k, v, out, lse, mask, causal, scale
+    if bias is None and sinks is None and not softcap and tuple(window) == UNLIMITED:
+        return _by_input((*xp.ops.attention_backward(*given), None, None))
+    options = window, softcap, bias, sinks, None, "bias" in needs_grad
+    return _by_input(xp.ops.attention_backward_with_options(*given, *options))
+
+
+@attention_with_lse_gradient.backward
+def _(
+    xp: Namespace,
+    grad_out: Array,
+    grad_lse: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    lse: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: float | None,
+    window: Sequence[int],
+    softcap: float,
+    bias: Array | None,
+    sinks: Array | None,
+    needs_grad: Collection[str],
+) -> Gradients:
+    given = grad_out, q, k, v, out, lse, mask, causal, scale
+    options = window, softcap, bias, sinks, grad_lse, "bias" in needs_grad
+    return _by_input(xp.ops.attention_backward_with_options(*given, *options))
+
+
+@attention_with_dropout.backward
+def _(
+    xp: Namespace,
+    grad_out: Array,
+    grad_lse: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    lse: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: float | None,
+    window: Sequence[int],
+    softcap: float,
+    bias: Array | None,
+    sinks: Array | None,
+    dropout: float,
+    generator: Generator,
+    lse_gradient: bool,
+    needs_grad: Collection[str],
+) -> Gradients:
+    given = grad_out, q, k, v, out, lse, mask, causal, scale
+    options = window, softcap, bias, sinks, grad_lse if lse_gradient else None, "bias" in needs_grad
+    return _by_input(xp.ops.attention_backward_with_dropout(*given, *options, dropout, generator))
 
 
 @attention.independent
-def _(mask: TensorSpec | None, causal: bool) -> Cuts:
-    cuts = [_cut(dim, mask, "q", "k", "v", "out", "lse") for dim in (0, 1)]
-    return cuts if causal else [*cuts, _cut(2, mask, "q", "out", "lse")]
-
-
-def _operand_samples(s: Sampler) -> Iterator[tuple[Any, ...]]:
-    """Values for (q, k, v, mask, causal, scale)."""
-    rows, depth = s.sizes(rows=3, depth=8)
-
-    def operands(
-        heads: int, key_heads: int, queries: int, keys: int, value_width: int = depth
-    ) -> tuple[SampleTensor, ...]:
-        q, k = s.tensor(2, heads, queries, depth), s.tensor(2, key_heads, keys, depth)
-        return q, k, s.tensor(2, key_heads, keys, value_width)
-
-    def mask(*shape: int) -> SampleTensor:
-        return s.array(s.rng.random(shape) < 0.7, dtype="bool")
-
-    yield *operands(4, 2, rows, rows), None, True, None
-    yield *operands(2, 2, rows, rows + 2, depth + 3), None, False, 0.25
-    yield *operands(2, 1, 1, rows + 2, depth // 2), mask(2, 1, 1, rows + 2), True, None
-    yield *operands(4, 2, rows + 2, rows), mask(4, rows + 2, rows), True, 0.5
+@attention_with_lse_gradient.independent
+def _(
+    mask: TensorSpec | None, causal: bool, window: Sequence[int], bias: TensorSpec | None
+) -> Cuts:
+    by_batch, by_head = (
+        cut(dim, "q", "k", "v", "out", "lse", mask=mask, bias=bias) for dim in (0, 1)
+    )
+    cuts = [by_batch, {**by_head, "sinks": 0}]
+    if _maths.limits(causal, window) == UNLIMITED:
+        cuts.append(cut(2, "q", "out", "lse", mask=mask, bias=bias))
+    return cuts
 
 
 @attention.samples
 def _(s: Sampler) -> Samples:
-    for q, k, v, mask, causal, scale in _operand_samples(s):
-        yield s.call(q, k, v, mask, causal=causal, scale=scale)
+    for operands, options in itertools.chain(plain_samples(s), option_samples(s)):
+        yield s.call(*operands, **options)
     q, k, v = (s.tensor(1, 2, 3, 4) for _ in range(3))
     yield s.call(q, k, v, s.array([[True], [False], [True]], dtype="bool"))
     yield s.call(s.tensor(2, 3, 4), k, v).fails("q")
@@ -301,113 +312,23 @@ def _(s: Sampler) -> Samples:
     yield s.call(q, k, s.tensor(1, 2, 4, 4)).fails("v")
     yield s.call(q, k, v, s.tensor(3, 3)).fails("mask")
     yield s.call(q, k, v, s.array([True, False], dtype="bool")).fails("mask")
+    yield s.call(q, k, v, window=(-2, 0)).fails("window")
+    yield s.call(q, k, v, softcap=-1.0).fails("softcap")
+    yield s.call(q, k, v, bias=s.tensor(2, 3)).fails("bias")
+    yield s.call(q, k, v, bias=s.tensor(3, 3, dtype="int32")).fails("bias")
+    yield s.call(q, k, v, sinks=s.tensor(3)).fails("sinks")
 
 
-def _backward_calls(
-    v4: bool,
-    grad_out: Operand,
-    q: Operand,
-    k: Operand,
-    v: Operand,
-    out: Operand,
-    lse: Operand,
-    mask: Operand,
-    causal: bool,
-    scale: float | None,
-    grad_q: Operand,
-    grad_k: Operand,
-    grad_v: Operand,
-) -> Calls:
-    hidden, mode, blind = yield from _aclnn_mask(q, k, mask, causal)
-    # ACLNN's weights are exp(score - peak) / total, so `lse` and 1 serve as those two.
-    peak, total = _aclnn_statistics(q)
-    yield "aclnnInplaceCopy", (peak, uo.Aclnn.view(lse, (*lse.shape, 1)))
-    yield "aclnnInplaceFillScalar", (total, uo.Aclnn.scalar(1.0))
-    if blind is not None:
-        # A peak above every score leaves such a query no weight on any key.
-        yield "aclnnInplaceMaskedFillScalar", (peak, blind, uo.Aclnn.scalar(1e30))
-    attributes, unused = _aclnn_attributes(q, scale), uo.Aclnn.scratch((0,), q.dtype)
-    inputs = q, k, v, grad_out, None, None, None, hidden, peak, total, unused, out
-    if v4:
-        absent = *(None,) * 8, *_NO_PREFIX_OR_LENGTHS  # No sink, ropes or scales.
-        rest = "", _USUAL_PRECISION, mode, _NO_BIAS, *_NO_DROPOUT, _SAME_DTYPE
-        results = grad_q, grad_k, grad_v, None, None, unused, None
-        yield "aclnnFlashAttentionScoreGradV4", (*inputs, *absent, *attributes, *rest, *results)
-    else:
-        attributes = _NO_PREFIX, *attributes, _USUAL_PRECISION, mode
-        yield (
-            "aclnnFlashAttentionScoreGrad",
-            (*inputs, *attributes, grad_q, grad_k, grad_v, unused),
-        )
-
-
-@uo.op(
-    "attention_backward(Tensor grad_out, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, "
-    "Tensor? mask=None, bool causal=False, float? scale=None) "
-    "-> (Tensor grad_q, Tensor grad_k, Tensor grad_v)",
-    cpu=uo.Prebuilt("attention_backward"),
-    ascend=_aclnn_kernels("aclnnFlashAttentionScoreGrad", _backward_calls),
-    private=True,
-)
-def attention_backward(
-    grad_out: TensorSpec,
-    q: TensorSpec,
-    k: TensorSpec,
-    v: TensorSpec,
-    out: TensorSpec,
-    lse: TensorSpec,
-    mask: TensorSpec | None,
-) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
-    """The gradients of `attention`, from its results: the weights are computed again."""
-    _check_operands(q, k, v, mask)
-    check_same_dtype(q=q, out=out, grad_out=grad_out)
-    for name, tensor in (("out", out), ("grad_out", grad_out)):
-        check_shape(name, tensor, (*q.shape[:3], v.shape[3]), "like the result of attention")
-    check_shape("lse", lse, q.shape[:3], "with one number for each query in 'q'")
-    uo.check(
-        lse.dtype == statistic_dtype(q.dtype),
-        f"'lse' has dtype {lse.dtype}, but must be {statistic_dtype(q.dtype)}.",
-        error=TypeError,
-    )
-    return q, k, v
-
-
-@attention_backward.reference
-def _(
-    xp: Namespace,
-    grad_out: Array,
-    q: Array,
-    k: Array,
-    v: Array,
-    out: Array,
-    lse: Array,
-    mask: Array,
-    causal: bool,
-    scale: float | None,
-) -> tuple[Array, Array, Array]:
-    shift = xp.expand_dims(xp.where(lse == -xp.inf, xp.zeros_like(lse), lse), axis=3)
-    weights = xp.exp(_scores(xp, q, k, mask, causal, scale) - shift)
-    grad_weights = xp.matmul(grad_out, xp.matrix_transpose(_for_each_query_head(xp, v, q)))
-    centre = xp.sum(grad_out * out, axis=3, keepdims=True)
-    grad_scores = weights * (grad_weights - centre) * scale_for(q, scale)
-    return (
-        xp.matmul(grad_scores, _for_each_query_head(xp, k, q)),
-        _sum_over_query_heads(xp, xp.matmul(xp.matrix_transpose(grad_scores), q), k),
-        _sum_over_query_heads(xp, xp.matmul(xp.matrix_transpose(weights), grad_out), v),
-    )
-
-
-@attention_backward.independent
-def _(mask: TensorSpec | None) -> Cuts:
-    names = ("grad_out", "q", "k", "v", "out", "lse", "grad_q", "grad_k", "grad_v")
-    return [_cut(dim, mask, *names) for dim in (0, 1)]
-
-
-@attention_backward.samples
+@attention_with_lse_gradient.samples
 def _(s: Sampler) -> Samples:
-    for q, k, v, mask, causal, scale in _operand_samples(s):
-        grad_out, out = (s.tensor(*q.shape[:3], v.shape[3]) for _ in range(2))
-        lse = s.tensor(*q.shape[:3], dtype=statistic_dtype(s.dtype), low=4, high=6)
-        yield s.call(grad_out, q, k, v, out, lse, mask, causal=causal, scale=scale)
-    q = s.tensor(1, 2, 3, 4)
-    yield s.call(q, q, q, q, q, s.tensor(1, 2, 4, dtype=statistic_dtype(s.dtype))).fails("lse")
+    # With sinks every `lse` is finite, as a check of its gradient needs.
+    for operands, options in itertools.islice(option_samples(s), 2):
+        yield s.call(*operands, **options)
+
+
+@attention_with_dropout.samples
+def _(s: Sampler) -> Samples:
+    (operands, options), (others, with_bias), _ = option_samples(s)
+    yield s.call(*operands, **options, dropout=0.25)
+    yield s.call(*others, **with_bias, softcap=1.5, dropout=0.5, lse_gradient=True)
+    yield s.call(*operands, dropout=1.5).fails("dropout")

@@ -1,7 +1,6 @@
 """Join the results of attention over two sets of keys."""
 
 import math
-from collections.abc import Generator
 
 import unified_ops as uo
 from unified_ops.typing import (
@@ -11,7 +10,6 @@ from unified_ops.typing import (
     Gradients,
     Namespace,
     Operand,
-    Parameters,
     Sampler,
     Samples,
     TensorSpec,
@@ -20,44 +18,23 @@ from unified_ops.typing import (
 from .._ascend import ACLNN_FLOATS, as_rows
 from .._checks import check_alike, statistic_dtype
 from .._layout import check_shape, cuts_beside
-
-_ARITHMETIC = "Maximum", "ClampMin", "Sub", "Exp", "Add", "Log", "Div", "Mul"
-_LOWEST = -3.4028234663852886e38
-
-
-def _computed(
-    name: str, like: Operand, *parameters: object
-) -> Generator[tuple[str, Parameters], None, Operand]:
-    """For `yield from`: what an element-wise operator gives, in float32 and the shape of `like`."""
-    result = uo.Aclnn.scratch(like.shape, "float32")
-    yield f"aclnn{name}", (*parameters, result)
-    return result
+from ._flash_on_ascend import ARITHMETIC, computed, joined
 
 
 def _aclnn_calls(
     out_a: Operand, lse_a: Operand, out_b: Operand, lse_b: Operand, out: Operand, lse: Operand
 ) -> Calls:
-    number, one = uo.Aclnn.scalar, uo.Aclnn.scalar(1)
+    number = uo.Aclnn.scalar
     a, b, joint = (uo.Aclnn.view(each, (lse.numel, 1)) for each in (lse_a, lse_b, lse))
-    peak = yield from _computed("Maximum", joint, a, b)
-    # With no keys at all, both weights are then 0. Otherwise their total is at least 1.
-    shift = yield from _computed("ClampMin", joint, peak, number(_LOWEST))
-    weights = []
-    for side in (a, b):
-        below = yield from _computed("Sub", joint, side, shift, one)
-        weights.append((yield from _computed("Exp", joint, below)))
-    total = yield from _computed("Add", joint, *weights, one)
-    logarithm = yield from _computed("Log", joint, total)
-    yield "aclnnAdd", (logarithm, shift, one, joint)
-    divisor = yield from _computed("ClampMin", joint, total, number(1.0))
+    weights, total = yield from joined(a, b, joint)
     parts = []
     for side, weight, rows in zip((a, b), weights, map(as_rows, (out_a, out_b)), strict=True):
-        share = yield from _computed("Div", joint, weight, divisor)
-        parts.append((yield from _computed("Mul", rows, rows, share)))
+        share = yield from computed("Div", joint, weight, total)
+        parts.append((yield from computed("Mul", rows, rows, share)))
         blind = uo.Aclnn.scratch(side.shape, "bool")
         yield "aclnnEqScalar", (side, number(-math.inf), blind)
         yield "aclnnInplaceMaskedFillScalar", (parts[-1], blind, number(0.0))
-    yield "aclnnAdd", (*parts, one, as_rows(out))
+    yield "aclnnAdd", (*parts, number(1), as_rows(out))
 
 
 @uo.op(
@@ -65,7 +42,7 @@ def _aclnn_calls(
     "-> (Tensor out, Tensor lse)",
     cpu=uo.Prebuilt("merge_attention"),
     ascend=uo.Aclnn.sequence(
-        [f"aclnn{name}" for name in (*_ARITHMETIC, "EqScalar", "InplaceMaskedFillScalar")],
+        (*ARITHMETIC, "aclnnEqScalar", "aclnnInplaceMaskedFillScalar"),
         _aclnn_calls,
         dtypes=ACLNN_FLOATS,
         empty="skip",

@@ -19,7 +19,7 @@ from .._checks import check_floating, check_same_dtype, statistic_dtype
 from .._layout import check_indices, check_rank, check_shape
 from ._lengths import check_bounds, check_lengths
 from ._paged_on_ascend import KERNELS
-from ._shared import at_least_one, check_heads, scale_for, softmax_and_lse
+from ._shared import at_least_one, check_heads, check_softcap, scale_for, softmax_and_lse
 
 
 @uo.op(
@@ -59,7 +59,7 @@ def paged_attention(
     check_shape("value_cache", value_cache, (*slots, value_width), "with a value for each key")
     check_heads(q.shape[1], key_cache.shape[2], "key_cache")
     uo.check(window_left >= -1, f"'window_left' is {window_left}, but must be -1 or more.")
-    uo.check(0 <= softcap < 1e38, f"'softcap' is {softcap}, but must be finite and not negative.")
+    check_softcap(softcap)
     rows = q.shape[:2]
     return TensorSpec((*rows, value_width), q.dtype), TensorSpec(rows, statistic_dtype(q.dtype))
 

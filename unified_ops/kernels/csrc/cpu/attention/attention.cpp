@@ -1,32 +1,68 @@
-// attention and its gradient. Memory is linear in the sequence length.
+// attention and its gradients, and the one compiled copy of the core that all forms of it share.
 #include "attention/backward.h"
 #include "attention/forward.h"
 
 namespace {
 
 using uo::Tensor;
+using uo::attending::window_of;
+using Maybe = std::optional<Tensor>;
+using Pair = uo::List<int64_t>;
 
 // `lse` has the dtype that the work is done in.
 constexpr uo::Types<float, double> kWorkingTypes;
 
-void attention(uo::Context& context, Tensor q, Tensor k, Tensor v, std::optional<Tensor> mask,
-               bool causal, std::optional<double> scale, Tensor out, Tensor lse) {
-  uo::attending::forward(context, {q, k, v, mask, causal, scale}, out, lse);
+void attention_with_dropout(uo::Context& context, Tensor q, Tensor k, Tensor v, Maybe mask,
+                            bool causal, std::optional<double> scale, Pair window, double softcap,
+                            Maybe bias, Maybe sinks, double dropout, uo::Generator generator,
+                            bool /* lse_gradient */, Tensor out, Tensor lse) {
+  const auto limits = window_of(causal, window[0], window[1]);
+  uo::attending::forward(
+      context, {q, k, v, limits, scale, softcap, mask, bias, sinks, dropout, generator}, out, lse);
+}
+UO_KERNEL(attention_with_dropout, uo::kFloats, uo::kStrided);
+
+void attention(uo::Context& context, Tensor q, Tensor k, Tensor v, Maybe mask, bool causal,
+               std::optional<double> scale, Pair window, double softcap, Maybe bias, Maybe sinks,
+               Tensor out, Tensor lse) {
+  attention_with_dropout(context, q, k, v, mask, causal, scale, window, softcap, bias, sinks, 0, {},
+                         false, out, lse);
 }
 UO_KERNEL(attention, uo::kFloats, uo::kStrided);
 
 void attention_backward(uo::Context& context, Tensor grad_out, Tensor q, Tensor k, Tensor v,
-                        Tensor out, Tensor lse, std::optional<Tensor> mask, bool causal,
+                        Tensor out, Tensor lse, Maybe mask, bool causal,
                         std::optional<double> scale, Tensor grad_q, Tensor grad_k, Tensor grad_v) {
-  uo::dispatch(kWorkingTypes, lse.dtype(), [&](auto zero) {
-    using C = decltype(zero);
-    const Problem<C> problem({q, k, v, mask, causal, scale});
-    const Gradients<C> tensors{Rows<C>(grad_out), Rows<C>(out),    Rows<C>(lse),
-                               Rows<C>(grad_q),   Rows<C>(grad_k), Rows<C>(grad_v)};
-    problem.template share<Backward<C>>(context, k.size(0) * k.size(1), problem, tensors);
-  });
+  uo::attending::backward(context, {q, k, v, window_of(causal, -1), scale, 0, mask},
+                          {grad_out, out, lse, grad_q, grad_k, grad_v});
 }
 UO_KERNEL(attention_backward, uo::kFloats, uo::kStrided);
+
+void attention_backward_with_dropout(uo::Context& context, Tensor grad_out, Tensor q, Tensor k,
+                                     Tensor v, Tensor out, Tensor lse, Maybe mask, bool causal,
+                                     std::optional<double> scale, Pair window, double softcap,
+                                     Maybe bias, Maybe sinks, Maybe grad_lse,
+                                     bool /* bias_gradient */, double dropout,
+                                     uo::Generator generator, Tensor grad_q, Tensor grad_k,
+                                     Tensor grad_v, Maybe grad_bias, Maybe grad_sinks) {
+  const auto limits = window_of(causal, window[0], window[1]);
+  uo::attending::backward(
+      context, {q, k, v, limits, scale, softcap, mask, bias, sinks, dropout, generator},
+      {grad_out, out, lse, grad_q, grad_k, grad_v, grad_lse, grad_bias, grad_sinks});
+}
+UO_KERNEL(attention_backward_with_dropout, uo::kFloats, uo::kStrided);
+
+void attention_backward_with_options(uo::Context& context, Tensor grad_out, Tensor q, Tensor k,
+                                     Tensor v, Tensor out, Tensor lse, Maybe mask, bool causal,
+                                     std::optional<double> scale, Pair window, double softcap,
+                                     Maybe bias, Maybe sinks, Maybe grad_lse, bool bias_gradient,
+                                     Tensor grad_q, Tensor grad_k, Tensor grad_v, Maybe grad_bias,
+                                     Maybe grad_sinks) {
+  attention_backward_with_dropout(context, grad_out, q, k, v, out, lse, mask, causal, scale, window,
+                                  softcap, bias, sinks, grad_lse, bias_gradient, 0, {}, grad_q,
+                                  grad_k, grad_v, grad_bias, grad_sinks);
+}
+UO_KERNEL(attention_backward_with_options, uo::kFloats, uo::kStrided);
 
 }  // namespace
 
@@ -36,8 +72,18 @@ void uo::attending::forward(const Context& context, const Operands& operands, co
   dispatch(kWorkingTypes, lse.dtype(), [&](auto zero) {
     using C = decltype(zero);
     const Problem<C> problem(operands);
-    const Results<C> results{Rows<C>(out, problem.query_axes()),
-                             Rows<C>(lse, problem.query_axes())};
+    const Results<C> results(problem, out, lse);
     Forward<C>(context, problem, results).run();
+  });
+}
+
+void uo::attending::backward(const Context& context, const Operands& operands,
+                             const BackwardTensors& tensors) {
+  dispatch(kWorkingTypes, tensors.lse.dtype(), [&](auto zero) {
+    using C = decltype(zero);
+    const Problem<C> problem(operands);
+    SharedGradients<C> shared(problem, tensors);
+    problem.template share<Backward<C>>(context, shared.items(), problem, tensors, &shared);
+    shared.write(context);
   });
 }

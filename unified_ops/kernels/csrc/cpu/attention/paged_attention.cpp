@@ -14,19 +14,7 @@ void check_queries(Lengths bounds, int64_t sequences, int64_t tokens) {
              ": a 0, and one for each row of 'block_table'",
              bounds.size(), sequences + 1);
   }
-  if (bounds[0] != 0 || bounds[sequences] != tokens) {
-    uo::fail(UO_VALUE_ERROR,
-             "'cu_seqlens_q' goes from %" PRId64 " to %" PRId64
-             ", but must go from 0 to the %" PRId64 " tokens of 'q'",
-             bounds[0], bounds[sequences], tokens);
-  }
-  for (int64_t i = 1; i <= sequences; ++i) {
-    if (bounds[i] >= bounds[i - 1]) continue;
-    uo::fail(UO_VALUE_ERROR,
-             "'cu_seqlens_q' falls from %" PRId64 " to %" PRId64 " at position %" PRId64
-             ", but must hold running totals",
-             bounds[i - 1], bounds[i], i);
-  }
+  uo::attending::check_totals("cu_seqlens_q", bounds, "q", tokens);
 }
 
 void check_keys(Lengths lengths, const Tensor& table, int64_t block_size) {
@@ -48,7 +36,7 @@ void check_keys(Lengths lengths, const Tensor& table, int64_t block_size) {
   }
 }
 
-// Only the entries that are read count. The others are padding, or blocks that a window has left.
+// Checks only the entries that will be read. The others are padding, or lie before the window.
 void check_blocks(const Paging& paging, int64_t blocks, int64_t window_left) {
   for (int64_t i = 0; i < paging.sequences(); ++i) {
     const uo::attending::Sequence sequence = paging.sequence(i);
@@ -74,10 +62,10 @@ void paged_attention(uo::Context& context, Tensor q, Tensor key_cache, Tensor va
   check_queries(cu_seqlens_q, block_table.size(0), q.size(0));
   const Paging paging(block_table, key_cache.size(1), cu_seqlens_q, seqlens_k);
   check_blocks(paging, key_cache.size(0), window_left);
-  uo::attending::forward(
-      context,
-      {q, key_cache, value_cache, std::nullopt, causal, scale, window_left, softcap, &paging}, out,
-      lse);
+  const auto window = uo::attending::window_of(causal, window_left);
+  uo::attending::Operands operands{q, key_cache, value_cache, window, scale, softcap};
+  operands.paging = &paging;
+  uo::attending::forward(context, operands, out, lse);
 }
 UO_KERNEL(paged_attention, uo::kFloats, uo::kStrided);
 

@@ -1,5 +1,5 @@
-// Attention for a few columns, as in decoding. It is bound by memory, so it takes the key heads
-// that lie side by side together, and fetches each block while it works on the one before.
+// The forward for a few columns, as in decoding. Its speed is limited by memory. So it takes the
+// key heads that are adjacent in memory together, and prefetches each block during the one before.
 #ifndef UNIFIED_OPS_CPU_ATTENTION_BY_ROWS_H_
 #define UNIFIED_OPS_CPU_ATTENTION_BY_ROWS_H_
 
@@ -23,13 +23,13 @@ class States {
 
   void reset(int64_t c) const {
     std::fill_n(rows_[c], width_ + 2, C{});
-    peak(c) = Problem<C>::kHidden;
+    peak(c) = kHidden<C>;
   }
   void copy(int64_t c, const States& from, int64_t other) const {
     std::copy_n(from.rows_[other], width_ + 2, rows_[c]);
   }
 
-  // Raises the peak to at least `score`, and gives what exp is now taken relative to.
+  // Raises the peak to at least `score`, and gives what to subtract from scores before exp.
   C raise(int64_t c, C score) const {
     if (score > peak(c) && total(c) != 0) {
       const auto fade = uo::exp(uo::splat<uo::Vec<C>>(peak(c) - score));
@@ -60,14 +60,15 @@ class States {
   Matrix<C> rows_;
 };
 
-// The keys or the values of the block in hand and of the next one.
+// The keys, or the values, of the current block and of the next one.
 template <class C>
 class Stream {
  public:
   Stream(const Rows<C>& source, bool in_place)
       : source_(source), in_place_(in_place), copy_(in_place ? 0 : Block::kMost, source.width()) {}
 
-  // Takes the next block in hand, and finds the one after it. With no `count`, that is the same.
+  // Makes the next block the current one. The `count` rows from `first` become the next block.
+  // If `count` is 0, the next block stays the same as the current one.
   void advance(Place first, int64_t count) {
     std::copy_n(later_, Block::kMost, rows_);
     if (count == 0) return;
@@ -157,21 +158,38 @@ class RowForward {
     const Columns<C> scores{scores_, kKeys};
     dot_(columns, {queries_[first], queries_.stride()}, keys_.block(head, heads, count), scores);
     if (problem_.softcap != 0) problem_.cap(scores_, columns * kKeys);
+    if (problem_.terms) add_terms(group, key, count);
     if (count < kKeys || !problem_.sees_all(group, 0, columns, key, count)) {
       for (int64_t c = 0; c < columns; ++c) {
-        problem_.hide(group, c, key, count, scores[c], 1);
-        std::fill(scores[c] + count, scores[c] + kKeys, Problem<C>::kHidden);
+        const auto [begin, end] = problem_.seen(group, c, key, count);
+        std::fill(scores[c], scores[c] + begin, kHidden<C>);
+        std::fill(scores[c] + end, scores[c] + kKeys, kHidden<C>);
       }
     }
     C shifts[kFewColumns];
     for (int64_t c = 0; c < columns; ++c) shifts[c] = states_.raise(first + c, largest(scores[c]));
     for (int64_t c = 0; c < columns; ++c) states_.total(first + c) += weigh(scores[c], shifts[c]);
+    if (problem_.dropout) drop(group, key, count);
     add_(columns, scores, values_.block(head, heads, count), states_.sums(first));
   }
 
-  // It passes over NaN, which the weights carry on.
+  __attribute__((noinline)) void add_terms(const Group& group, int64_t key, int64_t count) {
+    for (int64_t c = 0; c < group.columns; ++c) {
+      problem_.terms.read(problem_.query_at(group, c), key, count, row_);
+      for (int64_t j = 0; j < count; j += kLanes) Terms<C>::add(row_ + j, scores_ + c * kKeys + j);
+    }
+  }
+
+  __attribute__((noinline)) void drop(const Group& group, int64_t key, int64_t count) {
+    for (int64_t c = 0; c < group.columns; ++c) {
+      problem_.dropout.read(problem_.query_at(group, c), key, count, row_);
+      for (int64_t j = 0; j < count; ++j) scores_[c * kKeys + j] *= row_[j];
+    }
+  }
+
+  // It ignores NaN. A score of NaN still gives a weight of NaN, and so reaches the result.
   static UO_INLINE C largest(const C* scores) {
-    auto peak = uo::splat<uo::Vec<C>>(Problem<C>::kHidden);
+    auto peak = uo::splat<uo::Vec<C>>(kHidden<C>);
 #pragma GCC unroll 4
     for (int64_t j = 0; j < kKeys; j += kLanes) peak = uo::max(uo::load(scores + j), peak);
     return uo::reduce_max(peak);
@@ -197,6 +215,7 @@ class RowForward {
   States<C> states_;
   History<C> history_;
   alignas(64) C scores_[kFewColumns * kKeys] = {};
+  alignas(64) C row_[kKeys] = {};
 };
 
 }  // namespace

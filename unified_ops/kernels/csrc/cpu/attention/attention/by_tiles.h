@@ -1,10 +1,11 @@
-// Attention for many columns. They lie along the lanes, so the softmax needs no work across a
-// vector.
+// The forward for many columns. Each lane of a vector holds one column, so the softmax never has
+// to combine the lanes of a vector.
 #ifndef UNIFIED_OPS_CPU_ATTENTION_BY_TILES_H_
 #define UNIFIED_OPS_CPU_ATTENTION_BY_TILES_H_
 
 #include <deque>
 
+#include "masking.h"
 #include "online.h"
 
 namespace {
@@ -23,7 +24,8 @@ class TiledForward {
         values_(std::min(kKeys, problem.largest.keys), problem.v.width()),
         scores_(kKeys, kPanel),
         rows_(kLanes, problem.widest()),
-        multiplier_(problem.unit, std::max({problem.widest(), kKeys, kPanel})) {
+        multiplier_(problem.unit, std::max({problem.widest(), kKeys, kPanel})),
+        masking_(problem, kPanel) {
     for (int64_t c = 0; c < std::min(kTile, problem.most_columns()); c += kPanel) {
       panels_.emplace_back(problem);
     }
@@ -86,18 +88,20 @@ class TiledForward {
     }
     panel.sums.clear();
     panel.history.clear();
-    std::fill_n(panel.peak, kPanel, Problem<C>::kHidden);
+    std::fill_n(panel.peak, kPanel, kHidden<C>);
     std::fill_n(panel.total, kPanel, C{});
   }
 
-  // Takes in `count` keys from `key` on, which begin at `row` of the blocks.
+  // Attends to `count` keys from `key` on, which begin at `row` of `keys_` and `values_`.
   void attend(Panel& panel, int64_t column, int64_t width, int64_t key, int64_t row,
               int64_t count) {
     multiplier_.write(as_is(keys_, row), panel.queries, {count, problem_.q.width(), width},
                       problem_.gain(), scores_);
     for (int64_t j = 0; problem_.softcap != 0 && j < count; ++j) problem_.cap(scores_[j], width);
-    problem_.hide(group_, column, width, key, count, scores_);
+    const Tile tile{column, width, key, count};
+    masking_.apply(group_, tile, scores_);
     for (int64_t c = 0; c < width; c += kLanes) weigh(panel, c, count);
+    if (problem_.dropout) multiply_by(masking_.dropout_factors(group_, tile), tile, scores_);
     multiplier_.add(transposed(values_, row), scores_, {problem_.v.width(), count, width}, 1,
                     panel.sums);
   }
@@ -107,7 +111,7 @@ class TiledForward {
     C* const scores = scores_[0] + c;
     const int64_t step = scores_.stride();
     const auto before = uo::load(panel.peak + c);
-    // Two chains, which meet in the middle.
+    // Two maxima, one from each end, so that neither waits for the other.
     auto peak = before, other = before;
     for (int64_t j = 0, back = count - 1; j <= back; ++j, --back) {
       peak = uo::max(uo::load(scores + j * step), peak);
@@ -150,6 +154,7 @@ class TiledForward {
   Group group_{};
   Matrix<C> keys_, values_, scores_, rows_;
   Multiplier<C> multiplier_;
+  Masking<C> masking_;
   std::deque<Panel> panels_;
 };
 

@@ -1,7 +1,9 @@
-// Cuts the forward into items for the threads. A sequence goes by tiles or by rows, as suits it.
+// Cuts the forward into items for the threads. A sequence with few columns goes by rows, and any
+// other by tiles.
 //
 // If there are few sequences, the keys of one that goes by rows are cut into parts, whose results
-// are joined at the end. The parts do not depend on the number of threads, so no result does.
+// are joined at the end. The parts do not depend on the number of threads, so results do not
+// either.
 #ifndef UNIFIED_OPS_CPU_ATTENTION_FORWARD_H_
 #define UNIFIED_OPS_CPU_ATTENTION_FORWARD_H_
 
@@ -32,9 +34,9 @@ class Forward {
   }
 
  private:
-  // Of all sequences together, and the fewest keys in one.
+  // The most parts that all sequences have together, and the fewest keys that a part has.
   static constexpr int64_t kMostParts = 16, kPartKeys = 96;
-  // More of a token's adjacent keys would be read no faster.
+  // The most bytes of one token's keys that an item reads. Longer runs are read no faster.
   static constexpr int64_t kRunBytes = 2048;
 
   static bool goes_by_rows(const Group& group) { return group.columns <= kFewColumns; }
@@ -69,7 +71,7 @@ class Forward {
     return rows;
   }
 
-  // The place of a column that is counted through the key heads from that of `group` on.
+  // The place of a column. Numbers past the columns of `group` go on into the next key heads.
   Place place_of(Group group, int64_t column) const {
     group.key_head += column / group.columns;
     return problem_.query_at(group, column % group.columns);
@@ -125,7 +127,7 @@ class Forward {
 
     const Forward& forward_;
     const Problem<C>& problem_;
-    // The sequence in hand has the items from `begin_` to `end_`.
+    // The current sequence has the items from `begin_` to `end_`.
     Group group_{};
     int64_t next_sequence_ = 0, begin_ = 0, end_ = 0;
     std::optional<TiledForward<C>> tiles_;

@@ -1,7 +1,7 @@
-// What some columns have summed over earlier stretches of keys, in double.
+// The sums of some columns over earlier stretches of keys, kept in double.
 //
-// In a long context one key may outweigh all others. Added to a float that holds its share, theirs
-// would be rounded away block by block.
+// In a long context one key may have a far larger weight than all others. If the small terms were
+// added to a float that holds the large one, rounding would lose them.
 #ifndef UNIFIED_OPS_CPU_ATTENTION_HISTORY_H_
 #define UNIFIED_OPS_CPU_ATTENTION_HISTORY_H_
 
@@ -27,7 +27,7 @@ class History {
 
   void clear() { entries_.clear(); }
 
-  // Takes over what the column has summed, and leaves it zeros.
+  // Moves the column's running sums into the history, and sets them to zero.
   void take(int64_t column, Running<C> from) {
     entries_.resize(columns_ * (width_ + 2));
     double *const sums = sums_of(column), &total = sums[width_], &peak = sums[width_ + 1];
@@ -39,7 +39,7 @@ class History {
     peak = from.peak;
   }
 
-  // Adds back all that was taken.
+  // Adds the history back to the column's running sums.
   void restore(int64_t column, Running<C> to) {
     if (entries_.empty()) return;
     take(column, to);

@@ -15,7 +15,7 @@ constexpr int kStepVectors = uo::detail::kHas32Registers ? 4 : 3;
 
 constexpr int64_t round_up(int64_t count, int64_t unit) { return uo::ceil_div(count, unit) * unit; }
 
-// It starts as zeros, and is padded to whole steps and whole vectors.
+// A matrix that starts as zeros. It is padded to whole steps of rows, and to whole vectors.
 template <class C>
 class Matrix {
  public:
@@ -26,10 +26,13 @@ class Matrix {
 
   C* operator[](int64_t row) const { return memory_.data() + row * stride_; }
   int64_t stride() const { return stride_; }
-  void clear() { std::fill_n(memory_.data(), rows_ * stride_, C{}); }
+  void clear() { clear(rows_); }
+  void clear(int64_t rows) {
+    std::fill_n(memory_.data(), round_up(rows, kStepRows) * stride_, C{});
+  }
 
   // Adds its first `count` rows to those of an equally wide matrix from `row` on, and clears them.
-  // It takes whole steps, as a product does, so `row` must begin one.
+  // Like a product it takes whole steps of rows, so `row` must be a multiple of kStepRows.
   void move_into(Matrix& sums, int64_t row, int64_t count) {
     C *const from = memory_.data(), *const to = sums[row];
     for (int64_t i = 0, end = round_up(count, kStepRows) * stride_; i < end; i += uo::kLanes<C>) {
@@ -67,7 +70,16 @@ Factor<C> transposed(const Matrix<C>& matrix, int64_t first = 0) {
   return {matrix[first], 1, matrix.stride()};
 }
 
-// Copies as many rows as a vector has lanes, each one vector long, into as many columns.
+// Where a product goes: a matrix from the row `first` on.
+template <class C>
+struct Target {
+  Target(Matrix<C>& matrix, int64_t first = 0) : data(matrix[first]), stride(matrix.stride()) {}
+
+  C* data;
+  int64_t stride;
+};
+
+// Transposes a square whose side is one vector long.
 template <class C>
 void transpose_square(const C* from, int64_t from_stride, C* to, int64_t to_stride) {
   uo::Vec<C> square[uo::kLanes<C>];
@@ -104,8 +116,8 @@ class Product {
     return part;
   }
 
-  void write_to(Matrix<C>& result) const { run<false>(result[0], result.stride()); }
-  void add_to(Matrix<C>& result) const { run<true>(result[0], result.stride()); }
+  void write_to(Target<C> result) const { run<false>(result.data, result.stride); }
+  void add_to(Target<C> result) const { run<true>(result.data, result.stride); }
 
  private:
   using V = uo::Vec<C>;

@@ -8,8 +8,9 @@ namespace {
 
 using Pairs = uo::Vec<uint32_t>;
 
-// Two factors as pairs of bfloat16, padded with zeros. Any pairing will do if both have the same,
-// so a value goes with the one that is a vector further along the inner dimension.
+// Two factors as pairs of bfloat16, padded with zeros. Any pairing gives the same product if both
+// factors use it. So a value is paired with the one that lies a vector further along the inner
+// dimension, which needs no shuffle.
 class PackedFactors {
  public:
   static constexpr int64_t kLanes = uo::kLanes<float>, kBlock = 32;
@@ -34,7 +35,8 @@ class PackedFactors {
  private:
   using V = uo::Vec<float>;
 
-  // To the nearest. No NaN here has low bits that could carry: each comes from bfloat16 data.
+  // Rounds to the nearest. A NaN whose low bits are all set would carry into its sign, but data
+  // in bfloat16 has no such bits.
   static UO_INLINE Pairs paired(V low, V high) {
     return (Pairs)uo::detail::upper_halves((Pairs)low + 0x8000, (Pairs)high + 0x8000);
   }
@@ -81,10 +83,10 @@ class Multiplier {
   // `most` bounds each extent of every product.
   Multiplier(Unit unit, int64_t most) : unit_(unit), packed_(unit == Unit::kFloats ? 0 : most) {}
 
-  void write(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result) {
+  void write(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Target<C> result) {
     run<false>(left, right, size, gain, result);
   }
-  void add(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result) {
+  void add(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Target<C> result) {
     run<true>(left, right, size, gain, result);
   }
 
@@ -93,7 +95,7 @@ class Multiplier {
   static constexpr int64_t kTerms = 64;
 
   template <bool kAdd>
-  void run(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Matrix<C>& result) {
+  void run(Factor<C> left, const Matrix<C>& right, Extents size, C gain, Target<C> result) {
     const auto finish = [&](auto product) {
       kAdd ? product.add_to(result) : product.write_to(result);
     };
@@ -121,7 +123,7 @@ class Multiplier {
 
 #if UO_HAS_DOT_UNITS && UO_ISA == 2
   template <bool kAdd>
-  void by_tiles(Extents size, float gain, Matrix<float>& result) const {
+  void by_tiles(Extents size, float gain, Target<float> result) const {
     constexpr int64_t kSide = Tiles::kSide;
     static_assert(kSide == PackedFactors::kBlock);
     const Tiles tiles;
@@ -131,7 +133,7 @@ class Multiplier {
         tiles.multiply(packed_.left, row, packed_.right, column, size.inner, block);
         for (int64_t r = 0; r < std::min(kSide, size.rows - row); ++r) {
           for (int64_t c = 0; c < std::min(kSide, size.columns - column); c += uo::kLanes<float>) {
-            float* place = result[row + r] + column + c;
+            float* place = result.data + (row + r) * result.stride + column + c;
             const auto sum = uo::load(block[r] + c) * gain;
             uo::store(place, kAdd ? uo::load(place) + sum : sum);
           }

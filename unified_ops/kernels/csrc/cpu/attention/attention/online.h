@@ -1,4 +1,4 @@
-// What both ways to an online softmax need: its weights, and the writing of its results.
+// What by_rows.h and by_tiles.h share: the weights of the online softmax, and its results.
 #ifndef UNIFIED_OPS_CPU_ATTENTION_ONLINE_H_
 #define UNIFIED_OPS_CPU_ATTENTION_ONLINE_H_
 
@@ -22,19 +22,32 @@ UO_INLINE V weight_of(V x) {
 }
 
 template <class C>
-struct Results {
-  Rows<C> out, lse;
+class Results {
+ public:
+  Results(const Problem<C>& problem, const uo::Tensor& out, const uo::Tensor& lse)
+      : problem_(problem), out_(out, problem.query_axes()), lse_(lse, problem.query_axes()) {}
 
   // `sums` is the column's weighted sum of values, in whole vectors, and is overwritten.
   void write(Place place, C* sums, C peak, C total) const {
-    const C scale = total == 0 ? 0 : 1 / total;
-    for (int64_t d = 0; d < out.width(); d += uo::kLanes<C>) {
+    C fade = 1;
+    if (const C sink = problem_.sink(place.head); sink != kHidden<C>) {
+      const C joint = std::max(peak, sink);
+      fade = __builtin_exp(peak - joint);
+      total = total * fade + __builtin_exp(sink - joint);
+      peak = joint;
+    }
+    const C scale = total == 0 ? 0 : fade / total;
+    for (int64_t d = 0; d < out_.width(); d += uo::kLanes<C>) {
       uo::store(sums + d, total == 0 ? uo::Vec<C>{} : uo::load(sums + d) * scale);
     }
-    out.write(place, sums);
+    out_.write(place, sums);
     const C logarithm = peak + __builtin_log(total);
-    lse.write(place, &logarithm);
+    lse_.write(place, &logarithm);
   }
+
+ private:
+  const Problem<C>& problem_;
+  Rows<C> out_, lse_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The rows of an operand or a result, wherever they lie and whichever float dtype they have.
+// Reads and writes the rows of a tensor, in any layout and any floating-point dtype.
 #ifndef UNIFIED_OPS_CPU_ATTENTION_ROWS_H_
 #define UNIFIED_OPS_CPU_ATTENTION_ROWS_H_
 
@@ -13,7 +13,7 @@ struct Place {
   int64_t batch, head, position;
 };
 
-// Which of a tensor's dimensions is which. One that it lacks has the size 1.
+// The number of each dimension in a layout. A dimension that the tensor lacks has the size 1.
 struct Axes {
   int batch, head, position, width;
 };
@@ -23,6 +23,21 @@ constexpr Axes kBatched{0, 1, 2, 3}, kPacked{3, 1, 0, 2}, kPaged{0, 2, 1, 3};
 // Asks for `bytes` that will soon be read once.
 UO_INLINE void prefetch(const char* from, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(from + at, 0, 2);
+}
+
+// Converts `count` numbers that lie `step` bytes apart into the working type C.
+template <class C>
+using Reader = void (*)(const char* from, int64_t step, int64_t count, C* to);
+
+template <class T, class C>
+void read_as(const char* from, int64_t step, int64_t count, C* to) {
+  int64_t i = 0;
+  if constexpr (std::is_same_v<uo::Compute<T>, C>) {
+    for (; step == sizeof(T) && i + uo::kLanes<C> <= count; i += uo::kLanes<C>) {
+      uo::store(to + i, uo::load(reinterpret_cast<const T*>(from) + i));
+    }
+  }
+  for (; i < count; ++i) to[i] = uo::Compute<T>(*reinterpret_cast<const T*>(from + i * step));
 }
 
 template <class C>
@@ -40,8 +55,9 @@ class Rows {
     position_step_ = step(axes.position), step_ = step(axes.width);
     heads_ = tensor.size(axes.head);
     width_ = has(axes.width) ? tensor.size(axes.width) : 1;
-    with_type(
-        [this](auto zero) { read_ = read_as<decltype(zero)>, write_ = write_as<decltype(zero)>; });
+    with_type([this](auto zero) {
+      read_ = read_as<decltype(zero), C>, write_ = write_as<decltype(zero)>;
+    });
   }
 
   int64_t heads() const { return heads_; }
@@ -59,7 +75,7 @@ class Rows {
     });
   }
 
-  // These two are not for a paged tensor. One that is written is a result, and so dense.
+  // A `Place` here is not for a paged tensor. `write` needs a dense row, which every result has.
   void read(Place place, C* to) const { read(at(place), to); }
   void write(Place place, const C* from) const { write_(from, width_, at(place)); }
   void prefetch_at(Place place) const { prefetch(at(place), step_ == size_ ? bytes() : 0); }
@@ -79,7 +95,7 @@ class Rows {
   static constexpr int64_t kMostInBlock = 96;
 
   void read_block(Place first, int64_t count, Matrix<C>& block) const {
-    // The CPU foresees no row that lies in another page of memory.
+    // The CPU does not prefetch across pages of memory, so rows that lie apart are asked for here.
     constexpr int64_t kAhead = 6;
     const char* rows[kMostInBlock];
     locate(first, count, rows);
@@ -97,15 +113,6 @@ class Rows {
   }
 
   template <class T>
-  static void read_as(const char* from, int64_t step, int64_t width, C* to) {
-    int64_t i = 0;
-    for (; step == sizeof(T) && i + uo::kLanes<C> <= width; i += uo::kLanes<C>) {
-      uo::store(to + i, uo::load(reinterpret_cast<const T*>(from) + i));
-    }
-    for (; i < width; ++i) to[i] = *reinterpret_cast<const T*>(from + i * step);
-  }
-
-  template <class T>
   static void write_as(const C* from, int64_t width, char* to) {
     if (width == 1) return void(*reinterpret_cast<T*>(to) = T(*from));
     uo::map([](auto& out, auto in) { out = in; }, uo::Row<T>(reinterpret_cast<T*>(to), width),
@@ -117,7 +124,7 @@ class Rows {
   int64_t size_;
   const Paging* paging_;
   int64_t heads_, width_, batch_step_, head_step_, position_step_, step_;
-  void (*read_)(const char*, int64_t, int64_t, C*) = nullptr;
+  Reader<C> read_ = nullptr;
   void (*write_)(const C*, int64_t, char*) = nullptr;
 };
 

@@ -482,3 +482,20 @@ def test_a_group_has_no_hccl_name_on_the_cpu():
         ValueError, match="group 'hccl_world_group' has an HCCL name only on Ascend"
     ):
         uo.communicator_name("hccl_world_group")
+
+
+def dropped(x):
+    return ours.dropout(x)[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "file_format", "message"),
+    [
+        (dropped, "MINDIR", "dropout: mindspore.export cannot save a call that draws"),
+        (ours.forms.tripled, "MINDIR", "forms::tripled: its kernel is in Python"),
+        (ours.silu, "ONNX", "silu: MindSpore cannot export this op's kernel to ONNX"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused_by_name(function, file_format, message):
+    with pytest.raises(NotImplementedError, match=message):
+        ms.export(Calling(function), ms.Tensor(X), file_name="refused", file_format=file_format)

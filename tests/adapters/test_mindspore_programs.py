@@ -341,6 +341,37 @@ def test_an_op_that_writes_two_tensors_reads_both_first():
     assert more.tolist() == [-0.5, 0.25]
 
 
+def test_reads_of_each_written_tensor_wait_for_the_write():
+    def program(x, large, slots):
+        # The native product is slow, so a read that did not wait would see the zeros.
+        token = x + ops.matmul(large, large).mean()
+        keys, values = ops.stack([x]) * 0, ops.stack([x]) * -0.0
+        ours.scatter_kv_cache(token, token, keys, values, slots)
+        return ops.neg(keys), ops.square(values)
+
+    compiled, inputs = ms.jit(program), (ops.ones((1, 1, 2)), ops.zeros((256, 256)), ms.Tensor([0]))
+    for _ in range(5):
+        assert [y.flatten().tolist() for y in compiled(*inputs)] == [[-1, -1], [1, 1]]
+
+
+@pytest.mark.parametrize("shape", [(2, 1), (2,)])
+def test_a_write_to_a_reshaped_result_has_the_gradient_of_the_native_write(shape):
+    """In a graph, MindSpore's gradient treats a reshape as a copy. Its own `add_` shows that."""
+
+    def gradient(add):
+        def loss(x):
+            y = ops.exp(x)
+            add(y.reshape(shape), (x * 1).reshape(shape))
+            return (y * y).sum()
+
+        return ms.jit(ms.grad(loss))(ms.Tensor(X)).asnumpy()
+
+    def native(x, y):
+        return x.add_(y)
+
+    assert_allclose(gradient(add_), gradient(native), rtol=1e-6)
+
+
 def test_a_kernel_that_writes_and_returns_nothing_beside_an_unused_result_and_a_hook():
     def loss(x):
         tripled = x * 3

@@ -1,7 +1,6 @@
 """Our ops in MindSpore's profiler and in its logs, and MindSpore's caches after a replacement."""
 
 import csv
-import itertools
 import re
 from pathlib import Path
 
@@ -16,13 +15,13 @@ import unified_ops.mindspore as ours
 from unified_ops.adapters.mindspore import internals
 from unified_ops.testing.simulator.mindspore_device import forget_device
 
-_serial = itertools.count()
 KERNEL = """
 #include <unified_ops/kernel.h>
 
-UO_KERNEL(scale)(const uo::Context&, uo::In x, uo::Out y) {
+void scale(uo::Tensor x, uo::Tensor y) {
   for (int64_t i = 0; i < x.numel(); ++i) y.data<float>()[i] = x.data<float>()[i] * FACTOR;
 }
+UO_KERNEL(scale);
 """
 
 
@@ -53,7 +52,7 @@ class Calling(nn.Cell):
 def loss(x):
     """A kernel with a fused backward, a reference, a backward of native ops, and a write."""
     h = ours.demo.cube(ours.rms_norm(x, x[0])[0])
-    return ours.add_(ours.add(h, x[0]), x).sum()
+    return ops.sin(ours.add_(ours.add(h, x[0]), x)).sum()
 
 
 def profiled(function):
@@ -139,10 +138,10 @@ def old_callers(name):
 
 @pytest.mark.parametrize("has_kernel", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_old_objects_and_compiled_functions_get_the_new_definition(has_kernel, tmp_path):
-    name, source, callers = f"op{next(_serial)}", tmp_path / "scale.cpp", []
+    name, source, callers = "scale" if has_kernel else "by", tmp_path / "scale.cpp", []
     for factor in 2, 3:
         source.write_text(KERNEL.replace("FACTOR", str(factor)))
-        define(name, factor, **{"cpu": uo.Cpp(source, "scale")} if has_kernel else {})
+        define(name, factor, **{"cpu": uo.Cpp(source)} if has_kernel else {})
         callers = callers or old_callers(name)
         found = [call(ops.ones(1)).item() for call, _ in callers]
         assert found == [factor * scale for _, scale in callers]

@@ -89,17 +89,6 @@ def trampoline() -> str:
     return str(path)
 
 
-@functools.cache
-def compiler_state() -> ctypes.CDLL | None:
-    """The library whose `uo_scope` and `uo_phase` say what MindSpore's compiler is working on."""
-    path = optional("names in a graph's profile", TRAMPOLINE.build)
-    if path is None:
-        return None
-    library = ctypes.CDLL(str(path))
-    library.uo_scope.restype = library.uo_phase.restype = ctypes.c_char_p
-    return library
-
-
 def runner(kind: str = "cpu", device: ctypes.CDLL | None = None) -> ModuleType:
     """Its calls go to the library `device`, of that `kind`, from now on."""
     internals.require(internals.FAST_PATH)

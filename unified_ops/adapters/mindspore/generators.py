@@ -11,7 +11,8 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from unified_ops.adapters.mindspore import internals, target
-from unified_ops.core.errors import OpTypeError, describe
+from unified_ops.adapters.mindspore.graph import compiler
+from unified_ops.core.errors import OpNotImplementedError, OpTypeError, describe
 
 _STEP = 0  # The command of the primitive `Generator` that advances it.
 
@@ -25,6 +26,11 @@ def drawn(generator: object) -> Tensor:
 
 def in_graph(generator: object) -> tuple[Any, ...]:
     """A primitive whose first two results are those numbers, and then its arguments."""
+    if compiler.export_format():
+        raise OpNotImplementedError(
+            "mindspore.export cannot save a call that draws random numbers, because it cannot save "
+            "a generator. Leave the call out of the cell that you export"
+        )
     state = internals.state_for_graphs(_checked(generator), _waiting())
     primitive = ops.Primitive("Generator").add_prim_attr("side_effect_mem", True).set_device("CPU")
     # A cell that is recomputed would otherwise draw again, and so get another gradient.

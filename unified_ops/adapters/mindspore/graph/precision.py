@@ -10,15 +10,14 @@ import mindspore
 import numpy as np
 
 from unified_ops.adapters.common import call_values
-from unified_ops.adapters.mindspore import build
-from unified_ops.adapters.mindspore.graph import generated
+from unified_ops.adapters.mindspore.graph import compiler, generated
 from unified_ops.adapters.mindspore.graph.descriptions import Described
 from unified_ops.adapters.mindspore.graph.primitives import Function, Selector
 from unified_ops.adapters.mindspore.tensors import TENSORS
 
 _HALVES = {"fp16": "float16", "bf16": "bfloat16"}
 # The graph that was parsed last, and the half-precision dtypes that `to_float` gave to its cells.
-_cell_dtypes: dict[bytes, set[str]] = {}
+_cell_dtypes: dict[str, set[str]] = {}
 
 
 def probing(count: int, in_graph: Callable[..., Function]) -> Callable[..., Function]:
@@ -53,9 +52,9 @@ def note_cell(cell: mindspore.nn.Cell) -> None:
     """Called for each cell that the compiler parses, before it reaches the calls in that cell."""
     flags = cell.get_flags()
     if dtypes := {dtype for flag, dtype in _HALVES.items() if flags.get(flag)}:
-        dtypes |= _cell_dtypes.get(_phase(), set())
+        dtypes |= _cell_dtypes.get(compiler.phase(), set())
         _cell_dtypes.clear()
-        _cell_dtypes[_phase()] = dtypes
+        _cell_dtypes[compiler.phase()] = dtypes
 
 
 def low_dtype(product: str, values: Sequence[Any]) -> str | None:
@@ -68,11 +67,6 @@ def low_dtype(product: str, values: Sequence[Any]) -> str | None:
     if product != "float32":
         return product
     tensors = (each for each in call_values.flatten(values) if isinstance(each, Described))
-    dtypes = _cell_dtypes.get(_phase(), set())
+    dtypes = _cell_dtypes.get(compiler.phase(), set())
     found = (TENSORS.our_dtypes.get(each.dtype) for each in tensors)
     return next((dtype for dtype in found if dtype in dtypes), None)
-
-
-def _phase() -> bytes:
-    compiler = build.compiler_state()
-    return compiler.uo_phase() if compiler else b""

@@ -10,6 +10,7 @@ from mindspore import ops
 
 from unified_ops.adapters.common.functions import as_tuple
 from unified_ops.adapters.mindspore import build, internals, sharding, target
+from unified_ops.adapters.mindspore.graph import compiler
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import Values
@@ -43,6 +44,10 @@ def _with_call(primitive: ops.Primitive, text: str) -> ops.Primitive:
 
 def node(name: str, text: str, outputs: int) -> ops.Primitive:
     """A primitive for `text`, on this process's device."""
+    if (file_format := compiler.export_format()) in ("ONNX", "AIR"):
+        raise OpNotImplementedError(
+            f"{name}: MindSpore cannot export this op's kernel to {file_format}. Export to MINDIR"
+        )
     if target.device()[0] == "cuda":  # Only a gradient that does not exist gets here.
         return CpuNode(name, text, outputs).add_prim_attr(_LIFT_ATTRIBUTE, True).set_device("CPU")
     if target.device()[0] == "cpu":

@@ -10,7 +10,7 @@ from mindspore import Tensor, ops
 from unified_ops.adapters.common import call_values, facade, graph_call, mutation
 from unified_ops.adapters.common.functions import as_tuple
 from unified_ops.adapters.mindspore import amp, autograd, internals
-from unified_ops.adapters.mindspore.graph import generated
+from unified_ops.adapters.mindspore.graph import compiler, generated
 from unified_ops.adapters.mindspore.graph.primitives import Function
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core.definition.definition import Definition
@@ -53,6 +53,8 @@ def node(op: Definition, specs: Values, outputs: Sequence[TensorSpec]) -> Functi
     """Gives those outputs from t0, t1... It writes nothing, and has no gradient."""
     if op.effect:
         raise _refusal(op, "a graph would drop its effect. Call it in PyNative mode")
+    if compiler.export_format():
+        raise _refusal(op, "mindspore.export cannot save Python. Give the op a C++ kernel")
     tensors = generated.names("t", len(call_values.inputs_of(op, specs)))
     passed = ", ".join(f"_uo_stop({each})" for each in tensors)
     lines = [f"out = _uo_run({passed})", "pick = _uo_pick"]

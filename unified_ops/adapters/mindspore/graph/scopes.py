@@ -9,16 +9,15 @@ from __future__ import annotations
 
 import mindspore
 
-from unified_ops.adapters.mindspore import build
-from unified_ops.adapters.mindspore.graph import generated
+from unified_ops.adapters.mindspore.graph import compiler, generated
 from unified_ops.adapters.mindspore.graph.primitives import Function
 from unified_ops.core.source import define_function
 
 
 def named(name: str, function: Function, count: int) -> Function:
     """`function` of `count` values, in a scope called `name` inside the compiler's current one."""
-    compiler = build.compiler_state()
-    if compiler is None:
+    outer = compiler.scope()
+    if outer is None:
         return function
     passed = ", ".join(generated.names("a", count))
     source = f"""
@@ -29,6 +28,5 @@ class Scope(Cell):
     def get_scope(self):
         return scope
 """
-    scope = f"{compiler.uo_scope().decode()}/{name}"
-    namespace = {"Cell": mindspore.nn.Cell, "function": function, "scope": scope}
+    namespace = {"Cell": mindspore.nn.Cell, "function": function, "scope": f"{outer}/{name}"}
     return define_function(source, "Scope", namespace, f"scope of {name}")()

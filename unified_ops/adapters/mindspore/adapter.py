@@ -148,24 +148,25 @@ class MindSporeAdapter(Adapter):
 
 
 def _is_kept(op: Definition) -> bool:
-    """Whether a call matters even if its results are unused."""
+    """Whether a graph must keep a call whose results are unused."""
     return bool(op.mutated or op.effect or op.generators)
 
 
 def _ours(function: Callable[..., Any]) -> Callable[..., Any]:
-    # AMP's rewriter copies the source of a function, unless its module has no file.
+    # The level O1 rewrites the source of each function that a cell calls, unless the function's
+    # module has no file. So the function is assigned to such a module.
     function.__module__ = facade.operators("mindspore").__name__
     return function
 
 
 @functools.cache
 def _start() -> None:
-    # A saved graph may need its nodes before any call.
+    # A saved graph may be loaded before any op is called, so its nodes must work from now on.
     build.optional("saved graphs", build.trampoline)
     if target.is_ascend() and not target.ascend_obstacle():
         build.optional("saved graphs on Ascend", target.ascend)
     saved_results.register()
-    # Those may fail and be tried again, and these must happen only once.
+    # If a step above fails, this function runs again. The steps below must run only once.
     vmap.register()
     forking.watch()
     internals.watch_parser(precision.note_cell, generated.file_for_compiler)

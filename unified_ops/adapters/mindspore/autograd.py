@@ -19,18 +19,22 @@ from unified_ops.core.xp.functions import Namespace
 
 
 def copy(tensor: Tensor) -> Tensor:
-    """`clone` has no kernel on the CPU."""
+    """Copy a tensor. MindSpore's `clone` has no kernel on the CPU."""
     return tensor.copy() if tensor.dtype == mindspore.bool_ else tensor * 1
 
 
 def apply(op: Definition, values: Values, compute: Callable[..., Any]) -> list[Any]:
-    """One value for each output, recorded for a gradient."""
+    """Run `compute`, which gives one value for each output, and record it for a gradient."""
     internals.require(internals.GRADIENTS, op.name)
     return differentiation.record(_ENGINE, op, values, compute)
 
 
 class _Step(internals.Function):
-    """Its constant outputs come last, since MindSpore miscounts any output that follows one."""
+    """One call in MindSpore's autograd.
+
+    Outputs with no gradient are moved to the end, because MindSpore gives the wrong index to any
+    output that follows one.
+    """
 
     @staticmethod
     def forward(ctx: Any, step: differentiation.Step, order: list[int], *inputs: Tensor) -> Any:

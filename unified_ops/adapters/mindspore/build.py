@@ -21,7 +21,8 @@ from unified_ops.kernels.build.builder import load_extension
 T = TypeVar("T")
 
 SOURCES = Path(__file__).parent / "csrc"
-# MindIR stores the trampoline's path. That of this file descriptor is the same on every machine.
+# A MindIR file stores the path of the trampoline's library. The path of a fixed file descriptor is
+# the same on every machine, so we name the library by that.
 _DESCRIPTOR = 997
 _PRIVATE_MEMBERS = "-fno-access-control"
 _INCLUDES = (
@@ -39,7 +40,7 @@ _LIBRARIES = (
 def builder(
     name: str, source: Path | str, flags: Sequence[str] = (), libraries: Sequence[str] = _LIBRARIES
 ) -> BridgeBuilder:
-    """For one file that uses MindSpore's headers."""
+    """A builder for one C++ file that uses MindSpore's headers."""
     return BridgeBuilder(
         name,
         RELEASE.version,
@@ -61,21 +62,21 @@ WORKERS = builder("the fork handlers for MindSpore", "internals/workers.cpp", [_
 
 
 def optional(feature: str, load: Callable[[], T]) -> T | None:
-    """What `load` gives, or None and a warning if this release lacks what it needs."""
+    """Call `load`. If this release lacks what it needs, warn and return None."""
     try:
         return RELEASE.optional(feature, load)
     except (BuildError, OSError, OpNotImplementedError) as error:
         if RELEASE.is_proven and not isinstance(error, OpNotImplementedError):
-            raise  # The fault is this machine's, and the user can mend it.
+            raise  # On a proven release the cause is this machine, which the user can fix.
         RELEASE.go_without(feature, str(error))
         return None
 
 
 @functools.cache
 def trampoline() -> str:
-    """The path by which a primitive on the CPU names its library."""
+    """Build the trampoline's library, and return the path that CPU primitives use for it."""
     path, portable = TRAMPOLINE.build(), f"/proc/self/fd/{_DESCRIPTOR}"
-    ctypes.CDLL(str(path))  # MindSpore would not say why it fails to load.
+    ctypes.CDLL(str(path))  # Fail here, because MindSpore would not give the reason.
     with path.open("rb") as file, contextlib.suppress(OSError):
         descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _DESCRIPTOR)
         if descriptor == _DESCRIPTOR and Path(portable).exists():
@@ -90,7 +91,7 @@ def trampoline() -> str:
 
 
 def runner(kind: str = "cpu", device: ctypes.CDLL | None = None) -> ModuleType:
-    """Its calls go to the library `device`, of that `kind`, from now on."""
+    """Load the fast path. From now on it runs kernels through the library `device`, if given."""
     internals.require(internals.FAST_PATH)
     module = load_extension(RUNNER.build(), "runner")
     run = ctypes.cast(device.uo_run, ctypes.c_void_p).value if device else 0
@@ -102,6 +103,6 @@ def runner(kind: str = "cpu", device: ctypes.CDLL | None = None) -> ModuleType:
 def workers() -> ctypes.CDLL | None:
     try:
         return ctypes.CDLL(str(WORKERS.build()))
-    except BuildError as error:  # Python would print it at every fork, and go on.
+    except BuildError as error:  # Python would print this error at every fork, and then ignore it.
         RELEASE.go_without("its fork handlers beside other threads", str(error))
         return None

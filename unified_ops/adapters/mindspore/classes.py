@@ -1,4 +1,7 @@
-"""The class of an op, such as `RmsNorm(eps=1e-6)`: attributes go to it, and tensors to its call."""
+"""An op as a class, such as `RmsNorm(eps=1e-6)`.
+
+The constructor takes the op's attributes, and a call of the object takes its tensors.
+"""
 
 from __future__ import annotations
 
@@ -29,12 +32,12 @@ from unified_ops.core.source import define_function
 class Operator(ops.Custom, internals.JitClass):
     """The base of every op's class.
 
-    Graph mode would ignore the `__call__` of a primitive, and give it no way to learn its dtypes or
-    which optional tensors it has. Marked as a jit class, it is compiled from that method instead.
+    Graph mode ignores the `__call__` of a primitive, so the object could not learn the call's
+    dtypes or which optional tensors it has. `JitClass` makes the compiler read `__call__`.
     """
 
     name, func_type = "Custom", "aot"
-    # What was set through `add_prim_attr`, such as `recompute`, for the primitive in the graph.
+    # The settings from `add_prim_attr`, such as `recompute`. They go to the primitive in the graph.
     _uo_settings: tuple[tuple[str, Any], ...] = ()
 
     @property
@@ -61,12 +64,12 @@ class Operator(ops.Custom, internals.JitClass):
 
 
 def _start(operator: Operator) -> None:
-    # `Custom.__init__` takes several calls' time to describe a kernel that is chosen later.
+    # Skip `Custom.__init__`. It costs as much as several calls, and we choose the kernel later.
     internals.require(internals.CLASSES, type(operator).__name__)
     internals.init_primitive(operator, operator.name)
 
 
-# A pickle names this function.
+# Pickles refer to this function by name, so it must not be renamed or moved.
 def _restore(cls: type[Operator], state: dict[str, Any]) -> Operator:
     operator = cls.__new__(cls)
     _start(operator)
@@ -117,7 +120,7 @@ def define_class(op: Definition, select: Selector) -> type:
 
 
 def _taking_self(method: Callable[..., Any]) -> Callable[..., Any]:
-    """`method`, for callers that name the tensor `self`. The compiler reads what it wraps."""
+    """Wrap `method` so that callers can pass `self=`. The compiler reads the unwrapped method."""
 
     @functools.wraps(method)
     def call(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:

@@ -30,7 +30,7 @@ _ROUTES_KEPT = 1024
 
 
 def call_front(op: Definition, given: Values) -> Any:
-    """What the facade returns for a call that is made of calls of the op's plain form."""
+    """Make a call through the op's front, which calls its plain form one or more times."""
     if internals.recorder() and trace_mode.is_under_way():
         trace_mode.check_front(op)
     xp = arrays.xp
@@ -39,7 +39,11 @@ def call_front(op: Definition, given: Values) -> Any:
 
 
 class Eager:
-    """`function` takes one value for each argument, and gives what the facade returns."""
+    """The eager calls of one op.
+
+    `function` takes one value for each argument, then the settings of a class or None. It returns
+    what the op's function in the facade returns.
+    """
 
     def __init__(self, op: Definition) -> None:
         internals.require(internals.EAGER, op.name)
@@ -52,7 +56,7 @@ class Eager:
         self.function = self._define()
 
     def outputs(self, values: Values) -> list[Any]:
-        """One value for each output, with no write in place and no gradient."""
+        """Compute one value for each output. It writes no argument, and records no gradient."""
         op = self.op
         if isinstance(op, RuntimeNumbers):
             return _eager(op.base).outputs(_with_numbers_read(op.base, values))
@@ -81,12 +85,12 @@ class Eager:
         body = f"""
             if _uo_recorder() and _uo_tracing():
                 return _uo_eager._recorded(({names},), dict(_uo_settings or ()))
-            # Asking a pending tensor anything would sleep, and this wait is much shorter.
+            # Reading a property of a pending tensor would sleep. This wait is much shorter.
             _uo_eager._wait()
             if not (_uo_tracked({tensors}){is_cast}):
                 try:
                     _uo_result = _uo_eager._fast({names})
-                except TypeError:  # Mixed precision may mend it.
+                except TypeError:  # Mixed precision may cast the tensors to dtypes that fit.
                     _uo_result = NotImplemented
                 if _uo_result is not NotImplemented:
                     return _uo_result
@@ -131,7 +135,10 @@ class Eager:
         return call_values.packed(outputs)
 
     def _with_numbers(self, given: Values, numbers: Sequence[int]) -> Any:
-        """A call that has tensors for numbers. One with a gradient stays one, as in a graph."""
+        """Make a call that passes tensors for number arguments.
+
+        Their values are read, unless one needs a gradient. That one stays a tensor, as in a graph.
+        """
         op = self.op
         floating = [index for index in numbers if given[index].is_floating_point()]
         tracked = [index for index in floating if internals.is_tracked(given[index])]
@@ -148,7 +155,8 @@ class Eager:
         op, targets = self.op, mutation.targets(self.op, values)
         internals.require(internals.WRITES, op.name)
         if not any(each.differentiable for each in op.outputs):
-            # A leaf is let through, since `mindspore.grad` tracks every argument and Parameter.
+            # A write with no gradient may still go to a leaf, because `mindspore.grad` tracks every
+            # argument and Parameter.
             if tracked and not all(map(internals.is_leaf, targets)):
                 raise gradient.missing_gradient(op)
             tracked = False
@@ -187,16 +195,17 @@ def _with_numbers_read(op: Definition, values: Values) -> tuple[Any, ...]:
 def _key(value: object) -> object:
     if isinstance(value, Tensor):
         return value.shape, value.dtype, formats.is_tiled(value)
-    # Unlike the values, their reprs tell 1 from 1.0, and 0.0 from -0.0.
+    # 1 equals 1.0, and 0.0 equals -0.0, but their reprs differ.
     return (*map(_key, value),) if type(value) is list else repr(value)
 
 
 def _refuse_views(op: Definition, index: int, value: Tensor | list[Tensor]) -> None:
-    """On the CPU, MindSpore's own in-place copy loses a write to part of a buffer."""
+    """Refuse to copy into a view on the CPU, where MindSpore's `copy_` would lose the write."""
     for tensor in [] if target.is_ascend() else call_values.flatten([value]):
         whole = tensor.nbytes == 0 or tensor.untyped_storage().nbytes() <= tensor.nbytes
         if not (whole and tensor.is_contiguous()):
             raise OpNotImplementedError(
-                f"{op.name}: '{op.schema.arguments[index].name}' is a view, which MindSpore can "
-                "write only by a kernel, with no gradient, and on the fast path"
+                f"{op.name}: '{op.schema.arguments[index].name}' is a view. On the CPU, a write to "
+                "a view needs MindSpore 2.10 and a kernel, and cannot have a gradient. Pass a "
+                "whole tensor"
             )

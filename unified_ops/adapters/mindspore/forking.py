@@ -1,8 +1,9 @@
-"""Keep MindSpore's threads alive in the child of a fork, where every op would otherwise hang.
+"""Restart MindSpore's threads in the child of a fork. Without them, every op would hang.
 
-MindSpore has handlers for that, but runs them only for `mindspore.multiprocessing`. The parent's
-replaces the queues, which hangs if another thread fills one meanwhile. So beside other threads the
-parent only waits for its queues, and both handlers run in the child, which is alone.
+MindSpore has fork handlers, but runs them only for `mindspore.multiprocessing`. Its handler for the
+parent replaces the queues, and hangs if another thread adds to a queue at that time. So if there
+are other threads, the parent only waits for its queues to empty. The child has no other threads,
+and runs both handlers.
 """
 
 from __future__ import annotations
@@ -19,8 +20,8 @@ import mindspore
 from unified_ops.adapters.mindspore import build, internals
 from unified_ops.core.switches import switched_on
 
-# How often a fork may see other users of MindSpore run, while it waits for the queues. A limit in
-# seconds would be reached on a busy machine too, and leave the child to hang.
+# While a fork waits for the queues, it gives up after it has seen another thread run this many
+# times. A limit in seconds would also be reached on a busy machine, and the child would then hang.
 _PATIENCE = 100
 Step = Callable[[], None]
 
@@ -40,11 +41,11 @@ class _Fork:
     def __init__(self, handlers: list[Step]) -> None:
         self._prepare, self._in_parent, self._in_child = handlers[:3]
         self._stop_compiler, self._start_compiler = handlers[3:]
-        # What the forking thread has left to do in the parent, and in the child.
+        # For each forking thread, the steps to run after the fork: in the parent, and in the child.
         self._sequels: dict[int, tuple[Step, Step] | None] = {}
 
     def before(self) -> None:
-        on_cpu = mindspore.get_context("device_target") == "CPU"  # A device survives no fork.
+        on_cpu = mindspore.get_context("device_target") == "CPU"  # No device works after a fork.
         is_main = threading.current_thread() is threading.main_thread()
         if on_cpu and is_main and not _is_mindspores_fork():
             is_alone = len(internals.current_frames()) == 1
@@ -66,7 +67,11 @@ class _Fork:
         return lambda: resume(self._in_parent), lambda: resume(self._in_child)
 
     def _beside_threads(self) -> tuple[Step, Step] | None:
-        """The child is left as it is if another thread is at work, since that may hold locks."""
+        """Prepare a fork in a process with other threads.
+
+        Returns None if one of them is inside MindSpore. It may hold locks, so the child cannot be
+        repaired.
+        """
         workers = build.workers()
         users = _wait_for_queues(workers) if workers else None
         if workers is None or users is None or any(map(_is_inside_mindspore, users)):
@@ -87,7 +92,10 @@ class _Fork:
 
 
 def _take_error() -> Exception | None:
-    """Wait for the queues, and return the error of an op in them. Python drops a hook's errors."""
+    """Wait for the queues, and return the error of a queued op, if any.
+
+    It is not raised here, because Python ignores errors in a fork handler.
+    """
     error = None
     for _ in range(internals.QUEUES + 1):  # Each queue may hold one.
         try:
@@ -111,14 +119,18 @@ def _queue(error: Exception | None) -> None:
 
 
 def _wait_for_queues(workers: ctypes.CDLL) -> dict[int, int] | None:
-    """The native id of each other thread that has used MindSpore, or None if they keep busy."""
+    """Wait until the queues are empty, and return None if they stay busy.
+
+    Otherwise, map the identifier of each other thread that has used MindSpore to its native id.
+    """
     last, times_seen_running = None, 0
     while times_seen_running < _PATIENCE:
         others = sorted(set(internals.current_frames()) - {threading.get_ident()})
         ids = {each.ident: each.native_id or 0 for each in threading.enumerate()}
         try:
             users = {each: ids[each] for each in others if workers.uo_is_user(ctypes.c_ulong(each))}
-            # Linux's clock of each thread. pthread_getcpuclockid may crash once one has ended.
+            # This is Linux's id for a thread's CPU clock. `pthread_getcpuclockid` may crash for a
+            # thread that has ended.
             spent = [time.clock_gettime(~each << 3 | 6) for each in users.values()]
         except (KeyError, OSError):  # `threading` did not start it, or it has just ended.
             spent = None
@@ -131,13 +143,13 @@ def _wait_for_queues(workers: ctypes.CDLL) -> dict[int, int] | None:
 
 
 def _is_inside_mindspore(thread: int) -> bool:
-    """Such a thread may sleep while a graph runs for it."""
+    """Whether the thread is in MindSpore's Python. It may be asleep while its graph runs."""
     frame = internals.current_frames().get(thread)
     return frame is not None and frame.f_globals.get("__name__", "").startswith("mindspore.")
 
 
 def _is_mindspores_fork() -> bool:
-    """Running the handlers twice would abort the process."""
+    """Whether `mindspore.multiprocessing` is forking. Running its handlers twice would abort."""
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith((__name__, "multiprocessing.")):
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""Tensors in FRACTAL_NZ, of which MindSpore's Python says nothing, in PyNative mode."""
+"""Tensors in FRACTAL_NZ in PyNative mode. MindSpore's Python API does not show the format."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def is_tiled(tensor: Tensor) -> bool:
 
 
 def specs_of(op: Definition, values: Values) -> Values:
-    """Checked `values`, with a spec in place of each tensor that also gives its format."""
+    """Replace each tensor in checked `values` by its spec, including its format."""
     specs = TENSORS.specs(op, values)
     pairs = zip(inputs_of(op, specs), inputs_of(op, values), strict=True)
     return with_inputs(op, specs, (tiled(spec) if is_tiled(x) else spec for spec, x in pairs))
@@ -35,7 +35,7 @@ def tiled(spec: TensorSpec) -> TensorSpec:
 
 
 def made_plain(op: Definition, values: Values, kept: Collection[str] = ()) -> list[object]:
-    """`values` with a plain copy of each tensor in FRACTAL_NZ, but for the arguments `kept`."""
+    """Convert each FRACTAL_NZ tensor in `values` to a plain copy, except the arguments `kept`."""
     found = list(values)
     for index in op.tensor_arguments:
         name = op.schema.arguments[index].name
@@ -43,8 +43,8 @@ def made_plain(op: Definition, values: Values, kept: Collection[str] = ()) -> li
             continue
         if index in op.mutated:
             raise OpNotImplementedError(
-                f"{op.name}: '{name}' is in FRACTAL_NZ, which MindSpore can write only by a kernel "
-                "that takes that format, and with no gradient"
+                f"{op.name}: '{name}' is in FRACTAL_NZ. A write to such a tensor needs a kernel "
+                "that takes that format, and cannot have a gradient. Convert it to ND first"
             )
         found[index] = map_items(values[index], lambda x: plain(x, op.name) if is_tiled(x) else x)
     return found

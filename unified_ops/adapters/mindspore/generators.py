@@ -18,14 +18,14 @@ _STEP = 0  # The command of the primitive `Generator` that advances it.
 
 
 def drawn(generator: object) -> Tensor:
-    """Both numbers, in a tensor on the host."""
-    # Those tensors are the generator's own memory, which an op on a device would take from it.
+    """Advance the generator, and return the seed and the offset in a host tensor."""
+    # Copy them. They are the generator's own memory, which an op would move to the device.
     pair = internals.step(_checked(generator), _stride())
     return Tensor(np.array([each.asnumpy() for each in pair], np.int64))
 
 
 def in_graph(generator: object) -> tuple[Any, ...]:
-    """A primitive whose first two results are those numbers, and then its arguments."""
+    """Return a primitive and its arguments. Its first two results are the seed and the offset."""
     if compiler.export_format():
         raise OpNotImplementedError(
             "mindspore.export cannot save a call that draws random numbers, because it cannot save "
@@ -33,7 +33,7 @@ def in_graph(generator: object) -> tuple[Any, ...]:
         )
     state = internals.state_for_graphs(_checked(generator), _waiting())
     primitive = ops.Primitive("Generator").add_prim_attr("side_effect_mem", True).set_device("CPU")
-    # A cell that is recomputed would otherwise draw again, and so get another gradient.
+    # Otherwise a recomputed cell would draw again, and get a wrong gradient.
     return primitive.recompute(False), _STEP, (*state, _stride())
 
 
@@ -52,6 +52,6 @@ def _stride() -> Tensor:
 
 
 def _waiting() -> Callable[[], None]:
-    """What waits for the graphs that are queued. On Ascend it need not wait for the device."""
+    """A function that waits for the queued graphs. On Ascend it does not wait for the device."""
     runner = target.runner() if target.is_ascend() else None
     return runner.wait_for_backend if runner else internals.synchronize

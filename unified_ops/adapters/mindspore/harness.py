@@ -33,7 +33,7 @@ class MindSporeHarness(Harness[Tensor]):
         self._device = device
 
     def has_dtype(self, dtype: DType) -> bool:
-        """Ascend's cores compute in no 64-bit float, so MindSpore's own ops seldom take one."""
+        """Ascend's cores have no float64, so few of MindSpore's own ops take it there."""
         is_double = dtype in ("float64", "complex128")
         return dtype in TENSORS.native_dtypes and not (is_double and target.is_ascend())
 
@@ -122,7 +122,7 @@ class MindSporeHarness(Harness[Tensor]):
 
 
 def _weighted_sum(outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Tensor:
-    """A number whose gradient is the cotangents pulled back. MindSpore may compile this source."""
+    """The sum of each output times its cotangent. MindSpore may compile this function."""
     total = 0
     for index in range(len(outputs)):
         wide = mindspore.float64 if outputs[index].dtype == mindspore.float64 else mindspore.float32
@@ -134,7 +134,7 @@ def _gradients(differentiate: Callable[..., Any], *given: Any) -> tuple[Any, ...
     try:
         found = differentiate(*given)
     except Exception:
-        internals.end_recording()  # Or else it would go on recording, and fail later checks.
+        internals.end_recording()  # Otherwise MindSpore keeps recording, and later checks fail.
         raise
     return found if isinstance(found, tuple) else (found,)
 
@@ -142,7 +142,7 @@ def _gradients(differentiate: Callable[..., Any], *given: Any) -> tuple[Any, ...
 def _loss(
     op: Definition, values: Values, wrt: Sequence[int], cotangents: Values
 ) -> tuple[Callable[..., Any], tuple[int, ...]]:
-    """A function of the call's tensors and a tuple of cotangents, and where `wrt` is among them."""
+    """Return a loss of the call's tensors and a tuple of cotangents, and the positions of `wrt`."""
     inputs = call_values.inputs_of(op, values)
     places = call_values.with_inputs(op, values, range(len(inputs)))
     count = len(op.schema.returns)
@@ -168,7 +168,7 @@ def _function(
     extra: Sequence[str] = (),
     copies: bool = False,
 ) -> Callable[..., Any]:
-    """A function of the call's tensors that leaves what the op returns in `out`."""
+    """A function of the call's tensors that runs `out = op(...)`, and then the lines `ending`."""
     names = [f"t{index}" for index in range(len(call_values.inputs_of(op, values)))]
     namespace = {"op": facade.function_of("mindspore", op), "weighted_sum": _weighted_sum}
     lines = []

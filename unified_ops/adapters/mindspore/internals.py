@@ -1,6 +1,7 @@
-"""All that we use of MindSpore's private Python, and the releases that each part of it suits.
+"""Every private Python name of MindSpore that we use, and the releases that each one suits.
 
-csrc/internals has the same for C++. A name that is gone takes only its own feature with it.
+csrc/internals does the same for C++. If a release lacks a name, only the feature that needs it is
+lost.
 """
 
 from __future__ import annotations
@@ -25,9 +26,10 @@ from unified_ops.core.errors import OpNotImplementedError
 RELEASE = Release("MindSpore", mindspore.__version__, oldest="2.8", proven=("2.8.0", "2.10.0"))
 HOME = Path(mindspore.__file__).parent
 
-# These two use C++ classes that change from one series to the next, through the real headers.
+# These two are compiled against the real headers, but use C++ classes that change between minor
+# releases.
 HAS_FAST_PATH = HAS_PASS = RELEASE.series == (2, 10)
-# They stop and replace MindSpore's threads, which no compiler checks.
+# The handlers stop and replace MindSpore's threads. No compiler can check that this is safe.
 HAS_FORK_HANDLERS = RELEASE.is_one_of("2.10.0")
 
 EAGER, GRADIENTS, WRITES = "PyNative mode", "a gradient in PyNative mode", "a write in place"
@@ -40,7 +42,7 @@ _lacking: dict[str, str] = {}
 
 
 def _needed(feature: str, path: str) -> Any:
-    """What `path` names. If it is gone, a placeholder, and `require` refuses the feature."""
+    """Resolve `path`. If it is missing, give a placeholder and make `require` refuse `feature`."""
     try:
         return resolve_name(path)
     except (ImportError, AttributeError):
@@ -74,7 +76,10 @@ end_recording = _needed(KIT, f"{_EXECUTOR}.clear_res")
 
 
 def _is_marked(*values: object) -> bool:
-    """Whether an op on these is recorded. Also true of a wrong type, for the caller to refuse."""
+    """Whether a call with these tensors is recorded for a gradient.
+
+    It is also true for a value of a wrong type, so that the caller takes the route that refuses it.
+    """
     for value in values:
         if isinstance(value, Tensor):
             if value._requires_grad:
@@ -84,7 +89,7 @@ def _is_marked(*values: object) -> bool:
     return False
 
 
-# Another release may no longer mark every tensor. To record a call needlessly costs only time.
+# Another release may not mark every tracked tensor. Recording a call without need costs only time.
 is_tracked = _is_marked if RELEASE.is_proven else lambda *x: is_recording() or _is_marked(*x)
 
 
@@ -134,11 +139,11 @@ step = _needed(RANDOM, "mindspore:Generator._step")
 
 
 def state_for_graphs(generator: Any, wait: Callable[[], None]) -> tuple[Any, Any]:
-    """The Parameters that hold the seed and the offset.
+    """Return the Parameters that hold the generator's seed and offset.
 
-    In 2.10 an eager call reaches them through an object that does not wait for queued graphs, and
-    that of the default generator holds another seed, so that graphs would miss `manual_seed`. It
-    is replaced by one that has neither fault.
+    In 2.10, eager calls use them through a helper object with two faults. It does not wait for
+    queued graphs. And in the default generator it holds a different seed, so graphs would miss
+    `manual_seed`. This replaces the helper by one without these faults.
     """
     primitive, state = generator._generator, (generator._seed, generator._offset)
     if RELEASE.series == (2, 10) and not isinstance(primitive._generator_impl, FunctionType):
@@ -163,7 +168,7 @@ Clone = _needed(ASCEND, "mindspore.ops.auto_generate:Clone")
 bprops = _needed(ASCEND, "mindspore.ops._grad_experimental.grad_base:bprop_getters")
 vmap_rules = _optional("vmap", "mindspore.ops._vmap.vmap_base:vmap_rules_getters", {})
 _PARSER = "mindspore._extends.parse" if RELEASE.series == (2, 8) else "mindspore.graph._parse"
-# The bytecode mode captures no function of another package, unless it is in this table.
+# The bytecode mode captures a function of another package only if it is in this table.
 captured = _optional("bytecode mode", f"{_PARSER}.resources:convert_object_map", {})
 recorder = _optional("trace mode", "mindspore.ops.primitive:jit_context", lambda: None)
 
@@ -185,7 +190,7 @@ def primitive_class(name: str) -> type:
 
 
 def infer_afresh(primitive: ops.Primitive) -> None:
-    """Have the compiler ask `__infer__` at each call, and put its value in the call's place."""
+    """Have the compiler call `__infer__` at each call, and replace the call by the result."""
     primitive.add_prim_attr("constexpr_prim", True).add_prim_attr("forbid_reuse_result", True)
 
 
@@ -217,7 +222,7 @@ def tracer() -> ModuleType:
 
 
 def abandon_trace() -> None:
-    """End the trace, and forget it. After an error, MindSpore would record all later calls too."""
+    """End the trace and discard it. After an error, MindSpore would keep recording later calls."""
     module, phase = tracer(), recorder().phase
     if recorder().is_nested():
         module.set_jit_context(None)
@@ -233,12 +238,15 @@ def forget_traces() -> None:
 
 
 def add_to_compile_cache_key(text: Callable[[], str]) -> None:
-    """That key is made from the files that a script imports, but for the installed ones."""
+    """Add `text()` to the key of MindSpore's compile cache.
+
+    MindSpore makes the key from the files that a script imports, but leaves out installed packages.
+    """
     module = sys.modules[mindspore.jit.__module__]
     imported = RELEASE.optional("a safe compile cache", lambda: module._get_compile_cache_dep_files)
 
     def files() -> list[str]:
-        # The file lasts while this function keeps it.
+        # The file is deleted when the next call replaces this reference.
         file = vars(files)["kept"] = tempfile.NamedTemporaryFile("w", prefix="uo-")  # noqa: SIM115
         print(text(), file=file, flush=True)
         # With no script there are no files, and MindSpore then uses no cache.
@@ -248,7 +256,7 @@ def add_to_compile_cache_key(text: Callable[[], str]) -> None:
         vars(module)["_get_compile_cache_dep_files"] = files
 
 
-# Compiling against MindSpore. No proven release has the std::string of C++11.
+# Compiling against MindSpore. The proven releases all use the std::string from before C++11.
 _has_new_strings = not RELEASE.is_proven and any(
     b"__cxx11" in each.read_bytes() for each in HOME.glob("_c_expression.*.so")
 )
@@ -260,7 +268,7 @@ current_frames = sys._current_frames
 
 
 def fork_handlers() -> list[Callable[[], None]] | None:
-    """MindSpore's three, and then two that stop and start the thread of its graph compiler."""
+    """MindSpore's three fork handlers, then functions that stop and start its compiler's thread."""
 
     def find() -> list[Callable[[], None]]:
         resolve_name(f"{_EXECUTOR}.sync")

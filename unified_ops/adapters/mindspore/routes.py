@@ -1,4 +1,4 @@
-"""The ways to make an eager call that the fast path leaves to Python."""
+"""The routes for an eager call that the fast path does not take."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from unified_ops.core.xp.array import unwrap
 from unified_ops.core.xp.reference import run_reference
 from unified_ops.kernels.runtime import choice, tracing
 
-# MindSpore's queues take one producer at a time, yet it lets go of the GIL while it fills them.
+# MindSpore's queues allow only one producer, but it releases the GIL while it adds to them.
 _one_at_a_time = threading.RLock()
 
 
@@ -58,14 +58,17 @@ class Route:
         self.op, self.specs, self.inferred = op, specs, inferred
 
     def in_place(self, values: Values) -> list[Any] | None:
-        """Write the mutated tensors where they lie, or give None if this route cannot."""
+        """Make the call with its writes in place. Returns None if this route cannot do that."""
         return None
 
     def outputs(self, values: Values) -> list[Any]:
-        """The mutated tensors are dense copies, which it may write."""
+        """Make the call on dense copies of the written tensors, which it may change."""
         outputs = self.in_place(values)
         if outputs is None:
-            raise OpNotImplementedError(f"{self.op.name}: its kernel takes no tensor of this call")
+            raise OpNotImplementedError(
+                f"{self.op.name}: its kernel takes neither the formats nor the strides of these "
+                "tensors. Pass contiguous tensors in the plain format"
+            )
         return outputs
 
 
@@ -91,13 +94,13 @@ class _Reference(Route):
     def _computed(self, values: Values) -> list[Any]:
         op, xp = self.op, arrays.xp
         given = op.map_tensors(formats.made_plain(op, values), xp.wrap)
-        # The reference may give an input back, or a view of one.
+        # Copy, because the reference may return an input or a view of one.
         outputs = unwrap(run_reference(op, xp, given, self.inferred))
         return [map_items(y, autograd.copy) for y in outputs]
 
 
 class _Primitive(Route):
-    """For a release with no fast path."""
+    """A `Custom` primitive, for a release with no fast path."""
 
     def __init__(self, op: Definition, specs: Values, inferred: Values, kernel: Kernel) -> None:
         super().__init__(op, specs, inferred)
@@ -115,7 +118,10 @@ class _Primitive(Route):
 
 
 class _InPython(Route):
-    """A kernel in Python, or the padded twin of a compiled one."""
+    """A kernel in Python, or a compiled kernel whose results' sizes depend on the data.
+
+    The second kind runs as the op's padded twin (core/lowering), and its results are then trimmed.
+    """
 
     def __init__(self, op: Definition, specs: Values, inferred: Values, is_twin: bool) -> None:
         super().__init__(op, specs, inferred)
@@ -130,7 +136,7 @@ class _InPython(Route):
             else:
                 results = profiling.named(op.name, in_python.results, *call)
             assert results is not None
-            if not self._is_twin:  # It may give an input back, or a view of one.
+            if not self._is_twin:  # A Python kernel may return an input or a view of one.
                 results = [map_items(each, _own) for each in results]
         return call_values.with_mutated(op, values, results)
 
@@ -140,7 +146,7 @@ def _own(result: Tensor) -> Tensor:
 
 
 class _Converting(Route):
-    """The fast path on a device, once each tensor is in a format that the kernel takes."""
+    """The fast path on a device, after each tensor is converted to a format the kernel takes."""
 
     def __init__(
         self,
@@ -168,7 +174,7 @@ class _Converting(Route):
     def outputs(self, values: Values) -> list[Any]:
         if all(x.is_contiguous() for x in call_values.inputs_of(self.op, values)):
             return super().outputs(values)
-        # The route was chosen with no regard to strides, for which a kernel may decline.
+        # The route was chosen without the strides, and the kernel may decline those.
         if outputs := self.in_place(values):
             return outputs
         reason = f"{self._kernel} declined the strides of a tensor"

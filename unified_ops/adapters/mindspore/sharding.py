@@ -15,9 +15,11 @@ _WHOLE = -1
 
 
 def layouts(op: Definition, specs: Values, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes that complete what `shard` was given."""
+    """The attributes that a node needs besides the input layouts that the user gave to `shard`."""
     if "in_strategy" in settings:
-        raise OpNotImplementedError(f"{op.name}: MindSpore shards a custom op by Layouts alone")
+        raise OpNotImplementedError(
+            f"{op.name}: MindSpore cannot shard a custom op by a strategy. Pass Layouts to shard()"
+        )
     if "in_layout" not in settings:
         return {}
     given, outputs = settings["in_layout"], op.infer(specs)
@@ -25,7 +27,7 @@ def layouts(op: Definition, specs: Values, settings: Mapping[str, Any]) -> dict[
     maps = [[_WHOLE] * spec.ndim for spec in flatten(outputs)]
     # A tensor map counts the mesh's dimensions from the last.
     for axis, parts in enumerate(reversed(mesh)):
-        current = [_dim(each["tensor_map"], axis) for each in given]
+        current = [_dim(op, each["tensor_map"], axis) for each in given]
         usable = [
             c for c in sharding.candidates(op, specs, parts, uneven=False) if "sum" not in c.outputs
         ]
@@ -42,7 +44,10 @@ def layouts(op: Definition, specs: Values, settings: Mapping[str, Any]) -> dict[
     return {"self_define_shard": True, "out_layout": tuple(graph_call.in_node_order(op, results))}
 
 
-def _dim(tensor_map: Sequence[Any], axis: int) -> int | None:
+def _dim(op: Definition, tensor_map: Sequence[Any], axis: int) -> int | None:
     if any(isinstance(entry, tuple | list) for entry in tensor_map):
-        raise OpNotImplementedError("one dimension cannot be sharded over several of the mesh")
+        raise OpNotImplementedError(
+            f"{op.name}: a layout shards one dimension of a tensor over several dimensions of the "
+            f"mesh, which is not supported. Its tensor map is {tuple(tensor_map)}"
+        )
     return tensor_map.index(axis) if axis in tensor_map else None

@@ -1,4 +1,4 @@
-"""Where MindSpore runs our ops, and the compiled code that serves that place."""
+"""The device on which MindSpore runs our ops, and the compiled libraries for that device."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def kind() -> str:
 
 @functools.cache
 def device() -> tuple[str, int]:
-    """Read at the first call, after which MindSpore lets no process change its device."""
+    """The device's kind and index. MindSpore lets no process change them after its first op."""
     if kind() == "npu" and (obstacle := ascend_obstacle()):
         raise PluginError(obstacle)
     return kind(), 0 if kind() == "cpu" else mindspore.get_context("device_id")
@@ -61,7 +61,7 @@ def ascend_obstacle() -> str | None:
 
 @functools.cache
 def runner() -> ModuleType | None:
-    """What serves PyNative mode in C++. Without it, a call on the CPU goes through a primitive."""
+    """The fast path's module, or None. Without it, a call on the CPU goes through a primitive."""
     if device()[0] == "npu":
         return build.runner("npu", ascend())
     if not internals.HAS_FAST_PATH:
@@ -75,7 +75,7 @@ def _on_gpu() -> ModuleType:
 
 @functools.cache
 def ascend() -> ctypes.CDLL:
-    """The library for that device, with its graph primitives defined."""
+    """Load the library for Ascend, and define its graph primitives."""
     internals.require(internals.ASCEND)
     library = ctypes.CDLL(str(build.ASCEND.build()))
     library.uo_define_primitives()

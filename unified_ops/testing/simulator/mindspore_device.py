@@ -1,4 +1,4 @@
-"""MindSpore's Ascend backend needs CANN to start, so its CPU target drives our Ascend path."""
+"""The stand-in for MindSpore's Ascend backend: our Ascend code, run by MindSpore's CPU target."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ _ITS_LIBRARIES = (
 
 
 def prepare(package: Path) -> None:
-    """MindSpore loads its Ascend plug-in as it is imported, and then takes that device first."""
+    """Run this before MindSpore's import, which loads the Ascend plug-in and selects it."""
     simulator, folder, version = simulate_ascend(), package / "lib", metadata.version("mindspore")
     if not version.startswith(f"{_RELEASE}."):
         raise _unusable(f"MindSpore {version} is installed")
@@ -62,13 +62,17 @@ def install() -> None:
     context = core.MSContext.get_instance()
     if not context.is_ascend_plugin_loaded():
         raise _unusable(f"its plug-in did not load: {context.load_plugin_error().strip()}")
-    # An Ascend host has many cores. With few, MindSpore would take one thread for its graphs, and
-    # run them by another route, which has no launch queue and no capture.
+    # A real Ascend host has many cores. With few cores, MindSpore would run graphs on one thread,
+    # in a way that has no launch queue and no capture.
     context.set_param(core.ms_ctx_param.inter_op_parallel_num, _GRAPH_THREADS)
 
 
 def _supply_by_path(simulator: Simulator, resources: Path) -> None:
-    """MindSpore looks most functions up at run time, and keeps each in a variable of its name."""
+    """Build the CANN libraries that MindSpore opens by path.
+
+    It looks up most functions at run time, and stores each in a variable of the same name. Those
+    variables tell us which functions to supply.
+    """
     variables = subprocess.check_output(["nm", "--dynamic", "--defined-only", resources], text=True)
     wanted = re.findall(r" _ZN9mindspore6device6ascend\d+(acl\w+)_E$", variables, re.MULTILINE)
     source = _SOURCE.read_text()

@@ -6,7 +6,7 @@
 namespace uo::mindspore_bridge {
 
 extern "C" bool uo_run(const Work& work, void* stream, uint32_t stream_id, Deferred& deferred) {
-  // A first phase reads this thread's device, and the stream's limit on cores.
+  // ACLNN's first phase reads this thread's device, and the stream's limit on cores.
   manager().BindDeviceToCurrentThread(false);
   manager().UseStreamResInCurrentThread(stream_id);
   Loan loan(stream, stream_id);

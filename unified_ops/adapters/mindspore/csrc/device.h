@@ -1,4 +1,4 @@
-// What the runner needs of a device. A library of its own supplies it, such as ascend.cpp.
+// What the fast path needs from a device. Each device has a library for it, such as ascend.cpp.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@ inline UoDevice current_device(int32_t type) {
 
 inline UoDevice ascend() { return current_device(UO_DEVICE_ASCEND); }
 
-// A call's launches, kept for their turn in MindSpore's launch queue.
+// The launches of one call. They wait here until MindSpore's launch queue reaches the call.
 class Deferred {
  public:
   Deferred() = default;

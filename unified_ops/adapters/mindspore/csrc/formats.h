@@ -1,4 +1,4 @@
-// How a MindSpore tensor lies in an Ascend device's memory: plain, or in the tiles of FRACTAL_NZ.
+// The storage format of a MindSpore tensor on Ascend: plain, or in the tiles of FRACTAL_NZ.
 #pragma once
 
 #include <numeric>
@@ -15,7 +15,8 @@ using Shape = GraphCall::Shape;
 
 constexpr int32_t kFractalNz = 29;  // Its aclFormat.
 
-// A view loses its tensor's format, but keeps what `tiled_storage` says of the whole memory.
+// Recognises a view of one of our FRACTAL_NZ results. A view loses its tensor's format, but keeps
+// the shape and strides that `tiled_storage` set for the whole memory.
 inline bool has_tiles(const TensorStorageInfoPtr& view) {
   return view && view->ori_shape.size() != view->ori_strides.size();
 }
@@ -53,7 +54,8 @@ inline Shape dense_strides(const Shape& shape) {
   return strides;
 }
 
-// The same for a tensor that may be a view. Only the whole of it, or its transpose, has a meaning.
+// The same for a tensor that may be a view. It throws unless the view is the whole tensor or its
+// transpose.
 inline Shape tiles_of(const char* op, Shape shape, UoDType dtype,
                       const TensorStorageInfoPtr& view) {
   if (!view) return tiles_of(shape, dtype);
@@ -73,8 +75,8 @@ inline Shape tiles_of(const char* op, Shape shape, UoDType dtype,
                                             "FRACTAL_NZ. Convert the whole to ND first");
 }
 
-// What MindSpore's own ops need in order to describe a result in `format` to ACLNN.
-// Its shape and its strides differ in rank, as in no other tensor.
+// The storage information from which MindSpore's own ops describe a result in `format` to ACLNN.
+// Its original shape and strides differ in rank, which no other tensor's do. `has_tiles` uses that.
 inline TensorStorageInfoPtr tiled_storage(const char* op, int32_t format, const Shape& shape,
                                           UoDType dtype) {
   if (format != kFractalNz) {
@@ -82,7 +84,7 @@ inline TensorStorageInfoPtr tiled_storage(const char* op, int32_t format, const 
                           std::string(op) + ": a result has the format " + std::to_string(format) +
                               ", but MindSpore takes only FRACTAL_NZ (29)");
   }
-  // Given the tiles as its whole shape, a graph would take it for a view, and copy it.
+  // If the original shape were that of the tiles, a graph would treat it as a view and copy it.
   return std::make_shared<mindspore::TensorStorageInfo>(
       shape, dense_strides(shape), shape, dense_strides(tiles_of(shape, dtype)), true);
 }

@@ -1,4 +1,5 @@
-// Graph nodes on Ascend: one KernelMod, under one primitive that takes any number of tensors.
+// Graph nodes on Ascend. All ops share one KernelMod and one primitive, which takes any number of
+// tensors.
 #pragma once
 
 #include <algorithm>
@@ -38,7 +39,7 @@ inline void copy_on(void* stream, void* to, const void* from, size_t bytes) {
   check_acl("aclrtMemcpyAsync", copy(to, bytes, from, bytes, kDeviceToDevice, stream));
 }
 
-// It waits for the stream, and so fails while that is captured.
+// Copies from the device to the host. It waits for the stream, so it fails during a capture.
 inline void download(const UoOp& op, void* stream, void* host, const void* from, size_t bytes) {
   using Download = const char*(void*, const void*, size_t, void*);
   static Download* const copy =
@@ -55,10 +56,10 @@ inline std::string text_of(const mindspore::PrimitivePtr& primitive) {
   return mindspore::GetValue<std::string>(primitive->GetAttr(kCallAttribute));
 }
 
-// Inference is not told formats, on which the choice of kernel may depend.
+// The choice of kernel may depend on formats, which inference is not told. So it names no device.
 inline UoDevice anywhere() { return {bridge::runtime().device_type(UO_ANY_DEVICE), 0}; }
 
-// An OpDef would fix the number of inputs, and this older kind of inference does not.
+// This older kind of inference allows any number of inputs. An OpDef would fix that number.
 class Inference : public abstract::OpInferBase {
  public:
   using Inputs = abstract::AbstractBasePtrList;
@@ -91,7 +92,7 @@ class Inference : public abstract::OpInferBase {
   }
 
  private:
-  // A node with an effect also gets the states that order it.
+  // Drops the extra inputs of a node with an effect, which only order it among other nodes.
   static Inputs tensors_among(Inputs inputs) {
     while (!inputs.empty() && !inputs.back()->GetType()->isa<mindspore::TensorType>()) {
       inputs.pop_back();
@@ -100,7 +101,8 @@ class Inference : public abstract::OpInferBase {
   }
 };
 
-// Learns how much workspace a node takes, by a run that has no memory and launches nothing.
+// Measures a node's workspace. It runs the kernel on addresses with no memory, and drops every
+// launch.
 inline size_t workspace_of(const Node& node, Buffers inputs, Buffers outputs) {
   // The runtime refuses null data, and tensors that overlap. No process maps these addresses.
   uintptr_t address = uintptr_t{1} << 62;
@@ -122,7 +124,8 @@ inline size_t workspace_of(const Node& node, Buffers inputs, Buffers outputs) {
   try {
     node.run(inputs, outputs, ascend(), context, [](void*, const void*, size_t) {});
   } catch (const bridge::Failure&) {
-    // The formats of a graph's arguments are not known yet. The launch reports any true failure.
+    // It may fail only because the formats of the graph's arguments are not known yet. The launch
+    // reports any real failure.
   }
   return total;
 }
@@ -134,7 +137,7 @@ class Kernel : public Base {
     return {kernel::KernelAttr().AddSkipCheckAttr(true)};
   }
 
-  // The Ascend backend calls this, and the base class throws.
+  // The Ascend backend calls this, and the base class's version throws.
   void set_fullname(const std::string&) override {}
 
   bool Init(const Tensors&, const Tensors&) override {
@@ -158,8 +161,8 @@ class Kernel : public Base {
           bytes_of(tiles_of(output.GetShapeVector(), dtype_of(output.dtype_id())), output);
       output.set_size(this->output_size_list_[index] = bytes);
     }
-    // MindSpore keeps memory for a captured launch only if the node has declared it here. A node
-    // that reads the host's values does not have them yet, and is never captured.
+    // MindSpore keeps a workspace for a captured launch only if the node declares it here. A node
+    // that reads host values cannot be measured yet, but it is never captured.
     if (is_new && node_->call().host_inputs().empty()) {
       workspace_bytes_ = workspace_of(*node_, given, buffers(outputs));
     }
@@ -168,7 +171,7 @@ class Kernel : public Base {
     return status;
   }
 
-  // Addresses are not final before this, so both phases run here.
+  // The tensors' addresses are not final before this, so both ACLNN phases run here.
   bool Launch(const Tensors& inputs, const Tensors& workspaces, const Tensors& outputs,
               void* stream) override {
     const UoOp& op = node_->call().op();
@@ -200,7 +203,8 @@ class Kernel : public Base {
     return product(shape) * (UO_DTYPE_BITS(dtype_of(tensor.dtype_id())) / 8);
   }
 
-  // MindSpore makes a dense copy of a view that a node reads, so one that is left is written.
+  // MindSpore makes a dense copy of each view that a node only reads. So a view that arrives here
+  // is a written one.
   static void refuse_views(const UoOp& op, const Tensors& inputs) {
     for (const kernel::KernelTensor* tensor : inputs) {
       const TensorStorageInfoPtr view = tensor->tensor_storage_info();
@@ -212,7 +216,8 @@ class Kernel : public Base {
     }
   }
 
-  // MindSpore gives every result of a custom node the plain format. Gives those that have tiles.
+  // MindSpore marks every result of a custom node as plain. This marks those in FRACTAL_NZ, and
+  // returns their indices.
   std::vector<size_t> label(const Tensors& outputs) const {
     std::vector<size_t> tiled;
     for (size_t i = 0; i < formats_.size(); ++i) {
@@ -264,7 +269,7 @@ void define_primitives(Factory& factory) {
   };
   const std::string name = "Custom_unified_ops";
   define(name);
-  // Graphs that an earlier release saved have a name for each number of inputs and outputs.
+  // Graphs that release 0.1 saved use one name for each number of inputs and outputs.
   for (int inputs = 1; inputs <= 32; ++inputs) {
     for (int outputs = 1; outputs <= 12; ++outputs) {
       define(name + "_" + std::to_string(inputs) + "_" + std::to_string(outputs));

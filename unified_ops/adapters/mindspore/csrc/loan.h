@@ -1,4 +1,4 @@
-// What a kernel on a device is lent: MindSpore's stream, and workspaces from its pool.
+// Lends MindSpore's stream, and workspaces from its memory pool, to a kernel on a device.
 #pragma once
 
 #include <algorithm>
@@ -11,12 +11,12 @@ namespace uo::mindspore_bridge {
 void* allocate_block(size_t bytes, uint32_t stream_id);
 void free_block(void* block);
 
-// What one call of a kernel is lent.
+// The stream and the workspaces of one call.
 class Loan {
  public:
   static constexpr size_t kAlignment = 512;
 
-  // The room that a workspace takes.
+  // The size of a workspace, rounded up to the alignment.
   static size_t padded(size_t bytes) {
     return (std::max<size_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment;
   }
@@ -33,7 +33,8 @@ class Loan {
     };
   }
 
-  // The pool hands a block out again only for later work on the same stream.
+  // Freeing is safe before the kernel ends: the pool reuses a block only for later work on the same
+  // stream.
   ~Loan() {
     for (void* block : borrowed_) free_block(block);
   }
@@ -45,7 +46,7 @@ class Loan {
     };
   }
 
-  // Workspaces come from this memory while it lasts, and only then from the pool.
+  // Workspaces are taken from this memory first. When it is used up, they come from the pool.
   void reserve(void* memory, size_t bytes) {
     reserved_ = static_cast<char*>(memory);
     bytes_left_ = bytes;

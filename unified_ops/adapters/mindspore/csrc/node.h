@@ -1,4 +1,4 @@
-// MindSpore's dtypes and settings, and what its two kinds of graph node share.
+// MindSpore's dtypes and settings, and the code that graph nodes on the CPU and on Ascend share.
 #pragma once
 
 #include <bridge/graph_call.h>
@@ -14,7 +14,7 @@ using bridge::GraphCall;
 using mindspore::TypeId;
 using Buffers = std::vector<GraphCall::Buffer>;
 
-// The attribute of a primitive that holds its text.
+// The attribute in which a primitive stores the text of its call (adapters/common/graph_call.py).
 constexpr const char* kCallAttribute = "unified_ops_call";
 
 // clang-format off
@@ -37,7 +37,7 @@ inline TypeId type_id_of(UoDType dtype) {
   throw bridge::Failure(UO_NOT_IMPLEMENTED_ERROR, "MindSpore lacks the dtype of a result");
 }
 
-// Zero for one that we lack.
+// Returns 0 for a dtype that unified_ops does not have.
 inline UoDType dtype_of(TypeId type_id) {
   for (const auto& [ours, theirs] : kTypeIds) {
     if (theirs == type_id) return ours;
@@ -53,11 +53,13 @@ inline UoContext plain_context() {
   return bridge::context_for(setting(mindspore::MS_CTX_RUNTIME_NUM_THREADS));
 }
 
-// Its text is a call, which one of two signs may precede or replace:
-//   "=" and a call: the node writes its inputs in place. Its outputs are the op's results and then
-//   a dummy, since a node must have an output.
-//   "!" and a message: a gradient that does not exist. The node has the form of its input, and
-//   fails if the graph turns out to need it.
+// One node of a graph. Its text is usually a call, and has two other forms.
+//
+// "=" and then a call: the node writes its inputs in place. Its outputs are the op's results and
+// then a dummy, because a node must have at least one output.
+//
+// "!" and then a message: the node stands for a gradient that does not exist. Its output has the
+// shape and dtype of its input. If the graph turns out to need it, it fails with that message.
 class Node {
  public:
   explicit Node(const std::string& text) : in_place_(text[0] == '=') {

@@ -1,7 +1,8 @@
-// Eager calls through one PyboostRunner: the fast path on the CPU, and the only one on a device.
+// The fast path: an eager call as one PyboostRunner. On a device it is the only way to a kernel.
 //
-// As MindSpore's views do, a call waits for the frontend thread and then does that thread's work
-// itself. So a mistake is reported at once, and the kernel still runs later, in its turn.
+// A call waits for MindSpore's frontend thread and then does that thread's work itself, as
+// MindSpore's view ops do. So a wrong argument is reported at the call. The kernel still runs
+// later, in order with the other ops.
 #include <bridge/python_arguments.h>
 #include <pthread.h>
 
@@ -22,11 +23,12 @@ namespace py = pybind11;
 
 using mindspore::runtime::Pipeline;
 
-std::atomic<RunOnDevice*> chosen_device{nullptr};  // None for the CPU.
+std::atomic<RunOnDevice*> chosen_device{nullptr};  // Null on the CPU.
 std::atomic<int32_t> chosen_type{UO_DEVICE_CPU};
 PyObject* bump_version = nullptr;  // A Python function of a tensor. It is never released.
 
-// It owns a copy of the call, since MindSpore launches it later and on another thread.
+// One call. It keeps a copy of the arguments, because MindSpore launches it later, on another
+// thread.
 class Runner : public TwoPhaseRunner {
  public:
   explicit Runner(const UoOp& op)
@@ -35,7 +37,7 @@ class Runner : public TwoPhaseRunner {
         on_device_(chosen_device),
         device_(on_device_ ? current_device(chosen_type) : UoDevice{}) {}
 
-  // False for a call that is left to Python.
+  // Reads the arguments and chooses a kernel. Returns false if Python must make this call.
   bool plan(PyObject* const* objects, Py_ssize_t count) {
     const auto read = [this](PyObject* object, UoValue& value) { return take(object, value); };
     arguments_ = bridge::PythonArguments(frame_, read).read(op_, objects, count);
@@ -58,7 +60,7 @@ class Runner : public TwoPhaseRunner {
       bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor&) {
         PyObject* tensor = *object++;
         if (!bridge::has_flag(op_, i, UO_PARAMETER_MUTATED)) return;
-        // Earlier ops note the versions of what they save on these stages' threads.
+        // These two threads record the versions of the tensors that earlier ops save.
         Pipeline::Get().WaitFrontendAndBprop();
         bridge::Object::borrowed(bump_version)(tensor);
       });
@@ -68,10 +70,11 @@ class Runner : public TwoPhaseRunner {
   // Queues the launch, and gives its results. The frontend thread must be idle.
   std::vector<ms::Tensor> submit() {
     ms::Tensor* input = tensors_.data();
-    // On the CPU the runtime makes any copy.
+    // On a device, copy each strided input that the kernel needs dense. On the CPU the runtime does
+    // that itself.
     for (int32_t i = 0; on_device_ && i < op_.num_parameters; ++i) {
       bridge::each_tensor(arguments_ + i, 1, [&](const UoTensor& each) {
-        // Given a dense tensor, `contiguous` would cut that very tensor off from its gradient.
+        // Skip a dense tensor: `contiguous` would detach it from its gradient.
         if (each.strides && (planned()->dense_arguments >> i & 1)) *input = input->contiguous();
         ++input;
       });
@@ -91,7 +94,7 @@ class Runner : public TwoPhaseRunner {
   }
 
  private:
-  // On a device, the choice of kernel also depends on where and how each tensor lies.
+  // Adds each tensor's strides and format. On a device, the choice of kernel depends on them.
   void place() {
     ms::Tensor* tensor = tensors_.data();
     for (int32_t i = 0; i < op_.num_parameters; ++i) {
@@ -103,7 +106,8 @@ class Runner : public TwoPhaseRunner {
     }
   }
 
-  // MindSpore would move an input to the device, and the caller may write it before the launch.
+  // Copies a host tensor's data now. Otherwise MindSpore would move it to the device, and the
+  // caller could change it before the launch.
   void keep_on_host(ms::Tensor& from, UoTensor& tensor) {
     const mindspore::tensor::TensorPtr host = from.tensor()->cpu();
     const size_t bytes = bridge::dense_bytes(tensor);
@@ -151,7 +155,8 @@ class Runner : public TwoPhaseRunner {
         planned().results(frame_, [&](UoTensor& each) { locate(*output++, each); });
     const auto work = [&](UoContext& context) { planned().run(arguments, results, context); };
     if (on_device_) return on_device_(work, stream(), stream_id(), deferred_);
-    // On the CPU MindSpore's own kernels skip the launch queue, and would overtake ours.
+    // On the CPU, run the kernel now. MindSpore's own kernels skip the launch queue there, so they
+    // would run before one that waited in it.
     const CpuEvent event(op_.name);
     UoContext context = plain_context();
     work(context);
@@ -211,12 +216,13 @@ class Runner : public TwoPhaseRunner {
   const UoValue* arguments_ = nullptr;
   std::optional<bridge::Plan> plan_;
   std::vector<ms::Tensor> tensors_;
-  std::vector<PyObject*> objects_;  // Of the tensors, and good only until the call returns.
+  std::vector<PyObject*> objects_;  // The tensors in Python. Valid until the call returns.
   std::vector<std::pair<size_t, TensorStorageInfoPtr>> tiled_;  // By the index of the result.
   Deferred deferred_;
 };
 
-// MindSpore's queues take one producer at a time, yet it lets go of the GIL while it fills them.
+// Lets one thread at a time submit a call. MindSpore's queues allow only one producer, but it
+// releases the GIL while it adds to them.
 std::unique_lock<std::mutex> take_turn() {
   static std::mutex mutex;
   [[maybe_unused]] static const int watching_forks =
@@ -241,7 +247,8 @@ bool is_tiled(const ms::Tensor& given) {
   return tensor.format() == Format::FRACTAL_NZ || has_tiles(tensor.storage_info());
 }
 
-// The same memory, as MindSpore's FormatCast takes it, and whether `given` is its transpose.
+// Returns a tensor on the memory of `given` that MindSpore's FormatCast accepts, and whether
+// `given` is the transpose of that tensor.
 std::pair<ms::Tensor, bool> whole_of(const char* op, const ms::Tensor& given) {
   const auto& tensor = settled(given);
   Shape shape = tensor.shape();
@@ -265,7 +272,8 @@ PyObject* call(const UoOp& op, PyObject* const* objects, Py_ssize_t count) try {
                                 [&] { return py::cast(*next++).release().ptr(); });
 } catch (const bridge::Failure& failure) {
   if (std::strcmp(failure.what(), bridge::runtime().last_error()) == 0) throw;
-  // The runtime cannot raise a failure of this bridge's own, or one from another thread.
+  // The runtime does not know of a failure from this bridge or from another thread, so the Python
+  // error is set here.
   const UoStatus status = failure.status();
   PyErr_SetString(status == UO_VALUE_ERROR             ? PyExc_ValueError
                   : status == UO_NOT_IMPLEMENTED_ERROR ? PyExc_NotImplementedError

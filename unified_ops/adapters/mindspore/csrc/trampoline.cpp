@@ -1,4 +1,4 @@
-// The functions behind every `ops.Custom` of ours on the CPU.
+// The C functions that all our `ops.Custom` primitives call on the CPU.
 #include "internals/aot_extra.h"
 #include "ir/scope.h"
 #include "node.h"
@@ -46,7 +46,7 @@ std::vector<GraphCall::Shape> infer_shapes(int* ranks, int64_t** shapes, Extra* 
 
 }  // namespace
 
-// MindSpore calls a node with one output through other signatures than one with several.
+// MindSpore needs different signatures for a node with one output and a node with several.
 #define UO_ENTRY_POINTS(name, pick)                                                        \
   extern "C" UO_EXPORT int name(int count, void** data, int* ranks, int64_t** shapes,      \
                                 const char**, void*, Extra* extra) {                       \

@@ -1,4 +1,4 @@
-"""Read the descriptions that MindSpore's compiler gives of a call's values."""
+"""Read the compiler's descriptions of a call's values: a shape, a dtype and maybe a constant."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Described:
 
 
 class Variable:
-    """A number that only a run of the graph knows."""
+    """A number whose value is known only when the graph runs."""
 
     def __init__(self, is_whole: bool) -> None:
         self.is_whole = is_whole
@@ -41,7 +41,11 @@ def values_of(op: Definition, described: Sequence[dict[str, Any]]) -> list[Any]:
 
 
 def stand_in(described: dict[str, Any], needed_as: str | None = None) -> Any:
-    """A value of the same Python type. One that is needed as an argument must say enough."""
+    """A placeholder for a described value: `Described`, `Variable`, a list, or the constant.
+
+    `needed_as` names the argument that it is for. With it, an unknown rank or a value that must be
+    constant is refused. Without it, a variable number gives 0.
+    """
     shape, dtype, value = described["shape"], described["dtype"], described["value"]
     if isinstance(dtype, ms_dtype.TensorType):
         if needed_as and _ANY_RANK in shape:

@@ -1,4 +1,4 @@
-"""An op in a compiled graph: its reads and its writes, in the order of the program."""
+"""One call of an op in a graph, with its reads and writes kept in the program's order."""
 
 from __future__ import annotations
 
@@ -24,18 +24,18 @@ from unified_ops.core.shapes.spec import TensorSpec
 
 @functools.cache
 def _claim() -> ops.Primitive:
-    """A primitive that claims to write its input.
+    """A primitive that claims to write its input, but does nothing.
 
-    A read is ordered among the writes by a `Load`, which the compiler adds only for a tensor that
-    it knows to be written. Inside a function that was called before with the same shapes, it does
-    not know. So we claim to write a cast of each input, and read that through another cast. The
-    claim and the needless casts are optimised away, and the `Load` stays.
+    A `Load` node orders a read among the writes. The compiler adds one only for a tensor that it
+    knows to be written, and it does not know that inside a function that was called before with the
+    same shapes. So we cast each input, claim to write the cast, and read it through a second cast.
+    The compiler then removes the claim and any needless cast, but keeps the `Load`.
     """
     return primitives.writing(ops.Primitive("identity"), 1, [0])
 
 
 def read(tensor: str, dtype: Any, namespace: dict[str, Any]) -> str:
-    """Source that reads a tensor as `dtype`, in its turn. What it uses joins `namespace`."""
+    """Source that reads a tensor as `dtype`, after earlier writes. It adds to `namespace`."""
     name = str(dtype).lower()
     namespace.update({name: dtype}, cast=ops.Cast(), claim=_claim(), is_constant=ops.isconstant)
     source = f"_uo_cast(_uo_claim(_uo_cast({tensor}, _uo_{name})), _uo_{name})"
@@ -55,7 +55,7 @@ def call_of(op: Definition, specs: Values, settings: Mapping[str, Any], low: str
 
 
 def planned(settings: Mapping[str, Any], low: str | None, op: Definition, specs: Values) -> Planned:
-    """For a trace of the user's own call, whose writes are made in place."""
+    """Plan a call that a traced front makes for the user. Its writes are made in place."""
     call = call_of(op, specs, settings, low)
     if call.needs_its_twin:
         return Planned(call.inferred, None)
@@ -65,7 +65,11 @@ def planned(settings: Mapping[str, Any], low: str | None, op: Definition, specs:
 
 
 def entry(call: Call, specs: Values, parameters: Sequence[str], tensors: Sequence[str]) -> Function:
-    """A function of `parameters`, in terms of which `tensors` are the inputs, of these `specs`."""
+    """The function of `parameters` that makes `call`.
+
+    `tensors` has an expression for each input, in terms of `parameters`. `specs` describes the
+    inputs before any cast.
+    """
     op, (lines, namespace, results) = call.op, _body(call, specs, tensors)
     returned = call_values.with_mutated(op, call_values.with_inputs(op, specs, tensors), results)
     lines.append(f"return {_source(call_values.as_returned(op, returned))}")
@@ -90,12 +94,12 @@ def _body(
     lines = [f"_uo_out = _uo_node({', '.join(passed)})"]
     outputs = items("_uo_out", len(call.outputs))
     if targets and (not in_place or any(call.differentiable)):
-        # After a write in place this copies a tensor to itself, which on the CPU takes no time. It
-        # tells the compiler whose gradient the later uses of the tensor have.
+        # After a write in place, this copies the tensor onto itself, which is free on the CPU. The
+        # copy tells the compiler that later uses of the tensor get their gradient through this op.
         internals.require(internals.GRAPH_WRITES, op.name)
         namespace["copy"] = saved_results.marked(internals.InplaceCopy(), op.name, [0])
         for old, new in zip(targets, outputs[-len(targets) :], strict=True):
-            # Every output is computed before any is copied. A tuple of them would order nothing.
+            # Compute every output before copying any. A `Depend` on a tuple would not order them.
             after_all = functools.reduce("_uo_depend({}, {})".format, outputs, new)
             lines.append(f"_uo_copy({old}, {after_all})")
     results = call_values.results_among(op, graph_call.from_node_order(op, call.inferred, outputs))
@@ -103,17 +107,18 @@ def _body(
 
 
 def _writes_in_place(call: Call, given: Sequence[TensorSpec]) -> bool:
-    """If not, the node gives new values, which are then copied into the targets."""
-    # A backward that reads an output needs it in memory of its own, which no later write changes.
+    """Whether the kernel writes its targets itself. If not, new values are copied into them."""
+    # An output that the backward reads needs its own memory, so that no later write changes it.
     is_saved = bool(gradient.needs(call.op).outputs)
     is_cast = any(given[place].dtype != call.inputs[place].dtype for place in call.targets)
     return bool(call.targets) and call.has_kernel and not (is_saved or is_cast or call.settings)
 
 
 def _writer(call: Call) -> Function:
-    """Like `call.node()`, but it takes the targets once more, and its kernel writes to those.
+    """Like `call.node()`, but the targets are passed again at the end, and the kernel writes them.
 
-    Cells give it its gradient from outside, since `grad(jit(f))` fails on a cell that writes.
+    The gradient comes from separate cells before or after the node, because `grad(jit(f))` fails on
+    a cell with a `bprop` that writes.
     """
     op, targets = call.op, names("w", len(call.targets))
     results = call.outputs[: -len(targets)]

@@ -1,4 +1,7 @@
-"""A call that is more than one node of a graph, traced from adapters/common/front.py."""
+"""Build the function that a graph runs for one call of an op.
+
+Most calls are one node (entry.py). Any other call is traced from adapters/common/front.py.
+"""
 
 from __future__ import annotations
 
@@ -59,7 +62,7 @@ def _expressions(op: Definition, values: Values) -> list[str]:
 
 
 class _Input(int):
-    """The place of a tensor among those of the traced function."""
+    """The index of a tensor among the inputs of the traced function."""
 
     is_number = False
 

@@ -1,7 +1,7 @@
-"""Functions and cells that are generated as source, for MindSpore's compiler to read.
+"""Generate functions and cells as source, for MindSpore's compiler to read.
 
-They call primitives and each other, and no shared helper: the compiler specialises a function once
-for all calls with the same shapes, and then loses track of which tensors are written in place.
+They call only primitives and each other, never a shared helper. The compiler analyses a function
+once for all calls with the same shapes, and then loses track of which tensors are written in place.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def names(prefix: str, count: int) -> list[str]:
 
 
 def items(name: str, count: int) -> list[str]:
-    """The parts of what a node gives: one tensor by itself, or several in a tuple."""
+    """Source for each output in the variable `name`, which is a tuple unless there is only one."""
     return [name] if count == 1 else [f"{name}[{index}]" for index in range(count)]
 
 
@@ -39,14 +39,14 @@ def function(parameters: Iterable[str], lines: Iterable[str], **namespace: Any) 
 
 
 def deferred(count: int, make: Callable[[], Function]) -> Function:
-    """A function of `count` values, which `make` is asked for only if a graph calls it."""
+    """A function of `count` values. `make` builds its body only if a graph calls it."""
     passed = ", ".join(names("t", count))
     later = Selector(None, lambda _: make())
     return function([passed], [f"return _uo_later(t0)({passed})"], later=later)
 
 
 def cell(count: int, forward: Function, bprop: Callable[[], Function]) -> Function:
-    """`forward` of `count` tensors, whose gradient is `bprop()(*tensors, out, dout)`."""
+    """A cell that runs `forward`, and whose gradient is `bprop()(*tensors, out, dout)`."""
     passed = ", ".join(names("t", count))
     source = f"""
 class Cell(_uo_Cell):

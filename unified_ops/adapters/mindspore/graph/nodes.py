@@ -1,6 +1,7 @@
 """One call of an op as a node of a graph, with its gradients of every order.
 
-The call's tensors are t0, t1..., its outputs y0, y1... in node order, and their gradients g0, g1...
+In generated source, the call's tensors are t0, t1..., its outputs are y0, y1... in node order, and
+the gradients of those outputs are g0, g1...
 """
 
 from __future__ import annotations
@@ -47,7 +48,7 @@ def _node_in_backward(op: Definition, specs: Values) -> tracing.Planned:
 
 
 def _kernel_for(op: Definition, specs: Values) -> Kernel | None:
-    """A graph learns formats only as it runs, so a kernel is first offered those that it takes."""
+    """Choose a kernel. A graph learns formats only as it runs, so declared formats go first."""
     device = target.device()
     if device[0] == "cuda":
         if op.declared.reference is None or (op.effect and kernels_on(op, "cuda")):
@@ -65,7 +66,7 @@ def _kernel_for(op: Definition, specs: Values) -> Kernel | None:
 
 
 class Call:
-    """`settings` are the attributes that the user gave to the op's class, such as `recompute`."""
+    """One call. `settings` were set on an object of the op's class, such as `recompute`."""
 
     def __init__(self, op: Definition, specs: Values, settings: Mapping[str, Any]) -> None:
         self.op, self.specs, self.settings = op, specs, settings
@@ -75,11 +76,11 @@ class Call:
         kernel = _kernel_for(op, specs)
         self.is_in_python = kernel is not None and kernel.framework is not None
         self.has_kernel = kernel is not None and not self.is_in_python
-        # If so there is no node for this call, but only for its padded twin.
+        # With sizes that depend on the data, the graph holds the op's padded twin (core/lowering).
         self.needs_its_twin = self.has_kernel and lowering.is_bounded(self.inferred)
         places = call_values.with_inputs(op, specs, range(len(self.inputs)))
         saved = policy.saved_arguments(op) if gradient.has_gradient(op) else ()
-        # The places among the inputs of those that the op writes, and that its gradient reads.
+        # The indices of the inputs that the op writes, and of those that its gradient reads.
         self.targets: list[int] = call_values.flatten(places[index] for index in op.mutated)
         self.saved: list[int] = call_values.flatten(places[index] for index in saved)
         floating = [map_items(y, lambda spec: spec.dtype.is_floating) for y in self.inferred]
@@ -92,7 +93,7 @@ class Call:
         self.g = names("g", len(self.outputs))
 
     def node(self) -> Function:
-        """What computes the outputs from t0, t1... It writes nothing."""
+        """The function that computes the outputs from t0, t1... It writes no input."""
         count = len(self.inputs)
         if self.is_in_python:
             return self._linked(python_kernels.node(self.op, self.specs, self.outputs))
@@ -119,7 +120,7 @@ class Call:
 
     @property
     def needs_a_cell(self) -> bool:
-        """Whether the gradient of `node` is that of a cell, and not of a primitive."""
+        """Whether `node` gets its gradient from a cell's `bprop`, and not from a primitive's."""
         if self.is_in_python or self.op.effect:
             return True
         return target.device()[0] != "cpu" if self.has_kernel else self.op.backward is not None
@@ -128,7 +129,7 @@ class Call:
         return graph_call.encode(self.op, self.specs, self.inferred)
 
     def bprop(self) -> Function:
-        """The gradient for each of t0, t1..., from them, `out` and `dout`."""
+        """A function of t0, t1..., `out` and `dout` that gives the gradient of each tensor."""
         count = len(self.outputs)
         given = primitives.in_shape(items("out", count) + items("dout", count), self.outputs * 2)
         lines = [f"return _uo_gradients({', '.join([*self.t, *given])})"]
@@ -139,11 +140,12 @@ class Call:
         saved_results.start()
         if not gradient.needs(self.op).outputs:
             return generated.cell(len(self.t), forward, self.bprop)
-        # Under `grad(jit(f))`, all calls of one cell get the same `out`. So the outputs go in too.
+        # Under `grad(jit(f))`, all calls of one cell get the same `out`. So the outputs are passed
+        # to the cell as inputs.
         return self._linked(forward)
 
     def _linked(self, forward: Function) -> Function:
-        """`forward`, with a gradient from outside it."""
+        """`forward`, followed by the cell from `link`, which supplies the gradient."""
         saved_results.start()
         passed = ", ".join([*self.t, *(f"_uo_stop({y})" for y in items("out", len(self.y)))])
         lines = [f"out = _uo_forward({', '.join(self.t)})", f"return _uo_link({passed})"]
@@ -151,11 +153,11 @@ class Call:
         return function(self.t, lines, forward=forward, stop=stop, link=self.link())
 
     def link(self) -> Function:
-        """A cell of t... and y... that gives the outputs as they are, with the op's gradient."""
+        """A cell of t... and y... that returns y... unchanged, and has the op's gradient."""
         everything = [*self.t, *self.y]
 
         def bprop() -> Function:
-            # Linked once more, the outputs carry their gradient into the next order.
+            # Link the outputs again, so that they have a gradient in the next order too.
             zeros = [f"_uo_zeros({each})" for each in items("dout", len(self.y))]
             found = [*_parts("found", len(self.t)), *zeros]
             lines = [
@@ -170,7 +172,7 @@ class Call:
         return generated.cell(len(everything), forward, bprop)
 
     def guard(self) -> Function:
-        """A cell that gives a tensor as it is, and fails if the graph needs its gradient."""
+        """A cell that returns a tensor unchanged, and fails if the graph needs its gradient."""
         error, parameters = gradient.missing_gradient(self.op), ["t0", "out", "dout"]
         forward = function(["t0"], ["return t0"])
         return generated.cell(
@@ -180,7 +182,7 @@ class Call:
     def _gradients(self) -> Function:
         op, everything = self.op, [*self.t, *self.y, *self.g]
         if not any(self.differentiable):
-            # Such results are constants, but a write must not cut the gradient of its target.
+            # The results are constants. But a write must not silently cut its target's gradient.
             return _refusing(op, gradient.missing_gradient(op), everything, self.t, self.targets)
         if not gradient.has_gradient(op):
             error = gradient.missing_gradient(op)
@@ -189,7 +191,8 @@ class Call:
 
     def _by_reference(self) -> Function:
         traced = tracing.trace(self.reference, self.inputs, node_for)
-        # The reference may give an input back, which a later write to the result must not reach.
+        # Copy, because the reference may return an input, and a later write to the result must not
+        # change that input.
         outputs = [
             f"_uo_copy(out[{index}])" if differentiable else f"_uo_copy(_uo_stop(out[{index}]))"
             for index, differentiable in enumerate(self.differentiable)
@@ -204,7 +207,7 @@ class Call:
 
 
 class _Backward(policy.Backward[Function]):
-    """Gives a function of t..., y... and g... The compiler drops the unused gradients."""
+    """Builds the backward as a function of t..., y... and g... Unused gradients are dropped."""
 
     # A graph does not say whether it will be differentiated again.
     is_recorded = True
@@ -245,7 +248,7 @@ class _Backward(policy.Backward[Function]):
             triples = zip(outputs, arrays[-len(outputs) :], call.differentiable, strict=True)
             return [_weighted_sum(xp, [(y, g) for y, g, counts in triples if counts])]
 
-        # The outputs stay out, since reading one that is written would give the `bprop` an effect.
+        # Leave the outputs out. Reading one that is written would give the `bprop` an effect.
         used = [*call.t, *call.g]
         traced = tracing.trace(loss, [*call.inputs, *call.outputs], node_for)
         number = function(used, [f"return _uo_traced({', '.join(used)})[0]"], traced=traced)
@@ -278,7 +281,7 @@ class _Backward(policy.Backward[Function]):
 
 
 class _Current:
-    """Stands for the `xp` of whichever trace is under way."""
+    """Forwards to the `xp` of the current trace."""
 
     xp: Any = None
 
@@ -287,7 +290,7 @@ class _Current:
 
 
 def _weighted_sum(xp: Namespace, pairs: Sequence[tuple[Array, Array]]) -> Array:
-    """A number whose gradient is the cotangents pulled back. `vjp` fails on dynamic shapes."""
+    """The sum of each output times its cotangent. It replaces `vjp`, which needs fixed shapes."""
     wide = xp.float64 if any(y.dtype == xp.float64 for y, _ in pairs) else xp.float32
     first, *others = (xp.sum(xp.astype(y, wide) * xp.astype(g, wide)) for y, g in pairs)
     return sum(others, first)
@@ -297,9 +300,11 @@ def _differentiated(
     loss: Function, parameters: Sequence[str], passed: Sequence[str], count: int
 ) -> Function:
     """Gives the gradients of `loss` for the first `count` of the values `passed` to it."""
-    # Given a tensor that the graph writes, `loss` would need an ordering that nothing passes it.
+    # Pass casts. With a tensor that the graph writes, `loss` would need an extra ordering input,
+    # which nothing supplies.
     plain = ", ".join(f"_uo_cast({each}, _uo_dtype({each}))" for each in passed)
-    # `grad` would leave a constant out, and move the later ones up. `J` gives the weights first.
+    # Use `J`, because `grad` drops the gradient of a constant and shifts the later ones. Item 0 of
+    # the result is for the weights.
     lines = [
         f"value, pull_back = _uo_J(_uo_loss)({plain})",
         "found = pull_back(_uo_ones(value))",
@@ -316,7 +321,7 @@ def _refusing(
     inputs: Sequence[str],
     refused: Sequence[int],
 ) -> Function:
-    """Gives zeros for the `inputs`, but fails if the graph needs one that is `refused`."""
+    """Gives a zero gradient for each input, but fails if the graph needs one that is `refused`."""
     nodes = {f"refuse{index}": primitives.node(op.name, f"!{error}", 1) for index in refused}
     gradients = (
         f"_uo_refuse{index}({name})" if index in refused else f"_uo_zeros({name})"

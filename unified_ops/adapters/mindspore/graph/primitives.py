@@ -20,7 +20,7 @@ from unified_ops.core.source import define_function
 Function = Callable[..., Any]
 CALL_ATTRIBUTE, _LIFT_ATTRIBUTE = "unified_ops_call", "unified_ops_lift"
 _INPUTS_ATTRIBUTE = "unified_ops_inputs"
-# It starts the text of a node that writes in place, as csrc/node.h describes.
+# The prefix of the text of a node that writes in place. See csrc/node.h.
 IN_PLACE = "="
 # csrc/kernel_mod.h defines it.
 _ON_ASCEND = "Custom_unified_ops"
@@ -48,7 +48,7 @@ def node(name: str, text: str, outputs: int) -> ops.Primitive:
         raise OpNotImplementedError(
             f"{name}: MindSpore cannot export this op's kernel to {file_format}. Export to MINDIR"
         )
-    if target.device()[0] == "cuda":  # Only a gradient that does not exist gets here.
+    if target.device()[0] == "cuda":  # On a GPU, only the node for a missing gradient gets here.
         return CpuNode(name, text, outputs).add_prim_attr(_LIFT_ATTRIBUTE, True).set_device("CPU")
     if target.device()[0] == "cpu":
         # A graph turns a Custom's 0-d result into a Python number, so the node gives it as [1].
@@ -65,16 +65,16 @@ def node(name: str, text: str, outputs: int) -> ops.Primitive:
 def writer(
     name: str, text: str, inputs: int, results: int, targets: Sequence[int]
 ) -> ops.Primitive:
-    """A primitive that writes to its inputs `targets`, and whose gradients are all zero.
+    """A primitive that writes its inputs `targets`, and whose gradients are all zero.
 
-    After its results comes a dummy.
+    Its outputs are the op's results and then a dummy.
     """
     primitive = _constant(node(name, f"{IN_PLACE}{text}", results + 1), inputs)
     return writing(primitive, inputs, targets).add_prim_attr("side_effect_mem", True)
 
 
 def with_effect(primitive: ops.Primitive, inputs: int) -> ops.Primitive:
-    """`primitive`, which runs once and in its turn, and whose gradients are all zero."""
+    """Make `primitive` run exactly once, in the program's order, with gradients of zero."""
     primitive.add_prim_attr("side_effect_mem", True).add_prim_attr("side_effect_io", True)
     return _constant(primitive, inputs).recompute(False)
 
@@ -88,7 +88,7 @@ def _constant(primitive: ops.Primitive, inputs: int) -> ops.Primitive:
 
 
 def _zeros_of(primitive: ops.Primitive | str) -> Function | None:
-    """On Ascend all nodes share one name, and most have their gradients from a cell."""
+    """The `bprop` of a node on Ascend. All share one name, and most get theirs from a cell."""
     inputs = None if isinstance(primitive, str) else primitive.attrs.get(_INPUTS_ATTRIBUTE)
     return None if inputs is None else _zeros(inputs)
 
@@ -101,7 +101,7 @@ def _zeros(inputs: int) -> Function:
 
 
 def writing(primitive: ops.Primitive, inputs: int, targets: Sequence[int]) -> ops.Primitive:
-    """`primitive`, with a signature that tells the compiler which of its inputs it writes."""
+    """Give `primitive` a signature that tells the compiler which inputs it writes."""
     make = internals.make_signature
     accesses = (internals.WRITE if i in targets else internals.READ for i in range(inputs))
     primitive.set_signatures(tuple(make(f"t{i}", each) for i, each in enumerate(accesses)))
@@ -109,7 +109,7 @@ def writing(primitive: ops.Primitive, inputs: int, targets: Sequence[int]) -> op
 
 
 def in_shape(outputs: Sequence[str], specs: Sequence[TensorSpec]) -> list[str]:
-    """Source for each of a node's `outputs` in its true shape, with the help of `_uo_reshape`."""
+    """Source for each output in its true shape. It uses `_uo_reshape` to make [1] 0-d again."""
     pairs = zip(outputs, specs, strict=True)
     return [y if spec.ndim else f"_uo_reshape({y}, ())" for y, spec in pairs]
 
@@ -148,18 +148,20 @@ class Depend(ops.Primitive):
 
 
 class Selector(ops.PrimitiveWithInfer):
-    """Gives the function that does a piece of work, to be called with the same values.
+    """A primitive that selects a function. It is used as `select(*values)(*values)`.
 
-    While a graph is compiled, it sees each value's shape and dtype, and so can generate a function
-    for exactly that call. `in_graph` gets the descriptions that MindSpore gives to `__infer__`.
-    Outside a graph, the function is what `eager()` gave at the first call.
+    While a graph is compiled, it gives `in_graph(*descriptions)`. These are the descriptions that
+    MindSpore passes to `__infer__`, with each value's shape and dtype. So `in_graph` can generate a
+    function for exactly that call.
+
+    Outside a graph it gives the result of `eager()`, which is called only once.
     """
 
     def __init__(
         self, eager: Callable[[], Function] | None, in_graph: Function, writes: bool = False
     ) -> None:
         super().__init__("unified_ops_select")
-        # Or else the compiler drops a statement `module.op(...)` before it looks inside.
+        # Otherwise the compiler drops a statement such as `ops.add_(x, y)` without analysing it.
         if writes:
             self.add_prim_attr("side_effect_mem", True)
         self.set_const_prim(True)

@@ -1,4 +1,4 @@
-"""A kernel written in Python, as one step of a graph that calls back into Python when it runs."""
+"""A Python kernel in a graph: one step that calls back into Python when the graph runs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from unified_ops.core.shapes.spec import TensorSpec
 
 
 class _Outputs:
-    """The compiler would unpack a tuple, of which it knows nothing."""
+    """Runs the op and holds its outputs. The compiler would try to unpack a plain tuple."""
 
     def __init__(self, op: Definition, specs: Values, *tensors: Tensor) -> None:
         with internals.no_grad():
@@ -50,7 +50,7 @@ def check_in_backward(op: Definition) -> None:
 
 
 def node(op: Definition, specs: Values, outputs: Sequence[TensorSpec]) -> Function:
-    """Gives those outputs from t0, t1... It writes nothing, and has no gradient."""
+    """A function of t0, t1... that computes `outputs`. It writes no input, and has no gradient."""
     if op.effect:
         raise _refusal(op, "a graph would drop its effect. Call it in PyNative mode")
     if compiler.export_format():
@@ -58,7 +58,7 @@ def node(op: Definition, specs: Values, outputs: Sequence[TensorSpec]) -> Functi
     tensors = generated.names("t", len(call_values.inputs_of(op, specs)))
     passed = ", ".join(f"_uo_stop({each})" for each in tensors)
     lines = [f"out = _uo_run({passed})", "pick = _uo_pick"]
-    # The compiler knows nothing of what Python gives, unless it is told.
+    # Tell the compiler the dtype and shape of each output. It cannot infer them from Python.
     for index, spec in enumerate(outputs):
         y, dtype = f"y{index}", str(TENSORS.native_dtype(op, spec.dtype)).lower()
         dims = (str(n) if is_known(n) else f"_uo_shape({y})[{d}]" for d, n in enumerate(spec.shape))

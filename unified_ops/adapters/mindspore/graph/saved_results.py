@@ -1,4 +1,7 @@
-"""The pass in csrc/internals/saved_results.cpp, which guards the results that backwards read."""
+"""Load the compiler pass that stops our writes from changing a tensor that a backward needs.
+
+Its code is in csrc/internals/saved_results.cpp.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ _gradient_follows = ctypes.CFUNCTYPE(ctypes.c_bool)(internals.is_recording)
 
 @functools.cache
 def register() -> ctypes.CDLL | None:
-    """Give the compiler the pass, which does nothing before `start`."""
+    """Register the pass with the compiler. It does nothing until `start` is called."""
     return build.optional(_FEATURE, _hook) if internals.HAS_PASS else None
 
 
@@ -33,7 +36,7 @@ def _hook() -> ctypes.CDLL | None:
 
 
 def marked(primitive: Primitive, name: str, targets: Sequence[int]) -> Primitive:
-    """`primitive`, which writes its inputs `targets` for the op `name`, as the pass knows it."""
+    """Tell the pass that `primitive` writes its inputs `targets`, for the op `name`."""
     if not (start() and internals.RELEASE.is_proven):
         warnings.warn(
             f"{name}: on {internals.RELEASE}, if a graph writes a result that its backward reads, "
@@ -53,7 +56,7 @@ def note_tiles(primitive: Primitive, name: str, results: Sequence[TensorSpec]) -
 
 
 def as_result(primitive: Primitive) -> Primitive:
-    """`primitive` hands on a tensor that nothing else has, so the pass need look no further."""
+    """Tell the pass that the result of `primitive` shares memory with no other tensor."""
     return primitive.add_prim_attr("unified_ops_result", True)
 
 
@@ -64,7 +67,7 @@ def copying() -> Primitive:
 
 @functools.cache
 def start() -> bool:
-    """Run the pass from the graph in hand on, if this release of MindSpore can."""
+    """Turn the pass on for the current graph and all later ones. False if it is unavailable."""
     hook = register()
     path = hook and build.optional(_FEATURE, build.PASS.build)
     if hook and path:

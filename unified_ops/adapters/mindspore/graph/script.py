@@ -1,4 +1,4 @@
-"""The source of one path through a traced function, and the numbers that only a run will know."""
+"""The source of one path through a traced function, and symbols for its run-time numbers."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from unified_ops.core.shapes.dims import NeedsKnownDimension, Undecided, Unknown
 
 
 class Fork(BaseException):
-    """Stops a trace at a new branch. It is no Exception, so an author's handlers pass it on."""
+    """Stops a trace at a new branch. An author's `except Exception` does not catch it."""
 
 
 class Name(str):
@@ -18,7 +18,7 @@ class Name(str):
 
 
 class Script:
-    """The lines that follow the last of `choices`, the ways taken at the branches so far."""
+    """The lines of one path after its last branch. `choices` is the way taken at each branch."""
 
     def __init__(self, choices: Sequence[bool], namespace: dict[str, Any]) -> None:
         self.lines: list[str] = []
@@ -35,7 +35,7 @@ class Script:
         return Name(f"v{self._assigned}")
 
     def shared(self, template: str, *values: Any) -> Name:
-        """As `assign`, for a value that no write can change: it is computed once."""
+        """Like `assign`, but computed only once. Use it for a value that no write can change."""
         source = template.format(*map(self.source, values))
         if source not in self._shared:
             self._shared[source] = self.assign("{}", Name(source))
@@ -51,7 +51,7 @@ class Script:
         return repr(value) if type(value) in (bool, int) else self.closed_over(value)
 
     def closed_over(self, value: Any) -> Name:
-        """A name for any object. Each path gives the same ones to what it shares with another."""
+        """A name for any object. Two paths give equal names to the objects before they part."""
         path = "".join("ft"[choice] for choice in self._taken.values())
         self._assigned += 1
         name = Name(f"_uo_{path}{self._assigned}")
@@ -74,7 +74,7 @@ class Script:
 
 
 def _arithmetic(sign: str, unit: int | None = None) -> tuple[Any, Any]:
-    """An operator and its reflection. With `unit` on its right, it changes nothing."""
+    """Make an operator and its reflection. `unit` is a right operand that changes nothing."""
 
     def apply(self: Number, other: Any, reflected: bool = False) -> Any:
         if isinstance(other, float | Real) or (isinstance(other, Number) and sign in ("/", "**")):
@@ -116,13 +116,13 @@ def _as_int(number: Any) -> Any:
 
 def _needs_value(*_: Any) -> NoReturn:
     raise NeedsKnownDimension(
-        "a Python number is needed for a value that a MindSpore graph knows only when it runs, "
-        "such as a dynamic dimension. Operators work on it, as in n ** 0.5, and so does xp"
+        "a Python number is needed, but a MindSpore graph knows this value only when it runs, as "
+        "it does a dynamic dimension. Use operators on it, as in n ** 0.5, or functions of xp"
     )
 
 
 class Number(Unknown):
-    """An int, such as a dynamic dimension. Its line is written only if something uses it."""
+    """An int known only at run time, such as a dynamic dimension. Unused ones get no line."""
 
     def __init__(self, script: Script, template: str, operands: Sequence[Any]) -> None:
         self.script, self.template, self.operands = script, template, operands
@@ -190,7 +190,7 @@ def _real(sign: str) -> tuple[Any, Any]:
 
 
 class Real:
-    """A float. MindSpore's own have 32 bits, so this is worked out in arrays where it is used."""
+    """A run-time float. It is computed in tensors, because MindSpore's floats have 32 bits."""
 
     def __init__(self, sign: str, first: Any, second: Any) -> None:
         self.sign, self.first, self.second = sign, first, second

@@ -1,6 +1,7 @@
 """An op under `jit(capture_mode="trace")`, which records the primitives that a function runs.
 
-An eager call runs none. The recorder also takes a call of a compiled function, so each call is one.
+Our eager calls run no primitive, so they would not be recorded. But the mode also records calls of
+compiled functions, so each of our calls is compiled as a function of its own.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from unified_ops.core.schema.binding import Values
 
 
 def is_under_way() -> bool:
-    """While there is a recorder, whether it is not just left over from an error."""
+    """Whether the recorder belongs to a running trace. One left by an error is discarded."""
     tracer = vars(internals.tracer())
     if any(frame.f_globals is tracer for frame, _ in traceback.walk_stack(None)):
         return True
@@ -38,10 +39,10 @@ def check_front(op: Definition) -> None:
 
 
 def call(op: Definition, given: Values, settings: Mapping[str, Any]) -> Any:
-    """What the facade returns, while there is a recorder."""
+    """Make and record a call during a trace."""
     try:
         if TENSORS.runtime_numbers(op, given):
-            raise _refusal(op, "takes no tensor in place of a number")
+            raise _refusal(op, "cannot record a tensor that is passed for a number")
         return _recorded(op, TENSORS.checked(op, given), settings)
     except Exception:
         internals.abandon_trace()

@@ -1,7 +1,8 @@
 """Turn a function written in `xp` into source that MindSpore can compile and differentiate.
 
-The function runs on stand-in arrays, which write down a call of a primitive for each step. Where it
-branches on a dynamic dimension or on data, it runs once for each way, and the source branches too.
+The function runs on placeholder arrays, which write one call of a primitive for each operation. If
+it branches on a dynamic dimension or on data, it runs once for each way, and the generated source
+has the same branch.
 """
 
 from __future__ import annotations
@@ -46,10 +47,10 @@ Traceable = Callable[[Namespace, list[Array]], Sequence[Any]]
 
 
 class Planned(NamedTuple):
-    """One call of a plain op. With no `function`, a graph holds its padded twin instead.
+    """One call of a plain op. If `function` is None, the graph must call the padded twin.
 
-    The function takes the call's tensors, and gives its outputs in node order. If it `writes`, it
-    does that in place and gives only the results.
+    `function` takes the call's tensors, and gives its outputs in node order. If `writes` is true,
+    it writes in place and gives only the results.
     """
 
     inferred: Values
@@ -119,17 +120,17 @@ def writer_of(xp: Namespace) -> _Writer:
 
 
 class _Writer(ArrayPrimitives[Name]):
-    """Its tensors are the names of variables."""
+    """Writes each operation as a line of source. Its tensors are the names of variables."""
 
     tensor_class = Name
     symbols = (Number, Real)
 
     def __init__(self, script: Script, node_for: NodeFor, anchor: Name | None) -> None:
-        """`anchor` is any input."""
+        """`anchor` names any one input. `constant` uses it to hide a NaN from the compiler."""
         self.script, self._node_for, self._anchor = script, node_for, anchor
         self._primitives: dict[Any, Name] = {}
         self._constants: dict[Any, Name] = {}
-        # The variables that the compiler can work out.
+        # The variables that the compiler can compute as constants.
         self._fixed: set[Name] = set()
         # The shape of each variable that is an array.
         self.shapes: dict[Name, Shape] = {}
@@ -159,7 +160,7 @@ class _Writer(ArrayPrimitives[Name]):
         return formulas.padded_matmul if self.is_on_cpu and name == "matmul" else found
 
     def elementwise(self, name: str, *tensors: Name) -> Name:
-        # The compiler drops the addition of a constant zero, and so leaves a -0 as it was.
+        # The compiler removes `x + 0`, which would leave -0 unchanged. So subtract the negation.
         if name == "add" and not self._fixed.isdisjoint(tensors):
             other, fixed = sorted(tensors, key=self._fixed.__contains__)
             return self.call("Sub", other, self.call("Neg", fixed))
@@ -182,7 +183,7 @@ class _Writer(ArrayPrimitives[Name]):
         return self._gathered(tensor, self.shapes[tensor], positions, axis)
 
     def _gathered(self, tensor: Name, shape: Shape, positions: Name, axis: int) -> Name:
-        """The gradient of Gather fails if there turn out to be no positions, and this does not."""
+        """`take` through GatherNd, because Gather's gradient fails if there are no positions."""
         if not all(map(is_known, shapes.replaced(shape, axis))):
             return super().take(tensor, positions, axis)
         order = (axis, *range(1, axis), 0, *range(axis + 1, len(shape)))
@@ -232,13 +233,13 @@ class _Writer(ArrayPrimitives[Name]):
     def constant(self, data: np.ndarray) -> Name:
         name = self.script.closed_over(mindspore.Tensor(data))
         if data.dtype.kind == "f" and np.isnan(data).any() and self._anchor:
-            # The compiler takes a NaN for 0 in a sum and for 1 in a product, so it is hidden.
+            # The compiler treats a constant NaN as 0 in a sum and as 1 in a product, so hide it.
             return self.call("Depend", name, self.detach(self._anchor))
         self._fixed.add(name)
         return name
 
     def element(self, x: Array) -> Any:
-        """The one element of `x`. An integer's can be a dimension, or a bound of a slice."""
+        """The one element of `x`. An integer can then be a dimension, or a bound of a slice."""
         number = self.detach(self.reshape(x.tensor, ()) if x.ndim else x.tensor)
         scalar = self.script.number(Number, "{}({})", self._primitive("TensorToScalar"), number)
         truth = self.script.number(Condition, "{}", x.tensor)
@@ -256,7 +257,7 @@ class _Writer(ArrayPrimitives[Name]):
         return front.call_within(op, self.xp, op.bind(args, kwargs), self.run)
 
     def run(self, plain: Definition, given: Values) -> Any:
-        """What the facade gives for a call of a plain op."""
+        """Write a call of a plain op, and return what its function in the facade would."""
         given = [self._as_array(plain, index, value) for index, value in enumerate(given)]
         op = lowering.with_runtime_numbers(plain, ARRAYS.runtime_numbers(plain, given))
         values = ARRAYS.checked(op, given)
@@ -279,7 +280,7 @@ class _Writer(ArrayPrimitives[Name]):
         return call_values.as_returned(op, outputs)
 
     def _as_array(self, op: Definition, index: int, value: Any) -> Any:
-        """`value`, or an array of it if it holds a number that only a run knows."""
+        """Turn `value` into an array if it holds a number that is known only at run time."""
         argument, xp = op.schema.arguments[index], self.xp
         if not any(isinstance(each, self.symbols) for each in call_values.flatten([value])):
             return value
@@ -294,7 +295,7 @@ class _Writer(ArrayPrimitives[Name]):
 
 
 class _Namespace(Namespace):
-    """It tells its writer the shapes and dtypes that a primitive is not given."""
+    """An `xp` that tells its writer the shapes and dtypes which primitives are not given."""
 
     def __init__(self, writer: _Writer) -> None:
         super().__init__(writer)

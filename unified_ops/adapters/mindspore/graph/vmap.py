@@ -41,11 +41,13 @@ def register() -> None:
 def _rule_for(text: str, size: int, *pairs: dict[str, Any]) -> Function:
     op, template = graph_call.decode(text.removeprefix(IN_PLACE))
     if text.startswith(IN_PLACE):
-        raise OpNotImplementedError(f"{op.name}: MindSpore's vmap takes no write in place")
+        raise OpNotImplementedError(
+            f"{op.name}: MindSpore's vmap cannot batch an op that writes in place"
+        )
     if op.effect or op.declared.generators or op.key != op.name:
         raise OpNotImplementedError(
-            f"{op.name}: MindSpore's vmap takes no op that has an effect, draws random numbers, or "
-            "gives a size that depends on the data"
+            f"{op.name}: MindSpore's vmap cannot batch an op that has an effect, draws random "
+            "numbers, or gives a size that depends on the data"
         )
     axes = [pair["value"][1] for pair in pairs]
     axis = None if all(each is None for each in axes) else 0

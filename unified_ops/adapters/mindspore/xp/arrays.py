@@ -39,7 +39,8 @@ class _Eager(ArrayPrimitives[Tensor]):
     def detach(self, tensor: Tensor) -> Tensor:
         return mindspore.ops.stop_gradient(tensor)
 
-    # These two are ACLNN functions on Ascend. In a graph their second order is wrong, or fails.
+    # SliceExt and IndexSelect are ACLNN functions on Ascend. Only eager calls use them, because in
+    # a graph their second order is wrong or fails.
     def slice(self, tensor: Tensor, shape: Shape, axis: int, part: slice) -> Tensor:
         if not self.is_on_ascend:
             return super().slice(tensor, shape, axis, part)

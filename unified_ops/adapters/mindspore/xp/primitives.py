@@ -1,4 +1,4 @@
-"""MindSpore's primitives, as those of an `xp`. `call` runs one, or writes it into a graph."""
+"""`xp` in MindSpore's primitives. A subclass's `call` runs one, or writes it into a graph."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from unified_ops.core.xp.primitives import WIDENED, Formula, Primitives, Shape, 
 from unified_ops.core.xp.promotion import FLOAT32, is_narrow_float
 from unified_ops.core.xp.shapes import is_empty, replaced
 
-# Any other function has the primitive of its own name, such as NotEqual for `not_equal`.
+# Every other function maps to the primitive of the same name, such as `not_equal` to NotEqual.
 _PRIMITIVES = {
     **{f"is{kind}": f"Is{kind.title()}" for kind in ("finite", "inf", "nan")},
     **{name: name[:3].title() for name in ("multiply", "negative", "subtract")},
@@ -29,8 +29,8 @@ _PRIMITIVES = {
     "remainder": "FloorMod",
     "round": "Rint",
 }
-# On Ascend the primitives that these replace are legacy operators, which are compiled as they run
-# and cannot be captured. These are ACLNN functions, which the CPU lacks.
+# On Ascend these primitives are ACLNN functions, but the CPU lacks them. The ones that they replace
+# are legacy operators there, which are compiled as they run and cannot be captured.
 _ON_ASCEND = _PRIMITIVES | {
     "bitwise_and": "BitwiseAndTensor",
     "bitwise_or": "BitwiseOrTensor",
@@ -50,7 +50,7 @@ _ON_INTEGERS: dict[str, Formula] = {
     "remainder": formulas.integer_remainder,
     "sum": formulas.integer_sum,
 }
-# These mend the CPU's kernels. Some need float64, which only the CPU has throughout.
+# Formulas that replace faulty CPU kernels. Some need float64, which only the CPU fully supports.
 _ON_FLOATS: dict[str, Formula] = {
     **{name: formulas.extreme(name) for name in ("maximum", "minimum")},
     **{name: formulas.reduced_extreme(name) for name in ("max", "min")},
@@ -76,7 +76,7 @@ _MENDED_ON_ASCEND: dict[tuple[str, bool], Formula] = {
 
 @functools.lru_cache(maxsize=1024)
 def primitive(name: str, *settings: object) -> ops.Primitive:
-    """Building a primitive takes the time of several calls."""
+    """A cached primitive. Building one costs as much as several calls."""
     return internals.primitive_class(name)(*settings)
 
 
@@ -139,12 +139,13 @@ class ArrayPrimitives(Primitives[Tensor]):
         return self.call("StopGradient", tensor)
 
     def cast(self, tensor: Tensor, dtype: DType) -> Tensor:
-        if dtype == "int8" and self.is_on_ascend:  # There only a small int32 wraps around.
+        # There only a small int32 wraps around correctly.
+        if dtype == "int8" and self.is_on_ascend:
             tensor = self.call("BitwiseAndScalar", self.call("Cast", tensor, mindspore.int32), 0xFF)
         return self.call("Cast", tensor, self.dtypes[dtype])
 
     def elementwise(self, name: str, *tensors: Tensor) -> Tensor:
-        if name in _STEPS:  # Some have no gradient at all.
+        if name in _STEPS:  # Some of these primitives define no gradient.
             tensors = tuple(map(self.detach, tensors))
         if name == "isnan" and self.is_on_ascend:
             return self.call("NotEqual", *tensors, *tensors)
@@ -198,7 +199,7 @@ class ArrayPrimitives(Primitives[Tensor]):
         return self.call("Concat", tuple(tensors), settings=(axis,))
 
     def slice(self, tensor: Tensor, shape: Shape, axis: int, part: slice) -> Tensor:
-        # Every bound is spelled out, since the gradient ignores the masks that stand for none.
+        # Every bound is explicit, because the gradient ignores the masks that mean "no bound".
         start = replaced((0,) * len(shape), axis, 0 if part.start is None else part.start)
         stop = shape if part.stop is None else replaced(shape, axis, part.stop)
         return self.call(

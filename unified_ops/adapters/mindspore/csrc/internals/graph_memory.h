@@ -1,4 +1,5 @@
-// Follows a tensor's memory through a MindSpore graph: back to its origin, and on to its readers.
+// Follows a tensor's memory through a MindSpore graph: back to the node that made it, and forward
+// to the nodes that read it.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +17,7 @@ namespace uo::graph_memory {
 using namespace mindspore;
 using Use = std::pair<AnfNodePtr, int>;
 
-// An attribute of a primitive, which saved_results.py describes.
+// The attribute that `as_result` in saved_results.py sets.
 constexpr char kResult[] = "unified_ops_result";
 
 inline bool is(const AnfNodePtr& node, const std::string& name) {
@@ -24,7 +25,7 @@ inline bool is(const AnfNodePtr& node, const std::string& name) {
   return primitive && primitive->name() == name;
 }
 
-// Whether the result may be the memory of the first input.
+// Whether the result may share memory with the first input.
 inline bool passes_on(const PrimitivePtr& primitive) {
   static const std::set<std::string> names = {
       "Depend",  "Load",    "StopGradient", "InsertGradientOf", "HookBackward", "CellBackwardHook",
@@ -40,7 +41,7 @@ inline FuncGraphPtr cell_with_bprop(const AnfNodePtr& node) {
   return graph && graph->transforms().count("bprop") ? graph : nullptr;
 }
 
-// As opposed to a cell that only hands its first input on.
+// False for a cell that only returns its first input.
 inline bool is_one_op(const FuncGraphPtr& cell) {
   return cell && (cell->parameters().empty() || cell->output() != cell->parameters().front());
 }
@@ -49,7 +50,7 @@ inline bool was_differentiated(const AnfNodePtr& node) {
   return node->cast<CNodePtr>()->HasPrimalAttr("unique_id");
 }
 
-// Whether a use only says what must run first.
+// Whether a use only orders nodes, and reads no data.
 inline bool only_orders(const Use& use, NodeUsersMap& users) {
   const auto& [node, place] = use;
   if (is(node, "UpdateState") || (is(node, "Depend") && place == 2)) return true;
@@ -105,7 +106,7 @@ class Calls {
   }
 };
 
-// Finds whose memory a value may be: that of an op's result, or of something from outside.
+// Finds the nodes whose memory a value may share: results of ops, or inputs of the graph.
 class Origins {
  public:
   explicit Origins(Calls& calls) : calls_(calls) {}
@@ -137,7 +138,7 @@ class Origins {
   }
 
   AnfNodeSet roots;
-  AnfNodeSet loads;  // Those on the way.
+  AnfNodeSet loads;  // The `Load` nodes that the search passed through.
 
  private:
   Calls& calls_;
@@ -150,7 +151,7 @@ inline bool are_loads(const AnfNodePtr& node) {
   return std::all_of(items.begin() + 1, items.end(), are_loads);
 }
 
-// Whether nothing but reads comes before this one.
+// Whether only other reads come before this `Load`.
 inline bool precedes_all_writes(const AnfNodePtr& load) {
   AnfNodePtr state = load->cast<CNodePtr>()->input(2);
   while (is(state, "UpdateState") && are_loads(state->cast<CNodePtr>()->input(2))) {
@@ -159,7 +160,8 @@ inline bool precedes_all_writes(const AnfNodePtr& load) {
   return state->isa<ValueNode>();
 }
 
-// The program reads a written tensor through a `Load` that follows the write. A backward does not.
+// Tells a backward's reads from the program's own. The program reads a written tensor through a
+// `Load` that follows the write. A backward does not.
 class BackwardReads {
  public:
   BackwardReads(Calls& calls, NodeUsersMap& users) : calls_(calls), users_(users) {}

@@ -1,8 +1,8 @@
-// A pass of MindSpore's compiler that calls a function which is given later.
+// A pass for MindSpore's compiler that only calls a function, which `uo_set_pass` supplies later.
 //
-// A compilation runs only the passes that were registered before it began, which is before we see
-// what it needs. So this is registered on import, and must build at once: it skips the IR's
-// headers.
+// A compilation runs only the passes that were registered before it began, and we learn that a
+// graph needs the real pass only after that. So this hook is registered on import. It skips the
+// headers of the IR, so that it builds quickly.
 #include <atomic>
 #include <memory>
 

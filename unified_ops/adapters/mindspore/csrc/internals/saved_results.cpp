@@ -1,4 +1,4 @@
-// A pass that keeps our writes from changing the inputs and results that a backward reads.
+// A compiler pass that stops our in-place ops from changing a tensor that a backward still needs.
 #include <optional>
 #include <stdexcept>
 
@@ -11,7 +11,7 @@ using namespace uo::graph_memory;
 
 namespace {
 
-// Attributes of a primitive that writes, which saved_results.py describes.
+// The attributes that `marked` in saved_results.py sets on a primitive that writes.
 constexpr char kTargets[] = "unified_ops_targets", kName[] = "unified_ops_name";
 // The name of the op, on a primitive that gives a result in FRACTAL_NZ.
 constexpr char kTiled[] = "unified_ops_tiled";
@@ -31,7 +31,8 @@ AnfNodePtrList targets_of(const AnfNodePtr& write) {
   return targets;
 }
 
-// Where a view changes nothing, only its `Load` is left, which may later be turned into a copy.
+// The compiler reduces a view that changes nothing to a `Load`, and may later turn that `Load` into
+// a copy. This makes the write go to the tensor itself.
 void write_past_loads(const AnfNodePtr& write, FuncGraphManager& manager) {
   for (const AnfNodePtr& target : targets_of(write)) {
     if (is(target, "Load")) manager.Replace(target, target->cast<CNodePtr>()->input(1));
@@ -50,8 +51,9 @@ bool follows(const AnfNodePtr& state, const AnfNodePtr& write) {
   return seen.count(write);
 }
 
-// To differentiate a write, the compiler has the later reads take its result. It may take an
-// earlier read for a later one, and before a second order it does so with a backward's.
+// To differentiate a write, the compiler makes the later reads use the write's result. It may do
+// that to an earlier read by mistake, and before a second order it does it to a backward's read.
+// This refuses such a graph.
 void refuse_if_misread(const AnfNodePtr& write, BackwardReads& reads, NodeUsersMap& users) {
   bool too_early = false, by_backward = false, by_program = false;
   for (const Use& use : users[write]) {
@@ -63,7 +65,8 @@ void refuse_if_misread(const AnfNodePtr& write, BackwardReads& reads, NodeUsersM
       (is_backward ? by_backward : by_program) = true;
     }
   }
-  // If an op of the program reads it with no `Load` too, then that is the op whose backward does.
+  // If an op of the program also reads it with no `Load`, the backward belongs to that op, and is
+  // right to get the new value.
   if (too_early || (by_backward && !by_program)) {
     throw std::runtime_error(
         GetValue<std::string>(GetCNodePrimitive(write)->GetAttr(kName)) +
@@ -72,7 +75,7 @@ void refuse_if_misread(const AnfNodePtr& write, BackwardReads& reads, NodeUsersM
   }
 }
 
-// The program goes on with a copy of a result that it writes, and the backward keeps the original.
+// The program continues with a copy of each result that it writes. The backward keeps the original.
 void copy_results(const AnfNodePtr& write, Calls& calls, NodeUsersMap& users, Copies& copies) {
   BackwardReads reads(calls, users);
   refuse_if_misread(write, reads, users);
@@ -90,7 +93,8 @@ void copy_results(const AnfNodePtr& write, Calls& calls, NodeUsersMap& users, Co
   }
 }
 
-// The backward of `grad(jit(f))` saves no `Load`, but repeats it, by then on what was written.
+// Under `grad(jit(f))`, the backward repeats a `Load` and does not save its value. By then the
+// tensor has been written, so each reader gets a copy.
 void copy_loads(const Origins& written, Calls& calls, FuncGraphManager& manager, Copies& copies) {
   for (const AnfNodePtr& load : manager.all_nodes()) {
     if (!is(load, "Load") || written.loads.contains(load)) continue;
@@ -104,7 +108,8 @@ void copy_loads(const Origins& written, Calls& calls, FuncGraphManager& manager,
   }
 }
 
-// A write that returns nothing leaves a call into Python for its `None`, which then spoils outputs.
+// An op that returns nothing leaves a node that calls Python to make its `None`. That node corrupts
+// the graph's outputs, so it is removed.
 void drop_unused_nones(FuncGraphManager& manager) {
   NodeUsersMap& users = manager.node_users();
   const auto orders = [&](const Use& use) { return only_orders(use, users); };
@@ -119,7 +124,7 @@ void drop_unused_nones(FuncGraphManager& manager) {
   }
 }
 
-// `value`, with each tensor in it taken only after `state`.
+// Rebuilds `value`, so that each tensor in it is read only after `state`.
 AnfNodePtr gathered_after(const AnfNodePtr& value, const CNodePtr& state) {
   AnfNodePtrList inputs;
   if (is(value, "MakeTuple") || is(value, "make_list") || is(value, "make_dict")) {
@@ -135,7 +140,8 @@ AnfNodePtr gathered_after(const AnfNodePtr& value, const CNodePtr& state) {
   return gathered;
 }
 
-// A list that a graph returns is put together before the writes, and would miss their gradients.
+// The compiler builds a returned list before the writes, so its items would miss the gradients of
+// the writes. This builds it after them.
 void gather_last(const FuncGraphPtr& graph, FuncGraphManager& manager) {
   const CNodePtr output = graph->output()->cast<CNodePtr>();
   if (!is(output, "Depend") || !is(output->input(2), "UpdateState")) return;
@@ -174,7 +180,8 @@ bool copy_what_is_written(FuncGraphManager& manager) {
   return true;
 }
 
-// Under `grad(jit(f))`, one call's result is saved for all calls of a cell. So each gets its own.
+// Under `grad(jit(f))`, MindSpore saves one call's result for all calls of a cell. So each call
+// gets its own copy of the cell.
 bool separate_cells(const FuncGraphManagerPtr& manager) {
   std::set<FuncGraphPtr> seen;
   AnfNodePtrList repeats;
@@ -191,7 +198,7 @@ bool separate_cells(const FuncGraphManagerPtr& manager) {
   return !repeats.empty();
 }
 
-// The compiler takes such a result for a plain one, so FormatCast would not move its elements.
+// The compiler treats our FRACTAL_NZ results as plain, so FormatCast would not convert them.
 void refuse_casts_of_tiles(FuncGraphManager& manager) {
   std::optional<Calls> calls;
   for (const AnfNodePtr& node : manager.all_nodes()) {
@@ -200,7 +207,7 @@ void refuse_casts_of_tiles(FuncGraphManager& manager) {
     origins.search(node->cast<CNodePtr>()->input(1));
     for (AnfNodePtr maker : origins.roots) {
       if (is(maker, "TupleGetItem")) maker = maker->cast<CNodePtr>()->input(1);
-      // On Ascend a node stands in a cell, which has its gradient.
+      // On Ascend each node is inside a cell, which supplies its gradient.
       const FuncGraphPtr cell = cell_with_bprop(maker);
       for (const AnfNodePtr& each :
            cell ? DeepLinkedGraphSearch(cell->output()) : AnfNodePtrList{maker}) {
@@ -220,7 +227,8 @@ extern "C" void uo_ask_for_gradient_with(bool (*function)()) { gradient_follows 
 
 extern "C" void uo_copy_with(const char* primitive) { copying = primitive; }
 
-// It runs after the gradients inside a graph are built, but before that of the graph as a whole.
+// The pass. It runs after the gradients inside a graph are built, but before the gradient of the
+// whole graph.
 extern "C" bool uo_keep_saved_results(const FuncGraphPtr& top) {
   refuse_casts_of_tiles(*top->manager());
   const bool separated = gradient_follows() && separate_cells(top->manager());

@@ -1,4 +1,5 @@
-// A PyboostRunner that also works on the backend thread. It is proven on MindSpore 2.10.0.
+// A PyboostRunner that does part of its work on the backend thread. It is proven on MindSpore
+// 2.10.0.
 #pragma once
 
 #include "include/pynative/utils/pyboost/custom/pyboost_extension.h"
@@ -10,13 +11,15 @@ class TwoPhaseRunner : public ms::pynative::PyboostRunner {
   using PyboostRunner::PyboostRunner;
 
  private:
-  // This is the backend thread, where MindSpore allocates and frees in the program's order. The
-  // launch thread lags behind it, so a block that is free by then may have a reader in the queue.
-  // True if anything is left for `launch`.
+  // Runs on the backend thread, and returns true if `launch` has work left to do.
+  //
+  // Allocate workspaces here, where MindSpore allocates and frees in the program's order. The
+  // launch thread runs later, so a block that is free by then may still have a reader in the queue.
   virtual bool prepare() = 0;
   virtual void launch() = 0;
 
-  // This is the calling thread. The outputs have the size of their memory, and no other sees them.
+  // Runs on the calling thread, before any other thread can see the outputs. Until now each output
+  // has had the shape of its memory. This gives it its true shape and format.
   virtual void label_outputs() = 0;
 
   void _PrepareDeviceAddress() final {

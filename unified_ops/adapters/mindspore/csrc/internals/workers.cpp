@@ -13,18 +13,19 @@ using mindspore::runtime::Pipeline;
 
 namespace {
 
-// The other threads that use MindSpore, while a fork that waits for them is under way.
+// During a fork: the other threads that use MindSpore, for which the fork waits.
 thread_local std::optional<std::set<pid_t>> users;
 thread_local bool all_slept = false;
 
-// Whether the workers and the users sleep. It adds their CPU time to `ticks`.
+// Whether MindSpore's queue threads and all `users` are asleep. It adds their CPU time to `ticks`.
 bool are_asleep(long& ticks) {
   bool asleep = true;
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
     std::string line;
     const size_t end =
         std::getline(std::ifstream(task.path() / "stat"), line) ? line.rfind(')') : 0;
-    // Names are read afresh, since a thread that a worker starts has the worker's name at first.
+    // Read each name again every time: a thread that a queue thread starts has that thread's name
+    // at first.
     if (!end || (line.find("_queue) ") == line.npos && !users->count(std::stoi(line)))) continue;
     long own = 0, kernel = 0;
     std::sscanf(&line[end], ") %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %ld %ld", &own, &kernel);
@@ -34,8 +35,9 @@ bool are_asleep(long& ticks) {
   return asleep;
 }
 
-// The forking thread holds the GIL by now, so a Python thread soon sleeps, and stays out of C++.
-// The limit is a second of their CPU time. A busy machine would reach one by the clock.
+// Waits for those threads to sleep. The forking thread holds the GIL, so a Python thread soon
+// sleeps and cannot enter C++ again. It gives up after one second of their CPU time, because a
+// limit on the clock would also be reached on a busy machine.
 void let_them_sleep() try {
   for (long first = -1, ticks = 0; users && !(all_slept = are_asleep(ticks = 0)); usleep(1000)) {
     if (first < 0) first = ticks;
@@ -67,7 +69,7 @@ extern "C" void uo_await_at_fork(const pid_t* threads, int count) {
   all_slept = false;
 }
 
-// In a child: whether the fork caught no op half done, and so no lock held.
+// In a child: whether no op was half done at the fork, so that no lock is held.
 extern "C" int uo_were_at_rest() { return all_slept && uo_are_idle(); }
 
 // Destroying the old queues would wait for threads that a child does not have.

@@ -144,8 +144,9 @@ def _body(text: str) -> list[str]:
 
 
 def _declaration(entry: Entry) -> str:
-    path = f"{entry.module.replace('unified_ops', 'uo')}.{entry.name}"
-    name = entry.name if entry.is_method else path
+    # An integration must be imported by its whole name.
+    module = re.sub(r"^unified_ops(?!\.integrations)", "uo", entry.module)
+    name = entry.name if entry.is_method else f"{module}.{entry.name}"
     if (signature := entry.signature) is None:
         is_alias = entry.module == "unified_ops.typing" and entry.name in _assigned()
         if is_alias:
@@ -175,7 +176,8 @@ def _split(parameters: str) -> list[str]:
 
 
 def _unqualified(annotation: str) -> str:
-    return re.sub(r"\b(?:collections|typing|unified_ops|pathlib)\.(?:[a-z_]+\.)*", "", annotation)
+    """Keep only the name of each class, as in `Module` for `torch.nn.modules.module.Module`."""
+    return re.sub(r"\b(?:[a-z_]+\.)+(?=[A-Z])", "", annotation)
 
 
 class _Text(str):

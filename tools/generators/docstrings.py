@@ -42,9 +42,10 @@ class Docstring:
         if section == "Formula":
             return f"```text\n{body}\n```"
         if section == "Example":
-            return f"```pycon\n{body}\n```"
+            # ruff formats Markdown's code too, and wants the quotes that would end a docstring.
+            return f"```pycon\n{body}\n```".replace("'''", '"""')
         return "\n".join(
-            _wrapped(f"- {', '.join(f'`{name}`' for name in names)}: {text}" if names else text)
+            _wrapped(f"- {', '.join(f'**`{name}`**' for name in names)}: {text}" if names else text)
             for names, text in self.entries(section)
         )
 

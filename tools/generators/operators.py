@@ -4,7 +4,9 @@ import inspect
 import itertools
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 
 from generators import NOTICE, ROOT, docstrings
 from unified_ops.adapters.mindspore.classes import class_name
@@ -17,7 +19,8 @@ from unified_ops.kernels.ascend.kernel import Aclnn
 
 FOLDER = ROOT / "docs/reference/ops"
 CPU_KERNELS = ROOT / "unified_ops/kernels/csrc/cpu"
-CHIPS = {"a2_or_later": "Atlas A2 or later", "ascend_950_or_later": "Ascend 950 or later"}
+CHIPS = {"Atlas A2": "Ascend910B4", "A3": "Ascend910_9392", "Ascend 950": "Ascend950PR_9599"}
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
 LOW = "the low-precision dtype"
 
 INTRODUCTION = """\
@@ -86,10 +89,9 @@ def page(op: Definition, ops: list[Definition]) -> str:
         else:
             text = linked(text)
         parts += [f"## {docstrings.TITLES[section]}", text]
-    parts += ["## Gradient", _gradient(op)]
-    if op.autocast:
-        parts += ["## Autocast", _autocast(op)]
-    return "\n\n".join([*parts, "## Kernels", _kernels(op)]) + "\n"
+        if section == "Args" and op.autocast:
+            parts.append(_autocast(op))
+    return "\n\n".join([*parts, "## Gradient", _gradient(op), "## Kernels", _kernels(op)]) + "\n"
 
 
 def _source(op: Definition) -> Path:
@@ -137,18 +139,21 @@ def _gradient(op: Definition) -> str:
         return "The op has no gradient."
     text = "The op has its own backward." if op.backward else "It comes from the op's reference."
     if constant := [each.name for each in op.outputs if not each.differentiable]:
-        text += f" No gradient flows through {_listed(constant)}."
+        text += (
+            f" No gradient flows through {_listed(constant)}{' by default' * bool(op.delegates)}."
+        )
     return text
 
 
 def _autocast(op: Definition) -> str:
-    sentences = []
+    clauses = []
     for rule in dict.fromkeys(op.autocast.values()):
-        names = [op.schema.arguments[i].name for i, each in op.autocast.items() if each == rule]
-        sentences.append(f"casts {_listed(names)} to {LOW if rule == 'low' else rule}")
+        cast = [index for index, each in op.autocast.items() if each == rule]
+        names = _listed([op.schema.arguments[index].name for index in cast])
+        what = "its floating-point inputs" if set(cast) == set(op.tensor_arguments) else names
+        clauses.append(f"{what} to {LOW if rule == 'low' else rule}")
     return (
-        f"Under [autocast](../../definitions.md#autocast), the op {', and '.join(sentences)}.\n"
-        "Only float16, bfloat16 and float32 tensors are cast."
+        f"Under [autocast](../../definitions.md#autocast), the op casts {', and '.join(clauses)}."
     )
 
 
@@ -158,23 +163,38 @@ def _kernels(op: Definition) -> str:
     parts = [_table(op)]
     for helper in filter(lambda each: each.kernels, helpers):
         summary = docstrings.parse(helper.doc).summary
-        parts += [f"The private op `{helper.name}` has its own kernels. {summary}", _table(helper)]
+        parts += [f"**`{helper.name}`** (private): {summary}", _table(helper)]
     return "\n\n".join(parts)
 
 
 def _table(op: Definition) -> str:
-    rows = ["| Device | Kernel | Dtypes | Needs |", "|---|---|---|---|"]
+    rows = ["| Device | Kernel | Dtypes | Limited to |", "|---|---|---|---|"]
     for backend, kernels in op.kernels.items():
         for kernel in kernels:
             if isinstance(kernel, Aclnn):
-                code, dtypes = ", ".join(f"`{name}`" for name in kernel.names), kernel.dtypes
+                code, dtypes = _functions(kernel.names), kernel.dtypes
             else:
                 source = _cpu_source(kernel.symbol)
                 code = _link(f"`{source.name}`", source)
                 dtypes = kernel.dtypes or kernel.function(op).dtypes
-            cells = _device(backend), code, ", ".join(dtypes or ["any"]), _needs(kernel)
+            cells = _device(backend), code, _dtypes(dtypes), _needs(op, kernel)
             rows.append(f"| {' | '.join(cells)} |")
     return "\n".join(rows)
+
+
+def _functions(names: Sequence[str]) -> str:
+    """The main ACLNN functions come first. A long list ends in small steps, such as casts."""
+    shown = names if len(names) <= 6 else names[:3]
+    rest = f" and {len(names) - len(shown)} more" if shown != names else ""
+    return ", ".join(f"`{name}`" for name in shown) + rest
+
+
+def _dtypes(dtypes: Sequence[str] | None) -> str:
+    if not dtypes:
+        return "any"
+    floats = [each for each in FLOATS if each in dtypes]
+    others = [each for each in dtypes if each not in FLOATS]
+    return ", ".join([*(["floating-point"] if floats == FLOATS else floats), *others])
 
 
 def _cpu_source(symbol: str) -> Path:
@@ -182,10 +202,15 @@ def _cpu_source(symbol: str) -> Path:
     return next(path for path in CPU_KERNELS.rglob("*.cpp") if export.search(path.read_text()))
 
 
-def _needs(kernel: Kernel) -> str:
+def _needs(op: Definition, kernel: Kernel) -> str:
     needs = []
-    if kernel.when is not None:
-        needs.append(CHIPS.get(kernel.when.__name__, "a call that its `when=` accepts"))
+    if condition := kernel.condition(op):
+        if set(condition.parameters) == {"device"}:
+            devices = {chip: SimpleNamespace(soc=soc, cann=None) for chip, soc in CHIPS.items()}
+            needs.append(", ".join(chip for chip in CHIPS if condition({"device": devices[chip]})))
+        else:
+            on_chips = " and chips" if "device" in condition.parameters else ""
+            needs.append(f"Certain arguments{on_chips}")
     if isinstance(kernel, Aclnn) and kernel._cann:
         needs.append(f"CANN {kernel._cann} or later")
-    return ", ".join(needs)
+    return "; ".join(needs)

@@ -28,6 +28,13 @@ html_search_language = "en-zh"
 class SearchEnglishAndChinese(SearchEnglish):
     """Chinese has no spaces, so also index each run of Chinese characters, and each pair in it."""
 
+    lang = html_search_language
+    # This splits a query in the browser. Almost every page has the `uo` of `uo.trace`, so drop it.
+    js_splitter_code = r"""
+        var splitQuery = (query) =>
+          query.replace(/\buo(\.|::)/g, " ").split(/[^\p{L}\p{N}_]+/u).filter(Boolean);
+    """
+
     def split(self, input: str) -> list[str]:
         runs = re.findall(r"[\u4e00-\u9fff]+", input)
         pairs = [run[i : i + 2] for run in runs for i in range(len(run) - 1)]
@@ -35,7 +42,6 @@ class SearchEnglishAndChinese(SearchEnglish):
 
 
 def setup(app):
-    SearchEnglishAndChinese.lang = html_search_language
     app.add_search_language(SearchEnglishAndChinese)
     # The plain copies of source files that stage.py made.
     app.config.html_extra_path = [str(Path(app.srcdir, "_files"))]

@@ -36,14 +36,14 @@ def toctree(entries: list[tuple[str, str]], page: Path, caption: str = "") -> st
     lines = [":hidden:", f":caption: {caption}"] if caption else [":hidden:"]
     for title, link in entries:
         place = place_of((page.parent / link).resolve())
-        lines.append(f"{title.replace('`', '')} <{relative(place, page)}>")
+        lines.append(f"{title} <{relative(place, page)}>")
     return "\n".join(["\n```{toctree}", *lines, "```\n"])
 
 
 def navigation(page: Path, text: str) -> str:
     """The sidebar has each link that begins a list item of the index, and each op."""
     if page == DOCS / "operators.md":
-        return toctree(sorted(re.findall(r"(?m)^\| \[(.+?)\]\((.+?)\)", text)), page)
+        return toctree(sorted(re.findall(r"(?m)^\| \[`(.+?)`\]\((.+?)\)", text)), page)
     if page != DOCS / "index.md":
         return ""
     sections = [part.partition("\n") for part in text.split("\n## ")[1:]]

@@ -120,7 +120,7 @@ class AclOp(Aclnn):
 
 
 def _default_node(op: Signature, named: Mapping[str, object], used: set[str]) -> aclop_call.Node:
-    """Only the members of a list need the names of the operator's own tensors."""
+    """Build the node from the schema. Only list inputs are named: the others go by position."""
     node = aclop_call.Node([], [], [])
     for index, argument in enumerate(op.schema.arguments):
         value, kind = named[argument.python_name], argument.type

@@ -33,7 +33,7 @@ _ATTRIBUTE_TYPES = (
 
 
 class Node(NamedTuple):
-    """One call. A tensor whose name is empty goes by its place alone."""
+    """One call of a legacy operator. A tensor with an empty name is matched by its position."""
 
     inputs: Named
     attributes: Named
@@ -42,7 +42,7 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class HostInput:
-    """Numbers that go as a tensor in host memory. `values` is one number, or a flat list."""
+    """Numbers that are passed as a tensor in host memory. `values` is a number or a flat list."""
 
     values: object
     shape: tuple[int, ...]
@@ -84,7 +84,7 @@ def parameters(kind: str, node: Node) -> list[object]:
 
 
 def checked_node(declared: object) -> Node:
-    """What the function of a `uo.AclOp` returned."""
+    """Check what the function of a `uo.AclOp` returned, and convert it to a `Node`."""
     parts = declared if isinstance(declared, tuple) else ()
     if len(parts) != 3 or not all(isinstance(each, Mapping) for each in parts):
         raise TypeError(
@@ -146,7 +146,7 @@ def _tensors(what: str, value: object, remedy: str) -> object:
             raise TypeError(f"{what} takes tensors, got {describe(plain(each))}. {remedy}")
         if not _is_dense(each):
             raise ValueError(f"{what} has strides, which a legacy operator cannot take")
-    # The call list would read one on the host as integers. The caller sees its device by itself.
+    # Unmark a host tensor, or the call list passes it as integers. The C++ side checks devices.
     tensors = [replace(each, on_host=False) for each in _members(value)]
     return tensors[0] if isinstance(value, Operand) else Typed(tensors, c_types.TENSOR_LIST)
 

@@ -22,7 +22,7 @@ def is_pointer(c_type: str) -> bool:
 
 
 def fits(given: str, declared: str) -> bool:
-    """Whether a function that declares one type reads any value of the given type unchanged."""
+    """Whether a value of the given C type is read correctly by a parameter of the declared type."""
     if given == NULL:
         return is_pointer(declared)
     # A C enum is an int, and the caller extends every integer to 64 bits.

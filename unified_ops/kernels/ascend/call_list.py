@@ -29,7 +29,7 @@ _ARGUMENT, _RESULT, _SCRATCH, _VIEW, _CONSTANT, _LABEL = range(100, 106)
 _UNPACKED, _STRIDES, _SHRINKS, _HOST_INTEGER, _HOST_INTEGERS, _OFFSET = range(106, 112)
 _WORKSPACE = 21  # UO_ACLNN_WORKSPACE
 
-# The library knows a constant by the address of its bytes, so none is ever dropped.
+# The kernel library identifies a constant by the address of its bytes, so we never free one.
 _constants: dict[bytes, bytes] = {}
 
 _ITEM_TYPES = {
@@ -74,10 +74,10 @@ def c_type_of(value: object) -> str:
 
 
 class CallList:
-    """The calls of one plan.
+    """The ACLNN calls of one plan.
 
-    `viewed` holds the arguments whose views take them to be dense, and `whole` those that go as the
-    call brings them. Each call is lent `workspace`, if that is set.
+    `viewed` holds the arguments that a view assumes to be dense. `whole` holds those that are
+    passed unchanged. If `workspace` is set, every call uses that tensor as its workspace.
     """
 
     def __init__(self) -> None:
@@ -110,14 +110,14 @@ class CallList:
         return given
 
     def dense_arguments(self, wanted: frozenset[int], names: Sequence[str]) -> frozenset[int]:
-        """`wanted`, and the arguments that the calls' views take to be dense."""
+        """Return `wanted`, plus the arguments that must be dense because a call views them."""
         dense = wanted.union(self.viewed)
         if both := dense & self._spanned:
             raise ValueError(f"'{names[min(both)]}' is given both as a span and as dense")
         return dense
 
     def check_reported(self, name: str, results: Sequence[Operand]) -> None:
-        """A size or a number that only the device knows must come from one of the calls."""
+        """Check that some call writes each size or number that only the device can compute."""
         for result in results:
             source = result.source
             if isinstance(source, Buffer) and source.result is not None:

@@ -10,8 +10,8 @@ from typing import Any
 from unified_ops.kernels.ascend.version import CannVersion
 from unified_ops.kernels.runtime.library import symbol_address
 
-# Before 8.5 a component's `Version` is an internal number (7.7.0.1.238 in 8.1.RC1), so only the
-# file that came with 8.5 is asked for that key.
+# Before 8.5 a component's `Version` is an internal number (7.7.0.1.238 in 8.1.RC1), so we read that
+# key only from the file that 8.5 introduced.
 _VERSION_FILES = (
     ("{machine}-linux/ascend_toolkit_install.info", "version"),
     ("opp/version.info", "version_dir"),

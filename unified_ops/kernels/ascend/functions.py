@@ -136,7 +136,7 @@ def _sites(path: Path) -> tuple[tuple[str, tuple[str, ...]], ...]:
 
 @functools.lru_cache(maxsize=4096)
 def _find(name: str, environment: tuple[str | None, ...]) -> Function:
-    """The environment only keys the cache, which keeps no failure."""
+    """`environment` is only a key for the cache. A failed search is not cached."""
     table = _UoAclnn.from_address(ctypes.CFUNCTYPE(ctypes.c_void_p)(symbol_address("uo_aclnn"))())
     reason = ctypes.c_char_p()
     address = table.find(name.encode(), ctypes.byref(reason))
@@ -148,7 +148,7 @@ def _find(name: str, environment: tuple[str | None, ...]) -> Function:
 
 @functools.cache
 def _headers_by_function(folder: Path) -> dict[str, list[Path]]:
-    """A header's name does not follow from its functions': aclnnInplaceAdd is in aclnn_add.h."""
+    """Index the headers, whose names are not predictable: aclnnInplaceAdd is in aclnn_add.h."""
     headers: dict[str, list[Path]] = {}
     for path in sorted(folder.glob("*.h")) + sorted(folder.glob("*/*.h")):
         try:

@@ -27,7 +27,7 @@ class Node(NamedTuple):
 
 
 def checked_node(op: Signature, declared: object, produced: Sequence[Operand]) -> Node:
-    """What a `ge=` function returned. Its outputs must include all of `produced`."""
+    """Check what a `ge=` function returned. Its outputs must include all of `produced`."""
     parts = declared if isinstance(declared, tuple) else ()
     if [type(each) for each in parts] != [str, dict, dict, dict]:
         raise OpTypeError(

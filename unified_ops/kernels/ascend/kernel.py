@@ -208,7 +208,7 @@ class Aclnn(Kernel):
         )
 
     def calls(self, request: Request, used: set[str]) -> list[Call]:
-        """The calls that `request` comes to. `used` collects the attributes that decide them."""
+        """Return the ACLNN calls for `request`. Add the attributes they depend on to `used`."""
         op = request.op
         named = named_operands(request, used, self._per_call)
         if self._empty != "call":
@@ -261,7 +261,10 @@ class Aclnn(Kernel):
         return list(map(self._checked_call, given if self._is_sequence else [(self.name, given)]))
 
     def _default_parameters(self, request: Request, used: set[str]) -> list[operands.Typed]:
-        """They leave out last arguments with defaults, if the installed header lacks those."""
+        """The schema's arguments, then its results.
+
+        If the installed header lacks the last arguments and those have defaults, leave them out.
+        """
         from unified_ops.kernels.ascend import functions
 
         op, function = request.op, functions.find(self.name)

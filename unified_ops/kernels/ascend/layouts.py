@@ -8,7 +8,7 @@ from unified_ops.core.schema.binding import items_of
 
 
 def in_other_formats(kernel: Kernel, request: Request) -> frozenset[int]:
-    """The arguments that come in a private format which the kernel does not take."""
+    """The arguments that have a private format which the kernel does not accept."""
     arguments = request.op.schema.arguments
     return frozenset(
         index
@@ -19,5 +19,5 @@ def in_other_formats(kernel: Kernel, request: Request) -> frozenset[int]:
 
 
 def except_views(kernel: Kernel, op: Signature, indices: Iterable[int]) -> frozenset[int]:
-    """Those of these arguments that the kernel does not take with their strides."""
+    """Remove from these arguments the ones that the kernel accepts with any strides."""
     return frozenset(indices).difference(op.tensors_named("views=", kernel.views))

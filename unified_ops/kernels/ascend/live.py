@@ -12,7 +12,7 @@ from typing import Any
 
 
 class Live:
-    """The value of the argument at `index`, whose name goes into `used` once it is looked at."""
+    """A placeholder for the argument at `index`. Reading its value adds its name to `used`."""
 
     def __init__(self, value: Any, index: int, name: str, c_type: str, used: set[str]) -> None:
         self.index_in_call, self.c_type = index, c_type
@@ -33,7 +33,7 @@ class LiveNumber(Live):
 
 
 class LiveList(Live, Sequence[Any]):
-    """A list of numbers. Its length is part of every plan's key, so that may be asked."""
+    """A list of numbers. Reading its length is free, because every plan's key includes it."""
 
     def __len__(self) -> int:
         return len(self._value)
@@ -46,7 +46,7 @@ class LiveList(Live, Sequence[Any]):
 
 
 def plain(value: object) -> object:
-    """`value` itself, or the present value of a stand-in."""
+    """Return the current value of a `Live` placeholder, or any other value unchanged."""
     return value.read() if isinstance(value, Live) else value
 
 

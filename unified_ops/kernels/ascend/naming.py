@@ -53,10 +53,10 @@ def named_operands(
 
 
 def schema_order(request: Request, used: set[str], without: Collection[int] = ()) -> list[Typed]:
-    """A call's arguments and then its results, each as the C type of its schema type.
+    """A call's arguments and then its results, each with the C type for its schema type.
 
-    It leaves out the arguments at `without`, those that place a result, and the numbers that
-    inference gives.
+    It leaves out the arguments at `without`, any Device, Layout or MemoryFormat, and the number
+    results that inference already gave.
     """
     op, parameters = request.op, []
     numbers = [each.name for each in op.schema.arguments if each.type.base in MAY_BE_LIVE]

@@ -79,7 +79,7 @@ class Operand:
 
     @property
     def is_whole(self) -> bool:
-        """Whether it has the shape and the dtype that the call brings."""
+        """Whether it is the call's tensor unchanged, and not a view or a relabelling of it."""
         return self.strides is None and not self.unpacked
 
 
@@ -120,7 +120,7 @@ class Typed:
 
 
 class SchemaList(tuple[object, ...]):
-    """A list that remembers its C type, which its items cannot tell when there are none."""
+    """A list that records its C type, since the type of an empty list cannot be inferred."""
 
     c_type: str | None = None
 

@@ -32,7 +32,7 @@ _LIBRARIES_KEPT = 3
 
 
 class _Recipe(NamedTuple):
-    """All that names a build. The compiler is left out, so a machine with none can find it."""
+    """What identifies a build. It omits the compiler, so a machine with none can use the cache."""
 
     sources: list[str]
     cflags: list[str]
@@ -131,7 +131,7 @@ class OpBuilder:
                     _sweep(entry)
                 return self._compile(recipe, entry, compiler)
         except OSError as error:
-            # What another compiler built is still right, and better than nothing.
+            # We cannot build here, but a library that another compiler built is still correct.
             if isinstance(found := _look_up(entry, None), Path):
                 return found
             raise BuildError(
@@ -213,7 +213,7 @@ class OpBuilder:
             )
             records = record_inputs(inputs, started_ns)
             system = record_inputs(system_inputs if self._watches_system_inputs else (), started_ns)
-            # The loader knows a library by its path, so new contents need a new name.
+            # The loader never reloads a path that it has loaded, so new contents need a new name.
             library = Path(f"{file_stem(self.name)}-{digest_of(output)[:12]}.so")
             output.chmod(0o755)
             output.replace(entry / library)
@@ -225,7 +225,7 @@ class OpBuilder:
 
 
 def _look_up(entry: Path, compiler: toolchain.Compiler | None) -> Path | str:
-    """The entry's library, or why it will not do. With no compiler, any compiler's will."""
+    """Return the entry's library, or why it is unusable. With no `compiler`, any build counts."""
     cache.check_private(entry.parent)
     cache.check_private(entry)
     manifest = Manifest.read(entry)

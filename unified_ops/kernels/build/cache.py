@@ -65,12 +65,12 @@ def _is_own_group(gid: int) -> bool:
 
 @contextmanager
 def locked(entry: Path) -> Iterator[bool]:
-    """Create one build's folder and hold its lock, which the kernel drops if this process dies.
+    """Create one build's folder and hold its lock. Linux releases the lock if this process dies.
 
-    It gives False on a file system with no locks. A lock file would outlive a killed build there,
-    so processes then build side by side.
+    It yields False on a file system with no locks. Processes then build at the same time, because a
+    lock file would stay behind after a killed build.
     """
-    # The root alone keeps others out, so one chmod lets them read a cache baked into an image.
+    # Only the root folder is private, so one chmod lets other users read a cache in an image.
     entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     check_private(entry.parent)
     entry.mkdir(mode=0o755, exist_ok=True)

@@ -17,7 +17,7 @@ _MARK = b"\nunified_ops was built from:"
 
 
 def write(library: Path, target: Path, folder: Path, inputs: Iterable[FileRecord]) -> None:
-    """Copy `library` to `target`. The plugin's own files are those reached by way of `folder`."""
+    """Copy `library` to `target`, and record the inputs under `folder`: the plugin's own files."""
     prefix = f"{folder.absolute()}{os.sep}"
     own = {x.path.removeprefix(prefix): x.digest for x in inputs if x.path.startswith(prefix)}
     target.write_bytes(library.read_bytes() + _MARK + json.dumps(own, sort_keys=True).encode())
@@ -25,7 +25,7 @@ def write(library: Path, target: Path, folder: Path, inputs: Iterable[FileRecord
 
 
 def is_current(library: Path, folder: Path) -> bool:
-    """A file that the wheel leaves out cannot have been edited, so it does not count."""
+    """Whether the recorded files are unchanged. Files that the wheel omits are ignored."""
     _, mark, text = library.read_bytes().rpartition(_MARK)
     try:
         digests = json.loads(text) if mark else {}

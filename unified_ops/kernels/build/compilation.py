@@ -102,7 +102,7 @@ def _linked(trace: Path) -> list[str]:
 
 
 def _quote(words: Sequence[str]) -> str:
-    """A command line that neither ninja nor the shell finds any syntax in."""
+    """Quote a command line, so that neither ninja nor the shell interprets any part of it."""
     return shlex.join(words).replace("$", "$$")
 
 

@@ -25,7 +25,7 @@ def _stamp(path: Path) -> list[int]:
 
 
 class FileRecord(NamedTuple):
-    """A file as it once was. A relative path starts at the manifest's folder."""
+    """A file's state at the time of a build. A relative path starts at the manifest's folder."""
 
     path: str
     stamp: list[int]
@@ -50,9 +50,10 @@ def record_inputs(paths: Iterable[Path], started_ns: int) -> list[FileRecord]:
 
 
 class Manifest(NamedTuple):
-    """One finished build. It is written last, so a build that has none never happened.
+    """The record of a finished build. It is written last, so a build without one is incomplete.
 
-    `system_inputs` came with the compiler or through `-isystem`, so an image may well lack them.
+    `system_inputs` are the compiler's own files and those from `-isystem`. A container image may
+    lack them.
     """
 
     name: str

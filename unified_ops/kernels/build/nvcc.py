@@ -24,7 +24,7 @@ _CFLAGS = (
     "-Xcompiler=-fPIC,-fvisibility-inlines-hidden",
 )
 _ARCHITECTURE = r"-arch\b|-gencode\b|--gpu-architecture|--generate-code"
-# nvcc warns of an option that is given twice, so each of these yields to a flag that matches.
+# nvcc warns of an option that is given twice, so drop each of these if the user gives its match.
 # `all-major` is machine code for each generation that nvcc knows, and PTX for later ones.
 _DEFAULTS = {"-std=c++17": "--?std", "-O2": r"-O\d|--optimize", "-arch=all-major": _ARCHITECTURE}
 
@@ -71,7 +71,7 @@ class Nvcc(Toolchain):
         return [*super().library_folders(listing), *re.findall(r'"?-L([^"]+?)(?:"| -|$)', own)]
 
     def knows(self, architectures: Sequence[str]) -> bool:
-        """Whether it is there, and is recent enough for each of these, such as "sm_90"."""
+        """Whether nvcc is installed and supports each of these architectures, such as "sm_90"."""
         compiler = self.find()
         listed = ask(compiler.command, "--list-gpu-code").split() if compiler else ()
         return set(architectures) <= set(listed)

@@ -9,16 +9,19 @@ from unified_ops.kernels.runtime import isa
 
 
 class Targets:
-    """A build has a name, which is a stored format: wheels carry it. `cflags` are the author's."""
+    """The builds of one kernel. Released wheels contain their names, so those must not change.
+
+    In the methods, `cflags` are the flags that the kernel's author gave.
+    """
 
     builder: type[OpBuilder] = OpBuilder
 
     def ahead_of_time(self) -> Sequence[str]:
-        """Those that together serve any machine. The first loads on every one."""
+        """The builds that together cover every machine. The first one loads on any machine."""
         return list(isa.compiler_flags())
 
     def for_this_machine(self, cflags: Sequence[str], is_built: Callable[[str], bool]) -> str:
-        """The one that a call uses."""
+        """The build that a call on this machine uses."""
         return isa.active()
 
     def cflags(self, name: str) -> Sequence[str]:

@@ -35,7 +35,7 @@ class Toolchain:
         return find_compiler()
 
     def missing(self) -> str:
-        """What to tell someone for whom `find` found nothing."""
+        """The message for when `find` finds no compiler."""
         chosen = os.environ.get("CXX", "").strip()
         cause = f"CXX is {chosen!r}, which is not a program" if chosen else "none is on PATH"
         return (
@@ -44,7 +44,7 @@ class Toolchain:
         )
 
     def cflags(self, given: Sequence[str]) -> list[str]:
-        """The flags of every build, and then those given, which win."""
+        """The default flags, then the given ones, which can therefore override them."""
         return ["-std=c++17", "-O2", "-fPIC", "-fvisibility-inlines-hidden", *given]
 
     def check_words(self, name: str, words: Sequence[str]) -> None:
@@ -72,7 +72,10 @@ def find_compiler() -> Compiler | None:
 def first_compiler(
     variable: str, usual: Sequence[str], settings: Sequence[str] = ()
 ) -> Compiler | None:
-    """The one that `variable` names, or else of `usual`. It reads the variables `settings`."""
+    """The compiler that `variable` names, or else the first of `usual` that is installed.
+
+    The environment variables in `settings` become part of its identity.
+    """
     chosen = os.environ.get(variable, "").strip()
     for candidate in [chosen] if chosen else usual:
         try:
@@ -96,7 +99,7 @@ def _identify(word: str) -> str:
 
 
 def ask(compiler: Sequence[str], *arguments: str) -> str:
-    """What a compiler says of itself, in English, and without the user's search paths."""
+    """Run the compiler to query it, with English output and without the user's search paths."""
     import subprocess
 
     env = {name: value for name, value in os.environ.items() if name not in _SEARCH_VARIABLES}

@@ -30,7 +30,7 @@ class Gpu(NamedTuple):
 
 @functools.cache
 def gpus() -> tuple[Gpu, ...]:
-    """In the frameworks' order. There are none without a driver that starts."""
+    """The GPUs, in the order in which the frameworks number them. Empty if no driver works."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -272,7 +272,7 @@ def test_a_generator_of_ones_own_serves_eager_calls_and_a_whole_graph_refuses_it
         found.append([function(x).numpy() for _ in range(2)])
     assert_array_equal(*found)
     assert (found[0][0] != found[0][1]).any()
-    with pytest.raises(Exception, match="dropout: a static graph of Paddle draws only from"):
+    with pytest.raises(Exception, match="dropout: a static graph of Paddle can use only"):
         whole(program)(x)
     with pytest.raises(TypeError, match="dropout: the generator must be a Paddle generator"):
         ours.dropout(x, 0.5, np.random.default_rng())

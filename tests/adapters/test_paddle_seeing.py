@@ -169,6 +169,17 @@ def test_a_loaded_model_runs_a_replacement_or_refuses_it():
         loaded(leaf())
 
 
+def test_a_trace_of_a_graph_has_its_references_and_the_ops_of_its_backwards():
+    def model(x):
+        return ours.paddle_seeing.traced(ours.silu(x))
+
+    define("traced", 2)
+    with uo.trace() as calls:
+        whole(model)(leaf()).sum().backward()
+    found = [(each.op, each.framework, each.kernel is None) for each in calls]
+    assert found == [("paddle_seeing::traced", "paddle", True), ("silu_backward", "paddle", False)]
+
+
 @modes
 def test_strict_mode_refuses_a_fallback(mode, monkeypatch):
     def model(x):

@@ -33,8 +33,9 @@ def env():
     [
         ("adapters/test_paddle*.py", "not thousands and not upgrades"),
         ("ascend/stand_in/test_paddle_training.py", "not bfloat16"),
+        ("ascend/stand_in/test_paddle_amp.py", "custom_list or plugin or saved_model"),
     ],
-    ids=["cpu", "npu"],
+    ids=["cpu", "npu", "amp"],
 )
 def test_paddles_tests(env, pattern, choice):
     files = sorted((ROOT / "tests").glob(pattern))

@@ -74,6 +74,8 @@ def on_the_npu():
     # SOT caches by code object, and does not notice that AMP's settings have changed.
     OpcodeExecutorCache().clear()
     InferMetaCache().clear()
+    with paddle.amp.auto_cast():  # A GradScaler turns itself off if the last dtype was bfloat16.
+        pass
     with min_graph_size_guard(0), strict_mode_guard(True):
         yield
     paddle.set_device(before)
@@ -303,6 +305,7 @@ def test_cpu_tensors_are_not_cast():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.filterwarnings("ignore:matmul. no kernel")
 def test_a_weight_in_a_private_format(dtype):
     weight = np.arange(32 * 16).reshape(32, 16) % 7
     tiled = in_format(paddle.to_tensor(weight, dtype), 29)

@@ -125,7 +125,7 @@ def test_what_would_lose_a_format_is_refused(retile):
 
     for function, x in (reads, tiled()), (gives, paddle.ones([16, 16])):
         with pytest.raises(
-            ValueError, match=r"(abs|on_npu::\w+): a static graph of Paddle carries"
+            ValueError, match=r"(abs|on_npu::\w+): Paddle's static graphs cannot use"
         ):
             whole(function)(x)
     with pytest.raises(RuntimeError, match="add_: 'x' has a private storage format"):

@@ -30,6 +30,8 @@ COMPILERS = {
 def on_the_npu():
     before = paddle.get_device()
     paddle.set_device("npu")
+    with paddle.amp.auto_cast():  # A GradScaler turns itself off if the last dtype was bfloat16.
+        pass
     yield
     paddle.set_device(before)
 

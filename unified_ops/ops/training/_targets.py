@@ -30,7 +30,9 @@ def by_target(
     """`values` [N], with 0 where the target is ignored and NaN where it is out of range."""
     is_ignored = target == ignore_index
     is_valid = is_ignored | ((target >= 0) & (target < classes))
-    return xp.where(is_ignored, 0.0, values * xp.where(is_valid, 1.0, xp.nan))
+    # As a factor, the NaN reaches the row's gradient too.
+    factors = xp.where(is_valid, xp.ones_like(values), xp.nan)
+    return xp.where(is_ignored, 0.0, values * factors)
 
 
 def is_target(xp: Namespace, target: Array, first: int, count: int) -> Array:

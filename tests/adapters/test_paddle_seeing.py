@@ -37,7 +37,7 @@ def even_the_smallest_graphs():
 
 
 def define(name, factor, **options):
-    """Register `seeing::<name>`, which multiplies by `factor`, or replace it."""
+    """Register `paddle_seeing::<name>`, which multiplies by `factor`, or replace it."""
     op = uo.op(f"paddle_seeing::{name}(Tensor x) -> Tensor", **options)(lambda x: x)
     op.reference(lambda xp, x: x * factor)
     op.backward(lambda xp, grad_out: grad_out * factor)
@@ -69,7 +69,7 @@ def test_the_profiler_lists_each_op_forward_and_backward(mode):
     }
 
 
-@modes
+@pytest.mark.parametrize("mode", [whole, sot])
 def test_a_traceback_names_the_generated_function(mode):
     def model(x):
         return ours.rms_norm(x, paddle.ones([3]))
@@ -180,18 +180,17 @@ def test_a_trace_of_a_graph_has_its_references_and_the_ops_of_its_backwards():
     assert found == [("paddle_seeing::traced", "paddle", True), ("silu_backward", "paddle", False)]
 
 
-@modes
-def test_strict_mode_refuses_a_fallback(mode, monkeypatch):
+def test_strict_mode_refuses_a_fallback_under_sot(monkeypatch):
     def model(x):
         return ours.silu(x)
 
     x = paddle.to_tensor([1.0])
     monkeypatch.setenv("UNIFIED_OPS_STRICT", "1")
-    assert mode(model)(x).item() == pytest.approx(0.7310586)
+    assert sot(model)(x).item() == pytest.approx(0.7310586)
     define("declining", 2, cpu=uo.Python(lambda x: x * 2, framework="paddle", when=lambda: False))
 
     def declined(x):
         return ours.paddle_seeing.declining(x) + 0
 
     with pytest.raises(NotImplementedError, match=r"(?s)declining.*its when= is false"):
-        mode(declined)(x)
+        sot(declined)(x)

@@ -46,7 +46,7 @@ def cast_dtypes(op: Definition, specs: Values, low: str | None) -> list[DType | 
     return precision.cast_dtypes(op, specs, low)
 
 
-def cast(op: Definition, values: Values) -> Values:
+def cast(op: Definition, values: tuple[Any, ...]) -> tuple[Any, ...]:
     """Checked `values`, with each tensor in the dtype that mixed precision gives it."""
     specs = TENSORS.specs(op, values)
     # Most mixtures, such as half-precision data with float32 weights, need no cast in any case.

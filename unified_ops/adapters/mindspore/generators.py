@@ -10,8 +10,7 @@ import mindspore
 import numpy as np
 from mindspore import Tensor, ops
 
-from unified_ops.adapters.mindspore import internals, target
-from unified_ops.adapters.mindspore.graph import compiler
+from unified_ops.adapters.mindspore import compiler, internals, target
 from unified_ops.core.errors import OpNotImplementedError, OpTypeError, describe
 
 _STEP = 0  # The command of the primitive `Generator` that advances it.

@@ -132,7 +132,7 @@ def _mixed_precision() -> tuple[Callable[..., Any], ...]:
 suspend_casts, resume_casts, strategy_dtype, exempt_from_casts = (
     RELEASE.optional("mixed precision", _mixed_precision) or (lambda *_: None,) * 4
 )
-white_list = _optional("the level O1", "mindspore.train.amp:AMP_WHITE_LIST", [])
+white_list = _optional("mixed precision at level O1", "mindspore.train.amp:AMP_WHITE_LIST", [])
 
 # Generators.
 step = _needed(RANDOM, "mindspore:Generator._step")

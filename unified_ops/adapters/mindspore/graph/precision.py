@@ -10,7 +10,8 @@ import mindspore
 import numpy as np
 
 from unified_ops.adapters.common import call_values
-from unified_ops.adapters.mindspore.graph import compiler, generated
+from unified_ops.adapters.mindspore import compiler
+from unified_ops.adapters.mindspore.graph import generated
 from unified_ops.adapters.mindspore.graph.descriptions import Described
 from unified_ops.adapters.mindspore.graph.primitives import Function, Selector
 from unified_ops.adapters.mindspore.tensors import TENSORS

@@ -9,8 +9,7 @@ from typing import Any
 from mindspore import ops
 
 from unified_ops.adapters.common.functions import as_tuple
-from unified_ops.adapters.mindspore import build, internals, sharding, target
-from unified_ops.adapters.mindspore.graph import compiler
+from unified_ops.adapters.mindspore import build, compiler, internals, sharding, target
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import Values
@@ -168,20 +167,20 @@ class Selector(ops.PrimitiveWithInfer):
         internals.infer_afresh(self)
         # Primitives with equal attributes would share their results.
         self.add_prim_attr("identity", id(self))
-        self._eager, self._in_graph = eager, in_graph
+        self.eager, self.in_graph = eager, in_graph
         self._function: Function | None = None
 
     def forward_to(self, other: Selector) -> None:
         """Give the functions of `other` from now on."""
-        self._eager, self._in_graph, self._function = other._eager, other._in_graph, None
+        self.eager, self.in_graph, self._function = other.eager, other.in_graph, None
 
     def __call__(self, *values: Any) -> Any:
-        if self._function is None and self._eager:
-            self._function = self._eager()
+        if self._function is None and self.eager:
+            self._function = self.eager()
         return self._function
 
     def __infer__(self, *described: dict[str, Any]) -> dict[str, Any]:
-        return {"dtype": None, "shape": None, "value": self._in_graph(*described)}
+        return {"dtype": None, "shape": None, "value": self.in_graph(*described)}
 
     def __deepcopy__(self, memo: Any) -> Selector:
         return self

@@ -9,8 +9,8 @@ from mindspore import Tensor, ops
 
 from unified_ops.adapters.common import call_values, facade, graph_call, mutation
 from unified_ops.adapters.common.functions import as_tuple
-from unified_ops.adapters.mindspore import amp, autograd, internals
-from unified_ops.adapters.mindspore.graph import compiler, generated
+from unified_ops.adapters.mindspore import amp, autograd, compiler, internals
+from unified_ops.adapters.mindspore.graph import generated
 from unified_ops.adapters.mindspore.graph.primitives import Function
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.core.definition.definition import Definition

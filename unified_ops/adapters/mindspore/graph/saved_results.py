@@ -39,8 +39,8 @@ def marked(primitive: Primitive, name: str, targets: Sequence[int]) -> Primitive
     """Tell the pass that `primitive` writes its inputs `targets`, for the op `name`."""
     if not (start() and internals.RELEASE.is_proven):
         warnings.warn(
-            f"{name}: on {internals.RELEASE}, if a graph writes a result that its backward reads, "
-            "as that of exp does, the gradient may be wrong. MindSpore 2.10.0 is safe from that",
+            f"{name}: on {internals.RELEASE}, if a graph writes a result that a backward needs, "
+            "such as the result of exp, the gradient may be wrong. Use MindSpore 2.10.0",
             UnifiedOpsWarning,
             stacklevel=1,
         )

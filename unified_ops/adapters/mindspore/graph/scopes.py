@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import mindspore
 
-from unified_ops.adapters.mindspore.graph import compiler, generated
+from unified_ops.adapters.mindspore import compiler
+from unified_ops.adapters.mindspore.graph import generated
 from unified_ops.adapters.mindspore.graph.primitives import Function
 from unified_ops.core.source import define_function
 

@@ -132,10 +132,14 @@ class _Options(NamedTuple):
     tensors: Parameters
     attributes: Parameters
     sparse_mode: int
-    bias_type: int
     seed_and_offset: Parameters
     # True for the queries that see no key. None if there can be no such query.
     blind: Operand | None
+    bias: Operand | None
+
+    @property
+    def bias_type(self) -> int:
+        return _BIAS_BEFORE_SCALE if self.bias is None else _BIAS_AFTER_SCALE
 
 
 def _options(call: _Call, is_v4: bool) -> Steps[_Options]:
@@ -163,9 +167,9 @@ def _options(call: _Call, is_v4: bool) -> Steps[_Options]:
         (bias, drop_mask, None, masking.mask),
         (scale, kept, masking.before, masking.after, heads, "BNSD"),
         masking.mode,
-        _BIAS_BEFORE_SCALE if bias is None else _BIAS_AFTER_SCALE,
         draw,
         blind,
+        bias,
     )
 
 
@@ -240,14 +244,17 @@ def _backward_calls(is_v4: bool, **given: Any) -> Calls:
     inputs = call.q, call.k, call.v, given["grad_out"], *options.tensors
     inputs = *inputs, peak, total, empty, call.out
     results = given["grad_q"], given["grad_k"], given["grad_v"]
+    # ACLNN does not write the gradient of a bias. torch_npu gives it room all the same.
+    unwritten = empty if options.bias is None else scratch(options.bias.shape, call.q.dtype)
     if is_v4:
         unused = *(None,) * 8, *_unused_lists(5)  # No sink, ropes or scales.
         added = options.bias_type, *options.seed_and_offset, _SAME_DTYPE
         attributes = *options.attributes, "", *modes, *added
-        yield f"{_BACKWARD}V4", (*inputs, *unused, *attributes, *results, None, None, empty, None)
+        all_results = *results, None, None, unwritten, None
+        yield f"{_BACKWARD}V4", (*inputs, *unused, *attributes, *all_results)
     elif call.bias is not None:
         attributes = *options.attributes, *modes, options.bias_type
-        yield f"{_BACKWARD}V2", (*inputs, *_unused_lists(3), *attributes, *results, empty)
+        yield f"{_BACKWARD}V2", (*inputs, *_unused_lists(3), *attributes, *results, unwritten)
     else:
         yield _BACKWARD, (*inputs, *_unused_lists(1), *options.attributes, *modes, *results, empty)
     if call.sinks is not None:

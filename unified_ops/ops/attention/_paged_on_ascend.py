@@ -86,7 +86,7 @@ def _masking(batch: _Batch) -> tuple[Operand | None, int]:
 
 
 def _check_lengths(batch: _Batch) -> None:
-    """For a plan that reads them anyway. ACLNN itself refuses the same."""
+    """Call this only where the plan depends on the lengths anyway. ACLNN checks them too."""
     blocks, block_size = batch.key_cache.shape[:2]
     check_lengths(batch.lengths, batch.table.shape[1], block_size)
     require(
@@ -224,7 +224,7 @@ def _calls(
 
 
 def _kernel(is_ragged_known: bool) -> uo.Aclnn:
-    """For a CANN that takes a ragged batch in one call, or for an earlier one."""
+    """The kernel for a CANN that takes sequences of any lengths in one call, or for an older."""
 
     def takes(device: Device, window_left: int) -> bool:
         require(not ascend_950_or_later(device), "the Ascend 950 needs a later version of it")

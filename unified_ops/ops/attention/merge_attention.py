@@ -51,10 +51,29 @@ def _aclnn_calls(
 def merge_attention(
     out_a: TensorSpec, lse_a: TensorSpec, out_b: TensorSpec, lse_b: TensorSpec
 ) -> tuple[TensorSpec, TensorSpec]:
-    """The results of attention over two sets of keys together, from those over each set.
+    """Join the results of attention over two sets of keys into the result over both.
 
-    Each `out` is [..., width] and each `lse` [...], as `attention` and `paged_attention` give them.
-    A side whose `lse` is minus infinity has no keys, and its `out` is ignored.
+    Formula:
+        lse = log(exp(lse_a) + exp(lse_b))
+        out = out_a * exp(lse_a - lse) + out_b * exp(lse_b - lse)
+
+    A side whose `lse` is minus infinity has no keys, and its `out` is ignored. All four inputs have
+    a gradient. To train through this op, call `attention` with `lse_gradient=True`.
+
+    Args:
+        out_a: `[..., width]`, floating-point. The result over the first set of keys.
+        lse_a: `[...]`, float32 (float64 for float64). Its `lse`.
+        out_b: The shape and dtype of `out_a`. The result over the second set.
+        lse_b: The shape and dtype of `lse_a`.
+
+    Returns:
+        out: The shape and dtype of `out_a`.
+        lse: The shape and dtype of `lse_a`.
+
+    Example:
+        >>> a, b, lse = np.float32([[2]]), np.float32([[4]]), np.float32([0])
+        >>> uo.numpy.merge_attention(a, lse, b, lse)
+        (array([[3.]], dtype=float32), array([0.6931], dtype=float32))
     """
     check_alike(out_a=out_a, out_b=out_b)
     uo.check(out_a.ndim >= 1, "'out_a' has shape (), but must be [..., width].")

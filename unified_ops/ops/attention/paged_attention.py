@@ -29,6 +29,7 @@ from ._shared import at_least_one, check_heads, check_softcap, scale_for, softma
     cpu=uo.Prebuilt("paged_attention"),
     ascend=KERNELS,
     nondifferentiable=("out", "lse"),
+    autocast={"q": "low"},  # Casting a cache would copy all of it.
 )
 def paged_attention(
     q: TensorSpec,
@@ -38,14 +39,48 @@ def paged_attention(
     window_left: int,
     softcap: float,
 ) -> tuple[TensorSpec, TensorSpec]:
-    """`attention` of packed queries, [tokens, heads, width], over the caches of `scatter_kv_cache`.
+    """Attention of packed queries over a paged cache, for decoding, prefill or a mixture.
 
-    Sequence `i` has the queries from `cu_seqlens_q[i]` to `cu_seqlens_q[i + 1]`, and `seqlens_k[i]`
-    keys, which include those of the new tokens. Its key `j` is in the block
-    `block_table[i, j // block_size]`. Other slots, and other entries of the table, may hold
-    anything. The last query lines up with the last key. A query sees `window_left` keys before its
-    own, or all with -1. A `softcap` of `c` turns each scaled score `s` into `c * tanh(s / c)`.
-    `lse` is [tokens, heads]. A query with no key gives zeros, and an `lse` of minus infinity.
+    Formula:
+        queries = cu_seqlens_q[i] to cu_seqlens_q[i + 1]
+        k[j] = key_cache[block_table[i, j // block_size], j % block_size]    for j < seqlens_k[i]
+        out[queries], lse[queries] = attention(q[queries], k, v)             with v like k
+
+    The caches are those of `scatter_kv_cache`, and must already hold the new tokens. Slots and
+    entries of the table that no query sees may hold anything. In each sequence, the last query
+    lines up with the last key. A query that sees no key gives zeros, and an `lse` of minus
+    infinity. There is no gradient.
+
+    Args:
+        q: `[tokens, heads, width]`, floating-point.
+        key_cache: `[blocks, block_size, key_heads, width]`, the dtype of `q`. `heads` is a multiple
+            of `key_heads`.
+        value_cache: `[blocks, block_size, key_heads, value_width]`, the dtype of `q`.
+        block_table: `[sequences, blocks_per_sequence]`, int32 or int64. The blocks of each
+            sequence, in order.
+        cu_seqlens_q: The running totals of the sequences' queries, from 0 to `tokens`.
+        seqlens_k: The number of keys in each sequence, with those of the new tokens.
+        causal: Whether to hide the keys after a query's own.
+        window_left: How many keys a query sees before its own. -1 is unlimited.
+        scale: Multiplies `q @ k^T`. The default is `1 / sqrt(width)`.
+        softcap: Turns each scaled score `s` into `softcap * tanh(s / softcap)`. 0 is no limit.
+
+    Returns:
+        out: `[tokens, heads, value_width]`, the dtype of `q`.
+        lse: `[tokens, heads]`, float32 (float64 for float64). The logarithm of each softmax's
+            denominator.
+
+    Raises:
+        ValueError: If the lengths do not fit `q` and `block_table`.
+        IndexError: On the CPU, if a block that a query sees is not in the caches.
+
+    Example:
+        >>> q, keys = np.zeros((1, 1, 2), np.float32), np.zeros((2, 2, 1, 2), np.float32)
+        >>> values = np.array([1, 100, 2, 6], np.float32).reshape(2, 2, 1, 1)
+        >>> table = np.array([[1, 0]], np.int32)  # The three values are 2, 6 and 1.
+        >>> out, lse = uo.numpy.paged_attention(q, keys, values, table, [0, 1], [3])
+        >>> out.ravel()
+        array([3.], dtype=float32)
     """
     check_rank("q", q, "tokens", "heads", "width")
     for name, cache in (("key_cache", key_cache), ("value_cache", value_cache)):
@@ -86,8 +121,8 @@ def _(
     scale: float | None,
     softcap: float,
 ) -> tuple[Array, Array]:
-    # In a graph the lengths may be data, so no shape follows from them. Every token attends to
-    # every sequence, and keeps what its own gives.
+    # In a graph the lengths may be data, so no shape can follow from them. So every token attends
+    # to every sequence, and then keeps only the result for its own sequence.
     (tokens, heads, width), (sequences, blocks) = q.shape, block_table.shape
     _, block_size, key_heads, value_width = value_cache.shape
     sharing, keys = heads // at_least_one(key_heads), blocks * block_size

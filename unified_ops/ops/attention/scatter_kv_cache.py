@@ -33,7 +33,7 @@ def _check_tokens(slots: Operand, key_cache: Operand) -> None:
 
 
 def _steps(cache: Operand) -> tuple[int, int] | None:
-    """How many rows apart its blocks lie, and its tokens. None unless it is made of whole rows."""
+    """The strides of blocks and of tokens, in rows of one token. None if those are not whole."""
     blocks, block_size, heads, width = cache.shape
     row = heads * width
     block, token, head, item = cache.given_strides or (block_size * row, row, width, 1)
@@ -48,7 +48,7 @@ def _steps(cache: Operand) -> tuple[int, int] | None:
 def _rows_of(
     slots: Operand, block_size: int, block: int, token: int
 ) -> Generator[tuple[str, Parameters], None, Operand]:
-    """For `yield from`: the row of each slot, for those steps. That of padding stays negative."""
+    """For `yield from`: each slot's row in memory, given those strides. Padding stays negative."""
     number = uo.Aclnn.scalar
     kept, blocks, spread, rows = (uo.Aclnn.scratch(slots.shape, slots.dtype) for _ in range(4))
     yield "aclnnClampMin", (slots, number(-1), kept)
@@ -69,8 +69,9 @@ def _aclnn_calls(
     key: Operand, value: Operand, key_cache: Operand, value_cache: Operand, slots: Operand
 ) -> Calls:
     _check_tokens(slots, key_cache)
-    # Only the newest CANN reads any stride of a cache, and on A2 and A3 only that of a block. So a
-    # strided cache goes as a dense one with more rows, of which no slot reaches those in its gaps.
+    # Older releases of CANN ignore the strides of a cache. The newest reads only the stride of a
+    # block on A2 and A3, which is too little for `views=`. So a strided cache is passed as a dense
+    # one that includes its gaps, and the slots are renumbered to skip the gaps.
     steps = _steps(key_cache)
     if (
         key_cache.given_strides
@@ -117,11 +118,31 @@ def scatter_kv_cache(
     value_cache: TensorSpec,
     slots: TensorSpec,
 ) -> None:
-    """In place: cache[slot // block_size, slot % block_size] = the token's key, or value.
+    """Write the keys and values of new tokens into a paged cache, in place.
 
-    `key` and `value` are [tokens, heads, width], and the caches [blocks, block_size, heads, width];
-    the values may have another width than the keys. All four are floating-point, or int8.
-    A negative slot is padding and is skipped. Slots should differ: on the CPU the last token wins.
+    Formula:
+        key_cache[slots[t] // block_size, slots[t] % block_size] = key[t]
+        value_cache[slots[t] // block_size, slots[t] % block_size] = value[t]
+
+    A negative slot is padding, and is skipped. The other slots should all differ. If two are equal,
+    the later token wins on the CPU. There is no gradient.
+
+    Args:
+        key: `[tokens, heads, width]`, floating-point or int8.
+        value: `[tokens, heads, value_width]`, the dtype of `key`.
+        key_cache: `[blocks, block_size, heads, width]`, the dtype of `key`. It is written.
+        value_cache: `[blocks, block_size, heads, value_width]`, the dtype of `key`. It is written.
+        slots: `[tokens]`, int32 or int64. Where each token goes.
+
+    Raises:
+        IndexError: On the CPU, if a slot is beyond the caches. Nothing is written then.
+
+    Example:
+        >>> keys, values = np.zeros((2, 2, 2, 1, 1), np.float32)
+        >>> new = np.array([5, 7], np.float32).reshape(2, 1, 1)
+        >>> uo.numpy.scatter_kv_cache(new, new, keys, values, np.array([3, -1]))
+        >>> keys.ravel()
+        array([0., 0., 0., 5.], dtype=float32)
     """
     for name, tensor in (("key", key), ("value", value)):
         check_rank(name, tensor, "tokens", "heads", "width")

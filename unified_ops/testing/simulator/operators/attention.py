@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from unified_ops.testing.simulator import bindings
-from unified_ops.testing.simulator.declaration import RefusalError, ViolationError, require
+from unified_ops.testing.simulator.declaration import (
+    Maths,
+    Operator,
+    RefusalError,
+    ViolationError,
+    require,
+)
 from unified_ops.testing.simulator.descriptor import Descriptor
 from unified_ops.testing.simulator.operators._rules import (
     F3,
@@ -41,9 +49,10 @@ _GRAD_INPUTS = (
     "CT softmaxSumOptional?, CT softmaxInOptional?, CT attentionInOptional"
 )
 _PREFIX = "const aclIntArray* prefixOptional?"
+_STARTS = "const aclIntArray* qStartIdxOptional?, const aclIntArray* kvStartIdxOptional?"
 _LENGTHS = (
     "const aclIntArray* actualSeqQLenOptional?, const aclIntArray* actualSeqKvLenOptional?, "
-    "const aclIntArray* qStartIdxOptional?, const aclIntArray* kvStartIdxOptional?"
+    + _STARTS
 )
 _ATTRIBUTES = (
     "double scaleValue, double keepProb, int64_t preTokens, int64_t nextTokens, int64_t headNum, "
@@ -70,6 +79,10 @@ class _Settings(NamedTuple):
     layout: str
     precise: int
     sparse_mode: int
+    # What later versions add. A bias of type 0 is added after the scale, and one of type 1 before.
+    bias_type: int = 1
+    # Version 4 has no drop mask, and draws from a seed and an offset.
+    draw: tuple[int, int] | None = None
 
 
 @functools.cache
@@ -131,8 +144,19 @@ def _check(
     return batch, heads, queries, _STATISTIC_REPEATS
 
 
+def _check_dropout(count: int, settings: _Settings) -> None:
+    """The drop mask has a bit for each of `count` scores."""
+    keep, mask = settings.keep, settings.drop_mask
+    require(0 < keep <= 1, f"keepProb is {keep}, but must be above 0 and at most 1")
+    is_needed = keep < 1 and settings.draw is None
+    require(is_needed == (mask is not None), f"keepProb is {keep}, with dropMaskOptional {mask}")
+    has_dtype("uint8", dropMaskOptional=mask)
+    has_shape((-(-count // 128) * 16,), dropMaskOptional=mask)
+
+
 def _check_masks(scores: tuple[int, ...], dtype: str, settings: _Settings) -> None:
-    require(settings.drop_mask is None and settings.keep == 1, "dropout is not simulated")
+    _check_dropout(math.prod(scores), settings)
+    require(settings.bias_type in (0, 1), f"pseType {settings.bias_type} is not simulated")
     require(not settings.prefix and settings.sparse_mode < 5, "prefixes are not simulated")
     require(settings.sparse_mode >= 0, f"sparseMode is {settings.sparse_mode}")
     require(settings.precise in (0, 1, 2), f"innerPrecise is {settings.precise}")
@@ -164,6 +188,7 @@ def _hidden(queries: int, keys: int, settings: _Settings) -> np.ndarray:
         np.array_equal(mask, ~np.tri(_FIXED_MASK[0], dtype=bool)),
         f"sparseMode {mode} needs a mask that is true strictly above the diagonal",
     )
+    require(mode != 4 or -settings.before <= settings.after, "the band is empty")
     return outside if mode == 4 else ahead > 0
 
 
@@ -173,8 +198,22 @@ def _scores(q: np.ndarray, k: np.ndarray, settings: _Settings) -> tuple[np.ndarr
         settings.precise == 2 or not hidden.all(-1).any(),
         "a whole row is masked, which needs innerPrecise 2",
     )
-    scores = q @ k.swapaxes(2, 3) + (0 if settings.shift is None else settings.shift)
-    return np.where(hidden, np.float32(-np.inf), scores * np.float32(settings.scale)), hidden
+    products, scale = q @ k.swapaxes(2, 3), np.float32(settings.scale)
+    bias = 0 if settings.shift is None else settings.shift
+    scores = (products + bias) * scale if settings.bias_type else products * scale + bias
+    return np.where(hidden, np.float32(-np.inf), scores), hidden
+
+
+def _dropout_factors(shape: tuple[int, ...], settings: _Settings) -> Value:
+    """What each weight is multiplied by."""
+    if settings.keep == 1:
+        return 1
+    if settings.draw is None:
+        kept = np.unpackbits(settings.drop_mask, count=math.prod(shape), bitorder="little")
+    else:
+        generator = np.random.default_rng([each % 2**64 for each in settings.draw])
+        kept = generator.random(shape) < settings.keep
+    return kept.reshape(shape) / np.float32(settings.keep)
 
 
 def _heads(q: Value, k: Value, v: Value, settings: _Settings) -> list[np.ndarray]:
@@ -191,21 +230,22 @@ def _heads(q: Value, k: Value, v: Value, settings: _Settings) -> list[np.ndarray
     empty=("softmaxOutOut",),
     workspace=_WORKSPACE,
 )
-def flash_attention(query: Value, key: Value, value: Value, *rest: Value) -> None:
-    settings, (largest, total, _, out) = _Settings(*rest[:13]), rest[13:]
+def flash_attention(query: Value, key: Value, value: Value, *rest: Value, **later: Value) -> None:
+    settings, (largest, total, _, out) = _Settings(*rest[:13], **later), rest[13:]
     q, k, v = _heads(query, key, value, settings)
     scores, hidden = _scores(q, k, settings)
     # What the device gives for a row with every key hidden is unspecified, so here it is NaN.
     largest[...] = np.where(hidden.all(-1, keepdims=True), np.nan, scores.max(-1, keepdims=True))
     weights = np.exp(scores - largest[..., :1])
     total[...] = weights.sum(-1, keepdims=True)
+    weights *= _dropout_factors(weights.shape, settings)
     _as_bnsd(out, settings.heads, settings.layout)[...] = weights @ v / total[..., :1]
 
 
 @flash_attention.limits
-def _check_forward(query: Value, key: Value, value: Value, *rest: Value, v4: bool = False) -> None:
-    _check_chip(v4)
-    settings, (largest, total, _, out) = _Settings(*rest[:13]), rest[13:]
+def _check_forward(query: Value, key: Value, value: Value, *rest: Value, **later: Value) -> None:
+    _check_chip(v4="draw" in later)
+    settings, (largest, total, _, out) = _Settings(*rest[:13], **later), rest[13:]
     has_shape(_check(query, key, value, out, settings), softmaxMaxOut=largest, softmaxSumOut=total)
     has_dtype("float32", softmaxMaxOut=largest, softmaxSumOut=total)
 
@@ -217,8 +257,10 @@ def _check_forward(query: Value, key: Value, value: Value, *rest: Value, v4: boo
     empty=("softmaxInOptional", "dpseOut"),
     workspace=_WORKSPACE,
 )
-def flash_attention_grad(query: Value, key: Value, value: Value, dy: Value, *rest: Value) -> None:
-    settings = _Settings(*rest[:4], *rest[8:17])
+def flash_attention_grad(
+    query: Value, key: Value, value: Value, dy: Value, *rest: Value, **later: Value
+) -> None:
+    settings = _Settings(*rest[:4], *rest[8:17], **later)
     (largest, total, _, out), (dq, dk, dv, _) = rest[4:8], rest[17:]
     for statistic in (largest, total):
         repeated = np.broadcast_to(statistic[..., :1], statistic.shape)
@@ -229,21 +271,23 @@ def flash_attention_grad(query: Value, key: Value, value: Value, dy: Value, *res
     dy, out, dq = (_as_bnsd(x, settings.heads, settings.layout) for x in (dy, out, dq))
     scores, hidden = _scores(q, k, settings)
     p = np.where(hidden, 0, np.exp(scores - largest[..., :1]) / total[..., :1])
-    centred = dy @ v.swapaxes(2, 3) - (dy * out).sum(-1, keepdims=True)
+    factors = _dropout_factors(p.shape, settings)
+    centred = dy @ v.swapaxes(2, 3) * factors - (dy * out).sum(-1, keepdims=True)
     ds = np.where(hidden, 0, p * centred * np.float32(settings.scale))
     dq[...] = ds @ k
     count = _key_heads(query, key, settings)
-    for output, each_head in ((dk, ds.swapaxes(2, 3) @ q), (dv, p.swapaxes(2, 3) @ dy)):
+    for output, weights, rows in ((dk, ds, q), (dv, p * factors, dy)):
+        each_head = weights.swapaxes(2, 3) @ rows
         groups = each_head.reshape(len(q), count, -1, *each_head.shape[2:])
         _as_bnsd(output, count, settings.layout)[...] = groups.sum(2)
 
 
 @flash_attention_grad.limits
 def _check_grad(
-    query: Value, key: Value, value: Value, dy: Value, *rest: Value, v4: bool = False
+    query: Value, key: Value, value: Value, dy: Value, *rest: Value, **later: Value
 ) -> None:
-    _check_chip(v4)
-    settings = _Settings(*rest[:4], *rest[8:17])
+    _check_chip(v4="draw" in later)
+    settings = _Settings(*rest[:4], *rest[8:17], **later)
     (largest, total, _, out), (dq, dk, dv, _) = rest[4:8], rest[17:]
     require(largest and total, "the forward's softmaxMax and softmaxSum are needed")
     statistics = _check(query, key, value, out, settings)
@@ -255,64 +299,101 @@ def _check_grad(
     are_like(value, dvOut=dv)
 
 
-def _check_unused(absent: tuple[Value, ...], layout: str, bias_type: int, out_dtype: int) -> None:
-    """What version 4 adds to the first version."""
+# The parameters of a later version, as the arguments and keywords of the first version's functions.
+Translation = tuple[tuple[Value, ...], dict[str, Value]]
+
+
+def _later_version(
+    first: Operator, check: Maths, version: int, text: str, *empty: str
+) -> Callable[[Callable[..., Translation]], Operator]:
+    """Decorates the function that translates the parameters of a later version of `first`."""
+
+    def define(translate: Callable[..., Translation]) -> Operator:
+        def calling(function: Maths) -> Maths:
+            def call(*given: Value) -> None:
+                arguments, later = translate(given)
+                function(*arguments, **later)
+
+            return call
+
+        options = {"empty": (*first.empty, *empty), "workspace": _WORKSPACE}
+        operator = builtin(f"{first.name}V{version}", text, **options)(calling(first.maths))
+        operator.limits(calling(check))
+        return operator
+
+    return define
+
+
+def _check_unused(absent: tuple[Value, ...], layout: str | None = "", out_dtype: int = 0) -> None:
     require(
         all(each is None or (isinstance(each, list) and not each) for each in absent),
         "ropes, scales, sinks, lengths and start indices are not simulated",
     )
-    given = layout or "", bias_type, out_dtype
-    require(
-        given == ("", 1, 0), f"the softmax layout, pseType and outDtype {given} are not simulated"
-    )
+    given = layout or "", out_dtype
+    require(given == ("", 0), f"the softmax layout and outDtype {given} are not simulated")
 
 
-def _forward_as_first_version(given: tuple[Value, ...]) -> tuple[Value, ...]:
-    out_dtype, bias_type, layout = given[26:29]
-    _check_unused(given[7:13] + given[14:18], layout, bias_type, out_dtype)
-    return *given[:7], given[13], *given[18:26], *given[31:]
+def _check_width_of_version_2(query: Value, layout: str, heads: int) -> None:
+    width = query.shape[-1] // (heads if len(layout) == 3 else 1)
+    require(width <= 512, f"the width is {width}, but version 2 takes at most 512")
 
 
-@builtin(
-    "aclnnFlashAttentionScoreV4",
+@_later_version(
+    flash_attention,
+    _check_forward,
+    2,
+    f"{_INPUTS}, {_PREFIX}, {_STARTS}, {_ATTRIBUTES}, {_MODES}, int64_t pseType, {_OUTPUTS}",
+)
+def flash_attention_v2(given: tuple[Value, ...]) -> Translation:
+    _check_unused(given[8:10])
+    _check_width_of_version_2(given[0], given[15], given[14])
+    return (*given[:8], *given[10:18], *given[19:]), {"bias_type": given[18]}
+
+
+@_later_version(
+    flash_attention_grad,
+    _check_grad,
+    2,
+    f"{_GRAD_INPUTS}, {_PREFIX}, {_STARTS}, {_ATTRIBUTES}, {_MODES}, int64_t pseType, "
+    "CT dqOut!, CT dkOut!, CT dvOut!, CT dpseOut!?",
+)
+def flash_attention_grad_v2(given: tuple[Value, ...]) -> Translation:
+    _check_unused(given[13:15])
+    _check_width_of_version_2(given[0], given[20], given[19])
+    return (*given[:13], *given[15:23], *given[24:]), {"bias_type": given[23]}
+
+
+@_later_version(
+    flash_attention,
+    _check_forward,
+    4,
     f"{_INPUTS}, {_ROPES_AND_SCALES}, CT sinkOptional?, {_PREFIX}, {_LENGTHS}, {_ATTRIBUTES}, "
     f"{_MODES}, int64_t outDtype, int64_t pseType, char* softmaxOutLayout?, int64_t seed, "
     f"int64_t offset, {_OUTPUTS}",
-    empty=flash_attention.empty,
-    workspace=_WORKSPACE,
 )
-def flash_attention_v4(*given: Value) -> None:
-    flash_attention.maths(*_forward_as_first_version(given))
+def flash_attention_v4(given: tuple[Value, ...]) -> Translation:
+    out_dtype, bias_type, layout, seed, offset = given[26:31]
+    _check_unused(given[7:13] + given[14:18], layout, out_dtype)
+    later = {"bias_type": bias_type, "draw": (seed, offset)}
+    return (*given[:7], given[13], *given[18:26], *given[31:]), later
 
 
-@flash_attention_v4.limits
-def _(*given: Value) -> None:
-    _check_forward(*_forward_as_first_version(given), v4=True)
-
-
-def _grad_as_first_version(given: tuple[Value, ...]) -> tuple[Value, ...]:
-    layout, precise, sparse_mode, bias_type, _, _, out_dtype = given[31:38]
-    dq, dk, dv, dq_rope, dk_rope, dpse, _ = given[38:]
-    _check_unused((*given[12:20], *given[21:25], dq_rope, dk_rope), layout, bias_type, out_dtype)
-    return *given[:12], given[20], *given[25:31], precise, sparse_mode, dq, dk, dv, dpse
-
-
-@builtin(
-    "aclnnFlashAttentionScoreGradV4",
+@_later_version(
+    flash_attention_grad,
+    _check_grad,
+    4,
     f"{_GRAD_INPUTS}, CT sinkInOptional?, {_ROPES_AND_SCALES}, CT dScaleDyOptional?, "
     f"CT dScaleOOptional?, {_PREFIX}, {_LENGTHS}, {_ATTRIBUTES}, char* softmaxInLayout?, {_MODES}, "
     "int64_t pseType, int64_t seed, int64_t offset, int64_t outDtype, CT dqOut!, CT dkOut!, "
     "CT dvOut!, CT dqRopeOut!?, CT dkRopeOut!?, CT dpseOut!?, CT dsinkOut!?",
-    empty=("softmaxInOptional", "dpseOut", "dsinkOut"),
-    workspace=_WORKSPACE,
+    "dsinkOut",
 )
-def flash_attention_grad_v4(*given: Value) -> None:
-    flash_attention_grad.maths(*_grad_as_first_version(given))
-
-
-@flash_attention_grad_v4.limits
-def _(*given: Value) -> None:
-    _check_grad(*_grad_as_first_version(given), v4=True)
+def flash_attention_grad_v4(given: tuple[Value, ...]) -> Translation:
+    layout, precise, sparse_mode, bias_type, seed, offset, out_dtype = given[31:38]
+    dq, dk, dv, dq_rope, dk_rope, dpse, _ = given[38:]
+    _check_unused((*given[12:20], *given[21:25], dq_rope, dk_rope), layout, out_dtype)
+    first = *given[:12], given[20], *given[25:31], precise, sparse_mode, dq, dk, dv, dpse
+    return first, {"bias_type": bias_type, "draw": (seed, offset)}
 
 
 @builtin(

@@ -160,6 +160,8 @@ class Backward {
   // The tile's keys begin at `row` of `keys_` and `values_`.
   void attend(Panel& panel, Tile tile, int64_t row) {
     const int64_t width = tile.width, count = tile.count;
+    const Shown shown = masking_.shown(group_, tile);
+    if (shown == Shown::kNone) return;
     if (has_few_columns()) {
       score_by_rows(tile, row);
     } else {
@@ -169,7 +171,7 @@ class Backward {
     multiplier_.write(as_is(values_, row), panel.grads_across, {count, value_width_, width}, 1,
                       grad_scores_);
     if (problem_.softcap != 0) cap(tile);
-    masking_.apply(group_, tile, weights_);
+    masking_.apply(group_, tile, shown, weights_);
     const Matrix<C>* factors = problem_.dropout ? &masking_.dropout_factors(group_, tile) : nullptr;
     if (factors) multiply_by(*factors, tile, grad_scores_);
     for (int64_t j = 0; j < count; ++j) {

@@ -95,11 +95,13 @@ class TiledForward {
   // Attends to `count` keys from `key` on, which begin at `row` of `keys_` and `values_`.
   void attend(Panel& panel, int64_t column, int64_t width, int64_t key, int64_t row,
               int64_t count) {
+    const Tile tile{column, width, key, count};
+    const Shown shown = masking_.shown(group_, tile);
+    if (shown == Shown::kNone) return;
     multiplier_.write(as_is(keys_, row), panel.queries, {count, problem_.q.width(), width},
                       problem_.gain(), scores_);
     for (int64_t j = 0; problem_.softcap != 0 && j < count; ++j) problem_.cap(scores_[j], width);
-    const Tile tile{column, width, key, count};
-    masking_.apply(group_, tile, scores_);
+    masking_.apply(group_, tile, shown, scores_);
     for (int64_t c = 0; c < width; c += kLanes) weigh(panel, c, count);
     if (problem_.dropout) multiply_by(masking_.dropout_factors(group_, tile), tile, scores_);
     multiplier_.add(transposed(values_, row), scores_, {problem_.v.width(), count, width}, 1,

@@ -19,9 +19,24 @@ class Masking {
   Masking(const Problem<C>& problem, int64_t columns)
       : problem_(problem), transposer_(problem.terms || problem.dropout, columns) {}
 
+  // What the mask shows of a tile. A tile of which it shows nothing need not be computed.
+  Shown shown(const Group& group, Tile tile) const {
+    if (!problem_.terms) return Shown::kAll;
+    const auto of_column = [&](int64_t c) {
+      return problem_.terms.shown(problem_.query_at(group, tile.column + c), tile.key, tile.count);
+    };
+    // Adjacent columns are heads of one query, which often share a row of the mask.
+    const int64_t step = problem_.terms.is_shared_by_heads() ? problem_.sharing : 1;
+    const Shown found = of_column(tile.width - 1);
+    for (int64_t c = 0; found != Shown::kSome && c < tile.width; c += step) {
+      if (of_column(c) != found) return Shown::kSome;
+    }
+    return found;
+  }
+
   // Adds the bias to the scores, and hides the keys that a column does not see.
-  void apply(const Group& group, Tile tile, Matrix<C>& scores) {
-    if (problem_.terms) add_terms(group, tile, scores);
+  void apply(const Group& group, Tile tile, Shown shown, Matrix<C>& scores) {
+    if (shown != Shown::kAll || problem_.terms.has_bias()) add_terms(group, tile, scores);
     if (!problem_.sees_all(group, tile.column, tile.width, tile.key, tile.count)) {
       hide_outside_window(group, tile, scores);
     }

@@ -13,6 +13,9 @@ namespace {
 template <class C>
 constexpr C kHidden = -__builtin_inff();
 
+// How many of some scores the mask shows. kSome is always a safe answer.
+enum class Shown { kNone, kSome, kAll };
+
 // A tensor, or none, broadcast to [batch, heads, queries, keys].
 class Broadcast {
  public:
@@ -25,6 +28,7 @@ class Broadcast {
   }
 
   explicit operator bool() const { return is_given_; }
+  int64_t head_step() const { return steps_[1]; }
   int64_t key_step() const { return steps_[3]; }
   const char* at(Place query, int64_t key) const {
     return data_ + query.batch * steps_[0] + query.head * steps_[1] + query.position * steps_[2] +
@@ -75,6 +79,26 @@ class Terms {
       const C choices[] = {kHidden<C>, bias_ ? row[j] : 0};  // A branch would be unpredictable.
       row[j] = choices[attends[j * step] != 0];
     }
+  }
+
+  bool has_bias() const { return bool(bias_); }
+  // Whether the mask is the same for all heads.
+  bool is_shared_by_heads() const { return mask_.head_step() == 0; }
+
+  // How many of `count` keys from `key` on the mask shows to a query.
+  Shown shown(Place query, int64_t key, int64_t count) const {
+    if (!mask_) return Shown::kAll;
+    if (mask_.key_step() != 1) return Shown::kSome;
+    const char* const attends = mask_.at(query, key);
+    constexpr uint64_t kOnes = 0x0101010101010101;
+    uint64_t any = 0, all = kOnes;
+    int64_t j = 0;
+    for (uint64_t eight; j + 8 <= count; j += 8) {
+      __builtin_memcpy(&eight, attends + j, 8);
+      any |= eight, all &= eight;
+    }
+    for (; j < count; ++j) any |= attends[j] != 0, all &= attends[j] ? kOnes : 0;
+    return any == 0 ? Shown::kNone : all == kOnes ? Shown::kAll : Shown::kSome;
   }
 
   // Adds a vector of terms to a vector of scores. A hidden key stays hidden if its score is NaN.

@@ -638,10 +638,29 @@ class Matmul(Custom):
 def merge_attention(
     out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The results of attention over two sets of keys together, from those over each set.
+    """Join the results of attention over two sets of keys into the result over both.
 
-    Each `out` is [..., width] and each `lse` [...], as `attention` and `paged_attention` give them.
-    A side whose `lse` is minus infinity has no keys, and its `out` is ignored.
+    Formula:
+        lse = log(exp(lse_a) + exp(lse_b))
+        out = out_a * exp(lse_a - lse) + out_b * exp(lse_b - lse)
+
+    A side whose `lse` is minus infinity has no keys, and its `out` is ignored. All four inputs have
+    a gradient. To train through this op, call `attention` with `lse_gradient=True`.
+
+    Args:
+        out_a: `[..., width]`, floating-point. The result over the first set of keys.
+        lse_a: `[...]`, float32 (float64 for float64). Its `lse`.
+        out_b: The shape and dtype of `out_a`. The result over the second set.
+        lse_b: The shape and dtype of `lse_a`.
+
+    Returns:
+        out: The shape and dtype of `out_a`.
+        lse: The shape and dtype of `lse_a`.
+
+    Example:
+        >>> a, b, lse = np.float32([[2]]), np.float32([[4]]), np.float32([0])
+        >>> uo.numpy.merge_attention(a, lse, b, lse)
+        (array([[3.]], dtype=float32), array([0.6931], dtype=float32))
     """
 
 class MergeAttention(Custom):
@@ -881,14 +900,48 @@ def paged_attention(
     scale: float | None = None,
     softcap: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
-    """`attention` of packed queries, [tokens, heads, width], over the caches of `scatter_kv_cache`.
+    """Attention of packed queries over a paged cache, for decoding, prefill or a mixture.
 
-    Sequence `i` has the queries from `cu_seqlens_q[i]` to `cu_seqlens_q[i + 1]`, and `seqlens_k[i]`
-    keys, which include those of the new tokens. Its key `j` is in the block
-    `block_table[i, j // block_size]`. Other slots, and other entries of the table, may hold
-    anything. The last query lines up with the last key. A query sees `window_left` keys before its
-    own, or all with -1. A `softcap` of `c` turns each scaled score `s` into `c * tanh(s / c)`.
-    `lse` is [tokens, heads]. A query with no key gives zeros, and an `lse` of minus infinity.
+    Formula:
+        queries = cu_seqlens_q[i] to cu_seqlens_q[i + 1]
+        k[j] = key_cache[block_table[i, j // block_size], j % block_size]    for j < seqlens_k[i]
+        out[queries], lse[queries] = attention(q[queries], k, v)             with v like k
+
+    The caches are those of `scatter_kv_cache`, and must already hold the new tokens. Slots and
+    entries of the table that no query sees may hold anything. In each sequence, the last query
+    lines up with the last key. A query that sees no key gives zeros, and an `lse` of minus
+    infinity. There is no gradient.
+
+    Args:
+        q: `[tokens, heads, width]`, floating-point.
+        key_cache: `[blocks, block_size, key_heads, width]`, the dtype of `q`. `heads` is a multiple
+            of `key_heads`.
+        value_cache: `[blocks, block_size, key_heads, value_width]`, the dtype of `q`.
+        block_table: `[sequences, blocks_per_sequence]`, int32 or int64. The blocks of each
+            sequence, in order.
+        cu_seqlens_q: The running totals of the sequences' queries, from 0 to `tokens`.
+        seqlens_k: The number of keys in each sequence, with those of the new tokens.
+        causal: Whether to hide the keys after a query's own.
+        window_left: How many keys a query sees before its own. -1 is unlimited.
+        scale: Multiplies `q @ k^T`. The default is `1 / sqrt(width)`.
+        softcap: Turns each scaled score `s` into `softcap * tanh(s / softcap)`. 0 is no limit.
+
+    Returns:
+        out: `[tokens, heads, value_width]`, the dtype of `q`.
+        lse: `[tokens, heads]`, float32 (float64 for float64). The logarithm of each softmax's
+            denominator.
+
+    Raises:
+        ValueError: If the lengths do not fit `q` and `block_table`.
+        IndexError: On the CPU, if a block that a query sees is not in the caches.
+
+    Example:
+        >>> q, keys = np.zeros((1, 1, 2), np.float32), np.zeros((2, 2, 1, 2), np.float32)
+        >>> values = np.array([1, 100, 2, 6], np.float32).reshape(2, 2, 1, 1)
+        >>> table = np.array([[1, 0]], np.int32)  # The three values are 2, 6 and 1.
+        >>> out, lse = uo.numpy.paged_attention(q, keys, values, table, [0, 1], [3])
+        >>> out.ravel()
+        array([3.], dtype=float32)
     """
 
 class PagedAttention(Custom):
@@ -1101,11 +1154,31 @@ class RotaryEmbedding(Custom):
 def scatter_kv_cache(
     key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slots: Tensor
 ) -> None:
-    """In place: cache[slot // block_size, slot % block_size] = the token's key, or value.
+    """Write the keys and values of new tokens into a paged cache, in place.
 
-    `key` and `value` are [tokens, heads, width], and the caches [blocks, block_size, heads, width];
-    the values may have another width than the keys. All four are floating-point, or int8.
-    A negative slot is padding and is skipped. Slots should differ: on the CPU the last token wins.
+    Formula:
+        key_cache[slots[t] // block_size, slots[t] % block_size] = key[t]
+        value_cache[slots[t] // block_size, slots[t] % block_size] = value[t]
+
+    A negative slot is padding, and is skipped. The other slots should all differ. If two are equal,
+    the later token wins on the CPU. There is no gradient.
+
+    Args:
+        key: `[tokens, heads, width]`, floating-point or int8.
+        value: `[tokens, heads, value_width]`, the dtype of `key`.
+        key_cache: `[blocks, block_size, heads, width]`, the dtype of `key`. It is written.
+        value_cache: `[blocks, block_size, heads, value_width]`, the dtype of `key`. It is written.
+        slots: `[tokens]`, int32 or int64. Where each token goes.
+
+    Raises:
+        IndexError: On the CPU, if a slot is beyond the caches. Nothing is written then.
+
+    Example:
+        >>> keys, values = np.zeros((2, 2, 2, 1, 1), np.float32)
+        >>> new = np.array([5, 7], np.float32).reshape(2, 1, 1)
+        >>> uo.numpy.scatter_kv_cache(new, new, keys, values, np.array([3, -1]))
+        >>> keys.ravel()
+        array([0., 0., 0., 5.], dtype=float32)
     """
 
 class ScatterKvCache(Custom):

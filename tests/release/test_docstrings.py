@@ -53,6 +53,7 @@ def test_an_op_has_a_formula_an_example_and_an_entry_for_each_argument_and_resul
         assert doc.names("Returns") == [each.name for each in op.schema.returns]
 
 
+@pytest.mark.slow
 def test_every_public_name_has_a_docstring_that_lists_its_parameters(entries, parse):
     assert set(uo.__all__) <= {each.name for each in entries}
     assert [each.name for each in entries if not each.doc] == []
@@ -62,6 +63,7 @@ def test_every_public_name_has_a_docstring_that_lists_its_parameters(entries, pa
     assert listed == {each.name: set(each.signature.parameters) for each in called}
 
 
+@pytest.mark.slow
 def test_what_an_author_or_a_user_calls_has_an_example(entries):
     called = [
         each

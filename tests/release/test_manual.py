@@ -46,6 +46,7 @@ def test_links_and_named_tests_exist(page):
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
 
 
+@pytest.mark.slow
 def test_the_stubs_and_the_reference_pages_are_current(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tools")
     files = runpy.run_path(ROOT / "tools/generate.py")["files"]()

@@ -195,6 +195,15 @@ def test_autocast_reconciles_a_half_precision_result_with_float32():
     assert_close(with_gradients(compiled, x, weight), expected, rtol=0.02, atol=0.02)
 
 
+def test_the_profiler_names_the_forward_and_the_backward():
+    x = torch.randn(2, 4, requires_grad=True)
+    with torch.profiler.profile() as profile:
+        ours.dropout(ours.rms_norm(x, torch.ones(4))[0])[0].sum().backward()
+    names = {each.name for each in profile.events()}
+    assert names >= {"unified_ops::rms_norm", "unified_ops::rms_norm_backward", "rms_norm_backward"}
+    assert names >= {"unified_ops::_dropout_plain", "dropout_backward"}
+
+
 def test_inference_mode():
     with torch.inference_mode():
         x, gamma = torch.randn(3, 8), torch.randn(8)

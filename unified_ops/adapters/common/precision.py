@@ -66,7 +66,3 @@ def _common(op: Definition, specs: Values) -> DType | None:
         return written.pop() if len(written) == 1 else None
     has_float64 = any(spec.dtype == "float64" for spec in inputs_of(op, specs))
     return DTYPES["float64" if has_float64 else "float32"]
-
-
-def common_dtype(op: Definition, specs: Values) -> DType | None:
-    return next(filter(None, cast_dtypes(op, specs, None)), None)

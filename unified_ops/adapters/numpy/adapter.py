@@ -32,7 +32,7 @@ from unified_ops.kernels.runtime.native import native
 
 class NumpyAdapter(Adapter):
     def __init__(self) -> None:
-        codes = {native_dtype: ours.code for native_dtype, ours in TENSORS.our_dtypes.items()}
+        codes = {native_dtype: ours.code for ours, native_dtype in TENSORS.native_dtypes.items()}
         native.configure_numpy(codes, {code: dtype for dtype, code in codes.items()}, _threads())
 
     def install(self, op: Definition) -> Callable[..., Any]:

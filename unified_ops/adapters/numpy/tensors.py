@@ -22,3 +22,5 @@ def _dtypes() -> dict[DType, Any]:
 
 
 TENSORS = Tensors("NumPy", (np.ndarray, np.generic), _dtypes())
+# A dtype is more often written as its scalar class, such as `np.float32`.
+TENSORS.our_dtypes.update({native.type: ours for ours, native in TENSORS.native_dtypes.items()})

@@ -22,8 +22,8 @@ from unified_ops.adapters.torch import (
     names,
     vmap,
 )
-from unified_ops.adapters.torch.eager import Binding
-from unified_ops.adapters.torch.graph import fake
+from unified_ops.adapters.torch.eager import Binding, forget
+from unified_ops.adapters.torch.graph import fake, opaque
 from unified_ops.adapters.torch.internals import RELEASE
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.plugins.adapter import Adapter
@@ -45,6 +45,13 @@ class TorchAdapter(Adapter):
 
     def _install_front(self, op: Definition) -> Callable[..., Any]:
         return functions.of_front(op, front.register(op))
+
+    def _uninstall(self, op: Definition) -> None:
+        names.remove(op)
+        forget(op)
+        opaque.forget_calls()
+        if bridge := build.bridge():
+            bridge.unbind(op.name)
 
     def _communicator_name(self, group: object) -> str | None:
         return groups.communicator_name(group)

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
 
 import torch
 
 from unified_ops.adapters.common import precision
-from unified_ops.adapters.torch.tensors import TENSORS, device_of
+from unified_ops.adapters.common.call_values import flatten, inputs_of
+from unified_ops.adapters.torch import internals
+from unified_ops.adapters.torch.internals import Overload
+from unified_ops.adapters.torch.tensors import TENSORS, assume, device_of
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.dtypes import DType
-from unified_ops.core.schema.binding import Values
+from unified_ops.core.schema.binding import Values, items_of
+from unified_ops.core.shapes.spec import TensorSpec
 
 
 def cast(op: Definition, values: Values, low: DType | None) -> Values:
@@ -25,6 +30,36 @@ def cast_if_on(op: Definition, values: Values) -> Values:
     if device is None or not _is_on(device.type):
         return values
     return cast(op, values, TENSORS.our_dtypes[torch.get_autocast_dtype(device.type)])
+
+
+def was_exported_uncast(op: Definition, overload: Overload, values: Values, low: DType) -> bool:
+    """Whether the call comes from an exported graph that recorded results in other dtypes.
+
+    Such a graph holds an `autocast` block and no casts. If the op declared its `autocast=` only
+    after the export, the nodes that follow expect the dtypes from before.
+    """
+    if not op.autocast or (graph := internals.calling_graph()) is None:
+        return False
+    given, results = [x.dtype for x in inputs_of(op, values)], None
+    for node in graph.find_nodes(op="call_function", target=overload):
+        arguments = torch.fx.node.map_arg(op.bind(node.args, node.kwargs), _recorded)
+        if "val" in node.meta and _dtypes(inputs_of(op, arguments)) == given:
+            results = _dtypes(flatten(items_of(node.meta["val"])))
+    if results is None:
+        return False
+    specs = TENSORS.specs(op, values)
+    dtypes = precision.cast_dtypes(op, specs, low)
+    specs_now = precision.with_casts(op, specs, dtypes, lambda x, to: TensorSpec(x.shape, to))
+    now = flatten(op.infer(specs_now, assume)[: len(op.schema.returns)])
+    return results != [TENSORS.native_dtypes[spec.dtype] for spec in now]
+
+
+def _recorded(node: torch.fx.Node) -> object:
+    return node.meta.get("val")
+
+
+def _dtypes(tensors: Iterable[object]) -> list[object]:
+    return [getattr(x, "dtype", None) for x in tensors]
 
 
 def turned_off(device: torch.device) -> contextlib.AbstractContextManager[object]:

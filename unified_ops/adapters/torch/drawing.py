@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from unified_ops.adapters.torch import internals, names
+from unified_ops.adapters.torch.graph import onnx
 from unified_ops.adapters.torch.tensors import is_capturing
 from unified_ops.core.errors import OpNotImplementedError, wrong_type
 from unified_ops.core.limits import MAX_INT64
@@ -27,6 +28,8 @@ def draw(op: str, argument: str, device: torch.device, generator: object) -> Ten
     """Two int64 on the CPU, from `generator` or else from the default one of `device`."""
     if not isinstance(generator, torch.Generator | None):
         raise wrong_type(op, argument, "a torch.Generator", generator)
+    if onnx.is_exporting():  # ONNX draws in float32, which holds whole numbers up to 2**24.
+        return torch.randint(2**24, (2,), device="cpu") * 4
     with internals.never_recomputed(op, above_budget=0):
         try:
             # torch knows that its own op is random: no compiler merges two, and vmap batches it.

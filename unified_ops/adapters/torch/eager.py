@@ -44,6 +44,16 @@ def binding_of(op: Definition) -> Binding:
     return _bindings[op]
 
 
+def bindings() -> list[Binding]:
+    return list(_bindings.values())
+
+
+def forget(op: Definition) -> None:
+    """Drop the bindings of a declared op and of its variants."""
+    for each in [each for each in _bindings if each.declared is op]:
+        del _bindings[each]
+
+
 class Binding:
     """An op with its overloads in torch. The bridge calls its methods by name."""
 
@@ -160,6 +170,8 @@ class Binding:
     def under_autocast(self, values: Values, codes: Sequence[int]) -> list[Any]:
         """`codes` holds the code of autocast's dtype, or 0 if it is off on the call's device."""
         op, low = self.op, dtypes.from_code(codes[0]) if codes[0] else None
+        if low and amp.was_exported_uncast(op, self.public, values, low):
+            low = None
         returned = self.call(self.public, amp.cast(op, values, low))
         return call_values.unpacked(returned, len(op.schema.returns))
 

@@ -11,7 +11,7 @@ import torch
 from unified_ops.adapters.common import call_values, front, operands
 from unified_ops.adapters.torch import amp, drawing, fallback, internals, names
 from unified_ops.adapters.torch.eager import binding_of
-from unified_ops.adapters.torch.graph import opaque
+from unified_ops.adapters.torch.graph import onnx, opaque
 from unified_ops.adapters.torch.internals import RELEASE, Overload
 from unified_ops.adapters.torch.tensors import TENSORS, device_of, infer, with_numbers_read
 from unified_ops.adapters.torch.xp import namespace_on
@@ -113,6 +113,8 @@ def _infer(op: Definition, arrays: Values) -> Values:
 
 
 def _run(op: Definition, values: Values) -> Any:
+    if onnx.is_exporting():
+        return onnx.call(op, values)
     numbers = TENSORS.runtime_numbers(op, values)
     run: Callable[..., Any] = _with_runtime_numbers if numbers else _dispatched
     variant = lowering.with_runtime_numbers(op, numbers)

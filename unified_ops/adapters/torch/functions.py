@@ -11,6 +11,7 @@ import torch
 from unified_ops.adapters.common.functions import as_tuple, facade_function
 from unified_ops.adapters.torch import front
 from unified_ops.adapters.torch.eager import Binding
+from unified_ops.adapters.torch.graph import onnx
 from unified_ops.adapters.torch.internals import Overload
 from unified_ops.adapters.torch.tensors import native_dtypes
 from unified_ops.core.definition.definition import Definition
@@ -28,7 +29,7 @@ def of_plain(binding: Binding) -> Callable[..., Any]:
             if {_is_unusual(op) if op.declared is op else False}:
                 return _uo_traced({op.name!r}, None, *{values})[0]
             return _uo_overload({arguments})
-        if {_has_tensors_for_numbers(op)}:
+        if {_has_tensors_for_numbers(op)} or (_uo_has_onnx and _uo_exports_onnx()):
             return _uo_call({values})
         try:
             return _uo_dispatch({arguments})
@@ -52,7 +53,7 @@ def of_front(op: Definition, overload: Overload) -> Callable[..., Any]:
     default = "_uo_empty(0).device" if may_be_factory else None
     body = f"""
         if {is_whole} and (_uo_is_compiling() or _uo_is_overridden({values})):
-            if not ({_is_unusual(op)}):
+            if not ({_is_unusual(op)} or (not _uo_is_dynamo() and _uo_exports_onnx())):
                 return _uo_overload({arguments})
         if _uo_is_dynamo():
             return _uo_traced({op.name!r}, {default}, *{values})[0]
@@ -78,6 +79,8 @@ def _function(op: Definition, body: str, overload: Overload, **more: Any) -> Cal
         is_unusual=functools.partial(front.is_unusual, op),
         call=functools.partial(front.call, op),
         traced=front.traced,
+        has_onnx=onnx.IS_LOADED,
+        exports_onnx=onnx.is_exporting,
         dtype=native_dtypes,
         holds_dtype=front.holds_dtype,
         isinstance=isinstance,

@@ -10,8 +10,9 @@ import itertools
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
@@ -185,6 +186,61 @@ def hide_method_from_dynamo(owner: type, name: str) -> None:
     if not _SKIPS_FRAMES:
         method = getattr(owner, name)
         when_dynamo_loads(lambda: setattr(owner, name, torch.compiler.disable(method)))
+
+
+def calling_graph() -> torch.fx.Graph | None:
+    """The FX graph that made the current call of one of our ops, if a graph made it."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        module = frame.f_globals.get("__name__")
+        if frame.f_code is torch.fx.Interpreter.call_function.__code__:
+            return frame.f_locals["self"].graph
+        if module is None:  # A graph module runs source that it generated, in no module.
+            owner = frame.f_locals.get("self")
+            return owner.graph if isinstance(owner, torch.fx.GraphModule) else None
+        if not module.startswith(("unified_ops.", "torch.")):
+            break
+        frame = frame.f_back
+    return None
+
+
+def add_onnx_decompositions(ours: Callable[[], Mapping[Overload, Callable[..., Any]]]) -> None:
+    """Add to the table of `torch.onnx.export`, which takes no decompositions from its caller."""
+    home = "torch.onnx._internal.exporter._decomp"
+
+    def extend() -> None:
+        module: Any = sys.modules[home]
+        theirs = module.create_onnx_friendly_decomposition_table
+
+        @functools.wraps(theirs)
+        def table(registered: set[Overload]) -> dict[Overload, Callable[..., Any]]:
+            # The user may have given an op an ONNX node, through `custom_translation_table`.
+            added = {op: each for op, each in ours().items() if op not in registered}
+            return {**added, **theirs(registered)}
+
+        module.create_onnx_friendly_decomposition_table = table
+
+    when_imported(home, lambda: RELEASE.optional("ONNX export of exported programs", extend))
+
+
+def remove_library(library: torch.library.Library, overloads: Iterable[Overload]) -> None:
+    """Take away all that `library` defined and registered, so that it can be defined again.
+
+    An overload that a user still holds points into the dispatcher's entry for its name. A kernel
+    for a key that no tensor has keeps that entry alive.
+    """
+    for overload in overloads:
+        _keep_entry(overload.name())
+    library._destroy()
+    if "torch._dynamo" in sys.modules:  # Compiled graphs hold the old inference and backward.
+        torch.compiler.reset()
+
+
+@functools.cache
+def _keep_entry(name: str) -> torch.library.Library:
+    keeper = torch.library.Library(name.partition("::")[0], "IMPL")
+    keeper.impl(name, torch.library.fallthrough_kernel, "TESTING_ONLY_GenericWrapper")
+    return keeper
 
 
 def _dtensor_dispatcher() -> Any:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterable, Sequence
 
 import torch
 
+from unified_ops.adapters.torch import internals
 from unified_ops.adapters.torch.internals import Overload
 from unified_ops.adapters.torch.tensors import TENSORS
 from unified_ops.core.definition.definition import Definition
@@ -17,8 +17,9 @@ from unified_ops.core.plugins.hooks import PROJECT
 from unified_ops.core.schema.binding import items_of
 from unified_ops.core.schema.model import Argument, Return, Schema, Type
 
-# An op lives for as long as its library does.
-_library = functools.cache(lambda namespace: torch.library.Library(namespace, "FRAGMENT"))
+# An op lives for as long as its library does. Each has its own, so that it can be replaced alone.
+_libraries: dict[str, tuple[torch.library.Library, list[Overload]]] = {}
+_OWN = torch.library.Library(PROJECT, "FRAGMENT")
 # The op that each front stands for.
 FRONTS: dict[Overload, Definition] = {}
 # Inductor keeps an op with this tag out of its CUDA graphs.
@@ -26,11 +27,20 @@ NOT_CAPTURED = (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_un
 
 
 def library_of(op: Definition) -> torch.library.Library:
-    return _library(op.schema.namespace or PROJECT)
+    """The library that holds an op and its variants."""
+    if op.name not in _libraries:
+        _libraries[op.name] = torch.library.Library(op.schema.namespace or PROJECT, "FRAGMENT"), []
+    return _libraries[op.name][0]
+
+
+def remove(op: Definition) -> None:
+    """Free the names of an op and of its variants."""
+    if op.name in _libraries:
+        internals.remove_library(*_libraries.pop(op.name))
 
 
 def own_library() -> torch.library.Library:
-    return _library(PROJECT)
+    return _OWN
 
 
 def define(op: Definition) -> list[Overload]:
@@ -44,14 +54,14 @@ def define(op: Definition) -> list[Overload]:
     tags = NOT_CAPTURED if op.host or op.effect else ()
     if op.effect:  # Without this tag, a tracer would run it on constants.
         tags += (torch.Tag.nondeterministic_seeded,)
-    overloads = {each: _defined(each, tags) for each in dict.fromkeys(schemas)}
+    overloads = {each: _defined(op, each, tags) for each in dict.fromkeys(schemas)}
     return [overloads[each] for each in schemas]
 
 
 def define_front(op: Definition) -> Overload:
     """The op of the declared schema, if that is not plain or has an effect."""
     is_impure = op.effect or op.generators
-    overload = _defined(_public(op), (torch.Tag.nondeterministic_seeded,) if is_impure else ())
+    overload = _defined(op, _public(op), (torch.Tag.nondeterministic_seeded,) if is_impure else ())
     FRONTS[overload] = op
     return overload
 
@@ -62,11 +72,13 @@ def define_own(schema: str, tags: Sequence[torch.Tag]) -> Overload:
     return getattr(getattr(torch.ops, PROJECT), name).default
 
 
-def _defined(schema: Schema, tags: Sequence[torch.Tag]) -> Overload:
+def _defined(op: Definition, schema: Schema, tags: Sequence[torch.Tag]) -> Overload:
     namespace, text = schema.namespace or PROJECT, str(schema).partition("::")[2]
-    _library(namespace).define(text, tags=(torch.Tag.pt2_compliant_tag, *tags))
+    library_of(op).define(text, tags=(torch.Tag.pt2_compliant_tag, *tags))
     packet = getattr(getattr(torch.ops, namespace), schema.base_name)
-    return getattr(packet, schema.overload or "default")
+    overload = getattr(packet, schema.overload or "default")
+    _libraries[op.name][1].append(overload)
+    return overload
 
 
 def _public(op: Definition) -> Schema:

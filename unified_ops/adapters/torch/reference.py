@@ -10,7 +10,7 @@ import torch
 from unified_ops.adapters.common.call_values import flatten, inputs_of
 from unified_ops.adapters.torch import amp
 from unified_ops.adapters.torch.tensors import assume, infer
-from unified_ops.adapters.torch.xp import namespace_for
+from unified_ops.adapters.torch.xp import Namespace, namespace_for
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError, OpRuntimeError
 from unified_ops.core.schema.binding import Values, map_items
@@ -20,9 +20,11 @@ from unified_ops.core.xp.reference import run_reference
 from unified_ops.kernels.runtime import choice
 
 
-def reference_outputs(op: Definition, values: Values) -> tuple[Any, ...]:
+def reference_outputs(
+    op: Definition, values: Values, xp: Namespace | None = None
+) -> tuple[Any, ...]:
     """One value for each output, in the shape that inference gives. Any may be a view."""
-    specs, xp = infer(op, values), namespace_for(inputs_of(op, values))
+    specs, xp = infer(op, values), xp or namespace_for(inputs_of(op, values))
     with amp.turned_off(xp.device):
         outputs = unwrap(run_reference(op, xp, xp.wrap(values), specs))
     if op.host:

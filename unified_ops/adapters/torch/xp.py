@@ -37,7 +37,7 @@ def namespace_for(values: Iterable[object]) -> Namespace:
     return namespace_on(_CPU)
 
 
-class _Primitives(Primitives[Tensor]):
+class TorchPrimitives(Primitives[Tensor]):
     dtypes, our_dtypes = TENSORS.native_dtypes, TENSORS.our_dtypes
     tensor_class, symbols = Tensor, tuple(_SYMBOLS)
     computed_in: ClassVar = {DTYPES["bool"]: DTYPES["uint8"]}
@@ -139,7 +139,7 @@ class _Primitives(Primitives[Tensor]):
         return tensor.index_put((positions,), rows, accumulate)
 
 
-class _DevicePrimitives(_Primitives):
+class _DevicePrimitives(TorchPrimitives):
     """A host tensor goes to the device only where it meets one of the device's.
 
     So it can still be read with no wait, or passed on to an op that wants it on the host.
@@ -204,9 +204,9 @@ class Namespace(functions.Namespace):
 
     _array_class = _Array
 
-    def __init__(self, device: torch.device) -> None:
-        kinds = {"cpu": _Primitives, "npu": _NpuPrimitives}
-        super().__init__(kinds.get(device.type, _DevicePrimitives)(device))
+    def __init__(self, device: torch.device, primitives: TorchPrimitives | None = None) -> None:
+        kinds = {"cpu": TorchPrimitives, "npu": _NpuPrimitives}
+        super().__init__(primitives or kinds.get(device.type, _DevicePrimitives)(device))
         self.device = device
 
 

@@ -91,7 +91,8 @@ def _item(op_name: str, argument: Argument, value: object, symbols: tuple[type, 
         return USUAL[kind.base]
     item = _convert(kind.base, value)
     if item is None:
-        raise wrong_type(op_name, argument.name, str(kind), value)
+        expected = "a dtype" if kind.base == "ScalarType" else str(kind)
+        raise wrong_type(op_name, argument.name, expected, value)
     if isinstance(item, int) and not -MAX_INT64 - 1 <= item <= MAX_INT64:
         raise OpValueError(f"{op_name}: '{argument.name}' is {item}, which overflows 64 bits")
     return item

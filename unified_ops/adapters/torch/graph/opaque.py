@@ -45,6 +45,11 @@ def outputs(op: Definition, values: Values) -> list[Any]:
     return call_values.unflatten(specs, found)
 
 
+def forget_calls() -> None:
+    """After an op is replaced, its name in a text stands for the new definition."""
+    _decoded.cache_clear()
+
+
 def write(op: Definition, values: Values) -> None:
     """The same in place, for an op that has no result."""
     read = call_values.flatten(values[i] for i in op.tensor_arguments if i not in op.mutated)

@@ -2,13 +2,13 @@
 
 import pytest
 from support import FRAMEWORKS, ops
-from support.catalog import BUILT_INS
+from support.catalog import BUILT_INS, DELEGATES
 
 from unified_ops.testing import conformance_test
 
 ALL = ("numpy", *FRAMEWORKS)
 
-test_built_in_op = conformance_test(BUILT_INS, frameworks=ALL)
+test_built_in_op = conformance_test(BUILT_INS + DELEGATES, frameworks=ALL)
 test_plugin_op = conformance_test(ops.CONFORMING, frameworks=ALL)
 
 

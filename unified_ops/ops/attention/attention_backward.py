@@ -93,6 +93,8 @@ def attention_backward_with_options(
     f"attention_backward_with_dropout({_ALL_ARGUMENTS}, {DROPOUT}) -> ({_ALL_RESULTS})",
     cpu=uo.Prebuilt("attention_backward_with_dropout"),
     ascend=_on_ascend.BACKWARD_WITH_DROPOUT,
+    # With a gradient from its reference, which drops other weights, it could not run on ACLNN.
+    nondifferentiable=("grad_q", "grad_k", "grad_v", "grad_bias", "grad_sinks"),
     private=True,
 )
 def attention_backward_with_dropout(

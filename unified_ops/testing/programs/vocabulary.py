@@ -174,6 +174,30 @@ BUILT_IN = (
         weight=0.5,
     ),
     _op(
+        "attention",
+        {
+            "q": _HEADS.format("a"), "k": _HEADS.format("b"), "v": _HEADS.format("c"),
+            "bias": "d",
+        },
+        "a b c d -> r",
+        "r = matmul(softmax(matmul(a, transposed(b)) * 0.5 + d), c)",
+        ours="r = call[0].reshape((4, 4))",
+        saves="a b c d r",
+        weight=0.25,
+    ),
+    _op(
+        "varlen_attention",
+        {
+            "q": "a.reshape((4, 1, 4))", "k": "b.reshape((4, 1, 4))", "v": "c.reshape((4, 1, 4))",
+            "cu_seqlens_q": "[0, 0, 4]", "cu_seqlens_k": "[0, 0, 4]",
+        },
+        "a b c -> r",
+        "r = matmul(softmax(matmul(a, transposed(b)) * 0.5), c)",
+        ours="r = call[0].reshape((4, 4))",
+        saves="a b c r",
+        weight=0.25,
+    ),
+    _op(
         "paged_attention",
         {
             "q": "a.reshape((4, 1, 4))", "key_cache": "k", "value_cache": "v",

@@ -1,0 +1,158 @@
+"""The options of attention that `delegates=` serves, and lengths as inputs of a graph."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from support import attention as oracle
+from support.frameworks import Framework, normal
+
+import unified_ops as uo
+from unified_ops.core.plugins.registry import definition_of
+
+QKV = [normal(1, 2, 6, 4, seed=seed) for seed in range(3)]
+EXPECTED = oracle.attention(*map(torch.tensor, QKV))[0].numpy()
+
+
+def compiled(name, function):
+    if name == "mindspore":
+        import mindspore
+
+        return mindspore.jit(function)
+    if name == "paddle":
+        import paddle
+
+        return paddle.jit.to_static(function, full_graph=True)
+    return torch.compile(function, backend="aot_eager", fullgraph=True)
+
+
+def test_only_dropout_advances_the_generator(framework):
+    f, tensors = framework, [framework.tensor(each) for each in QKV]
+
+    def next_draw(**options):
+        f.harness.seed(7)
+        f.ops.attention(*tensors, **options)
+        return f.array(f.ops.attention(*tensors, dropout=0.5)[0]).tolist()
+
+    f.harness.seed(7)
+    first = f.array(f.ops.attention(*tensors, dropout=0.5)[0]).tolist()
+    assert next_draw() == next_draw(lse_gradient=True) == first != next_draw(dropout=0.5)
+
+
+def test_a_graph_drops_other_weights_on_each_run(framework):
+    attention = framework.ops.attention
+
+    def step(q, k, v):
+        return attention(q, k, v, dropout=0.5)[0], attention(q, k, v, lse_gradient=True)[0]
+
+    run, tensors = compiled(framework.name, step), [framework.tensor(each) for each in QKV]
+    (first, whole), (second, _) = (map(framework.array, run(*tensors)) for _ in range(2))
+    assert_allclose(whole, EXPECTED, atol=1e-5)
+    assert not np.allclose(first, second)
+
+
+def test_lse_has_a_gradient_only_on_request():
+    q, k, v = (torch.tensor(each, requires_grad=True) for each in QKV)
+    for dropout in (0.0, 0.5):
+        for wanted in (False, True):
+            lse = uo.torch.attention(q, k, v, dropout=dropout, lse_gradient=wanted)[1]
+            assert lse.requires_grad is wanted
+
+
+def test_a_generator_is_left_alone_without_dropout():
+    generator = torch.Generator().manual_seed(0)
+    state = generator.get_state()
+    out, _ = uo.torch.attention(*map(torch.tensor, QKV), generator=generator)
+    assert torch.equal(generator.get_state(), state)
+    assert_allclose(out, EXPECTED, atol=1e-5)
+
+
+def test_torch_ops_takes_a_plain_call_and_refuses_a_delegated_option():
+    Framework("torch")  # This registers the ops.
+    native, tensors = torch.ops.unified_ops.attention, list(map(torch.tensor, QKV))
+    assert_allclose(native(*tensors)[0], EXPECTED, atol=1e-5)
+    for name, value in (("dropout", 0.5), ("lse_gradient", True), ("generator", torch.Generator())):
+        with pytest.raises((RuntimeError, TypeError, ValueError), match=f"attention: '{name}'"):
+            native(*tensors, **{name: value})
+
+
+def test_the_class_of_mindspore_takes_dropout():
+    f = Framework("mindspore")
+    plain, dropping = f.ops.Attention(), f.ops.Attention(dropout=1.0)
+
+    def step(q, k, v):
+        return plain(q, k, v)[0], dropping(q, k, v)[0]
+
+    for run in (step, compiled("mindspore", step)):
+        whole, dropped = map(f.array, run(*map(f.tensor, QKV)))
+        assert_allclose(whole, EXPECTED, atol=1e-5)
+        assert not dropped.any()
+
+
+@uo.op("delegating::noisy(Tensor x, float noise, Generator? generator=None) -> Tensor")
+def noisy(x):
+    return x
+
+
+@uo.op(
+    "delegating::halve(Tensor x, float noise=0.0, Generator? generator=None) -> Tensor",
+    delegates={"noise": noisy},
+)
+def halve(x, noise):
+    return x
+
+
+@uo.op("delegating::outer(Tensor x, float noise, Generator? generator=None) -> Tensor")
+def outer(x):
+    return x
+
+
+noisy.reference(lambda xp, x, noise, generator: x + noise * xp.random_uniform(generator, x.shape))
+halve.reference(lambda xp, x: x / 2)
+outer.reference(lambda xp, x, noise, generator: xp.ops.halve(x, noise, generator))
+uo.register([halve, noisy, outer])
+
+
+def test_a_plugin_delegates_both_directly_and_through_xp(framework_or_numpy):
+    f = framework_or_numpy
+    x = f.tensor([4.0] * 8)
+    for call in (f.ops.delegating.halve, f.ops.delegating.outer):
+        assert f.array(call(x, 0.0)).tolist() == [2] * 8
+        moved = f.array(call(x, 0.5))
+        assert 4 <= moved.min() < moved.max() <= 4.5
+
+
+def test_a_delegate_that_does_not_fit_is_refused():
+    def define(schema, infer):
+        return uo.op(schema, delegates={"noise": noisy})(infer)
+
+    with pytest.raises(ValueError, match="only the attributes that inference names"):
+        define("bad::a(Tensor x, float noise) -> Tensor", lambda x: x)
+    with pytest.raises(ValueError, match=r"has no \['generator'\] to pass"):
+        define("bad::b(Tensor x, float noise) -> Tensor", lambda x, noise: x)
+
+
+@pytest.mark.parametrize("name", ["mindspore", "paddle"])
+@pytest.mark.parametrize("has_kernel", [True, False])
+def test_the_lengths_of_varlen_attention_may_be_inputs_of_a_graph(name, has_kernel):
+    f = Framework(name)
+    attend = f.ops.varlen_attention
+    if not has_kernel:
+        built_in = definition_of("varlen_attention")
+        op = uo.op(f"packed_in_{name}::{built_in.schema}")(built_in.inference.function)
+        op.reference(built_in.reference.function)
+        uo.register(op)
+        attend = getattr(f.ops, f"packed_in_{name}").varlen_attention
+
+    def step(q, k, v, cu_seqlens_q, cu_seqlens_k):
+        return attend(q, k, v, cu_seqlens_q, cu_seqlens_k, causal=True, window=(1, -1))[0]
+
+    run = compiled(name, step)
+    for queries, keys in (([2, 0, 3], [3, 0, 4]), ([4, 1, 0], [2, 4, 1])):
+        arguments = oracle.packed(queries, keys)
+        expected = oracle.varlen_attention(**arguments, causal=True, window=(1, -1))[0]
+        given = [
+            f.tensor(x.contiguous().numpy()) if torch.is_tensor(x) else f.tensor(x, "int64")
+            for x in arguments.values()
+        ]
+        assert_allclose(f.array(run(*given)), expected, atol=1e-5)

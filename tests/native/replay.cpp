@@ -27,7 +27,7 @@ struct Results {
 thread_local Results expected;
 
 // Stands in for the Python planner: the results are those that the caller has described.
-UoStatus plan_call(const runtime::Op& op, const UoValue*, bool, runtime::Plan& plan) {
+UoStatus plan_call(const runtime::Op& op, const UoValue*, bool, const char*, runtime::Plan& plan) {
   plan.num_results = expected.count;
   plan.kernel_results = expected.count - (expected.bounded_axes != 0);
   if (expected.bounded_axes) plan.reported.push_back({0, expected.bounded_axes});

@@ -56,7 +56,10 @@ class ReplayHarness(NumpyHarness):
 
     def _replay(self, op, values, inferred, bounded=0):
         specs = call_values.results_among(op, inferred)
-        results = [np.zeros(each.shape, TENSORS.native_dtypes[each.dtype]) for each in specs]
+        results = [
+            None if each is None else np.zeros(each.shape, TENSORS.native_dtypes[each.dtype])
+            for each in specs
+        ]
         owners, mutated = [], sum(1 << index for index in op.mutated)
         message = words(len(values), len(results), mutated, op.elementwise, bounded)
         message += sized(op.name.encode())

@@ -1,5 +1,6 @@
 """The losses send ACLNN what torch_npu's cross-entropy does, or say why not."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 import torch_npu
@@ -11,6 +12,7 @@ import unified_ops as uo
 
 ours = uo.torch
 pytestmark = of_torch_npu_2_13
+CROSS_ENTROPY = torch_npu.npu_cross_entropy_loss
 TARGET = torch.tensor([2, -100, 0, 7])
 
 
@@ -19,7 +21,7 @@ def only_ours(*functions):
 
 
 def theirs(logits, target):
-    return torch_npu.npu_cross_entropy_loss(logits, target, reduction="none")[0]
+    return CROSS_ENTROPY(logits, target, reduction="none")[0]
 
 
 EXPLAINED = {
@@ -64,3 +66,17 @@ def test_linear_cross_entropy_gives_what_a_linear_layer_and_that_loss_give():
     )
     assert found.count("only ours calls aclnnCrossEntropyLoss") == 2
     assert not [line for line in found if line.endswith("differs")]
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+def test_the_doubles_give_what_torch_gives_on_the_cpu(reduction):
+    def results(function, device):
+        logits = torch.tensor(normal(4, 8)).to(device).requires_grad_()
+        given = logits, TARGET.abs().clamp(max=5).to(device), torch.linspace(0.1, 1, 8).to(device)
+        loss = function(*given, reduction=reduction, ignore_index=2)
+        smoothed = function(*given, reduction=reduction, ignore_index=2, label_smoothing=0.25)
+        (gradient,) = torch.autograd.grad(loss.sum(), logits)
+        return [each.detach().cpu().flatten() for each in (loss, smoothed, gradient)]
+
+    found = results(lambda *given, **options: CROSS_ENTROPY(*given, **options)[0], "npu")
+    torch.testing.assert_close(found, results(F.cross_entropy, "cpu"))

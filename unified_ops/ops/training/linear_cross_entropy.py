@@ -291,7 +291,7 @@ def _(
     needs_grad: tuple[str, ...],
 ) -> Gradients:
     # If every row is ignored, a mean divides by zero. The gradients must still be zeros.
-    scale = xp.where(xp.any(target != ignore_index), grad_total, 0.0)
+    scale = xp.where(xp.any(target != ignore_index), grad_total, xp.zeros_like(grad_total))
 
     def scaled(name: str, slope: Array | None) -> Array | None:
         if name not in needs_grad:

@@ -12,6 +12,8 @@ import sys
 import time
 from pathlib import Path
 
+# This folder goes last, or its kernels.py would hide the package `kernels` from transformers.
+sys.path.sort(key=lambda folder: Path(folder).resolve() == Path(__file__).resolve().parent)
 sys.path.append(str(Path(__file__).parents[1] / "examples/llama"))
 
 import generate

@@ -15,7 +15,8 @@ from unified_ops.integrations.transformers import patch
 
 def shard(model):
     mesh = init_device_mesh("cpu", (2,))
-    parts = [each for each in model.modules() if type(each).__name__ in model._no_split_modules]
+    kinds = set(model._no_split_modules) - {"BertEmbeddings"}  # Tied to the output layer.
+    parts = [each for each in model.modules() if type(each).__name__ in kinds]
     if not model.config.tie_word_embeddings:
         parts.append(model.lm_head)
     for each in [*parts, model]:

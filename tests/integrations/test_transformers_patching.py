@@ -274,6 +274,18 @@ def test_code_that_another_library_has_replaced_is_left(monkeypatch):
     assert f"{ATTENTION}:rotary" in report.left
 
 
+def test_a_second_patch_sees_code_that_was_replaced_since_the_first(monkeypatch):
+    stock, ours = twins("llama", attn_implementation="eager")
+    eager = llama.eager_attention_forward
+
+    def sharper(module, query, *args, **kwargs):
+        return eager(module, 2 * query, *args, **kwargs)
+
+    monkeypatch.setattr(llama, "eager_attention_forward", sharper)
+    assert f"{ATTENTION}:rotary" in patch(ours).moved
+    assert_same_training(stock, ours, batch())
+
+
 def test_a_replaced_forward_or_method_of_one_module_is_left():
     model = build("gemma2")
     model.model.norm.forward = forward = torch.tanh

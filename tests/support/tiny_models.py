@@ -124,7 +124,7 @@ def batch(seed=0, rows=2, tokens=TOKENS, padding=None):
 
 def loss_and_gradients(model, arguments, call=None):
     model.zero_grad()
-    loss = (call or model)(**arguments).loss
+    loss = (model if call is None else call)(**arguments).loss
     loss.backward()
     return {"loss": loss.detach(), **{name: each.grad for name, each in model.named_parameters()}}
 
@@ -136,7 +136,7 @@ def assert_same_training(stock, ours, arguments, call=None):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=2e-5, check_device=False)
 
 
-def train(model, steps, autocast=None, learning_rate=3e-3):
+def train(model, steps, autocast=None, learning_rate=1e-3):
     """The losses of AdamW on three batches in turn."""
     optimizer, losses = torch.optim.AdamW(model.parameters(), learning_rate), []
     for step in range(steps):

@@ -18,4 +18,4 @@ def test_llama(launched, fused, autocast, tolerance):
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=0)
     names = {each.name for each in launched()}
     assert {"aclnnRmsNormGrad", "aclnnFlashAttentionScoreGrad"} <= names
-    assert {"aclnnRotaryPositionEmbeddingGrad", "aclnnCrossEntropyLossGrad"} <= names
+    assert {"aclnnRotaryPositionEmbeddingGrad", "aclnnCrossEntropyLoss"} <= names

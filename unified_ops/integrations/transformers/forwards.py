@@ -1,6 +1,5 @@
 """Replace the `forward` of one module, and leave its class and its other instances as they are."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from types import CellType, FunctionType, MethodType
@@ -60,7 +59,7 @@ class WithGlobals:
 
     def __init__(self, cls: type[nn.Module], replacements: dict[str, Callable[..., Any]]) -> None:
         self.cls, self.replacements = cls, replacements
-        self.function = _with_globals(cls.forward, tuple(replacements.items()))
+        self.function = _with_globals(cls.forward, replacements)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -69,10 +68,9 @@ class WithGlobals:
         return WithGlobals, (self.cls, self.replacements)
 
 
-@functools.cache
-def _with_globals(function: Any, replacements: tuple[tuple[str, Any], ...]) -> FunctionType:
+def _with_globals(function: Any, replacements: dict[str, Any]) -> FunctionType:
     *wrappers, original = layers_of(function)
-    scope = original.__globals__ | dict(replacements)
+    scope = original.__globals__ | replacements
     # Dynamo would find the original globals through the module's name, and the original's
     # compiled graphs through the code object.
     del scope["__name__"]

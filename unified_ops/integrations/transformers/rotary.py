@@ -67,6 +67,8 @@ _KNOWN = {
 
 
 def plan_rotary(plan: Plan) -> None:
+    # The layers of one class share a copy, so that they can share a compiled graph.
+    copies: dict[type, forwards.WithGlobals] = {}
     for name, module in plan.modules.items():
         if used := sorted(names_in_forward(module).intersection(_NAMES)):
             with plan.attempt(f"{name}:rotary"):
@@ -75,5 +77,7 @@ def plan_rotary(plan: Plan) -> None:
                 if not all(each in forward.__code__.co_names and each in scope for each in used):
                     raise LeftAlone(f"{forward.__qualname__} does not call {used[0]} itself")
                 ours = {each: _KNOWN[require_known(scope[each], *_KNOWN)] for each in used}
-                plan.forwards.append((module, forwards.WithGlobals(type(module), ours)))
+                if type(module) not in copies:
+                    copies[type(module)] = forwards.WithGlobals(type(module), ours)
+                plan.forwards.append((module, copies[type(module)]))
                 plan.report.moved[f"{name}:rotary"] = "rotary_embedding"

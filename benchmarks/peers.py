@@ -46,6 +46,7 @@ def _composed(concat, argsort, take, silu, softmax, rms_norm, row_max, cast, int
         "silu": lambda x: silu(x),
         "softmax": lambda x: softmax(x, -1),
         "swiglu": lambda x: silu(x[:, : WIDTH // 2]) * x[:, WIDTH // 2 :],
+        "gated_activation": lambda gate, up: silu(gate) * up,
         "moe_gating_topk": lambda x, k: tuple(softmax(x, -1).topk(k)),
         "rms_norm": rms_norm,
         "add_rms_norm": add_rms_norm,

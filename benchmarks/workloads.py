@@ -39,7 +39,8 @@ def from_samples(op, rows):
 
 
 def _has_a_suite(op):
-    return op.directory.name == "matmul" or op.name in ("attention", "paged_attention")
+    attentions = "attention", "paged_attention", "varlen_attention"
+    return op.directory.name in ("matmul", "training") or op.name in attentions
 
 
 def workloads(rows):

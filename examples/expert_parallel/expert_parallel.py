@@ -21,30 +21,32 @@ def exchange(rows, sent, received):
 
 
 def moe(x, router, gate_up, down):
-    """`gate_up` and `down` hold this rank's experts alone. Every rank must call it."""
+    """`gate_up` and `down` hold only this rank's experts. Every rank must call it."""
     ranks, owned = dist.get_world_size(), len(down)
-    weights, experts = ops.moe_gating_topk(x @ router, CHOSEN)
-    permuted, rows = ops.moe_permute(x, experts)
+    weights, experts = ops.moe_route(x @ router, CHOSEN)
+    # The copies are sorted by expert, so those for each rank are next to each other.
+    permuted, rows, ends = ops.moe_group(x, experts, ranks * owned)
 
-    counts = torch.bincount(experts.flatten(), minlength=ranks * owned)
+    counts = ends.diff(prepend=ends.new_zeros(1))
     arriving = torch.empty_like(counts)
     dist.all_to_all_single(arriving, counts)
     sent, received = (each.view(ranks, owned).sum(1).tolist() for each in (counts, arriving))
     arrived = exchange(permuted, sent, received)
 
-    # Rows arrive sorted by rank. A second permutation sorts them by expert.
+    # The rows arrive sorted by the rank that sent them. Sort them by this rank's experts.
     owners = torch.arange(owned).repeat(ranks).repeat_interleave(arriving)
-    grouped, places = ops.moe_permute(arrived, owners[:, None])
-    groups = grouped.split(arriving.view(ranks, owned).sum(0).tolist())
-    hidden = [ops.swiglu(group @ gate_up[e]) @ down[e] for e, group in enumerate(groups)]
-    answers = ops.moe_unpermute(torch.cat(hidden), places, x.new_ones(len(places), 1))
+    grouped, places, offsets = ops.moe_group(arrived, owners[:, None], owned)
+    hidden = ops.swiglu(ops.grouped_matmul(grouped, gate_up, offsets))
+    results = ops.grouped_matmul(hidden, down, offsets)
+    answers = ops.moe_unpermute(results, places, x.new_ones(len(places), 1))
 
     return ops.moe_unpermute(exchange(answers, received, sent), rows, weights)
 
 
 def in_one_process(x, router, gate_up, down):
     """The same layer in torch's own ops, with every expert."""
-    weights, experts = (x @ router).softmax(-1).topk(CHOSEN)
+    top, experts = (x @ router).topk(CHOSEN)
+    weights = top.softmax(-1)
     gate, up = torch.einsum("tw,tkwh->tkh", x, gate_up[experts]).chunk(2, -1)
     return torch.einsum("tkh,tkhw,tk->tw", functional.silu(gate) * up, down[experts], weights)
 

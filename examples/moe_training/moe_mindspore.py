@@ -4,6 +4,7 @@ import unified_ops.mindspore  # First: it lets MindSpore load in a process that 
 
 # isort: split
 import mindspore
+from mindspore.experimental import optim
 
 ops = unified_ops.mindspore
 Module, ModuleList, tensor = mindspore.nn.Cell, mindspore.nn.CellList, mindspore.Tensor
@@ -29,25 +30,40 @@ def swap_heads(x):
     return x.transpose(0, 2, 1, 3)
 
 
-def cross_entropy(logits, targets):
-    return mindspore.ops.cross_entropy(logits, targets.astype(mindspore.int32))
+def cross_entropy(logits, targets, reduction):
+    return mindspore.ops.cross_entropy(logits, targets.astype(mindspore.int32), reduction=reduction)
 
 
-def attention(q, k, v, causal):
+def attention(q, k, v, bias):
     batch, heads, length, width = q.shape
     grouped = q.reshape((batch, k.shape[1], -1, length, width))
-    scores = grouped @ k.swapaxes(2, 3).unsqueeze(2) * width**-0.5
-    if causal:
-        scores = scores + mindspore.ops.full((length, length), -1e30, dtype=q.dtype).triu(1)
+    scores = grouped @ k.swapaxes(2, 3).unsqueeze(2) * width**-0.5 + bias
     return (softmax(scores, -1) @ v.unsqueeze(2)).reshape((batch, heads, length, -1))
 
 
-def training_step(model, learning_rate, compiled):
+class AdamW(mindspore.nn.Cell):
+    """Updates the parameters from their gradients. A graph can write only to a `Parameter`."""
+
+    def __init__(self, parameters, learning_rate):
+        super().__init__(auto_prefix=False)
+        self.parameters, self.learning_rate = mindspore.ParameterTuple(parameters), learning_rate
+        self.exp_avg = self.parameters.clone("exp_avg", init="zeros")
+        self.exp_avg_sq = self.parameters.clone("exp_avg_sq", init="zeros")
+        self.count = mindspore.Parameter(tensor([0.0]), "count", requires_grad=False)
+
+    def construct(self, gradients):
+        mindspore.ops.assign(self.count, self.count + 1)
+        for i, gradient in enumerate(gradients):
+            moments = self.exp_avg[i], self.exp_avg_sq[i]
+            ops.adamw_(self.parameters[i], *moments, gradient, self.count, self.learning_rate)
+
+
+def training_step(model, learning_rate, compiled, native=False):
     """A function that learns from one batch, and returns the loss on it."""
     if mindspore.get_context("device_target") == "CPU":
-        # With few cores, its idle queue threads would otherwise hold up each of its own matmuls.
+        # On a machine with few cores, MindSpore's idle queue threads slow down each matmul.
         mindspore.runtime.launch_blocking()
-    optimizer = mindspore.nn.Adam(model.trainable_params(), learning_rate)
+    optimizer = (optim.AdamW if native else AdamW)(model.trainable_params(), learning_rate)
     loss_and_gradients = mindspore.value_and_grad(model, None, optimizer.parameters)
 
     def learn(tokens, targets):

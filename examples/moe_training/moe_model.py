@@ -5,10 +5,15 @@ import numpy as np
 VOCABULARY, LENGTH, WIDTH = 32, 16, 32
 HEADS, KEY_HEADS, HEAD_WIDTH = 4, 2, 8
 EXPERTS, CHOSEN, EXPERT_WIDTH = 4, 2, 16
+# Each row of a batch is cut into documents of these lengths. A token attends only to its own.
+DOCUMENTS = (10, 6)
 
 
 def batches(count, size=8, seed=0):
-    """Pairs of (tokens, next tokens). Each row counts in a step that only its past gives away."""
+    """Pairs of (tokens, next tokens), each `[size, LENGTH]`.
+
+    A row counts up in steps of 1, 2 or 3, so the model needs earlier tokens to predict the next.
+    """
     rng = np.random.default_rng(seed)
     for _ in range(count):
         first, step = rng.integers(0, VOCABULARY, (size, 1)), rng.integers(1, 4, (size, 1))
@@ -19,7 +24,8 @@ def batches(count, size=8, seed=0):
 def build_model(framework, ops, layers=2, seed=0):
     """A module of `framework` (one of the moe_*.py beside this file) that computes the loss.
 
-    `ops` is that framework's facade, or the same operators from `moe_native.native_ops`.
+    `ops` is that framework's facade, such as `unified_ops.torch`. For the native twin, it is the
+    result of `moe_native.native_ops`.
     """
     rng = np.random.default_rng(seed)
 
@@ -49,14 +55,14 @@ def build_model(framework, ops, layers=2, seed=0):
             super().__init__()
             self.embedding = weight(VOCABULARY, WIDTH)
             self.blocks = framework.ModuleList([Block() for _ in range(layers)])
-            self.norm, self.head = gain(), weight(WIDTH, VOCABULARY)
+            self.norm, self.head = gain(), weight(VOCABULARY, WIDTH)
 
         def forward(self, tokens, targets):
             x = framework.take(self.embedding, tokens.reshape((-1,)))
             for block in self.blocks:
                 x = block(x)
-            logits = ops.rms_norm(x, self.norm)[0] @ self.head
-            return framework.cross_entropy(logits, targets.reshape((-1,)))
+            x = ops.rms_norm(x, self.norm)[0]
+            return ops.linear_cross_entropy(x, self.head, targets.reshape((-1,)))[0].mean()
 
         construct = forward
 
@@ -65,10 +71,12 @@ def build_model(framework, ops, layers=2, seed=0):
 
 def _attention(framework, ops, weight):
     frequencies = 100.0 ** (-np.arange(0, HEAD_WIDTH, 2) / HEAD_WIDTH)
-    angles = np.tile(np.outer(np.arange(LENGTH), frequencies), 2).astype(np.float32)
+    positions = np.concatenate([np.arange(length) for length in DOCUMENTS])
+    angles = np.tile(np.outer(positions, frequencies), 2).astype(np.float32)[:, None]
 
-    def split_heads(x, heads):
-        return framework.swap_heads(x.reshape((-1, LENGTH, heads, HEAD_WIDTH)))
+    def rotated(x, heads, cos, sin):
+        rows = x.reshape((-1, LENGTH, heads, HEAD_WIDTH))
+        return ops.rotary_embedding(rows, cos, sin).reshape((-1, heads, HEAD_WIDTH))
 
     class Attention(framework.Module):
         def __init__(self):
@@ -80,10 +88,14 @@ def _attention(framework, ops, weight):
             self.cos, self.sin = framework.tensor(np.cos(angles)), framework.tensor(np.sin(angles))
 
         def forward(self, x):
-            q = ops.rotary_embedding(split_heads(x @ self.query, HEADS), self.cos, self.sin)
-            k = ops.rotary_embedding(split_heads(x @ self.key, KEY_HEADS), self.cos, self.sin)
-            out, _ = ops.attention(q, k, split_heads(x @ self.value, KEY_HEADS), causal=True)
-            return framework.swap_heads(out).reshape((-1, HEADS * HEAD_WIDTH)) @ self.out
+            q = rotated(x @ self.query, HEADS, self.cos, self.sin)
+            k = rotated(x @ self.key, KEY_HEADS, self.cos, self.sin)
+            v = (x @ self.value).reshape((-1, KEY_HEADS, HEAD_WIDTH))
+            bounds = [0]  # Where each document begins, and then where the last one ends.
+            for length in DOCUMENTS * (x.shape[0] // LENGTH):
+                bounds.append(bounds[-1] + length)
+            out, _ = ops.varlen_attention(q, k, v, bounds, bounds, causal=True)
+            return out.reshape((-1, HEADS * HEAD_WIDTH)) @ self.out
 
         construct = forward
 
@@ -91,23 +103,22 @@ def _attention(framework, ops, weight):
 
 
 def _experts(framework, ops, weight):
-    def grouped_matmul(x, weights, owners):
-        # Each row fetches its expert's matrix, so that no shape depends on the routing.
-        return (x.unsqueeze(1) @ framework.take(weights, owners)).squeeze(1)
-
     class Experts(framework.Module):
         def __init__(self):
             super().__init__()
             self.router = weight(WIDTH, EXPERTS)
-            self.gate_up = weight(EXPERTS, WIDTH, 2 * EXPERT_WIDTH)
+            self.gate = weight(EXPERTS, WIDTH, EXPERT_WIDTH)
+            self.up = weight(EXPERTS, WIDTH, EXPERT_WIDTH)
             self.down = weight(EXPERTS, EXPERT_WIDTH, WIDTH)
 
         def forward(self, x):
-            weights, experts = ops.moe_gating_topk(x @ self.router, CHOSEN)
-            permuted, rows = ops.moe_permute(x, experts)
-            owners = framework.take(experts.reshape((-1,)), framework.argsort(rows))
-            hidden = ops.swiglu(grouped_matmul(permuted, self.gate_up, owners))
-            return ops.moe_unpermute(grouped_matmul(hidden, self.down, owners), rows, weights)
+            weights, experts = ops.moe_route(x @ self.router, CHOSEN)
+            # One copy of each token for each of its experts, sorted by expert.
+            copies, rows, offsets = ops.moe_group(x, experts, EXPERTS)
+            gate = ops.grouped_matmul(copies, self.gate, offsets)
+            up = ops.grouped_matmul(copies, self.up, offsets)
+            answers = ops.grouped_matmul(ops.gated_activation(gate, up), self.down, offsets)
+            return ops.moe_unpermute(answers, rows, weights)
 
         construct = forward
 

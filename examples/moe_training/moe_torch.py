@@ -33,22 +33,40 @@ def swap_heads(x):
     return x.transpose(1, 2)
 
 
-def attention(q, k, v, causal):
-    return functional.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
+def attention(q, k, v, bias):
+    return functional.scaled_dot_product_attention(q, k, v, bias, enable_gqa=True)
 
 
-def training_step(model, learning_rate, compiled):
+def adamw(parameters, learning_rate):
+    """A function that updates each parameter from its gradient."""
+    state = [(each, torch.zeros_like(each), torch.zeros_like(each)) for each in parameters]
+    count = tensor(0)
+
+    @torch.no_grad()
+    def update():
+        count.add_(1)
+        for param, exp_avg, exp_avg_sq in state:
+            ops.adamw_(param, exp_avg, exp_avg_sq, param.grad, count, learning_rate)
+
+    return update
+
+
+def native_adamw(parameters, learning_rate):
+    return torch.optim.AdamW(parameters, learning_rate).step
+
+
+def training_step(model, learning_rate, compiled, native=False):
     """A function that learns from one batch, and returns the loss on it."""
-    optimizer = torch.optim.Adam(model.parameters(), learning_rate)
+    update = (native_adamw if native else adamw)(model.parameters(), learning_rate)
     # On an npu, Inductor needs Huawei's own compiler of kernels.
     backend = "aot_eager" if device == "npu" else "inductor"
     forward = torch.compile(model, fullgraph=True, backend=backend) if compiled else model
 
     def step(tokens, targets):
-        optimizer.zero_grad()
+        model.zero_grad()
         loss = forward(tokens, targets)
         loss.backward()
-        optimizer.step()
+        update()
         return loss.item()
 
     return step

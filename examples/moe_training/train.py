@@ -10,12 +10,15 @@ FRAMEWORKS = ("torch", "mindspore", "paddle")
 
 
 def train(name, *, steps=50, compiled=False, native=False, device=None):
-    """The loss at each step. Every run starts from the same weights and sees the same batches."""
+    """The loss at each step. Every run starts from the same weights and sees the same batches.
+
+    A `native` run uses only the framework's own ops, and its own AdamW.
+    """
     framework = importlib.import_module(f"moe_{name}")
     if device is not None:
         framework.use_device(device)
     model = build_model(framework, native_ops(framework) if native else framework.ops)
-    step = framework.training_step(model, 0.01, compiled)
+    step = framework.training_step(model, 0.01, compiled, native)
     return [step(*map(framework.tensor, batch)) for batch in batches(steps)]
 
 

@@ -1,4 +1,4 @@
-"""Use the plugin in a folder of `examples` without installing it."""
+"""Helpers for the tests of `examples`, such as using a plugin there without installing it."""
 
 import importlib
 import os
@@ -6,6 +6,16 @@ import sys
 
 import unified_ops as uo
 from support import ROOT
+
+# One ACLNN function for each of the main ops that examples/moe_training trains with.
+MOE_ON_ACLNN = {
+    "aclnnApplyAdamWV2",
+    "aclnnCrossEntropyLoss",
+    "aclnnFlashAttentionUnpaddingScoreGradV4",
+    "aclnnGroupedMatmulV4",
+    "aclnnMoeTokenUnpermuteGrad",
+    "aclnnSiluBackward",
+}
 
 
 def as_installed(example, package, site):

@@ -10,6 +10,9 @@ import pytest
 from mindspore import mint, nn
 from numpy.testing import assert_allclose
 from support import ROOT, run_python
+from support.examples import MOE_ON_ACLNN
+from support.frameworks import Framework
+from support.schedules import check_schedule
 
 import unified_ops.mindspore as ops
 
@@ -145,4 +148,9 @@ MOE_ON_THE_CPU = f"""
 def test_the_example_moe_model(launched, compiled):
     losses = train("mindspore", steps=STEPS, compiled=compiled, device="npu")
     assert_allclose(losses, printed_by(MOE_ON_THE_CPU), atol=1e-3)
-    assert "aclnnMoeTokenUnpermuteGrad" in {each.name for each in launched()}
+    assert {each.name for each in launched()} >= MOE_ON_ACLNN
+
+
+@pytest.mark.parametrize("graph", [False, True], ids=["eager", "jit"])
+def test_a_new_learning_rate_makes_no_new_plan_and_no_new_graph(graph):
+    check_schedule(Framework("mindspore", "npu"), graph)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from paddle import nn
 from paddle.nn import functional
 from support import ROOT
+from support.examples import MOE_ON_ACLNN
 
 import unified_ops.paddle as ours
 
@@ -112,9 +113,9 @@ def test_a_transformer(mode, level, dtype, tolerance, launched):
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "graph"])
 def test_the_example_with_experts(compiled, launched):
-    expected = on_the_cpu(train, "paddle", steps=5)
+    expected = on_the_cpu(train, "paddle", steps=5, native=True)
     assert_allclose(train("paddle", steps=5, compiled=compiled), expected, rtol=1e-4)
-    assert any("Moe" in each.name for each in launched())
+    assert {each.name for each in launched()} >= MOE_ON_ACLNN
 
 
 @pytest.mark.parametrize("kind", ["SGD", "Momentum", "Adam", "AdamW"])

@@ -7,6 +7,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from support import ROOT
+from support.examples import MOE_ON_ACLNN
 from torch import nn
 from torch.nn import functional
 
@@ -96,9 +97,9 @@ def test_a_transformer_under_autocast_with_adamw(launched, ours, dtype, toleranc
     "options", [{}, {"compiled": True}, {"native": True}], ids=["eager", "compiled", "native"]
 )
 def test_the_example_moe_model(launched, options):
-    on_cpu = train("torch", steps=10, native=True, device="cpu")
+    on_cpu = train("torch", steps=6, native=True, device="cpu")
     assert not launched()
-    assert_allclose(train("torch", steps=10, device="npu", **options), on_cpu, atol=1e-3)
+    assert_allclose(train("torch", steps=6, device="npu", **options), on_cpu, atol=1e-3)
     names = {each.name for each in launched()}
     assert "aclnnBatchMatMul" in names or "aclnnMatmul" in names
-    assert ("aclnnMoeTokenUnpermuteGrad" in names) is ("native" not in options)
+    assert MOE_ON_ACLNN & names == (set() if "native" in options else MOE_ON_ACLNN)

@@ -12,7 +12,7 @@ from train import train
 communication.init()
 rank, expected = communication.get_rank(), train("mindspore", steps=10, native=True)
 model = build_model(moe_mindspore, moe_mindspore.ops)
-optimizer = mindspore.nn.Adam(model.trainable_params(), 0.01)
+optimizer = moe_mindspore.AdamW(model.trainable_params(), 0.01)
 loss_and_gradients = mindspore.value_and_grad(model, None, optimizer.parameters)
 
 losses, total = [], ops.AllReduce()

@@ -136,6 +136,11 @@ def _rotation_calls(
     columns to rotate are therefore copied to a scratch tensor, and the result is copied back.
     """
     width = cos.shape[-1]
+    if x.numel == 0:
+        return
+    if width == 0:
+        yield "aclnnInplaceCopy", (as_rows(result), as_rows(x))
+        return
     uo.Aclnn.require(width < 896, f"ACLNN takes tables narrower than 896, not {width}")
     shape = (*x.shape[:-1], width)
     is_direct = (shape, cos.dtype) == (x.shape, x.dtype)
@@ -192,7 +197,6 @@ def _forward_calls(
         _forward_calls,
         dtypes=ACLNN_FLOATS,
         when=a2_or_later,
-        empty="skip",
     ),
 )
 def rotary_embedding(x: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> TensorSpec:
@@ -297,7 +301,6 @@ def _backward_calls(
         _backward_calls,
         dtypes=ACLNN_FLOATS,
         when=a2_or_later,
-        empty="zero",
     ),
     private=True,
 )

@@ -11,16 +11,16 @@ using uo::Sink;
 template <class T, class Table, bool kTransposed, bool kInterleaved>
 struct Rotation {
   template <class V>
-  static UO_INLINE void rotate(V a, V b, V cos_a, V cos_b, V sin_a, V sin_b, V& out_a, V& out_b) {
+  static UO_INLINE void rotate(V cos_a, V cos_b, V sin_a, V sin_b, V a, V b, V& out_a, V& out_b) {
     out_a = uo::fma(kTransposed ? b : -b, kTransposed ? sin_b : sin_a, a * cos_a);
     out_b = uo::fma(kTransposed ? -a : a, kTransposed ? sin_a : sin_b, b * cos_b);
   }
 
   template <int kHalf>
   static constexpr auto half_of_rotation =
-      [](auto a, auto b, auto cos_a, auto cos_b, auto sin_a, auto sin_b, auto& out) {
+      [](auto cos_a, auto cos_b, auto sin_a, auto sin_b, auto a, auto b, auto& out) {
         decltype(a) both[2];
-        rotate(a, b, cos_a, cos_b, sin_a, sin_b, both[0], both[1]);
+        rotate(cos_a, cos_b, sin_a, sin_b, a, b, both[0], both[1]);
         out = both[kHalf];
       };
 
@@ -36,16 +36,18 @@ struct Rotation {
     if (kInterleaved) {
       return uo::map_neighbours(
           [](auto x, auto cos, auto sin, auto& out) {
-            rotate(x.first, x.second, cos.first, cos.second, sin.first, sin.second, out.first,
+            rotate(cos.first, cos.second, sin.first, sin.second, x.first, x.second, out.first,
                    out.second);
           },
           x, cos, sin, out);
     }
     const int64_t half = x.size() / 2;
     const auto a = x.slice(0, half), b = x.slice(half, half);
-    const auto pass = [&](auto function, auto a, auto b, auto... sinks) {
-      uo::map(function, a, b, cos.slice(0, half), cos.slice(half, half), sin.slice(0, half),
-              sin.slice(half, half), sinks...);
+    // The first row decides how a loop orders its lanes. With the tables first, float32 tables
+    // beside bfloat16 data need no shuffles.
+    const auto pass = [&](auto function, auto... rows) {
+      uo::map(function, cos.slice(0, half), cos.slice(half, half), sin.slice(0, half),
+              sin.slice(half, half), rows...);
     };
     if constexpr (uo::kIsHalf<T>) {
       pass([](auto&... vectors) { rotate(vectors...); }, a, b, out.slice(0, half),

@@ -47,7 +47,7 @@ class RunLoop {
       : loop_(loop), function_(function), operands_(operands), steps_(steps) {
     for (int k = 0; k < kCount; ++k) {
       has_gaps_ = has_gaps_ || steps[k] != size(k);
-      run_.ahead[k] = steps[k] == size(k) ? uo::detail::kPrefetchBytes / size(k) : 0;
+      run_.ahead[k] = steps[k] == size(k) ? kAheadBytes / size(k) : 0;
     }
   }
 
@@ -73,6 +73,8 @@ class RunLoop {
 
  private:
   static constexpr int64_t kChunk = 256;
+  // Half the usual distance for prefetching, which is faster when there are four or five streams.
+  static constexpr int64_t kAheadBytes = uo::detail::kPrefetchBytes / 2;
 
   int64_t size(int k) const { return UO_DTYPE_BITS(operands_[k].dtype) / 8; }
 

@@ -24,7 +24,7 @@ _PLAIN = {
 
 
 def _summed(x, weight, target):
-    """What `patch(model, fused_loss=True)` calls on the CPU."""
+    """A private op that computes the gradients in its forward, and so saves one product."""
     function = torch.ops.unified_ops.summed_linear_cross_entropy
     return function(x, weight, target, -100, 0.0, x.requires_grad, weight.requires_grad)[0]
 
@@ -58,7 +58,7 @@ def measure(options, threads):
         yield _timed("cross_entropy, 2048 x 49152", _PLAIN, (logits, target))
     # These are in float32 only: without bfloat16 instructions, torch's products take minutes.
     yield _timed("linear, 2048 x 49152", _LINEAR, _head(*SMOLLM2))
-    yield _timed("the same, as patch sums it", {**_LINEAR, "ours": _summed}, _head(*SMOLLM2))
+    yield _timed("the same, summed in one pass", {**_LINEAR, "ours": _summed}, _head(*SMOLLM2))
     yield _timed("the same, frozen weight", _LINEAR, _head(*SMOLLM2, frozen=True))
     yield _timed("the same, half the rows ignored", _LINEAR, _head(*SMOLLM2, ignored=rows // 2))
     if threads == max(options.threads):

@@ -132,9 +132,9 @@ class _Weight:
 
     def part(self, first: int, count: int, transpose: bool = False) -> Operand:
         """`count` classes from `first` on, as [count, H] or as [H, count]."""
-        order = slice(None, None, -1 if transpose else 1)
+        step = -1 if transpose else 1
         shape, offset = (count, self._width), first * self._strides[0]
-        return _view(self._memory, shape[order], self._strides[order], offset=offset)
+        return _view(self._memory, shape[::step], self._strides[::step], offset=offset)
 
 
 def _chunks(size: int, most: int) -> Iterator[tuple[int, int]]:
@@ -186,8 +186,9 @@ def _linear_forward(
         shape = count, stored.classes
         narrow, logits = buffers.pair("logits", shape, x.dtype)
         yield from _logits(_rows(x, first, count), factor, softcap, narrow, logits)
-        vectors = (_rows(each, first, count) for each in (targets.clamped, loss, lse))
-        yield from _loss_and_lse(logits, *vectors, buffers.get("log_shares", shape, "float32"))
+        classes, losses, lses = (_rows(each, first, count) for each in (targets.clamped, loss, lse))
+        log_shares = buffers.get("log_shares", shape, "float32")
+        yield from _loss_and_lse(logits, classes, losses, lses, log_shares)
     yield from targets.overwrite(loss)
     yield from targets.overwrite(lse)
 

@@ -1,6 +1,5 @@
 """What the cross-entropy ops share: the checks of their targets, and parts of their references."""
 
-import unified_ops as uo
 from unified_ops.typing import Array, Namespace, Sampler, SampleTensor, TensorSpec
 
 from .._checks import statistic_dtype
@@ -12,11 +11,6 @@ def row_statistic(name: str, matrix: TensorSpec, target: TensorSpec) -> TensorSp
     check_indices(target=target)
     check_shape("target", target, matrix.shape[:1], f"with a class for each row of '{name}'")
     return TensorSpec(matrix.shape[:1], statistic_dtype(matrix.dtype))
-
-
-def check_statistics(expected: TensorSpec, **statistics: TensorSpec) -> None:
-    for name, given in statistics.items():
-        uo.check(given == expected, f"'{name}' is {given}, but must be {expected}.")
 
 
 def kept_rows(xp: Namespace, matrix: Array, target: Array, ignore_index: int) -> Array:

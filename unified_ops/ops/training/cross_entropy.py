@@ -3,12 +3,11 @@
 import unified_ops as uo
 from unified_ops.typing import Array, Cuts, Gradients, Namespace, Sampler, Samples, TensorSpec
 
-from .._checks import check_floating
+from .._checks import check_floating, check_statistics
 from .._layout import check_rank
 from . import _losses_on_ascend
 from ._targets import (
     by_target,
-    check_statistics,
     is_target,
     kept_rows,
     row_peaks,

@@ -8,6 +8,7 @@ from support import attention as oracle
 from support.frameworks import Framework, normal
 
 import unified_ops as uo
+from unified_ops.adapters.common import graph_call
 from unified_ops.core.plugins.registry import definition_of
 
 QKV = [normal(1, 2, 6, 4, seed=seed) for seed in range(3)]
@@ -87,6 +88,23 @@ def test_the_class_of_mindspore_takes_dropout():
         whole, dropped = map(f.array, run(*map(f.tensor, QKV)))
         assert_allclose(whole, EXPECTED, atol=1e-5)
         assert not dropped.any()
+
+
+@pytest.mark.parametrize("name", ["mindspore", "paddle"])
+def test_a_graph_of_the_first_release_has_only_six_arguments(name, monkeypatch):
+    f, encode, texts = Framework(name), graph_call.encode, []
+    attention = f.ops.attention
+
+    def as_released(op, specs, outputs):
+        texts.append(encode(op, specs[:6], outputs))
+        return texts[-1]
+
+    def step(q, k, v):
+        return attention(q, k, v, scale=0.5)[0]
+
+    monkeypatch.setattr(graph_call, "encode", as_released)
+    assert_allclose(f.array(compiled(name, step)(*map(f.tensor, QKV))), EXPECTED, atol=1e-5)
+    assert texts[0].startswith("1 attention T320 T320 T320 _ b0 f3fe0000000000000 ->")
 
 
 @uo.op("delegating::noisy(Tensor x, float noise, Generator? generator=None) -> Tensor")

@@ -83,10 +83,11 @@ def packed(queries, keys, dtype=torch.float32):
 def kept_weights(attend, arguments, convert=torch.clone):
     """Which weights `attend` keeps. It must set the same seed on each call."""
     q, k = arguments["q"], arguments["k"]
-    blocks = torch.eye(k.shape[2], dtype=k.dtype).split(k.shape[3], 1)
+    keys, width = k.shape[2:]
+    blocks = torch.eye(keys, -(-keys // width) * width, dtype=k.dtype).split(width, 1)
     # With equal scores, and columns of an identity matrix as values, the result is the weights.
     weights = [
         attend(q=convert(q * 0), k=convert(k), v=convert(each.expand(*k.shape[:2], -1, -1)))[0]
         for each in blocks
     ]
-    return torch.cat([each.cpu() for each in weights], 3) != 0
+    return torch.cat([each.cpu() for each in weights], 3)[..., :keys] != 0

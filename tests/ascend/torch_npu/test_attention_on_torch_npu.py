@@ -47,7 +47,8 @@ def test_dropout_drops_the_same_weights():
         return uo.torch.attention(q, k, v, dropout=0.25)
 
     found = compared((2, 4, 6, 16), attend, "BNSD", keep_prob=0.75, gen_mask_parallel=False)
-    assert found == sorted(LSE)
+    # The zeros are the gradient of `lse`, which this call does not use.
+    assert found == sorted([*LSE, "only ours calls aclnnInplaceZero"])
 
 
 def test_a_packed_batch_has_its_own_mask():

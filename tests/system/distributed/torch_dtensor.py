@@ -20,7 +20,7 @@ ROWS = {"rms_norm": [0, None], "add_rms_norm": [0, 0, None], "layer_norm": [0, N
 ROWS |= {"attention": [1, 1, 1], "moe_permute": [1, None], "moe_unpermute": [1, None, None]}
 ROWS |= {"rotary_embedding": [0, None, None], "scatter_kv_cache": [1, 1, 2, 2, None]}
 ROWS |= {"moe_route": [0], "moe_group": [1, None], "top_k_top_p": [0, 0, 0]}
-ROWS |= {"swiglu_quant": [0], "add_rms_norm_quant": [0, 0, None]}
+ROWS |= {"varlen_attention": [1, 1, 1], "swiglu_quant": [0], "add_rms_norm_quant": [0, 0, None]}
 
 
 def evaluate(op, given, inputs, whole):

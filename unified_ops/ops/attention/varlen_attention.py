@@ -131,11 +131,13 @@ def _pieces(
     """The queries, the keys and the options of each call of attention that the reference makes."""
     if isinstance(cu_seqlens_q, Sequence) and isinstance(cu_seqlens_k, Sequence):
         check_packing(cu_seqlens_q, cu_seqlens_k, q.shape[0], k.shape[0])
-        pairs = zip(itertools.pairwise(cu_seqlens_q), itertools.pairwise(cu_seqlens_k), strict=True)
-        pieces = [(slice(*queries), slice(*keys), options) for queries, keys in pairs]
-        return pieces or [(slice(None), slice(None), options)]
-    # In a graph the lengths may be data, so no shape can follow from them. Then there is one call
-    # for all tokens, with a mask.
+        sizes = *cu_seqlens_q, *cu_seqlens_k, q.shape[0], k.shape[0]
+        if all(isinstance(size, int) for size in sizes):
+            pairs = zip(*map(itertools.pairwise, (cu_seqlens_q, cu_seqlens_k)), strict=True)
+            pieces = [(slice(*queries), slice(*keys), options) for queries, keys in pairs]
+            return pieces or [(slice(None), slice(None), options)]
+    # In a graph the lengths may be symbols or data, so no shape can follow from them. Then there is
+    # one call for all tokens, with a mask.
     query_sequence, query_place = _locate(xp, q, cu_seqlens_q)
     key_sequence, key_place = _locate(xp, k, cu_seqlens_k)
     mask = query_sequence[:, None] == key_sequence

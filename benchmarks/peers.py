@@ -17,7 +17,7 @@ wait_for_mindspore = mindspore.ops.primitive._pynative_executor.sync
 
 
 def _composed(concat, argsort, take, silu, softmax, rms_norm, row_max, cast, int8):
-    """The ops that no framework has in one piece."""
+    """Peers that are written the same way in every framework, from the functions given."""
 
     def add_rms_norm(x, residual, gamma):
         total = x + residual
@@ -70,7 +70,7 @@ def _by_hand(x, gamma):
 
 
 def traced_reference(name, given, attributes):
-    """The peer of an op that has none below: its reference, as a graph of torch's own ops."""
+    """For an op with no peer in this file: its reference, traced into a graph of torch's ops."""
     op, harness = registry.get(name), extensions.load_adapter("torch").harness("cpu")
 
     def reference(*tensors):
@@ -83,7 +83,7 @@ def traced_reference(name, given, attributes):
 
 
 def _for_serving(basic):
-    """Only torch has the parts for all of these."""
+    """Peers of the serving ops. Only torch has every function that they need."""
 
     def add_rms_norm_quant(x, residual, gamma):
         y, total = basic["add_rms_norm"](x, residual, gamma)
@@ -102,7 +102,7 @@ def _for_serving(basic):
         return torch.lerp(out_a, out_b, share), torch.logaddexp(lse_a, lse_b)
 
     def top_k_top_p(logits, k, p):
-        """It is told that no row keeps more than 50, and so need not sort."""
+        """This peer knows that no row keeps more than 50 logits, so it needs no full sort."""
         top, places = logits.topk(50)
         chances = top.softmax(-1)
         top = top.masked_fill(chances.cumsum(-1) - chances >= p[:, None], -torch.inf)

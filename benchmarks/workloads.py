@@ -16,7 +16,7 @@ WIDTH, HEAD, TOP_K, EXPERTS = 4096, 128, 8, 256
 
 
 class Exact(NamedTuple):
-    """An array that keeps its dtype beside half-precision data."""
+    """An array that stays float32 when the other arrays are cast to half precision."""
 
     array: np.ndarray
 

@@ -1,6 +1,6 @@
 """What the model and its training need from MindSpore."""
 
-import unified_ops.mindspore  # First: it lets MindSpore load in a process that has Paddle.
+import unified_ops.mindspore  # Import it first, so that MindSpore can load beside Paddle.
 
 # isort: split
 import mindspore

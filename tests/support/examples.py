@@ -14,7 +14,6 @@ MOE_ON_ACLNN = {
     "aclnnFlashAttentionUnpaddingScoreGradV4",
     "aclnnGroupedMatmulV4",
     "aclnnMoeTokenUnpermuteGrad",
-    "aclnnSiluBackward",
 }
 
 

@@ -54,7 +54,7 @@ class Transformer(nn.Layer):
 
 
 def losses(mode, level="O0", dtype="float32"):
-    """Also the dtype that our `swiglu` gave."""
+    """The loss at each step, and the dtype of the result of our `swiglu`."""
     rng, model = np.random.default_rng(0), Transformer()
     for each in model.parameters():
         if each.ndim == 2:

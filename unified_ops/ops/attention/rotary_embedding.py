@@ -81,15 +81,16 @@ _TOO_MANY = 1000  # ACLNN takes a batch, and a number of heads, below this.
 def _aclnn_layout(
     x: Operand, table: Operand, interleaved: bool, backward: bool
 ) -> tuple[_Rows, _Rows] | None:
-    """The three dimensions in which ACLNN takes the rows of `x` and of a table, if there are any.
+    """The first three dimensions of the rank-4 views of `x` and of a table, or None if none fit.
 
-    ACLNN calls them B, S and N: the batch, the positions and the heads.
+    ACLNN calls them B, S and N: the batch, the positions and the heads. For example, an `x` of
+    [2, 3, 5, D] with a table of [5, D] gives (6, 5, 1) and (1, 5, 1).
     """
     padded = (1,) * (x.ndim - table.ndim) + table.shape
     dims = [
         (size, size == own) for size, own in zip(x.shape, padded[:-1], strict=False) if size > 1
     ]
-    # "v" is a run of dimensions along which the table varies, and "." one that shares its rows.
+    # "v" is a run of dimensions along which the table varies, and "." one where it broadcasts.
     runs = [
         ("v" if varies else ".", [size for size, _ in run])
         for varies, run in itertools.groupby(dims, key=lambda dim: dim[1])

@@ -30,7 +30,7 @@ def _are_single(**tensors: Value) -> None:
 def adamw(
     x: Value, mean: Value, square: Value, peak: Value, grad: Value, step: Value, *settings: Value
 ) -> None:
-    """`step` counts the steps before this one."""
+    """`step` is the number of steps already done, so it is 0 in the first call."""
     rate, beta1, beta2, decay, eps, amsgrad, maximize = settings
     grad, count = -grad if maximize else grad, step.item() + 1
     mean[...] = beta1 * mean + (1 - beta1) * grad

@@ -22,7 +22,7 @@ _VECTOR_CORES = 48
 
 
 def _rotated(x: np.ndarray, mode: int) -> np.ndarray:
-    """The A2 takes every mode but 1 for half."""
+    """Mode 1 pairs neighbours. On Atlas A2, every other mode pairs the two halves of a row."""
     if mode == _INTERLEAVE:
         return np.stack([-x[..., 1::2], x[..., 0::2]], axis=-1).reshape(x.shape)
     first, second = np.split(x, 2, axis=-1)

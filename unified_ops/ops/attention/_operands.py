@@ -1,7 +1,7 @@
 """The checks, cuts and samples that `attention` shares with its backward ops."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import unified_ops as uo
 from unified_ops.typing import Sampler, SampleTensor, TensorSpec
@@ -15,7 +15,7 @@ MASKING = "Tensor? mask=None, bool causal=False, float? scale=None"
 OPTIONS = "int[2] window=[-1, -1], float softcap=0.0, Tensor? bias=None, Tensor? sinks=None"
 DROPOUT = "float dropout=0.0, Generator? generator=None"
 # The kernels add the bias and the sinks in float32, so autocast leaves those as they are.
-AUTOCAST = {"q": "low", "k": "low", "v": "low"}
+AUTOCAST: dict[str, Literal["low"]] = {"q": "low", "k": "low", "v": "low"}
 
 
 def check_operands(q: TensorSpec, k: TensorSpec, v: TensorSpec, mask: TensorSpec | None) -> None:

@@ -71,6 +71,7 @@ def _check(first: Operator, named: dict[str, Value], layout: str) -> None:
         shapes = {n: (1, counts[n in _BY_KEY], *x.shape[1:]) for n, x in packed.items()}
         shapes |= dict.fromkeys(statistics, (1, call.query.shape[1], counts[0], 8))
         one = {name: replace(named[name], shape=shape) for name, shape in shapes.items()}
+        assert first.check is not None
         first.check(*_dense_arguments(first, named | one))
 
 

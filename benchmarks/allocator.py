@@ -1,4 +1,4 @@
-"""What our recycling of large results gains over torch, with malloc left as it is."""
+"""How much our reuse of large result buffers gains over torch, with malloc's default settings."""
 
 import torch
 from timing import Contender, race

@@ -29,7 +29,10 @@ def _kernel(source, folder):
 
 
 def _new_plugin(folder):
-    """The bridges are built already. The package is installed beside the environment."""
+    """Time creating, installing and checking a plugin, with the bridges already built.
+
+    The plugin is installed into its own folder, outside the environment.
+    """
     start = time.perf_counter()
     for words in ("unified_ops new my-ops", "pip install -t site ./my-ops", "unified_ops check"):
         environment = {**os.environ, "PYTHONPATH": str(folder / "site")}

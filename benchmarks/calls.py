@@ -37,7 +37,7 @@ def _mindspore_gradient(function, x):
 
 
 def _cache_write(make, compile_graph, scatter, pages):
-    """One token into two caches, each of 64 KB for a page."""
+    """A graph that writes one token into two caches. Each cache has `pages` pages of 64 KB."""
 
     def step(token, keys, values, slots):
         scatter(token, token, keys, values, slots)

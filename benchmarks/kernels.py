@@ -1,4 +1,4 @@
-"""Each op that works on rows against its peers, in a process that has a fixed number of threads."""
+"""Time each row-wise op against its peers, in a process with a fixed number of threads."""
 
 import functools
 from statistics import median_low
@@ -14,7 +14,7 @@ import unified_ops.torch
 
 
 def _floating(returned, is_floating):
-    """The results that a gradient flows from: all that are floating-point, and no statistic."""
+    """The results for which `is_floating` is true, as a list."""
     items = returned if isinstance(returned, tuple) else (returned,)
     return [each for each in items if each is not None and is_floating(each)]
 
@@ -129,7 +129,8 @@ def _peers(name, workload, dtype, backward, threads, chosen):
         except (RuntimeError, TypeError, ValueError):
             if make is _in_torch:
                 raise
-            continue  # Their CPU builds lack many kernels, above all for bfloat16.
+            # The CPU builds of MindSpore and Paddle lack many kernels, especially for bfloat16.
+            continue
         yield peer, contender
     if "ONNX Runtime" in chosen and dtype == "float32" and not backward:
         from onnx_peer import onnx_call  # Only this peer needs the `bench` extra.
@@ -149,7 +150,7 @@ def measure(options, threads):
                 continue
             workload = make()
             for dtype in options.dtypes:
-                # With a backward, the middle size stands for all.
+                # The backward is timed only at the middle size.
                 learns = workload.learned and options.backward and rows == median_low(options.rows)
                 for backward in (False, True)[: 1 + bool(learns)]:
                     ours = _in_torch(getattr(unified_ops.torch, name), workload, dtype, backward)

@@ -1,4 +1,4 @@
-"""llama.cpp on the same checkpoint, at the same width of weight."""
+"""llama.cpp on the same checkpoint, with weights of the same number of bits."""
 
 import ctypes
 import json
@@ -31,7 +31,8 @@ def write_float32(folder, path):
     width = config["hidden_size"] // config["num_attention_heads"]
     for name, array in load_file(Path(folder, "model.safetensors")).items():
         if name.endswith(("q_proj.weight", "k_proj.weight")):
-            # Its rotary embedding pairs neighbours, where the checkpoint's pairs the two halves.
+            # llama.cpp's rotary embedding pairs adjacent elements. The checkpoint's pairs the two
+            # halves.
             array = (
                 array.reshape(-1, 2, width // 2, array.shape[1]).swapaxes(1, 2).reshape(array.shape)
             )
@@ -48,7 +49,7 @@ def _silence(*_):
 
 
 class LlamaCpp:
-    """`source` is what `write_float32` wrote. llama.cpp's own quantiser narrows it."""
+    """`source` is the file from `write_float32`. llama.cpp's quantiser converts it to `width`."""
 
     def __init__(self, source, width, threads, capacity):
         llama_cpp.llama_log_set(_silence, None)
@@ -76,7 +77,7 @@ class LlamaCpp:
         llama_cpp.llama_model_free(self._model)
 
     def _logits(self, tokens, start, rows=1):
-        """Those after the last `rows` of these tokens, which follow `start` others."""
+        """The logits of the last `rows` of `tokens`. The first token is at position `start`."""
         if start == 0:
             llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(self._context), False)
         batch = self._batch

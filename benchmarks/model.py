@@ -32,7 +32,7 @@ def _divergence(exact, logits):
 
 
 def _weight_bytes(folder, width):
-    """What one step of decoding must read."""
+    """The bytes of weights that one decoding step must read."""
     config = json.loads(Path(folder, "config.json").read_text(encoding="utf-8"))
     hidden, heads = config["hidden_size"], config["num_attention_heads"]
     rows = 2 * hidden + 2 * hidden // heads * config["num_key_value_heads"]
@@ -61,7 +61,7 @@ def _best(runs):
 
 
 def _in_its_own_process(framework, width):
-    """The frameworks' threads would get in each other's way."""
+    """Run the benchmark in a new process, because the frameworks' thread pools would compete."""
     command = [
         sys.executable,
         generate.__file__,

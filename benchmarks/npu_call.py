@@ -1,7 +1,7 @@
-"""What a call on the npu costs the host, beside torch_npu's own, where ACLNN does nothing.
+"""The host's time for one npu call, ours against torch_npu's, with an ACLNN that does nothing.
 
-The real torch_npu runs over the simulator's runtime. The function and its descriptors are those of
-launch.cpp, as a vendor's package, so none of the simulator's arithmetic is timed.
+The real torch_npu runs over the simulator's runtime. The ACLNN function and its descriptors come
+from launch.cpp, installed as a vendor's package. So none of the simulator's arithmetic is timed.
 """
 
 import ctypes

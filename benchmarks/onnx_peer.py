@@ -1,4 +1,4 @@
-"""The ops that ONNX Runtime has on the CPU, which is in float32 alone."""
+"""The ops that ONNX Runtime has on the CPU, all in float32 only."""
 
 import numpy as np
 import onnxruntime

@@ -13,7 +13,7 @@ import unified_ops.torch
 
 HEADS, KEY_HEADS, WIDTH, BLOCK = 16, 4, 128, 16
 _LONG, _SHORT = range(128, 2049, 128), range(32, 513, 32)
-# The queries of each sequence, its keys, and `window_left`.
+# For each case: the query count of each sequence, the key count of each, and `window_left`.
 CASES = {
     "decode": ([1] * 16, _LONG, -1),
     "decode, window of 256": ([1] * 16, _LONG, 255),
@@ -43,7 +43,10 @@ def _gathered(cache, table):
 
 
 def _by_a_loop(q, keys, values, table, bounds, lengths, window_left):
-    """It gathers only the blocks that a sequence sees. Its masks are made once, for all layers."""
+    """One call for each sequence, gathering only the blocks that it sees.
+
+    The masks are made outside the timing, because a model makes them once for all layers.
+    """
     sequences = []
     for row, (begin, end), length in zip(table, itertools.pairwise(bounds), lengths, strict=True):
         queries = end - begin
@@ -62,7 +65,7 @@ def _by_a_loop(q, keys, values, table, bounds, lengths, window_left):
 
 
 def _by_padding(q, keys, values, table, bounds, lengths, window_left):
-    """One call, for sequences with equally many queries."""
+    """One padded call for all sequences. They must have the same number of queries."""
     queries = bounds[1]
     mask = torch.zeros(len(table), 1, queries, max(lengths), dtype=torch.bool)
     for rows, length in zip(mask, lengths, strict=True):

@@ -28,7 +28,7 @@ def _library():
 
 
 def reading_memory(threads):
-    """A contender that reads `READ_BYTES`, which lie in memory as a framework's weights do."""
+    """A contender that reads `READ_BYTES` from a tensor allocated like a framework's weights."""
     data = torch.ones(READ_BYTES // 4)
     return Contender(lambda: _library().read_memory(data.data_ptr(), data.numel(), threads))
 

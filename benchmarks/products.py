@@ -11,7 +11,8 @@ from timing import Contender, race
 import unified_ops.torch as ops
 
 INNER, COLUMNS, GROUP = 4096, 14336, 32
-# Copies of a weight take turns until they hold this much, so that none stays in a cache.
+# Calls rotate through copies of a weight that total this many bytes, so that none stays in a CPU
+# cache.
 _BEYOND_CACHES = 100e6
 EXPERTS, EXPERT_INNER, EXPERT_COLUMNS = 64, 1024, 512
 
@@ -33,7 +34,8 @@ def _in_int8(weight, dtype, threads):
         "ours": lambda x: ops.weight_only_matmul(x, weight, scale, None, None, 0, True),
         "torch": lambda x: torch._weight_int8pack_mm(x, weight, scale),
     }
-    if dtype == torch.float32:  # It has no scale for a whole channel, so each block repeats it.
+    # ONNX Runtime has no per-channel scale, so each block repeats the channel's scale.
+    if dtype == torch.float32:
         blocks = (weight.view(torch.uint8) ^ 0x80).reshape(COLUMNS, -1, 128)
         scales = scale[:, None].expand(blocks.shape[:2])
         calls["ONNX Runtime"] = onnx_peer.low_bit_product(blocks, scales, 8, threads)
@@ -71,7 +73,7 @@ def _all_in_int8(weight, dtype, threads):
     }
 
 
-# The dtype of x, the weight's type, its bytes for each value with the scales, and the contenders.
+# The dtype of x, the weight's type, its bytes per value including scales, and the contenders.
 _CASES = (
     (torch.float32, "float32", 4, _in_floats),
     (torch.bfloat16, "bfloat16", 2, _in_floats),

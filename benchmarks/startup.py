@@ -21,7 +21,7 @@ print(time.perf_counter() - start)
 
 
 def first_call(framework, cache=None, more_ops=0):
-    # An installed package has its bytecode, so a checkout must be allowed to keep its own.
+    # An installed package has cached bytecode, so let a checkout cache its bytecode too.
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
     if cache:
         environment["UNIFIED_OPS_CACHE_DIR"] = str(cache)

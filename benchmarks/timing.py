@@ -23,7 +23,7 @@ def _batch(contender, count):
 
 
 def race(contenders, *, rounds=6, seconds=0.02):
-    """The best time of one call for each. They take turns, a batch of about `seconds` at a time."""
+    """The best time of one call per contender. They take turns, in batches of about `seconds`."""
     counts, best = {}, {}
     for name, contender in contenders.items():
         contender.call()  # A first call may plan, import or compile.
@@ -36,9 +36,11 @@ def race(contenders, *, rounds=6, seconds=0.02):
     gc.disable()
     try:
         for done in range(rounds):
-            # Back and forth, since a turn inherits the caches that the last one left.
+            # Alternate the order, because each turn inherits the CPU caches that the previous one
+            # left.
             for name, contender in list(contenders.items())[:: -1 if done % 2 else 1]:
-                # One that is far behind, and slow to time, cannot become the fastest.
+                # Skip a contender that is far behind and slow to time. It cannot become the
+                # fastest.
                 is_behind = best[name] > max(5 * min(best.values()), seconds)
                 if is_behind and (done > 1 or best[name] > 1):
                     continue

@@ -1,7 +1,7 @@
 """Fuzz one parser with atheris: `python tools/fuzz.py yaml -max_total_time=600`.
 
-The parsers are schema, yaml, header, def and json.
-Any exception but SchemaError is a finding, and so is a schema that does not survive printing.
+A finding is any exception other than SchemaError, or a schema that changes when it is printed and
+parsed again.
 """
 
 import contextlib

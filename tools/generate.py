@@ -12,7 +12,8 @@ def files() -> dict[Path, str]:
 
 if __name__ == "__main__":
     written = files()
-    for page in set(operators.FOLDER.glob("*.md")) - set(written):  # Of an op that is gone.
+    # The pages of ops that no longer exist.
+    for page in set(operators.FOLDER.glob("*.md")) - set(written):
         page.unlink()
     for path, text in written.items():
         path.write_text(text, encoding="utf-8")

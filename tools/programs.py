@@ -4,7 +4,7 @@
     python tools/programs.py paddle-sot --seeds 17 40 --shrink 2
     python tools/programs.py mindspore-ast --real-ascend
 
-It exits with 1 if any gives a wrong value, an error or a crash that native ops do not.
+It exits with 1 if a program gives a wrong value, an error or a crash, and its twin does not.
 """
 
 import argparse

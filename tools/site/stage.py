@@ -88,7 +88,10 @@ class Site:
         return head + LINK.sub(moved, text) + navigation(page, text)
 
     def listing(self, folder: Path) -> str:
-        """Its files are served as plain text. A page for each would double the time of a build."""
+        """A page that links to plain-text copies of a folder's files.
+
+        Real pages would double build time.
+        """
         lines = [f"{UNLISTED}# {escaped(folder.name)}", "", f"`{folder.relative_to(ROOT)}`", ""]
         for path in sorted(folder.rglob("*")):
             name = path.relative_to(folder)

@@ -79,7 +79,8 @@ DTYPES: dict[str, DType] = {
 }
 FLOATS = tuple(DTYPES[name] for name in ("float32", "float16", "bfloat16", "float64"))
 _BY_CODE = {each.code: each for each in DTYPES.values()}
-# The number that stands for a dtype in an `int` argument: torch's own, where torch has the dtype.
+# The number that represents a dtype in an `int` argument. It is torch's number, if torch has the
+# dtype.
 NUMBERS: dict[str, int] = {
     "uint8": 0,
     "int8": 1,
@@ -119,7 +120,7 @@ def dtype(name: object) -> DType:
 
 
 def from_code(code: int) -> DType:
-    """The dtype with that UoDType."""
+    """The dtype whose UoDType code in the C ABI is `code`."""
     if code not in _BY_CODE:
         raise OpTypeError(f"{code:#06x} is not the code of a dtype")
     return _BY_CODE[code]

@@ -97,7 +97,7 @@ STATUS_ERRORS: tuple[type[UnifiedOpsError], ...] = (
 
 
 def counterpart(kind: type[BaseException]) -> type[UnifiedOpsError]:
-    """Our error that is also the built-in exception `kind`, or else the nearest one."""
+    """Our error class that derives from the built-in exception `kind`, or else OpValueError."""
     for ours in reversed(STATUS_ERRORS):
         if issubclass(kind, ours.__bases__[1]):
             return ours
@@ -110,7 +110,7 @@ def wrong_type(op_name: str, argument: str, expected: str, value: object) -> OpT
 
 
 def describe(value: object) -> str:
-    """A short account of any value, for a message."""
+    """A short description of any value, for an error message."""
     kind = type(value)
     if value is None:
         return "None"

@@ -32,7 +32,7 @@ def define_function(source: str, name: str, namespace: Mapping[str, Any], label:
 
 
 def redirect(old: Callable[..., Any], new: Callable[..., Any]) -> None:
-    """Make a generated function call `new` from now on, for whoever still holds it.
+    """Make the generated function `old` call `new`, so that existing references to it still work.
 
     Any other kind of callable is left as it is.
     """
@@ -40,7 +40,7 @@ def redirect(old: Callable[..., Any], new: Callable[..., Any]) -> None:
         return
     if not old.__code__.co_filename.startswith(GENERATED_FILES):
         return
-    # A function keeps its closure, so its new code must close over as many names.
+    # A function's closure cannot be replaced, so the new code needs as many free variables.
     names = [f"cell{index:03}" for index in range(len(old.__closure__))]
     source = f"def forward(*args, **kwargs):\n    return ({', '.join(names)},)[0](*args, **kwargs)"
     old.__code__ = define_function(source, "forward", dict.fromkeys(names), old.__name__).__code__

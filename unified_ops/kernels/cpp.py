@@ -1,4 +1,4 @@
-"""`uo.Cpp`: a kernel in C++ or CUDA, compiled on its first call or carried built by a wheel."""
+"""`uo.Cpp`: a kernel in C++ or CUDA, compiled on its first call or shipped compiled in a wheel."""
 
 from __future__ import annotations
 
@@ -91,7 +91,8 @@ class Cpp(LibraryKernel):
     def for_backend(self, backend: str) -> Kernel:
         if backend != "cuda":
             return self
-        twin = copy.copy(self)  # This one may serve the CPU too.
+        # Copy, because the same kernel object may also be given for the CPU.
+        twin = copy.copy(self)
         twin._targets, twin._libraries = CudaTargets(), {}
         return twin
 
@@ -196,7 +197,10 @@ class Cpp(LibraryKernel):
 
 
 def _check_symbols(op: Signature, baseline: Path) -> None:
-    """Refuse a library with an undefined symbol. Other load errors may be only this machine's."""
+    """Raise an error if the library has an undefined symbol.
+
+    Other load errors are ignored, because the library may still load on another machine.
+    """
     try:
         ctypes.CDLL(str(baseline))
     except OSError as error:

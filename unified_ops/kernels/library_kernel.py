@@ -1,4 +1,4 @@
-"""What the kernels that are C++ functions have in common, wherever their library comes from."""
+"""The base class of kernels that are C++ functions in a shared library."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class LibraryKernel(Kernel):
-    """The function `symbol` of a library. By default it has the op's name, or is the only one."""
+    """A library's function `symbol`. By default, the one named like the op, or the only one."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class LibraryKernel(Kernel):
     def prepare(self, request: Request) -> Prepared:
         op = request.op
         kernel = self.function(op)
-        # ACLNN checks the dtypes of what a kernel on Ascend passes on to it.
+        # An Ascend kernel that lists no dtypes accepts them all, because ACLNN checks them.
         if self.dtypes is None and (kernel.dtypes or request.device.backend != "ascend"):
             request.require_dtype(kernel.dtypes or ("float32",))
         if request.device.backend == "ascend":

@@ -23,9 +23,10 @@ from unified_ops.core.xp.functions import Namespace
 
 
 class Batch:
-    """`size` calls. `axes` says where each input tensor holds them, or None if they share it.
+    """A batch of `size` calls.
 
-    `call` takes a value for each argument, and gives one for each output with no write in place.
+    `axes` has the batch axis of each input tensor, or None if all calls share the tensor. `call`
+    takes a value for each argument and returns one for each output. It writes nothing in place.
     """
 
     def __init__(
@@ -61,7 +62,7 @@ class Batch:
         cuts = independent.cuts(op, self._specs)
         for cut in filter(self._covers, cuts):
             return self._folded(cut)
-        # With no dimension to fold the batch into, it may do as a new one.
+        # There is no dimension to merge the batch into. Try it as a new leading dimension.
         if not cuts and self._leads():
             return self._one_call(self._inputs)
         return self._looped()
@@ -102,7 +103,7 @@ class Batch:
         return unflatten(self._forms, parts)
 
     def _leads(self) -> bool:
-        """Whether the batched tensors, as they are, make a call that can be cut between samples."""
+        """Whether the op accepts the batch as a leading dimension that is independent."""
         specs = with_inputs(self._op, self._values, map(self._tensors.spec, self._inputs))
         dims = [0 if batched else None for batched in self._batched]
         try:

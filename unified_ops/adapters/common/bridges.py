@@ -8,12 +8,17 @@ from pathlib import Path
 
 from unified_ops.kernels.build.builder import INCLUDE_DIR, OpBuilder, python_include
 
-# For a bridge that a first call waits for. GCC then seldom collects garbage.
+# Flags that make a bridge compile faster, since the first call waits for the build. The larger heap
+# makes GCC collect garbage less often.
 QUICK_CFLAGS = ("-pipe", "--param=ggc-min-heapsize=1048576")
 
 
 class BridgeBuilder(OpBuilder):
-    """`system_includes` are a framework's headers: unwatched, so its `version` names the build."""
+    """Builds a bridge. `system_includes` are the folders of the framework's headers.
+
+    Those headers are not checked for changes. The framework's `version` identifies the build
+    instead.
+    """
 
     _watches_system_inputs = False
 
@@ -38,5 +43,5 @@ class BridgeBuilder(OpBuilder):
 
 
 def linking(folder: Path, *libraries: str) -> list[str]:
-    """Linker arguments for libraries in `folder`, which the framework has loaded before us."""
+    """Linker arguments for `libraries` in `folder`. The framework loads them before the bridge."""
     return [f"-L{folder}", *(f"-l{name}" for name in libraries)]

@@ -1,4 +1,4 @@
-"""Check a call's values for any framework, and move between its nested and its flat form."""
+"""Check a call's values in any framework, and convert between nested values and flat lists."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Tensors:
         self.our_dtypes = {native: ours for ours, native in dtypes.items()}
 
     def checked(self, op: Definition, values: Values) -> tuple[Any, ...]:
-        """`values` with each attribute in its one form. Raises for any value of a wrong type."""
+        """`values` with each attribute normalized. Raises if a value has the wrong type."""
         values = op.normalize(self.with_our_dtypes(op, values), self.symbols)
         for index in op.tensor_arguments:
             for tensor in items_of(values[index]):
@@ -42,7 +42,7 @@ class Tensors:
         return values
 
     def with_our_dtypes(self, op: Definition, values: Values) -> list[Any]:
-        """`values` with our name for each dtype, or its number where an `int` stands for it."""
+        """Convert the framework's dtypes to ours. In an `int` argument, use the dtype's number."""
         found = list(values)
         for index, each in enumerate(op.schema.arguments):
             if each.type.base == "ScalarType":
@@ -52,7 +52,7 @@ class Tensors:
         return found
 
     def runtime_numbers(self, op: Definition, values: Values) -> list[int]:
-        """The places at which a tensor is given for a float, a SymInt or a SymInt[]."""
+        """The indices of the float, SymInt and SymInt[] arguments for which a tensor was passed."""
         return [
             index
             for index, each in enumerate(op.schema.arguments)
@@ -60,7 +60,7 @@ class Tensors:
         ]
 
     def with_numbers_read(self, op: Definition, values: Values) -> list[Any]:
-        """For an eager call: `values` with the numbers that such tensors hold."""
+        """For an eager call: replace each tensor that was passed for a number by its contents."""
         found = list(values)
         for index in self.runtime_numbers(op, values):
             argument, tensor = op.schema.arguments[index], values[index]
@@ -109,7 +109,7 @@ class Tensors:
 
 
 def flatten(values: Iterable[Any]) -> list[Any]:
-    """The tensors in a row of Tensor, Tensor? and Tensor[] values."""
+    """List all the tensors in a sequence of Tensor, Tensor? and Tensor[] values."""
     found = []
     for value in values:
         if isinstance(value, _LISTS):
@@ -120,13 +120,13 @@ def flatten(values: Iterable[Any]) -> list[Any]:
 
 
 def unflatten(forms: Iterable[Any], tensors: Iterable[Any]) -> list[Any]:
-    """The inverse of `flatten`: `tensors` arranged as `forms` is."""
+    """The inverse of `flatten`: arrange `tensors` in the same structure as `forms`."""
     supply = iter(tensors)
     return [refilled(form, supply) for form in forms]
 
 
 def refilled(form: Any, supply: Iterator[Any]) -> Any:
-    """One value, with the next of `supply` in place of each of its tensors."""
+    """A copy of the value `form`, with each tensor replaced by the next item of `supply`."""
     if isinstance(form, _LISTS):
         return [None if item is None else next(supply) for item in form]
     return None if form is None else next(supply)
@@ -157,7 +157,7 @@ def unpacked(returned: Any, count: int) -> list[Any]:
 
 
 def as_returned(op: Definition, outputs: Values) -> Any:
-    """What the facade gives, from one value for each of `op.outputs`."""
+    """What the facade's function returns, given one value for each of `op.outputs`."""
     return packed(outputs[: len(op.schema.returns)])
 
 

@@ -1,8 +1,9 @@
 """Let MindSpore load in a process that already has Paddle.
 
-Each ships its own libdnnl.so.3, and MindSpore would get Paddle's, which lacks symbols. Making
-MindSpore's global is no cure: it also exports a std::regex of another ABI, on which MindSpore's
-compiler then crashes. So it enters only the search scope of MindSpore's own libraries.
+Each framework ships its own libdnnl.so.3. MindSpore would get Paddle's, which lacks some symbols.
+Loading MindSpore's libdnnl globally does not help: it also exports a std::regex with another ABI,
+which makes MindSpore's compiler crash. So we add it only to the symbol search scope of MindSpore's
+own libraries.
 """
 
 from __future__ import annotations
@@ -44,7 +45,10 @@ def _load_with_its_own_dnnl() -> None:
 
 
 def _empty_library(model: Path, needed: list[Path]) -> bytes:
-    """An ELF64 library for the machine of `model`. A linker would record sonames, not paths."""
+    """An empty ELF64 library that depends on `needed`, for the same architecture as `model`.
+
+    We write it directly, because a linker would record sonames instead of paths.
+    """
     with model.open("rb") as file:
         identity = file.read(24)
     start = 64 + 3 * 56

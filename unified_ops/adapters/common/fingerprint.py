@@ -15,26 +15,28 @@ from unified_ops.core.source import GENERATED_FILES
 
 _SUFFIXES = (".py", ".yaml", ".yml")
 _STARTED = time.time()
-# Stands for source that cannot be read, so that no other process shares this one's key.
+# Used when the source cannot be read. It is random, so no other process gets the same key.
 _UNKNOWN = uuid.uuid4().hex
 
 
 def definitions_fingerprint() -> str:
-    """It covers every registered op, since a backward or a reference may call any other.
+    """A hash of the source of every registered op, since a backward or a reference may call any op.
 
-    It reads the whole package that defines an op, or the files beside a script that does.
+    It covers the whole package that defines an op. For an op in a script, it covers the files in
+    the script's folder.
     """
     return _fingerprint(tuple(registry.definitions()))
 
 
 @functools.lru_cache(maxsize=1)
 def _fingerprint(ops: tuple[Definition, ...]) -> str:
-    if any(op.is_replacement for op in ops):  # This process has run other source under its name.
+    # If an op was replaced, the files on disk may not be the source that this process runs.
+    if any(op.is_replacement for op in ops):
         return uuid.uuid4().hex
     parts = [each for op in ops for each in (op.inference, op.reference, op.backward) if each]
     files = {_file_of(each.function) for each in parts}
     written = [Path(file) for file in files if not file.startswith(GENERATED_FILES)]
-    if not all(file.is_file() for file in written):  # A prompt or a notebook.
+    if not all(file.is_file() for file in written):  # The op was defined in a REPL or a notebook.
         return _UNKNOWN
     folders = {*(file.resolve().parent for file in written), *(op.directory for op in ops)}
     digests = sorted(map(_digest, set(map(_outermost_package, folders))))
@@ -63,7 +65,9 @@ def _digest(folder: Path) -> str:
     try:
         for path in sorted(each for each in paths if each.suffix in _SUFFIXES):
             digest.update(bytes(path.relative_to(folder)) + b"\0" + path.read_bytes() + b"\0")
-            if path.stat().st_mtime > _STARTED:  # What this process runs may be older.
+            # The file changed after this process started, so the process may be running an older
+            # version.
+            if path.stat().st_mtime > _STARTED:
                 return _UNKNOWN
     except OSError:
         return _UNKNOWN

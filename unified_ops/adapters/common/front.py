@@ -1,7 +1,7 @@
-"""A call as its user wrote it, made of calls of the op's plain form (core/lowering).
+"""Turn a user's call into calls of the op's plain form (see core/lowering).
 
-It is written in `xp`, so that one function serves every framework, eager and while a graph is
-traced. Its values hold arrays of that `xp`, and attributes as the user passed them.
+This code is written in `xp`, so it works in every framework, both eagerly and while a graph is
+traced. In `values`, tensors are arrays of that `xp`, and attributes are as the user passed them.
 """
 
 from __future__ import annotations
@@ -25,9 +25,9 @@ from unified_ops.core.xp import random
 from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.functions import Namespace
 
-# Calls a plain op with one value for each argument, and gives what its function in the facade does.
+# Calls a plain op with one value for each argument. Returns what the facade's function returns.
 Run = Callable[[Definition, Values], Any]
-# Gives what an op's inference does, for such values.
+# Runs an op's inference on such values.
 Infer = Callable[[Definition, Values], Values]
 
 
@@ -39,7 +39,7 @@ def is_needed(op: Definition, values: Values, symbols: tuple[type, ...] = ()) ->
 def call(
     op: Definition, xp: Namespace, values: Values, run: Run, infer: Infer | None = None
 ) -> Any:
-    """What the op returns. `infer` is for a framework whose inference takes symbols."""
+    """Run the call. Pass `infer` if the framework infers on symbolic sizes."""
     if operands.has_numbers(op, values, xp._primitives.symbols):
         return operands.call(
             op,
@@ -68,7 +68,10 @@ def call(
 
 
 def call_within(op: Definition, xp: Namespace, values: Values, run: Run) -> Any:
-    """`call` for `xp.ops`, where a fresh draw would not be repeated for the gradient."""
+    """`call` for `xp.ops`. A random op must be given the calling op's own generator.
+
+    Numbers drawn from any other generator could not be drawn again for the gradient.
+    """
     with naming(op.name):
         for index in op.generators:
             random.checked(values[index])
@@ -76,7 +79,7 @@ def call_within(op: Definition, xp: Namespace, values: Values, run: Run) -> Any:
 
 
 def trimmed(op: Definition, xp: Namespace, values: Values, specs: Values, run: Run) -> Any:
-    """What a plain op returns, by way of its padded twin. `specs` is what its inference gave."""
+    """Call a plain op through its padded variant, and trim results. `specs` are the op's own."""
     twin = lowering.padded(op)
     outputs = as_outputs(twin, values, run(twin, values))
     shapes = outputs.pop(twin.shapes_at)
@@ -84,7 +87,7 @@ def trimmed(op: Definition, xp: Namespace, values: Values, specs: Values, run: R
 
 
 def specs_of(op: Definition, xp: Namespace, values: Values) -> tuple[Any, ...]:
-    """`values` for the inference of a declared op. A symbolic dimension is not known to it."""
+    """Convert `values` to specs for a declared op's inference. Symbolic sizes become unknown."""
     arrays = Tensors("xp", (Array,), xp._primitives.dtypes, xp._primitives.symbols)
     numbers = arrays.runtime_numbers(op, values)
     variant = lowering.with_runtime_numbers(op, numbers)

@@ -1,6 +1,6 @@
 """Generate the function that users call, with the op's own signature and documentation.
 
-It is real source, since every framework's graph compiler reads or traces that.
+The function is made from real source, because the frameworks' graph compilers read or trace it.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from unified_ops.core.source import define_function
 def facade_function(
     framework: str, op: Definition, body: str, **namespace: Any
 ) -> Callable[..., Any]:
-    """A function of the op's arguments. Its `body` sees a name in `namespace` as `_uo_<name>`."""
+    """A function with the op's parameters. `body` sees each `namespace` name as `_uo_<name>`."""
     name = python_name(op.schema.base_name)
     source = f"def {name}({parameter_list(op.schema.arguments)}):\n"
     if op.delegates:
@@ -37,7 +37,10 @@ def facade_function(
 
 
 def delegation(op: Definition) -> str:
-    """`Definition.delegated`, as source that sees the arguments, and `xp.ops` as `_uo_ops`."""
+    """`Definition.delegated` as source code.
+
+    It uses the op's arguments, and `_uo_ops` for `xp.ops`.
+    """
     lines = []
     for attribute, other in op.delegates.items():
         passed = ", ".join(f"{name}={name}" for name in other.argument_names)
@@ -47,7 +50,7 @@ def delegation(op: Definition) -> str:
 
 
 def prefixed(namespace: dict[str, Any]) -> dict[str, Any]:
-    """What generated source may use, under names that no argument hides."""
+    """Prefix the names that generated source uses, so that no op argument can shadow them."""
     return {f"_uo_{key}": value for key, value in namespace.items()}
 
 

@@ -2,16 +2,17 @@
 
     1 rms_norm T320 T320 f3eb0c6f7a0b5ed8d -> 320 320
 
-Words are the format's version, the op, a value for each argument, an arrow, and the dtype of each
-output. A dtype is its UoDType in hexadecimal. The values are:
+The words are: the format's version, the op, a value for each argument, an arrow, and the dtype of
+each output. A dtype is its UoDType in hexadecimal. The values are:
 
     _          None             i<decimal>   an int       s<hex>     a string's UTF-8
     T<dtype>   the next input   f<hex>       a double's bits
     d<dtype>   a ScalarType     b0, b1       a bool       L<count>   a list of the next values
 
-The node's outputs are the op's results, then the new value of each tensor that it mutates. The op
-is in its plain form, and its name ends in `#padded` for that twin (core/lowering). An input may
-stand for a number. Arguments that the schema has gained since are left to their defaults.
+The node's outputs are the op's results, then the new value of each written tensor. The op is in its
+plain form. Its name ends in `#padded` for the padded variant (see core/lowering). A tensor input
+may replace a number argument. Arguments added to the schema after the graph was saved get their
+defaults.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ def encode(op: Definition, specs: Values, outputs: Values) -> str:
 
 
 def decode(text: str) -> tuple[Definition, list[Any]]:
-    """The op and its values, in which a spec with no dimensions stands for each tensor."""
+    """Parse a call's text into the op and its values. Each tensor becomes a 0-d spec."""
     version, name, *words = text.split(" ")
     if version != _VERSION:
         raise OpValueError(f"the graph's call {text!r} comes from a newer version of unified_ops")

@@ -21,9 +21,10 @@ def when_imported(name: str, callback: Callable[[], object]) -> None:
 
 
 class _Finder:
-    """Leaves the search to the other finders, and wraps the loader that they give.
+    """An import finder that lets the other finders find the module, and wraps their loader.
 
-    There is one for each module, since every import in the process asks every finder.
+    All callbacks for a module share one finder, because every import in the process asks every
+    finder.
     """
 
     def __init__(self, name: str, callback: Callable[[], object]) -> None:
@@ -55,12 +56,12 @@ class _Loader:
         return getattr(self._loader, name)
 
     def exec_module(self, module: ModuleType) -> None:
-        # Tools that read a package's resources look at its loader, so it gets the real one back.
+        # Put the real loader back, because tools that read a package's resources look at it.
         module.__loader__ = self._loader
         if module.__spec__ is not None:
             module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        # A mere `find_spec`, or an import that fails, leaves the finder in place for the next try.
+        # Remove the finder only now, so that it survives a bare `find_spec` or a failed import.
         if self._finder in sys.meta_path:
             sys.meta_path.remove(self._finder)
             for callback in self._finder.callbacks:
@@ -78,7 +79,7 @@ class _Watcher:
         self.callback: Callable[[], object] | None = callback
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
-        # It stays on the path, which the import system is iterating over.
+        # Do not remove this watcher from `sys.meta_path`: the import system is iterating over it.
         if name == self.name and self.callback is not None:
             callback, self.callback = self.callback, None
             callback()

@@ -1,6 +1,6 @@
-"""An eager call that a bridge leaves to Python, where that need not mean the reference.
+"""Run an eager call that a bridge passes to Python, if a kernel can still take it.
 
-It may have a kernel written in Python, or a compiled one whose results' sizes depend on the data.
+That is a kernel written in Python, or a compiled kernel whose result sizes depend on the data.
 """
 
 from __future__ import annotations
@@ -44,9 +44,9 @@ def results(
 ) -> list[Any] | None:
     """One value for each result of a plain op, or None if the reference is to run.
 
-    `values` are checked and hold the framework's tensors, and `specs` describes them. The mutated
-    ones are written in place. Nothing here may be recorded for a gradient. A result may be a view,
-    of an input too.
+    `values` are already checked and hold the framework's tensors. `specs` describes them. Written
+    arguments are updated in place. The caller must not let autograd record this call. A result may
+    be a view, even a view of an input.
     """
     outputs, kernel = _decided(op, framework, _Key(specs), device)
     if kernel is None:

@@ -1,4 +1,4 @@
-"""What every adapter does around an op that writes in place, where it makes the write itself."""
+"""Helpers for adapters that write the new values of an in-place op themselves."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Copy = Callable[[Any], Any]
 
 
 def targets(op: Definition, values: Values) -> list[Any]:
-    """The tensors that the call writes. One that comes twice would lose a write, and is refused."""
+    """The tensors that the call writes. Passing one twice raises, since a write would be lost."""
     found = flatten(values[index] for index in op.mutated)
     if len(set(map(id, found))) < len(found):
         names = " and ".join(f"'{op.schema.arguments[index].name}'" for index in op.mutated)
@@ -23,13 +23,13 @@ def targets(op: Definition, values: Values) -> list[Any]:
 
 
 def with_copies(op: Definition, values: Values, copy: Copy) -> list[Any]:
-    """`values` with a copy of each target, for the kernel to write."""
+    """`values` with a copy of each written tensor, for the kernel to write to."""
     targets(op, values)
     return [map_items(v, copy) if i in op.mutated else v for i, v in enumerate(values)]
 
 
 def for_backward(op: Definition, values: Values, copy: Copy, saved: Sequence[int]) -> list[Any]:
-    """`values` with a copy of each tensor in the arguments `saved` that the write would spoil."""
+    """`values` with a copy of each tensor in the `saved` arguments that the call overwrites."""
     written = set(map(id, targets(op, values)))
     return [
         map_items(value, lambda x: copy(x) if id(x) in written else x) if i in saved else value

@@ -1,4 +1,4 @@
-"""A Python number that stands for an operand of an element-wise op, as in `mul(x, 2)`."""
+"""Let a caller pass a Python number for a tensor of an element-wise op, as in `mul(x, 2)`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from unified_ops.core.xp.functions import Namespace
 
 
 def has_numbers(op: Definition, values: Values, symbols: tuple[type, ...] = ()) -> bool:
-    """Whether numbers stand for some operands, though not for all."""
+    """Whether numbers were passed for some of the tensor arguments, but not for all."""
     if not op.elementwise:
         return False
     count = len(_numbers(op, values, symbols))
@@ -36,7 +36,7 @@ def call(
     run: Callable[[Values], Any],
     specs_of: Callable[[Values], Values],
 ) -> Any:
-    """What `run` gives with an array for each such number, in the dtype that native ops give it."""
+    """Call `run` with each such number as a 0-d array, in the dtype that native ops would use."""
     places = _numbers(op, values, xp._primitives.symbols)
     others = [i for i in op.tensor_arguments if i not in places and i not in op.host]
     arrays = [x for index in others for x in items_of(values[index]) if isinstance(x, Array)]
@@ -61,7 +61,8 @@ def call(
 
     if op.mutated or not kind.is_half or all(_is_exact(kind, each) for each in numbers.values()):
         return run(values_in(kind))
-    # Half precision would round the number before the op does its own rounding.
+    # Half precision cannot hold the number exactly. Compute in float32, so that only the result is
+    # rounded.
     wide = values_in(promotion.FLOAT32)
     specs = specs_of([wide[i] if i in places else value for i, value in enumerate(values)])
     narrow = [TensorSpec((), kind) if i in places else spec for i, spec in enumerate(specs)]

@@ -1,4 +1,4 @@
-"""One name for several schemas: a call goes to the first that its arguments fit."""
+"""Overloads: one name for several schemas. A call goes to the first that accepts its arguments."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ class Overloads:
         self._functions: dict[Definition, Callable[..., Any]] = {}
 
     def add(self, op: Definition, function: Callable[..., Any]) -> Callable[..., Any]:
-        """What the shared name now stands for. Each overload is an attribute of it."""
+        """Add an overload.
+
+        Return the function for the shared name, with each overload as an attribute.
+        """
         for replaced in [each for each in self._functions if each.name == op.name]:
             del self._functions[replaced]
         self._functions[op] = function

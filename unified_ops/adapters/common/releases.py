@@ -1,4 +1,4 @@
-"""The installed release of a framework, and how far we may lean on its insides."""
+"""The installed release of a framework, and whether we may rely on its private names."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ T = TypeVar("T")
 class Release:
     """`proven` lists the exact releases on which the tests have passed.
 
-    Refuses one that is older than `oldest`. A build from source, which has 0.0.0, is let through.
+    A release older than `oldest` raises an error. A build from source, with version 0.0.0, is
+    allowed.
     """
 
     def __init__(self, framework: str, version: str, *, oldest: str, proven: Iterable[str]) -> None:
@@ -28,7 +29,7 @@ class Release:
             )
 
     def is_one_of(self, *versions: str) -> bool:
-        """A local label, such as "+cpu", names a build of the same sources."""
+        """Whether this release is one of `versions`. A local label such as "+cpu" is ignored."""
         return self.version.partition("+")[0] in versions
 
     @property
@@ -36,7 +37,7 @@ class Release:
         return self.is_one_of(*self.proven)
 
     def optional(self, feature: str, find: Callable[[], T]) -> T | None:
-        """What `find` gives. If a private name that it uses is gone, None and a warning."""
+        """Return `find()`. If a private name that it uses is gone, warn and return None."""
         try:
             return find()
         except (ImportError, AttributeError, TypeError) as error:

@@ -14,7 +14,7 @@ from unified_ops.core.schema.binding import Values
 class Sharding(NamedTuple):
     """For each tensor of a call, the dimension that one mesh dimension shards, or None.
 
-    An output may also be "sum": each process then holds a term of it.
+    An output may also be "sum", which means that each process holds a partial sum.
     """
 
     inputs: list[Any]
@@ -24,8 +24,8 @@ class Sharding(NamedTuple):
 def candidates(op: Definition, specs: Values, parts: int, *, uneven: bool) -> list[Sharding]:
     """The ways to shard a call among `parts` processes. The first shards nothing.
 
-    Dimensions of several lengths, such as query and key heads, must each divide evenly. With
-    `uneven`, dimensions of one length need not.
+    If the sharded dimensions have different lengths, as query and key heads do, each must divide
+    evenly by `parts`. If they all have the same length and `uneven` is set, that length need not.
     """
     inputs, outputs = inputs_of(op, specs), op.infer(specs)
     found = [Sharding([None] * len(inputs), [None] * len(flatten(outputs)))]
@@ -48,7 +48,7 @@ def candidates(op: Definition, specs: Values, parts: int, *, uneven: bool) -> li
 def closest(
     offered: Sequence[Sharding], current: Sequence[int | None], fixed: Sequence[bool]
 ) -> Sharding | None:
-    """The one that keeps most inputs sharded as they are, and leaves the `fixed` ones untouched."""
+    """The sharding that keeps the most inputs sharded as they are, and changes no `fixed` one."""
 
     def kept(sharding: Sharding) -> int:
         return sum(

@@ -1,1 +1,1 @@
-"""The ops on NumPy arrays, with no gradients. Its `xp` runs the references that tests trust."""
+"""The ops on NumPy arrays, without gradients. Tests get expected values from this `xp`."""

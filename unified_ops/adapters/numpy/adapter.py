@@ -72,7 +72,7 @@ def _front(op: Definition, given: Values) -> Any:
 
 
 def _with_numbers(op: Definition, given: Values) -> list[Any]:
-    """NumPy's scalars are numbers as they are, though they may also stand for tensors."""
+    """Read the arrays that were passed for numbers. NumPy scalars are left as they are."""
     arrays = [None if isinstance(each, np.generic) else each for each in given]
     read = TENSORS.with_numbers_read(op, arrays)
     return [old if new is None else new for old, new in zip(given, read, strict=True)]
@@ -102,7 +102,7 @@ def _call(op: Definition, fast: Callable[..., Any], *given: Any) -> Any:
 
 
 def _usable(array: Any) -> np.ndarray:
-    """`array`, or a copy if it is a scalar, byte-swapped, or a field of records."""
+    """`array`, or a copy if it is a scalar, byte-swapped, or a field of a structured array."""
     fits = isinstance(array, np.ndarray) and array.dtype.isnative and array.itemsize
     if fits and not any(stride % array.itemsize for stride in array.strides):
         return array

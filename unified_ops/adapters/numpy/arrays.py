@@ -1,4 +1,4 @@
-"""The `xp` of references in the NumPy adapter. NumPy 1 promotes by value; these arrays do not."""
+"""The NumPy adapter's `xp`. Unlike NumPy 1, it never promotes dtypes based on values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""An `xp` on bare NumPy arrays, for the kit's float64 answers. It shares no rule with the rest."""
+"""An `xp` on bare NumPy arrays, for the kit's float64 answers.
+
+It is independent of core/xp's rules.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from unified_ops.core.xp import random, subset
 
 
 class Bare:
-    """What NumPy lacks or spells otherwise. The rest is NumPy's own."""
+    """Defines the functions that NumPy lacks or names differently. The others are NumPy's own."""
 
     bfloat16 = None
     ops = facade.operators("numpy")
@@ -107,5 +110,5 @@ class Bare:
         return result
 
 
-# It stands wherever an `xp` does, though its arrays are of another class.
+# Typed as Any because it is used wherever an `xp` is, although its arrays are not `Array`s.
 xp: Any = Bare()

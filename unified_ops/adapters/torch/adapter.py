@@ -37,7 +37,8 @@ class TorchAdapter(Adapter):
         binding = Binding(op)
         _register(binding)
         _add_later("torch.distributed.tensor", "DTensor", _add_sharding, binding)
-        for name in ("torch_npu.dynamo.torchair", "torchair"):  # It is also installed on its own.
+        # torchair can also be installed without torch_npu.
+        for name in ("torch_npu.dynamo.torchair", "torchair"):
             _add_later(name, "torchair's lowering to GE", _add_converters, name, binding)
         if op.effect and op.declared is op:
             return self._install_front(op)
@@ -81,7 +82,8 @@ def _register(binding: Binding) -> None:
     vmap.register(binding, library)
     if bridge is None:
         return fallback.register(binding, library)
-    # Compilers write in place only for an op with no effect, whose results are all single tensors.
+    # torch's compilers write in place only if the op has no effect and every result is a single
+    # tensor.
     traces_in_place = not op.effect and all(str(each.type) == "Tensor" for each in op.results)
     casts = (precision in op.autocast.values() for precision in ("low", "float32"))
     overloads = (each.name() for each in binding.overloads)
@@ -99,7 +101,10 @@ def _register(binding: Binding) -> None:
 
 
 def _add_later(module: str, feature: str, add: Callable[..., None], *arguments: object) -> None:
-    """`add` runs inside the user's own import of `module`, which it must never fail."""
+    """Call `add` when `module` is imported.
+
+    If torch has changed, warn instead of failing the import.
+    """
 
     def added() -> bool:
         add(*arguments)
@@ -119,7 +124,8 @@ def _add_sharding(binding: Binding) -> None:
 
 
 def _add_converters(name: str, binding: Binding) -> None:
-    # torch_npu keeps a placeholder under the short name, and loads torchair when that is used.
+    # torch_npu puts a placeholder under the name "torchair", and loads the real module on first
+    # use.
     if isinstance(module := sys.modules[name], ModuleType):
         from unified_ops.adapters.torch.graph import torchair
 

@@ -25,7 +25,7 @@ def cast(op: Definition, values: Values, low: DType | None) -> Values:
 
 
 def cast_if_on(op: Definition, values: Values) -> Values:
-    """`cast`, for a call that does not pass through the bridge's own kernel for autocast."""
+    """`cast` if autocast is on. For calls that bypass the bridge's autocast kernel."""
     device = device_of(op, values)
     if device is None or not _is_on(device.type):
         return values
@@ -33,10 +33,10 @@ def cast_if_on(op: Definition, values: Values) -> Values:
 
 
 def was_exported_uncast(op: Definition, overload: Overload, values: Values, low: DType) -> bool:
-    """Whether the call comes from an exported graph that recorded results in other dtypes.
+    """Whether an exported graph made this call, and casting would change its recorded dtypes.
 
-    Such a graph holds an `autocast` block and no casts. If the op declared its `autocast=` only
-    after the export, the nodes that follow expect the dtypes from before.
+    An exported graph holds an `autocast` block, but not the casts themselves. If the op gained its
+    `autocast=` after the export, the later nodes still expect the old dtypes.
     """
     if not op.autocast or (graph := internals.calling_graph()) is None:
         return False
@@ -63,7 +63,7 @@ def _dtypes(tensors: Iterable[object]) -> list[object]:
 
 
 def turned_off(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    """For a reference or a backward, whose author has already chosen the dtypes."""
+    """Turn autocast off for a reference or a backward, whose author has chosen the dtypes."""
     is_on = _is_on(device.type)
     return torch.autocast(device.type, enabled=False) if is_on else contextlib.nullcontext()
 

@@ -30,9 +30,10 @@ def detach_constants(op: Definition, outputs: Values) -> list[Any]:
 
 
 class Backward(policy.Backward[Gradients]):
-    """Gives a gradient or None for each place of a tensor. `wanted` has their truth values, nested.
+    """Computes a gradient or None for each tensor slot of the call, including empty slots.
 
-    torch's engine sums each gradient to its input's shape, and casts it.
+    `wanted` says which gradients are needed, and is nested like the tensor arguments. torch's
+    autograd engine sums each gradient to its input's shape and casts it to its input's dtype.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class Backward(policy.Backward[Gradients]):
             targets = _places([values[index] for index in op.tensor_arguments])
             pairs = zip(gradients, targets, strict=True)
             present = [g.sum_to_size(x.shape).to(x.dtype) for g, x in pairs if g is not None]
-        # In forward mode, as under `hessian`, the tangents are needed at once.
+        # Forward mode, as under `hessian`, needs the tangents now, so the reference cannot wait.
         if internals.may_be_in_forward_mode():
             return unflatten(gradients, map(_WithValue.apply, flatten(self.derived()), present))
 
@@ -132,16 +133,21 @@ def _pull_back(
 
 
 def _assume_one_shape(y: Tensor, cotangent: Tensor) -> None:
-    """While a graph is traced, the reference has a new symbol for a size that the data decides."""
+    """Tell the compiler that `y` and `cotangent` have the same shape.
+
+    While a graph is traced, running the reference makes a new symbol for each data-dependent size.
+    """
     for ours, theirs in zip(y.shape, cotangent.shape, strict=False):
         if isinstance(ours, torch.SymInt) and isinstance(theirs, torch.SymInt):
             internals.assume_equal(ours, theirs)
 
 
 def _alias(x: Tensor) -> Tensor:
-    """Keeps apart a tensor that is passed twice, or that another input depends on.
+    """A new autograd handle on `x`, so that only the gradient through this one argument is counted.
 
-    Under compiled autograd, a saved tensor that a hook unpacked requires no gradient.
+    This matters if a tensor is passed twice, or if another input depends on it. Under compiled
+    autograd, a saved tensor that a hook unpacked does not require a gradient, so it becomes a new
+    leaf.
     """
     return x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
 
@@ -149,7 +155,7 @@ def _alias(x: Tensor) -> Tensor:
 def _pull_back_under_transforms(
     function: _Function, inputs: Sequence[Tensor], cotangents: Values
 ) -> Gradients:
-    """Under torch.func a tensor does not say whether it requires a gradient, so all get one."""
+    """`_pull_back` for torch.func, which hides `requires_grad`. It differentiates all floats."""
     leaves = [x if x.is_floating_point() else None for x in inputs]
     used: list[Tensor] = []
 
@@ -169,7 +175,7 @@ def _pull_back_under_transforms(
 
 
 def _places(values: Values) -> list[Any]:
-    """As `flatten`, but None keeps its place."""
+    """Like `flatten`, but keeps each None."""
     return [item for value in values for item in (value if type(value) is list else [value])]
 
 
@@ -211,7 +217,7 @@ class _WithValue(torch.autograd.Function):
 
 
 class _Linked(torch.autograd.Function):
-    """Gives `count` tensors as they are, with the gradient of `function` of the other tensors."""
+    """Returns the first `count` tensors unchanged, differentiated as `function` of the others."""
 
     generate_vmap_rule = True
 

@@ -23,7 +23,8 @@ NPU_LINK, NPU_SOURCE = "the link to torch_npu", _SOURCES / "npu.cpp"
 _TORCH = Path(torch.__file__).parent
 # The macro keeps the declarations of torch's thousands of ops out of the headers.
 _LEAN_CFLAGS = ("-DAT_PER_OPERATOR_HEADERS", '-DUO_FRAMEWORK="torch"', *QUICK_CFLAGS)
-# With this one, pybind11 takes the GIL by Python's own functions, and needs no state of torch's.
+# This macro makes pybind11 take the GIL with Python's own functions, so it needs none of torch's
+# pybind11 state.
 _BRIDGE_CFLAGS = ("-DPYBIND11_SIMPLE_GIL_MANAGEMENT", "-fvisibility=hidden", *_LEAN_CFLAGS)
 
 
@@ -56,7 +57,7 @@ def bridge_builder() -> BridgeBuilder:
 
 @functools.cache
 def bridge() -> ModuleType | None:
-    """None, with a warning, if it cannot be built for a release that is not proven."""
+    """Build and load the bridge. If that fails on an unproven release, warn and return None."""
     try:
         module = load_extension(bridge_builder().build(), "bridge")
     except BuildError as error:

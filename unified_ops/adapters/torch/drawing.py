@@ -14,7 +14,7 @@ from unified_ops.adapters.torch.tensors import is_capturing
 from unified_ops.core.errors import OpNotImplementedError, wrong_type
 from unified_ops.core.limits import MAX_INT64
 
-# How far torch_npu's own random ops move the offset.
+# How much torch_npu's own random ops advance the offset.
 _STEP = 12
 _lock = threading.Lock()
 
@@ -25,14 +25,15 @@ DRAW = names.define_own(
 
 
 def draw(op: str, argument: str, device: torch.device, generator: object) -> Tensor:
-    """Two int64 on the CPU, from `generator` or else from the default one of `device`."""
+    """Draw a seed and an offset, as two CPU int64, from `generator` or the default of `device`."""
     if not isinstance(generator, torch.Generator | None):
         raise wrong_type(op, argument, "a torch.Generator", generator)
     if onnx.is_exporting():  # ONNX draws in float32, which holds whole numbers up to 2**24.
         return torch.randint(2**24, (2,), device="cpu") * 4
     with internals.never_recomputed(op, above_budget=0):
         try:
-            # torch knows that its own op is random: no compiler merges two, and vmap batches it.
+            # The draw takes an empty `torch.rand` result as an input. torch knows that `rand` is
+            # random, so no compiler merges two draws, and vmap batches them.
             nonce = torch.rand(0, device="cpu")
         except RuntimeError as error:
             raise RuntimeError(f"{op}: {error}") from None
@@ -47,7 +48,7 @@ def _drawn(nonce: Tensor, op: str, place: str, generator: torch.Generator | None
             "repeat them. Call it outside the capture"
         )
     generator = generator or _default_generator(device)
-    if generator.device.type == "cpu":  # Its state is not a seed and an offset.
+    if generator.device.type == "cpu":  # A CPU generator has no seed and offset to read.
         seed, offset = int(torch.randint(MAX_INT64, (), generator=generator, device="cpu")), 0
     else:
         with _lock:
@@ -57,7 +58,7 @@ def _drawn(nonce: Tensor, op: str, place: str, generator: torch.Generator | None
 
 
 def _default_generator(device: torch.device) -> torch.Generator:
-    """A kind of device that lists no generators of its own draws from the CPU's."""
+    """The device's default generator, or the CPU's if that kind of device has none."""
     generators = getattr(getattr(torch, device.type, None), "default_generators", ())
     return generators[device.index] if generators else torch.default_generator
 
@@ -67,7 +68,7 @@ def _fake(nonce: Tensor, *_: Any) -> Tensor:
 
 
 def _batched(info: Any, in_dims: object, nonce: Tensor, *rest: Any) -> tuple[Tensor, int]:
-    """The nonce is batched under `randomness="different"`."""
+    """The vmap rule. It runs under `randomness="different"`, where the nonce is batched."""
     samples = nonce.unbind(0)
     if not samples:
         return nonce.new_empty((0, 2), dtype=torch.int64), 0

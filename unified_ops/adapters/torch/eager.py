@@ -1,4 +1,4 @@
-"""A call of one op in torch: all that the bridge leaves to Python."""
+"""The parts of an eager torch call that the bridge leaves to Python."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _bindings: dict[Definition, Binding] = {}
 
 
 def binding_of(op: Definition) -> Binding:
-    """That of a plain op which has been installed."""
+    """The binding of a plain op that has been installed."""
     return _bindings[op]
 
 
@@ -60,7 +60,7 @@ class Binding:
     def __init__(self, op: Definition) -> None:
         self.op, self.overloads = op, names.define(op)
         self.public, self.kernel, self.functional = self.overloads
-        # What `target.copy_` must be given to write `new`. DTensors bring their own rule.
+        # Prepares `new` for `target.copy_(new)`. The DTensor support replaces this function.
         self.fitted: Callable[[Tensor, Tensor], Tensor] = lambda target, new: new
         self.has_bridge = build.bridge() is not None
         _bindings[op] = self
@@ -78,7 +78,7 @@ class Binding:
         return call_values.unpacked(self.call(self.functional, values), len(self.op.outputs))
 
     def results(self, values: Values) -> list[Any]:
-        """One value for each result. The targets are written in place."""
+        """One value for each result. Written arguments are updated in place."""
         return call_values.unpacked(self.call(self.kernel, values), len(self.op.results))
 
     def returns(self, values: Values, results: Values) -> list[Any]:
@@ -86,7 +86,7 @@ class Binding:
         return call_values.with_mutated(self.op, values, results)[: len(self.op.schema.returns)]
 
     def write(self, values: Values, outputs: Values) -> list[Any]:
-        """Copies the new values into their targets, and gives the other outputs."""
+        """Copy the new values into the written arguments, and return the other outputs."""
         for target, new in call_values.writes(self.op, values, outputs):
             internals.assign(target, self.fitted(target, new))
         return call_values.results_among(self.op, outputs)
@@ -101,15 +101,12 @@ class Binding:
         return ours
 
     def write_copies(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The kernel of the op that returns new values in place of writing them."""
+        """The functional overload's kernel, which returns new values instead of writing them."""
         values = mutation.with_copies(self.op, bound(self.op, args, kwargs), dense_copy)
         return call_values.packed(call_values.with_mutated(self.op, values, self.results(values)))
 
     def without_kernel(self, values: Values, formats: Sequence[int] = ()) -> list[Any]:
-        """`results`, by a kernel in Python, by the padded twin or by the reference.
-
-        `formats` has the storage format of each input, if any is private.
-        """
+        """Like `results`, but using a Python kernel, the padded variant or the reference."""
         op, inputs = self.op, call_values.inputs_of(self.op, values)
         mutation.targets(op, values)
         xp, specs = namespace_for(inputs), TENSORS.specs(op, values)
@@ -156,7 +153,7 @@ class Binding:
         return self.returns(values, self.write(values, self.outputs(values)))
 
     def before_write(self, values: Values) -> Values:
-        """`values` with a copy of each target that a backward will need."""
+        """`values` with a copy of each written tensor whose old value the backward will need."""
         op, targets = self.op, mutation.targets(self.op, values)
         records = torch.is_grad_enabled()
         if any(each.differentiable for each in op.outputs):

@@ -1,4 +1,4 @@
-"""A call that takes more than one op of torch's dispatcher, eager or while a compiler traces it."""
+"""Calls that need more than one op of torch's dispatcher, eagerly or while a compiler traces."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from unified_ops.core.xp.array import unwrap
 
 
 def register(op: Definition) -> Overload:
-    """Gives torch an op with the declared schema, which is made of the plain one."""
+    """Register an op with the declared schema, implemented by calling the plain op."""
     overload, kernel = names.define_front(op), functools.partial(_kernel, op)
     # Under vmap a draw must see the transform, even if no tensor is batched.
     for key in ("CompositeImplicitAutograd", "FuncTorchVmapMode"):
@@ -36,7 +36,7 @@ def register(op: Definition) -> Overload:
 
 
 def is_unusual(op: Definition, values: Values) -> bool:
-    """Whether a call that the dispatcher refused has values in a form that `call` takes."""
+    """Whether the dispatcher rejected the call only for a form of argument that `call` handles."""
     pairs = zip(op.schema.arguments, values, strict=True)
     return operands.has_numbers(op, values, TENSORS.symbols) or any(
         holds_dtype(value) for each, value in pairs if each.type.base == "int"
@@ -49,7 +49,7 @@ def holds_dtype(value: object) -> bool:
 
 
 def call(op: Definition, values: Values, default: torch.device | None = None) -> Any:
-    """What the op returns. `default` is the device for a call that names none."""
+    """Call the op and return its results. `default` is the device to use if the call names none."""
     numbers = [_constant(op, index, values[index]) for index in TENSORS.runtime_numbers(op, values)]
     given = TENSORS.with_our_dtypes(op, values)
     xp = namespace_on(_device(op, given, default))
@@ -66,7 +66,7 @@ def call(op: Definition, values: Values, default: torch.device | None = None) ->
 
 
 def traced(name: str, default: torch.device | None, /, *values: Any) -> tuple[Any]:
-    """`call` as one node of Dynamo's graph, which takes a constant int only from a tuple."""
+    """`call` as one Dynamo graph node. Dynamo accepts a constant int result only in a tuple."""
     return (call(registry.get(name), values, default),)
 
 
@@ -139,7 +139,10 @@ def _dispatched(op: Definition, values: Values) -> Any:
 
 
 def _with_runtime_numbers(op: Definition, given: Values) -> Any:
-    """The graph reads those tensors on each run, so new values in them compile nothing."""
+    """Call with tensors for numbers. The graph reads them on each run, so they may change.
+
+    The graph reads them on each run, and never recompiles.
+    """
     values = amp.cast_if_on(op, TENSORS.checked(op, given))
     inputs = call_values.inputs_of(op, values)
     is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in inputs)

@@ -21,7 +21,7 @@ _USUAL_TYPES = frozenset((float, int, tuple, list, type(None)))
 
 
 def of_plain(binding: Binding) -> Callable[..., Any]:
-    """An eager call goes straight to the dispatcher, and is looked at only if that refuses it."""
+    """Make a plain op's function. Python examines an eager call only if the dispatcher raises."""
     op = binding.op
     arguments, values = ", ".join(map(_passed, op.schema.arguments)), as_tuple(op.argument_names)
     body = f"""
@@ -38,14 +38,15 @@ def of_plain(binding: Binding) -> Callable[..., Any]:
                 raise _uo_explain(_uo_error, {values}) from None
         return _uo_call({values})
     """
-    # All that an overload does is call its `op`.
+    # Calling an overload only calls its `op`, so skip that step.
     return _function(op, body, binding.public, dispatch=binding.public.op, explain=binding.explain)
 
 
 def of_front(op: Definition, overload: Overload) -> Callable[..., Any]:
-    """A graph holds the declared op where it can.
+    """Make the function of an op that is not plain. Graphs hold the declared op where possible.
 
-    That op would fix a number that it returns, and would not see torch's default device.
+    That is not possible if the op returns a number, which would become a constant. Nor is it if the
+    op may need torch's default device, which it would not see.
     """
     arguments, values = ", ".join(map(_passed, op.schema.arguments)), as_tuple(op.argument_names)
     may_be_factory = bool(op.placements) or set(op.tensor_arguments) == set(op.host)
@@ -93,7 +94,7 @@ def _function(op: Definition, body: str, overload: Overload, **more: Any) -> Cal
 
 
 def _is_unusual(op: Definition) -> str:
-    """`front.is_unusual`, as source that Dynamo decides while it traces."""
+    """`front.is_unusual` as source code that Dynamo can evaluate while it traces."""
     tests = []
     for each in op.schema.arguments:
         if each.type.may_be_a_tensor:
@@ -106,7 +107,10 @@ def _is_unusual(op: Definition) -> str:
 
 
 def _has_tensors_for_numbers(op: Definition) -> str:
-    """The dispatcher would read them unchecked. Asking for the usual types first is quicker."""
+    """Source that tests for a tensor passed as a number, which the dispatcher would read unchecked.
+
+    It tests for the usual types first, because that is faster.
+    """
     names = [each.python_name for each in op.schema.arguments if each.type.may_be_a_tensor]
     test = "(_uo_type({0}) not in _uo_usual and _uo_isinstance({0}, _uo_Tensor))"
     return " or ".join(map(test.format, names)) or "False"

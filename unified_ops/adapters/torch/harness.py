@@ -42,7 +42,7 @@ class TorchHarness(Harness[Tensor]):
         self.xp = Namespace(self._device)
 
     def has_dtype(self, dtype: DType) -> bool:
-        """A device may refuse a dtype, or give another: on torch_npu, `double()` gives float32."""
+        """Try the dtype, since a device may refuse or change it. torch_npu changes float64."""
         native = TENSORS.native_dtypes.get(dtype)
         if native is None:
             return False
@@ -134,5 +134,5 @@ def _leaf(tensor: Tensor) -> Tensor:
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     torch.compiler.reset()
-    # This traces all that Inductor would be given, and needs no C++ compiler.
+    # aot_eager traces everything that Inductor would get, and needs no C++ compiler.
     return torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)

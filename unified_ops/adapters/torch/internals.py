@@ -74,7 +74,7 @@ def may_be_in_forward_mode() -> bool:
 
 
 def assign(target: Tensor, new: Tensor) -> None:
-    """`target.copy_(new)`. Under `functionalize` that has no gradient and no rule for `vmap`."""
+    """Copy `new` to `target`. Under `functionalize`, `copy_` has no gradient or vmap rule."""
     if not (_REPLACES and torch._is_functional_tensor(target) and torch._is_functional_tensor(new)):
         target.copy_(new)
         return
@@ -95,7 +95,8 @@ def _proxy_mode() -> Callable[[], Any] | None:
 
 
 def _tracing_graph() -> torch.fx.Graph | None:
-    find = _proxy_mode() if _TRACING in sys.modules else None  # It is slow to import.
+    # That module is slow to import, so use it only if it is already loaded.
+    find = _proxy_mode() if _TRACING in sys.modules else None
     mode = find() if find else None
     return mode.tracer.graph if mode else None
 
@@ -111,13 +112,16 @@ def _fakeness() -> Callable[[Tensor], bool] | None:
 
 
 def is_traced(tensor: Tensor) -> bool:
-    """Whether it has no data, or a graph would keep what is read from it as a constant."""
+    """Whether `tensor` has no data, or a graph would turn values read from it into constants."""
     is_fake = _fakeness()
     return bool(is_fake and is_fake(tensor)) or tensor.is_meta or _tracing_graph() is not None
 
 
 def assume_equal(first: int | torch.SymInt, second: int | torch.SymInt) -> None:
-    """Tell the compiler of two sizes that depend on the data. The graph checks it as it runs."""
+    """Tell the compiler that two data-dependent sizes are equal.
+
+    The graph checks this when it runs.
+    """
     torch._check(first == second)
 
 
@@ -125,7 +129,8 @@ def assume_equal(first: int | torch.SymInt, second: int | torch.SymInt) -> None:
 def _effects() -> Callable[[Overload], object] | None:
     def find() -> Callable[[Overload], object]:
         effects = importlib.import_module("torch._higher_order_ops.effects")
-        key = torch._C.DispatchKey.AutogradPrivateUse1  # torch lists only the CPU's and CUDA's.
+        # torch registers this fallthrough only for the CPU and CUDA.
+        key = torch._C.DispatchKey.AutogradPrivateUse1
         effects.with_effects.fallthrough(key)
         register, ordered = effects._register_effectful_op, effects._EffectType.ORDERED
         return lambda overload: register(overload, ordered)
@@ -138,7 +143,10 @@ def orders_effects() -> bool:
 
 
 def order_as_effect(overload: Overload) -> None:
-    """Compilers then pass a token from each such call to the next, if the op writes nothing."""
+    """Keep calls of `overload` in graphs.
+
+    If it writes nothing, compilers also order them by tokens.
+    """
     torch.fx.node.has_side_effect(overload)
     if (register := _effects()) and not overload._schema.is_mutable:
         register(overload)
@@ -146,10 +154,10 @@ def order_as_effect(overload: Overload) -> None:
 
 @contextlib.contextmanager
 def never_recomputed(op: str, *, above_budget: float | None) -> Iterator[None]:
-    """A compiled backward saves what is traced inside, even within a checkpoint.
+    """Make a compiled backward save the values traced in this context, even inside a checkpoint.
 
-    torch honours that only at an activation memory budget `above_budget`, or with None at the
-    whole budget.
+    torch does this only if its activation memory budget is above `above_budget`, or is the full
+    budget if `above_budget` is None. Otherwise this raises an error.
     """
     if (graph := _tracing_graph()) is None or not torch.is_grad_enabled():
         yield
@@ -168,10 +176,10 @@ def never_recomputed(op: str, *, above_budget: float | None) -> Iterator[None]:
 
 
 def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
-    """Dynamo compiles every frame that starts under a compiled function, even one that C++ calls.
+    """Stop Dynamo from compiling these functions and everything that they call.
 
-    This exempts the functions and all that they call. `torch.compiler.disable` would do so too,
-    but it imports Dynamo, which takes seconds.
+    Dynamo compiles every frame that starts under a compiled function, even one that C++ calls.
+    `torch.compiler.disable` would also work, but it imports Dynamo, which takes seconds.
     """
     for function in functions if _SKIPS_FRAMES else ():
         _skipping()(function.__code__)
@@ -182,7 +190,7 @@ def when_dynamo_loads(callback: Callable[[], object]) -> None:
 
 
 def hide_method_from_dynamo(owner: type, name: str) -> None:
-    """For a method that Dynamo must never compile, also where `hide_from_dynamo` does nothing."""
+    """Hide a method from Dynamo on the releases where `hide_from_dynamo` does nothing."""
     if not _SKIPS_FRAMES:
         method = getattr(owner, name)
         when_dynamo_loads(lambda: setattr(owner, name, torch.compiler.disable(method)))
@@ -195,7 +203,7 @@ def calling_graph() -> torch.fx.Graph | None:
         module = frame.f_globals.get("__name__")
         if frame.f_code is torch.fx.Interpreter.call_function.__code__:
             return frame.f_locals["self"].graph
-        if module is None:  # A graph module runs source that it generated, in no module.
+        if module is None:  # A GraphModule runs generated source, which has no module name.
             owner = frame.f_locals.get("self")
             return owner.graph if isinstance(owner, torch.fx.GraphModule) else None
         if not module.startswith(("unified_ops.", "torch.")):
@@ -226,8 +234,8 @@ def add_onnx_decompositions(ours: Callable[[], Mapping[Overload, Callable[..., A
 def remove_library(library: torch.library.Library, overloads: Iterable[Overload]) -> None:
     """Take away all that `library` defined and registered, so that it can be defined again.
 
-    An overload that a user still holds points into the dispatcher's entry for its name. A kernel
-    for a key that no tensor has keeps that entry alive.
+    An overload that a user still holds points into the dispatcher's entry for its name. To keep
+    that entry alive, we register a kernel for a dispatch key that no tensor has.
     """
     for overload in overloads:
         _keep_entry(overload.name())
@@ -244,7 +252,7 @@ def _keep_entry(name: str) -> torch.library.Library:
 
 
 def _dtensor_dispatcher() -> Any:
-    # While its import is ending, the module is not yet an attribute of its package.
+    # This may run at the end of the module's import, before it is an attribute of its package.
     return importlib.import_module("torch.distributed.tensor").DTensor._op_dispatcher
 
 
@@ -253,9 +261,10 @@ def add_sharding_rule(
     keywords: list[str],
     rule: Callable[[Values, dict[str, Any], int], tuple[list[list[Placement | None]], int]],
 ) -> None:
-    """`rule(args, kwargs, processes)` gets a spec for each tensor.
+    """Register a sharding rule. `rule(args, kwargs, processes)` gets a spec for each tensor.
 
-    It gives the rows of placements that it allows, and how many of each row are the outputs'.
+    It returns the allowed rows of placements, and how many entries at the start of each row belong
+    to the outputs.
     """
     from torch.distributed.tensor._op_schema import OpStrategy, RuntimeSchemaInfo, TupleStrategy
     from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
@@ -278,7 +287,8 @@ def add_sharding_rule(
         rows, outputs = rule(described(call.args_schema), named, meshes[0].size())
         return expand_to_full_mesh_op_strategy(meshes[0], call, rows, input_index=outputs)
 
-    # Any attribute may change which dimensions are independent, so all key DTensor's cache.
+    # Any attribute may change which dimensions are independent, so all of them go into DTensor's
+    # cache key.
     info = RuntimeSchemaInfo(0, keywords or None, needs_pytree=True)
     _dtensor_dispatcher().sharding_propagator.register_op_strategy(overload, strategy, info)
 
@@ -294,25 +304,29 @@ def replicates_implicitly() -> bool:
 
 
 def local_part(tensor: DTensor) -> Tensor:
-    """Unlike `to_local()`, never a view that autograd would refuse a write to."""
+    """The local shard. `to_local()` may return a view that autograd forbids writing to."""
     return tensor._local_tensor
 
 
 def hccl_name(group: torch.distributed.ProcessGroup) -> str:
-    """It makes the communicator of the current device, if there is none yet."""
+    """HCCL's name for `group`. This creates the current device's communicator if there is none."""
     backend: Any = group._get_backend(torch.device("npu"))
     return backend.get_hccl_comm_name(torch.distributed.get_rank())
 
 
 def torch_npu_release(folder: Path) -> Release:
-    """Read from its files, since importing it needs CANN."""
+    """Read torch_npu's release from its files, because importing it needs CANN."""
     found = re.search(r"__version__ = ['\"](.+)['\"]", (folder / "version.py").read_text())
     version = found[1] if found else "0.0.0"
     return Release("torch_npu", version, oldest="2.6", proven=("2.10.0.post4", "2.13.0"))
 
 
 def torch_npu_features(folder: Path) -> Sequence[str]:
-    """Releases before 2.13 gained these at different times. From then on, a rename is an error."""
+    """The optional functions that this torch_npu exports.
+
+    Releases before 2.13 gained them at different times, so the library is searched. From 2.13 on
+    all are required, so a renamed one causes an error.
+    """
     exports = {
         "CORE_LIMITS": "check_enqueue_need_use",
         "DETERMINISTIC_LEVEL": "ApplyDeterministicLevel",
@@ -328,10 +342,11 @@ def torch_npu_features(folder: Path) -> Sequence[str]:
 def before_torchair_traces(
     prepare: Callable[[torch.fx.GraphModule, str], Mapping[Overload, Callable[..., Any]]],
 ) -> None:
-    """Calls `prepare(Dynamo's graph, torchair's mode)`, which gives further decompositions.
+    """Have torchair call `prepare(graph, mode)` on each Dynamo graph, to get more decompositions.
 
-    torchair takes decompositions only from the caller of `get_npu_backend`. Raises AttributeError
-    on a release that lacks this function: torch_npu 2.6.0 does, and 2.10.0.post4 has it.
+    torchair accepts decompositions only from the caller of `get_npu_backend`, so this wraps a
+    private function. Raises AttributeError if the release lacks that function. torch_npu 2.6.0
+    lacks it, and 2.10.0.post4 has it.
     """
     compiler: Any = importlib.import_module("torchair.npu_fx_compiler")
     original = compiler._compile_graph_with_aot

@@ -17,7 +17,8 @@ from unified_ops.core.plugins.hooks import PROJECT
 from unified_ops.core.schema.binding import items_of
 from unified_ops.core.schema.model import Argument, Return, Schema, Type
 
-# An op lives for as long as its library does. Each has its own, so that it can be replaced alone.
+# A torch op exists as long as its library does. Each op has its own library, so that it can be
+# replaced without affecting the others.
 _libraries: dict[str, tuple[torch.library.Library, list[Overload]]] = {}
 _OWN = torch.library.Library(PROJECT, "FRAGMENT")
 # The op that each front stands for.
@@ -44,13 +45,15 @@ def own_library() -> torch.library.Library:
 
 
 def define(op: Definition) -> list[Overload]:
-    """The op that users call, the one that has the kernel, and the one that has the gradient.
+    """Define three overloads: the one that users call, the kernel's, and the one with the gradient.
 
-    They are the same unless the op mutates. Then the second returns no alias, and the third writes
-    nothing and returns the new values. If a front has the op's name, it calls the first.
+    They are the same overload unless the op writes in place. In that case the second returns no
+    alias of an argument, and the third returns the new values instead of writing them. If a front
+    has taken the op's name, the front calls the first.
     """
     schemas = _schemas(op)
-    # A replay would repeat what a host tensor held, and would not repeat an effect on the host.
+    # Keep these out of captured graphs. A replay would reuse the old contents of a host tensor, and
+    # would not repeat an effect on the host.
     tags = NOT_CAPTURED if op.host or op.effect else ()
     if op.effect:  # Without this tag, a tracer would run it on constants.
         tags += (torch.Tag.nondeterministic_seeded,)
@@ -59,7 +62,7 @@ def define(op: Definition) -> list[Overload]:
 
 
 def define_front(op: Definition) -> Overload:
-    """The op of the declared schema, if that is not plain or has an effect."""
+    """Define a torch op with the declared schema, for an op that is not plain or has an effect."""
     is_impure = op.effect or op.generators
     overload = _defined(op, _public(op), (torch.Tag.nondeterministic_seeded,) if is_impure else ())
     FRONTS[overload] = op
@@ -85,7 +88,8 @@ def _public(op: Definition) -> Schema:
     arguments = [_argument(each) for each in op.schema.arguments]
     defaults = [x for each in arguments for x in items_of(each.default)]
     if not all(math.isfinite(x) for x in defaults if isinstance(x, float)):
-        # torch cannot parse such a default, so only the facade supplies any.
+        # torch cannot parse an infinite default. So drop all defaults, and let the facade supply
+        # them.
         arguments = [dataclasses.replace(each, default_text=None) for each in arguments]
     namespace = op.schema.namespace or PROJECT
     return dataclasses.replace(op.schema, namespace=namespace, arguments=tuple(arguments))
@@ -108,7 +112,7 @@ def _schemas(op: Definition) -> tuple[Schema, Schema, Schema]:
 
 
 def _argument(argument: Argument) -> Argument:
-    """With any dtype in its default under torch's name."""
+    """`argument`, with any dtype in its default spelled as torch spells it."""
     if argument.type.base != "ScalarType" or argument.default is None:
         return argument
     dtypes = (str(TENSORS.native_dtypes[each]) for each in items_of(argument.default))

@@ -67,7 +67,10 @@ def _rule(
 
 
 def _write(binding: Binding, overload: object, args: Values, kwargs: dict[str, Any]) -> Any:
-    """A tensor that is written cannot be moved, so the others are brought to it."""
+    """Run an in-place op.
+
+    A written tensor cannot be redistributed, so the others are made to match.
+    """
     op, values = binding.op, _distributed(binding.op, bound(binding.op, args, kwargs))
     inputs = call_values.inputs_of(op, values)
     mutation.targets(op, values)
@@ -91,7 +94,10 @@ def _write(binding: Binding, overload: object, args: Values, kwargs: dict[str, A
 
 
 def _distributed(op: Definition, values: Values) -> list[Any]:
-    """`values` with only DTensors. As in torch's ops, a plain scalar that is read is replicated."""
+    """`values` with each tensor as a DTensor.
+
+    As in torch's ops, a plain scalar input is replicated.
+    """
     mesh = next(x.device_mesh for x in call_values.inputs_of(op, values) if isinstance(x, DTensor))
 
     def distributed(index: int, x: Tensor) -> DTensor:
@@ -114,14 +120,18 @@ def _distributed(op: Definition, values: Values) -> list[Any]:
 
 
 def _fitted(target: Tensor, new: Tensor) -> Tensor:
-    """`copy_` makes a partial tensor only from a replicated one, and divides to make a sum."""
+    """Prepare `new` to be copied into `target`, which may have a partial placement.
+
+    `copy_` makes a partial tensor only from a replicated one, and it does so by dividing.
+    """
     if not isinstance(target, DTensor) or not any(p.is_partial() for p in target.placements):
         return new
     mesh, placements = target.device_mesh, target.placements
     new = new.redistribute(mesh, [Replicate() if p.is_partial() else p for p in placements])
     if new.is_floating_point() or new.is_complex():
         return new
-    # A quotient of integers would be cut short, so the first process takes the whole sum.
+    # Dividing integers would truncate them. So the first process takes the whole sum, and the
+    # others take zeros.
     pairs = zip(placements, mesh.get_coordinate() or (), strict=False)
     is_zero = any(p.is_partial("sum") and position for p, position in pairs)
     term = torch.zeros_like(new.to_local()) if is_zero else new.to_local()
@@ -129,5 +139,5 @@ def _fitted(target: Tensor, new: Tensor) -> Tensor:
 
 
 def _dim(placement: Placement) -> int | None:
-    """-1 for a placement that no cut has."""
+    """The sharded dimension, None if replicated, or -1 for any other placement."""
     return placement.dim if type(placement) is Shard else None if placement.is_replicate() else -1

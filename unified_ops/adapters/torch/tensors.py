@@ -26,7 +26,7 @@ TENSORS = Tensors(
 
 
 def native_dtypes(value: Any) -> Any:
-    """The value of a ScalarType argument, which may be spelled as a name, as torch takes it."""
+    """Convert the value of a ScalarType argument, which may be a dtype's name, to torch's dtype."""
     if isinstance(value, list | tuple):
         return [native_dtypes(item) for item in value]
     return TENSORS.native_dtypes.get(value, value) if isinstance(value, str) else value
@@ -38,7 +38,7 @@ def bound(op: Definition, args: Values, kwargs: Mapping[str, Any]) -> Values:
 
 
 def device_of(op: Definition, values: Values) -> torch.device | None:
-    """That of the first tensor which need not stay on the host."""
+    """The device of the first tensor that is not a host tensor, or None."""
     for index in op.tensor_arguments:
         for item in items_of(values[index]) if index not in op.host else ():
             if isinstance(item, torch.Tensor):
@@ -56,7 +56,7 @@ def is_capturing(device: torch.device) -> bool:
 
 
 def with_numbers_read(op: Definition, values: Values, device: torch.device) -> list[Any]:
-    """`values` with what each tensor holds that was given for a number, for a call on `device`."""
+    """Replace each tensor that was passed for a number by its contents, for a call on `device`."""
     if is_capturing(device):
         name = op.schema.arguments[TENSORS.runtime_numbers(op, values)[0]].name
         raise OpNotImplementedError(
@@ -72,7 +72,7 @@ def infer(op: Definition, values: Values) -> tuple[Any, ...]:
 
 
 def decided_by_data(op: Definition, specs: Values) -> str | None:
-    """The first size or number among a call's outputs that only its data gives, in words."""
+    """A message naming the first output whose size or value depends on the data, or None."""
     for output, spec in zip(op.outputs, op.infer(specs), strict=True):
         if output.holds_number and spec is not None:
             return f"the value of '{output.name}' depends on the data"
@@ -82,7 +82,7 @@ def decided_by_data(op: Definition, specs: Values) -> str | None:
 
 
 def assume(condition: bool | torch.SymBool) -> bool:
-    """The truth of a condition on sizes, and true if it depends on a tensor's data."""
+    """Evaluate a condition on sizes. Assume that it is true if it depends on a tensor's data."""
     if not isinstance(condition, torch.SymBool):
         return bool(condition)
     from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode

@@ -22,7 +22,8 @@ from unified_ops.core.xp.array import Facade, unwrap
 
 
 def register(binding: Binding, library: torch.library.Library) -> None:
-    # torch takes no rule for a keyword-only tensor, and loops over the batch itself.
+    # torch allows no vmap rule for an op with a keyword-only tensor. It loops over the batch
+    # itself.
     if any(each.keyword_only and each.type.is_tensor for each in binding.op.schema.arguments):
         return
     for overload in dict.fromkeys((binding.kernel, binding.functional)):
@@ -69,7 +70,7 @@ def _check_batchable(op: Definition, values: Values, axes: Sequence[int | None])
 
 
 def _to_kernel(binding: Binding, /, *args: Any, **kwargs: Any) -> Any:
-    """Leads the op that users call to `_batched`. torch's own loop takes few such schemas."""
+    """Send the public overload's calls to `_batched`. torch's loop supports few such schemas."""
     values = bound(binding.op, args, kwargs)
     return call_values.packed(binding.returns(values, binding.results(values)))
 

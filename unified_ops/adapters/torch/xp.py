@@ -29,7 +29,7 @@ _CPU = torch.device("cpu")
 
 
 def namespace_for(values: Iterable[object]) -> Namespace:
-    """The `xp` for the device of these tensors. Those on the CPU may be host tensors beside it."""
+    """The `xp` for the device of these tensors. CPU tensors count only if all are on the CPU."""
     for value in values:
         for item in value if type(value) is list else (value,):
             if isinstance(item, Tensor) and not item.is_cpu:
@@ -63,8 +63,8 @@ class TorchPrimitives(Primitives[Tensor]):
         return _SYMBOLS[type(symbol)]
 
     def full(self, shape: Shape, value: float, dtype: DType, like: Tensor | None = None) -> Tensor:
-        if like is not None:  # It may be sharded.
-            if type(value) is int and value == 0:  # Devices have a cheaper kernel for that.
+        if like is not None:  # Use the `*_like` functions, because `like` may be sharded.
+            if type(value) is int and value == 0:  # Devices have a cheaper kernel for zeros.
                 return torch.zeros_like(like, dtype=self.dtypes[dtype])
             return torch.full_like(like, value, dtype=self.dtypes[dtype])
         return torch.full(shape, value, dtype=self.dtypes[dtype], device=self._device)
@@ -140,9 +140,9 @@ class TorchPrimitives(Primitives[Tensor]):
 
 
 class _DevicePrimitives(TorchPrimitives):
-    """A host tensor goes to the device only where it meets one of the device's.
+    """Moves a host tensor to the device only when it is combined with a tensor on the device.
 
-    So it can still be read with no wait, or passed on to an op that wants it on the host.
+    Until then it can be read without synchronizing, or passed to an op that needs it on the host.
     """
 
     def formula(self, name: str, dtype: DType) -> Formula | None:
@@ -186,7 +186,7 @@ class _NpuPrimitives(_DevicePrimitives):
 
 
 class _Array(Array):
-    """A reference that is meant only for torch may pass it to torch's own functions."""
+    """An array that torch's own functions accept, for a reference written only for torch."""
 
     __slots__ = ()
 

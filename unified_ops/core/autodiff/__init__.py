@@ -1,1 +1,1 @@
-"""Gradients: running a backward, the one policy, and the tape with its rules."""
+"""Gradients: running an op's backward, choosing how to differentiate, and the tape."""

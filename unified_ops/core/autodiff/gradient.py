@@ -1,4 +1,4 @@
-"""Run an op's backward in any framework's `xp`, and fit what it returns to the inputs."""
+"""Run an op's backward in any framework's `xp`, and match each gradient to its input."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from unified_ops.core.xp.scope import scoped
 
 
 class Needs(NamedTuple):
-    """The indices of what a backward names. Nothing else has to be saved."""
+    """The indices of the values that a backward takes as parameters. Only these must be saved."""
 
     arguments: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -30,7 +30,7 @@ class Needs(NamedTuple):
 
 @functools.cache
 def needs(op: Definition) -> Needs:
-    """With no backward: what differentiating the reference takes."""
+    """The values that the op's backward takes, or those needed to differentiate its reference."""
     differentiable = tuple(i for i, output in enumerate(op.outputs) if output.differentiable)
     if op.backward is None:
         return Needs(tuple(range(len(op.argument_names))), (), differentiable)
@@ -56,7 +56,7 @@ def call_backward(
     cotangents: Values,
     wanted: Sequence[object],
 ) -> list[Any]:
-    """What the backward gives for each of `op.tensor_arguments`, not yet fitted to them.
+    """Call the backward. Return its result for each of `op.tensor_arguments`, unconverted.
 
     Entries that `needs(op)` does not list may be None. `wanted` has a truth value for each of
     `op.tensor_arguments`.
@@ -117,7 +117,7 @@ def missing_gradient(op: Definition, argument_name: str | None = None) -> OpNotI
 
 
 def not_a_number(xp: Namespace, spec: Array) -> Array:
-    """For `missing`, where a framework cannot tell whether a gradient will be used."""
+    """A gradient of NaN, for `missing` when the framework cannot tell which gradients are used."""
     return xp.full(tuple(spec.shape), xp.nan, dtype=spec.dtype)
 
 
@@ -135,7 +135,7 @@ def sum_to_shape(xp: Namespace, gradient: Array, shape: Sequence[int]) -> Array:
         for axis, dim in enumerate(shape, extra)
         if is_one(dim) and not is_one(gradient.shape[axis])
     )
-    # Only when the graph runs is it known whether such a dimension is 1.
+    # An unknown dimension may turn out to be 1, and so broadcast, when the graph runs.
     undecided = [
         (axis, dim)
         for axis, dim in enumerate(shape, extra)
@@ -157,7 +157,11 @@ def sum_to_shape(xp: Namespace, gradient: Array, shape: Sequence[int]) -> Array:
 
 @functools.cache
 def _call_recipe(op: Definition) -> tuple[list[tuple[str, int | None, int]], list[Output], bool]:
-    """Where each of the backward's parameters is found, its results, and whether to convert."""
+    """Work out once how to call the op's backward.
+
+    Returns the table and index of each parameter's value, the inputs that get a gradient, and
+    whether the op has dtype attributes to convert.
+    """
     places: dict[str, tuple[int | None, int]] = {"needs_grad": (None, 0)}
     places.update({f"grad_{name}": (2, i) for i, name in enumerate(op.output_names)})
     places.update({name: (1, i) for i, name in enumerate(op.output_names)})
@@ -194,7 +198,7 @@ def _fit(xp: Namespace, name: str, gradient: Any, spec: Any, missing: Any) -> An
         if len(given) < len(shape) or any(map(_cannot_sum_to, given[::-1], shape[::-1])):
             raise _misfit(name, f"the shape {given}", f"has the shape {shape}")
         gradient = sum_to_shape(xp, gradient, shape)
-    # Paddle's == of two dtypes takes a microsecond.
+    # Try `is` first, because comparing two Paddle dtypes with == takes a microsecond.
     is_alike = gradient.dtype is spec.dtype or gradient.dtype == spec.dtype
     return gradient if is_alike else xp.astype(gradient, spec.dtype)
 

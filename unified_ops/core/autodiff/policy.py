@@ -1,11 +1,11 @@
-"""The one choice between an op's written backward and the gradient of its reference.
+"""Choose between running an op's backward and differentiating its reference.
 
 1. With no backward, every order comes from the reference.
 2. With a backward, the first order is always what the backward gives.
 3. Higher orders differentiate the backward, unless it uses a value that carries no gradient: a
    statistic, or the result of an op that has no gradient. Then they differentiate the reference.
 
-Whether a backward uses such a value is seen while it runs, for the very call in hand.
+Rule 3 is decided for each call, by watching which ops the backward calls while it runs.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ class Backward(Generic[T]):
     xp: Namespace
     # Whether the gradients may themselves be differentiated.
     is_recorded: bool
-    # Whether the op's own results reach the backward with no gradient.
+    # Whether the framework passes the op's results to the backward detached from their gradients.
     results_are_detached = False
 
     def written(self, xp: Namespace) -> T:
@@ -45,7 +45,7 @@ class Backward(Generic[T]):
         raise NotImplementedError
 
     def linked(self) -> T:
-        """The values of `written`, with the gradients of `derived`."""
+        """Return the values of `written`, but differentiate them as if they came from `derived`."""
         raise NotImplementedError
 
 
@@ -63,7 +63,11 @@ def gradients(op: Definition, backward: Backward[T]) -> T:
 
 @functools.cache
 def saved_arguments(op: Definition, results_are_detached: bool = False) -> tuple[int, ...]:
-    """The tensor arguments to save: those that the backward names, or all for the reference."""
+    """The indices of the tensor arguments to save for the backward pass.
+
+    These are the ones that the backward takes, or all of them if a higher order may have to
+    differentiate the reference.
+    """
     named = tuple(index for index in gradient.needs(op).arguments if index in op.tensor_arguments)
     if op.reference is None or named == op.tensor_arguments:
         return named
@@ -72,7 +76,7 @@ def saved_arguments(op: Definition, results_are_detached: bool = False) -> tuple
 
 
 def why_not_derived(op: Definition, saved: Sequence[int]) -> OpNotImplementedError | None:
-    """The error, if the reference cannot be differentiated from the arguments `saved`."""
+    """The error to raise if the arguments `saved` are not enough to differentiate the reference."""
     if op.reference is None:
         return gradient.missing_higher_order(op) if op.backward else gradient.missing_gradient(op)
     if lost := [op.argument_names[index] for index in op.tensor_arguments if index not in saved]:
@@ -90,11 +94,11 @@ def _takes_a_constant(op: Definition, results_are_detached: bool) -> bool:
 
 
 class _UsesAConstant(BaseException):
-    """Stops a backward. It is no Exception, so that the backward's own handlers let it through."""
+    """Stops a backward. It is a BaseException, so `except Exception` cannot catch it."""
 
 
 class _Watched:
-    """An `xp` that stops the backward when that calls an op whose results lose their gradients."""
+    """An `xp` that stops the backward if it calls an op with a result that has no gradient."""
 
     def __init__(self, xp: Any) -> None:
         self._xp = xp
@@ -112,9 +116,11 @@ class _Watched:
 
 
 def _may_call_for_a_constant(op: Definition) -> bool:
-    """Run the backward down each of its branches on stand-ins, since saving comes before any run.
+    """Whether the backward may call an op with a result that has no gradient.
 
-    A wrong "no" is safe: `why_not_derived` then refuses the higher order.
+    Arguments are saved before the backward first runs. So this runs every branch of the backward in
+    advance, on placeholders. A wrong False is safe, because `why_not_derived` then refuses the
+    higher order.
     """
     anything = _Anything()
     outputs, wanted = [anything] * len(op.outputs), [True] * len(op.tensor_arguments)
@@ -133,7 +139,7 @@ def _may_call_for_a_constant(op: Definition) -> bool:
 
 
 class _Anything:
-    """Stands for any `xp`, array or attribute. A branch on it is taken both ways."""
+    """A placeholder for any `xp`, array or attribute. A branch on it is run both ways."""
 
     def _same(self, *args: object, **kwargs: object) -> _Anything:
         return self

@@ -1,7 +1,8 @@
-"""The derivative of each function of `xp`, in `xp`.
+"""The derivative of each `xp` function, itself written with `xp`.
 
-`RULES[name][i](xp, g, y, *arguments)` is the share of the cotangent `g`, of the result `y`, that
-goes to argument i. The tape sums it over any broadcasting. A function with no rule is a constant.
+`RULES[name][i](xp, g, y, *arguments)` returns the gradient of argument i. `y` is the function's
+result and `g` is the gradient of `y`. The tape sums the returned value over any broadcast
+dimensions. The result of a function with no rule is treated as a constant.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from unified_ops.core.xp.functions import Axes, Namespace
 
 Rule = Callable[..., Array | list[Array]]
 
-# Python's operators, with the rule that each has.
+# Maps each of Python's operators to its name in `RULES`.
 OPERATORS = {name: name for name in ("add", "sub", "mul", "truediv", "pow", "matmul", "mod")}
 OPERATORS.update({name: name for name in ("neg", "pos", "abs", "floordiv", "invert")})
 OPERATORS.update({name: name for name in ("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "xor")})
@@ -131,7 +132,10 @@ def _stacked(
 
 
 def _gathered(select: Callable[..., Any]) -> Rule:
-    """The rule of a function that only picks elements: it is run again on their positions."""
+    """Make the rule for a function that only selects elements, such as `take`.
+
+    The rule runs the function on the elements' positions, to learn where each gradient belongs.
+    """
 
     def rule(xp: Namespace, g: Array, y: Array, x: Array, *args: Any, **kwargs: Any) -> Array:
         size, count = math.prod(x.shape), math.prod(g.shape)

@@ -1,7 +1,8 @@
 """Reverse-mode differentiation of any function written in `xp`, itself written in `xp`.
 
-Paddle crashes when a backward asks its autograd for a gradient, and lacks many higher orders. A
-tape needs neither, and a tape over a tape gives the next order.
+The tape does not use the framework's autograd, because Paddle crashes when a backward asks its
+autograd for a gradient, and lacks many higher-order gradients. Running one tape on top of another
+gives the next order.
 """
 
 from __future__ import annotations
@@ -25,21 +26,22 @@ from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.reference import dtype_names, run_reference
 
-# Takes an `xp` and some arrays, and gives some arrays.
+# A function that takes an `xp` and a list of arrays, and returns a list of arrays.
 Function = Callable[[Namespace, Sequence[Array]], Sequence[Array]]
 _FUNCTIONS = frozenset(subset.function_names()) - {"finfo", "iinfo", "isdtype"}
 
 
 def pulled_back(function: Function, count: int) -> Function:
-    """The gradient of a function of `count` arrays.
+    """Return the function that computes the gradients of `function`, which takes `count` arrays.
 
-    It takes those arrays, then a cotangent for each output, and gives a gradient for each array.
+    The new function takes those arrays, then a cotangent for each output. It returns a gradient for
+    each of the `count` arrays.
     """
 
     def pull_back(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
         tape = Tape(xp)
         inputs = [Traced(tape, x, active=tape.is_floating(x)) for x in arrays[:count]]
-        # The steps and the tape refer to each other, so each step is dropped as soon as it can be.
+        # The steps and the tape form a reference cycle. Drop each step early, to free its arrays.
         try:
             outputs = function(tape.as_xp(), cast(list[Array], inputs))
             for output, cotangent in zip(outputs, arrays[count:], strict=True):
@@ -112,7 +114,7 @@ for _name, _rule in OPERATORS.items():
 
 
 class Tape:
-    """An `xp` that computes in another, and records how to send cotangents back."""
+    """An `xp` that computes with the `xp` `inner`, and records the steps of the backward pass."""
 
     def __init__(self, inner: Namespace) -> None:
         self.inner = inner
@@ -145,7 +147,7 @@ class Tape:
     def apply(
         self, name: str, function: Callable[..., Any], args: Values, kwargs: dict[str, Any]
     ) -> Traced:
-        if name == "clip":  # Its bounds are the only arrays that may be passed by keyword.
+        if name == "clip":  # Only `clip` accepts arrays by keyword: its two bounds.
             args, kwargs = (*args, *(kwargs.get(k) for k in ("min", "max")[len(args) - 1 :])), {}
         plain = [_untraced(each) for each in args]
         value = function(*plain, **kwargs)
@@ -181,21 +183,21 @@ class Tape:
         return outputs[0] if count == 1 else tuple(outputs[:count])
 
     def _handed_on(self, op: Definition, values: Values) -> list[Any]:
-        """`values` as the reference of `op` takes them from another one."""
+        """Convert `values` for the reference of `op`, when another reference calls that op."""
         found = list(op.map_tensors(values, lambda x: self._operand(x, op, values)))
         for index in op.generators:
             found[index] = random.Generator(random.checked(values[index])._handed_on(self), op.name)
         return found
 
     def _operand(self, x: Any, op: Definition, values: Values) -> Any:
-        """An array in place of a number that stands for an operand."""
+        """If a Python number was passed for a tensor, turn it into an array."""
         if not isinstance(x, int | float):
             return x
         given = _flat(values[index] for index in op.tensor_arguments)
         return self.asarray(x, dtype=next(each.dtype for each in given if hasattr(each, "dtype")))
 
     def _record(self, op: Definition, values: Values, plain: Values) -> list[Any]:
-        """The results of an op that has a backward, as arrays whose gradient it gives."""
+        """Put an op's results on the tape, with a step that calls the op's backward."""
         sources = [_active(values[index]) for index in op.tensor_arguments]
         is_active = bool(_flat(sources))
 
@@ -225,7 +227,7 @@ class Tape:
 
 
 class _Backward(policy.Backward[list[Any]]):
-    """Gives a gradient for each of `sources`, the active arrays among the tensor arguments."""
+    """Computes the gradient of each of `sources`, the active arrays among the tensor arguments."""
 
     def __init__(
         self,
@@ -297,7 +299,7 @@ def _untraced(value: Any) -> Any:
 def reference_gradient(op: Definition, values: Values) -> Function:
     """The gradient of the op's reference, for the attributes in `values`.
 
-    It takes each tensor of the call, then a cotangent for each tensor among the outputs.
+    The returned function takes each tensor of the call, then a cotangent for each output tensor.
     """
 
     def reference(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
@@ -308,7 +310,7 @@ def reference_gradient(op: Definition, values: Values) -> Function:
 
 
 def reference_on(xp: Namespace, op: Definition, values: Values) -> list[Any]:
-    """The op's outputs by its reference, in an `xp` that may be a tape."""
+    """Compute the op's outputs with its reference. `xp` may be a tape."""
     if refusal := policy.why_not_derived(op, op.tensor_arguments):
         raise refusal
     names = dtype_names(xp)

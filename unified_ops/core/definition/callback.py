@@ -12,8 +12,9 @@ from unified_ops.core.errors import OpTypeError, UnifiedOpsError, describe
 class Callback:
     """A function whose parameters are looked up by name.
 
-    `offered` lists the names that it may use; one that is listed twice is ambiguous, and refused.
-    `leading` names what it always gets first, by position.
+    `offered` lists the parameter names that the function may use. A name that is listed twice is
+    ambiguous, and using it is an error. `leading` names the first parameters, which are always
+    passed by position.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class Callback:
 
     @classmethod
     def taking(cls, names: Iterable[str], function: Callable[..., Any]) -> Callback:
-        """A function of ours that takes exactly these names, as `**named`."""
+        """Wrap an internal function that takes `**named`, so that it gets exactly these names."""
         made = cls.__new__(cls)
         made.function, made.parameters = function, tuple(dict.fromkeys(names))
         return made
@@ -61,7 +62,7 @@ def _checked(parameter: inspect.Parameter, role: str, offered: Sequence[str]) ->
 
 
 class naming:
-    """A context that puts the op's name in front of any of our errors that does not have it yet."""
+    """A context manager that starts the message of any `UnifiedOpsError` with the op's name."""
 
     __slots__ = ("_op_name",)
 

@@ -219,7 +219,7 @@ def op(
 
 
 def behind(op: Op | Definition) -> Definition:
-    """The definition behind what `uo.op` returned."""
+    """The `Definition` inside an `Op`. A `Definition` is returned as it is."""
     if not isinstance(op, Op | Definition):
         raise OpTypeError(f"expected an op that uo.op defined, got {describe(op)}")
     return op._definition if isinstance(op, Op) else op

@@ -59,19 +59,19 @@ class Definition(Signature):
         if written := set(self.host).intersection(self.mutated):
             name = schema.arguments[min(written)].name
             raise OpValueError(f"{self.name}: '{name}' is written, so it cannot be in host=")
-        # What the runtime finds it by, and the definition that its author wrote. They differ from
-        # its name and from itself only in the variants of core/lowering.
+        # `key` identifies the op in the runtime, and `declared` is the definition that its author
+        # wrote. Only the variants made in core/lowering change these two.
         self.key, self.declared = self.name, self
         self.effect = effect
         # What mixed precision casts each tensor argument to, by the argument's index.
         self.autocast = precisions(self, autocast)
-        # Gives the names of the results that have no gradient in one call.
+        # Returns the names of the results that have no gradient, given a call's attributes.
         self.constant_results: Callback | None = None
         if callable(nondifferentiable):
             attributes = [a.python_name for a in schema.arguments if not a.type.is_tensor]
             role = f"{self.name}: nondifferentiable="
             self.constant_results = Callback(nondifferentiable, role, attributes)
-        # For some attributes, the op that takes the calls in which that attribute is not zero.
+        # Maps an attribute to the op that takes the calls in which that attribute is not zero.
         self.delegates: dict[str, Definition] = {}
         self.private = private
         self.elementwise = elementwise
@@ -83,19 +83,23 @@ class Definition(Signature):
         self.samples: Callable[..., Iterable[object]] | None = None
         self.sample_dtypes: tuple[DType, ...] | None = None
         self.kernels: dict[str, list[Kernel]] = {}
-        # The kernels that another package added, perhaps for a shorter schema.
+        # Kernels added by another package. They may have been written for an older, shorter schema.
         self.added_kernels: set[Kernel] = set()
         self.package: str | None = None
         # The names that `xp.ops` looks for in this op's own namespace.
         self.siblings: Collection[str] = ()
-        # Set once a framework has the op, after which its maths can no longer change.
+        # Set once the op is installed in a framework. Its reference, backward and independent
+        # dimensions cannot change after that.
         self.installed = False
         # Whether it took the place of another definition, through `register(replace=True)`.
         self.is_replacement = False
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether it takes tensors and attributes, and gives tensors, as adapters need."""
+        """Whether the op takes only tensors and attributes and returns only tensors.
+
+        Adapters handle only plain ops.
+        """
         return (
             not (self.generators or self.placements or self.constant_results)
             and set(self.tensor_arguments) != set(self.host)
@@ -132,7 +136,7 @@ class Definition(Signature):
         return self, [None if each.type.base == "Generator" else value for each, value in pairs]
 
     def add_kernels(self, backend: str, kernels: Kernel | Sequence[Kernel] | None) -> list[Kernel]:
-        """Offer calls on `backend` to these kernels, after those that it already has."""
+        """Add kernels for `backend`. They are tried after the kernels that the op already has."""
         added = []
         for kernel in binding.items_of(kernels):
             if not isinstance(kernel, Kernel):
@@ -180,6 +184,6 @@ class Definition(Signature):
 
 
 def _directory_of(function: Callable[..., Any]) -> Path:
-    """The folder of the file that defines `function`; the working one for a prompt or notebook."""
+    """The folder of the file that defines `function`. In a REPL or notebook, the working folder."""
     file = getattr(inspect.unwrap(function), "__globals__", {}).get("__file__")
     return Path(file).resolve().parent if file else Path.cwd()

@@ -17,10 +17,11 @@ SUM = "sum"
 
 
 class Cut(NamedTuple):
-    """Cut each of these dimensions into the same number of parts, and each part is a valid call.
+    """One way to split a call: the dimension to split in each argument and each output.
 
-    None stands for a value that every part gets whole, or that is absent. An output that is `SUM`
-    is the sum of those of the parts, and one that is None is the same in all.
+    If each of these dimensions is split into the same number of parts, each part is a valid call.
+    An argument with None is absent, or is passed whole to every part. An output with `SUM` is the
+    sum of the parts' outputs. An output with None is the same in every part.
     """
 
     arguments: tuple[int | None, ...]
@@ -28,7 +29,7 @@ class Cut(NamedTuple):
 
 
 def cuts(op: Definition, values: Values) -> list[Cut]:
-    """`values` holds specs for tensors."""
+    """Every way to split this call. `values` holds specs in place of tensors."""
     if op.independent is None and not op.elementwise:
         return []
     outputs = op.infer(values)
@@ -40,7 +41,7 @@ def cuts(op: Definition, values: Values) -> list[Cut]:
 
 
 def _elementwise(op: Definition, values: Values, outputs: Values) -> list[Cut]:
-    """One cut for each dimension of the result. What is broadcast along it stays whole."""
+    """One cut for each dimension of the result. An input broadcast along it is not split."""
     written = [spec for output in outputs for spec in items_of(output)]
     if not written or any(op.schema.arguments[i].type.is_list for i in op.tensor_arguments):
         return []

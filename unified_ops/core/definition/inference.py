@@ -54,7 +54,7 @@ def describe_call(op: Signature, values: Values) -> str:
 
 
 def one_for_each(returned: Any, wanted: Sequence[Output], role: str) -> list[Any]:
-    """What an author's function returned, as one entry for each of `wanted`."""
+    """Turn what an author's function returned into a list with one entry for each of `wanted`."""
     if not wanted:
         return []
     if len(wanted) == 1:
@@ -73,7 +73,7 @@ def _infer_once(op: Signature, function: Callback, values: Values) -> tuple[Any,
     try:
         returned = function(op.by_name(values))
     except Exception as error:
-        # Ours, and a tracer's own signals, must go through as they are.
+        # Our own errors, and the exceptions that a tracer uses as signals, must pass unchanged.
         if type(error).__module__ != "builtins":
             raise
         raise counterpart(type(error))(
@@ -99,13 +99,16 @@ def _infer_once(op: Signature, function: Callback, values: Values) -> tuple[Any,
 
 
 def _asked_for(op: Signature, values: Values, result: Any) -> Any:
-    """`return x` asks for the shape and dtype of `x`. A format is asked for in so many words."""
+    """Drop the storage format of a result spec that is simply one of the input specs.
+
+    `return x` asks only for the shape and dtype of `x`. A format must be requested explicitly.
+    """
     given = {id(spec) for index in op.tensor_arguments for spec in items_of(values[index])}
     return map_items(result, lambda y: TensorSpec(y.shape, y.dtype) if id(y) in given else y)
 
 
 def checked_number(output: Output, value: Any, role: str) -> Any:
-    """`value` as the Python type of a number result. A framework's symbol passes as it is."""
+    """Convert a number result to its Python type. A framework's symbolic number is unchanged."""
     base = output.type.base
     if isinstance(value, numbers.Real) or type(value).__module__ == "numpy":
         if base == "float":
@@ -134,7 +137,7 @@ def _checked(output: Output, spec: Any) -> Any:
 
 
 def _merge(output: Output, first: Any, second: Any) -> Any:
-    """What two paths through inference agree on."""
+    """Merge the outputs of two branches of inference. Sizes that differ become unknown."""
     if first is second:
         return first
     if not output.type.is_tensor and first is not None and second is not None:

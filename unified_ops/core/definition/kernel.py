@@ -1,4 +1,4 @@
-"""What the planner asks of a kernel, and what a kernel answers."""
+"""The interface between the planner and a kernel: the request, and the kernel's answer."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ _INDEX_DTYPES = ("int32", "int64", "bool")
 
 
 class Declined(Exception):
-    """A kernel does not take this call, for the reason given. The next one is asked.
+    """Raised by a kernel that cannot run a call. The planner then asks the next kernel.
 
-    A refusal that is not `expected`, such as a missing symbol, is worth a warning on any device.
-    `depends_on` is as in `Prepared`.
+    Pass `expected=False` for a surprising reason, such as a missing symbol. The user is then warned
+    on any device. `depends_on` has the same meaning as in `Prepared`.
     """
 
     def __init__(self, reason: str, *, expected: bool = True) -> None:
@@ -37,10 +37,10 @@ class Declined(Exception):
 class Request:
     """A call that needs a plan, in terms of the schema that the op's author wrote.
 
-    Its tensors are specs, and so is a Generator: two int64 on the host. An output that is a number
-    is its value, or None if the kernel must give it. The outputs at `bounded` have sizes that
-    depend on the data, and are given at their largest. `strides` has those of each argument that
-    is on a device and is not dense.
+    Each tensor is given as a spec. So is a Generator, as two int64 values on the host. An output
+    that is a number is given as its value, or as None if the kernel must compute it. `bounded` has
+    the indices of the outputs whose sizes depend on the data. Their specs have the largest possible
+    sizes. `strides` has the strides of each argument that is on a device and is not dense.
     """
 
     op: Signature
@@ -57,8 +57,9 @@ class Request:
     def require_dtype(self, dtypes: Iterable[str]) -> None:
         """Decline unless the call's data has one of these dtypes.
 
-        Its data is the first tensor, or the first floating one after indices and masks. Host
-        tensors do not count. With no such argument, it is the first result.
+        The dtype checked is that of the first tensor argument. If that tensor holds indices or a
+        mask, it is that of the first floating-point tensor. Host tensors do not count. If there is
+        no other tensor argument, the first result is checked.
         """
         op, dtypes = self.op, tuple(dtypes)
         data_values = [self.values[i] for i in op.tensor_arguments if i not in op.host]
@@ -76,9 +77,10 @@ class Request:
             raise Declined(f"it takes {', '.join(dtypes)}, not {data}")
 
     def require_defaults_after(self, count: int) -> frozenset[str]:
-        """Decline unless the call is one that a kernel for only `count` arguments can serve.
+        """Decline unless the arguments after the first `count` have their default values.
 
-        Gives the names of the later arguments, on which the plan then depends.
+        This protects a kernel that was written when the schema had only `count` arguments. Returns
+        the names of the later arguments, because the plan now depends on their values.
         """
         pairs = list(zip(self.op.schema.arguments, self.values, strict=True))[count:]
         later = [
@@ -100,9 +102,9 @@ class Prepared:
     """How to run one planned call.
 
     `run` is the address of a `UoStatus (*)(const UoCall*)`, which finds `state` in `UoCall.state`.
-    The arguments at `dense` must be dense, and those at `plain` in the plain format. `depends_on`
-    names the attributes whose values were used here: other values must get a plan of their own.
-    The arguments at `hidden` are left out of `UoCall.arguments`.
+    `dense`, `plain` and `hidden` hold indices of arguments: those that must be dense, those that
+    must be in the plain format, and those left out of `UoCall.arguments`. `depends_on` names the
+    attributes whose values were used in planning. A call with other values needs a new plan.
     """
 
     run: int
@@ -116,13 +118,13 @@ class Prepared:
 class Kernel:
     """One way to run an op on one kind of device.
 
-    `dtypes` limits the data that it takes. `when` names any arguments and `device`, and says
-    whether it takes a call. `formats` names the arguments that it takes in a private format.
-    `views` names the written tensors that it takes with their strides. `aliases` maps a written
-    tensor to an input that may be the very same tensor.
+    `dtypes` lists the dtypes that the kernel accepts. `when` is a function that takes any of the
+    op's arguments and `device` by name, and returns whether the kernel accepts the call. `formats`
+    names the arguments accepted in a private format. `views` names the written tensors that need
+    not be dense. `aliases` maps a written tensor to an input that may be the same tensor.
     """
 
-    # The one framework that it serves, if it is written in Python.
+    # For a kernel written in Python, the only framework that it works in.
     framework: str | None = None
 
     def __init__(
@@ -143,7 +145,7 @@ class Kernel:
         self._conditions: dict[Signature, Callback] = {}
 
     def condition(self, op: Signature) -> Callback | None:
-        """`when`, checked against the names that `op` has."""
+        """`when` as a `Callback`, with its parameters checked against the names in `op`."""
         if self.when is not None and op not in self._conditions:
             is_placed = any(each.type.base == "Device" for each in op.schema.arguments)
             has_name = is_placed and "device" in op.value_names
@@ -156,7 +158,7 @@ class Kernel:
         return self
 
     def check_options(self, op: Signature) -> None:
-        """Refuse options that name what `op` does not have."""
+        """Raise an error if an option names a missing or unsuitable argument of `op`."""
         self.condition(op)
         op.tensors_named(f"formats= of {self}", self.formats)
         op.tensors_named(f"aliases= of {self}", self.aliases.values())
@@ -168,7 +170,7 @@ class Kernel:
                 )
 
     def named_values(self, op: Signature) -> Collection[str] | None:
-        """The arguments that it asks for by name, or None if it takes them by position."""
+        """The names of the arguments that the kernel uses, or None if it takes them by position."""
         return None
 
     def attach(self, op: Signature) -> None:
@@ -179,7 +181,7 @@ class Kernel:
         raise NotImplementedError
 
     def build(self, op: Signature) -> Sequence[Path]:
-        """Compile now whatever a first call would, and give the libraries."""
+        """Compile everything that the first call would compile, and return the libraries' paths."""
         return ()
 
     def status(self, op: Signature) -> str:

@@ -167,7 +167,7 @@ def cases_of(
 
 
 def rounded(array: np.ndarray, dtype: DType) -> np.ndarray:
-    """A new array of the nearest values that `dtype` holds; as float32 for half precision."""
+    """A copy of `array` rounded to `dtype`. Half-precision values are stored as float32."""
     with np.errstate(over="ignore", invalid="ignore"):
         if dtype == "bfloat16":
             single = array.astype(np.float32)

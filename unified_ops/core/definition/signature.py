@@ -1,4 +1,4 @@
-"""An op as its callers and its kernels see it: what it takes, and what it gives."""
+"""An op as its callers and its kernels see it: its arguments and its outputs."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from unified_ops.core.schema.model import PLACEMENTS, Schema, Type, python_name
 
 
 class Output(NamedTuple):
-    """A value that a call produces. `argument` is the index of the one that it overwrites."""
+    """A value that a call produces. `argument` is the index of the argument it writes, or None."""
 
     name: str
     type: Type
     argument: int | None
     differentiable: bool
-    # Whether it is a tensor that stands for a number of the declared schema.
+    # True for a tensor that replaces a number result of the declared schema.
     holds_number: bool = False
 
 
@@ -53,7 +53,10 @@ class Signature:
         self.output_names = tuple(python_name(each.name) for each in self.outputs)
 
     def tensors_named(self, option: str, names: Iterable[str]) -> tuple[int, ...]:
-        """The indices of the tensor arguments that an option of a definition or a kernel names."""
+        """The indices of the tensor arguments called `names`.
+
+        `option` is used in the error message.
+        """
         tensors = {self.schema.arguments[index].name: index for index in self.tensor_arguments}
         wanted = set(names)
         if strays := sorted(wanted.difference(tensors)):
@@ -85,7 +88,7 @@ class Signature:
 
     @cached_property
     def value_names(self) -> tuple[str, ...]:
-        """The names of arguments and outputs. One that stands for two values comes twice."""
+        """The names of the arguments and outputs. A name shared by two values is listed twice."""
         return self.argument_names + tuple(
             name
             for name, output in zip(self.output_names, self.outputs, strict=True)

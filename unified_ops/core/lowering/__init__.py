@@ -1,6 +1,6 @@
-"""Turn each form of definition into an op that takes tensors and attributes, and gives tensors.
+"""Turn any definition into a plain op: one that takes tensors and attributes, and returns tensors.
 
-Adapters and bridges handle only such ops. adapters/common/front.py makes the calls of them.
+Adapters and bridges handle only plain ops. adapters/common/front.py converts users' calls.
 """
 
 from __future__ import annotations
@@ -15,6 +15,6 @@ __all__ = ["by_key", "is_bounded", "padded", "plain", "with_runtime_numbers"]
 
 
 def by_key(key: str) -> Definition:
-    """The op that the runtime and saved graphs know by that name."""
+    """Look up an op or its padded variant by the key that the runtime and saved graphs use."""
     op = plain(registry.get(key.removesuffix(PADDED)))
     return padded(op) if key.endswith(PADDED) else op

@@ -1,10 +1,13 @@
-"""The plain form of an op that draws random numbers, gives numbers, or takes or gives no tensor.
+"""Make the plain form of an op that is random, returns numbers, or takes or returns no tensor.
 
-Generator               a tensor on the host: the seed and the offset that the call drew
-Device                  a small tensor on that device; one is appended if no tensor names one
-Layout, MemoryFormat    always None
-a number result         a tensor with no dimensions, or None if inference knows the number
-no tensor output        a token is appended, so that a graph has something to order
+The schema changes as follows:
+
+- A Generator becomes a host tensor that holds the seed and the offset drawn for the call.
+- A Device becomes a small tensor on that device. If the op has no Device and no tensor on a device,
+  such an argument is appended.
+- A Layout or a MemoryFormat is always None.
+- A number result becomes a 0-d tensor, or None if inference knows the number.
+- If no output is a tensor, a token tensor is appended, so that a graph can order the call.
 """
 
 from __future__ import annotations
@@ -32,7 +35,7 @@ _MAYBE_TENSOR = Type("Tensor", optional=True)
 
 
 def plain(op: Definition) -> Definition:
-    """`op` itself if it is plain already."""
+    """The plain form of `op`. An op that is already plain is returned as it is."""
     return op if op.is_plain else _plain(op)
 
 
@@ -54,7 +57,8 @@ class Plain(Variant):
             self.reference = Callback.taking(op.reference.parameters, self._reference)
         if op.backward:
             self.backward = Callback.taking(op.backward.parameters, self._backward)
-        # Parts of a random call would each repeat the same numbers, and numbers cannot be joined.
+        # These calls cannot be split: each part of a random call would draw the same numbers, and
+        # number results cannot be concatenated.
         is_whole = op.generators or self.has_token or any(y.holds_number for y in self.outputs)
         self.elementwise = op.elementwise and not is_whole
         self.independent = None if is_whole else op.independent
@@ -114,7 +118,7 @@ _plain = functools.cache(Plain)
 
 
 def _setting(argument: Argument, value: Any) -> Any:
-    """What an author's function sees of a value of the plain op."""
+    """Convert an argument of the plain op to the value that the author's functions get."""
     return (
         None
         if argument.type.base in ("Generator", "Device")
@@ -131,7 +135,10 @@ def _argument(argument: Argument) -> Argument:
 
 
 def _positional(arguments: Sequence[Argument]) -> list[Argument]:
-    """torch takes no tensor by keyword alone. Only the last arguments can then keep defaults."""
+    """Make every argument positional, because torch does not allow keyword-only tensors.
+
+    Only the arguments after the last required one can then keep their defaults.
+    """
     last = max((i for i, each in enumerate(arguments) if not each.has_default), default=-1)
     return [
         replace(each, keyword_only=False, default_text=each.default_text if i > last else None)

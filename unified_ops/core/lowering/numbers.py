@@ -1,4 +1,4 @@
-"""An op that takes some of its numbers as tensors, so that a graph need not hold them fixed."""
+"""A variant of an op that takes some numbers as tensors, so they can vary between graph runs."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _WHOLE = ("int32", "int64")
 
 
 def check_numbers(op: Definition, argument: Argument, spec: TensorSpec) -> None:
-    """Refuse a tensor that cannot stand for this argument."""
+    """Raise an error if a tensor of this spec cannot be passed for this number argument."""
     kind = argument.type
     dtypes = (*_WHOLE, "float32", "float64") if kind.base == "float" else _WHOLE
     is_one = not any(is_known(dim) and dim != 1 for dim in spec.shape)
@@ -33,13 +33,13 @@ def check_numbers(op: Definition, argument: Argument, spec: TensorSpec) -> None:
 
 
 def with_runtime_numbers(op: Definition, indices: Iterable[int]) -> Definition:
-    """`op` with host tensors in place of the numbers at `indices`. The runtime knows it as `op`."""
+    """A variant of `op` with host tensors for the numbers at `indices`. Its key is unchanged."""
     chosen = tuple(sorted(indices))
     return _runtime_numbers(op, chosen) if chosen else op
 
 
 class RuntimeNumbers(Variant):
-    """A reference or a backward gets arrays there."""
+    """The variant's reference and backward get arrays in place of those numbers."""
 
     def __init__(self, op: Definition, indices: tuple[int, ...]) -> None:
         arguments = list(op.schema.arguments)

@@ -1,7 +1,7 @@
-"""The twin of an op whose results' sizes depend on the data, in which they do not.
+"""The padded variant of an op whose result sizes depend on the data. Its own sizes are fixed.
 
-Such a result has its largest shape, and holds the true elements densely at its start. One more
-result lists the true dimensions of all such tensors in a row.
+Each such result is allocated with its largest possible shape, and holds the real elements densely
+at its start. One extra result lists the real dimensions of all those results, one after another.
 """
 
 from __future__ import annotations
@@ -26,12 +26,12 @@ _SHAPES = "_shapes"
 
 
 def is_bounded(outputs: Values) -> bool:
-    """Whether a size depends on the data, among what inference gave."""
+    """Whether any of these output specs has a size that depends on the data."""
     return any(isinstance(y, TensorSpec) and bounded_axes(y) for y in _flat(outputs))
 
 
 def trimmed(xp: Any, specs: Values, arrays: Values, shapes: Any) -> list[Any]:
-    """The true outputs, from the twin's. `specs` is what the op's own inference gives."""
+    """Cut the padded variant's outputs to their real shapes. `specs` are the original op's."""
     start = 0
 
     def cut(spec: TensorSpec, array: Any) -> Any:
@@ -57,14 +57,14 @@ def trimmed(xp: Any, specs: Values, arrays: Values, shapes: Any) -> list[Any]:
 
 
 class Padded(Variant):
-    """It has no reference: a call with no kernel needs no twin."""
+    """The padded variant. It has no reference, because only a kernel needs padded results."""
 
     def __init__(self, op: Definition) -> None:
         super().__init__(
             op, op.schema.arguments, [*op.schema.returns, Return(_SHAPES, Type("Tensor"))]
         )
         self.key, self.elementwise = op.key + PADDED, False
-        # The place of the shapes among the outputs.
+        # The index of the `_shapes` result among the outputs.
         self.shapes_at = len(op.schema.returns)
         if gradient.has_gradient(op):
             named = op.backward.parameters if op.backward else self._cotangent_names()
@@ -74,7 +74,7 @@ class Padded(Variant):
         return self.from_base(self.base.infer(values, assume))
 
     def from_base(self, outputs: Values) -> tuple[Any, ...]:
-        """The specs of the twin's outputs, from those of the op's."""
+        """The specs of the padded outputs, given those of the original op."""
         count = sum(spec.ndim for spec in _flat(outputs) if bounded_axes(spec))
         found = [map_items(each, largest) for each in outputs]
         found.insert(self.shapes_at, TensorSpec((count,), "int64"))

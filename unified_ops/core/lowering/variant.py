@@ -1,4 +1,4 @@
-"""An op that is another op under a changed schema."""
+"""The base class of ops that wrap another op with a changed schema."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from unified_ops.core.schema.model import Argument, Return
 
 
 class Variant(Definition):
-    """It has the name and the kernels of `base`, whose arguments keep their places."""
+    """A variant has the name and the kernels of `base`. Shared arguments keep their indices."""
 
     def __init__(
         self,
@@ -44,11 +44,11 @@ class Variant(Definition):
         self.results = tuple(each for each in self.outputs if each.argument is None)
 
     def base_values(self, values: Sequence[Any]) -> list[Any]:
-        """The values with which inference is asked, for a call of this variant with these specs."""
+        """Convert the specs and attributes of this variant's call to those for `base`."""
         return list(values)
 
     def base_backward(self, xp: Any, named: Mapping[str, Any]) -> tuple[Any, ...]:
-        """What the backward of `base` gives, with None for each tensor that only this op has."""
+        """Run the backward of `base`. A tensor argument that only this variant has gets None."""
         base = self.base
         assert base.backward is not None
         arguments = base.schema.arguments
@@ -61,7 +61,7 @@ class Variant(Definition):
 
 
 def declared_values(op: Definition, values: Sequence[Any]) -> tuple[Any, ...]:
-    """The specs and attributes of the declared op, for those of a call of any of its variants."""
+    """Convert the specs and attributes of a call of a variant to those of the declared op."""
     while isinstance(op, Variant):
         values = op.base_values(values)
         op = op.base

@@ -44,7 +44,10 @@ class Adapter:
         """
 
     def _install_front(self, op: Definition) -> Callable[..., Any]:
-        """The function that users call, for an op that `install` was given in its plain form."""
+        """Return the function that users call for an op that is not plain.
+
+        `install` has already been called with the op's plain form.
+        """
 
         def refuse(*args: Any, **kwargs: Any) -> Any:
             raise OpNotImplementedError(
@@ -68,7 +71,10 @@ class Adapter:
     def _choosing(
         self, choose: Callable[..., Any], functions: Mapping[Definition, Callable[..., Any]]
     ) -> Callable[..., Any]:
-        """What stands for a name with several overloads, if a graph cannot run `choose` itself."""
+        """Return the function for a name that has several overloads.
+
+        `choose` picks the overload in Python. Override this if a graph compiler cannot run it.
+        """
         return choose
 
     def build(self) -> Sequence[Path]:

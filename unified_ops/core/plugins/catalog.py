@@ -28,7 +28,7 @@ RESERVED_NAMESPACES = (PROJECT, "aten", "prim", "prims")
 
 
 class Problem(NamedTuple):
-    """Something that a plugin package offered, or failed to, and that is left out."""
+    """Why a plugin package, or something that it offered, was left out."""
 
     package: str
     message: str
@@ -38,18 +38,18 @@ class Problem(NamedTuple):
 
 
 class Catalog:
-    """Not thread-safe: `registry` holds the lock."""
+    """Everything that is registered. Not thread-safe, so `registry` holds a lock around it."""
 
     def __init__(self) -> None:
         self.ops: dict[str, Definition] = {}
-        # By namespace, and by the name that they share in Python.
+        # The overloads of each op, by namespace and Python name.
         self.overloads: dict[tuple[str | None, str], list[Definition]] = {}
         self._names_in: dict[str, set[str]] = {}
         self.adapters: dict[str, Adapter | str] = {}
         self.backends: dict[str, Backend] = {}
         self.problems: list[Problem] = []
         self.subscribers: list[Callable[[Definition], None]] = []
-        # Each plugin's hook for the simulator's doubles, after its package's name.
+        # Pairs of a package's name and its hook that adds doubles to the simulator.
         self.doubles: list[tuple[str, Callable[..., object]]] = []
         self._owners: dict[tuple[str, str], str] = {}
         self._contested: dict[str, str] = {}
@@ -57,14 +57,17 @@ class Catalog:
         self._discovering = False
 
     def wait_for_imports(self) -> None:
-        """Let other threads finish importing plugins. They may need the lock, so do not hold it."""
+        """Wait for other threads to finish importing plugins.
+
+        Do not hold the registry's lock during this call, because those threads may need it.
+        """
         waiting = discovery.entry_points() if self._waiting is None else self._waiting
         for entry in () if self._discovering else filter(discovery.is_importing, waiting):
             with contextlib.suppress(Exception):  # `discover` reports it.
                 importlib.import_module(entry.module)
 
     def discover(self) -> None:
-        """Load each plugin that has not been loaded yet. A plugin's own import may lead here."""
+        """Load each plugin that is not loaded yet. Importing a plugin may call this again."""
         if self._waiting is None:
             self._waiting = discovery.entry_points()
             if not any(map(discovery.is_builtin, self._waiting)):
@@ -76,7 +79,8 @@ class Catalog:
         self._discovering = True
         try:
             entries, self._waiting = self._waiting, []
-            # Ours go in first, since another plugin may use them while it is imported.
+            # Load the built-in plugins first, since another plugin may use them while it is
+            # imported.
             self._accept(self._load(each for each in entries if discovery.is_builtin(each)))
             self._accept(self._load(each for each in entries if not discovery.is_builtin(each)))
         finally:
@@ -97,7 +101,9 @@ class Catalog:
         raise UnknownOpError(f"no op is named '{name}'.{''.join(hints)}")
 
     def add(self, op: Definition, package: str | None, replace: bool = False) -> None:
-        """Register `op` for a plugin package, or with None for the running program.
+        """Register `op`.
+
+        `package` is the plugin package, or None if the running program defined it.
 
         With `replace`, it takes the place of a registered op of the same name.
         """
@@ -162,7 +168,7 @@ class Catalog:
                 self._attempt(offer.package, self._add_kernel, *kernel)
 
     def _find_contested(self, offers: list[discovery.Offer]) -> None:
-        """Where two packages define one name, either choice could be silently wrong."""
+        """Leave out each op that two packages define, since either one could be silently wrong."""
         first: dict[str, tuple[Definition, str]] = {}
         for offer in offers:
             for op in offer.ops:

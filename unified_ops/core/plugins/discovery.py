@@ -63,13 +63,14 @@ def _is_running(module: str) -> bool:
 
 
 def load(entry: metadata.EntryPoint) -> Offer:
-    """Import one plugin and call its hooks. Anything that it raises goes through."""
+    """Import one plugin and call its hooks. Its exceptions are passed on to the caller."""
     if is_importing(entry):
         raise StillImporting
     try:
         return _load(entry)
     except (ImportError, AttributeError):
-        # Another module of its package may have led here, before defining what the hooks use.
+        # Another module of the plugin's package may be in the middle of its import, and may not
+        # have defined what the hooks use yet.
         package = entry.module.partition(".")[0]
         siblings = (name for name in list(sys.modules) if name.partition(".")[0] == package)
         if not is_builtin(entry) and any(map(_is_running, siblings)):

@@ -1,4 +1,4 @@
-"""Find the op that a call of `xp.ops.<name>` means."""
+"""Find the op that a call of `xp.ops.<name>` refers to."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Call = Callable[[Definition, Sequence[Any], Mapping[str, Any]], Any]
 
 
 class Operators:
-    """`xp.ops`, or a name under it, for an `xp` that makes each call itself with `call`."""
+    """`xp.ops`, or a name under it. Calling it looks up the op and passes the call to `call`."""
 
     def __init__(self, call: Call, path: tuple[str, ...] = ()) -> None:
         self.__call, self.__path = call, path
@@ -40,16 +40,17 @@ def function_in(operators: Any, op: Definition) -> Callable[..., Any]:
 
 
 def path_of(op: Definition) -> list[str]:
-    """The names that lead to `op` from `xp.ops`."""
+    """The attribute names that lead from `xp.ops` to `op`, such as `["acme", "pad"]`."""
     path = op.schema.namespace, python_name(op.schema.base_name), op.schema.overload
     return list(filter(None, path))
 
 
 def fitting(ops: Iterable[Definition], args: Values, kwargs: Mapping[str, object]) -> Definition:
-    """The first of these overloads that the arguments fit. One with no name comes first.
+    """Choose the first overload that accepts the arguments. The unnamed overload is tried first.
 
-    If none fits, a tensor may stand for a number, or a number for an operand. And if only one has
-    such arguments at all, it is left to say which of them is wrong.
+    If none accepts them, try again, allowing a tensor for a number and a number for a tensor. If
+    that fails too, and the arguments bind to only one overload, return that overload. It will
+    report which argument has the wrong type.
     """
     ordered = sorted(ops, key=lambda op: bool(op.schema.overload))
     calls = {}
@@ -67,7 +68,7 @@ def fitting(ops: Iterable[Definition], args: Values, kwargs: Mapping[str, object
 
 
 def _at_path(path: tuple[str, ...]) -> list[Definition]:
-    """A path is a namespace (but for a built-in op), a name, and perhaps an overload."""
+    """The ops at a path: a namespace (none for a built-in op), a name and an optional overload."""
     namespace, name, *overload = (None, *path) if registry.overloads(None, path[0]) else (*path, "")
     chosen = overload[0] if overload else ""
     ops = registry.overloads(namespace, str(name))
@@ -93,7 +94,10 @@ def _fits(op: Definition, values: Values, is_loose: bool) -> bool:
 
 
 def _is_a(base: str, item: object) -> bool:
-    """By Python's types alone: a framework's own dtypes and symbols are left to the overload."""
+    """Whether `item` may be of the schema type `base`, judged only by its Python type.
+
+    The chosen overload checks a framework's own dtypes and symbols later.
+    """
     if base in ("Generator", *PLACEMENTS):
         return base == "Device" or not hasattr(item, "shape")
     for kind, bases in (

@@ -93,7 +93,8 @@ def get_op(name: str) -> Op:
 
 
 def get(name: str) -> Definition:
-    # A framework's worker thread may ask while another thread holds the lock and waits for it.
+    # Try without the lock first. The caller may be a framework's worker thread, and the thread that
+    # holds the lock may be waiting for that worker.
     if op := _catalog.ops.get(name):
         return op
     with catalog() as known:
@@ -106,7 +107,7 @@ def definition_of(op: Op | Definition | str) -> Definition:
 
 
 def overloads(namespace: str | None, name: str) -> list[Definition]:
-    """The ops that share this name in Python, of those that are loaded."""
+    """The loaded ops that have this namespace and Python name."""
     return _catalog.overloads.get((namespace, name), [])
 
 

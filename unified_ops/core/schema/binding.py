@@ -52,7 +52,7 @@ def map_items(value: object, function: Callable[[Any], Any]) -> Any:
 
 
 def items_of(value: object) -> list[Any]:
-    """What one value, an optional one or a list holds, such as the tensors of a Tensor[]."""
+    """List the items of a value, an optional value or a list, leaving out None."""
     items = value if isinstance(value, list | tuple) else [value]
     return [item for item in items if item is not None]
 
@@ -60,7 +60,7 @@ def items_of(value: object) -> list[Any]:
 def normalize(
     op_name: str, argument: Argument, value: object, symbols: tuple[type, ...] = ()
 ) -> Any:
-    """`value` in the one form that its schema type has. Instances of `symbols` pass as numbers.
+    """Check `value` and convert it to its schema type. Instances of `symbols` count as numbers.
 
     Whether a tensor is one of the right framework is left to the adapter.
     """
@@ -81,7 +81,7 @@ def _item(op_name: str, argument: Argument, value: object, symbols: tuple[type, 
     kind = argument.type
     if isinstance(value, symbols) or (value is None and kind.optional_items):
         return value
-    if kind.base in ("Generator", "Device"):  # Each framework has its own.
+    if kind.base in ("Generator", "Device"):  # Each framework has its own class for these.
         return value
     if kind.base in USUAL:
         if str(value).removeprefix("torch.") != USUAL[kind.base]:

@@ -1,4 +1,4 @@
-"""A parsed schema. `str()` of each part is its text again."""
+"""A parsed schema. `str()` of any part gives that part in the schema language."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 NUMBERS = ("int", "SymInt", "float", "bool")
-# These say where and how results are made. A kernel does not get them.
+# Arguments of these types say where and how results are allocated. A kernel does not get them.
 PLACEMENTS = ("Device", "Layout", "MemoryFormat")
-# The one value that each of these takes, beside None.
+# The only value, besides None, that is supported for each of these types.
 USUAL = {"Layout": "strided", "MemoryFormat": "contiguous_format"}
 
 
@@ -31,7 +31,7 @@ class Type:
 
     @property
     def may_be_a_tensor(self) -> bool:
-        """Whether a caller may pass a tensor of the number or numbers."""
+        """Whether a caller may pass a tensor that holds the number or numbers."""
         return self.base == "SymInt" or (self.base == "float" and not self.is_list)
 
     def __str__(self) -> str:
@@ -72,7 +72,7 @@ class Argument:
 
 @dataclass(frozen=True)
 class Return:
-    """One result. One that the schema leaves unnamed is `out`, or `out0`, `out1` and so on."""
+    """One result. If the schema does not name it, it is called `out`, or `out0`, `out1`, etc."""
 
     name: str
     type: Type
@@ -100,7 +100,7 @@ class Schema:
 
     @property
     def signature(self) -> str:
-        """All that follows the name."""
+        """The text of the schema after the op's name."""
         parts = [str(each) for each in self.arguments if not each.keyword_only]
         if keywords := [str(each) for each in self.arguments if each.keyword_only]:
             parts += ["*", *keywords]

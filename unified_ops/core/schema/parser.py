@@ -38,7 +38,7 @@ _DTYPE_ALIASES = {
 
 
 class UnsupportedSchema(SchemaError):
-    """The schema is well formed, but asks for something that is not built."""
+    """The schema is well formed, but uses a feature that is not supported."""
 
 
 class _Token(NamedTuple):
@@ -123,7 +123,7 @@ class _Parser:
             self.expected(repr(text))
 
     def until(self, close: str, item: Callable[[], T]) -> list[T]:
-        """Items with commas between them, up to and including `close`."""
+        """Parse a comma-separated list of items, up to and including the token `close`."""
         items: list[T] = []
         while not self.accept(close):
             if items and not self.accept(","):
@@ -240,7 +240,7 @@ class _Parser:
         return True, alias
 
     def default(self, kind: Type) -> tuple[Constant | tuple[Constant, ...] | None, str]:
-        """The value, and its text."""
+        """Parse a default. Return its value and its text."""
         if kind.optional and self.accept("None"):
             return None, "None"
         if kind.is_list and self.accept("["):

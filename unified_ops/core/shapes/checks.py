@@ -9,7 +9,8 @@ from typing import Any
 from unified_ops.core.errors import counterpart
 from unified_ops.core.shapes.dims import Undecided, Unknown, as_shape, is_known, is_one
 
-# Set by an adapter while it traces: takes the framework's symbolic truth value as a fact if it can.
+# An adapter sets this while it traces. The function takes one of the framework's symbolic
+# conditions and assumes that it is true, if it can.
 assumption: ContextVar[Callable[[Any], bool] | None] = ContextVar("assumption", default=None)
 
 

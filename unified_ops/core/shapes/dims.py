@@ -1,7 +1,7 @@
-"""Dimensions that a graph compiler does not know yet, and inference that goes on despite them.
+"""Let inference run on dimensions that a graph compiler does not know yet.
 
-Comparing an unknown dimension gives an undecided truth value. `check` passes it. Where an author
-branches on one, `explore` runs their function once for each way that the branches can go.
+Comparing an unknown dimension gives an `Undecided` truth value, which `check` accepts. If an
+author's function branches on one, `explore` runs the function once for each possible path.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _MAX_BRANCHES = 64
 
 
 class NeedsKnownDimension(OpNotImplementedError):
-    """Inference cannot go on without a dimension's value. That is no verdict on the call."""
+    """Inference cannot continue without a dimension's value. The call may still be valid."""
 
 
 class _Path:
@@ -161,7 +161,8 @@ def at_most(bound: int) -> int:
     return cast(int, AtMost(bound))
 
 
-# TensorSpec gives each use of this its own identity, so that two unknowns are not taken as equal.
+# TensorSpec replaces each use of this with a new `Unknown`, so that two unknown dimensions do not
+# compare equal.
 UNKNOWN = cast(int, Unknown())
 
 
@@ -176,7 +177,7 @@ def is_one(dim: object) -> bool:
 
 
 class Shape(tuple[Any, ...]):
-    """A shape with unknown or symbolic dimensions. Comparing it decides nothing by itself."""
+    """A shape with unknown or symbolic dimensions. == and != give undecided or symbolic results."""
 
     __slots__ = ()
     __hash__ = tuple.__hash__
@@ -211,7 +212,11 @@ def as_shape(dims: Iterable[Any]) -> tuple[Any, ...]:
 
 
 def explore(function: Callable[[], T]) -> list[T]:
-    """What `function` returns on each path that it does not refuse. Raises if it refuses all."""
+    """Run `function` on every path through its undecided branches, and return the results.
+
+    A path that raises a `UnifiedOpsError` is left out. If every path does, the first error is
+    raised.
+    """
     results: list[T] = []
     refusals: list[UnifiedOpsError] = []
     path: _Path | None = _Path([])

@@ -1,4 +1,4 @@
-"""The layouts of its own in which an Ascend device stores a tensor, by their aclFormat numbers."""
+"""The private storage formats of Ascend tensors, with their aclFormat numbers."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _ND = 2
 
 
 def format_number(given: str | int) -> int:
-    """The number of a format, from its name or its number. The plain one, ND, is 0."""
+    """The number of a format, given its name or number. The plain format, ND, becomes 0."""
     if given in ("ND", _ND):
         return 0
     if isinstance(given, int) and given >= 0:

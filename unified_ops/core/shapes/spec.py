@@ -83,7 +83,7 @@ def bounded_axes(spec: TensorSpec) -> tuple[int, ...]:
 
 
 def largest(spec: TensorSpec) -> TensorSpec:
-    """`spec` with each such size at its bound."""
+    """`spec` with each data-dependent size replaced by its upper bound."""
     if not bounded_axes(spec):
         return spec
     shape = (dim.bound if isinstance(dim, AtMost) else dim for dim in spec.shape)

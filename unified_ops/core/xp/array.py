@@ -43,7 +43,7 @@ class Array:
     """
 
     __slots__ = ("dtype", "shape", "tensor", "xp")
-    # NumPy's scalars then leave an operator to us.
+    # Makes `numpy_scalar + array` call our reflected operator.
     __array_priority__ = 100
 
     def __init__(self, xp: Any, tensor: Any, shape: Shape, dtype: DataType) -> None:
@@ -130,13 +130,13 @@ class Array:
     def __repr__(self) -> str:
         return f"Array({self.tensor!r})"
 
-    if not TYPE_CHECKING:  # A type checker is to report both.
+    if not TYPE_CHECKING:  # Hidden from type checkers, so that they report any use of these.
 
         def __setitem__(self, index: object, value: object) -> NoReturn:
             raise OpTypeError("an array of xp cannot be written to. Use xp.where or xp.scatter")
 
         def __getattr__(self, name: str) -> Any:
-            """Anything else is the tensor's own, for a reference that serves one framework."""
+            """Forward other attributes to the tensor, for a reference written for one framework."""
             if name.startswith("_") or not hasattr(self.tensor, name):
                 raise AttributeError(f"an array of xp has no '{name}'. Use a function of xp")
             found = getattr(self.tensor, name)
@@ -156,7 +156,7 @@ def unwrap(value: Any) -> Any:
 
 
 class Facade:
-    """Calls the functions under `target` with tensors for arrays, and converts what they give."""
+    """Wraps the functions under `target` so that they take and return arrays instead of tensors."""
 
     def __init__(self, target: Any, wrap: Callable[[Any], Any]) -> None:
         self.__target, self.__wrap = target, wrap

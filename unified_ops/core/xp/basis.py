@@ -1,4 +1,4 @@
-"""The step from an array to a primitive: operands, their dtypes, and the shape of the result."""
+"""Call primitives on arrays: convert the operands, and work out the result's dtype and shape."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ _ON_BOOLS = {
     "bitwise_xor": "not_equal",
     "bitwise_invert": "logical_not",
 }
-# The result of each reduction for no elements. The others have none.
+# The result of each of these reductions over no elements. The other reductions have none.
 _UNITS = {"sum": 0, "all": True, "any": False}
 
 
 @functools.cache
 def _signature(name: str, types: tuple[Any, ...]) -> tuple[str, DType, DType]:
-    """The element-wise function to run for such operands, their common dtype, and its result's."""
+    """The element-wise function, common dtype and result dtype for these operand types."""
     kind = promotion.result(types)
     if name in _FLOATING and promotion.kind(kind) < 2:
         kind = FLOAT32
@@ -55,7 +55,7 @@ def _beyond(number: object, kind: DType) -> OpValueError:
 
 
 class Basis:
-    """What the functions of `xp`, and the formulas that mend a primitive, are made of."""
+    """The helpers from which the functions of `xp` and those in `formulas` are built."""
 
     _array_class = Array
 
@@ -88,7 +88,7 @@ class Basis:
         return self._primitives.computed_in.get(kind, kind)
 
     def _operand(self, value: object) -> Any:
-        """An array, or else a Python number or a symbol."""
+        """Convert `value` to an array. A Python number or a symbol stays a number or a symbol."""
         if isinstance(value, Array) or type(value) in promotion.DEFAULTS:
             return value
         if isinstance(value, self._primitives.symbols):
@@ -130,7 +130,7 @@ class Basis:
         return self._cast(self._made(tensor, data.shape, made), kind)
 
     def _skips(self, *given: Shape) -> bool:
-        """Whether one of these shapes is empty, and so must be kept from the primitives."""
+        """Whether one of these shapes is empty, and the primitives cannot handle empty tensors."""
         return not self._primitives.takes_empty and any(map(shapes.is_empty, given))
 
     def _full(self, shape: Shape, value: object, kind: DType, like: Any = None) -> Array:
@@ -193,12 +193,12 @@ class Basis:
         return self._primitives.item((x if x.kind is BOOL else self._widened(x)).tensor)
 
     def _positions(self, indices: object, size: Any) -> Array:
-        """`indices`, counted from the front. One that is out of range lies beyond the end."""
+        """`indices` as non-negative int64 positions. An invalid index ends up beyond the end."""
         indices = self._array(indices)
         if not indices.kind.is_integer:
             raise OpTypeError(f"indices must be integers, got {indices.kind}")
         indices = self._cast(indices, INT64)
-        # Many primitives would count a negative position from the back once more.
+        # Do not leave a position negative, because many primitives would wrap it around again.
         return self._where(indices < -size, size, indices + self._cast(indices < 0, INT64) * size)
 
     def _apply(self, name: str, *values: object) -> Array:
@@ -215,7 +215,7 @@ class Basis:
         wide = BOOL if name.startswith("logical") else self._wide(kind)
         formula, last = primitives.formula(name, wide), operands[-1]
         if name == "divide" and type(last) in (int, float) and last:
-            formula = None  # The faults of a division are those of a zero divisor.
+            formula = None  # The division formula only corrects the results for a zero divisor.
         if formula:
             return self._cast(formula(self, *(self._array(x, wide) for x in operands)), result)
         if name in primitives.takes_numbers and not isinstance(last, Array):
@@ -225,13 +225,14 @@ class Basis:
         return self._cast(self._made(tensor, shape, _kind_of_result(name, wide)), result)
 
     def _fitted(self, name: str, kind: DType, operands: list[Any]) -> tuple[DType, list[Any]]:
-        """The dtype to work in, and the operands, where a number is among them."""
+        """For operands that include a number: the dtype to compute in, and the new operands."""
         for each in operands:
             if not promotion.holds(kind, each):
                 if name not in _COMPARISONS:
                     raise _beyond(each, kind)
                 kind = INT64
-        if name in _COMPARISONS and kind.is_half:  # A number is compared as that dtype holds it.
+        # Round the number to the array's dtype before comparing.
+        if name in _COMPARISONS and kind.is_half:
             return kind, [self._array(x, kind) for x in operands]
         is_reflected = name in ("add", "multiply") and not isinstance(operands[0], Array)
         return kind, operands[::-1] if is_reflected else operands
@@ -271,7 +272,8 @@ class Basis:
         found = formula(self, wide, axes) if formula else self._reduction(name, wide, axes)
         count = math.prod(x.shape[each] for each in axes)
         if not (is_known(count) or self._primitives.takes_empty):
-            # The result for no elements is left unwritten. With no unit, the reshape fails instead.
+            # If the reduced size turns out to be 0, the primitive leaves its result unwritten. So
+            # supply that result here. For a reduction that has none, make a reshape fail instead.
             if name in _UNITS:
                 found = self._where(self._array(count == 0), _UNITS[name], found)
             else:

@@ -1,7 +1,8 @@
-"""The standard's answers, built from a framework's plainer primitives where its own one strays.
+"""Replacements for a framework's primitives that do not follow the array API standard.
 
-Each takes an `xp` and the arrays that the primitive would get. A framework may differentiate a
-formula, so a correction has no gradient, and no branch of a `where` that is left out overflows.
+Each formula takes an `xp` and the arrays that the primitive would get, and is built from simpler
+primitives. A framework may differentiate a formula. So correction terms are detached, and the
+unselected branch of a `where` must not overflow.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ def reduced_extreme(name: str) -> Formula:
 
 
 def argmax(xp: Namespace, x: Array, axis: int) -> Array:
-    """The first NaN wins."""
+    """An `argmax` that returns the position of the first NaN, if there is one."""
     x = xp._detach(x)
     missing = xp.isnan(x)
     found = xp._native_along("argmax", x, axis)
@@ -50,7 +51,7 @@ def argmax(xp: Namespace, x: Array, axis: int) -> Array:
 
 
 def argsort(xp: Namespace, x: Array, axis: int) -> Array:
-    """NaN comes last, and never reaches a primitive whose comparisons it would derail."""
+    """An `argsort` that puts NaN last. The primitive never sees a NaN, which would confuse it."""
     x = xp._detach(x)
     missing = xp.isnan(x)
     order = xp._native_along("argsort", xp.where(missing, math.inf, x), axis)
@@ -59,7 +60,7 @@ def argsort(xp: Namespace, x: Array, axis: int) -> Array:
 
 
 def equal(xp: Namespace, a: Array, b: Array) -> Array:
-    """For a primitive that lets floats differ a little."""
+    """For a primitive that treats nearly equal floats as equal."""
     return (a <= b) & (a >= b)
 
 
@@ -75,7 +76,7 @@ def expm1(xp: Namespace, x: Array) -> Array:
 
 
 def log1p(xp: Namespace, x: Array) -> Array:
-    """For a primitive that adds 1 first. What that sum rounds away is added back."""
+    """For a primitive that computes `log(1 + x)`. The rounding error of that sum is added back."""
     total = 1 + x
     lost = xp._detach(xp._native("divide", x - (total - 1), total))
     # Subtracting from the negated logarithm keeps the sign of a zero.
@@ -83,13 +84,13 @@ def log1p(xp: Namespace, x: Array) -> Array:
 
 
 def divide(xp: Namespace, a: Array, b: Array) -> Array:
-    """For a primitive that takes a zero divisor as positive, and NaN over it as an infinity."""
+    """For a primitive that treats a divisor of -0 as +0, and gives an infinity for NaN / 0."""
     side = xp._native("sign", xp._detach(b) ** -1)
     return xp._native("divide", a, b) * xp.where(b == 0, xp.where(xp.isnan(a), math.nan, side), 1)
 
 
 def _halves(xp: Namespace, x: Array) -> tuple[Array, Array]:
-    """Two float64s of 26 bits each that add up to `x`, after Veltkamp."""
+    """Split `x` into two float64s of 26 bits each that add up to it (Veltkamp's splitting)."""
     is_huge = xp.abs(x) > 2.0**900
     small = xp.where(is_huge, x * 2.0**-100, x)
     spread = small * (2.0**27 + 1)
@@ -102,7 +103,8 @@ def _float_divmod(xp: Namespace, a: Array, b: Array) -> tuple[Array, Array]:
     """Python's `divmod` of float64s with no gradient. It is exact for quotients below 2**52."""
     quotient = xp.floor(a / b)
     product, (q1, q2), (b1, b2) = quotient * b, _halves(xp, quotient), _halves(xp, b)
-    error = q1 * b1 - product + q1 * b2 + q2 * b1 + q2 * b2  # Dekker's, of the product.
+    # The rounding error of `product`, by Dekker's method.
+    error = q1 * b1 - product + q1 * b2 + q2 * b1 + q2 * b2
     rest = xp.where(quotient == 0, a, a - product - error)
     is_over = (rest != 0) & ((rest < 0) != (b < 0)) & (b != 0) & xp.isfinite(rest)
     quotient = xp.where(is_over, quotient - 1, quotient)
@@ -126,29 +128,32 @@ def float_remainder(xp: Namespace, a: Array, b: Array) -> Array:
         raise OpNotImplementedError(
             "this framework has no exact a % b of floats where a / b is beyond 2**52"
         )
-    # These two are zero, and carry the gradients.
+    # `da` and `db` are zero. They are there only to carry the gradients of `a` and `b`.
     da, db = (xp.where(xp.isfinite(x), x - xp._detach(x), 0) for x in (a, b))
     return _signed_like(xp, rest + (da - db * xp.where(xp.isfinite(quotient), quotient, 0)), b)
 
 
 def signed_remainder(xp: Namespace, a: Array, b: Array) -> Array:
-    """For a primitive whose zero has the sign of the dividend."""
+    """For a primitive that gives a zero remainder the sign of the dividend, not the divisor."""
     return _signed_like(xp, xp._native("remainder", a, b), b)
 
 
 def _signed_like(xp: Namespace, rest: Array, divisor: Array) -> Array:
-    """Adding 0 changes nothing but the sign of -0."""
+    """Give a zero in `rest` the sign of `divisor`.
+
+    Adding 0 turns -0 into +0 and changes nothing else.
+    """
     return xp.where(divisor < 0, -(-rest + 0), rest + 0)
 
 
 def integer_floor_divide(
     xp: Namespace, a: Array, b: Array, *, through_floats: bool = False
 ) -> Array:
-    """No divisor that traps reaches the primitive. As in NumPy, a zero divisor gives 0."""
+    """Keep the divisors 0 and -1 from the primitive, which may trap. As in NumPy, `a // 0` is 0."""
     is_special = (b == 0) | (b == -1)
     divisor = xp.where(is_special, 1, b)
     quotient = xp._native("floor_divide", a, divisor)
-    if through_floats:  # The quotient has 53 bits. What it leaves is divided again.
+    if through_floats:  # Only 53 bits of the quotient are right, so divide the remainder again.
         quotient = quotient + xp._native("floor_divide", a - quotient * divisor, divisor)
         rest = a - quotient * divisor
         is_over = (rest != 0) & ((rest < 0) != (divisor < 0))
@@ -162,9 +167,10 @@ def integer_remainder(xp: Namespace, a: Array, b: Array) -> Array:
 
 
 def integer_pow(xp: Namespace, base: Array, exponent: Array) -> Array:
-    """By squaring, for a primitive that goes through floats. A negative power rounds to zero."""
+    """Power by squaring, for a primitive that uses floats. A negative power is truncated."""
     vanishes = (exponent < 0) & (base != 1) & (base != -1)
-    # Beyond 63, only the powers of -1, 0 and 1 are in range, and those go by parity.
+    # For an exponent above 63, only the bases -1, 0 and 1 do not overflow. Their powers depend only
+    # on whether the exponent is odd.
     exponent = xp.where((exponent < 0) | (exponent > 63), 62 + (exponent & 1), exponent)
     power = xp.where((exponent & 1) != 0, base, 1)
     for bit in range(1, 6):
@@ -204,7 +210,7 @@ def _unknown_axes(x: Array) -> list[int]:
 
 
 def padded_matmul(xp: Namespace, a: Array, b: Array) -> Array:
-    """For a primitive that crashes when a dimension that was not known turns out to be 0."""
+    """For a `matmul` that crashes when an unknown dimension turns out to be 0."""
     left, right = _unknown_axes(a), _unknown_axes(b)
     if not (is_known(a.shape[-1]) and is_known(b.shape[-2])):
         left, right = sorted({*left, a.ndim - 1}), sorted({*right, b.ndim - 2})
@@ -213,7 +219,7 @@ def padded_matmul(xp: Namespace, a: Array, b: Array) -> Array:
 
 
 def padded_along(name: str, formula: Formula | None) -> Formula:
-    """For an `argmax` or `cumulative_sum` that fails on such a dimension."""
+    """For an `argmax` or `cumulative_sum` that fails when an unknown dimension is 0 at run time."""
 
     def along(xp: Namespace, x: Array, axis: int) -> Array:
         axes = [each for each in _unknown_axes(x) if each != axis or name != "argmax"]

@@ -69,7 +69,7 @@ class Namespace(Basis):
     float32: DataType
     float64: DataType
 
-    if not TYPE_CHECKING:  # A type checker is to report any other name.
+    if not TYPE_CHECKING:  # Hidden from type checkers, so that they report unknown names.
 
         def __getattr__(self, name: str) -> DataType | None:
             """The dtypes. bfloat16 is None where the framework lacks it."""
@@ -218,7 +218,7 @@ class Namespace(Basis):
             bound = None if bound is None else self._operand(bound)
             if bound is None or not promotion.holds(x.kind, bound):
                 continue
-            # A bound that is NaN wins.
+            # If the bound is NaN, the result is NaN.
             replaced = self._apply(beyond, clipped, bound)
             if isinstance(bound, Array) or (type(bound) is float and math.isnan(bound)):
                 replaced = replaced | self.isnan(bound)

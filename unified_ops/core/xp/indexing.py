@@ -93,7 +93,10 @@ def _sliced(xp: Any, x: Any, axis: int, part: slice) -> Any:
 
 
 def _picked(xp: Any, x: Any, indices: dict[int, Any], together: bool) -> Any:
-    """As in NumPy, the indices' shape comes first, unless they stand `together`."""
+    """Index `x` with arrays.
+
+    As in NumPy, their shape comes first unless they are adjacent (`together`).
+    """
     axes = tuple(indices)
     if len(axes) == 1:
         return xp.take(x, indices[axes[0]], axis=axes[0])

@@ -10,7 +10,8 @@ import numpy as np
 from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.limits import MAX_RANK
 
-# Takes an `xp` and the arrays that the primitive would get, and gives the standard's answer.
+# Replaces a primitive. It takes an `xp` and the primitive's arrays, and returns the result that the
+# standard requires.
 Formula = Callable[..., Any]
 Shape = tuple[Any, ...]
 Tensor = TypeVar("Tensor", bound=Any)
@@ -28,31 +29,33 @@ WIDENED = {
 
 
 class Primitives(Generic[Tensor]):
-    """Every argument has been checked. Operands share a dtype, and axes are not negative.
+    """The operations that a framework implements. `xp` checks every argument before calling them.
 
-    A dtype is one of ours. A dimension is an int, or one of `symbols` while a graph is built.
+    Operands have the same dtype, and axes are not negative. A dtype is our `DType`. A dimension is
+    an int, or an instance of `symbols` while a graph is built.
     """
 
-    # The framework's own dtype for each of ours, the inverse, and the class of its tensors.
+    # Our dtypes mapped to the framework's, the inverse mapping, and the framework's tensor class.
     dtypes: Mapping[DType, Any]
     our_dtypes: Mapping[Any, DType]
     tensor_class: Any
     # The classes of the numbers that are known only when a graph runs.
     symbols: tuple[type, ...] = ()
-    # The dtype in which to work on data of a dtype that the primitives lack. Bools are moved as
-    # they are.
+    # Maps a dtype that the primitives do not support to the dtype to compute in. Operations that
+    # only move elements keep bools as bools.
     computed_in: ClassVar[Mapping[DType, DType]] = {}
-    # If not, no primitive gets or gives a tensor that is known to be empty, but for `full`.
+    # If False, only `full` is asked to take or return a tensor that is known to be empty.
     takes_empty = True
-    # If not, the tensors of `where` have one shape, and those of `matmul` one stack.
+    # If False, the tensors given to `where` have the same shape, and those given to `matmul` have
+    # the same batch dimensions.
     broadcasts = True
     # The element-wise functions whose second operand may be a Python number or a symbol.
     takes_numbers: frozenset[str] = frozenset()
-    # The most dimensions that `slice`, `concat` and `argmax` take.
+    # The largest number of dimensions that `slice`, `concat` and `argmax` support.
     most_sliced = MAX_RANK
 
     def formula(self, name: str, dtype: DType) -> Formula | None:
-        """What to use in place of a primitive that is missing, or that strays from the standard."""
+        """The replacement for a primitive that is missing or breaks the standard, if any."""
         return None
 
     def operators(self, xp: Any) -> Any:
@@ -63,7 +66,7 @@ class Primitives(Generic[Tensor]):
         return tuple(tensor.shape)
 
     def completed(self, tensor: Tensor, shape: Shape) -> Shape:
-        """The shape of `tensor`, of which `shape` has None for each dimension not worked out."""
+        """The shape of `tensor`. `shape` has the dimensions known so far, and None for the rest."""
         return self.shape(tensor)
 
     def joined(self, first: Any, second: Any) -> Any:
@@ -71,11 +74,11 @@ class Primitives(Generic[Tensor]):
         return None
 
     def python_type(self, symbol: object) -> type:
-        """bool, int or float."""
+        """The Python type that a symbol represents: bool, int or float."""
         raise NotImplementedError
 
     def full(self, shape: Shape, value: Any, dtype: DType, like: Tensor | None = None) -> Tensor:
-        """A Python number or a symbol, with every digit that `dtype` holds, throughout a tensor.
+        """A tensor filled with a Python number or a symbol, at the full precision of `dtype`.
 
         `like`, if it is given, is a tensor of that shape.
         """
@@ -90,7 +93,7 @@ class Primitives(Generic[Tensor]):
         raise NotImplementedError
 
     def draw(self, generator: Any) -> Tensor:
-        """A seed and an offset, as two int64 on the host, from a generator or the default one.
+        """Draw a seed and an offset, as two int64 on the host. None means the default generator.
 
         It advances the generator. In a graph it is drawn afresh on every run.
         """
@@ -159,5 +162,5 @@ class Primitives(Generic[Tensor]):
         raise NotImplementedError
 
     def scatter(self, tensor: Tensor, positions: Tensor, rows: Tensor, accumulate: bool) -> Tensor:
-        """A copy of `tensor` with those of its rows replaced, or added to."""
+        """A copy of `tensor` with `rows` written or added at `positions`."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""The dtype of a result. Kinds that the standard does not mix give the higher kind's dtype."""
+"""Type promotion. For kinds that the standard does not mix, the dtype of the higher kind wins."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def kind(dtype: DType) -> int:
 
 
 def is_narrow_float(dtype: DType) -> bool:
-    """Whether NumPy may lack it, so that its constants are made in float32."""
+    """Whether `dtype` is a float that NumPy may lack. Its constants are made in float32."""
     return kind(dtype) == 2 and dtype.bits < 32
 
 

@@ -1,4 +1,4 @@
-"""Random numbers in a reference or a backward, as a function of what the call drew."""
+"""Random numbers in a reference or a backward, computed from the call's seed and offset."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ class Generator:
         return self._drawn, self._streams - 1
 
     def _handed_on(self, xp: Any) -> Any:
-        """The draw for another op, which may use every stream of it. The first use keeps it."""
+        """The seed and offset to pass to another op, which may use all their streams.
+
+        If this is the generator's first use, they are passed on unchanged.
+        """
         if self._is_handed_on or self._streams:
             self._move_on(xp)
         self._is_handed_on = True
@@ -37,8 +40,8 @@ class Generator:
 
     def _move_on(self, xp: Any) -> None:
         self._uses += 1
-        # The name keeps these apart from the later uses in an op that the draw was handed to. An
-        # offset must stay a multiple of 4.
+        # Hashing the op's name makes this offset differ from those that another op derives from the
+        # same seed and offset. An offset must stay a multiple of 4.
         step = 4 * (zlib.crc32(f"{self._owner} {self._uses}".encode()) + 1)
         self._drawn = xp.ops.add(self._drawn, step)
         self._streams, self._is_handed_on = 0, False

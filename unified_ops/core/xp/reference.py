@@ -37,7 +37,7 @@ def run_reference(op: Definition, xp: Any, values: Values, specs: Values) -> tup
 
 
 def evaluate(op: Definition, xp: Any, values: Values) -> list[Any]:
-    """The reference on exactly these values, with no widening and no narrowing."""
+    """Run the reference without converting the dtypes of its inputs or its outputs."""
     if op.reference is None:
         raise OpNotImplementedError(f"{op.name}: has no reference")
     returned = op.reference(op.by_name(with_native_dtypes(op, xp, values)), scoped(xp, op))

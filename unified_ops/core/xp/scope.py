@@ -6,8 +6,8 @@ from typing import Any
 
 from unified_ops.core.definition.definition import Definition
 
-# Released plugins call these by the bare name, and may also have an op of that name. A later
-# built-in gives way to the plugin's own, so that adding it changes no plugin.
+# Released plugins call these built-in ops by their short names, even if the plugin has an op of the
+# same name. For any other name the plugin's own op wins, so adding a built-in op changes no plugin.
 _ALWAYS_BUILT_IN = {
     *("abs", "add", "add_", "add_rms_norm", "attention", "dynamic_quant", "gelu", "layer_norm"),
     *("moe_gating_topk", "moe_permute", "moe_unpermute", "mul", "rms_norm", "rotary_embedding"),

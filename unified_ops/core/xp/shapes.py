@@ -61,7 +61,7 @@ def replaced(shape: Shape, axis: int, *dims: Any) -> Shape:
 
 
 def around(shape: Shape, axis: int) -> Shape:
-    """Three dimensions, of which `axis` is the second."""
+    """Collapse `shape` to three dimensions: all before `axis`, `axis`, and all after it."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
@@ -91,7 +91,7 @@ def broadcast(shapes: Sequence[Shape], joined: Callable[[Any, Any], Any]) -> Sha
 
 
 def reshaped(old: Shape, new: Shape) -> Shape:
-    """`new`, with its -1 worked out."""
+    """`new`, with any -1 replaced by the size that it stands for."""
     free = [axis for axis, dim in enumerate(new) if is_known(dim) and dim < 0]
     fits = len(free) < 2 and all(new[axis] == -1 and not is_empty(new) for axis in free)
     if fits and all(map(is_known, (*old, *new))):

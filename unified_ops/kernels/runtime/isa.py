@@ -14,7 +14,7 @@ NAMES = ("baseline", "avx2", "avx512")
 
 
 def supported() -> tuple[str, ...]:
-    """Those that this machine has, the lowest first."""
+    """The instruction sets that this machine supports, lowest first."""
     from unified_ops.kernels.runtime.native import native
 
     return NAMES[: native.machine_isa() + 1]
@@ -22,7 +22,7 @@ def supported() -> tuple[str, ...]:
 
 @functools.cache
 def active() -> str:
-    """The highest that the machine has and UNIFIED_OPS_ISA allows."""
+    """The highest instruction set that the machine supports and UNIFIED_OPS_ISA allows."""
     limit = os.environ.get("UNIFIED_OPS_ISA", "").lower() or NAMES[-1]
     if limit not in NAMES:
         raise OpValueError(f"UNIFIED_OPS_ISA is {limit!r}, but must be one of {', '.join(NAMES)}")

@@ -1,4 +1,4 @@
-"""Load a library of kernels, and hold each kernel to the schema of the op that uses it."""
+"""Load a library of kernels, and check each kernel against the schema of the op that uses it."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class _UoLibrary(ctypes.Structure):
 
 @dataclass(frozen=True)
 class CompiledKernel:
-    """One function that UO_KERNEL exported. `dtypes` is None unless it lists its own."""
+    """One function that UO_KERNEL exported. `dtypes` is None if UO_KERNEL lists no dtypes."""
 
     name: str
     signature: str
@@ -55,9 +55,10 @@ class CompiledKernel:
     address: int
 
     def check(self, op: Signature) -> int:
-        """Refuse an op whose values are not what the C++ function takes.
+        """Raise an error if the C++ function's parameters do not match the op's schema.
 
-        Gives the number of arguments that it knows of. It may lack last ones that have defaults.
+        Returns how many of the op's arguments the function takes. It may omit trailing arguments
+        that have defaults.
         """
         arguments, given = op.schema.arguments, self.signature.split(",") if self.signature else []
         least = max((i + 1 for i, each in enumerate(arguments) if not each.has_default), default=0)
@@ -87,7 +88,7 @@ class CompiledKernel:
 
 
 def _parameters(op: Signature, count: int) -> dict[Argument | Output, str]:
-    """What a C++ function for the first `count` arguments takes."""
+    """The C++ parameter types for the op's first `count` arguments and its results."""
     taken = [a for i, a in enumerate(op.schema.arguments[:count]) if i not in op.placements]
     found: dict[Argument | Output, str] = {each: _cpp_type(each.type) for each in taken}
     found.update({y: _cpp_type(y.type) + ("" if y.type.is_tensor else "!") for y in op.results})
@@ -95,7 +96,7 @@ def _parameters(op: Signature, count: int) -> dict[Argument | Output, str]:
 
 
 def _cpp_type(kind: Type) -> str:
-    if kind.base == "Generator":  # A call always draws.
+    if kind.base == "Generator":  # Never optional: a call always draws a seed and an offset.
         return kind.base
     base = "int" if kind.base == "SymInt" else kind.base
     return str(Type(base, kind.is_list, None, kind.optional, kind.optional_items))
@@ -132,7 +133,7 @@ def load_library(path: Path) -> KernelLibrary:
 
 @functools.cache
 def symbol_address(name: str) -> int:
-    """Where a function of the kernel library is."""
+    """The address of a function in the kernel library."""
     return ctypes.cast(ctypes.CDLL(str(LIBRARY_PATH))[name], ctypes.c_void_p).value or 0
 
 
@@ -155,7 +156,7 @@ def _table(path: Path) -> list[_UoKernel]:
 
 
 def _check_whole(path: Path) -> None:
-    """The loader maps a truncated library without complaint, and then dies of SIGBUS."""
+    """Raise OSError for a truncated library. The loader would map it, then crash with SIGBUS."""
     with path.open("rb") as file:
         header = file.read(64).ljust(64, b"\0")
     sections, size, count = struct.unpack_from("<Q10xHH", header, 40)

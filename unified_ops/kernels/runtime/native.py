@@ -45,7 +45,8 @@ def _load() -> ModuleType:
         return importlib.import_module(_NAME)
     except ModuleNotFoundError:
         pass
-    # In a checkout, the sources hide an installed copy of the package, which has the binaries.
+    # When Python runs from a checkout, the checkout's sources shadow the installed package. Only
+    # the installed package has the binaries, so look for them there.
     for distribution in metadata.distributions(name="unified_ops"):
         folder = Path(str(distribution.locate_file("unified_ops/kernels")))
         for suffix in machinery.EXTENSION_SUFFIXES:

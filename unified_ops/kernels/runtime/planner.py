@@ -34,7 +34,7 @@ _observers: dict[tuple[Definition, str], list[Callable[[Kernel], None]]] = {}
 
 
 class _Answer(NamedTuple):
-    """What csrc/python/planning.cpp makes a plan of. In a mask, bit i stands for argument i."""
+    """csrc/python/planning.cpp makes a plan from this. Bit i of a mask is argument i."""
 
     results: list[_Result]
     run: int = 0
@@ -72,7 +72,10 @@ class _Tensor(NamedTuple):
 
 
 def declare(op: Definition, text_of: Callable[[Any], str]) -> None:
-    """Let bridges find a plain op by its name. `text_of` writes a value as a graph's call does."""
+    """Register a plain op with the runtime, so that bridges can find it by name.
+
+    `text_of` turns a default value into the text form that calls in a graph use.
+    """
     if _declared.setdefault(op.name, op) is not op:
         _declared[op.name] = op
         native.retire_op(op.name)
@@ -92,16 +95,16 @@ def declare(op: Definition, text_of: Callable[[Any], str]) -> None:
 
 
 def own_error(error: BaseException) -> BaseException:
-    """Our exception, if `error` is a framework's wrapping of this thread's last failure."""
+    """If `error` is a framework's wrapper around this thread's last error of ours, return ours."""
     ours = native.take_error()
     return ours if ours is not None and str(ours)[:200] in str(error) else error
 
 
 @contextlib.contextmanager
 def observed(op: Definition, device_type: str) -> Iterator[set[Kernel]]:
-    """Gives the kernels that bridges get plans for, in any thread, while the context is open.
+    """Collect the kernels that are planned for `op`, in any thread, while the context is open.
 
-    No kernel runs without a plan, and the cache of plans is emptied first, so none is missed.
+    The plan cache is cleared first. Every kernel needs a plan to run, so none is missed.
     """
     kernels: set[Kernel] = set()
     observers = _observers.setdefault((op, device_type), [])
@@ -124,7 +127,7 @@ def mask(indices: Iterable[int]) -> int:
 
 
 def plan(key: str, raw: Values, infer_only: bool, traced_in: str | None = None) -> _Answer:
-    """The runtime calls this for each call that its cache lacks.
+    """Plan a call. The runtime calls this for each call that is not in its plan cache.
 
     While a trace is open it calls this for every eager call, with the framework as `traced_in`.
     """
@@ -142,7 +145,7 @@ def plan(key: str, raw: Values, infer_only: bool, traced_in: str | None = None) 
         if each.argument is None
     ]
     used = set(op.inference.parameters)
-    # A call whose sizes depend on the data is left to Python, which turns to the padded twin.
+    # If a result's size depends on the data, plan no kernel. Python then calls the padded variant.
     if infer_only or device[0] == _ANY_DEVICE or lowering.is_bounded(outputs):
         return _Answer(results, depends_on=_mask_of(op, used))
     values = declared_values(op, given)
@@ -152,7 +155,8 @@ def plan(key: str, raw: Values, infer_only: bool, traced_in: str | None = None) 
     answer = _Answer(results, depends_on=_mask_of(op, used), python_frameworks=frameworks)
     kernel, prepared = found.kernel, found.prepared
     if kernel is None or prepared is None:
-        if not choice.has_python_kernel(declared, device[0]):  # Or else each framework decides.
+        # If the op has a Python kernel, each framework's adapter decides whether to fall back.
+        if not choice.has_python_kernel(declared, device[0]):
             choice.fall_back(declared, values, outputs, device[0], found)
         return answer
     note_use(declared, device[0], kernel)
@@ -183,7 +187,10 @@ def _mask_of(op: Definition, names: set[str]) -> int:
 
 
 def _reported(op: Definition, outputs: Values) -> list[tuple[int, int]]:
-    """As `Reported` in csrc/runtime/runtime.h, for what a declared op's inference gave."""
+    """Which results have sizes or values that the kernel reports, given the declared op's specs.
+
+    See `Reported` in csrc/runtime/runtime.h.
+    """
     axes: list[tuple[int, ...] | None] = []
     for each, output in zip(op.outputs, outputs, strict=True):
         if not each.type.is_tensor:

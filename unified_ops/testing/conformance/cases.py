@@ -1,6 +1,6 @@
 """The calls that an op is checked on: its samples, and those samples at other sizes.
 
-They are calls of the op's plain form, in which a random op has one fixed draw.
+They are calls of the op's plain form, in which a random op gets a fixed seed and offset.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def plain_case(op: Definition, case: Case) -> Case:
 
 
 def as_declared(op: Definition, values: Sequence[Any], device: str | None = None) -> list[Any]:
-    """The values of such a call as a user passes them, with the default generator."""
+    """Convert a plain call's values back to what a user passes, with the default generator."""
     found = list(values[: len(op.declared.schema.arguments)])
     for index, each in enumerate(op.declared.schema.arguments):
         if each.type.base in ("Generator", "Device"):
@@ -62,7 +62,7 @@ def size_of(op: Definition, case: Case) -> int:
 
 
 def describe(op: Definition, case: Case) -> str:
-    """The call, with its data if there is little."""
+    """Describe the call, including its data if there are at most 16 elements."""
     text = f"{op.name}({describe_call(op, specs_of(op, case))})"
     if size_of(op, case) > 16:
         return text
@@ -79,7 +79,7 @@ class Cases:
         self.resized = functools.cache(self._resized)
 
     def dtypes(self) -> list[DType]:
-        """Those that the samples name, or else the floating-point ones that the op can take."""
+        """The dtypes that the samples name, or the floating-point dtypes that the op accepts."""
         op = self._op.declared
         if op.sample_dtypes is not None:
             return list(op.sample_dtypes)
@@ -92,7 +92,7 @@ class Cases:
         return [case for case in self.samples(dtype) if case.culprit is not None]
 
     def at_sizes(self, dtype: str, sizes: Iterable[int]) -> list[Case]:
-        """The good samples with one size changed at a time, as far as the op takes them."""
+        """The good samples with one size changed at a time, without those that the op rejects."""
         return [case for size in sizes for case in self.resized(dtype, size)]
 
     def is_valid(self, case: Case) -> bool:
@@ -139,10 +139,10 @@ class Cases:
         return kept
 
     def _stretched(self, case: Case, size: int) -> Iterator[Case]:
-        """For samples with fixed shapes: every dimension of one length gets `size` instead."""
+        """Resize a sample with fixed shapes: set all dimensions of one length to `size`."""
         tensors = inputs_of(self._op, case.values)
         if not all(tensor.dtype.is_floating and tensor.array.size for tensor in tensors):
-            return  # Indices would no longer fit.
+            return  # Resizing could put an index out of range.
         for length in sorted({dim for tensor in tensors for dim in tensor.shape}):
 
             def stretch(tensor: SampleTensor, length: int = length) -> SampleTensor:

@@ -1,6 +1,6 @@
 """The checks of one call in one framework. Each raises if the op fails it.
 
-One that cannot judge a call returns the reason.
+A check that cannot judge a call returns the reason as a string.
 """
 
 from __future__ import annotations
@@ -119,7 +119,7 @@ class Checks:
         return None
 
     def numbers(self, case: Case, *, graph: bool = False) -> None:
-        """The results that are numbers, as the op's own function gives them."""
+        """Check the results that are numbers, as the op's public function returns them."""
         op, declared = self._op, self._op.declared
         values = as_declared(op, self._tensors(case.values, layouts.dense), self._device)
         outputs = self._harness.call(declared, values, graph=graph)
@@ -131,7 +131,8 @@ class Checks:
             what, number = f"'{output.name}'", outputs[index]
             if not graph and type(number).__name__ != output.type.base.replace("SymInt", "int"):
                 raise Mismatch(f"{what} is {describe(number)}, but should be {output.type.base}")
-            # One that the kernel gives may follow from a draw, which is not this call's.
+            # A number that a random kernel computes may depend on the draw, and this call's draw
+            # differs from the oracle's.
             is_drawn = bool(declared.generators) and inferred[index] is None
             tolerance = self._tolerance(case) if output.type.base == "float" else 0
             for expected in (inferred[index], None if is_drawn else exact.get(index)):
@@ -141,7 +142,7 @@ class Checks:
                     compare(what, *pair, tolerance, slack=slack)
 
     def effect(self, case: Case) -> str | None:
-        """A graph must reach the kernel that an eager call does, even if the op gives nothing."""
+        """Check that a graph runs the same kernel as an eager call, even with no results."""
         op, reached = self._op, []
         for graph in (False, True):
             values = as_declared(op, self._tensors(case.values, layouts.dense), self._device)
@@ -196,7 +197,7 @@ class Checks:
                 )
                 compare(what, harness.array(tensor), sample.array, 0)
         references = (not self._draws_its_own and oracle.outputs) or [None] * len(outputs)
-        # A token, which comes after the declared outputs, holds nothing.
+        # Skip any token after the declared outputs, since it holds no data.
         for name, output, spec, reference in zip(
             op.declared.output_names, outputs, oracle.specs, references, strict=False
         ):

@@ -8,7 +8,8 @@ import numpy as np
 
 from unified_ops.core.dtypes import DType
 
-# A few roundings in each dtype. MindSpore rounds a Python float to float32 even for float64 data.
+# Each allows for a few roundings. That of float64 is loose, because MindSpore rounds a Python float
+# to float32 even for float64 data.
 _TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 3e-5, "float64": 1e-6}
 
 
@@ -17,7 +18,7 @@ class Mismatch(AssertionError):
 
 
 def tolerance_of(dtypes: Iterable[DType]) -> float:
-    """That of the coarsest of these dtypes."""
+    """The tolerance of the least precise of these dtypes."""
     return max((_TOLERANCES.get(each, 0) for each in dtypes), default=0)
 
 
@@ -30,7 +31,11 @@ def compare(
     slack: float = 0,
     least_scale: float = 0,
 ) -> None:
-    """An element may be off by `tolerance` times its own size plus the array's usual one."""
+    """Raise `Mismatch` if the arrays differ.
+
+    An element may be off by `slack`, plus `tolerance` times the sum of its own magnitude and the
+    array's typical magnitude.
+    """
     if actual.shape != expected.shape:
         raise Mismatch(f"{what} has the shape {actual.shape}, but should have {expected.shape}")
     if tolerance == 0 and slack == 0:

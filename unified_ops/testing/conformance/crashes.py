@@ -1,8 +1,8 @@
 """Say which call was under way when a process died.
 
-Work that can be forked runs in a child, and a crash becomes a failure. A framework that has
-started its threads cannot be forked, so there a watcher process prints the call after we are gone.
-Neither needs a signal handler, which frameworks replace with their own.
+Where possible the work runs in a forked child, and a crash becomes a failed check. A framework that
+has started its threads cannot be forked. In that case a watcher process prints the call after this
+process has died. Neither way needs a signal handler, which frameworks would replace with their own.
 """
 
 from __future__ import annotations
@@ -69,7 +69,7 @@ def announce(place: Place | None) -> None:
 
 @contextlib.contextmanager
 def watched() -> Iterator[None]:
-    """If the process dies inside this context, the last place is printed to stderr."""
+    """If the process dies inside this context, print the last announced `Place` to stderr."""
     global _listener
     if _listener is not None:
         yield
@@ -83,7 +83,8 @@ def watched() -> Iterator[None]:
                 text = f"unified_ops: {where}: the process crashed\n    for {place.call}\n"
                 os.pwrite(note.fileno(), text.encode(), 0)
 
-        # Its input ends when we die. It then reads the note from its standard output.
+        # The watcher's stdin closes when this process dies. The watcher then prints the note, which
+        # is the file open as its stdout.
         command = ["/bin/sh", "-c", "read -r _; cat 0<&1 >&2"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=note) as watcher:
             _listener = write
@@ -91,13 +92,15 @@ def watched() -> Iterator[None]:
                 yield
             finally:
                 _listener = None
-                watcher.kill()  # A worker that a framework has forked may hold its input open.
+                # Closing its stdin is not enough: a worker that a framework forked may hold the
+                # pipe open.
+                watcher.kill()
 
 
 def isolated(work: Callable[[], Iterable[T]], timeout: float | None = None) -> Iterator[T]:
-    """What `work` yields or raises in a forked child.
+    """Run `work` in a forked child, and yield or raise whatever it yields or raises.
 
-    Raises `Crash` if the child dies, or goes `timeout` seconds with neither an item nor a place.
+    Raises `Crash` if the child dies, or sends neither an item nor a `Place` for `timeout` seconds.
     """
     place = None
     with contextlib.closing(_Child(work)) as child:
@@ -105,7 +108,8 @@ def isolated(work: Callable[[], Iterable[T]], timeout: float | None = None) -> I
             kind, value = child.receive(timeout)
             if kind == "place":
                 place = value
-                announce(place)  # If we are a child too, our parent is waiting for a sign of life.
+                # If this process is also a child, this resets its parent's timeout.
+                announce(place)
             elif kind == "item":
                 yield value
             elif kind == "error":
@@ -118,7 +122,7 @@ def isolated(work: Callable[[], Iterable[T]], timeout: float | None = None) -> I
 
 
 class _Child:
-    """A forked process that sends messages. What it prints passes through us to stderr."""
+    """A forked process that sends messages. Its output is forwarded to this process's stderr."""
 
     def __init__(self, work: Callable[[], Iterable[Any]]) -> None:
         self._messages, messages = os.pipe()
@@ -126,7 +130,8 @@ class _Child:
         parent = os.getpid()
         _flush()
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About threads, of which the child uses none.
+            # Python warns about forking with threads running. The child uses none of them.
+            warnings.simplefilter("ignore")
             self._pid = os.fork()
         if self._pid == 0:
             os.dup2(stderr, 1)
@@ -150,7 +155,8 @@ class _Child:
             if timeout is not None and time.monotonic() - start > timeout:
                 return "lost", f"the process hung: it was killed after {timeout:g} seconds"
             self._read(_POLL_SECONDS if self._messages in self._open else 0.005)
-            # The pipes may never end, since a worker that a framework has forked holds them too.
+            # Poll for the child's exit. The pipes may never close, because a worker that a
+            # framework forked holds them too.
             ended, status = os.waitpid(self._pid, os.WNOHANG)
             if ended:
                 self._code = os.waitstatus_to_exitcode(status)
@@ -200,14 +206,14 @@ def _serve(work: Callable[[], Iterable[Any]], pipe: IO[bytes], parent: int) -> N
     global _listener
 
     def send(kind: str, value: Any) -> None:
-        _flush()  # The parent kills us once it has the last message.
+        _flush()  # The parent kills this process after the last message.
         data = pickle.dumps((kind, value))
         pipe.write(len(data).to_bytes(_LENGTH_BYTES, "little") + data)
         pipe.flush()
 
     code = 1
     try:
-        # A child that outlived a killed parent would keep hold of its device.
+        # Die with the parent. A child that outlived a killed parent would keep holding its device.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
         if os.getppid() == parent:
             _listener = lambda place: send("place", place)  # noqa: E731
@@ -225,13 +231,14 @@ def _serve(work: Callable[[], Iterable[Any]], pipe: IO[bytes], parent: int) -> N
             print(request.code, file=sys.stderr)
     finally:
         _flush()
-        os._exit(code)  # The parent's exit handlers and open contexts are not ours to run.
+        os._exit(code)  # Skip the exit handlers and open contexts inherited from the parent.
 
 
 def _portable(error: Exception) -> Exception:
-    """`error` with the child's traceback as a note, or else its text, if it is not ours to load.
+    """A copy of `error` that the parent can unpickle, with the child's traceback as a note.
 
-    Loading an exception imports the module of its type, which may be a framework.
+    Unpickling an exception imports the module of its type, which may be a framework. So an error
+    that is neither built in nor ours is replaced by its text.
     """
     copy: Exception = OpRuntimeError(f"{type(error).__name__}: {error}")
     if type(error).__module__.partition(".")[0] in ("builtins", "unified_ops"):

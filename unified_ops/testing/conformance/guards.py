@@ -15,7 +15,8 @@ from unified_ops.core.plugins.harness import Harness
 from unified_ops.kernels.runtime.native import native
 from unified_ops.testing.conformance.comparison import Mismatch
 
-# As a float of any width this is NaN, so what reads a guard, or leaves a result unwritten, shows.
+# These bytes are NaN in any float dtype. So a kernel that reads a guard, or leaves part of a result
+# unwritten, gives NaN.
 _POISON = 0xFF
 _LEAST_GUARD = 1 << 14
 
@@ -39,7 +40,7 @@ class _Guarded:
 def call_with_guards(
     harness: Harness, op: Definition, case: Case
 ) -> tuple[Sequence[Any], list[Any]]:
-    """The call's values and its outputs, if the kernel stayed within them."""
+    """Make the call and return its values and outputs. Raises if the kernel wrote to a guard."""
     guarded: list[_Guarded] = []
 
     def empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
@@ -62,6 +63,6 @@ def call_with_guards(
     named += zip(op.output_names, outputs, strict=True)
     names = {id(array): name for name, value in named for array in call_values.flatten([value])}
     for each in guarded:
-        # A result whose size depends on the data is copied out of the memory that the kernel had.
+        # A result with a data-dependent size is a copy, so the kernel's buffer has no known name.
         each.check(names.get(id(each.array), op.output_names[0]))
     return values, outputs

@@ -24,7 +24,10 @@ COMPILERS = {"torch": "compile", "mindspore": "ast", "paddle": "graph"}
 
 
 def check(op: Definition, case: Case, framework: str, device: str, graphs: bool) -> str | None:
-    """Raises with the smallest program that fails. Returns the reason if none could be judged."""
+    """Run the op in generated programs, and raise with the smallest one that fails.
+
+    Returns the reason if no program could be judged.
+    """
     vocabulary = vocabulary_of(op, case)
     modes = [_eager(framework)] * _EAGER_PROGRAMS + [_compiled(framework)] * graphs
     reasons = [_check_one(vocabulary, mode, seed, device) for seed, mode in enumerate(modes)]
@@ -49,7 +52,8 @@ def _check_one(vocabulary: Vocabulary, mode: Mode, seed: int, device: str) -> st
     raise Mismatch(f"{what}, in {mode.name} (backward: {program.backward})\n{source}")
 
 
-# These keep further from a framework's own faults, since a crash would end the caller's process.
+# These modes avoid more of the frameworks' own bugs than the full modes do, because a crash here
+# would end the caller's process.
 def _eager(framework: str) -> Mode:
     mode = MODES[f"{framework}-eager"]
     return replace(mode, backwards=("none", "first")) if framework == "mindspore" else mode

@@ -69,7 +69,7 @@ def conformance_test(ops: Iterable[Op | str], **options: Any) -> Callable[..., N
 
 
 def _check(op: Op | str, **options: Any) -> str | None:
-    """Raises if the op fails, and gives the reason if it was skipped."""
+    """Raise an error if the op fails. Return the reason if it was skipped."""
     definition = definition_of(op)
     outcomes = list(run_kit(definition, **options))
     failures = [f"[{each.framework}] {text}" for each in outcomes for text in each.failures]
@@ -87,7 +87,7 @@ def run_kit(
     device: str = "cpu",
     graphs: bool = True,
 ) -> Iterator[Outcome]:
-    """One outcome for each framework, until one finds that the op damages the process."""
+    """Yield an outcome for each framework. Stop if the op crashes or writes out of bounds."""
     registry.register(op)
     named = frameworks is not None
     names = [frameworks] if isinstance(frameworks, str) else list(frameworks or ())
@@ -114,23 +114,23 @@ def run_kit(
 
 
 def in_order(frameworks: Iterable[str], device: str) -> list[str]:
-    """On the CPU, NumPy goes first, asked for or not."""
+    """Order the frameworks. On the CPU, NumPy goes first even if it was not asked for."""
     names = dict.fromkeys([*(["numpy"] if device == "cpu" else []), *frameworks])
     return sorted(names, key=lambda name: name != "numpy")
 
 
 def is_screened(op: Definition, device: str) -> bool:
-    """Whether the op must do no damage in NumPy before it runs in a framework.
+    """Whether the op must pass in NumPy without a crash or an overrun before it runs elsewhere.
 
-    NumPy alone can be forked, so a crash there ends only a child, and its guard bytes catch an
-    overrun before that can corrupt a framework's heap.
+    Only NumPy can run in a forked child, where a crash ends just the child. Its guard bytes also
+    catch an overrun before that can corrupt a framework's heap.
     """
     return device == "cpu" and bool(op.kernels.get("cpu"))
 
 
 def harness_of(framework: str, device: str) -> Harness:
     """Imports the framework. Raises OpNotImplementedError if it lacks the device."""
-    importlib.import_module("unified_ops.numpy")  # The oracle's home.
+    importlib.import_module("unified_ops.numpy")  # The oracle needs the NumPy adapter.
     importlib.import_module(f"unified_ops.{framework}")
     return extensions.load_adapter(framework).harness(device)
 

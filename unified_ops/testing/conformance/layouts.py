@@ -54,7 +54,7 @@ def _sliced(step: int) -> Layout:
 
 
 def broadcast(harness: Harness, sample: SampleTensor) -> Any:
-    """For a sample that `repeating` has made."""
+    """A broadcast view of the first row. `sample` must come from `repeating`."""
     if not _can_repeat(sample):
         return dense(harness, sample)
     return harness.expanded(harness.tensor(sample.array[:1], sample.dtype), sample.shape)

@@ -21,7 +21,8 @@ from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.xp.reference import differs, evaluate
 from unified_ops.testing.conformance.cases import as_declared, size_of, specs_of
 
-# Above this many elements, a tape over the reference stands in for finite differences.
+# Above this many elements, the oracle differentiates the reference with a tape instead of using
+# finite differences.
 _MOST_DIFFERENCES = 256
 # The second order is worked out for at most this many elements of each input.
 _MOST_SECOND_DIFFERENCES = 24
@@ -32,7 +33,8 @@ class Oracle:
         self._op, self._case = op, case
         self._inferred = op.infer(specs_of(op, case))
         self._values = op.map_tensors(case.values, _exact)
-        # The arguments that have gradients, and those of them that the sample lets us check.
+        # `wrt` lists the arguments that have gradients. `varied` lists those that the sample lets
+        # us check.
         self.wrt = [
             index
             for index in op.tensor_arguments
@@ -62,7 +64,7 @@ class Oracle:
 
     @functools.cached_property
     def outputs(self) -> list[Any] | None:
-        """None for an op that has no reference."""
+        """The reference's outputs, or None if the op has no reference."""
         return self._evaluate(self._values) if self._op.reference else None
 
     @functools.cached_property
@@ -121,7 +123,7 @@ class Oracle:
 
     @functools.cached_property
     def directions(self) -> list[Any]:
-        """Random data like each of `varied`."""
+        """Random data in the shape of each argument in `varied`."""
         sampler = Sampler("float32", {}, 2)
         return [
             map_items(self._case.values[i], lambda x: sampler.tensor(*x.shape, dtype=x.dtype))
@@ -132,7 +134,7 @@ class Oracle:
     def second_gradients(self) -> list[Any]:
         """What `Harness.second_gradients` should give, and NaN where that is not known.
 
-        They are finite differences alone, since adapters use the tape for their own second order.
+        Only finite differences are used, because adapters use the tape for their own second order.
         """
         inputs = [map_items(self._values[i], self._second_differences) for i in self.varied]
         with np.errstate(all="ignore"):
@@ -207,7 +209,7 @@ class Oracle:
 
 
 def _settled(coarse: Any, fine: Any) -> np.ndarray:
-    """A difference, or NaN where it depends on the step, as it does near a kink."""
+    """A finite difference, or NaN where it depends on the step size, as it does near a kink."""
     return np.where(np.isclose(coarse, fine, 1e-4, 1e-4), fine, np.nan)
 
 

@@ -12,8 +12,8 @@ Status = Literal["passed", "failed", "skipped"]
 class Result:
     """One check. `reason` says why it failed or was skipped.
 
-    `calls` counts the calls that passed. A bad sample that is refused is among them, but is
-    neither a kernel's call nor the reference's.
+    `calls` counts the calls that passed. That includes bad samples that were rejected, which count
+    in neither `kernel_calls` nor `reference_calls`.
     """
 
     check: str

@@ -1,4 +1,4 @@
-"""The checks of a random op: a seed repeats it, and it has the distribution of its reference."""
+"""Check that a random op repeats for the same seed, and has its reference's distribution."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from unified_ops.testing.conformance.oracle import Oracle
 
 _DRAWS = 200
 _CALLS_IN_A_ROW = 8
-# A right op strays this many standard errors less than once in a million comparisons.
+# A correct op is off by this many standard errors in fewer than one in a million comparisons.
 _MOST_ERRORS = 5.5
 _STEP = 2.0**-6
 
@@ -50,10 +50,10 @@ def repeatability(
 
 
 def distribution(op: Definition, harness: Harness, device: str, case: Case, oracle: Oracle) -> None:
-    """Compare a few statistics of each floating-point result, or of any if there is none."""
+    """Compare statistics of each floating-point result, or of all results if none is a float."""
     harness.seed(1)
     expected = [_of_reference(op, oracle, seed) for seed in range(_DRAWS)]
-    # A sample that leaves nothing to chance needs no more than a few calls.
+    # If the sample's results do not depend on the draw, a few calls are enough.
     count = _DRAWS if len(set(map(_bytes, expected))) > 1 else _CALLS_IN_A_ROW
     actual = [_call(op, harness, device, case) for _ in range(count)]
     dtypes = [spec.dtype for spec in flatten(_of_tensors(op, oracle.specs))]
@@ -77,7 +77,7 @@ def distribution(op: Definition, harness: Harness, device: str, case: Case, orac
 
 
 def slope(op: Definition, harness: Harness, case: Case, oracle: Oracle, graph: bool) -> str | None:
-    """Compare the gradients with a difference of the device's own results, for one fixed draw."""
+    """Compare the gradients with a finite difference of the device's results, for a fixed draw."""
     if any(each.dtype.is_half for each in flatten(case.values[i] for i in oracle.varied)):
         return "half precision is too coarse for differences on the device"
     cotangents = [map_items(g, lambda x: layouts.dense(harness, x)) for g in oracle.cotangents]
@@ -133,14 +133,18 @@ def _bytes(arrays: _Arrays) -> bytes:
 
 
 def _signs(draws: Sequence[np.ndarray]) -> Any:
-    """Those of each element's mean, so that elements do not cancel in a sum."""
+    """The sign of each element's mean. Multiplying by it stops elements cancelling in a sum."""
     if len({each.shape for each in draws}) > 1:
         return 1
     return np.where(np.mean(draws, axis=0) < 0, -1, 1)
 
 
 def _statistics(draws: Sequence[np.ndarray], signs: Any) -> list[np.ndarray]:
-    """Each has a value for each draw. The last grows if the elements are not independent."""
+    """Three statistics, each with one value for each draw.
+
+    They are the sum, the sum of squares and the spread of the sum. The spread grows if the elements
+    are not independent.
+    """
     finite = [np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in draws]
     sums = np.array([(each * signs).sum() for each in finite])
     return [sums, np.array([(each * each).sum() for each in finite]), np.abs(sums - sums.mean())]

@@ -25,12 +25,15 @@ from unified_ops.testing.conformance.suite import SUITE, Check, Skipped, Subject
 
 _KERNELS = "kernels"
 _MOST_REASONS = 3
-# Frameworks share an op's cases, and with them what the oracle has worked out.
+# All frameworks share an op's cases, so the oracle computes each case's answers only once.
 _cases_of = functools.lru_cache(maxsize=4)(Cases)
 
 
 def why_not_taken(op: Definition, framework: str, cases: Cases) -> str | None:
-    """For an adapter from another package, which has only ops of tensors with inferred shapes."""
+    """Why an adapter from another package cannot run the op, or None if it can.
+
+    Such an adapter supports only plain ops with no host tensors and no data-dependent sizes.
+    """
     if type(extensions.load_adapter(framework))._install_front is not Adapter._install_front:
         return None
     good = [case for dtype in cases.dtypes()[:1] for case in cases.good(dtype)]
@@ -154,7 +157,7 @@ class Run:
         return None
 
     def _check_kernels(self) -> None:
-        """Comparing the reference with itself says nothing about a kernel."""
+        """Check that a kernel ran. Otherwise the suite only compared the reference with itself."""
         outcome, subject = self._outcome, self._subject
         if not self._declared:
             raise Skipped(self._elsewhere())
@@ -180,7 +183,10 @@ class Run:
         return f"{kernel} declined: {'; '.join(map(str, answers[:_MOST_REASONS]))}"
 
     def _answers(self, kernel: Kernel, cases: Sequence[Case]) -> list[str | None]:
-        """The kernel's reasons for declining these cases, each once. None if it takes one."""
+        """The kernel's distinct reasons for declining these cases.
+
+        None among them means it takes one.
+        """
         op = self._op
         usable = (case for case in cases if self._has_data(case))
         found = (
@@ -195,7 +201,7 @@ class Run:
         return any(math.prod(largest(spec).shape) for spec in specs)
 
     def _elsewhere(self) -> str:
-        """For an op that has no kernel on this device."""
+        """Say that the op has no kernel on this device, and name the devices that have one."""
         devices = [
             (backend.device_types or (backend.name,))[0]
             for backend in extensions.backends()

@@ -1,6 +1,6 @@
 """The kit's checks, in the order in which they run, and the calls that each is made on.
 
-To add one, write its function of one call, and give it an entry in `SUITE`.
+To add a check, write a function that checks one call, and give it an entry in `SUITE`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from unified_ops.testing.conformance.cases import Cases, specs_of
 from unified_ops.testing.conformance.checks import Checks, oracle_of
 from unified_ops.testing.programs.sampled import why_unfit
 
-# Empty, one, and odd lengths on both sides of the widest vector step.
+# Sizes 0 and 1, and odd lengths below and above the widest vector step.
 _EDGE_SIZES = (0, 1, 7, 33, 131)
 _FEW_EDGE_SIZES = (0, 1, 33)
 
@@ -52,12 +52,15 @@ class Subject:
 
 
 class Check(NamedTuple):
-    """`calls` gives the cases, or raises `Skipped`.
+    """One check of the suite.
 
-    `run` checks one. It raises if the op fails, and returns a reason if it could not judge that
-    case. The check is skipped if one in `after` failed. With `shrinks`, smaller cases are tried
-    after a failure. Without `computes`, the calls are not meant to reach a kernel or the reference.
-    A check is not even listed for a plain op of which `applies` is false.
+    - `calls` returns the cases to check, or raises `Skipped`.
+    - `run` checks one case. It raises if the op fails, and returns a reason if it cannot judge the
+      case.
+    - `after` names earlier checks. If one of them failed, this check is skipped.
+    - `shrinks` says to try smaller cases after a failure.
+    - `computes` is False if the calls are not meant to reach a kernel or the reference.
+    - `applies` takes the plain op. If it returns false, the check is not even listed.
     """
 
     title: str

@@ -1,1 +1,1 @@
-"""Seeded programs that mix our ops with a framework's own, and what each should give."""
+"""Generate seeded programs that mix our ops with a framework's own, and their expected results."""

@@ -1,4 +1,4 @@
-"""Draw a program from a seed."""
+"""Generate a random program from a seed."""
 
 from __future__ import annotations
 
@@ -33,10 +33,11 @@ _AIMS = (Hazard.OURS_TO_SAVED, Hazard.VIEW, Hazard.SAVED, Hazard.VIEW, Hazard.AR
 
 
 def generate(seed: int, mode: Mode, vocabulary: Vocabulary, risk: float = 0.1) -> Program:
-    """A program that calls one of our ops, and that the oracle can judge. Raises `Invalid`.
+    """Generate a program that calls one of our ops and that the oracle can judge.
 
-    `risk` is the chance that it may meet each hazard that is not safe in `mode`. Few then do, so
-    unless that is 0, every eighth seed is drawn again and again until it meets a chosen hazard.
+    `risk` is the chance that the program is allowed each hazard that is not safe in `mode`. Few
+    programs then really contain one. So unless `risk` is 0, every eighth seed is redrawn until its
+    program contains a chosen hazard. Raises `Invalid` if no draw succeeds.
     """
     rng = random.Random(f"{mode.name} {seed}")
     aims = {_AIMS[seed // 8 % len(_AIMS)]} if risk and seed % 8 == 7 else set()
@@ -78,7 +79,8 @@ class _Draw:
                 or not (each.writes and "a write in place" in mode.lacks)
             )
         ]
-        # How often a hook acts in a second order depends on what each backward has saved.
+        # No hooks in a second order, where the number of hook calls depends on what each backward
+        # saved.
         self._has_hooks = mode.hooks and self._start.backward in ("first", "repeated")
 
     def program(self) -> Program:
@@ -107,7 +109,7 @@ class _Draw:
         return program
 
     def _statement(self, kinds: dict[str, str], depth: int) -> Step | Block:
-        """It adds the variables that it defines to `kinds`."""
+        """Draw one statement, and add the variables that it defines to `kinds`."""
         constructs = [each for each in self._mode.constructs if self._suits(each, depth)]
         if constructs and self._rng.random() < (0.3, 0.05, 0)[depth]:
             return self._block(self._rng.choice(constructs), kinds, depth)
@@ -116,7 +118,8 @@ class _Draw:
     def _suits(self, construct: Construct, depth: int) -> bool:
         if construct in RECOMPUTED or construct == "saved hooks":
             backward = self._start.backward
-            # These free what they have saved, so only torch's other kinds take a second backward.
+            # These constructs free what they saved. Only torch's non-reentrant ones allow a second
+            # backward.
             is_kept = self._mode.framework == "torch" and construct != "reentrant"
             if depth or backward == "none" or (backward == "repeated" and not is_kept):
                 return False
@@ -138,7 +141,7 @@ class _Draw:
         if self._mode.framework == "mindspore" and form.op and registry.get(form.op).is_plain:
             styles.append("class")
         hooked = self._has_hooks and rng.random() < 0.08
-        # The hook of an unused one among several results gets None, which a compiled hook fails on.
+        # If one of several results is unused, its hook gets None. A compiled hook fails on None.
         hooked &= len(results) == 1 or self._mode.compiler == "eager"
         return Step(form, operands, results, rng.choice(styles) if form.op else "native", hooked)
 
@@ -157,7 +160,10 @@ class _Draw:
         return Block(construct, operands, tuple(arms), result)
 
     def _pick(self, kinds: dict[str, str], wanted: Sequence[str]) -> str:
-        """Recent variables are the likeliest, so that statements depend on each other."""
+        """Pick a variable.
+
+        Recent ones are the most likely, so that statements depend on each other.
+        """
         names = [name for name, kind in kinds.items() if kind in wanted]
         given = {each.name: 2 if each.role == "leaf" else 1 for each in self._start.given}
         weights = [given.get(name, 2 + 10 / (len(names) - i)) for i, name in enumerate(names)]

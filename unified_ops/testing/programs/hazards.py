@@ -1,4 +1,4 @@
-"""Follow a program's memory, to tell whether it has one meaning, and where a framework may fail."""
+"""Track a program's memory, to tell whether it is well defined and where a framework may fail."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ENDS_IN_VIEW = re.compile(r"\.reshape\(\([\d, ]+\)\)$")
 
 
 class Hazard(enum.Enum):
-    """Something that has one meaning, but that some framework's own ops refuse or get wrong."""
+    """Something that is well defined, but that some framework's own ops refuse or get wrong."""
 
     VIEW = "a write to a view, or to a tensor that has one"
     ARGUMENT = "a write to an argument"
@@ -34,7 +34,7 @@ class Hazard(enum.Enum):
 
 
 class Invalid(Exception):
-    """The program has no meaning, or another in each framework."""
+    """The program is not well defined, or means something different in each framework."""
 
 
 @dataclass(eq=False)
@@ -58,7 +58,7 @@ Scope = dict[str, Variable]
 
 
 class Analysis:
-    """Raises `Invalid`. `scope` holds the variables at the program's end."""
+    """Finds a program's `hazards`, or raises `Invalid`. `scope` holds the variables at its end."""
 
     def __init__(self, program: Program) -> None:
         self.hazards: set[Hazard] = set()
@@ -114,7 +114,7 @@ class Analysis:
                 scope[names[key]] = replace(source, kind=kind)
             else:
                 memory = _Memory(has_gradient=has_gradient and key not in form.constants)
-                # Where a form ends by reshaping the op's result, it gives a view.
+                # A form that ends by reshaping the op's result gives a view.
                 memory.viewed = bool(_ENDS_IN_VIEW.search(form.ours))
                 scope[names[key]] = Variable(kind, replace(memory, statement=statement))
         for key in form.saves if has_gradient else ():

@@ -58,7 +58,7 @@ DIALECTS = {
         row_max="ms.ops.amax(A, -1, True)",
         beside="ms.ops.cat([A, B], -1)",
         transposed="ms.ops.transpose(A, (1, 0))",
-        increase="A.copy_(A + B)",  # On the CPU, its `add_` does nothing.
+        increase="A.copy_(A + B)",  # MindSpore's `add_` does nothing on the CPU.
         stop="ms.ops.stop_gradient(A)",
         single="A.astype(ms.float32)",
     ),
@@ -70,7 +70,7 @@ DIALECTS = {
         row_max="A.max(-1, keepdim=True)",
         beside="paddle.concat([A, B], -1)",
         transposed="A.transpose([1, 0])",
-        assign="A.add_(B - A)",  # Its `assign` has no second order.
+        assign="A.add_(B - A)",  # Paddle's `assign` has no second-order gradient.
         stop="(A * 1.0).detach()",  # A graph may overwrite what `A.detach()` shares with `A`.
     ),
 }
@@ -80,15 +80,19 @@ DIALECTS = {
 class Mode:
     """What the framework's own ops can do in one mode.
 
-    Its programs meet the hazards in `safe` freely, and the others seldom. `variants` are ways to
-    compile a program, each with its share. `spellings` replace those of the dialect. No program
-    with a second order has a native statement, or a construct, with a word of `first_order_only`.
-    Our ops may refuse a program that meets a hazard, or for a cause that has a word of `lacks`.
-    They always refuse the ops in `refused`, so those are not drawn.
-
-    Native ops give wrong values for the hazards in `faults`, so ours need not give the very same.
-    Whether they do for those in `never` hangs on details that a twin changes, so none is drawn.
-    So does whether a `while` of theirs ends in one of `loop_errors`.
+    - `safe`: the hazards that programs contain freely. They contain the others seldom.
+    - `variants`: the ways to compile a program, each with its share of the programs.
+    - `spellings`: entries that replace those of the framework's dialect.
+    - `first_order_only`: a program with a second order uses no native statement or construct that
+      contains one of these words.
+    - `lacks`: our ops may refuse a program for a cause that contains one of these words. They may
+      also refuse any program that contains a hazard.
+    - `refused`: the ops that are always refused, and so are never generated.
+    - `faults`: the hazards for which native ops give wrong values. Our ops need not give the same
+      wrong values.
+    - `never`: the hazards that are never generated. Whether native ops get them wrong depends on
+      details that differ between a program and its native twin.
+    - `loop_errors`: errors that the framework's `while` may raise, depending on such details.
     """
 
     framework: str
@@ -117,10 +121,11 @@ class Mode:
 
 _ONCE: tuple[Backward, ...] = ("none", "first")
 _FLOW: tuple[Construct, ...] = ("if", "for", "while", "function")
-# Some compilers drop a write that is a method's call, if its result is unused.
+# Write by indexing, because some compilers drop an in-place method call whose result is unused.
 _BY_INDEX = {"increase": "A[:] = A + B", "assign": "A[:] = B"}
 
-# Where a function is broken into graphs, nothing notices a write to what an earlier one has saved.
+# If a function is split into several graphs, nothing detects a write to a tensor that an earlier
+# graph saved.
 _ACROSS_GRAPHS = Hazard.SAVED, Hazard.OURS_TO_SAVED
 
 _TORCH = Mode(
@@ -139,7 +144,8 @@ _TORCH_COMPILE = replace(
     constructs=(*_FLOW, "recompute"),
     variants={"aot_eager": 80, "dynamic": 15, "inductor": 5},
 )
-# MindSpore keeps no graph after a backward, so a program's second call is its repeat.
+# MindSpore keeps no graph after a backward, so there is no "repeated" backward. The program's
+# second call covers that case.
 _MINDSPORE = Mode(
     "mindspore",
     "eager",
@@ -179,7 +185,7 @@ _MINDSPORE_TRACE = Mode(
 _PADDLE = replace(
     _TORCH, framework="paddle", first_order_only=("recompute", "reentrant", "saved hooks", "beside")
 )
-# A later op may overwrite a part of a `concat`.
+# Concatenate copies, because a later op may overwrite an input of a `concat`.
 _OF_COPIES = {"beside": "paddle.concat([A * 1.0, B * 1.0], -1)"}
 _PADDLE_GRAPH = Mode("paddle", "graph", _ONCE, _FLOW, spellings=_BY_INDEX | _OF_COPIES)
 _PADDLE_LOOP_ERRORS = "middle_N should exist", "Tensor holds no memory", "Segmentation fault"

@@ -1,6 +1,7 @@
-"""What a program should give: its native twin in float64 NumPy, and finite differences of that.
+"""A program's expected results, from its native twin: the same program without our ops.
 
-It shares no code with any framework, kernel or written backward.
+The twin runs in float64 NumPy, and its gradients come from finite differences. It shares no code
+with any framework, kernel or backward.
 """
 
 from __future__ import annotations
@@ -24,11 +25,12 @@ from unified_ops.testing.programs.vocabulary import FIXED
 
 Arrays = dict[str, np.ndarray]
 
-# Of an array's largest element, or of 1. A fault of order or of effect is far larger.
+# Relative to an array's largest element, or to 1 if that is larger. A wrong order of ops or a lost
+# effect causes a far larger error.
 TOLERANCE = 1e-3
 _LARGEST = 200
 _STEP, _SECOND_STEP = 1e-5, 1e-4
-# Of a larger input, only this many elements have their gradient worked out.
+# For a larger input, the gradient is computed for only this many elements.
 _MOST_DIFFERENCES = 16
 
 
@@ -48,7 +50,10 @@ def labels(program: Program) -> list[str]:
 
 
 def difference(found: np.ndarray, right: np.ndarray, tolerance: float = TOLERANCE) -> str | None:
-    """NaN in `right` stands for any value. A 0-d zero in `found` stands for no gradient."""
+    """Describe the first mismatch, or return None.
+
+    NaN in `right` matches any value. A 0-d zero in `found` means that there is no gradient.
+    """
     if found.shape != right.shape and (found.shape or found):
         return f"has the shape {found.shape}, but should have {right.shape}"
     found, right = np.broadcast_to(found, right.shape).astype(float), right.astype(float)
@@ -62,7 +67,7 @@ def difference(found: np.ndarray, right: np.ndarray, tolerance: float = TOLERANC
 
 @functools.lru_cache(maxsize=8)
 def expected(program: Program) -> list[Arrays]:
-    """An array for each label, for each call. Raises `Invalid` where rounding would decide it."""
+    """The expected arrays by label, for each call. Raises `Invalid` if rounding affects one."""
     twin, found = _Twin(program), []
     state = {each.name: each.data[0] for each in program.inputs("state")}
     with np.errstate(all="ignore"):
@@ -74,7 +79,11 @@ def expected(program: Program) -> list[Arrays]:
 
 
 class _Twin:
-    """A tensor that passes no gradient is `held`: while inputs vary, it keeps its first value."""
+    """Runs the native twin in NumPy.
+
+    A tensor that passes no gradient goes through `held`, which keeps its first value while the
+    finite differences vary the inputs.
+    """
 
     def __init__(self, program: Program) -> None:
         self._program, self._leaves = program, leaves(program)
@@ -146,7 +155,7 @@ class _Twin:
         return self._held[self._count - 1].copy()
 
     def _reference(self, name: str, /, **arguments: Any) -> list[np.ndarray]:
-        """The twin of an op that has no formula here. It gives the tensors of its new results."""
+        """The twin of an op with no formula in the vocabulary. Returns its new result tensors."""
         op = registry.get(name)
         values = op.normalize(op.bind((), arguments))
         try:

@@ -1,4 +1,4 @@
-"""Ops in the forms that a plugin may take and no built-in has. Importing this registers them."""
+"""Ops in forms that a plugin may use but no built-in op has. Importing this registers them."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def _(xp: Any, grad_out: Any, x: Any) -> Any:
 
 @uo.op("programs::fan(Tensor[] xs, Tensor? bias=None) -> Tensor[]")
 def fan(xs: list[uo.TensorSpec]) -> list[uo.TensorSpec]:
-    """Lists and an optional tensor. Without `bias`, its reference returns an input as it is."""
+    """Lists and an optional tensor. Without `bias`, its reference returns an input unchanged."""
     return list(xs)
 
 
@@ -108,7 +108,7 @@ def _(xp: Any, grad_out: Any, x: Any) -> Any:
 
 @uo.op("programs::swap(Tensor(a!) x, Tensor(b!) y) -> ()")
 def swap() -> None:
-    """It writes two tensors, and its reference returns each as the other."""
+    """It writes two tensors, and its reference returns them swapped."""
 
 
 @swap.reference

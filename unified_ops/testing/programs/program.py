@@ -19,14 +19,14 @@ FUNCTIONS = ("function", *RECOMPUTED)
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """A statement with placeholders, which `takes` and `gives` map to kinds of tensor.
+    """A statement with placeholders. `takes` and `gives` map the placeholders to kinds of tensor.
 
-    `native` is its source, in the functions of `modes.Dialect`. Names that start with an underscore
-    are its own. If it stands for the op `op`, then `ours` is its source too, and `call` in that is
-    the op's call with `arguments`.
+    `native` is the statement's source, written with the functions of `modes.Dialect`. Names that
+    start with an underscore are its temporaries. If the form uses our op `op`, then `ours` is the
+    same statement written with that op, and `call` in it means the op called with `arguments`.
 
     A backward needs the tensors in `saves`. Those in `constants` get no gradient from this
-    statement. With `alias`, the first result is the first operand, or a view of it.
+    statement. If `alias` is set, the first result is the first operand, or a view of it.
     """
 
     native: str
@@ -43,7 +43,7 @@ class Form:
 
     @property
     def has_formula(self) -> bool:
-        """If not, `native` calls the op's reference, which only the oracle can."""
+        """False if `native` calls the op's reference, which only the oracle can run."""
         return "reference(" not in self.native
 
 
@@ -51,8 +51,8 @@ class Form:
 class Input:
     """A tensor from outside, with its data for each call.
 
-    A "leaf" has a gradient, and a "constant" is an argument without one. A "state" is no argument:
-    it is made once, from the first data, and keeps what each call writes.
+    A "leaf" is an argument with a gradient, and a "constant" is an argument without one. A "state"
+    is not an argument. It is made once, from the first data, and keeps what each call writes.
     """
 
     name: str
@@ -63,7 +63,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Step:
-    """With `hooked`, a tensor hook doubles the gradient of the first result."""
+    """One use of a form. With `hooked`, a tensor hook doubles the gradient of the first result."""
 
     form: Form
     operands: tuple[str, ...]
@@ -86,8 +86,10 @@ class Arm:
 
 @dataclass(frozen=True)
 class Block:
-    """An "if" has two arms and tests its operand. A loop runs twice, and carries `result`, which
-    starts as its operand. The other constructs have one arm and no operand.
+    """A control-flow construct, or a call of a nested function.
+
+    An "if" has two arms and tests its operand. A loop runs twice and carries `result`, which starts
+    as its operand. The other constructs have one arm and no operand.
     """
 
     construct: Construct
@@ -105,7 +107,7 @@ Body = tuple[Step | Block, ...]
 
 @dataclass(frozen=True)
 class Program:
-    """A function that returns a loss and `outputs`. `variant` is one of its mode's."""
+    """A function that returns a loss and `outputs`. `variant` is a key of its mode's `variants`."""
 
     given: tuple[Input, ...]
     body: Body
@@ -115,7 +117,7 @@ class Program:
     calls: int = 2
 
     def inputs(self, *roles: str) -> list[Input]:
-        """Those of `given` that it uses, and that have one of these roles."""
+        """The inputs in `given` that the program uses, and that have one of these roles."""
         used = {*free_names(self.body), *self.outputs}
         return [each for each in self.given if each.name in used and each.role in roles]
 

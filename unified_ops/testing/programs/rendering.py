@@ -38,7 +38,7 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 
 class Renderer:
-    """`text` defines `program`, and what that calls. In GRAPH_MODE, it is a cell."""
+    """The source `text` defines `program` and its helpers. In GRAPH_MODE, `program` is a cell."""
 
     def __init__(self, program: Program, mode: Mode) -> None:
         self._framework, self._dialect = mode.framework, mode.dialect
@@ -107,7 +107,7 @@ class Renderer:
         if block.construct in FUNCTIONS:
             return self._called(block, spelled)
         result, operands = block.result, [spelled.get(name, name) for name in block.operands]
-        # Paddle cannot differentiate a loop on data that ignores what it carries.
+        # Paddle cannot differentiate a data-dependent loop whose body ignores the carried value.
         kept = f" + {result} * 0.25" if block.construct == "while" else ""
         first, *other = (
             indented([*self._body(arm.body, spelled), f"{result} = {arm.result}{kept}"])
@@ -173,7 +173,10 @@ def _expression(text: str) -> ast.AST:
 
 
 def _passed(op: Definition, given: Mapping[str, str], *are_tensors: bool) -> str:
-    """The arguments of these kinds. The leading tensors go by position, and the rest by name."""
+    """Source for the tensor or non-tensor arguments.
+
+    Leading tensors go by position, others by name.
+    """
     texts, by_position = [], True
     for each in op.schema.arguments:
         if each.type.is_tensor in are_tensors:

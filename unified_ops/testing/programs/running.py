@@ -1,4 +1,4 @@
-"""Run scripts: in this process, or in a worker whose crash or hang we survive."""
+"""Run scripts, either in this process or in a worker process that may crash or hang."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ import numpy as np
 from unified_ops.testing.simulator import Simulator, simulate_ascend
 
 _serial = itertools.count()
-# Compilers keep every graph that they have made.
+# Workers are restarted after this many scripts, because compilers keep every graph that they make.
 _SCRIPTS_PER_WORKER = 250
 
 
@@ -43,7 +43,7 @@ Outcome = list[dict[str, np.ndarray]] | Raised | Died
 
 
 def run_here(source: str, parent: Path | None = None) -> Outcome:
-    """The script runs as a module in a real file, since compilers read their source from there."""
+    """Run a script as a module in a real file, because compilers read its source from the file."""
     name = f"unified_ops_program_{next(_serial)}"
     with tempfile.TemporaryDirectory(dir=parent) as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -66,13 +66,13 @@ def _messages(error: BaseException | None) -> tuple[str, ...]:
 
 
 def _forget_translations() -> None:
-    """SOT would take a function of an earlier script, with its globals, for one of equal code."""
+    """Clear SOT's cache, or it would reuse an earlier script's equal function and globals."""
     if cache := sys.modules.get("paddle.jit.sot.opcode_translator.executor.executor_cache"):
         cache.OpcodeExecutorCache().clear()
 
 
 def _end_recording() -> None:
-    """After any exception inside `mindspore.grad`, MindSpore goes on recording."""
+    """Stop MindSpore's autograd, which goes on recording after an exception in `mindspore.grad`."""
     if primitive := sys.modules.get("mindspore.ops.primitive"):
         executor = primitive._pynative_executor
         if executor.grad_flag():
@@ -80,7 +80,7 @@ def _end_recording() -> None:
 
 
 def _is_left_tracing() -> bool:
-    """After an error of its own in a trace, MindSpore can trace nothing more."""
+    """Whether MindSpore is stuck in a trace. That happens after its own errors in one."""
     tracer = sys.modules.get("mindspore.graph.jit_context")
     return bool(tracer and tracer.jit_context())
 
@@ -135,7 +135,8 @@ class Worker:
 
     def _start(self) -> subprocess.Popen[bytes]:
         self._connection, theirs = multiprocessing.Pipe()
-        # MindSpore's tracer reads the source of every frame, which `-c` and `-m` would not give it.
+        # Run a real file. MindSpore's tracer reads the source of every frame, and cannot with `-c`
+        # or `-m`.
         main = Path(self._folder.name, "worker.py")
         call = f"serve({theirs.fileno()}, {self._real_ascend})"
         main.write_text(f"from {__name__} import serve\n\n{call}\n")
@@ -158,13 +159,14 @@ def serve(descriptor: int, real_ascend: bool) -> None:
             source = connection.recv()
         except EOFError:
             return
-        outcome = run_here(source, Path.cwd())  # That folder is removed after a crash too.
+        # The parent removes this folder, even after a crash.
+        outcome = run_here(source, Path.cwd())
         fault = None if simulator is None else _fault_on_device(simulator, outcome)
         connection.send((fault or outcome, fault is not None or _is_left_tracing()))
 
 
 def _fault_on_device(simulator: Simulator, outcome: Outcome) -> Raised | None:
-    """A framework's launch queue may be of no use after one."""
+    """Any fault that the simulator saw. It may leave the framework's launch queue unusable."""
     try:
         simulator.synchronize()
         if not simulator.launches and not isinstance(outcome, Raised):

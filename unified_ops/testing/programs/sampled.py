@@ -1,7 +1,7 @@
-"""The vocabulary for any op, made from one of its samples. Its reference is its native twin.
+"""Make a vocabulary for any op from one of its samples. The op's reference is its native twin.
 
-Each of the call's tensors is a kind of its own. An operand is the sample's tensor, or one made
-from it that is a few percent smaller, so that it stays where the op is defined.
+Each tensor of the call gets its own kind. An operand is the sample's tensor, or a tensor derived
+from it whose values are a few percent smaller. So it stays where the op is defined.
 """
 
 from __future__ import annotations
@@ -83,7 +83,7 @@ def vocabulary_of(op: Definition, case: Case) -> Vocabulary:
 
 
 def control(program: Program) -> Program:
-    """The program with other maths in the op's place: native ops on the same tensors."""
+    """The program with the op replaced by unrelated native ops on the same tensors."""
     floats = [each.name for each in program.given if each.data[0].dtype == np.float32]
 
     def stand_in(step: Step) -> Step:
@@ -121,7 +121,8 @@ def _call(
         for each in call_values.flatten([spec]) if output.argument is None else ():
             result = f"out{next(serial)}"
             names.append(name := f"_{result}_")
-            # Where rounding may go either way, all that follows would differ too.
+            # Leave out a result that may round either way, or everything computed from it would
+            # differ.
             if output.name not in case.tolerances:
                 endings.append(
                     f"{result} = " + (name if each.dtype == "float32" else f"single({name})")

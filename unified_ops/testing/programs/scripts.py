@@ -1,7 +1,7 @@
 """Write the script that runs a program in one mode.
 
-A script has `CALLS`, the data of each call, and `observe`, which makes one call and returns what
-came of it under the labels of `labels`.
+A script defines `CALLS`, the data of each call, and `observe`, which makes one call and returns its
+results under the names from `oracle.labels`.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ def script(program: Program, mode: Mode, modules: Sequence[str] = (), device: st
 
 
 def with_check(source: str, program: Program) -> str:
-    """The script, made to fail when it is run unless the program gives what it should."""
+    """The script, with an added check that the program gives the expected results."""
     expected = [{k: v.round(5) for k, v in call.items()} for call in oracle.expected(program)]
     return f"{source}{_table('EXPECTED', expected)}\n\n{_CHECK}"
 
@@ -134,7 +134,7 @@ class _Driver:
         program, name = self._program, self._mode.name
         if name == "torch-compile":
             breaks = program.constructs & {"if", "while"} or any(s.hooked for s in program.steps)
-            # On an npu, Inductor needs Huawei's own compiler of kernels.
+            # On an npu, Inductor needs Huawei's own kernel compiler.
             lowers = program.variant == "inductor" and self._device != "npu"
             backend = "inductor" if lowers else "aot_eager"
             options = f"{backend=}, fullgraph={not breaks}, dynamic={program.variant == 'dynamic'}"

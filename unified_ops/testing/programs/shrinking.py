@@ -10,7 +10,7 @@ from unified_ops.testing.programs.hazards import Analysis, Invalid
 from unified_ops.testing.programs.program import LOOPS, Arm, Block, Body, Program, Step
 from unified_ops.testing.programs.verdicts import Verdict
 
-# A simpler body, and what to call the variables that it no longer defines.
+# A simpler body, and the replacement name for each variable that it no longer defines.
 _Change = tuple[Body, Mapping[str, str]]
 
 
@@ -19,7 +19,8 @@ def shrink(
 ) -> tuple[Program, Verdict]:
     hazards, tried, position = Analysis(program).hazards, {program}, 0
     while len(tried) <= most_runs:
-        # After a success it goes on from the same place, since earlier changes have just failed.
+        # After a success, continue from the same position, since the earlier changes have just
+        # failed.
         candidates = list(enumerate(_simpler(program)))
         for index, candidate in candidates[position:] + candidates[:position]:
             try:

@@ -30,7 +30,10 @@ _OVERWRITTEN = "modified by an inplace operation"
 
 @dataclass(frozen=True)
 class Verdict:
-    """Programs that fail alike have the same `cause`. `detail` is about this one."""
+    """Programs that fail in the same way have the same `cause`.
+
+    `detail` is specific to one program.
+    """
 
     kind: Kind
     cause: str = ""
@@ -48,7 +51,7 @@ class Judge:
         return scripts.script(program, self.mode, self.modules, self.device)
 
     def alone(self, program: Program) -> Verdict:
-        """Without asking whether native ops fail too."""
+        """Judge the program without checking whether native ops fail too."""
         return _compare(program, self.mode, self.run(self.script(program)))
 
     def __call__(self, program: Program) -> Verdict:
@@ -72,7 +75,7 @@ class Judge:
         errors = self.mode.loop_errors if "while" in program.constructs else ()
         if not any(each in verdict.cause for each in errors):
             return False
-        # Such a crash hangs on what earlier programs left in memory, and so does not recur.
+        # Such a crash depends on what earlier programs left in memory, so it does not happen again.
         return verdict.kind is not Kind.CRASH or self.alone(program).kind is not Kind.CRASH
 
 
@@ -104,7 +107,7 @@ def _compare(program: Program, mode: Mode, outcome: Outcome) -> Verdict:
 
 
 def _is_excused(program: Program, ours: Outcome, theirs: Outcome) -> bool:
-    """Whether each wrong array of ours is the very array that native ops give."""
+    """Whether each of our wrong arrays equals the array that native ops give."""
     assert isinstance(ours, list) and isinstance(theirs, list)
     # A framework's own write may corrupt a gradient, but ours must keep the old value or refuse.
     is_strict = Hazard.OURS_TO_SAVED in Analysis(program).hazards
@@ -120,11 +123,12 @@ def _is_excused(program: Program, ours: Outcome, theirs: Outcome) -> bool:
 
 
 def _gist(message: str) -> str:
-    """The first clause that says something, without the names and numbers of one program."""
+    """The first informative clause of a message, without the names and numbers of one program."""
     lines = [line.strip() for line in message.splitlines() if re.search("[a-z]", line)]
     if lines and re.match("In (transformed|user) code", lines[0]):  # Paddle gives the cause last.
         lines = [line for line in lines if re.match(r"\w*(Error|Exception)", line)][-1:] or lines
-    if len(lines) > 1 and lines[0].endswith(" raised:"):  # torch.compile gives it next.
+    # torch.compile gives the cause on the next line.
+    if len(lines) > 1 and lines[0].endswith(" raised:"):
         lines = lines[1:]
     text = re.sub(r"0x\w+|\d+", "N", re.sub(r"'\w+'", "'_'", lines[0] if lines else ""))
     return re.split(r": \[|\. |, @", text)[0][:160]

@@ -11,7 +11,7 @@ from unified_ops.testing.simulator import cann
 
 PlanHook = CFUNCTYPE(c_int, c_char_p, c_char_p, c_char_p, POINTER(c_uint64))
 RunHook = CFUNCTYPE(None, c_char_p, c_char_p, c_char_p)
-# The simulated libraries call the last pair. ctypes would free a hook that nothing here held.
+# The simulated libraries call the last pair of hooks. This list keeps ctypes from freeing any.
 hooks: list[tuple[Callable[..., int], Callable[..., None]]] = []
 
 _P = c_void_p
@@ -84,7 +84,7 @@ def set_hooks(runtime: ctypes.CDLL, plan: Callable[..., int], run: Callable[...,
 
 
 def load() -> ctypes.CDLL:
-    """Map both libraries. The one handle finds the symbols of both."""
+    """Load both libraries, and return one handle that finds the symbols of both."""
     ctypes.CDLL(str(cann.runtime_library()))
     library = ctypes.CDLL(str(cann.descriptor_library()))
     for name, (result, parameters) in _SIGNATURES.items():

@@ -67,7 +67,7 @@ def main(runtime: str, arguments: Sequence[str]) -> int:
 
 
 def _version() -> str:
-    """It changes with the stand-in, so that a cache keyed by the version is not stale."""
+    """A version that changes with this stand-in's source, so that build caches do not go stale."""
     files = [Path(__file__), *sorted(_INCLUDES[0].iterdir())]
     digest = hashlib.sha256(b"".join(each.read_bytes() for each in files)).hexdigest()
     return f"simulated bisheng {digest[:12]}"

@@ -1,4 +1,4 @@
-"""Judge a call in phase 1, and carry it out when its stream gets to it."""
+"""Check a call in phase 1, and run it when its stream reaches it."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Launch(NamedTuple):
 
 
 def _untraced(function: Callable[[Operator, Any], Any]) -> Callable[[Operator, Any], Any]:
-    """torch.compile would take the work that a graph break waits for to be the user's code."""
+    """Hide `function` from torch.compile, which would trace it as user code at a graph break."""
     hidden = functools.cache(lambda: sys.modules["torch"].compiler.disable(function))
 
     @functools.wraps(function)
@@ -80,7 +80,7 @@ def check(operator: Operator, arguments: dict[str, Any]) -> None:
 
 @_untraced
 def run(operator: Operator, arguments: dict[str, Any]) -> list[Descriptor]:
-    """Compute, round once, and write the outputs. Gives those that shrink, as they now are."""
+    """Compute, round once, and write the outputs. Return the shrunk outputs, with new shapes."""
     # Addresses may have been set since phase 1.
     tensors = _tensors(operator, arguments)
     _check_overlaps(operator, tensors)
@@ -202,7 +202,11 @@ def _placement(tensor: Descriptor) -> tuple[int, list[tuple[int, int]]]:
 
 
 def _check_residence(tensors: _Tensors) -> None:
-    """A framework on its CPU target keeps all tensors on the host, so only a mixture is wrong."""
+    """Reject an input in host memory if the outputs are on the device.
+
+    A call with everything on the host is allowed, because a framework on its CPU target makes
+    those.
+    """
     tensors = [pair for pair in tensors if pair[1].numel]
     if all(tensor.on_device for parameter, tensor in tensors if parameter.output):
         for parameter, tensor in tensors:

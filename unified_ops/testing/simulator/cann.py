@@ -36,7 +36,7 @@ def descriptor_library() -> Path:
 
 
 def generated_library(name: str, text: str) -> Path:
-    """A library with that name and that source, which links to the two above."""
+    """Build a library called `name` from the source `text`, linked to the two libraries above."""
     source = cache.cache_dir() / "simulator-sources" / f"{digest(text)}.cpp"
     if not source.is_file() or source.read_text() != text:
         with cache.locked(source.parent):
@@ -58,7 +58,7 @@ def install_toolkit(
     runtime_name: str,
     libraries: Mapping[str, Sequence[Operator]],
 ) -> list[Path]:
-    """Fill `home` as `ascend-toolkit/latest` is filled. Gives its libraries, the runtime first."""
+    """Lay out `home` like `ascend-toolkit/latest`. Return its libraries, the runtime first."""
     shutil.copytree(INCLUDE_DIR, home / "include", copy_function=shutil.copyfile)
     for folder in (home / "include", *(home / "include").glob("*/")):
         folder.chmod(0o755)  # The package may be installed read-only.
@@ -96,7 +96,7 @@ def _build(name: str, sources: list[Path], ldflags: list[str]) -> Path:
         f"simulated {name}",
         sources,
         include_paths=[INCLUDE_DIR, _SOURCE_DIR],
-        # NumPy takes the time, so optimising would only slow the build.
+        # The time goes to NumPy, so optimising this code would only slow the build.
         cflags=["-O0", "-fvisibility=hidden"],
         ldflags=[f"-Wl,-soname,{name}", "-Wl,--no-undefined", "-Wl,-z,nodelete", *ldflags],
     ).build()
@@ -118,7 +118,7 @@ def _prototypes(operator: Operator) -> tuple[str, str]:
 
 
 def _entry_points(package: str, operator: Operator) -> str:
-    """Both phases, with their exact prototypes, so that a wrong call is as wrong as on a device."""
+    """Source for both phases, with exact prototypes, so that a wrong call fails as on a device."""
     casts = {"real": "double", "integer": "int64_t", "bool": "int64_t", "dtype": "int64_t"}
     values = [f"{casts.get(each.kind, '')}({each.name})" for each in operator.parameters]
     first, second = _prototypes(operator)

@@ -1,4 +1,4 @@
-"""Start the simulator in this process, and let a test question and steer it."""
+"""Start the simulator in this process, and let a test inspect and control it."""
 
 from __future__ import annotations
 
@@ -140,7 +140,8 @@ class Simulator:
         newer = options["real"] or options["layout"] == "split"
         runtime = "libacl_rt.so" if newer else "libascendcl.so"
         for library in toolkit.install_toolkit(self.home, options["cann"], runtime, libraries):
-            # Once mapped it answers to its bare name, as if it were on LD_LIBRARY_PATH.
+            # Once loaded, a library can be found by its bare name, as if it were on
+            # LD_LIBRARY_PATH.
             ctypes.CDLL(str(library))
         self.runtime = bindings.load()
         # Registered before any framework's handler, so it runs after all of them.
@@ -334,7 +335,10 @@ class Simulator:
         return {name for _, name in self._operators}.union(self.options["without"])
 
     def _c_name(self, function: str) -> bytes:
-        """A misspelt name would count no call and inject no failure, and so prove nothing."""
+        """Reject an unknown name.
+
+        A typo would count no call and inject no failure, and go unnoticed.
+        """
         operator = function.removesuffix("GetWorkspaceSize")
         if not hasattr(self.runtime, function) and all(operator != n for _, n in self._operators):
             raise ValueError(f"the simulator has no C function {function!r}")
@@ -357,7 +361,7 @@ class Simulator:
             self.runtime.aclsimSetError(f"{function}: {refusal}".encode())
             usual = calls.TILING_ERROR if operator.generated else calls.INVALID_ARGUMENT
             return refusal.status or usual
-        # An exception that left a ctypes callback would be dropped, and read as success.
+        # Catch everything: ctypes would drop an exception from a callback, and report success.
         except BaseException as error:
             self.runtime.aclsimSetError(self._record(function, error))
             return calls.INVALID_ARGUMENT
@@ -382,7 +386,7 @@ class Simulator:
         return text
 
     def _finish(self, owner: int) -> None:
-        """A violation that no test has seen must not let the process succeed."""
+        """At exit, clean up. Make the process fail on any violation that no test has seen."""
         if os.getpid() != owner:
             return
         self.runtime.aclsimDrain()

@@ -31,7 +31,7 @@ _PARAMETER = re.compile(r"(const\s+)?(\w+)(?:\s*(\*)\s*|\s+)([A-Za-z_]\w*)", re.
 
 
 class RefusalError(Exception):
-    """Phase 1 answers with a status: the arguments are outside the operator's limits."""
+    """The arguments are outside the operator's limits, so phase 1 returns an error status."""
 
     def __init__(self, reason: str, status: int | None = None) -> None:
         super().__init__(reason)
@@ -94,7 +94,8 @@ class Operator:
     workspace: int = 0
     check: Callable[..., None] | None = None
     aliases: bool = False
-    """Whether an output may be the very elements of an input, as in `torch.add(x, y, out=x)`."""
+    """Whether an output may be exactly the same memory as an input, as in `torch.add(x, y, out=x)`.
+    """
     strided: Collection[str] = ()
     shrinks: Collection[str] = ()
     scatters: bool = False

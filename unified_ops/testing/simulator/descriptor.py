@@ -15,7 +15,7 @@ from unified_ops.testing.simulator import encodings
 # NCHW, NHWC, ND, NCDHW, NC and NCL only name the dimensions of ordinary memory.
 PLAIN_FORMATS = (0, 1, 2, 30, 35, 47)
 FRACTAL_NZ = 29
-# The later ones fix the width of a tile, which otherwise follows from the dtype.
+# The C0 formats fix the width of a tile. In plain FRACTAL_NZ, the width follows from the dtype.
 TILED_FORMATS = {
     "FRACTAL_NZ": FRACTAL_NZ,
     **{f"FRACTAL_NZ_C0_{width}": 50 + index for index, width in enumerate((16, 32, 2, 4, 8))},
@@ -139,7 +139,7 @@ def garbage(tensor: Descriptor) -> np.ndarray:
 
 
 def write(tensor: Descriptor, values: np.ndarray, before: np.ndarray | None = None) -> None:
-    """With `before`, only the elements that differ from it are written."""
+    """Write `values` to the tensor. With `before`, write only the elements that differ from it."""
     if tensor.numel == 0:
         return
     elements, bits = _elements(tensor), encodings.encode(values, tensor.dtype)
@@ -180,7 +180,7 @@ def _storage(tensor: Descriptor) -> np.ndarray:
 
 
 def _elements(tensor: Descriptor) -> np.ndarray:
-    """The whole storage. It is the memory itself, but a copy for four-bit elements."""
+    """The whole storage as an array. A view of the memory, or a copy for four-bit elements."""
     storage = _storage(tensor)
     if tensor.dtype in encodings.NIBBLES:
         return np.stack([storage & 15, storage >> 4], axis=1).ravel()
@@ -230,9 +230,9 @@ def _tiles_fit(tensor: Descriptor) -> bool:
 
 
 def _tiles(tensor: Descriptor, elements: np.ndarray) -> np.ndarray:
-    """FRACTAL_NZ stores `[..., columns of tiles, rows of tiles, 16, width of a tile]`.
+    """A view of `elements` as `[..., rows of tiles, 16, columns of tiles, width of a tile]`.
 
-    This is a view of `elements`, in which the columns of tiles come after the 16.
+    FRACTAL_NZ stores them as `[..., columns of tiles, rows of tiles, 16, width of a tile]`.
     """
     stored = elements[: math.prod(tensor.storage_shape)].reshape(tensor.storage_shape)
     return np.moveaxis(stored, -4, -2)
@@ -250,7 +250,7 @@ def _matrix(tensor: Descriptor, padded: np.ndarray) -> np.ndarray:
 
 
 def _tile(tensor: Descriptor, elements: np.ndarray, bits: np.ndarray) -> None:
-    """The padding becomes zeros, as after CANN's own conversion."""
+    """Write `bits` in tiles. The padding becomes zeros, as after CANN's own conversion."""
     tiles, padded = _tiles(tensor, elements), np.zeros_like(_padded(tensor, elements))
     _matrix(tensor, padded)[...] = bits
     tiles[...] = padded.reshape(tiles.shape)

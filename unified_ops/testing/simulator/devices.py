@@ -1,8 +1,9 @@
 """Give each framework its host-memory `npu` device at the moment that it is imported.
 
-`<framework>_device.py` is imported just before its framework. Its `install()` runs right after; it
-may also have `prepare(folder)`, run before, and `synchronize()`, which drains a queue on the host.
-For a framework's real Ascend stack, `real_<framework>.py` takes its place.
+`<framework>_device.py` is imported just before its framework, and its `install()` runs right after.
+It may also define `prepare(folder)`, which runs before the framework's import, and `synchronize()`,
+which drains a queue on the host. For a framework's real Ascend stack, `real_<framework>.py` is used
+instead.
 """
 
 from __future__ import annotations

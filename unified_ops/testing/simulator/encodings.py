@@ -103,7 +103,7 @@ def rounded(values: np.ndarray, dtype: str) -> np.ndarray:
 
 
 def _nearest_code(values: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Saturates at the largest finite value. A format with no NaN stores its first code."""
+    """The code of the nearest finite value in `table`. NaN becomes code 0 if `table` has no NaN."""
     finite = np.flatnonzero(np.isfinite(table))
     codes = finite[np.lexsort((~np.signbit(table[finite]), table[finite]))]
     above = np.clip(np.searchsorted(table[codes], values), 1, len(codes) - 1)

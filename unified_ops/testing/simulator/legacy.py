@@ -1,7 +1,7 @@
 """Doubles of legacy operators, and how a call of `aclopCompileAndExecute` is bound to one.
 
-csrc/runtime/legacy.cpp passes each call on as one of the ACLNN function `CARRIER`, so its memory is
-checked and its work queued as for any other.
+csrc/runtime/legacy.cpp turns each call into a call of the ACLNN function `CARRIER`. So its memory
+is checked, and its work is queued, as for any ACLNN call.
 """
 
 from __future__ import annotations
@@ -50,11 +50,11 @@ class LegacyDescriptor(Descriptor):
     name: str = field(default="", compare=False)
     origin_format: int = 2
     placement: int = 0
-    """0 on the device, 1 on the host, and 2 on the host if nothing is compiled for its values."""
+    """0 on the device, 1 on the host, or 2 on the host without being compiled into the operator."""
 
 
 class Call(NamedTuple):
-    """Each attribute comes with the end of its setter's name, such as "ListInt"."""
+    """A legacy call. Each attribute is paired with its setter's suffix, such as "ListInt"."""
 
     inputs: list[LegacyDescriptor | None]
     attributes: dict[str, tuple[str, Any]]
@@ -92,9 +92,9 @@ class LegacyOperator(Operator):
         kinds = {each.name: each.kind for each in self.parameters if not each.holds_tensors}
         found = dict(self.defaults)
         for name, (setter, value) in call.attributes.items():
-            if name.startswith("_"):  # It steers CANN's compiler.
+            if name.startswith("_"):  # An option for CANN's compiler.
                 continue
-            # CANN would ignore it, and compute with the default of the one that was meant.
+            # CANN would ignore a misspelt attribute, and silently use the intended one's default.
             if name not in kinds:
                 raise ViolationError(f"it has no attribute {name}, only {list(kinds)}")
             wanted = _SETTERS.get(kinds[name], ())

@@ -32,16 +32,17 @@ class Communicator:
     _folder: Path
 
     def all_gather(self, purpose: str, *arrays: np.ndarray) -> list[tuple[np.ndarray, ...]]:
-        """The `arrays` of each rank. It waits for them, so call it in a double's maths.
+        """Exchange `arrays` with every rank, and return those of each rank.
 
-        All ranks must give the same `purpose`, which shows that their calls are in step.
+        This blocks, so call it only in a double's maths. All ranks must pass the same `purpose`,
+        which shows that they are making the same call.
         """
         turn = _exchanges[self._folder] = _exchanges[self._folder] + 1
         draft = self._folder / f"draft.{self.rank}.npz"
         np.savez(draft, np.array(purpose), *arrays)
         draft.replace(self._file(turn, self.rank))
         gathered = [self._receive(turn, rank, purpose) for rank in range(self.size)]
-        # Every rank has come to this turn, so none still reads the last.
+        # Every rank has reached this turn, so no rank is still reading the previous turn's file.
         self._file(turn - 1, self.rank).unlink(missing_ok=True)
         return gathered
 

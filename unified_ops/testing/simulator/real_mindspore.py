@@ -30,7 +30,7 @@ _OPENED_BY_PATH = (
 )
 _PLUG_IN = "plugin/libmindspore_ascend.so.2"
 _RESOURCES = "plugin/ascend/libmindspore_ascend_res_manager.so"
-# What the plug-in loads. These bind every symbol at once.
+# The libraries that the plug-in loads. They resolve all their symbols at load time.
 _ITS_LIBRARIES = (
     "plugin/libmindspore_ops_ascend.so",
     _RESOURCES,
@@ -78,7 +78,7 @@ def _supply_by_path(simulator: Simulator, resources: Path) -> None:
     source = _SOURCE.read_text()
     lacking = [n for n in wanted if f" {n}(" not in source and not hasattr(simulator.runtime, n)]
     text = source + stubs.failing(lacking)
-    # The plug-in also links to the last of them, by that name.
+    # The plug-in also links to the last library in this list by name, so use that name.
     library = cann.generated_library(_OPENED_BY_PATH[-1], text)
     ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
     for name in _OPENED_BY_PATH:
@@ -88,7 +88,7 @@ def _supply_by_path(simulator: Simulator, resources: Path) -> None:
 
 
 def _supply_hccl_package(simulator: Simulator) -> None:
-    """MindSpore imports this package of CANN's as it starts HCCL, to read its version."""
+    """Create CANN's Python package `hccl`, from which MindSpore reads the version of HCCL."""
     package = simulator.home / "python/site-packages/hccl"
     package.mkdir(parents=True, exist_ok=True)
     (package / "sys_version.py").write_text(f"__sys_version__ = {simulator.options['cann']!r}\n")

@@ -22,7 +22,7 @@ _CANN_LIBRARIES = (
 
 
 def prepare(package: Path) -> None:
-    """torch imports torch_npu as the last step of its own import."""
+    """Run this before torch's import, whose last step imports torch_npu."""
     simulator, folder = simulate_ascend(), _find_torch_npu()
     if _plans_in_its_queue() and simulator.options["soc"].startswith("Ascend950"):
         raise ImportError(
@@ -36,7 +36,7 @@ def prepare(package: Path) -> None:
     ctypes.CDLL(str(cann.generated_library("libfmk_parser.so", source.read_text())))
     stubs.refuse_operators(simulator.home, [main], simulator._function_names())
     simulator.runtime.aclsimTrust(bytes(folder))
-    for name in ("runtime", "compiler"):  # It takes these for the signs of a whole installation.
+    for name in ("runtime", "compiler"):  # torch_npu checks that these folders exist.
         (simulator.home / name).mkdir(exist_ok=True)
 
 
@@ -59,9 +59,10 @@ def _plans_in_its_queue() -> bool:
 
 
 def _run_a_legacy_operator(torch_npu: Any) -> None:
-    """At level 2 phase 1 runs in the queue's thread, where the simulator needs the GIL.
+    """Run one legacy operator, so that torch_npu releases the GIL while it waits for its queue.
 
-    torch_npu lets go of the GIL as it waits for its queue only once a legacy operator has run.
+    It does that only after a legacy operator has run. With TASK_QUEUE_ENABLE=2, phase 1 runs in the
+    queue's thread, where the simulator needs the GIL.
     """
     torch, option = sys.modules["torch"], "ALLOW_INTERNAL_FORMAT"
     before = torch_npu._C._npu_getOption(option)

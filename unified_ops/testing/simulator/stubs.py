@@ -1,4 +1,4 @@
-"""The rest of CANN, as far as a framework's libraries name it: functions that fail by name."""
+"""Stubs for the CANN functions that a framework's libraries use and the simulator lacks."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _CANN_SYMBOL = re.compile(
 
 
 def link(home: Path, libraries: Iterable[Path], names: Iterable[str]) -> None:
-    """Let `libraries` load: give them the CANN libraries of those `names`, and every symbol.
+    """Make `libraries` loadable, by supplying the CANN libraries `names` and every missing symbol.
 
-    A symbol that the simulator lacks throws when it is called, and is a violation. To give one a
-    body, define it in csrc/runtime.
+    Calling a symbol that the simulator lacks throws, and counts as a violation. To implement one,
+    define it in csrc/runtime.
     """
     listing = subprocess.run(
         ["nm", "--dynamic", "--undefined-only", *libraries], check=True, capture_output=True
@@ -30,7 +30,8 @@ def link(home: Path, libraries: Iterable[Path], names: Iterable[str]) -> None:
     text = failing(name for name in wanted if not hasattr(ours, name))
     ctypes.CDLL(str(_library("libaclsim_stubs", text)), ctypes.RTLD_GLOBAL)
     for name in names:
-        # Once mapped it answers to its bare name, and `dlsym` finds the runtime's functions in it.
+        # Once loaded, the library can be found by its bare name, and `dlsym` finds the runtime's
+        # functions through it.
         path = home / "lib64" / name
         if not path.exists():
             path.symlink_to(cann.generated_library(name, ""))
@@ -38,7 +39,7 @@ def link(home: Path, libraries: Iterable[Path], names: Iterable[str]) -> None:
 
 
 def failing(names: Iterable[str]) -> str:
-    """The source of functions that throw, each with its name."""
+    """Source for functions that each throw an error with their own name."""
     return 'extern "C" void aclsimUnsimulated(const char*);\n' + "".join(
         f'extern "C" ACLNN_API void {name}() {{ aclsimUnsimulated("{name}"); }}\n'
         for name in sorted(names)
@@ -46,10 +47,13 @@ def failing(names: Iterable[str]) -> str:
 
 
 def refuse_operators(home: Path, libraries: Sequence[Path], known: Collection[str]) -> None:
-    """Give each ACLNN function that `libraries` name, and that is not `known`, a failing phase 1.
+    """Define a failing phase 1 for each ACLNN function in `libraries` that is not `known`.
 
-    Were it missing, a framework would turn to a legacy operator, whose failure comes later and
-    stops its queue. A newer version of a known function stays missing, so the known one is chosen.
+    If the function were missing, a framework would fall back to a legacy operator, whose failure
+    comes later and stops the framework's queue.
+
+    A newer version of a known function is left missing, so that the framework chooses the known
+    one.
     """
     bases = set(map(_without_version, known))
     names = {name for library in libraries for name in _operators_named(library)}

@@ -49,7 +49,7 @@ def _check(problem: bytes | None) -> None:
 
 
 def prepare(package: Path) -> None:
-    """torch would import an installed torch_npu, which claims the same device."""
+    """Stop torch from importing an installed torch_npu, which would claim the same device."""
     os.environ[_AUTOLOAD] = "0"
 
 
@@ -74,7 +74,7 @@ def synchronize() -> None:
 
 
 class _Npu:
-    """What torch asks of a device's module, and a little of what torch_npu's offers."""
+    """The functions that torch needs in a device module, and a few more that torch_npu has."""
 
     __name__ = "torch.npu"
 

@@ -69,14 +69,16 @@ def _unbacked(op: Definition, dim: AtMost, device: torch.device) -> Any:
     limit = dim.bound if isinstance(dim.bound, int) else None
     if limit == 0:
         return 0
-    # Some releases take no maximum below 3.
+    # Some releases of torch reject a maximum below 3.
     return torch.library.get_ctx().new_dynamic_size(max=limit and max(limit, 3))
 
 
 def tag_compile_caches() -> None:
-    """The caches on disk know an op by its name, and would go on serving an edited op's old graph.
+    """Add a hash of the ops' definitions to the key of torch's compile caches.
 
-    A compiler makes a fake call before it looks in them. The user's own tag stays in front.
+    The caches on disk identify an op only by its name, so they would keep serving the old graph of
+    an edited op. A compiler makes a fake call before it looks in them, so fake calls run this. The
+    user's own tag is kept at the front.
     """
     if internals.HAS_CACHE_TAG:
         theirs = torch.compiler.config.cache_key_tag.partition(_IN_TAG)[0]

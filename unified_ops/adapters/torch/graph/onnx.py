@@ -20,7 +20,7 @@ from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import Values
 
-# Empty until torch.onnx is imported. Every eager call tests this first, since that is so cheap.
+# Empty until torch.onnx is imported. Every eager call tests this first, because the test is cheap.
 IS_LOADED: list[bool] = []
 
 
@@ -31,7 +31,7 @@ def is_exporting() -> bool:
 
 def call(op: Definition, given: Values) -> Any:
     """What a plain op returns, computed by torch's own ops. It writes with `copy_`."""
-    if torch.jit.is_tracing():  # There a size is a tensor, which no reference can work with.
+    if torch.jit.is_tracing():  # TorchScript traces sizes as tensors, which a reference cannot use.
         raise OpNotImplementedError(
             f"{op.name}: the TorchScript exporter cannot export it. "
             "Call torch.onnx.export(..., dynamo=True)"

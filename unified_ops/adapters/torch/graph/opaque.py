@@ -1,7 +1,8 @@
-"""A call that a graph holds as one text, where the op's own overloads cannot express it.
+"""Calls that a graph stores as text, because the op's own overloads cannot express them.
 
-That is a call with tensors for some of its numbers, and a call with no bridge that must not be
-traced into. Three ops serve all such calls, so a saved program finds them in any process.
+There are two kinds: a call with tensors for some of its numbers, and a call that must not be traced
+into when there is no bridge. Three fixed ops serve all such calls, so a saved program can find them
+in any process.
 """
 
 from __future__ import annotations
@@ -46,18 +47,18 @@ def outputs(op: Definition, values: Values) -> list[Any]:
 
 
 def forget_calls() -> None:
-    """After an op is replaced, its name in a text stands for the new definition."""
+    """Clear decoded calls after an op is replaced, so that its name finds the new definition."""
     _decoded.cache_clear()
 
 
 def write(op: Definition, values: Values) -> None:
-    """The same in place, for an op that has no result."""
+    """Like `outputs`, but writes in place. For an op that has no result."""
     read = call_values.flatten(values[i] for i in op.tensor_arguments if i not in op.mutated)
     WRITE(_text(op, values, infer(op, values)), read, mutation.targets(op, values))
 
 
 def _text(op: Definition, values: Values, specs: Values) -> str:
-    """The graph is guarded on the value of each attribute that is a symbol."""
+    """Encode the call as text. A symbolic attribute becomes a constant, and the graph guards it."""
 
     def fixed(value: Any) -> Any:
         kinds = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}

@@ -32,14 +32,14 @@ from unified_ops.kernels.ascend.kernel import Aclnn
 from unified_ops.kernels.ascend.operands import Slot
 from unified_ops.kernels.runtime import choice
 
-# Gives the op of a node that is none of its overloads.
+# Finds the op of a node that calls `front.traced` instead of one of the op's overloads.
 _TracedBy = Callable[[torch.fx.Node], Definition | None]
-# By each of an op's overloads.
+# Maps each overload to its op's binding.
 _bindings: dict[Overload, Binding] = {}
 
 
 def register(torchair: ModuleType, binding: Binding, traced_by: _TracedBy) -> None:
-    """With no converter, torchair would guess a GE type from the op's name."""
+    """Register a converter for each overload, or torchair would guess a GE type from its name."""
     ge = importlib.import_module("torchair.ge")  # It may not be an attribute of the package yet.
     for overload in dict.fromkeys(binding.overloads):
         _bindings[overload] = binding
@@ -60,10 +60,11 @@ def _start(torchair: ModuleType, ge: ModuleType, traced_by: _TracedBy) -> None:
 def _prepare(
     traced_by: _TracedBy, graph: torch.fx.GraphModule, mode: str
 ) -> dict[Overload, Callable[..., Any]]:
-    """Gives the decompositions for one of Dynamo's graphs, and routes its writes to them."""
+    """Return the decompositions for a Dynamo graph, and make its in-place calls use them."""
     calls = [
         (module, node, op)
-        for module in graph.modules()  # A checkpoint's body, for one, is a graph of its own.
+        # A subgraph, such as a checkpoint's body, is a separate module.
+        for module in graph.modules()
         if isinstance(module, torch.fx.GraphModule)
         for node in module.graph.nodes
         for op in _called_by(node, traced_by)
@@ -93,7 +94,7 @@ def _called_by(node: torch.fx.Node, traced_by: _TracedBy) -> list[Definition]:
 
 
 def _check_form(op: Definition, is_for_ge: bool) -> None:
-    """Neither GE nor a replay of a captured graph does again what an op does on the host."""
+    """Refuse an op that does work on the host, which neither GE nor a graph replay would repeat."""
     if op.generators:
         reason = "it draws random numbers on the host"
     elif op.host:
@@ -122,14 +123,14 @@ def _overloads(target: Any) -> list[Overload]:
 
 
 def _writer(binding: Binding) -> Callable[..., Any]:
-    """torch decomposes no op that writes. So this computes the new values, and then copies them."""
+    """Wrap an in-place op to compute new values and copy them, since torch cannot decompose it."""
 
     def write(*args: Any, **kwargs: Any) -> Any:
         op, values = binding.op, bound(binding.op, args, kwargs)
         tracked = torch.is_grad_enabled() and any(
             x.requires_grad for x in call_values.inputs_of(op, values)
         )
-        # With a gradient, the op itself takes that route.
+        # If a gradient is tracked, the op already computes the new values and copies them.
         if tracked or op.reference is None or isinstance(_declared(op, values), Node):
             return binding.call(binding.public, values)
         return call_values.packed(binding.mutate_by_copy(values))
@@ -147,7 +148,7 @@ def _decompose(binding: Binding, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _declared(op: Definition, values: Values) -> Node | str:
-    """The node of the first kernel that has one for this call, or else why there is none."""
+    """The GE node of the first kernel that declares one for this call, or why there is none."""
     if any(isinstance(item, torch.SymInt | torch.SymFloat) for v in values for item in items_of(v)):
         return "an attribute is not known until the graph runs"
     reasons = []
@@ -204,7 +205,7 @@ def _convert(
 def _attribute(ge: ModuleType, op: Definition, name: str, value: Any) -> Any:
     is_list = isinstance(value, list | tuple)
     items = list(value) if is_list else [value]
-    # A bool is an int, so the order matters. An empty list is taken for one of ints.
+    # A bool is an int, so the order matters. An empty list is treated as a list of ints.
     for python_type, ge_type in (
         (bool, "Bool"),
         (int, "Int"),

@@ -1,4 +1,4 @@
-"""The ops of torch that `xp` uses and that torchair cannot lower, in terms of those that it can."""
+"""Decompose the torch ops that `xp` uses and torchair cannot lower, into ops that it can."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
 
 
 def register_converters(torchair: ModuleType, ge: ModuleType) -> None:
-    """No op that torchair has sorts stably, but GE's own Sort can."""
+    """Lower a stable argsort to GE's Sort. None of torchair's own converters sorts stably."""
     converter = functools.partial(_argsort, ge)
     torchair.register_fx_node_ge_converter(aten.argsort.stable)(converter)
 
@@ -73,7 +73,7 @@ def _argsort(
     ge: ModuleType, x: Any, *, stable: bool, dim: int = -1, descending: bool = False
 ) -> Any:
     def swapped(tensor: Any) -> Any:
-        """Sort takes only the last dimension."""
+        """Swap `dim` with the last dimension, because Sort works only on the last."""
         order = list(range(x.rank))
         order[dim], order[-1] = order[-1], order[dim]
         inputs = {"x": tensor, "perm": ge.Const(order, dtype=ge.DataType.DT_INT64)}

@@ -1,8 +1,7 @@
 """CANN's built-in operators, written from its documentation.
 
-They share no code with the kernels and references of unified_ops, so that the two can disagree.
-Every public module of this folder is searched for operators, and for lists of them. Its `LIBRARY`
-names their file in the split layout, if that is not libopapi_math.so.
+Every public module in this folder is searched for operators and lists of operators. A module's
+`LIBRARY` names their library file in the split layout. The default is libopapi_math.so.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Make an elementwise function, and its in-place form, of a formula."""
+"""Make the doubles of an elementwise function and of its in-place form from a formula."""
 
 from __future__ import annotations
 
@@ -38,7 +38,9 @@ def elementwise(
     ref: str | None = None,
     **options: Any,
 ) -> list[Operator]:
-    """`aclnn<name>(<inputs>, <out>)`, and `aclnnInplace<name>` if `ref` is its first parameter.
+    """Declare `aclnn<name>(<inputs>, <out>)`, and `aclnnInplace<name>` if `ref` is given.
+
+    `ref` is the first parameter of the in-place form.
 
     The formula gets the tensors and `aclScalar`s in one dtype, and other arguments as they are.
     """

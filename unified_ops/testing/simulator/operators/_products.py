@@ -24,7 +24,7 @@ def declared(
     limits: Callable[[Call], None],
     **more: Value,
 ) -> Operator:
-    """An operator whose two functions get its parameters by name, less any "Optional"."""
+    """Declare an operator whose two functions get its parameters by name, without "Optional"."""
     names = re.findall(r"(\w+?)(?:Optional)?[!?]*(?:,|$)", text)
 
     def by_name(step: Callable[[Call], None]) -> Callable[..., None]:
@@ -42,14 +42,14 @@ def not_simulated(call: Call, names: str) -> None:
 
 
 def is_transposed(tensor: Descriptor) -> bool:
-    """CANN's own test, of the last two dimensions. It reads the strides of a size of 1 too."""
+    """CANN's own test for a transpose of the last two dimensions. Strides count even for size 1."""
     *batch, rows, columns = tensor.shape
     outer = [int(np.prod(tensor.shape[axis + 1 :])) for axis in range(len(batch))]
     return (rows, columns) != (1, 1) and tensor.strides == (*outer, 1, rows)
 
 
 def check_layout(**matrices: Descriptor) -> None:
-    """CANN refuses other strides, or else copies the whole matrix, which no caller wants."""
+    """Require dense or transposed matrices. CANN refuses other strides, or copies the matrix."""
     for name, tensor in matrices.items():
         if not tensor.tiled:
             require(tensor.dense or is_transposed(tensor), f"{name} is not dense or transposed")
@@ -72,7 +72,7 @@ def factors(x: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def widened(weight: np.ndarray, scale: np.ndarray, offset: Value, size: int = 0) -> np.ndarray:
-    """The offset is added. Without a `size`, the groups divide the rows evenly."""
+    """Dequantise: `(weight + offset) * scale`. With no `size`, groups divide the rows evenly."""
     scale = np.atleast_2d(scale)
     groups = np.arange(len(weight)) // (size or len(weight) // len(scale))
     return (weight if offset is None else weight + np.atleast_2d(offset)[groups]) * scale[groups]
@@ -99,11 +99,11 @@ def _int4(packed: np.ndarray, axis: int) -> np.ndarray:
 
 
 def _floats(scale: np.ndarray) -> np.ndarray:
-    """A scale of 64 bits has a float32 in its lower half."""
+    """A 64-bit scale holds a float32 in its lower half."""
     return scale.astype(np.uint32).view(np.float32) if scale.dtype.kind in "iu" else scale
 
 
 def _along_depth(scale: np.ndarray, axis: int, depth: int) -> np.ndarray:
-    """A microscaling matrix, which holds its blocks in pairs, with a scale for each element."""
+    """Expand microscaling scales, stored for pairs of blocks, to one scale for each element."""
     blocks = np.moveaxis(scale, axis, 1).reshape(scale.shape[1 - axis], -1)
     return np.moveaxis(np.repeat(blocks, MX_BLOCK, 1)[:, :depth], 1, axis)

@@ -43,7 +43,10 @@ _SHORTHAND = {
 
 
 def builtin(name: str, text: str, **options: Any) -> Callable[[Maths], Operator]:
-    """Types may be in `_SHORTHAND`. After a name, `!` is written and `?` may be null."""
+    """Declare a built-in operator. Its parameter types may be abbreviated as in `_SHORTHAND`.
+
+    A `!` after a parameter's name marks an output. A `?` marks one that may be null.
+    """
     outputs, optional = re.findall(r"(\w+)!", text), re.findall(r"(\w+)!?\?", text)
     text = re.sub(r"(\w+)[!?]*", lambda word: _SHORTHAND.get(word[1], word[1]), text)
     parameters = parse_parameters(name, text, outputs, optional)
@@ -53,7 +56,10 @@ def builtin(name: str, text: str, **options: Any) -> Callable[[Maths], Operator]
 
 
 def composite(name: str, text: str, **options: Any) -> Callable[[Maths], Operator]:
-    """A function that CANN composes of kernels. It takes empty tensors, and reads each `...Ref`."""
+    """Declare a function that CANN builds from several kernels.
+
+    It accepts empty tensors, and reads each output named `...Ref` as well as writing it.
+    """
     options.setdefault("inplace", re.findall(r"(\w+Ref)!", text))
     return builtin(name, text, empty=True, **options)
 
@@ -120,7 +126,10 @@ def reduced_axes(array: np.ndarray, dims: Sequence[int]) -> tuple[int, ...] | No
 
 @functools.cache
 def kind_of(dtype: str) -> int:
-    """Bool, integer, floating or complex, as 0 to 3. A value casts to its kind or a later one."""
+    """0 to 3 for bool, integer, floating or complex.
+
+    A value may be cast to an equal or higher kind.
+    """
     return next(i for i, word in enumerate(("bool", "int", "float", "complex")) if word in dtype)
 
 
@@ -131,7 +140,7 @@ def scalar_fits(name: str, value: complex, dtype: str) -> None:
 
 
 def converted(x: Value, target: np.dtype) -> np.ndarray:
-    """An array or a number as `target`. An integer wraps around, and NaN is the integer 0."""
+    """Convert an array or a number to `target`. An integer wraps around, and NaN becomes 0."""
     x = np.asarray(x)
     if x.dtype.kind == "c" and target.kind not in "cb":
         x = x.real

@@ -20,7 +20,8 @@ from unified_ops.testing.simulator.ranks import communicator
 LIBRARY = "libopapi_transformer.so"
 
 _HALVES = ("float16", "bfloat16")
-# What combine is told of each row that dispatch delivered: the rank, the token and its choice.
+# The assist tensor has room for 128 elements per dispatched row. This double uses 3: the source
+# rank, the token, and which of the token's choices the row is.
 _ASSIST, _TOLD = 128, 3
 _GROUPS = (
     "const char* groupEp, int64_t epWorldSize, int64_t epRankId, int64_t moeExpertNum, "
@@ -61,7 +62,7 @@ def _(x1: Value, x2: Value, bias: Value, group: str, *rest: Value) -> None:
 
 
 def _rows_received(tokens: Value, ids: Value, groups: tuple[Value, ...], global_bs: int) -> int:
-    """Check what dispatch and combine share, and give the most rows that a rank can receive."""
+    """Check what dispatch and combine share. Return the most rows a rank can receive."""
     name, size, rank, experts, _, tp_size, _, shard_type, _, shared_ranks = groups
     ranks = communicator(name)
     require((size, rank) == (ranks.size, ranks.rank), f"this is rank {ranks.rank} of {ranks.size}")
@@ -89,7 +90,7 @@ def _rows_received(tokens: Value, ids: Value, groups: tuple[Value, ...], global_
     empty=("tpRecvCountsOut",),
 )
 def dispatch(x: Value, ids: Value, *rest: Value) -> None:
-    """The rows beyond those received are left as they were, and so are both kinds of scales."""
+    """The rows after those received are not written. Neither are the two outputs for scales."""
     name, size, rank, experts = rest[3:7]
     counts_type, _, expanded, _, assist, per_expert, per_rank = rest[15:22]
     require(((ids >= 0) & (ids < experts)).all(), f"an expert is not in [0, {experts})")

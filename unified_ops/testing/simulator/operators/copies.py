@@ -57,7 +57,7 @@ def _(x: Value, source: Value) -> None:
 
 
 def _rearranging(name: str, inputs: str, formula: Callable[..., Value]) -> Operator:
-    """Phase 1 finds the result's shape by applying the formula to blanks."""
+    """Declare an operator whose phase 1 finds the result shape by running `formula` on dummies."""
 
     def blank(value: Value) -> Value:
         if isinstance(value, list):
@@ -83,7 +83,7 @@ def _rearranging(name: str, inputs: str, formula: Callable[..., Value]) -> Opera
 
 
 def _concatenate(tensors: list[Value], dim: int) -> Value:
-    """As in PyTorch, an empty vector goes with tensors of any shape."""
+    """As in PyTorch, an empty vector can be concatenated with tensors of any shape."""
     kept = [each for each in tensors if each.shape != (0,)]
     return np.concatenate(kept, dim) if kept else tensors[0]
 
@@ -120,7 +120,7 @@ def _strided_slice(
 
 
 def _pad(x: Value, pads: list[int], value: Value) -> Value:
-    """`pads` are pairs, from the last dimension on. A negative one cuts."""
+    """`pads` holds pairs, starting with the last dimension. A negative pad removes elements."""
     pairs = [(0, 0)] * (x.ndim - len(pads) // 2) + list(zip(pads[::2], pads[1::2], strict=True))[
         ::-1
     ]

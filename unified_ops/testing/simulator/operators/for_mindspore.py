@@ -1,4 +1,4 @@
-"""What only MindSpore's own ops call: one ACLNN function, and some of CANN's legacy operators."""
+"""Operators that only MindSpore's own ops call: one ACLNN function, and some legacy operators."""
 
 from __future__ import annotations
 
@@ -40,10 +40,10 @@ def _(x: Value, indices: Value, updates: Value) -> None:
 
 
 def _legacy(name: str, formula: Callable[..., Value], written: int = 0) -> Operator:
-    """The formula gets the inputs, and by keyword the attributes that are whole numbers.
+    """Declare a legacy operator. `formula` gets the inputs, and the integer attributes by keyword.
 
-    It gives a result, or a tuple of them. The first `written` outputs must be the memory of the
-    first inputs.
+    It returns a result, or a tuple of results. The first `written` outputs must be the same memory
+    as the first inputs.
     """
 
     def maths(inputs: list[Value], attributes: dict[str, Value], outputs: list[Value]) -> None:

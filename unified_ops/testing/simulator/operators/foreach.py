@@ -25,7 +25,7 @@ LIBRARY = "libopapi_nn.so"
 def _foreach(
     name: str, text: str, formula: Callable[..., Value], reduces: bool = False
 ) -> Operator:
-    """A tensor among the lists has one number for all their members, or one for each."""
+    """A single tensor among the lists holds one number for all their members, or one for each."""
 
     @composite(f"aclnnForeach{name}", text, aliases=True)
     def operator(*values: Value) -> None:

@@ -1,4 +1,4 @@
-"""A product for each group of rows, or of the terms that are summed."""
+"""Grouped matrix products, with groups either of rows or along the summed dimension."""
 
 from __future__ import annotations
 

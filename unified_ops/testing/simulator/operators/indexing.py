@@ -217,7 +217,7 @@ index_fills = [
 
 
 def _subscript(x: Value, indices: list[Value]) -> tuple[Value, ...]:
-    """An empty vector stands for a whole dimension."""
+    """Convert `indices` to a NumPy subscript. An empty vector selects a whole dimension."""
     parts: list[Value] = []
     axis = 0
     for index in indices:

@@ -1,4 +1,4 @@
-"""Products of matrices and vectors, as exact as float32 whatever `cubeMathType` allows."""
+"""Products of matrices and vectors. Computed in float32, whatever `cubeMathType` allows."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def _sum_with_product(name: str, factors: str, rank: int) -> Operator:
     def operator(
         bias: Value, x: Value, y: Value, beta: float, alpha: float, out: Value, cube: int
     ) -> None:
-        # With a beta of 0, not even a NaN of the bias is read.
+        # If beta is 0, the bias is ignored, even if it holds NaN.
         out[...] = alpha * (x @ y) + (beta * bias if beta else 0)
 
     @operator.limits

@@ -156,7 +156,7 @@ def _(permuted: Value, rows: Value, probs: Value, padded: bool, restore: Value, 
     "bool paddedMode, const aclIntArray* restoreShapeOptional?, CT permutedTokensGradOut!, "
     "CT probsGradOut!",
     generated=True,
-    inplace=("permutedTokensGradOut",),  # A row that no index names keeps what it held.
+    inplace=("permutedTokensGradOut",),  # A row that no index refers to keeps its old value.
 )
 def unpermute_grad(permuted: Value, grad: Value, rows: Value, probs: Value, *rest: Value) -> None:
     *_, grad_permuted, grad_probs = rest

@@ -67,7 +67,7 @@ def _query_counts(call: SimpleNamespace) -> list[int]:
 def _hidden(call: SimpleNamespace, sequence: int, queries: int, keys: int) -> Value:
     if call.attenMask is None:
         return False
-    if _is_decoding(call):  # It ignores the mode and the window.
+    if _is_decoding(call):  # Decoding ignores the sparse mode and the window.
         return call.attenMask[sequence, 0, :, :keys] != 0
     require(np.array_equal(call.attenMask != 0, ~np.tri(2048, dtype=bool)), "not the fixed mask")
     ahead = np.arange(keys) - np.arange(keys - queries, keys)[:, None]
@@ -104,7 +104,8 @@ def fused_attention(*values: Value) -> None:
         weights = np.exp(scores - np.where(blind, 0, top))
         total = np.where(blind, 1, weights.sum(2, keepdims=True))
         out[begin:end] = np.einsum("hqk,khd->qhd", weights / total, v)
-        # The documents mark a row with no data by "inf", so this gives the less convenient sign.
+        # CANN's documents say only "inf" for a row with no keys. Use +inf, which is the harder one
+        # for callers to handle.
         lse = np.where(blind, np.inf, top + np.log(total))
         if call.softmaxLseFlag and is_packed:
             call.softmaxLse[begin:end] = lse.swapaxes(0, 1)

@@ -1,4 +1,4 @@
-"""Products of which one factor is quantised, or both."""
+"""Matrix products in which one or both factors are quantised."""
 
 from __future__ import annotations
 

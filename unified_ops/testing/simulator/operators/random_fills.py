@@ -1,4 +1,4 @@
-"""Random fills and dropout. A seed and an offset repeat a draw, but not the one of a device."""
+"""Random fills and dropout. The same seed and offset give the same numbers, but not a device's."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ mask_makers = [
 @composite("aclnnDropoutDoMask", "CT self, CT mask, double prob, T out!")
 def drop(x: Value, mask: Value, chance: float, out: Value) -> None:
     kept = np.unpackbits(mask, count=x.size, bitorder="little").reshape(x.shape)
-    # CANN reads no mask where nothing or everything is dropped.
+    # CANN does not read the mask if the probability is 0 or 1.
     out[...] = np.where(kept if 0 < chance < 1 else chance == 0, x / (1 - chance), 0)
 
 

@@ -36,7 +36,9 @@ def _reduction(
     gives: Collection[str] | None = None,
     workspace: int = 0,
 ) -> Operator:
-    """`formula(x, axis=, keepdims=)` also gets any parameter whose role its name does not tell.
+    """Declare a reduction. It calls `formula(x, *others, axis=, keepdims=)`.
+
+    `others` are the parameters other than `self`, `dim`, `keepdim`, `dtype` and `out`.
 
     The result has the dtype of the parameter `dtype`, else one of `gives`, else that of `self`.
     """
@@ -69,7 +71,7 @@ def _reduction(
         has_dtype(dtypes, self=x)
         has_dtype(dtype or gives or x.dtype, out=out)
         shape = reduced_shape(x, dims, keep)
-        # One number may be a vector.
+        # A scalar result may also be given as a vector of one element.
         has_shape(out.shape if not shape and out.shape == (1,) else shape, out=out)
 
     return operator
@@ -142,7 +144,7 @@ reductions = [
 
 
 def _that_may_do_nothing(name: str, inputs: str, formula: Callable[..., Value]) -> Operator:
-    """The last flag says whether no dimensions means none of them, and not all."""
+    """Declare a reduction whose last flag makes empty `dims` reduce nothing instead of all."""
 
     @composite(f"aclnn{name}", f"CT self, {inputs}, T out!")
     def operator(x: Value, dims: list[int], keep: bool, idle: bool, out: Value) -> None:

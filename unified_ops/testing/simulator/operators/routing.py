@@ -111,7 +111,7 @@ def _(x: Value, bias: Value, k: int, kept: int, groups: int, *rest: Value) -> No
 
 
 def _route(x: Value, ids: Value, total: int, span: Value, expanded: Value, rows: Value) -> Value:
-    """Sort the copies for the experts in `span`, and count those of each."""
+    """Sort the token copies for the experts in `span`, and return each expert's count."""
     require(
         ids.min() >= 0 and ids.max() < total,
         f"expertIdx runs from {ids.min()} to {ids.max()}, with {total} experts",

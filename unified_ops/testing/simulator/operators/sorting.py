@@ -91,7 +91,7 @@ def largest(x: Value, dim: int, keep: bool, out: Value, indices: Value) -> None:
 
 @composite("aclnnMinDim", "CT self, int64_t dim, bool keepdim, T out!, T indices!")
 def smallest(x: Value, dim: int, keep: bool, out: Value, indices: Value) -> None:
-    # Sorting would put NaN last.
+    # Do not use `_first`, because sorting would put NaN last.
     x = np.atleast_1d(x)
     out[...] = x.min(dim).reshape(out.shape)
     indices[...] = x.argmin(dim).reshape(out.shape)

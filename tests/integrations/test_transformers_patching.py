@@ -298,6 +298,13 @@ def test_a_replaced_forward_or_method_of_one_module_is_left():
     assert model.model.norm.forward is forward
 
 
+def test_the_loss_is_left_if_a_release_stores_it_elsewhere(monkeypatch):
+    stock = transformers.PreTrainedModel.loss_function
+    moved = stock.setter(lambda model, function: setattr(model, "_renamed", function))
+    monkeypatch.setattr(transformers.PreTrainedModel, "loss_function", moved)
+    assert "in another way" in patched_copy(build("llama")).left["loss"]
+
+
 def test_an_unknown_activation_is_left():
     assert "activation ReLU" in patched_copy(build("llama", hidden_act="relu")).left[MLP]
     model = build("llama", hidden_act="gelu")

@@ -77,10 +77,11 @@ def attend(
     else:
         mask = attention_mask > torch.finfo(attention_mask.dtype).min
         bias = attention_mask if bias is None else bias + attention_mask
-    options = {"causal": causal, "window": window, "scale": scaling, "softcap": softcap or 0.0}
+    options: dict[str, Any] = {"causal": causal, "window": window}
+    options.update(scale=scaling, softcap=softcap or 0.0)
     if documents is not None and s_aux is None and bias is None and not dropout:
-        packed = (each.transpose(1, 2).flatten(0, 1) for each in (query, key, value))
-        out = ops.varlen_attention(*packed, documents, documents, **options)[0]
+        q, k, v = (each.transpose(1, 2).flatten(0, 1) for each in (query, key, value))
+        out = ops.varlen_attention(q, k, v, documents, documents, **options)[0]
         return out.unflatten(0, (query.shape[0], -1)), None
     options.update(sinks=_beside(query, s_aux), dropout=dropout)
     if documents is not None:

@@ -1,16 +1,18 @@
 """The private names of transformers and torch that patching needs.
 
-They are proven on transformers 5.27.1. Nothing is looked up with a default, so a rename raises an
-error and cannot change a result.
+They are proven on transformers 5.27.1. After a rename, a lookup raises an error or the part is left
+alone. It cannot change a result.
 """
 
 import inspect
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
+from transformers import PreTrainedModel
 
 
 def implementation(config: Any, kind: str) -> str | None:
@@ -26,6 +28,13 @@ def set_implementation(config: Any, kind: str, name: str) -> None:
 def own_loss_function(model: nn.Module) -> Callable[..., Tensor] | None:
     """The function that was assigned to `model.loss_function`, if any."""
     return vars(model).get("_loss_function")
+
+
+def can_see_loss_function() -> bool:
+    """Whether `own_loss_function` finds an assigned function. If not, it would miss a user's."""
+    stub = SimpleNamespace()
+    PreTrainedModel.loss_function.fset(stub, can_see_loss_function)
+    return own_loss_function(stub) is can_see_loss_function
 
 
 def restore_loss_function(model: nn.Module) -> None:

@@ -120,10 +120,8 @@ def check_activation(activation: Any) -> None:
 def gated(activation: nn.Module, gate: Tensor, up: Tensor) -> Tensor:
     """`activation(gate) * up`. An activation that was hooked or swapped after `patch` is called."""
     name = ACTIVATIONS.get(type(activation))
-    is_changed = (
-        name is None or internals.count_hooks(activation) or "forward" in activation.__dict__
-    )
-    if is_changed or gate.dtype != up.dtype:
+    is_changed = internals.count_hooks(activation) or "forward" in activation.__dict__
+    if name is None or is_changed or gate.dtype != up.dtype:
         return activation(gate) * up
     return ops.gated_activation(gate, up, name)
 

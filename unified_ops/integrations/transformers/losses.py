@@ -206,6 +206,8 @@ _SKIPPED = {"cls": "6fb78ea60208", "cls.predictions": "6e962889d19e"}
 
 
 def _plan_loss_function(plan: Plan, model: nn.Module) -> None:
+    if not internals.can_see_loss_function():
+        raise LeftAlone("this release of transformers stores model.loss_function in another way")
     if internals.own_loss_function(model) not in (None, causal_loss):
         raise LeftAlone("model.loss_function has been replaced")
     require_known(LOSS_MAPPING.get(model.loss_type or "ForCausalLM"), _CAUSAL_LOSS)

@@ -160,6 +160,8 @@ def _replacement(module: nn.Module) -> layers.Replacement:
         return _KNOWN[digest](module)
     if home_of(layers_of(forward)[-1]).startswith("torch."):
         raise LeftAlone(f"torch's own {type(module).__name__} is not replaced")
+    if any("inv_freq" in name for name, _ in module.named_buffers(recurse=False)):
+        raise LeftAlone("there is no op for computing the tables of a rotary embedding")
     raise unknown(forward, digest)
 
 

@@ -5,6 +5,8 @@ function would change every model of the family. So each layer gets a copy of it
 in which the function's name means ours.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -59,7 +61,7 @@ def neighbouring_pairs(
     return half_tables(q, k, cos[..., :half], sin[..., :half], unsqueeze_dim)
 
 
-_KNOWN = {
+_KNOWN: dict[str, Callable[..., tuple[Tensor, Tensor]]] = {
     "2e5ecdca2f85": full_tables,  # Llama and most others
     "b319686825ac": half_tables,  # GPT-OSS
     "0498004a3168": neighbouring_pairs,  # DeepSeek-V3

@@ -136,6 +136,15 @@ def test_a_fallback_warns_once_for_each_reason_at_the_users_line(framework_or_nu
     assert {each.filename for each in caught} == {__file__}
 
 
+@pytest.mark.parametrize("module", ["core", "kernels.custom", "ops"])
+def test_a_users_module_may_be_named_like_one_of_ours(framework_or_numpy, module):
+    _, function = define(framework_or_numpy, cpu=Picky("abs"))
+    scope = {"__name__": module, "function": function, "x": framework_or_numpy.tensor([[1]])}
+    with pytest.warns(UserWarning, match="only vectors") as caught:
+        exec(compile("function(x)", "users_file.py", "exec"), scope)
+    assert [each.filename for each in caught if "seen::" in str(each.message)] == ["users_file.py"]
+
+
 @pytest.mark.parametrize(
     ("dtypes", "message"),
     [

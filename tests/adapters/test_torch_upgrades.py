@@ -91,6 +91,15 @@ def test_if_the_bridge_does_not_compile_ops_run_their_references(changed_headers
         ours.demo.swap(first, second)
         assert (first.item(), second.item()) == (1, 0)
 
+        with uo.trace() as calls:
+            ours.silu(x)
+        assert [(each.op, each.kernel) for each in calls] == [("silu", None)]
+        assert "the bridge to torch cannot run it" in calls[0].reason
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("UNIFIED_OPS_STRICT", "1")
+            with pytest.raises(NotImplementedError, match="silu: .*bridge.*UNIFIED_OPS_STRICT"):
+                ours.silu(x)
+
         with pytest.raises(NotImplementedError, match="cube_opaque: has no reference"):
             ours.demo.cube_opaque(x)
         refusal = r"silu: on torch 2.99.0, with no kernels"

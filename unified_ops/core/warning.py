@@ -8,7 +8,8 @@ from types import FrameType
 
 from unified_ops.core.errors import UnifiedOpsWarning
 
-_PACKAGE = __name__.partition(".")[0]
+# The packages whose lines a warning never points at. Each facade adds its framework.
+LIBRARIES = {__name__.partition(".")[0], "contextlib"}
 
 
 def warn(message: str) -> None:
@@ -20,6 +21,4 @@ def warn(message: str) -> None:
 
 
 def _is_library(frame: FrameType) -> bool:
-    """A framework in use has a facade of its own name, as `torch` has `unified_ops.torch`."""
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package in (_PACKAGE, "contextlib") or f"{_PACKAGE}.{package}" in sys.modules
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in LIBRARIES

@@ -51,6 +51,11 @@ def statistic_dtype(dtype: str) -> str:
     return "float64" if dtype == "float64" else "float32"
 
 
+def check_statistics(expected: TensorSpec, **statistics: TensorSpec) -> None:
+    for name, given in statistics.items():
+        uo.check(given == expected, f"'{name}' is {given}, but must be {expected}.")
+
+
 def normalize_dim(dim: int, x: TensorSpec) -> int:
     """`dim` counted from the front. A scalar is taken to have one dimension."""
     rank = max(x.ndim, 1)

@@ -24,9 +24,11 @@ from unified_ops.core.errors import OpRuntimeError
 from unified_ops.core.schema.binding import Values
 from unified_ops.core.xp.array import Array, DataType, unwrap
 from unified_ops.core.xp.functions import Namespace
+from unified_ops.kernels.runtime import choice
 
 # A tensor of whichever framework the engine is for.
 Tensor = Any
+HIGHER_ORDER = "a gradient of a higher order"
 
 
 class Engine:
@@ -38,29 +40,36 @@ class Engine:
         """The `xp` for the device of these tensors."""
         raise NotImplementedError
 
+    def device_type(self, xp: Any) -> str:
+        """The kind of device of an `xp` that `namespace` returned, such as "npu"."""
+        raise NotImplementedError
+
     def run(self, step: Step, inputs: Sequence[Tensor]) -> Sequence[Any]:
         """Run `step.forward` as one node of the graph, whose gradient is `step.backward`."""
         raise NotImplementedError
 
     def is_recording(self) -> bool:
-        """During a backward, whether its own gradient may be asked for."""
+        """During a backward: whether autograd is recording it, for a higher-order gradient."""
         raise NotImplementedError
 
     def copy(self, tensor: Tensor) -> Tensor:
         raise NotImplementedError
 
-    # Whether a saved result comes back with no gradient.
+    # Whether the framework returns a saved result detached from its gradient.
     results_are_detached = False
 
     def saved_arguments(self, op: Definition) -> tuple[int, ...]:
         return policy.saved_arguments(op, self.results_are_detached)
 
-    # Gives a stand-in for a gradient that does not exist. Without it, that is an error.
+    # Returns a placeholder for a gradient that does not exist. If None, a missing gradient is an
+    # error.
     missing: Callable[[Any, Any], Any] | None = None
 
 
 def overwritten(name: str) -> Exception:
-    return OpRuntimeError(f"{name}: a tensor that its gradient needs was modified in place since")
+    return OpRuntimeError(
+        f"{name}: a tensor that its gradient needs was modified in place after the call"
+    )
 
 
 class Step:
@@ -85,7 +94,7 @@ def record(
     values: Values,
     compute: Callable[[Values], Values],
 ) -> list[Any]:
-    """What `compute(values)` gives for each output, with the op's gradient."""
+    """Run `compute(values)` as one autograd node that has the op's gradient. Return its outputs."""
     step = _ComputedStep(engine, op, values)
     step.compute = compute
     outputs = engine.run(step, inputs_of(op, values))
@@ -93,7 +102,7 @@ def record(
 
 
 class Form:
-    """What is kept of a tensor that is not saved."""
+    """The shape and dtype of a tensor that is not saved."""
 
     __slots__ = ("dtype", "shape")
 
@@ -108,7 +117,7 @@ def _forms(value: Any) -> Any:
 
 
 class OpStep(Step):
-    """A call of an op. It holds none of the call's tensors."""
+    """The node for one call of an op. It keeps no reference to the call's tensors."""
 
     def __init__(self, engine: Engine, op: Definition, values: Values) -> None:
         self.engine, self.op, self.name = engine, op, op.name
@@ -119,7 +128,7 @@ class OpStep(Step):
         self.outputs: list[Any] = []
 
     def kept(self, values: Values, outputs: Values) -> tuple[list[Any], list[Any], list[Any]]:
-        """What `forward` gives, for a call whose outputs are already computed."""
+        """The return value of `forward`, for a call whose outputs are already computed."""
         dtypes, tensors, constant = self.engine.tensors.our_dtypes, [], []
         for each, output in zip(self.op.outputs, outputs, strict=True):
             self.outputs.append(_forms(output))
@@ -154,7 +163,7 @@ def _saved(op: Definition, results_are_detached: bool) -> tuple[tuple[int, ...],
 
 
 class _Backward(policy.Backward[list[Any]]):
-    """Gives what `OpStep.backward` does."""
+    """Computes the gradients that `OpStep.backward` returns."""
 
     def __init__(
         self,
@@ -166,7 +175,7 @@ class _Backward(policy.Backward[list[Any]]):
         self._step, self._saved, self._cotangents, self._wanted = step, saved, cotangents, wanted
         engine = step.engine
         self.xp, self.is_recorded = engine.namespace(cotangents), engine.is_recording()
-        # Integers, such as a mask, have no gradient to lose.
+        # Detaching matters only for floating-point results. An integer result has no gradient.
         self.results_are_detached = (
             self.is_recorded
             and engine.results_are_detached
@@ -194,9 +203,13 @@ class _Backward(policy.Backward[list[Any]]):
 
     def _reference_gradient(self) -> tape.Function:
         op, values, saved, wanted = self._step.op, self._step.values, self._step.saved, self._wanted
+        device = self._step.engine.device_type(self.xp)
 
         def function(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
             if refusal := policy.why_not_derived(op, saved):
+                raise refusal
+            # With no backward, the kernel declined the call, and the reference drew the numbers.
+            if op.backward and (refusal := choice.why_draws_differ(op, device, HIGHER_ORDER)):
                 raise refusal
             return list(itertools.compress(tape.reference_gradient(op, values)(xp, arrays), wanted))
 
@@ -225,7 +238,7 @@ class _Backward(policy.Backward[list[Any]]):
 
 
 class FunctionStep(Step):
-    """`value` of some tensors, with the gradient of `function`, the same thing in other terms."""
+    """A node that computes `value`, but is differentiated as `function`. The two are equivalent."""
 
     def __init__(
         self, engine: Engine, name: str, function: tape.Function, value: tape.Function
@@ -238,9 +251,10 @@ class FunctionStep(Step):
         return engine.run(self, inputs) if engine.is_recording() else self._computed(inputs)
 
     def forward(self, inputs: Sequence[Tensor]) -> tuple[list[Any], list[Any], list[Any]]:
-        # A node's outputs must be tensors of their own, and two gradients are often the same one.
+        # Copy, because each output of a node must be a separate tensor, and two gradients are often
+        # the same tensor.
         outputs = [self._engine.copy(each) for each in self._computed(inputs)]
-        del self._value  # It may hold tensors, which only the framework should save.
+        del self._value  # `_value` may hold tensors, and only the framework should keep those.
         dtypes = self._engine.tensors.our_dtypes
         return outputs, list(inputs), [y for y in outputs if not dtypes[y.dtype].is_floating]
 

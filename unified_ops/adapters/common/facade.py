@@ -13,7 +13,7 @@ from typing import Any
 from unified_ops.adapters.common import front, graph_call
 from unified_ops.adapters.common.call_values import call_with
 from unified_ops.adapters.common.overloads import Overloads
-from unified_ops.core import lowering
+from unified_ops.core import lowering, warning
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import PluginError, UnifiedOpsError, UnifiedOpsWarning
 from unified_ops.core.plugins import extensions, registry
@@ -33,9 +33,10 @@ _with_fronts: set[str] = set()
 
 
 def populate(module_name: str) -> None:
-    """Install every op in the framework that the module is named after, now and as ops arrive."""
+    """Install every op, including those registered later, in this facade module's framework."""
     framework = module_name.rpartition(".")[2]
     module = sys.modules[module_name]
+    warning.LIBRARIES.add(framework)
     vars(module).update(__all__=[], __getattr__=functools.partial(_missing, module_name))
     registry.subscribe(_Facade(framework, extensions.load_adapter(framework), module).add)
 
@@ -64,7 +65,7 @@ def function_of(framework: str, op: Definition) -> Callable[..., Any]:
 
 
 def runner(framework: str, xp: Namespace) -> front.Run:
-    """For `front.call`: calls a plain op through the framework, with arrays for its tensors."""
+    """Make the `run` of `front.call`. It calls a plain op in the framework, on `xp` arrays."""
     return lambda op, values: xp.wrap(call_with(function_of(framework, op), op, unwrap(values)))
 
 
@@ -120,7 +121,7 @@ class _Facade:
                 return self._adapter._install_front(op), {}
             return function, dict(self._adapter.classes(op))
         except Exception as error:
-            # One plugin's op that a framework refuses must not take the others with it.
+            # If the framework rejects a plugin's op, warn and go on installing the other ops.
             if op.package in (None, PROJECT):
                 raise
             message = f"{op.name} of '{op.package}' cannot be used in {self._framework}: {error}"
@@ -141,7 +142,7 @@ def _child(root: ModuleType, namespace: str) -> ModuleType:
 
 
 def _module(name: str, doc: str) -> ModuleType:
-    """Pickle and MindSpore's compiler find a module by its name."""
+    """Put a module in `sys.modules`, where pickle and MindSpore's compiler look it up by name."""
     sys.modules[name] = ModuleType(name, doc)
     return sys.modules[name]
 

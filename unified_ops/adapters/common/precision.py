@@ -60,9 +60,10 @@ def _accepts(op: Definition, specs: Values, dtypes: Sequence[DType]) -> bool:
 
 
 def _common(op: Definition, specs: Values) -> DType | None:
-    """The one dtype for all inputs. There is none if the op writes tensors of two dtypes."""
+    """The dtype to cast all inputs to, or None if the op writes tensors of different dtypes."""
     written = {x.dtype for x in flatten(specs[i] for i in op.mutated) if x.dtype.is_floating}
     if written:
         return written.pop() if len(written) == 1 else None
-    has_float64 = any(spec.dtype == "float64" for spec in inputs_of(op, specs))
+    data = flatten(specs[index] for index in op.tensor_arguments if index not in op.host)
+    has_float64 = any(spec.dtype == "float64" for spec in data)
     return DTYPES["float64" if has_float64 else "float32"]

@@ -15,22 +15,25 @@ from unified_ops.adapters.torch import amp, autograd
 from unified_ops.adapters.torch.eager import Binding
 from unified_ops.adapters.torch.graph import opaque
 from unified_ops.adapters.torch.graph.fake import tag_compile_caches
-from unified_ops.adapters.torch.internals import RELEASE, Overload
+from unified_ops.adapters.torch.internals import RELEASE, Overload, is_traced
 from unified_ops.adapters.torch.reference import dense_outputs
 from unified_ops.adapters.torch.tensors import TENSORS, bound
 from unified_ops.adapters.torch.xp import Namespace, namespace_for
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import Values
-from unified_ops.kernels.runtime import choice
+from unified_ops.kernels.runtime import choice, tracing
 
 
 def register(binding: Binding, library: torch.library.Library) -> None:
-    """`register_autograd` would drop tangents silently. A composite op keeps or refuses them."""
+    """Register the op as a composite, which either propagates forward-mode tangents or raises.
+
+    `register_autograd` would drop the tangents silently.
+    """
     bodies: dict[Overload, Callable[[Values], Values]] = {
         binding.public: binding.mutate_with_gradient,
         binding.kernel: functools.partial(_results, binding),
-        # Last, since all three are one op unless it mutates.
+        # This entry must come last: unless the op writes in place, all three keys are the same.
         binding.functional: functools.partial(_outputs, binding.op),
     }
     for overload, body in bodies.items():
@@ -49,7 +52,7 @@ def _results(binding: Binding, values: Values) -> Values:
 
 def _outputs(op: Definition, values: Values) -> Values:
     if op.backward is None and not _is_opaque(op, values):
-        return autograd.detach_constants(op, dense_outputs(op, values))
+        return autograd.detach_constants(op, _by_reference(op, values))
     if not (torch.is_grad_enabled() and any(each.differentiable for each in op.outputs)):
         return autograd.detach_constants(op, _computed(op, values))
     return recorded(op, values, _computed)
@@ -68,13 +71,25 @@ def _is_opaque(op: Definition, values: Values) -> bool:
 
 
 def _computed(op: Definition, values: Values) -> Values:
-    return opaque.outputs(op, values) if _is_opaque(op, values) else dense_outputs(op, values)
+    return opaque.outputs(op, values) if _is_opaque(op, values) else _by_reference(op, values)
+
+
+def _by_reference(op: Definition, values: Values) -> Values:
+    """Run the reference. An open trace records that, and strict mode refuses it."""
+    if tracing.is_on() or choice.is_strict(op):
+        inputs = call_values.inputs_of(op, values)
+        place = namespace_for(inputs).device
+        device, is_eager = (place.type, place.index or 0), not any(map(is_traced, inputs))
+        if is_eager or choice.is_strict(op):
+            reason = choice.reason_for_reference(op, TENSORS.specs(op, values), device, "torch")
+            tracing.record(op.name, "torch", device, reason)
+    return dense_outputs(op, values)
 
 
 def recorded(
     op: Definition, values: Values, compute: Callable[[Definition, Values], Values]
 ) -> Values:
-    """What `compute` gives for each output, with the op's gradient in a node made in Python."""
+    """Run `compute` in a Python autograd node that has the op's gradient. Return its outputs."""
     return differentiation.record(_Engine(), op, values, functools.partial(compute, op))
 
 
@@ -85,11 +100,15 @@ class _Engine(differentiation.Engine):
     def namespace(self, tensors: Sequence[Tensor]) -> Namespace:
         return namespace_for(tensors)
 
+    def device_type(self, xp: Namespace) -> str:
+        return xp.device.type
+
     def run(self, step: differentiation.Step, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         try:
             return _Node.apply(step, *inputs)
         except RuntimeError as error:
-            if not re.search("setup_context|jvp", str(error)):  # What `_Node` lacks.
+            # `_Node` does not define these two methods.
+            if not re.search("setup_context|jvp", str(error)):
                 raise
         raise OpNotImplementedError(
             f"{step.name}: on {RELEASE}, with no kernels, it has no forward-mode gradient and none "

@@ -12,7 +12,7 @@ from unified_ops.adapters.torch import amp
 from unified_ops.adapters.torch.tensors import assume, infer
 from unified_ops.adapters.torch.xp import Namespace, namespace_for
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.errors import OpNotImplementedError, OpRuntimeError
+from unified_ops.core.errors import OpRuntimeError
 from unified_ops.core.schema.binding import Values, map_items
 from unified_ops.core.shapes.dims import AtMost
 from unified_ops.core.xp.array import unwrap
@@ -29,7 +29,8 @@ def reference_outputs(
         outputs = unwrap(run_reference(op, xp, xp.wrap(values), specs))
     if op.host:
         outputs = tuple(map_items(y, lambda x: x.to(xp.device)) for y in outputs)
-    # The core compares only plain numbers. Comparing symbols also guards the compiled graph.
+    # `run_reference` compares only plain ints, so compare symbolic sizes here. Doing so also adds
+    # guards to the compiled graph.
     for output, value, inferred in zip(op.outputs, outputs, specs, strict=True):
         for y, spec in zip(flatten([value]), flatten([inferred]), strict=True):
             pairs = zip(y.shape, spec.shape, strict=True)
@@ -42,22 +43,22 @@ def reference_outputs(
 
 
 def require_same_draws(op: Definition, values: Values, purpose: str) -> None:
-    """Only on the CPU must a kernel draw the numbers that the reference does."""
+    """Refuse to use the reference of a random op on a device where the op has a kernel.
+
+    Only CPU kernels are required to draw the same random numbers as the reference.
+    """
     kind = namespace_for(inputs_of(op, values)).device.type
-    if op.declared.generators and kind != "cpu" and choice.kernels_on(op, kind):
-        raise OpNotImplementedError(
-            f"{op.name}: {purpose} would come from its reference, which on {kind} may draw other "
-            "random numbers than its kernel"
-        )
+    if refusal := choice.why_draws_differ(op, kind, purpose):
+        raise refusal
 
 
 def dense_outputs(op: Definition, values: Values) -> list[Any]:
-    """The reference's outputs, as dense tensors of their own."""
+    """The reference's outputs, each copied to a new dense tensor."""
     return [map_items(y, dense_copy) for y in reference_outputs(op, values)]
 
 
 def owned(results: Values, inputs: Sequence[torch.Tensor]) -> list[Any]:
-    """`results` as dense tensors of their own. Only one that is not so yet is copied."""
+    """Make each result a dense tensor that shares no memory. Copy it only if necessary."""
     taken = {x.untyped_storage().data_ptr() for x in inputs}
 
     def own(y: torch.Tensor) -> torch.Tensor:
@@ -66,7 +67,7 @@ def owned(results: Values, inputs: Sequence[torch.Tensor]) -> list[Any]:
         if not is_whole or y.is_conj() or y.is_neg() or storage.data_ptr() in taken:
             return dense_copy(y).detach()
         taken.add(storage.data_ptr())
-        return y.detach()  # It is then no view, to autograd.
+        return y.detach()  # Detached, autograd does not treat it as a view.
 
     return [map_items(y, own) for y in results]
 

@@ -33,7 +33,7 @@ _warned: set[tuple[Definition, str]] = set()
 
 
 class Choice(NamedTuple):
-    """The compiled kernel that takes a call, and the Python kernels that come before it."""
+    """The compiled kernel that takes a call, the Python kernels before it, and the refusals."""
 
     kernel: Kernel | None
     prepared: Prepared | None
@@ -49,7 +49,10 @@ def choose(
     used: set[str],
     strides: Mapping[int, tuple[int, ...]] | None = None,
 ) -> Choice:
-    """Ask each kernel of a declared op in turn. `used` collects the attributes that decided it."""
+    """Ask each kernel of a declared op in turn whether it takes the call.
+
+    The names of the attributes that affected the choice are added to `used`.
+    """
     refusals: list[tuple[Kernel, Declined]] = []
     in_python: dict[str, Kernel] = {}
     for backend in _backends(device[0]):
@@ -82,9 +85,10 @@ def kernel_for(
 ) -> Kernel | None:
     """The kernel that takes a call of `op`, or of a variant of it, in that framework.
 
-    With None the reference runs; if it may not, this raises. Dimensions that are not known yet are
-    taken as small. Numbers that come only when a graph runs rule no kernel out. A trial is a call
-    that may never be made, so it neither warns nor raises for want of a kernel.
+    Returns None if the reference should run, and raises an error if the reference may not run.
+    Unknown dimensions are assumed to be small. A number that is known only when a graph runs never
+    rules a kernel out. Set `is_trial` for a call that may never be made: a missing kernel then
+    causes no warning and no error.
     """
     declared, (specs, outputs) = op.declared, _as_declared(op, values)
     found = choose(declared, specs, outputs, device, set())
@@ -110,7 +114,7 @@ def reason_for_reference(
 
 
 def is_strict(op: Definition) -> bool:
-    """Whether the reference must not run. An op that has no kernel at all does not fall back."""
+    """Whether strict mode forbids the op's reference. An op with no kernels at all is exempt."""
     return bool(op.kernels) and switched_on(_STRICT)
 
 
@@ -137,10 +141,25 @@ def has_python_kernel(op: Definition, device_type: str) -> bool:
     return any(kernel.framework for kernel in kernels_on(op, device_type))
 
 
+def why_draws_differ(
+    op: Definition, device_type: str, purpose: str
+) -> OpNotImplementedError | None:
+    """The error, if `purpose` needs the reference to repeat the random numbers of a kernel.
+
+    Only a CPU kernel must draw the same numbers as the reference.
+    """
+    if not op.declared.generators or device_type == "cpu" or not kernels_on(op, device_type):
+        return None
+    return OpNotImplementedError(
+        f"{op.name}: {purpose} would come from its reference, which on {device_type} may draw "
+        "other random numbers than its kernel"
+    )
+
+
 def why_declined(
     op: Definition, kernel: Kernel, values: tuple[object, ...], device_type: str
 ) -> str | None:
-    """Why one of `kernels_on` does not take a call on the first such device, or None if it does."""
+    """Why `kernel` declines the call on device 0 of this type, or None if it takes the call."""
     try:
         request = screened(op, kernel, values, op.infer(values), device_type)
         if not kernel.framework:
@@ -153,7 +172,10 @@ def why_declined(
 def screened(
     op: Definition, kernel: Kernel, values: Values, outputs: Values, device_type: str
 ) -> Request:
-    """The call on the first such device. Raises `Declined` unless `dtypes` and `when` allow it."""
+    """Make the `Request` for device 0 of this type.
+
+    Raises `Declined` if `dtypes` or `when` forbid it.
+    """
     backend = next(b for b in _backends(device_type) if kernel in op.kernels.get(b.name, ()))
     if op.declared is not op:
         op, values = op.declared, declared_values(op, values)
@@ -199,6 +221,11 @@ def _reasons(op: Definition, device: str, choice: Choice, framework: str | None)
         for kernel in kernels_on(op, device)
         if kernel.framework not in (None, framework)
     ]
+    if choice.kernel is not None:
+        reasons.append(
+            f"{choice.kernel} takes these shapes and dtypes, but it declined the strides of a "
+            f"tensor, or the bridge to {framework} cannot run it"
+        )
     return "; ".join(reasons) or f"the op has no kernel for {device}"
 
 
@@ -222,7 +249,7 @@ def _as_declared(op: Definition, values: Values) -> tuple[Values, Values]:
     specs = declared.map_tensors(declared_values(op, values), _settled)
     try:
         outputs = declared.infer(specs)
-    except UnifiedOpsError:  # Those dimensions cannot be small.
+    except UnifiedOpsError:  # Inference rejects the small sizes, so leave the dimensions unknown.
         outputs = declared.infer(declared_values(op, values))
     pairs = zip(declared.outputs, outputs, strict=True)
     return specs, tuple(map_items(y, _settled) if each.type.is_tensor else y for each, y in pairs)
@@ -286,7 +313,10 @@ def _needs_the_reference(request: Request, op: Definition) -> bool:
 
 
 def _warn_of_copies(op: Definition, kernel: Kernel, request: Request, prepared: Prepared) -> None:
-    """A written tensor may be a whole cache, of which the call changes a few rows."""
+    """Warn once if a written tensor must be copied for the kernel, and then copied back.
+
+    The copies can be costly: the tensor may be a large cache in which only a few rows change.
+    """
     for index in op.mutated:
         name = f"'{op.schema.arguments[index].name}'"
         if index in prepared.plain and any(x.format for x in items_of(request.values[index])):
@@ -298,8 +328,8 @@ def _warn_of_copies(op: Definition, kernel: Kernel, request: Request, prepared: 
         if (op, name) not in _warned:
             _warned.add((op, name))
             warn(
-                f"{op.name}: {name} {cause}, and {kernel} cannot write it where it lies. "
-                f"Each call copies it whole, there and back. Pass {remedy}"
+                f"{op.name}: {name} {cause}, and {kernel} cannot write it directly. "
+                f"Each call copies it whole, and then copies it back. Pass {remedy}"
             )
 
 

@@ -26,11 +26,6 @@ def check_parameter(x: TensorSpec, name: str, parameter: TensorSpec) -> None:
     check_dtype_or_float32(x=x, **{name: parameter})
 
 
-def check_statistics(expected: TensorSpec, **statistics: TensorSpec) -> None:
-    for name, given in statistics.items():
-        uo.check(given == expected, f"'{name}' is {given}, but must be {expected}.")
-
-
 def row_mean(xp: Namespace, x: Array, rank: int) -> Array:
     return xp.mean(x, axis=tuple(range(x.ndim - rank, x.ndim)), keepdims=True)
 

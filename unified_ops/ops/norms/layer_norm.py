@@ -14,11 +14,10 @@ from unified_ops.typing import (
 )
 
 from .._ascend import ACLNN_FLOATS
-from .._checks import check_alike, check_same_dtype
+from .._checks import check_alike, check_same_dtype, check_statistics
 from .._layout import check_shape
 from ._normalization import (
     check_parameter,
-    check_statistics,
     row_cuts,
     row_mean,
     statistic_of,

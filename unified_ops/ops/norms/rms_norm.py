@@ -15,10 +15,9 @@ from unified_ops.typing import (
 )
 
 from .._ascend import ACLNN_FLOATS, a2_or_later
-from .._checks import check_alike
+from .._checks import check_alike, check_statistics
 from ._normalization import (
     check_parameter,
-    check_statistics,
     rms_normalized,
     row_cuts,
     row_mean,

@@ -13,6 +13,7 @@ from typing import Any, cast
 from mindspore import ops
 
 from unified_ops.adapters.common import call_values, graph_call
+from unified_ops.adapters.common.differentiation import HIGHER_ORDER
 from unified_ops.adapters.common.functions import as_tuple
 from unified_ops.adapters.mindspore import formats, target
 from unified_ops.adapters.mindspore.graph import (
@@ -33,7 +34,12 @@ from unified_ops.core.shapes.spec import TensorSpec
 from unified_ops.core.xp.array import Array
 from unified_ops.core.xp.functions import Namespace
 from unified_ops.core.xp.reference import run_reference
-from unified_ops.kernels.runtime.choice import has_python_kernel, kernel_for, kernels_on
+from unified_ops.kernels.runtime.choice import (
+    has_python_kernel,
+    kernel_for,
+    kernels_on,
+    why_draws_differ,
+)
 
 
 def node_for(op: Definition, specs: Values) -> tracing.Planned:
@@ -261,8 +267,10 @@ class _Backward(policy.Backward[Function]):
         """The `bprop` of `written`. The outputs get zeros, since the reference computes them."""
         call, everything = self._call, self._everything
         parameters = [*everything, "out", "dout"]
+        error = why_draws_differ(call.op, target.device()[0], HIGHER_ORDER)
         if call.op.reference is None:
             error = gradient.missing_higher_order(call.op)
+        if error is not None:
             return _refusing(call.op, error, parameters, everything, range(len(everything)))
         again = names("h", len(call.inputs))
 

@@ -41,7 +41,8 @@ class Backward(policy.Backward[Gradients]):
     ) -> None:
         self._op, self._values, self._outputs = op, values, outputs
         self._cotangents, self._wanted = cotangents, wanted
-        self.xp, self.is_recorded = namespace_for(cotangents), torch.is_grad_enabled()
+        xp = namespace_for(cotangents)
+        self.xp, self._device, self.is_recorded = xp, xp.device, torch.is_grad_enabled()
 
     def written(self, xp: Namespace) -> Gradients:
         return self._written(xp, self._values, self._outputs, self._cotangents)
@@ -76,7 +77,7 @@ class Backward(policy.Backward[Gradients]):
     def _written(self, xp: Namespace, *given: Values) -> Gradients:
         flags = [any(each) if type(each) is list else each for each in self._wanted]
         values, outputs, cotangents = self.xp.wrap(given)
-        with amp.turned_off(self.xp.device):
+        with amp.turned_off(self._device):
             found = gradient.call_backward(self._op, xp, values, outputs, cotangents, flags)
         return _one_for_each_place(self._op, unwrap(found), self._wanted)
 

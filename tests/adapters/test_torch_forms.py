@@ -320,7 +320,7 @@ def test_a_factory_follows_the_default_device(mode):
 
 
 def test_a_factory_names_what_it_cannot_take():
-    with pytest.raises(ValueError, match="ramp: 'device' is 'nowhere', which is no device"):
+    with pytest.raises(ValueError, match="ramp: 'device' is 'nowhere', which is not an"):
         ours.forms.ramp(3, device="nowhere")
     with pytest.raises(ValueError, match=r"ramp: 'layout' is torch\.sparse_coo"):
         ours.forms.ramp(3, layout=torch.sparse_coo)

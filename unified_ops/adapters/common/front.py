@@ -138,4 +138,6 @@ def _require_constants(op: Definition, values: Values) -> None:
     named = op.by_name(values)
     for name in op.constant_results.parameters:
         if isinstance(named[name], Array):
-            raise OpTypeError(f"{op.name}: '{name}' decides a gradient, so it cannot be a tensor")
+            raise OpTypeError(
+                f"{op.name}: '{name}' is used by nondifferentiable=, so it cannot be a tensor"
+            )

@@ -100,7 +100,7 @@ def _device(op: Definition, values: Values, default: torch.device | None) -> tor
                 default = torch.empty(0, device=value).device  # This gives "cuda" its index.
             except (AssertionError, RuntimeError, TypeError) as error:
                 raise OpValueError(
-                    f"{op.name}: '{argument.name}' is {value!r}, which is no device of torch here"
+                    f"{op.name}: '{argument.name}' is {value!r}, which is not an available device"
                 ) from error
     return device_of(op, values) or default or torch.empty(0).device
 

@@ -54,7 +54,7 @@ class Definition(Signature):
         if not self.outputs and not effect:
             raise OpValueError(
                 f"{self.name}: has no result and mutates nothing. "
-                "If a call matters all the same, define it with effect=True"
+                "If a call has a side effect, define the op with effect=True"
             )
         if written := set(self.host).intersection(self.mutated):
             name = schema.arguments[min(written)].name
@@ -123,7 +123,7 @@ class Definition(Signature):
         if strays := sorted(set(other.argument_names).difference(self.argument_names)):
             raise OpValueError(f"{self.name}: has no {strays} to pass to its delegate {other.name}")
         if [each.type for each in other.outputs] != [each.type for each in self.outputs]:
-            raise OpValueError(f"{self.name}: its delegate {other.name} has other results")
+            raise OpValueError(f"{self.name}: its delegate {other.name} has different results")
         self.delegates[attribute], self.generators = other, ()
 
     def delegated(self, values: Values) -> tuple[Definition, list[Any]]:

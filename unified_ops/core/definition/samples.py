@@ -151,7 +151,9 @@ class Sampler:
             if not isinstance(case, Case):
                 raise OpTypeError(f"{op.name}: a sample is s.call(...), got {describe(case)}")
             if case.culprit is not None and case.culprit not in op.argument_names:
-                raise OpValueError(f"{op.name}: a sample fails on '{case.culprit}', no argument")
+                raise OpValueError(
+                    f"{op.name}: a sample fails on '{case.culprit}', which is not an argument"
+                )
             values = op.map_tensors(op.bind(case.args, case.kwargs), self._as_tensor)
             yield replace(case, values=values if case.culprit else op.normalize(values))
 

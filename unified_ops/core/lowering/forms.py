@@ -72,7 +72,9 @@ class Plain(Variant):
             given = values[index]
             if given is not None and (given.dtype != DRAW.dtype or differs(given.shape, DRAW)):
                 name = self.schema.arguments[index].name
-                raise OpValueError(f"{self.name}: '{name}' was drawn as {given}, not as {DRAW}")
+                raise OpValueError(
+                    f"{self.name}: '{name}' must hold a seed and an offset as {DRAW}, got {given}"
+                )
         return self.from_declared(self.base.infer(self.base_values(values), assume))
 
     def from_declared(self, outputs: Values) -> tuple[Any, ...]:
@@ -98,8 +100,8 @@ class Plain(Variant):
         for name, output in zip(self.output_names, self.outputs, strict=True):
             if output.holds_number and name in named and named[name] is None:
                 raise OpValueError(
-                    f"the backward asks for '{name}', a number that is not saved since inference "
-                    "gives it. Work it out from the shapes"
+                    f"the backward asks for '{name}', but that number comes from inference and "
+                    "is not saved. Compute it from the shapes"
                 )
         return self.base_backward(xp, self._as_declared(named))
 

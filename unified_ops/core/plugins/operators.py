@@ -64,7 +64,9 @@ def fitting(ops: Iterable[Definition], args: Values, kwargs: Mapping[str, object
     if len(calls) == 1:
         return next(iter(calls))
     schemas = "".join(f"\n  {op.schema}" for op in ordered)
-    raise OpTypeError(f"{ordered[0].name.partition('.')[0]}: the arguments fit none of:{schemas}")
+    raise OpTypeError(
+        f"{ordered[0].name.partition('.')[0]}: no overload fits the arguments:{schemas}"
+    )
 
 
 def _at_path(path: tuple[str, ...]) -> list[Definition]:

@@ -198,7 +198,7 @@ class _Parser:
             for index, each in enumerate(self.returns)
         )
         if len({each.name for each in returns}) < len(returns):
-            self.fail("a result's name is the one that an unnamed result gets")
+            self.fail("a result's name clashes with the default name of an unnamed result")
         return returns
 
     def type(self) -> Type:

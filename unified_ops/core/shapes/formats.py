@@ -27,7 +27,7 @@ def format_number(given: str | int) -> int:
     if isinstance(given, int) and given >= 0:
         return int(given)
     if given not in FORMATS:
-        raise OpValueError(f"the format {given!r} is no number, and none of {', '.join(FORMATS)}")
+        raise OpValueError(f"the format {given!r} must be a number or one of {', '.join(FORMATS)}")
     return FORMATS[str(given)]
 
 

@@ -202,7 +202,9 @@ class Namespace(Basis):
             return self._apply("pow", base, exponent)
         base = self._cast(base, self._result_kind((base, exponent)))
         if exponent < 0 and base.kind.is_integer:
-            raise OpValueError(f"an array of {base.kind} has no power of {exponent}")
+            raise OpValueError(
+                f"an array of {base.kind} cannot have the negative exponent {exponent}"
+            )
         if exponent in (0, 1, 2):
             return base * base if exponent == 2 else base if exponent else self.ones_like(base)
         return self._apply("pow", base, exponent)
@@ -315,7 +317,7 @@ class Namespace(Basis):
         x = self._array(x)
         order = shapes.axes_of(axes, x.ndim)
         if len(order) != x.ndim:
-            raise OpValueError(f"the axes {axes} are no order of {x.ndim} dimensions")
+            raise OpValueError(f"the axes {axes} are not a permutation of {x.ndim} dimensions")
         if order == tuple(range(x.ndim)):
             return x
         return self._moved(self._primitives.permute, x, tuple(x.shape[i] for i in order), order)

@@ -73,7 +73,7 @@ def limits(dtype: DType) -> Limits:
         lowest = 0 if dtype.startswith("u") else -(1 << dtype.bits - 1)
         return Limits(dtype.bits, lowest + (1 << dtype.bits) - 1, lowest)
     if dtype not in _FORMATS:
-        raise OpTypeError(f"xp knows no limits of {dtype}")
+        raise OpTypeError(f"xp.finfo and xp.iinfo do not support {dtype}")
     digits, exponent = _FORMATS[dtype]
     largest = math.ldexp(2 - 2.0**-digits, exponent)
     return Limits(dtype.bits, largest, -largest, 2.0**-digits, 2.0 ** (1 - exponent))

@@ -101,7 +101,7 @@ def defect(tensor: Descriptor, tiled_format: int | None) -> str | None:
     if tensor.numel and tensor.offset + _span(tensor) > math.prod(tensor.storage_shape):
         return f"is a view that reaches outside its storage: {tensor}"
     if tensor.tiled and not _tiles_fit(tensor):
-        return f"is FRACTAL_NZ, but its storage shape is no tiling of its shape: {tensor}"
+        return f"is FRACTAL_NZ, but its storage shape is not a tiling of its shape: {tensor}"
     return None
 
 

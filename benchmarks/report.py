@@ -116,6 +116,23 @@ def _model(records):
     yield _table("A step of decoding on torch, and accuracy", header, rows)
 
 
+def _finetune(records):
+    def row(record):
+        seconds, megabytes = record["seconds"], record["megabytes"]
+        return [
+            record["mode"],
+            " x ".join(map(str, record["tokens"])),
+            *(_duration(seconds[who]) for who in ("ours", "stock")),
+            _bold_below(speedup(record), 1),
+            *(f"{megabytes[who]:.0f} MB" for who in ("ours", "stock")),
+            f"{megabytes['ours'] / megabytes['stock']:.2f}",
+        ]
+
+    header = ["Mode", "Tokens", "Time: patched", "Time: stock", "Speed over stock"]
+    header += ["Memory: patched", "Memory: stock", "Share of stock's memory"]
+    return _table("A step of fine-tuning", header, list(map(row, records)))
+
+
 def _bold_below(value, least):
     return f"{value:.2f}" if round(value, 2) >= least else f"**{value:.2f}**"
 
@@ -159,10 +176,13 @@ def tables(records):
         return [each for each in records if each["suite"] == name]
 
     parts = list(_model(suite("model"))) if suite("model") else []
+    parts += [_finetune(suite("finetune"))] if suite("finetune") else []
     parts += [_products(suite("products"))] if suite("products") else []
     parts += _kernels(suite("kernels"))
     parts += [_allocator(suite("allocator"), suite("kernels"))] if suite("allocator") else []
     for name, title, keys in (
+        ("losses", "Losses", ("case", "dtype")),
+        ("optimizer", "AdamW", ("case", "dtype")),
         ("attention", "Attention", ("case", "dtype", "threads")),
         ("paged", "Paged attention", ("case", "dtype")),
         ("calls", "Cost of a call", ("framework", "case")),

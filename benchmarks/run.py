@@ -10,11 +10,11 @@ from pathlib import Path
 
 import report
 
-SUITES = ("model", "products", "attention", "paged", "kernels", "allocator")
-SUITES += ("calls", "launch", "npu_call", "builds")
+SUITES = ("model", "finetune", "losses", "optimizer", "products", "attention", "paged", "kernels")
+SUITES += ("allocator", "calls", "launch", "npu_call", "builds")
 # In these suites malloc keeps every block for reuse, and our own recycling of results is off. So
 # nobody's time goes on page faults.
-_REUSING = ("products", "attention", "paged", "kernels")
+_REUSING = ("optimizer", "products", "attention", "paged", "kernels")
 _REUSE = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),

@@ -30,7 +30,7 @@ if _typing.TYPE_CHECKING:
     from unified_ops.kernels.python import Python
     from unified_ops.kernels.runtime.tracing import trace
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AclOp",
     "Aclnn",

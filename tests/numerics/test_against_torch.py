@@ -30,22 +30,8 @@ def moe_unpermute(permuted, rows, weights):
     return torch.einsum("tkw,tk->tw", permuted[rows.long()].view(*weights.shape, -1), weights)
 
 
-def matmul(x, weight, bias, transpose):
-    return F.linear(x, weight if transpose else weight.T, bias)
-
-
-def grouped_matmul(x, weight, offsets, transpose):
-    *groups, rest = x.tensor_split(offsets.tolist())
-    products = [
-        matmul(rows, each, None, transpose) for rows, each in zip(groups, weight, strict=True)
-    ]
-    return F.pad(torch.cat(products), (0, 0, 0, len(rest)))
-
-
 NATIVE = {
     "masked_select": torch.masked_select,
-    "matmul": matmul,
-    "grouped_matmul": grouped_matmul,
     "abs": torch.abs,
     "sign": torch.sign,
     "add": lambda x, y, alpha: torch.add(x, y, alpha=alpha),
@@ -77,7 +63,7 @@ def evaluate(function, given):
 
 def test_every_released_op_is_compared_here_or_in_a_file_beside_this():
     others = [path for path in Path(__file__).parent.glob("test_*.py") if path != Path(__file__)]
-    called = set(re.findall(r'[."](\w+)[("]', "".join(path.read_text() for path in others)))
+    called = set(re.findall(r'[."](\w+)[("\n]', "".join(path.read_text() for path in others)))
     assert set(RELEASED) - set(NATIVE) - called == set()
 
 

@@ -104,6 +104,20 @@ def test_grouped_matmul_and_its_gradients_are_those_of_a_loop(rows, transpose):
     torch.testing.assert_close(*gradients, rtol=1e-5, atol=1e-4)
 
 
+def test_quant_grouped_matmul_is_an_exact_product_for_each_group(transpose):
+    sizes = [40, 0, 1, 26]
+    x, weight = ((normal(*shape) * 30).to(torch.int8) for shape in ((70, 300), (4, 300, 50)))
+    x_scale, weight_scale = normal(70).abs(), normal(4, 50).abs()
+    offsets = torch.tensor(sizes).cumsum(0)
+    found = ops.quant_grouped_matmul(
+        x, lying(weight, transpose), offsets, x_scale, weight_scale, torch.float32, transpose
+    )
+    groups = zip(x[:-3].long().split(sizes), weight.long(), weight_scale, strict=True)
+    parts = [rows @ expert * scale for rows, expert, scale in groups]
+    expected = torch.cat([*parts, torch.zeros(3, 50)]) * x_scale[:, None]
+    torch.testing.assert_close(found, expected, rtol=1e-6, atol=0)
+
+
 def test_rows_that_lie_unevenly_are_read_right():
     x, weight = normal(5, 7, 3, 40).permute(1, 0, 2, 3)[:, :, :2, ::2], normal(20, 33)
     torch.testing.assert_close(ops.matmul(x, weight), x @ weight)

@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 import torch
@@ -293,7 +294,10 @@ PAIRS = {
 }
 
 # A built-in op that torch_npu has nothing like, and why that is so.
-WITHOUT_COUNTERPART = {"quantize_weight": "it has no Ascend kernel"}
+WITHOUT_COUNTERPART = {
+    "merge_attention": "it is made of element-wise operators",
+    "quantize_weight": "it has no Ascend kernel",
+}
 
 
 def differentiable(pair):
@@ -320,7 +324,10 @@ def test_it_differs_from_torch_npu_only_as_explained(name):
 
 def test_every_released_op_is_compared_or_has_no_counterpart():
     compared = {name.partition(":")[0] for name in PAIRS}
-    assert set(RELEASED) <= {*compared, *WITHOUT_COUNTERPART} <= set(BUILT_INS)
+    beside = (path.read_text() for path in Path(__file__).parent.glob("test_*_on_torch_npu.py"))
+    comparisons = "".join(text for text in beside if "support.oracle" in text)
+    elsewhere = set(re.findall(r'[."](\w+)[("]', comparisons)).intersection(BUILT_INS)
+    assert set(RELEASED) <= {*compared, *elsewhere, *WITHOUT_COUNTERPART} <= set(BUILT_INS)
     assert compared.isdisjoint(WITHOUT_COUNTERPART)
     backward = {name.partition(":")[0] for name, pair in PAIRS.items() if differentiable(pair)}
     assert backward == compared.intersection(DIFFERENTIABLE)

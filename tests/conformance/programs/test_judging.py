@@ -39,7 +39,7 @@ def program_of(*steps, backward="none"):
 
 @pytest.fixture(scope="module")
 def drawn():
-    return [generate(seed, EAGER, vocabulary.everything()) for seed in range(120)]
+    return [generate(seed, EAGER, vocabulary.everything()) for seed in range(200)]
 
 
 def test_programs_use_every_op_construct_and_backward(drawn):

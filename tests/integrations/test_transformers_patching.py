@@ -523,6 +523,24 @@ def test_the_arguments_of_the_loss(fused):
     torch.testing.assert_close(actual, expected, equal_nan=True)
 
 
+def test_the_fused_loss_saves_no_logits_and_two_wide_tensors_for_each_mlp():
+    def saved_widths(model):
+        saved = {}
+
+        def pack(tensor):
+            if tensor.numel() == 2 * 12 * tensor.shape[-1:].numel() and tensor.ndim > 1:
+                saved[tensor.data_ptr()] = tensor
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+            model(**batch())
+        widths = [each.shape[-1] for each in saved.values()]
+        return widths.count(VOCABULARY), widths.count(model.config.intermediate_size)
+
+    stock, ours = twins("qwen3", fused_loss=True, num_hidden_layers=1)
+    assert (saved_widths(stock), saved_widths(ours)) == ((1, 4), (0, 2))
+
+
 def test_the_trainer(tmp_path):
     """It reads the signature of `forward`, and wraps it for mixed precision."""
     rows = batch(rows=8)

@@ -67,6 +67,8 @@ def attend(
     if isinstance(attention_mask, Pattern):
         causal, window = attention_mask.causal, attention_mask.window
         mask, documents = attention_mask.keys, attention_mask.documents
+        if mask is None and documents is None and _has_no_extras(s_aux, bias, dropout):
+            documents = _rows_as_documents(query, key)
     elif attention_mask is None:
         # With no mask, sdpa follows the layer's `is_causal`, and eager attention hides nothing.
         is_causal = module.is_causal if kwargs.get("is_causal") is None else kwargs["is_causal"]
@@ -79,7 +81,7 @@ def attend(
         bias = attention_mask if bias is None else bias + attention_mask
     options: dict[str, Any] = {"causal": causal, "window": window}
     options.update(scale=scaling, softcap=softcap or 0.0)
-    if documents is not None and s_aux is None and bias is None and not dropout:
+    if documents is not None and _has_no_extras(s_aux, bias, dropout):
         q, k, v = (each.transpose(1, 2).flatten(0, 1) for each in (query, key, value))
         out = ops.varlen_attention(q, k, v, documents, documents, **options)[0]
         return out.unflatten(0, (query.shape[0], -1)), None
@@ -89,6 +91,22 @@ def attend(
     mask = None if mask is None else mask.to(query.device)
     out = ops.attention(query, key, value, mask, bias=_beside(query, bias), **options)[0]
     return out.transpose(1, 2).contiguous(), None
+
+
+def _has_no_extras(sinks: Tensor | None, bias: Tensor | None, dropout: float) -> bool:
+    return sinks is None and bias is None and not dropout
+
+
+def _rows_as_documents(query: Tensor, key: Tensor) -> list[int] | None:
+    """For training on the CPU, treat each row as a document.
+
+    `varlen_attention` gives its result in the layout that the next layer takes. With `attention`,
+    the backward would keep both the result and a transposed copy of it.
+    """
+    if torch.compiler.is_compiling() or not query.requires_grad or query.device.type != "cpu":
+        return None
+    rows, _, tokens, _ = query.shape
+    return [row * tokens for row in range(rows + 1)] if key.shape[2] == tokens else None
 
 
 def _beside(query: Tensor, term: Tensor | None) -> Tensor | None:

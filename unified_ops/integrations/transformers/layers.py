@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers import activations
 
 import unified_ops.torch as ops
@@ -87,14 +88,17 @@ def replace_layer_norm(module: nn.Module) -> Replacement:
     return "layer_norm", layer_norm
 
 
-def linear(module: nn.Module, input: Tensor) -> Tensor:
-    weight = module.weight
-    is_plain = type(input) is Tensor and type(weight) in (nn.Parameter, Tensor)
-    if MOVES_LINEAR_LAYERS and is_plain and input.device.type == "cpu":
-        is_half = input.dtype == weight.dtype and weight.dtype in _HALVES
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    is_plain = type(x) is Tensor and type(weight) in (nn.Parameter, Tensor)
+    if MOVES_LINEAR_LAYERS and is_plain and x.device.type == "cpu":
+        is_half = x.dtype == weight.dtype and weight.dtype in _HALVES
         if is_half or torch.is_autocast_enabled("cpu"):
-            return ops.matmul(input, weight, module.bias, transpose=True)
-    return nn.functional.linear(input, weight, module.bias)
+            return ops.matmul(x, weight, bias, transpose=True)
+    return nn.functional.linear(x, weight, bias)
+
+
+def linear(module: nn.Module, input: Tensor) -> Tensor:
+    return _product(input, module.weight, module.bias)
 
 
 def replace_linear(module: nn.Module) -> Replacement:
@@ -128,6 +132,30 @@ def gated(activation: nn.Module, gate: Tensor, up: Tensor) -> Tensor:
 
 def llama_mlp(module: nn.Module, x: Tensor) -> Tensor:
     return module.down_proj(gated(module.act_fn, module.gate_proj(x), module.up_proj(x)))
+
+
+def _is_unchanged(module: nn.Module) -> bool:
+    is_replaced = "forward" in module.__dict__ and not forwards.is_ours(module)
+    return not is_replaced and not internals.count_hooks(module)
+
+
+def _gate_and_project(
+    activation: nn.Module, gate: Tensor, up: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor:
+    return _product(gated(activation, gate, up), weight, bias)
+
+
+def lean_llama_mlp(module: nn.Module, x: Tensor) -> Tensor:
+    """Saves a third of the MLP's memory: the backward computes the input of `down_proj` again."""
+    down, activation = module.down_proj, module.act_fn
+    is_known = type(down) is nn.Linear and type(activation) in ACTIVATIONS
+    is_plain = is_known and _is_unchanged(down) and _is_unchanged(activation)
+    if not (is_plain and torch.is_grad_enabled() and down.weight.requires_grad):
+        return llama_mlp(module, x)  # A frozen weight does not need its input in any case.
+    operands = activation, module.gate_proj(x), module.up_proj(x), down.weight, down.bias
+    if torch.compiler.is_compiling():  # The compiler chooses what to save.
+        return _gate_and_project(*operands)
+    return checkpoint(_gate_and_project, *operands, use_reentrant=False, preserve_rng_state=False)
 
 
 def t5_mlp(module: nn.Module, hidden_states: Tensor) -> Tensor:

@@ -81,7 +81,7 @@ def patch(model: nn.Module, fused_loss: bool = False) -> Report:
     plan_rotary(plan)
     moe.plan_experts(plan)
     plan_loss(plan, fused_loss)
-    _plan_layers(plan)
+    _plan_layers(plan, fused_loss)
     report, kind = plan.report, type(model).__name__
     if fused_loss and "loss" in report.left:
         raise ValueError(
@@ -139,12 +139,14 @@ def _config_of(module: nn.Module) -> PreTrainedConfig | None:
     return config if isinstance(config, PreTrainedConfig) else None
 
 
-def _plan_layers(plan: Plan) -> None:
+def _plan_layers(plan: Plan, saves_memory: bool) -> None:
     report, inside_moved = plan.report, set()
     for name, module in plan.modules.items():
         if name not in report.moved and name not in report.left and name not in inside_moved:
             try:
                 report.moved[name], forward = _replacement(module)
+                if saves_memory and forward is layers.llama_mlp and _has_stock_linear(module):
+                    forward = layers.lean_llama_mlp
                 plan.forwards.append((module, forward))
             except LeftAlone as reason:
                 if _computes(module):
@@ -152,6 +154,13 @@ def _plan_layers(plan: Plan) -> None:
         children = dict(module.named_children())
         if name in report.moved or name in report.left:
             inside_moved |= {f"{name}.{key}" for key in children if _is_activation(children[key])}
+
+
+def _has_stock_linear(mlp: nn.Module) -> bool:
+    try:
+        return fingerprint(forwards.class_forward(mlp.down_proj)) == layers.LINEAR
+    except LeftAlone:
+        return False
 
 
 def _replacement(module: nn.Module) -> layers.Replacement:

@@ -82,6 +82,15 @@ def test_a_compiled_function_and_a_held_overload_follow_in_torch():
     assert overload(x).item() == 3
 
 
+def test_an_earlier_definition_can_come_back(framework_or_numpy):
+    framework, name = framework_or_numpy, f"op_{next(_serial)}"
+    x = framework.tensor([-1])
+    first = cell(name, 1, cpu=uo.Prebuilt("abs"))
+    for op, expected in (first, 1), (cell(name, 3), -3), (first, 1):
+        uo.register(op, replace=True)
+        assert framework.array(getattr(framework.ops.cells, name)(x)).item() == expected
+
+
 def test_other_overloads_of_the_name_stay(framework_or_numpy):
     framework, name = framework_or_numpy, f"op_{next(_serial)}"
     cell(f"{name}.one", 2)

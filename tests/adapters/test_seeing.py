@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import unified_ops as uo
 from unified_ops.core.definition.kernel import Declined
@@ -81,6 +82,12 @@ def test_a_trace_says_why_the_reference_ran(framework_or_numpy):
         with uo.trace() as calls:
             function(x), function(x)
         assert summary(calls) == [(name, None, reason)] * 2
+
+
+def test_a_trace_sees_the_reference_behind_a_forward_mode_gradient():
+    with uo.trace() as calls:
+        torch.func.jvp(uo.torch.silu, (torch.ones(2),), (torch.ones(2),))
+    assert calls[0].kernel is None and "forward-mode" in calls[0].reason
 
 
 def test_a_trace_names_a_kernel_in_python(framework):

@@ -98,7 +98,7 @@ def test_a_cache_is_never_cast():
     q, cache = torch.randn(1, 2, 8), torch.randn(1, 4, 2, 8)
     table = torch.zeros(1, 1, dtype=torch.int32)
     with torch.autocast("cpu"):
-        for dtype in torch.float32, torch.bfloat16:
+        for dtype in torch.float32, torch.bfloat16, torch.float16:
             kept = cache.to(dtype)
             assert ops.paged_attention(q, kept, kept, table, [0, 1], [3])[0].dtype == dtype
 
@@ -128,6 +128,17 @@ def test_an_exported_graph_keeps_its_dtypes(before, dtype):
     loaded = torch.export.load(io.BytesIO(file.getvalue()))
     for program in loaded, loaded.run_decompositions():
         assert program.module()(x).item() == x.to(dtype).square().item()
+
+
+def test_an_exported_graph_follows_its_callers_autocast_as_native_ops_do():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return ops.matmul(x, x), x @ x
+
+    x = torch.ones(2, 2)
+    module = torch.export.export(Model(), (x,)).module()
+    with torch.autocast("cpu"):
+        assert [y.dtype for y in module(x)] == [torch.bfloat16] * 2
 
 
 @pytest.mark.parametrize(

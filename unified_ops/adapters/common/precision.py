@@ -19,7 +19,8 @@ def cast_dtypes(op: Definition, specs: Values, low: str | None) -> list[DType | 
     `low` is the framework's low precision. With None, the op's `autocast=` is not applied.
 
     If the op refuses the resulting mixture of dtypes, the inputs stay as they are. If it refuses
-    those too, they all get the dtype of the tensor that it writes, or else the widest dtype.
+    those too, they all get one dtype. That is the dtype of the tensors that it writes, or else of
+    those that its `autocast=` leaves out, such as a cache. Otherwise it is the widest dtype.
     """
     owners = [index for index in op.tensor_arguments for _ in items_of(specs[index])]
     given = [spec.dtype for spec in inputs_of(op, specs)]
@@ -64,6 +65,9 @@ def _common(op: Definition, specs: Values) -> DType | None:
     written = {x.dtype for x in flatten(specs[i] for i in op.mutated) if x.dtype.is_floating}
     if written:
         return written.pop() if len(written) == 1 else None
-    data = flatten(specs[index] for index in op.tensor_arguments if index not in op.host)
-    has_float64 = any(spec.dtype == "float64" for spec in data)
-    return DTYPES["float64" if has_float64 else "float32"]
+    places = [index for index in op.tensor_arguments if index not in op.host]
+    if any(spec.dtype == "float64" for spec in flatten(specs[index] for index in places)):
+        return DTYPES["float64"]
+    left_out = flatten(specs[index] for index in places if index not in op.autocast)
+    kept = {spec.dtype for spec in left_out if spec.dtype.is_floating}
+    return kept.pop() if len(kept) == 1 else DTYPES["float32"]

@@ -13,7 +13,7 @@ from unified_ops.adapters.common import facade
 from unified_ops.adapters.common.fingerprint import definitions_fingerprint
 from unified_ops.adapters.common.functions import facade_function
 from unified_ops.adapters.mindspore import amp, build, classes, forking, internals, target
-from unified_ops.adapters.mindspore.eager import Eager, call_front
+from unified_ops.adapters.mindspore.eager import Eager, call_front, forget_calls
 from unified_ops.adapters.mindspore.graph import (
     descriptions,
     fronts,
@@ -57,6 +57,7 @@ class MindSporeAdapter(Adapter):
             if old.name == op.name:
                 select.forward_to(Selector(lambda: refuse, refuse))
         primitives.forget_kernels()
+        forget_calls()
         # A compiled graph holds the old definition. After this, its next call compiles it again.
         internals.synchronize()
         mindspore.ms_memory_recycle()

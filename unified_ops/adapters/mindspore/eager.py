@@ -185,6 +185,8 @@ class Eager:
 
 
 _eager = functools.cache(Eager)
+# For when an op is replaced, since the same definition may be registered again later.
+forget_calls = _eager.cache_clear
 
 
 def _with_numbers_read(op: Definition, values: Values) -> tuple[Any, ...]:

@@ -209,7 +209,11 @@ def watch_parser(on_cell: Callable[[Any], None], file_for: Callable[[str], str])
     @functools.wraps(original)
     def start(self: Any, function: Any, *args: Any, **kwargs: Any) -> None:
         original(self, function, *args, **kwargs)
-        self.filename = file_for(self.filename)
+        try:
+            self.filename = file_for(self.filename)
+        except AttributeError as error:  # This must never fail the user's own compilation.
+            parser.__init__ = original
+            return RELEASE.go_without("its hook in the parser", str(error))
         if isinstance(function, MethodType) and isinstance(function.__self__, mindspore.nn.Cell):
             on_cell(function.__self__)
 

@@ -67,6 +67,7 @@ class PaddleAdapter(Adapter):
 
     def _uninstall(self, op: Definition) -> None:
         nodes.forget(op)
+        eager.direct_call.cache_clear()  # The same definition may be registered again later.
 
     def _communicator_name(self, group: object) -> str | None:
         return sharding.communicator_name(group)

@@ -11,7 +11,7 @@ import paddle
 from unified_ops.adapters.common import facade
 from unified_ops.adapters.paddle import internals
 from unified_ops.adapters.paddle.internals import Place, native_op
-from unified_ops.adapters.paddle.tensors import TENSORS, Tensor
+from unified_ops.adapters.paddle.tensors import TENSORS, Tensor, device_of
 from unified_ops.core.dtypes import DType
 from unified_ops.core.errors import OpTypeError, OpValueError, describe
 from unified_ops.core.xp import formulas, functions
@@ -68,6 +68,9 @@ class _Primitives(Primitives[Tensor]):
 
     def __init__(self, place: Place) -> None:
         self._place, self._name = place, str(place)
+
+    def is_on_device(self) -> bool:
+        return device_of(self._place)[0] != "cpu"
 
     def formula(self, name: str, dtype: DType) -> Formula | None:
         if dtype.is_integer:

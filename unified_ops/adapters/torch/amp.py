@@ -38,7 +38,7 @@ def was_exported_uncast(op: Definition, overload: Overload, values: Values, low:
     An exported graph holds an `autocast` block, but not the casts themselves. If the op gained its
     `autocast=` after the export, the later nodes still expect the old dtypes.
     """
-    if not op.autocast or (graph := internals.calling_graph()) is None:
+    if not op.autocast or (graph := internals.calling_autocast_block()) is None:
         return False
     given, results = [x.dtype for x in inputs_of(op, values)], None
     for node in graph.find_nodes(op="call_function", target=overload):

@@ -34,7 +34,7 @@ from unified_ops.core.definition.signature import Output
 from unified_ops.core.errors import OpNotImplementedError, OpRuntimeError
 from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.spec import TensorSpec
-from unified_ops.kernels.runtime import planner
+from unified_ops.kernels.runtime import planner, tracing
 
 _bindings: dict[Definition, Binding] = {}
 
@@ -134,6 +134,10 @@ class Binding:
                 f"{op.name}: it has an effect, so its reference cannot give a forward-mode gradient"
             )
         require_same_draws(op, values, "a forward-mode gradient")
+        if tracing.is_on():
+            place = namespace_for(call_values.inputs_of(op, values)).device
+            reason = "a forward-mode gradient always comes from the reference"
+            tracing.record(op.name, "torch", (place.type, place.index or 0), reason)
         outputs = dense_outputs(op, values)
         if op.backward is not None and torch.is_grad_enabled():
             # A backward pass through the results must still run the op's own backward.

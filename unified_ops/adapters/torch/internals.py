@@ -196,17 +196,23 @@ def hide_method_from_dynamo(owner: type, name: str) -> None:
         when_dynamo_loads(lambda: setattr(owner, name, torch.compiler.disable(method)))
 
 
-def calling_graph() -> torch.fx.Graph | None:
-    """The FX graph that made the current call of one of our ops, if a graph made it."""
+def calling_autocast_block() -> torch.fx.Graph | None:
+    """The graph that made the current call, if it is an `autocast` block of an exported program."""
     frame: FrameType | None = sys._getframe()
+    graph = None
     while frame is not None:
         module = frame.f_globals.get("__name__")
-        if frame.f_code is torch.fx.Interpreter.call_function.__code__:
-            return frame.f_locals["self"].graph
-        if module is None:  # A GraphModule runs generated source, which has no module name.
+        if module == "torch._higher_order_ops.wrap":  # It enters the block, and calls its graph.
+            return graph
+        # A GraphModule runs generated source, which has no module name.
+        if module is None or frame.f_code is torch.fx.Interpreter.call_function.__code__:
             owner = frame.f_locals.get("self")
-            return owner.graph if isinstance(owner, torch.fx.GraphModule) else None
-        if not module.startswith(("unified_ops.", "torch.")):
+            if graph is not None or not isinstance(
+                owner, torch.fx.GraphModule | torch.fx.Interpreter
+            ):
+                break
+            graph = owner.graph
+        elif not module.startswith(("unified_ops.", "torch.")):
             break
         frame = frame.f_back
     return None

@@ -18,6 +18,7 @@ from unified_ops.core.autodiff import gradient, policy
 from unified_ops.core.autodiff.rules import OPERATORS, RULES
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.definition.signature import Output
+from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.plugins.operators import Operators, function_in
 from unified_ops.core.schema.binding import Values, items_of, map_items
 from unified_ops.core.shapes.spec import TensorSpec
@@ -171,6 +172,8 @@ class Tape:
     def _call(self, op: Definition, args: Values, kwargs: Mapping[str, object]) -> Any:
         values = op.normalize(op.bind(args, kwargs))
         is_active = any(_flat([_active(values[index])]) for index in op.tensor_arguments)
+        if op.generators:
+            _require_same_draws(op, self)
         if op.mutated or not op.is_plain or (op.backward is None and is_active):
             outputs = reference_on(self.as_xp(), op, self._handed_on(op, values))
         else:
@@ -262,6 +265,22 @@ class _Backward(policy.Backward[list[Any]]):
             xp, given = xp.inner, _untraced(given)
         values = _flat(gradient.run_backward(self._op, xp, *given, self._sources))
         return [_with_value(*pair) for pair in zip(self.derived(), values, strict=True)]
+
+
+def _require_same_draws(op: Definition, xp: Any) -> None:
+    """Refuse a random op whose kernel on a device made the forward pass that the tape repeats.
+
+    If an op's own gradient comes from its reference, its kernel has declined the call already.
+    """
+    while isinstance(xp, Tape):
+        xp = xp.inner
+    has_kernel = xp._primitives.is_on_device() and any(kind != "cpu" for kind in op.kernels)
+    if has_kernel and (op.backward or not gradient.has_gradient(op)):
+        raise OpNotImplementedError(
+            f"{op.name}: a gradient through this call would come from its reference, which on this "
+            "device may draw other random numbers than its kernel. Give the op that calls it a "
+            "backward, or call it directly"
+        )
 
 
 def _with_value(array: Any, value: Any) -> Any:

@@ -85,6 +85,9 @@ class ArrayPrimitives(Primitives[Tensor]):
     computed_in = WIDENED
     takes_empty = broadcasts = False
 
+    def is_on_device(self) -> bool:
+        return target.device()[0] != "cpu"
+
     def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Tensor:
         """`ops.<name>(*settings)(*args)`."""
         raise NotImplementedError

@@ -6,6 +6,7 @@ in which the function's name means ours.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +20,33 @@ from .source import LeftAlone, layers_of, names_in_forward, require_known
 _NAMES = ("apply_rotary_pos_emb", "apply_rotary_pos_emb_interleave")
 
 
+class _WithConstantTables(torch.autograd.Function):
+    """`rotary_embedding` saves `x` for the gradients of its tables. This saves only the tables."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        return ops.rotary_embedding(x, cos, sin)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[1:])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        cos, sin = ctx.saved_tensors  # The gradient is the opposite rotation.
+        return ops.rotary_embedding(grad, cos, -sin.roll(sin.shape[-1] // 2, -1)), None, None
+
+
+def _rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    is_training = x.requires_grad and not (cos.requires_grad or sin.requires_grad)
+    # A compiler drops what the backward does not read, and Ascend has a kernel for the backward.
+    if is_training and x.device.type == "cpu" and not torch.compiler.is_compiling():
+        return _WithConstantTables.apply(x, cos, sin)
+    return ops.rotary_embedding(x, cos, sin)
+
+
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     dtype = torch.promote_types(x.dtype, cos.dtype)
     # Under autocast, attention would round a float32 result to the dtype of `x` in any case.
@@ -29,8 +57,8 @@ def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         # Keep the layout [batch, tokens, heads, width] of the projection. That saves a copy of the
         # gradient, and packed attention takes this layout as it is.
         x, cos, sin = (each.transpose(1, 2) for each in (x, cos, sin))
-        return ops.rotary_embedding(x, cos, sin).transpose(1, 2)
-    return ops.rotary_embedding(x, cos, sin)
+        return _rotary_embedding(x, cos, sin).transpose(1, 2)
+    return _rotary_embedding(x, cos, sin)
 
 
 def full_tables(

@@ -14,7 +14,7 @@ from support.tiny_models import (
 )
 
 import unified_ops as uo
-from unified_ops.integrations.transformers import patch
+from unified_ops.integrations.transformers import patch, unpatch
 
 DENSE = {"rms_norm", "rotary_embedding", "gated_activation", "attention"}
 SPARSE = DENSE | {"moe_route", "moe_group", "grouped_matmul", "moe_unpermute"}
@@ -213,3 +213,20 @@ def test_experts_skip_the_tokens_of_another_process():
     stock._is_expert_parallel = ours._is_expert_parallel = True
     operands = torch.randn(3, 32), torch.tensor([[0, 4], [4, 4], [3, 1]]), torch.rand(3, 2)
     torch.testing.assert_close(ours(*operands), stock(*operands))
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3_moe", "gpt_oss"])
+@pytest.mark.parametrize("trains_first", [False, True])
+def test_a_loaded_model_stays_patched_when_its_mode_changes(name, trains_first):
+    """`from_pretrained` has the package `kernels` assign forwards at each change of mode."""
+    built = build(name)
+    built.save_pretrained("saved")
+    model = type(built).from_pretrained("saved").train(trains_first)
+    assert model.use_kernels
+    patch(model)
+    for is_training in True, False, True:
+        with uo.trace() as calls:
+            model.train(is_training)(**batch())
+        assert {each.op.removeprefix("varlen_") for each in calls} >= OPS[name]
+    unpatch(model)
+    assert model.use_kernels

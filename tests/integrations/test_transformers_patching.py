@@ -141,6 +141,21 @@ def test_a_model_on_the_meta_device_can_be_patched_before_it_is_loaded():
     assert_same_training(stock, ours, batch())
 
 
+def test_layers_that_are_compiled_one_by_one_share_a_graph():
+    torch.compiler.reset()
+    model, graphs = build("llama", num_hidden_layers=3).train(), []
+    patch(model, fused_loss=True)
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    for layer in model.model.layers:
+        layer.compile(fullgraph=True, backend=backend)
+    model(**batch(), use_cache=False)
+    assert len(graphs) == 1 and "unified_ops.rms_norm" in graphs[0].code
+
+
 def test_patching_and_unpatching_reach_a_compiled_model():
     torch.compiler.reset()
     model, graphs = build("llama", num_hidden_layers=1), []

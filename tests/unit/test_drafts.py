@@ -223,3 +223,9 @@ def test_a_damaged_description_is_read_or_refused(text, start, insert):
     with contextlib.suppress(uo.SchemaError):
         found = descriptions.parse(text[:start] + insert + text[start + 3 :], "file")
         assert all(each.inputs or each.outputs for each in found)
+
+
+def test_a_function_with_no_input_tensor_gets_a_draft():
+    op, guesses = run(new(header("int64_t count, T out"))["mix"])
+    assert str(op.schema).endswith("mix(int count) -> Tensor out")
+    assert "the shape and dtype of out." in guesses

@@ -204,7 +204,11 @@ def _spec(result: _Value, arguments: Sequence[_Value], is_exact: bool) -> tuple[
     tensors.sort(key=lambda each: ("?" in each.type, "[" in each.type))
     dtype = _dtype(result, tensors)
     guessed = ["count"] * ("[" in result.type) + ["shape"] + ["dtype"] * (not (dtype and is_exact))
-    spec = f"uo.TensorSpec({tensors[0].spec}.shape, {dtype or f'{tensors[0].spec}.dtype'})"
+    # A function with no input tensor gives nothing to copy the shape and the dtype from.
+    like = (
+        (f"{tensors[0].spec}.shape", f"{tensors[0].spec}.dtype") if tensors else ("()", '"float32"')
+    )
+    spec = f"uo.TensorSpec({like[0]}, {dtype or like[1]})"
     guess = f"{GUESS} the {' and '.join(guessed)} of {result.name}."
     return guess, f"[{spec}]" if "[" in result.type else spec
 

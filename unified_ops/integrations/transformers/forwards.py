@@ -1,5 +1,6 @@
 """Replace the `forward` of one module, and leave its class and its other instances as they are."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from types import CellType, FunctionType, MethodType
@@ -9,23 +10,32 @@ from torch import nn
 
 from .source import LeftAlone, layers_of
 
-# A second reference to our forward. It stays when a library such as accelerate wraps `forward`.
+# The attribute that holds a module's `_Patch`. It stays when a library wraps `forward`.
 _MARK = "unified_ops_forward"
 
 
-class Forward:
-    """Calls `function(module, ...)`. Unlike a bound method, it survives pickling."""
+class _Patch:
+    """The function that a patched module runs, as `function(module, ...)`."""
 
     def __init__(self, module: nn.Module, function: Callable[..., Any]) -> None:
         self.module, self.function = module, function
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(self.module, *args, **kwargs)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle loads a bound method by its name, so ours must be installed before that."""
+        return install, (self.module, self.function)
 
-    @property
-    def __signature__(self) -> inspect.Signature:
-        """`generate` and `Trainer` choose the arguments that they pass by this signature."""
-        return inspect.signature(MethodType(type(self.module).forward, self.module))
+
+@functools.cache
+def _method_for(cls: type[nn.Module]) -> Callable[..., Any]:
+    """One function for all modules of a class, so that they can share a compiled graph."""
+
+    def forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        patch = getattr(module, _MARK, None)  # A wrapper may still call this after `unpatch`.
+        return (stock_forward if patch is None else patch.function)(module, *args, **kwargs)
+
+    # `generate` and `Trainer` choose the arguments that they pass by this signature.
+    vars(forward)["__signature__"] = inspect.signature(cls.forward)
+    return forward
 
 
 def stock_forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -33,23 +43,27 @@ def stock_forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def is_ours(module: nn.Module) -> bool:
-    return isinstance(module.__dict__.get("forward"), Forward)
+    forward = module.__dict__.get("forward")
+    return isinstance(forward, MethodType) and forward.__func__.__module__ == __name__
 
 
 def class_forward(module: nn.Module) -> Any:
     """The `forward` of the module's class, if that is what the module runs when not patched."""
-    if "forward" in vars(module) and not is_ours(module):
+    stock = MethodType(type(module).forward, module)  # The package `kernels` may assign this.
+    if vars(module).get("forward", stock) != stock and not is_ours(module):
         raise LeftAlone("other code has replaced or wrapped the forward of this module")
     return type(module).forward
 
 
-def install(module: nn.Module, function: Callable[..., Any]) -> None:
-    vars(module).update(dict.fromkeys(("forward", _MARK), Forward(module, function)))
+def install(module: nn.Module, function: Callable[..., Any]) -> _Patch:
+    vars(module).pop("forward", None)  # In a pickle, the patch must come before the method.
+    vars(module)[_MARK] = patch = _Patch(module, function)
+    vars(module)["forward"] = MethodType(_method_for(type(module)), module)
+    return patch
 
 
 def remove(module: nn.Module) -> None:
-    if (forward := vars(module).pop(_MARK, None)) is not None:
-        forward.function = stock_forward  # A wrapper may still hold it.
+    vars(module).pop(_MARK, None)
     if is_ours(module):
         del module.forward
 

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from torch import nn
@@ -18,6 +18,9 @@ from .source import LeftAlone, fingerprint, home_of, layers_of, unknown
 
 def _router(forward: Callable[..., Any]) -> Callable[[nn.Module], layers.Replacement]:
     return lambda module: ("moe_route", forward)
+
+
+_HAD_HUB_KERNELS = "unified_ops_had_hub_kernels"
 
 
 def _norm(forward: Callable[..., Any]) -> Callable[[nn.Module], layers.Replacement]:
@@ -92,7 +95,7 @@ def patch(model: nn.Module, fused_loss: bool = False) -> Report:
         raise ValueError(
             f"patch: no part of this {kind} can be moved. The model is unchanged.\n{report}"
         )
-    _apply(plan, model)
+    _apply(plan)
     return report
 
 
@@ -114,6 +117,13 @@ def unpatch(model: nn.Module) -> None:
         >>> unpatch(model)
     """
     modules = _modules_of(model, "unpatch").values()
+    _remove(modules)
+    for module in modules:
+        if vars(module).pop(_HAD_HUB_KERNELS, False):
+            module.use_kernels = True
+
+
+def _remove(modules: Collection[nn.Module]) -> None:
     for module in modules:
         forwards.remove(module)
         if internals.own_loss_function(module) is causal_loss:
@@ -191,14 +201,20 @@ def _computes(module: nn.Module) -> bool:
     )
 
 
-def _apply(plan: Plan, model: nn.Module) -> None:
+def _apply(plan: Plan) -> None:
     # Models that were built from one config object share it, and it names the attention function.
     copies: dict[int, Any] = {}
     configs = {name: _config_of(module) for name, module in plan.modules.items()}
     own = copy.deepcopy({name: each for name, each in configs.items() if each is not None}, copies)
     for name, config in own.items():
         plan.modules[name].config = config
-    unpatch(model)
+    _remove(plan.modules.values())
+    for module in plan.modules.values():
+        # `from_pretrained` turns this on. Each `train()` or `eval()` would then overwrite the
+        # forward of every layer that has a kernel on the Hub, and so silently undo the patch.
+        if isinstance(module, PreTrainedModel) and module.use_kernels:
+            module.use_kernels = False
+            vars(module)[_HAD_HUB_KERNELS] = True
     for config, kind, name in plan.implementations:
         internals.set_implementation(copies[id(config)], kind, name)
     for module, forward in plan.forwards:

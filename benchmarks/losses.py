@@ -23,12 +23,6 @@ _PLAIN = {
 }
 
 
-def _summed(x, weight, target):
-    """A private op that computes the gradients in its forward, and so saves one product."""
-    function = torch.ops.unified_ops.summed_linear_cross_entropy
-    return function(x, weight, target, -100, 0.0, x.requires_grad, weight.requires_grad)[0]
-
-
 def _head(rows, classes, dtype=torch.float32, frozen=False, ignored=0):
     x = torch.empty(rows, WIDTH, dtype=dtype).normal_().requires_grad_()
     weight = torch.empty(classes, WIDTH, dtype=dtype).normal_(0, 0.05).requires_grad_(not frozen)
@@ -58,7 +52,6 @@ def measure(options, threads):
         yield _timed("cross_entropy, 2048 x 49152", _PLAIN, (logits, target))
     # These are in float32 only: without bfloat16 instructions, torch's products take minutes.
     yield _timed("linear, 2048 x 49152", _LINEAR, _head(*SMOLLM2))
-    yield _timed("the same, summed in one pass", {**_LINEAR, "ours": _summed}, _head(*SMOLLM2))
     yield _timed("the same, frozen weight", _LINEAR, _head(*SMOLLM2, frozen=True))
     yield _timed("the same, half the rows ignored", _LINEAR, _head(*SMOLLM2, ignored=rows // 2))
     if threads == max(options.threads):

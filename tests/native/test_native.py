@@ -23,8 +23,8 @@ from unified_ops.testing.conformance.checks import Checks
 CSRC, HERE = ROOT / "unified_ops/kernels/csrc", Path(__file__).parent
 KERNELS = sorted(CSRC.glob("cpu/*/*.cpp"))
 FUZZER = HERE / "products.cpp"
-# The fused loss works in blocks of 192, and sums 384 rows at a time. This size crosses both.
-MORE_SIZES = dict.fromkeys(["linear_cross_entropy", "summed_linear_cross_entropy"], (601,))
+# The fused loss works in blocks of 192, and this size has several.
+MORE_SIZES = {"linear_cross_entropy": (601,)}
 STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{CSRC}/include"]
 
 

@@ -12,7 +12,6 @@ import unified_ops.torch as ops
 from unified_ops.adapters.numpy.xp import xp
 from unified_ops.core.plugins.registry import definition_of
 from unified_ops.core.xp.reference import evaluate
-from unified_ops.testing import check_op
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 NAN, INF = float("nan"), float("inf")
@@ -39,12 +38,6 @@ def native(logits, target, softcap=0.0):
     logits = softcap * torch.tanh(logits / softcap) if softcap else logits
     lse = logits.detach().logsumexp(1).masked_fill(target == -100, 0)
     return F.cross_entropy(logits, target, reduction="none"), lse
-
-
-def summed(x, weight, target, softcap=0.0):
-    needs = x.requires_grad, weight.requires_grad
-    function = torch.ops.unified_ops.summed_linear_cross_entropy
-    return function(x, weight, target, -100, softcap, *needs)[:1]
 
 
 def with_gradients(function, *inputs, dtype=None):
@@ -88,7 +81,7 @@ def test_masked_classes_and_nan_give_what_torch_gives():
     assert_close((loss, gradient), (right_loss, right_gradient), equal_nan=True)
 
 
-# The CPU kernel works in blocks of 192, chunks of 1536 classes and, for the sum, 384 rows.
+# The CPU kernel works in blocks of 192, and in chunks of 1536 classes.
 SIZES = [(1, 576, 3100), (610, 200, 1750), (257, 1, 193), (70, 385, 5)]
 
 
@@ -97,7 +90,7 @@ SIZES = [(1, 576, 3100), (610, 200, 1750), (257, 1, 193), (70, 385, 5)]
     ("sizes", "dtype"),
     [*((each, torch.float32) for each in SIZES), *((SIZES[1], each) for each in DTYPES[1:])],
 )
-def test_linear_cross_entropy_and_its_sum(sizes, dtype, softcap):
+def test_linear_cross_entropy(sizes, dtype, softcap):
     x, weight, target = head(*sizes, dtype)
 
     def theirs(x, weight):
@@ -107,14 +100,6 @@ def test_linear_cross_entropy_and_its_sum(sizes, dtype, softcap):
         lambda *given: ops.linear_cross_entropy(*given, target, softcap=softcap), x, weight
     )
     assert_rounded_once(found, with_gradients(theirs, x, weight, dtype=torch.float64))
-    found = with_gradients(lambda *given: summed(*given, target, softcap), x, weight)
-    exact = with_gradients(lambda *x: [theirs(*x)[0].sum()], x, weight, dtype=torch.float64)
-    assert_rounded_once(found, exact)
-
-
-@pytest.mark.slow
-def test_the_sum_conforms():
-    check_op(definition_of("summed_linear_cross_entropy"), frameworks=["numpy", "torch"])
 
 
 def test_the_reference_gives_the_same_over_many_blocks_of_classes():
@@ -130,41 +115,41 @@ def test_the_reference_gives_the_same_over_many_blocks_of_classes():
 CALLS = {
     "cross_entropy": lambda x, weight, target: ops.cross_entropy(x * weight[0], target),
     "linear_cross_entropy": ops.linear_cross_entropy,
-    "summed": summed,
 }
 
 
-@pytest.mark.parametrize("name", ["linear_cross_entropy", "summed"])
-def test_the_number_of_threads_changes_no_bit(name):
+def test_the_number_of_threads_changes_no_bit():
     x, weight, target = head(*SIZES[1])
     usual, found = torch.get_num_threads(), []
     try:
         for threads in (1, 3):
             torch.set_num_threads(threads)
-            found.append(with_gradients(lambda *given: CALLS[name](*given, target), x, weight))
+            found.append(
+                with_gradients(lambda *given: ops.linear_cross_entropy(*given, target), x, weight)
+            )
     finally:
         torch.set_num_threads(usual)
     assert_close(*found, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["linear_cross_entropy", "summed"])
 @pytest.mark.parametrize("frozen", [0, 1])
-def test_freezing_one_input_leaves_the_gradient_of_the_other(name, frozen):
+def test_freezing_one_input_leaves_the_gradient_of_the_other(frozen):
     x, weight, target = head(*SIZES[1])
-    both = with_gradients(lambda *given: CALLS[name](*given, target), x, weight)[-2:]
+    both = with_gradients(lambda *given: ops.linear_cross_entropy(*given, target), x, weight)[-2:]
 
     def call(learned):
-        return CALLS[name](*((learned, weight) if frozen else (x, learned)), target)
+        return ops.linear_cross_entropy(*((learned, weight) if frozen else (x, learned)), target)
 
     assert torch.equal(with_gradients(call, (weight, x)[frozen])[-1], both[1 - frozen])
 
 
-@pytest.mark.parametrize("name", ["linear_cross_entropy", "summed"])
-def test_nan_in_an_ignored_row_reaches_nothing(name):
+def test_nan_in_an_ignored_row_reaches_nothing():
     x, weight, target = head(20, 16, 30)
-    clean = with_gradients(lambda *given: CALLS[name](*given, target), x, weight)
+    clean = with_gradients(lambda *given: ops.linear_cross_entropy(*given, target), x, weight)
     x[target == -100] = NAN
-    assert_close(with_gradients(lambda *given: CALLS[name](*given, target), x, weight), clean)
+    assert_close(
+        with_gradients(lambda *given: ops.linear_cross_entropy(*given, target), x, weight), clean
+    )
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -12,7 +12,7 @@ BUILT_INS = [name for name in uo.list_ops() if "::" not in name]
 # Private ops that take some of the calls of a public op.
 DELEGATES = ["attention_with_dropout", "attention_with_lse_gradient"]
 # Private ops that the samples of no public op reach, so they are checked by their own samples.
-STANDING_ALONE = [*DELEGATES, "philox_uniform", "summed_linear_cross_entropy"]
+STANDING_ALONE = [*DELEGATES, "philox_uniform"]
 DIFFERENTIABLE = [name for name in BUILT_INS if gradient.has_gradient(definition_of(name))]
 # Those whose results follow from their inputs, in shapes that follow from the inputs' shapes.
 DETERMINED = [name for name in BUILT_INS if name not in ("dropout", "masked_select")]

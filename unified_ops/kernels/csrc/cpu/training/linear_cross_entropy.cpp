@@ -1,4 +1,4 @@
-// linear_cross_entropy, its gradients, and the summed loss that gives its gradients at once.
+// linear_cross_entropy and its gradients.
 #include "linear_loss.h"
 
 namespace {
@@ -42,8 +42,7 @@ void linear_cross_entropy(uo::Context& context, Tensor x, Tensor weight, Tensor 
     clear(loss);
     clear(lse);
     if (rows.empty()) return;
-    LinearLoss<C> batch(context, Matrix(x), Matrix(weight), softcap, {}, {}, rows.size(), false);
-    batch.load(rows.data(), rows.size());
+    LinearLoss<C> batch(context, Matrix(x), Matrix(weight), softcap, {}, {}, rows);
     batch.forward();
     for (const KeptRow<C>& row : rows) {
       loss.data<C>()[row.index] = row.loss;
@@ -67,43 +66,10 @@ void linear_cross_entropy_backward(uo::Context& context, Tensor grad_loss, Tenso
       row.grad_loss = grad_loss.data<C>()[row.index * grad_loss.stride(0)];
     }
     LinearLoss<C> batch(context, Matrix(x), Matrix(weight), softcap, matrix_of(grad_x),
-                        matrix_of(grad_weight), rows.size(), false);
-    batch.load(rows.data(), rows.size());
-    batch.backward(/*adds=*/false);
+                        matrix_of(grad_weight), rows);
+    batch.backward();
   });
 }
 UO_KERNEL(linear_cross_entropy_backward, uo::kFloats, uo::kStrided);
-
-// Each batch reads the whole weight twice and adds to its whole gradient, so a batch must not be
-// small. Its logits are all in memory, so it must not be large.
-constexpr int64_t kBatchRows = 2 * kBlock;
-
-void summed_linear_cross_entropy(uo::Context& context, Tensor x, Tensor weight, Tensor target,
-                                 int64_t ignore_index, double softcap, bool /*needs_x*/,
-                                 bool /*needs_weight*/, Tensor total, MaybeTensor slope_x,
-                                 MaybeTensor slope_weight) {
-  dispatch_computed(x, [&](auto zero) {
-    using C = decltype(zero);
-    auto rows = kept_rows<C>(target, weight.size(0), ignore_index);
-    const int64_t count = rows.size();
-    clear_gradients(slope_x, slope_weight, count);
-    clear(total);
-    if (count == 0) return;
-    const bool has_slopes = slope_x || slope_weight;
-    const int64_t batches = has_slopes ? ceil_div(count, kBatchRows) : 1;
-    const int64_t size = uo::detail::round_up(ceil_div(count, batches), Panels<C>::kWidth);
-    LinearLoss<C> batch(context, Matrix(x), Matrix(weight), softcap, matrix_of(slope_x),
-                        matrix_of(slope_weight), size, has_slopes);
-    for (int64_t first = 0; first < count; first += size) {
-      batch.load(&rows[first], std::min(size, count - first));
-      batch.forward();
-      if (has_slopes) batch.backward(/*adds=*/first > 0);
-    }
-    double sum = 0;
-    for (const KeptRow<C>& row : rows) sum += row.loss;
-    *total.data<C>() = sum;
-  });
-}
-UO_KERNEL(summed_linear_cross_entropy, uo::kFloats, uo::kStrided);
 
 }  // namespace

@@ -33,47 +33,35 @@ class LinearLoss {
   static constexpr int64_t kSide = uo::kLanes<C>, kWidth = Panels<C>::kWidth;
 
  public:
-  // A batch has at most `most_rows` rows. A gradient that is not needed is an empty Matrix. With
-  // `keeps_logits`, `forward` stores all logits of its batch, and `backward` uses those.
+  // There must be at least one row. A gradient that is not needed is an empty Matrix.
   LinearLoss(const uo::Context& context, Matrix x, Matrix weight, double softcap, Matrix grad_x,
-             Matrix grad_weight, int64_t most_rows, bool keeps_logits)
+             Matrix grad_weight, std::vector<KeptRow<C>>& rows)
       : context_(context),
         x_(x),
         weight_(weight),
         grad_x_(grad_x),
         grad_weight_(grad_weight),
         softcap_(softcap),
-        keeps_logits_(keeps_logits),
+        rows_(rows.data()),
+        count_(rows.size()),
         width_(x.columns),
         classes_(weight.rows),
-        chunk_(std::clamp<int64_t>(kChunkLogits / (most_rows * kBlock), 1, 8) * kBlock) {
+        chunk_(std::clamp<int64_t>(kChunkLogits / (count_ * kBlock), 1, 8) * kBlock) {
     const int64_t chunk = std::min(chunk_, classes_);
     threads_ = uo::threads_for(
         context,
-        ceil_div(most_rows, kBlock) * ceil_div(classes_, kBlock) * ceil_div(width_ + 1, kBlock),
-        std::min(most_rows + 8, kBlock) * kBlock);
+        ceil_div(count_, kBlock) * ceil_div(classes_, kBlock) * ceil_div(width_ + 1, kBlock),
+        std::min(count_ + 8, kBlock) * kBlock);
     scratch_ = allocate(kBlock, threads_ * kBlock);
     weights_ = allocate(chunk, width_);
-    x_transposed_ = allocate(width_, most_rows);
-    if (grad_weight) x_packed_ = allocate(most_rows, width_);
+    x_transposed_ = allocate(width_, count_);
+    if (grad_weight) x_packed_ = allocate(count_, width_);
     if (grad_x) {
       weights_transposed_ = allocate(width_, chunk);
-      grad_x_transposed_ = allocate(width_, most_rows);
+      grad_x_transposed_ = allocate(width_, count_);
     }
-    if (grad_x || grad_weight) logits_ = allocate(keeps_logits ? classes_ : chunk, most_rows);
-  }
-
-  // Begins a batch of at least one row.
-  void load(KeptRow<C>* rows, int64_t count) {
-    rows_ = rows;
-    count_ = x_packed_.rows = x_transposed_.columns = count;
-    logits_.columns = grad_x_transposed_.columns = count;
-    for_each_block(count_, width_, [&](int64_t row, int64_t column, Panels<C> scratch) {
-      const Panels<C> block = grad_weight_ ? x_packed_.block(row, column)
-                                           : scratch.part(0, 0, count_ - row, width_ - column);
-      pack(x_, [&](int64_t i) { return rows_[row + i].index; }, column, block);
-      transpose(block, x_transposed_.block(column, row));
-    });
+    if (grad_x || grad_weight) logits_ = allocate(chunk, count_);
+    pack_rows();
   }
 
   // Sets `loss` and `lse` of each row.
@@ -87,8 +75,7 @@ class LinearLoss {
       const int64_t size = std::min(chunk_, classes_ - first);
       load_weights(first, size, /*transposes=*/false);
       for_each_block(size, count_, [&](int64_t from, int64_t row, Panels<C> scratch) {
-        const Panels<C> logits = keeps_logits_ ? logits_.block(first + from, row)
-                                               : scratch.part(0, 0, size - from, count_ - row);
+        const Panels<C> logits = scratch.part(0, 0, size - from, count_ - row);
         compute_logits(from, row, logits);
         const int64_t at = from / kBlock * padded + row;
         sum_powers(logits, &peaks[at], &totals[at]);
@@ -107,23 +94,23 @@ class LinearLoss {
     }
   }
 
-  // Writes the batch's rows of `grad_x`. Writes all of `grad_weight`, or with `adds` adds to it.
-  void backward(bool adds) {
+  // Writes the batch's rows of `grad_x`, and all of `grad_weight`.
+  void backward() {
     for (int64_t first = 0; first < classes_; first += chunk_) {
       const int64_t size = std::min(chunk_, classes_ - first);
-      if (grad_x_ || !keeps_logits_) load_weights(first, size, /*transposes=*/bool(grad_x_));
-      const Panels<C> slopes = logits_.part(keeps_logits_ ? first : 0, 0, size, count_);
+      load_weights(first, size, /*transposes=*/bool(grad_x_));
+      const Panels<C> slopes = logits_.part(0, 0, size, count_);
       for_each_block(size, count_, [&](int64_t from, int64_t row, Panels<C>) {
-        if (!keeps_logits_) compute_logits(from, row, slopes.block(from, row));
+        compute_logits(from, row, slopes.block(from, row));
         differentiate(slopes.block(from, row), first + from, row);
       });
-      add_to_gradients(slopes, first, adds);
+      add_to_gradients(slopes, first);
     }
     if (!grad_x_) return;
     for_each_block(count_, width_, [&](int64_t row, int64_t column, Panels<C> scratch) {
       const Panels<C> block = scratch.part(0, 0, count_ - row, width_ - column);
       transpose(grad_x_transposed_.block(column, row), block);
-      unpack(block, grad_x_, [&](int64_t i) { return rows_[row + i].index; }, column, false);
+      unpack(block, grad_x_, [&](int64_t i) { return rows_[row + i].index; }, column);
     });
   }
 
@@ -137,6 +124,16 @@ class LinearLoss {
     char* const memory = static_cast<char*>(context_.workspace(bytes));
     return {reinterpret_cast<C*>(memory + -reinterpret_cast<uintptr_t>(memory) % kAlignment), rows,
             columns};
+  }
+
+  // Packs the batch's rows of `x`.
+  void pack_rows() {
+    for_each_block(count_, width_, [&](int64_t row, int64_t column, Panels<C> scratch) {
+      const Panels<C> block = grad_weight_ ? x_packed_.block(row, column)
+                                           : scratch.part(0, 0, count_ - row, width_ - column);
+      pack(x_, [&](int64_t i) { return rows_[row + i].index; }, column, block);
+      transpose(block, x_transposed_.block(column, row));
+    });
   }
 
   // Calls `task(index, scratch)` for each index below `count`. `scratch` is the thread's own block.
@@ -250,7 +247,7 @@ class LinearLoss {
   }
 
   // grad_weight[chunk] = slopes @ x, and grad_x += slopes.T @ weight[chunk].
-  void add_to_gradients(Panels<C> slopes, int64_t first, bool adds) const {
+  void add_to_gradients(Panels<C> slopes, int64_t first) const {
     const int64_t across = ceil_div(width_, kBlock), size = slopes.rows;
     const int64_t for_x = grad_x_ ? ceil_div(count_, kBlock) * across : 0;
     const int64_t for_weight = grad_weight_ ? ceil_div(size, kBlock) * across : 0;
@@ -269,7 +266,7 @@ class LinearLoss {
         const Panels<C> block = scratch.part(0, 0, size - from, width_ - column);
         multiply(slopes.part(from, 0, kBlock, count_), x_packed_.part(0, column, count_, kBlock),
                  block, false);
-        unpack(block, grad_weight_, [=](int64_t i) { return first + from + i; }, column, adds);
+        unpack(block, grad_weight_, [=](int64_t i) { return first + from + i; }, column);
       }
     });
   }
@@ -277,12 +274,11 @@ class LinearLoss {
   const uo::Context& context_;
   const Matrix x_, weight_, grad_x_, grad_weight_;
   const C softcap_;
-  const bool keeps_logits_;
+  KeptRow<C>* const rows_;
+  const int64_t count_;
   const int64_t width_, classes_, chunk_;
   int32_t threads_;
 
-  KeptRow<C>* rows_ = nullptr;
-  int64_t count_ = 0;
   Panels<C> scratch_, weights_, weights_transposed_, x_packed_, x_transposed_, grad_x_transposed_,
       logits_;
 };

@@ -95,10 +95,10 @@ void transpose(Panels<C> from, Panels<C> to) {
   }
 }
 
-// Writes the block `from` to the dense rows of `to`, or adds it to them. Row i goes to row
+// Writes the block `from` to the dense rows of `to`. Row i goes to row
 // `place(i)`, from `column` on.
 template <class C, class Place>
-void unpack(Panels<C> from, const uo::Matrix& to, Place place, int64_t column, bool adds) {
+void unpack(Panels<C> from, const uo::Matrix& to, Place place, int64_t column) {
   constexpr int64_t kSide = uo::kLanes<C>, kAhead = 4;
   using Stored = std::conditional_t<std::is_same_v<C, double>, uo::Types<double>,
                                     uo::Types<float, uo::BFloat16, uo::Float16>>;
@@ -111,12 +111,10 @@ void unpack(Panels<C> from, const uo::Matrix& to, Place place, int64_t column, b
       int64_t at = 0;
       for (; at + kSide <= from.columns; at += kSide) {
         __builtin_prefetch(next + at);
-        const uo::Vec<C> sums = uo::load(from.at(row, at));
-        uo::store(line + at, adds ? sums + uo::load(line + at) : sums);
+        uo::store(line + at, uo::load(from.at(row, at)));
       }
       if (const int64_t rest = from.columns - at) {
-        const uo::Vec<C> sums = uo::load(from.at(row, at));
-        uo::store(line + at, adds ? sums + uo::load(line + at, rest) : sums, rest);
+        uo::store(line + at, uo::load(from.at(row, at)), rest);
       }
     }
   });

@@ -46,7 +46,9 @@ def test_the_derivatives_file_binds_backwards():
 
 
 def test_an_inherited_size_checks_the_tensor_that_is_given():
-    with pytest.raises(ValueError, match=r"ns::add.out: 'out' has shape \(3,\), but must have \(2, 3\)"):
+    with pytest.raises(
+        ValueError, match=r"ns::add.out: 'out' has shape \(3,\), but must have \(2, 3\)"
+    ):
         load(TEXT)["add.out"].infer([spec(2, 1), spec(3), 1, spec(3)])
 
 

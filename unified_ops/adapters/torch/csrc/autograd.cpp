@@ -17,7 +17,8 @@ struct Needs {
   uint64_t saved_arguments, first_order_arguments, saved_outputs, cotangents, differentiable;
 };
 
-// One argument or output. Its tensors are the edges, or the inputs, from `first` on.
+// One argument or output. Its tensors correspond to the node's next edges (for an argument) or the
+// node's inputs (for an output), starting at `first`.
 struct Slot {
   c10::IValue attribute;
   bool is_list = false;
@@ -32,12 +33,12 @@ struct Layout {
 
   bool is_tensor(size_t i) const { return binding.op.parameters[i]->type == UO_TYPE_TENSOR; }
 
-  // Those that a backward reads. With `higher`, its results may be differentiated again.
+  // The arguments that the backward reads. `higher` means that it may be differentiated again.
   uint64_t arguments_read(bool higher) const {
     return higher ? needs.saved_arguments : needs.first_order_arguments;
   }
 
-  // A gradient for each edge that is `wanted`.
+  // Runs the backward in Python, and returns a gradient for each edge that is `wanted`.
   variable_list by_python(const variable_list& saved, const variable_list& cotangents,
                           const std::vector<bool>& wanted, bool higher) const {
     const py::gil_scoped_acquire gil;
@@ -72,7 +73,8 @@ struct Layout {
   }
 };
 
-// Text that differs for any two values of an attribute, such as 1 and 1.0, or 0.0 and -0.0.
+// Writes an attribute so that different values give different text, even 1 and 1.0, or 0.0 and
+// -0.0.
 void write_exactly(std::ostream& text, const c10::IValue& value) {
   text << value.tagKind() << '(';
   if (value.isList()) {
@@ -111,7 +113,8 @@ class Backward : public Node, Layout {
     for (SavedVariable& each : saved_) each.reset_data();
   }
 
-  // No `override`: torch 2.6 declares another, and then refuses the node by name.
+  // No `override`: torch 2.6 declares this with another signature. There, compiled autograd refuses
+  // the node with an error that names it.
   void compiled_args(CompiledNodeArgs& collected) const {
     compiled_autograd(binding).collect(*this, const_cast<Backward*>(this)->detached(), collected);
   }
@@ -131,7 +134,7 @@ class Backward : public Node, Layout {
     return c10::make_intrusive<std::conditional_t<sizeof(T), Backward, void>>(binding, needs);
   }
 
-  // Calls `visit` for each place of a tensor in `value`, with an undefined one for None.
+  // Calls `visit` for each tensor in `value`. None is passed as an undefined tensor.
   template <class Visit>
   Slot keep(const c10::IValue& value, size_t first, Visit visit) {
     Slot slot{{}, value.isList(), first, 0, saved_.size()};
@@ -237,7 +240,8 @@ class Backward : public Node, Layout {
   }
 
   std::vector<SavedVariable> saved_;
-  // An output that the loss does not use gets zeros, if the backward names its cotangent.
+  // For each output, whether a missing cotangent is replaced by zeros. It is if the backward takes
+  // that cotangent.
   std::vector<bool> zeros_;
   uint64_t absent_ = 0;
 };

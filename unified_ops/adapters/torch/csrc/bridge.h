@@ -1,7 +1,8 @@
 // What the parts of the PyTorch bridge share.
 //
-// A first import waits for the compiler, and nearly all of that goes into torch's headers. So only
-// two source files see them, and those compile side by side: the dispatcher's, and autograd's.
+// The first import compiles the bridge, and nearly all of that time is spent in torch's headers. So
+// only two source files include them, one for the dispatcher and one for autograd, and the two
+// compile in parallel.
 #ifndef UNIFIED_OPS_TORCH_BRIDGE_H_
 #define UNIFIED_OPS_TORCH_BRIDGE_H_
 
@@ -19,15 +20,15 @@ using Values = c10::ArrayRef<c10::IValue>;
 // One op. It is never destroyed.
 struct Binding {
   const UoOp& op;
-  PyObject* python;  // Its `Binding` in Python, which does whatever needs the definition.
+  PyObject* python;  // The Python `Binding`, which does everything that needs the definition.
   bool mutates;
-  bool traces_in_place;           // Whether a compiler can take the op that writes.
-  bool casts_low, casts_float32;  // What its `autocast=` asks for, for any argument.
+  bool traces_in_place;           // Whether compilers can keep its writes in place.
+  bool casts_low, casts_float32;  // Whether `autocast=` casts any argument to that precision.
 
   Values arguments(const Stack& stack) const { return torch::jit::last(stack, op.num_parameters); }
 
-  // Replaces the call's arguments with what that method of `python` gives for them.
-  // Any `numbers` go to it as a second argument.
+  // Calls `method` of `python`, and replaces the arguments on the stack with what it returns. If
+  // `numbers` is not empty, it is passed as a second argument.
   void leave_to_python(const char* method, Stack& stack, c10::ArrayRef<int32_t> numbers = {}) const;
   // Calls a method of `python` that takes nothing and gives an int.
   uint64_t ask_python(const char* method) const;

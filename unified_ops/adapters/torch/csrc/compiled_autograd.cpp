@@ -12,7 +12,7 @@ namespace {
 using torch::autograd::InputMetadata;
 using torch::dynamo::autograd::IValuePacker;
 
-// torch cuts a node's key at 64 KiB, so a number stands for the text.
+// torch truncates a node's cache key at 64 KiB, so each distinct text is replaced by a number.
 size_t number_of(const std::string& text) {
   static std::mutex mutex;
   static std::map<std::string, size_t> numbers;
@@ -32,8 +32,8 @@ void collect(const Node& node, const Detached& backward, CompiledNodeArgs& argum
   }
 }
 
-// The graph passes the saved tensors, and then a shape for each cotangent. Whether a cotangent is
-// missing shows only when the graph runs.
+// The graph passes the saved tensors, and then a shape for each cotangent. The shapes are needed
+// because a missing cotangent is only discovered when the graph runs.
 torch::autograd::functional_apply_t in_graph(const Node& node, const Detached& backward) {
   std::vector<std::optional<at::TensorOptions>> zeros(backward.zeros.size());
   for (size_t i = 0; i < zeros.size(); ++i) {

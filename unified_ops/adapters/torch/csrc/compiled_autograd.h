@@ -1,5 +1,6 @@
-// What the autograd node needs of compiled autograd. compiled_autograd.cpp is built apart, on first
-// use: its header is slow to compile, and a change in it must not take the whole bridge down.
+// The interface between the autograd node and compiled autograd. compiled_autograd.cpp is built
+// separately, on first use: torch's header for it is slow to compile, and a change in that header
+// must not break the whole bridge.
 #ifndef UNIFIED_OPS_TORCH_COMPILED_AUTOGRAD_H_
 #define UNIFIED_OPS_TORCH_COMPILED_AUTOGRAD_H_
 
@@ -22,7 +23,7 @@ using torch::dynamo::autograd::SwapSavedVariables;
 
 inline bool is_defined(const at::Tensor& tensor) { return tensor.defined(); }
 
-// Zeros for a missing cotangent. They are of the class of one that is there, such as DTensor.
+// Zeros for a missing cotangent, with the same tensor class as a present one, such as DTensor.
 inline at::Tensor zeros_beside(const variable_list& cotangents, c10::SymIntArrayRef shape,
                                const at::TensorOptions& options) {
   return std::find_if(cotangents.begin(), cotangents.end(), is_defined)
@@ -31,7 +32,7 @@ inline at::Tensor zeros_beside(const variable_list& cotangents, c10::SymIntArray
 
 // A node's backward as a function that outlives the node.
 struct Detached {
-  // Two with the same text compute the same function.
+  // Two backwards with the same text compute the same function.
   std::string text;
   // Null for a tensor that this backward does not read.
   std::vector<SavedVariable*> saved;

@@ -8,8 +8,8 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
 
-// ATen/autocast_mode.h declares these two, but it includes every operator's header, which would
-// double the time of a first import. A release that changes them fails to link.
+// Declared here because ATen/autocast_mode.h includes every operator's header, which would double
+// the time of a first import. With a torch release that changes them, the bridge fails to link.
 namespace at::autocast {
 TORCH_API bool is_autocast_enabled(at::DeviceType device_type);
 TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);

@@ -44,15 +44,16 @@ struct Autograd : Kernel {
       handle.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
     };
     if (!tracking.backward) return forward();
-    // Asked late, since it depends on ops that may be registered after this one.
+    // Looked up on first use, since it depends on ops that may be registered after this one.
     if (!needs) needs = find_needs(binding);
     record(binding, *needs, *stack, handle.schema().returns().size(), forward);
   }
   std::atomic<const Needs*> needs{nullptr};
 };
 
-// torch.func.functionalize takes no custom op that writes, and torch.func.grad may hide it from us.
-// torch.compile, whose functional tensors are Python's, takes most, and then writes in place.
+// Whether a mutating op must run on copies. torch.func.functionalize supports no custom op that
+// writes, and torch.func.grad may hide that functionalize is active. torch.compile, whose
+// functional tensors are Python subclasses, supports most such ops, and then writes in place.
 bool needs_copies(const Binding& binding, Values arguments) {
   bool found = false;
   each_tensor(arguments, [&](const at::Tensor& tensor) {
@@ -64,7 +65,8 @@ bool needs_copies(const Binding& binding, Values arguments) {
   return found;
 }
 
-// The op that users call, if it mutates: compilers take no custom op that returns an alias.
+// The public form of a mutating op. It calls `write` and returns the aliased arguments itself,
+// because compilers do not support a custom op that returns an alias.
 struct Mutation : Kernel {
   Mutation(const Binding& binding, OperatorHandle write) : Kernel(binding), write(write) {}
   void operator()(const OperatorHandle&, DispatchKeySet, Stack* stack) {
@@ -99,7 +101,7 @@ struct BumpVersions : Kernel {
     }
     const at::AutoDispatchBelowADInplaceOrView guard;
     handle.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
-    // Only now, since a call that is refused must not spoil a backward that saved the tensor.
+    // Bump only after success. A refused call must not invalidate a backward that saved the tensor.
     for (const at::Tensor& tensor : written) internals::bump_version(tensor);
   }
 };
@@ -127,8 +129,8 @@ struct Autocast : Kernel {
   }
 };
 
-// The kernels of each op, by our name for it. Destroying a library takes its kernels away again,
-// so this is never destroyed. It is guarded by the GIL.
+// The kernels of each op, by our name for the op. Destroying a torch::Library unregisters its
+// kernels, so this map is never destroyed. It is guarded by the GIL.
 auto& libraries = *new std::unordered_multimap<std::string, std::unique_ptr<torch::Library>>;
 
 std::unique_ptr<torch::Library> library_for(const std::string& name, DispatchKey key) {
@@ -150,9 +152,10 @@ OperatorHandle find(const std::string& name) {
                                                         overload.c_str());
 }
 
-// Takes our name of an op, its Python binding, three names in torch, and the last three fields of
-// `Binding`. The op `kernel` runs it, and `functional` has its gradient. Both are `name` unless it
-// mutates.
+// Registers an op's kernels. The arguments are our name for the op, its Python binding, three names
+// in torch (`name`, `kernel`, `functional`), and the last three fields of `Binding`. `kernel` is
+// the op that computes, and `functional` is the op that has the gradient. Both equal `name` unless
+// the op mutates.
 Object bind(PyObject* const* objects, Py_ssize_t) {
   const auto text = [&](int index) { return Object::borrowed(objects[index]).text(); };
   const std::string name = text(2), kernel = text(3), functional = text(4);
@@ -180,7 +183,7 @@ Object unbind(PyObject* const* objects, Py_ssize_t) {
   return Object::borrowed(Py_None);
 }
 
-// Takes a torch.dtype, and ours for it.
+// Takes a torch.dtype and the matching dtype of ours.
 Object add_dtype(PyObject* const* objects, Py_ssize_t) {
   const c10::ScalarType type = reinterpret_cast<THPDtype*>(objects[0])->scalar_type;
   const UoDType code = PyLong_AsUnsignedLong(Object::borrowed(objects[1]).attribute("code"));

@@ -44,7 +44,8 @@ class Acl {
 
 void push_determinism(const c10_npu::NPUStream& stream) {
   const bool wanted = at::globalContext().deterministicAlgorithms();
-  // The setting is the process's, and a queued op of torch_npu's would put its own back.
+  // The setting is process-wide, and a queued torch_npu op would restore the old value. So drain
+  // the queue when the setting changes.
   static std::atomic<bool> last{false};
   if (last != wanted && last.exchange(wanted) != wanted) stream.stream(/*need_empty=*/true);
 #ifdef UO_HAS_DETERMINISTIC_LEVEL
@@ -55,7 +56,8 @@ void push_determinism(const c10_npu::NPUStream& stream) {
   if (!wanted && level == 0) return;
   at_npu::native::ApplyDeterministicLevel(c10_npu::GetDeterministicLevel(), wanted, true);
 #else
-  // These releases remember what they last set, so turning it off behind them would be unsafe.
+  // These releases cache the value that they last set, so we must not turn it off without them
+  // knowing.
   if (!wanted) return;
   static const Acl<int, int64_t> for_context("aclrtCtxSetSysParamOpt");
   static const Acl<int, int64_t> for_process("aclrtSetSysParamOpt");
@@ -66,7 +68,7 @@ void push_determinism(const c10_npu::NPUStream& stream) {
 
 enum class Phase { kFirst, kSecond };
 
-// A thread takes a stream's core limits when it turns to that stream.
+// Applies a stream's core limits to this thread, when the thread switches to that stream.
 void push_core_limits([[maybe_unused]] void* stream, [[maybe_unused]] Phase phase) {
 #ifdef UO_HAS_CORE_LIMITS
   if (phase == Phase::kFirst ? c10_npu::check_enqueue_need_use(stream)
@@ -95,15 +97,16 @@ int run(Queued* given) {
   const std::unique_ptr<Queued> queued(given);
   push_core_limits(queued->stream, Phase::kSecond);
   const char* problem = queued->work.run(queued->work.closure, queued->stream);
-  // After a status, torch_npu might run the task again.
+  // Throw instead of returning a status, because torch_npu might retry a task that returns one.
   TORCH_CHECK(!problem, problem);
   return 0;
 }
 
 bool is_capturing();
 
-// Only a legacy operator of torch_npu's own makes it set the options of CANN's compiler, and let go
-// of the GIL, which the compiler needs, whenever it waits for its queue.
+// Runs one of torch_npu's own legacy operators, once. Only after that does torch_npu set the
+// options of CANN's compiler, and release the GIL while it waits for its queue. The compiler needs
+// the GIL.
 void prepare_for_legacy(const char* name) {
   TORCH_CHECK(!is_capturing(), name, bridge::kCannotBeCaptured);
   static std::atomic<bool> started{false};
@@ -119,8 +122,8 @@ void prepare_for_legacy(const char* name) {
 void launch(const UoLaunch& work, void* stream) {
   std::unique_ptr<Queued> owned(new Queued{work, stream});
   if (bridge::is_legacy(work)) prepare_for_legacy(work.name);
-  // The queue copies a plain pointer with no allocation. It drops tasks only once it has failed for
-  // good, and they then leak, as torch_npu's own do.
+  // Capture a raw pointer, which the queue copies without allocating. The queue drops tasks only
+  // after a permanent failure. They then leak, as torch_npu's own tasks do.
   const auto task = [queued = owned.release()] { return run(queued); };
   at_npu::native::OpCommand::RunOpApiV2(work.name, task);
 }
@@ -138,7 +141,7 @@ at::Tensor empty(at::IntArrayRef shape, const at::TensorOptions& options, int32_
 }
 
 int32_t format(const at::Tensor& tensor, std::vector<int64_t>& storage_shape) {
-  // torch_npu takes any storage for its own kind, but `from_blob` makes an ordinary one.
+  // torch_npu assumes that every storage is its own subclass, but `from_blob` makes a plain one.
   const c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
   if (typeid(storage) == typeid(c10::StorageImpl)) return UO_FORMAT_PLAIN;
   const int64_t found = at_npu::native::get_npu_format(tensor);

@@ -38,10 +38,10 @@ inline void* native_handle(const UoOp& op, const c10::Stream& stream, long) {
   return handle;
 }
 
-// Frees with the block's own address for its context, as torch needs to clone or share it.
+// The DataPtr's context is the block's own address, which torch requires to clone or share it.
 inline at::Tensor empty_on_cpu(at::IntArrayRef shape, c10::ScalarType type, size_t bytes) {
   c10::Allocator* usual = c10::GetCPUAllocator();
-  // The profiler, and an allocator that the user has put in, must see every block.
+  // The profiler, and any allocator that the user has installed, must see every block.
   const bool is_ours = bytes >= UO_LARGE_BYTES && usual == c10::GetDefaultCPUAllocator() &&
                        !c10::memoryProfilingEnabled();
   void* data = is_ours ? bridge::runtime().allocate_large(bytes) : nullptr;
@@ -51,7 +51,8 @@ inline at::Tensor empty_on_cpu(at::IntArrayRef shape, c10::ScalarType type, size
   return internals::over(std::move(storage), shape, type);
 }
 
-// The UoDevice.type of any device but the CPU. A kind has its final name once it has a tensor.
+// The UoDevice.type of a device other than the CPU. It is safe to cache, because a device type
+// cannot be renamed once it has a tensor.
 inline int32_t device_type_of(c10::DeviceType kind) {
   static std::atomic<int32_t> known[c10::COMPILE_TIME_MAX_DEVICE_TYPES];
   std::atomic<int32_t>& type = known[static_cast<size_t>(kind)];
@@ -110,8 +111,8 @@ class Call {
     }
   }
 
-  // A kernel in Python may give plain tensors. This moves each of the results on the stack that the
-  // plan has in a private format into that format.
+  // A Python kernel may return plain tensors. This converts each result on the stack to the private
+  // format that the plan gives it, if any.
   void give_formats(const bridge::Plan& plan, Stack& stack) const {
     if (!is_npu()) return;
     const auto formatted = [&](const UoValue& planned, const at::Tensor& computed) {
@@ -167,7 +168,8 @@ class Call {
   }
 
   void describe(const at::Tensor& from, UoTensor& tensor, bool is_plain = false) {
-    // The pointer is only read through, so a lazy clone stays lazy.
+    // Use the const pointer unless the op writes, so that a copy-on-write clone is not
+    // materialised.
     const bool has_memory = from.storage().data() != nullptr;
     tensor.data = has_memory ? const_cast<void*>(from.const_data_ptr()) : nullptr;
     if (has_memory && writes_) tensor.data = from.mutable_data_ptr();
@@ -211,7 +213,7 @@ class Call {
     return is_npu() ? npu().format(tensor, storage_shape) : int32_t{UO_FORMAT_PLAIN};
   }
 
-  // On a device, only the framework can copy what the kernel does not take as it is.
+  // Makes the dense or plain copies that the kernel needs. On a device only the framework can copy.
   void convert_arguments(const bridge::Plan& plan) {
     for (int32_t i = 0; i < op_.num_parameters; ++i) {
       const bool dense = plan->dense_arguments >> i & 1, plain = plan->plain_arguments >> i & 1;
@@ -225,7 +227,7 @@ class Call {
         TORCH_CHECK_VALUE(plain || !tensor.format || original->is_contiguous(), op_.name, ": '",
                           op_.parameters[i]->name, "' is a strided view in the private format ",
                           tensor.format, ", but its kernel takes only a dense tensor there");
-        // torch_npu may cast with a legacy operator, which no graph can hold.
+        // torch_npu may cast with a legacy operator, which a graph cannot capture.
         TORCH_CHECK_VALUE(!casts || !npu().is_capturing(), op_.name, ": '", op_.parameters[i]->name,
                           "' has the private format ", tensor.format, ", which its kernel does ",
                           "not take. Before the capture, call torch_npu.npu_format_cast(it, 2)");
@@ -268,7 +270,7 @@ class Call {
   }
 
   const Npu& npu() const {
-    // Not a guarded static: its guard would be held while waiting for the GIL.
+    // An atomic, because a static initialiser would hold its lock while waiting for the GIL.
     static std::atomic<const Npu*> table{nullptr};
     if (!table) table = reinterpret_cast<const Npu*>(binding_.ask_python("npu_table"));
     return *table;
@@ -300,7 +302,7 @@ class Call {
   // clang-format on
 }
 
-// Plans and runs a call on any device, and leaves the results that alias no argument.
+// Plans and runs a call on any device. Leaves the results that alias no argument on the stack.
 inline void run(const Binding& binding, Stack& stack) try {
   Call call(binding, binding.arguments(stack));
   const bridge::Plan plan(binding.op, call.arguments());

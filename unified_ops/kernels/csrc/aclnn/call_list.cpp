@@ -118,7 +118,7 @@ class CallList {
       std::generate_n(items, word, [this] { return value(); });
       given.items = items;
     } else {
-      given.i = word;  // A float's bits too.
+      given.i = word;  // For a float, the word holds its bits.
       return given;
     }
     given.size = static_cast<int32_t>(word);
@@ -131,7 +131,7 @@ class CallList {
     return item < 0 ? whole : whole.items[item];
   }
 
-  // A buffer of bytes, which a view around it gives a dtype and a shape.
+  // A raw byte buffer. The enclosing kView gives it a dtype and a shape.
   UoValue bytes_at(void* data) {
     UoTensor tensor{};
     tensor.struct_size = sizeof tensor;
@@ -181,7 +181,8 @@ class CallList {
     return keep(tensor);
   }
 
-  // The view around this one was worked out for these strides, and would write anywhere for others.
+  // Checks the strides. The enclosing kView was computed for the planned strides, and with any
+  // others it would write to the wrong addresses.
   UoValue with_planned_strides() {
     const int64_t ndim = next();
     const int64_t* strides = take(ndim);

@@ -83,7 +83,7 @@ const UoTensor* lent_workspace(const UoAclnnParameter* parameters, int32_t count
   return nullptr;
 }
 
-// ACLNN would take the address for one on the device.
+// ACLNN would treat a host address as a device address.
 void refuse_host_argument(const UoCall* call, const UoTensor* tensor) {
   if (tensor->device.type != UO_DEVICE_CPU) return;
   for (int32_t i = 0; i < call->num_arguments; ++i) {
@@ -92,11 +92,12 @@ void refuse_host_argument(const UoCall* call, const UoTensor* tensor) {
   }
 }
 
-// One call between its two phases. The second may come on another thread, or never.
+// One call between its two phases. Phase 2 may run on another thread, or never.
 //
-// Its descriptors and executor lie in one of CANN's host arenas, which saves a malloc for each.
-// `free_arena` frees the arena of this thread: the one that it has entered, or that of the last
-// executor that ended on it. So the two must follow each other directly.
+// Its descriptors and executor are allocated in one of CANN's host arenas, which saves a malloc for
+// each. `free_arena` takes no handle. It frees the arena that this thread has entered, or the arena
+// of the last executor that ended on this thread. So it must be called directly after that executor
+// ends.
 class Pending {
  public:
   Pending(const Function& function, const char* op_name) : function_(function), op_name_(op_name) {}
@@ -109,8 +110,8 @@ class Pending {
 
   void plan(const Context& context, const UoAclnnParameter* parameters, int32_t count) {
     const Api& api = function_.api;
-    // torch_npu leaves its key in force when one of its own calls fails. CANN would then file our
-    // plan under that key, and later run it for torch_npu's call.
+    // When one of torch_npu's own calls fails, its cache key stays set. CANN would then cache our
+    // executor under that key, and later run it for torch_npu's call.
     if (api.drop_cache_key) api.drop_cache_key();
     if (api.enter_arena) api.enter_arena(nullptr, false);
     try {
@@ -160,7 +161,7 @@ class Pending {
         fail(error.status(), "parameter %d of %s: %s", i + 1, function_.name, error.what());
       }
     }
-    // A first phase that fails hands over no executor, whatever it has written here.
+    // If phase 1 fails, we own no executor, even if it has written to this variable.
     void* executor = nullptr;
     call.add_pointer(&workspace_size_);
     call.add_pointer(&executor);
@@ -183,7 +184,7 @@ class Pending {
     workspace_ = tensor.data;
   }
 
-  // The executor points at them, so it goes first.
+  // Call this only after the executor is gone, because the executor points at the descriptors.
   void free_descriptors() {
     descriptors_.reset();
     if (function_.api.free_arena) function_.api.free_arena(nullptr, false);

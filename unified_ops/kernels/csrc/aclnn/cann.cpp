@@ -33,7 +33,7 @@ Names split(const std::string& text, char separator) {
   return parts;
 }
 
-// The folders of the custom operator packages, the one that shadows the others first.
+// The folders of the custom operator packages, in order of priority.
 Names vendor_folders() {
   Names folders = split(variable("ASCEND_CUSTOM_OPP_PATH"), ':');
   const std::string opp = variable("ASCEND_OPP_PATH");
@@ -65,7 +65,7 @@ Names built_in_libraries() {
   return names;
 }
 
-// Opens libraries for good, and remembers those that are there but cannot be used.
+// Opens libraries and never closes them. Records each library that exists but cannot be used.
 class Opener {
  public:
   void* vendor(const std::string& folder) {
@@ -77,7 +77,7 @@ class Opener {
     return nullptr;
   }
 
-  // The bare name comes first, because it gives the copy that the framework has loaded.
+  // Try the bare name first, because that finds the copy that the framework has already loaded.
   void* built_in(const std::string& name) {
     if (void* library = dlopen(name.c_str(), RTLD_LAZY)) return library;
     const std::string home = variable("ASCEND_HOME_PATH");
@@ -164,7 +164,7 @@ struct Found {
   const Found* next = nullptr;
 };
 
-// A list without a lock: a fork cannot leave it locked, and a race only adds a function twice.
+// A lock-free list, so a fork cannot leave it locked. At worst, a race adds a function twice.
 std::atomic<const Found*> found{nullptr};
 
 }  // namespace

@@ -31,7 +31,7 @@ struct Api {
   const char* (*recent_error)();
   // The caller frees the sizes with delete[].
   int32_t (*get_view_shape)(const void* tensor, int64_t** sizes, uint64_t* ndim) = nullptr;
-  // The host arena's: InitHugeMemThreadLocal, UnInitHugeMemThreadLocal and ReleaseHugeMem.
+  // Host arena functions: InitHugeMemThreadLocal, UnInitHugeMemThreadLocal and ReleaseHugeMem.
   using ArenaStep = void (*)(void* unused, bool sync);
   ArenaStep enter_arena = nullptr, leave_arena = nullptr, free_arena = nullptr;
   void (*drop_cache_key)() = nullptr;  // UnInitPTACacheThreadLocal

@@ -1,5 +1,5 @@
-// The memory is CANN's and not a framework's. A framework's allocator would tie it to one stream,
-// or to the pool of the graph that is being captured.
+// Constants are allocated directly from CANN. A framework's allocator would tie the memory to one
+// stream, or to the pool of the graph that is being captured.
 #include "constants.h"
 
 #include <map>
@@ -13,7 +13,7 @@ namespace {
 constexpr int kHugePagesFirst = 0;
 constexpr char kForConstant[] = "a constant tensor";
 
-// A framework may put off setting a thread's device until the launch.
+// Sets the thread's device, because a framework may not set it until the launch.
 class OnDevice {
  public:
   explicit OnDevice(int32_t device) {

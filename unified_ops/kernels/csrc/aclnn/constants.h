@@ -7,8 +7,9 @@
 
 namespace uo::cann {
 
-// The device's copy of the `size` bytes at `host`, whose address must never hold anything else.
-// The copy is complete on return, so any stream may read it. Throws a uo::Error.
+// The device's copy of the `size` bytes at `host`. Copies are cached by that address, so its
+// contents must never change. The copy is complete on return, so any stream may read it. Throws a
+// uo::Error on failure.
 void* constant_on(int32_t device, const void* host, size_t size);
 
 }  // namespace uo::cann

@@ -21,13 +21,13 @@ void* created(const Api& api, void* handle, const char* constructor) {
 }
 
 const UoValue& expect(const UoValue& value, int32_t kind, const char* what) {
-  // An empty list has no items to get wrong, whichever kind of list it came as.
+  // An empty list of any kind is accepted as any other kind of list.
   const bool empty_list = kind >= UO_INT_LIST && value.kind >= UO_INT_LIST && value.size == 0;
   if (value.kind != kind && !empty_list) fail(UO_TYPE_ERROR, "it is not %s", what);
   return value;
 }
 
-// Where ACLNN is told that a tensor lies: `offset` elements into `size` elements at `base`.
+// A tensor's storage as ACLNN sees it: `size` elements at `base`, with the tensor at `offset`.
 struct Storage {
   void* base;
   int64_t offset, size;
@@ -41,7 +41,7 @@ Storage locate(const UoTensor& tensor, const int64_t* strides) {
   }
   const int64_t bits = UO_DTYPE_BITS(tensor.dtype);
   const uintptr_t first = reinterpret_cast<uintptr_t>(tensor.data);
-  // ACLNN has no offset that is less than a byte for each element.
+  // ACLNN cannot express an offset for elements smaller than a byte.
   const uintptr_t buffer = bits < 8 ? first : first - tensor.storage_offset * (bits / 8);
   const uintptr_t base = buffer / kAlignment * kAlignment;
   if (bits < 8 ? first != base : (first - base) % (bits / 8) != 0) {
@@ -56,7 +56,8 @@ Storage locate(const UoTensor& tensor, const int64_t* strides) {
   return {reinterpret_cast<void*>(base), offset, std::max(offset + span, known)};
 }
 
-// The aclFormat. Operators such as aclnnConvolution refuse ND, and read the axes from this name.
+// The aclFormat. Operators such as aclnnConvolution refuse ND, and take the meaning of each axis
+// from the format.
 int format_of(const UoTensor& tensor) {
   if (tensor.format != UO_FORMAT_PLAIN) return tensor.format & ~UO_ACLNN_LABEL;
   // clang-format off
@@ -78,7 +79,7 @@ void* create_tensor(const Api& api, const UoValue& value) {
   int64_t strides[UO_MAX_RANK];
   int64_t dense = 1;
   for (int32_t d = tensor.ndim - 1; d >= 0; --d) {
-    // The stride of a dimension that is never stepped along may be anything, even negative.
+    // A dimension of size 0 or 1 may have any stride, even a negative one, so use the dense stride.
     strides[d] = tensor.strides && tensor.shape[d] > 1 ? tensor.strides[d] : dense;
     if (strides[d] < 0) fail(UO_VALUE_ERROR, "it has a negative stride; pass a dense copy");
     dense *= std::max<int64_t>(tensor.shape[d], 1);
@@ -114,7 +115,7 @@ void* create_scalar(const Api& api, const UoValue& value, UoDType dtype) {
   return created(api, handle, "aclCreateScalar");
 }
 
-// A list owns its members once it exists. Until then a failure has to destroy them here.
+// Once created, a list owns its members. If anything fails before that, destroy them here.
 template <class CreateMember>
 void* create_list(const Api& api, const UoValue& value, Api::CreateArray<void*> create,
                   const char* constructor, Api::Destroy destroy, CreateMember create_member) {

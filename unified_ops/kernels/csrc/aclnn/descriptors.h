@@ -9,10 +9,10 @@
 
 namespace uo::cann {
 
-// The aclDataType. Like all here, it throws a uo::Error for what it cannot convert.
+// The aclDataType. Like everything here, it throws a uo::Error for a value that it cannot convert.
 int data_type(UoDType dtype);
 
-// What CANN last reported on this thread, ready to end a message, or "". Reading clears it.
+// CANN's last error on this thread, formatted to append to a message, or "". Reading clears it.
 std::string recent_error(const Api& api);
 
 class Descriptors {
@@ -22,7 +22,8 @@ class Descriptors {
   Descriptors& operator=(const Descriptors&) = delete;
   ~Descriptors();
 
-  // The pointer to pass for a parameter of a pointer type. At most UO_ACLNN_MAX_PARAMETERS times.
+  // Returns the pointer to pass for a parameter of a pointer type. Call it at most
+  // UO_ACLNN_MAX_PARAMETERS times.
   const void* add(const UoAclnnParameter& parameter);
 
   // The descriptor that was made last.

@@ -1,9 +1,9 @@
 // Calls a C function whose parameter list is known only at run time.
 //
-// Linux's two calling conventions (System V x86-64 and AAPCS64) agree on scalars: integers and
-// pointers fill one set of registers, floating-point values another, and whatever finds its set
-// full takes the next 8-byte slot on the stack, which the caller clears up. So a call that fills
-// every register and then some slots suits any such function, which never sees the surplus.
+// System V x86-64 and AAPCS64 pass scalars the same way. Integers and pointers use one set of
+// registers, and floating-point values another. When a set is full, the value takes the next 8-byte
+// stack slot, and the caller cleans up the stack. So one call that fills every register and enough
+// slots works for any such function, which ignores the extra arguments.
 #ifndef UNIFIED_OPS_ACLNN_MACHINE_CALL_H_
 #define UNIFIED_OPS_ACLNN_MACHINE_CALL_H_
 
@@ -24,7 +24,7 @@ class MachineCall {
  public:
   static constexpr size_t kMaxArguments = UO_ACLNN_MAX_PARAMETERS + 2;
 
-  // A narrower integer must come extended to 64 bits.
+  // The caller must extend a narrower integer to 64 bits.
   void add_integer(uint64_t value) {
     (num_integers_ < kIntegers ? integers_[num_integers_++] : slots_[num_slots_++]) = value;
   }

@@ -28,12 +28,12 @@ void retype(UoTensor& tensor, UoDType dtype, Extents& room) {
   if (from == to) return;
   const int32_t rank = tensor.storage_shape ? tensor.storage_ndim : 0;
   if (tensor.format != UO_FORMAT_PLAIN && rank > 0 && rank <= UO_MAX_RANK + 2) {
-    // A tile keeps its bytes, so its rows hold another number of elements.
+    // A tile's size in bytes is unchanged, so its rows hold a different number of elements.
     if (tensor.storage_shape != room.storage) std::copy_n(tensor.storage_shape, rank, room.storage);
     room.storage[rank - 1] = room.storage[rank - 1] * from / to;
     tensor.storage_shape = room.storage;
   } else {
-    // The buffer was measured in elements of the old width. `data` is enough without it.
+    // The offset and storage shape count elements of the old width. Drop them: `data` is enough.
     tensor.storage_offset = 0;
     tensor.storage_shape = nullptr;
   }

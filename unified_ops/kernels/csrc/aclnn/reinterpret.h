@@ -17,8 +17,9 @@ void assume_tiles(UoTensor& tensor, Extents& room);
 // Changes the dtype, and keeps the bytes of the storage. The caller sets the shape and strides.
 void retype(UoTensor& tensor, UoDType dtype, Extents& room);
 
-// As `retype`, to a dtype that is no wider. Of the last two dimensions, the one whose elements are
-// adjacent holds the packed values, and grows. Throws a uo::Error if there is none.
+// Like `retype`, to a dtype of the same or a smaller width. The values are packed along whichever
+// of the last two dimensions has stride 1, and that dimension grows. Throws a uo::Error if neither
+// has.
 void unpack(UoTensor& tensor, UoDType dtype, Extents& room);
 
 // An element of an int32 or int64 tensor on the host, which has at most one dimension.

@@ -30,8 +30,8 @@ void require(const char* purpose, const char* name, Parameters... parameters) {
        text && *text ? ". CANN says: " : "", text ? text : "");
 }
 
-// A synchronous copy fails a graph capture on any thread, unless the copying thread opts out.
-// Where the mode cannot be exchanged, there is no capture either.
+// A synchronous copy breaks a graph capture on any thread, unless the copying thread switches to
+// the relaxed mode. A CANN release that cannot switch modes cannot capture either.
 class OutsideCapture {
  public:
   OutsideCapture() : exchanged_(exchange()) {}

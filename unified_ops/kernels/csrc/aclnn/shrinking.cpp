@@ -9,7 +9,8 @@
 namespace uo::cann {
 namespace {
 
-// `tensor` is a copy of a result, and so points at the same sizes.
+// Finds where a result's actual shape goes. `tensor` is a copy of that result, so it is recognised
+// by its `shape` pointer.
 int64_t* place_of_shape(const UoCall* call, const UoTensor& tensor, const UoValue* results,
                         int32_t count) {
   for (const UoValue* each = results; each < results + count; ++each) {
@@ -46,7 +47,8 @@ void Shrinking::report(const Api& api, void* stream) const {
       fail(UO_RUNTIME_ERROR, "a result has %" PRIu64 " dimensions, but inference gave it %" PRIu64,
            ndim, result.ndim);
     }
-    // Of several calls that are given the result, those that do not shrink it report its bound.
+    // Several calls may get the same result. Those that do not shrink it report its upper bound, so
+    // keep the smallest size.
     for (uint64_t d = 0; d < ndim; ++d) {
       result.dims[d] = result.dims[d] < 0 ? sizes[d] : std::min(result.dims[d], sizes[d]);
     }

@@ -11,9 +11,9 @@ namespace uo::cann {
 // Its functions throw uo::Error.
 class Shrinking {
  public:
-  // Takes note of the tensor if it has UO_ACLNN_SHRINKS. `handle` is its descriptor.
+  // Records the tensor if it has UO_ACLNN_SHRINKS. `handle` is its descriptor.
   void watch(const UoCall* call, const Api& api, const UoTensor& tensor, const void* handle);
-  // After the second phase, while the descriptors live. It waits for the stream.
+  // Waits for the stream, and reads the shapes. Call it after phase 2, while the descriptors exist.
   void report(const Api& api, void* stream) const;
 
   bool empty() const { return results_.empty(); }

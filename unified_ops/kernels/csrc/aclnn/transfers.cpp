@@ -30,7 +30,7 @@ const char* transfer(void* to, const void* from, size_t bytes, int kind, void* s
 bool is_capturing(void* stream) noexcept try {
   int state = 0;
   void* graph = nullptr;
-  // The default stream cannot capture, and nor can a release that lacks this function.
+  // The default stream cannot capture, and neither can a CANN release that lacks this function.
   return stream && acl::attempt("aclmdlRICaptureGetInfo", stream, &state, &graph) == 0 && state;
 } catch (const std::bad_alloc&) {
   return false;

@@ -12,7 +12,7 @@
 namespace uo::aclop {
 namespace {
 
-// The bare name comes first, because it gives the copy that the framework has loaded.
+// Try the bare name first, because that finds the copy that the framework has already loaded.
 void* open_compiler() {
   const std::string name = "libacl_op_compiler.so";
   if (void* library = dlopen(name.c_str(), RTLD_LAZY)) return library;
@@ -22,7 +22,8 @@ void* open_compiler() {
 
 Api load() {
   void* compiler = open_compiler();
-  // Which library has the descriptions differs between releases, but the compiler depends on it.
+  // The library that defines the tensor description functions differs between releases. The
+  // compiler library always depends on it, so dlsym finds them from there.
   const auto find = [&](auto& slot, const char* name, bool required = true) {
     void* symbol = compiler ? dlsym(compiler, name) : nullptr;
     if (!symbol) symbol = cann::runtime_symbol(name);
@@ -77,8 +78,8 @@ void check(int status, const char* what) {
 
 }  // namespace uo::aclop
 
-// For the Python side: null where legacy operators can be called, and otherwise the reason, until
-// this thread asks again.
+// For the Python side. Returns null if legacy operators can be called. Otherwise returns the
+// reason, which is valid until this thread calls again.
 extern "C" UO_EXPORT const char* uo_aclop_problem() try {
   uo::aclop::api();
   return nullptr;

@@ -6,7 +6,7 @@
 
 namespace uo::aclop {
 
-// Every method throws a uo::Error.
+// Every method throws a uo::Error on failure.
 class Attributes {
  public:
   Attributes() = default;
@@ -14,7 +14,7 @@ class Attributes {
   Attributes& operator=(const Attributes&) = delete;
   ~Attributes();
 
-  // The parameter's C type chooses the attribute's.
+  // The attribute's type follows from the parameter's C type.
   void set(const char* name, const UoAclnnParameter& parameter);
   // A list of lists, whose items follow one another in `items`.
   void set_rows(const char* name, const int64_t* items, const int64_t* lengths, int64_t rows);

@@ -21,14 +21,15 @@
 namespace uo::aclop {
 namespace {
 
-// The details of kNumbers are a dtype, a placement and a shape; those of kRows, the rows' lengths.
+// The details of kNumbers are a dtype, a placement and a shape. Those of kRows are the row lengths.
 enum Role { kInput, kNumbers, kAttribute, kRows, kOutput };
 
 constexpr int32_t kFirstValue = 3;
 constexpr uintptr_t kAlignment = 32;
 constexpr int kDeviceToDevice = 3, kEngineSys = 0, kCompileSys = 0;
 
-// CANN compiles operators in Python, on threads of its own. This library does not link to Python.
+// Releases the GIL, because CANN compiles operators in Python, on its own threads. This library
+// does not link to Python, so the functions are looked up at run time.
 class GilReleased {
  public:
   GilReleased() {
@@ -80,7 +81,7 @@ void fill(const UoTensor& tensor, const UoValue& numbers) {
   });
 }
 
-// One call between its description and its launch, which may come on another thread, or never.
+// One call between its description and its launch. The launch may run on another thread, or never.
 class Pending {
  public:
   Pending(const UoCall* call, const char* type)
@@ -120,7 +121,7 @@ class Pending {
   static void release(void* closure) noexcept { delete static_cast<Pending*>(closure); }
 
  private:
-  // A description has no offset, so a view that starts at an odd address goes as an aligned copy.
+  // A tensor description has no offset, so a view at an unaligned address is passed as a copy.
   struct Copy {
     void *original, *aligned;
     size_t bytes;

@@ -16,7 +16,7 @@ enum Placement { kHost = 1, kHostAtRunTime = 2 };
 // The bytes that CANN reads or writes of a dense tensor.
 size_t stored_bytes(const UoTensor& tensor);
 
-// Every method throws a uo::Error. An empty `name` is not passed on.
+// Every method throws a uo::Error on failure. An empty `name` is not passed to CANN.
 class Tensors {
  public:
   Tensors() = default;

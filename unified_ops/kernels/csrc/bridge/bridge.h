@@ -23,7 +23,7 @@ class Failure : public std::runtime_error {
   UoStatus status_;
 };
 
-// A symbol of a library that the process has already loaded, or of one that it depends on.
+// Finds a symbol in an already loaded library or its dependencies. Null if it is not found.
 template <class Function>
 Function* loaded_symbol(const char* library, const char* name) {
   void* handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
@@ -93,8 +93,8 @@ class Plan {
   ~Plan() { runtime().release(plan_); }
 
   const UoPlan* operator->() const { return plan_; }
-  // Whether to run a compiled kernel. A bridge that defines UO_FRAMEWORK as its adapter's name
-  // leaves a call to Python if a kernel written there comes first.
+  // Whether to run a compiled kernel. If the bridge defines UO_FRAMEWORK as its adapter's name,
+  // this is false when a Python kernel for that framework comes first.
   bool has_kernel() const {
 #ifdef UO_FRAMEWORK
     const char* in_python = plan_->python_frameworks;
@@ -104,7 +104,7 @@ class Plan {
   }
   bool is_long() const { return plan_->flags & UO_PLAN_LONG; }
 
-  // The results, with the memory that `allocate(UoTensor&)` gives each tensor as its `data`.
+  // Describes the results. `allocate(UoTensor&)` must set the `data` of each tensor.
   template <class Allocate>
   const UoValue* results(Frame& frame, Allocate&& allocate) const {
     return map_tensors(frame, plan_->results, plan_->num_results, allocate);

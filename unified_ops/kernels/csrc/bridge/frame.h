@@ -44,7 +44,7 @@ class Arena {
     return kept;
   }
 
-  // A dense tensor on the CPU, for the caller to amend. It borrows `shape`.
+  // Makes `value` a dense CPU tensor, and returns it for the caller to adjust. It borrows `shape`.
   UoTensor& tensor(UoValue& value, UoDType dtype, const int64_t* shape, size_t ndim, void* data) {
     UoTensor* tensor = new (allocate<UoTensor>(1)) UoTensor{};
     tensor->struct_size = sizeof(UoTensor);
@@ -112,7 +112,7 @@ void each_tensor(const UoValue* values, int32_t count, Visit&& visit) {
   }
 }
 
-// A copy of `values` whose tensors are what `change(UoTensor&)` makes of copies of them.
+// Copies `values` and their tensors, and calls `change(UoTensor&)` on each copied tensor.
 template <size_t kBytes, class Change>
 UoValue* map_tensors(Arena<kBytes>& arena, const UoValue* values, int32_t count, Change&& change) {
   UoValue* mapped = arena.copy(values, count);

@@ -1,8 +1,9 @@
-// A node of a MindSpore or Paddle graph: tensors in, tensors out, and one text for all the rest.
+// A node of a MindSpore or Paddle graph. Its inputs and outputs are tensors, and one string encodes
+// the rest of the call.
 //
-// adapters/common/graph_call.py writes the text, and describes it. After the op's results the node
-// gives the new value of each tensor that the op mutates. If such an output is the input's own
-// buffer, the write is made in place.
+// adapters/common/graph_call.py writes the string and documents its format. The node's outputs are
+// the op's results, then the new value of each tensor that the op mutates. If such an output uses
+// the input's own buffer, the write is done in place.
 #ifndef UNIFIED_OPS_BRIDGE_GRAPH_CALL_H_
 #define UNIFIED_OPS_BRIDGE_GRAPH_CALL_H_
 
@@ -13,7 +14,7 @@
 
 #include "runtime_numbers.h"
 
-// A kind of device for which the planner only infers. Unlike `infer`, its plans are cached.
+// A device type for which the planner runs only inference. Unlike with `infer`, plans are cached.
 #define UO_ANY_DEVICE "any"
 
 namespace uo::bridge {
@@ -56,7 +57,7 @@ class GraphCall {
   // The inputs whose data must be in the host's memory: host tensors, and numbers given as tensors.
   const std::vector<size_t>& host_inputs() const { return host_inputs_; }
 
-  // A framework may cast a node's inputs, as for mixed precision, and leave its text as it was.
+  // A framework may cast a node's inputs, as for mixed precision, without updating the call's text.
   void check_input(size_t index, UoDType dtype) const {
     if (input_dtypes_.at(index) != dtype) damaged("an input was cast after the call was traced");
   }
@@ -109,7 +110,7 @@ class GraphCall {
     return Plan(*op_, bind(frame, inputs, device), Plan::Untraced()).has_kernel();
   }
 
-  // `copy(to, from, bytes)` copies on the device, in order with the kernel.
+  // `copy(to, from, bytes)` must copy on the device, on the same stream as the kernel.
   template <class Copy>
   void run(const std::vector<Buffer>& inputs, const std::vector<Buffer>& outputs, UoDevice device,
            UoContext& context, Copy copy) const {
@@ -206,7 +207,7 @@ class GraphCall {
     return found;
   }
 
-  // A call that was written before the schema grew leaves the new arguments to their defaults.
+  // A call that was saved before the schema gained arguments uses the defaults for the new ones.
   void read_argument(const UoParameter& parameter, UoValue& value) {
     const char* const resume = cursor_;
     const bool is_left_out = parameter.default_text && std::strncmp(cursor_, "->", 2) == 0;

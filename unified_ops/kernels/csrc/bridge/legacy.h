@@ -1,4 +1,4 @@
-// How a bridge tells the launch of a legacy Ascend operator from other work.
+// How a bridge recognises the launch of a legacy Ascend operator.
 #ifndef UNIFIED_OPS_BRIDGE_LEGACY_H_
 #define UNIFIED_OPS_BRIDGE_LEGACY_H_
 
@@ -8,7 +8,7 @@
 
 namespace uo::bridge {
 
-// The start of such a launch's name. No op's name has a space, and no ACLNN function's.
+// The prefix of such a launch's name. It is unambiguous: op and ACLNN names contain no spaces.
 constexpr char kLegacyPrefix[] = "aclop ";
 
 constexpr char kCannotBeCaptured[] =

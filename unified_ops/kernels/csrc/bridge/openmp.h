@@ -6,7 +6,7 @@
 
 namespace uo::bridge {
 
-// The OpenMP runtime that `library` links to. -fopenmp could bring a second one into the process.
+// The OpenMP runtime that `library` links to. Building with -fopenmp could load a second runtime.
 class OpenMp {
  public:
   explicit OpenMp(const char* library)
@@ -17,7 +17,7 @@ class OpenMp {
 
   int32_t max_threads() const { return max_threads_ ? max_threads_() : 1; }
 
-  // Where the library has no OpenMP, this leaves the context to the runtime's own pool.
+  // If the library has no OpenMP, the context is unchanged, and the runtime uses its own pool.
   void lend(UoContext& context) const {
     if (!parallel_ || !team_size_ || !member_) return;
     context.user = const_cast<OpenMp*>(this);
@@ -36,14 +36,16 @@ class OpenMp {
 
   static void run(UoContext* context, int32_t count, UoTask task, void* closure) {
     Job job{*static_cast<const OpenMp*>(context->user), task, closure, count};
-    // Each thread gets the part that the framework's own ops give it, which is still in its cache.
+    // Each thread gets the same part of the data as in the framework's own ops, so that part is
+    // still in its cache.
     const auto work = [](void* data) {
       const Job& job = *static_cast<Job*>(data);
       for (int64_t i = job.pool.member_(); i < job.count; i += job.pool.team_size_()) {
         job.task(job.closure, static_cast<int32_t>(i));
       }
     };
-    // A smaller team than usual would make GNU OpenMP end threads, and start them again later.
+    // Always use the full team. With a smaller one, GNU OpenMP ends threads and restarts them
+    // later.
     job.pool.parallel_(work, &job, context->num_threads, 0);
   }
 

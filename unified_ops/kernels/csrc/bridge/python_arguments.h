@@ -15,7 +15,7 @@ class PythonArguments {
  public:
   PythonArguments(Frame& frame, ReadTensor read_tensor) : frame_(frame), tensor_(read_tensor) {}
 
-  // One value for each parameter, or null.
+  // Returns one value for each parameter, or null if the call must be left to Python.
   UoValue* read(const UoOp& op, PyObject* const* objects, Py_ssize_t count) {
     if (count != op.num_parameters) return nullptr;
     UoValue* values = frame_.allocate<UoValue>(count);
@@ -92,7 +92,7 @@ class PythonArguments {
   ReadTensor tensor_;
 };
 
-// Lets other Python threads run, for as long as it lives.
+// Releases the GIL while this object lives.
 class WithoutGil {
  public:
   explicit WithoutGil(bool release = true) : state_(release ? PyEval_SaveThread() : nullptr) {}
@@ -105,7 +105,8 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
-// What the op's Python function returns. `next()` gives a new reference to each result in turn.
+// Builds the return value of the op's Python function. Each `next()` must return a new reference to
+// the next result.
 template <class Next>
 PyObject* python_returns(const UoOp& op, const Plan& plan, PyObject* const* arguments, Next next) {
   const UoValue* result = plan->results;
@@ -123,8 +124,8 @@ PyObject* python_returns(const UoOp& op, const Plan& plan, PyObject* const* argu
   return tuple;
 }
 
-// A Python function for the op `name`. It gives NotImplemented for a call that `kCall` leaves alone
-// by returning null.
+// Makes a Python function for the op `name`. The function returns NotImplemented if `kCall`
+// declines the call by returning null.
 template <PyObject* (*kCall)(const UoOp&, PyObject* const*, Py_ssize_t)>
 PyObject* python_function(const char* name) {
   static PyMethodDef definition =

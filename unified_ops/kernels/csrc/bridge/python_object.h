@@ -11,11 +11,11 @@
 
 namespace uo::bridge {
 
-// Everything here needs the GIL. When it throws, Python's own error is set.
+// Every method needs the GIL. When one throws, the Python error indicator is set.
 class Object {
  public:
   Object() = default;
-  // Takes over a new reference, which is null if the function that gave it failed.
+  // Takes ownership of a new reference. Throws if it is null, which means a Python call failed.
   explicit Object(PyObject* owned) : object_(owned) {
     if (!owned) throw std::runtime_error("a call of Python failed");
   }
@@ -55,7 +55,7 @@ class Object {
     return found;
   }
 
-  // Of `make(0)`, `make(1)` and so on, each of which is an Object.
+  // Builds a tuple or a list of the Objects `make(0)`, `make(1)` and so on.
   template <class Make>
   static Object tuple(size_t size, Make make) {
     return filled(Object(PyTuple_New(size)), make);
@@ -75,7 +75,7 @@ class Object {
   PyObject* object_ = nullptr;
 };
 
-// What `body` gives, or null with its exception set as Python's.
+// Returns `body()`. If that throws, sets the matching Python exception and returns null.
 template <class Body>
 PyObject* guarded(Body body) {
   try {
@@ -96,7 +96,7 @@ inline PyMethodDef method(const char* name,
           nullptr};
 }
 
-// A function of a bridge's module. Only our Python calls it, so its arguments go unchecked.
+// A function of a bridge's module. Only our own Python calls it, so its arguments are not checked.
 template <Object (*kFunction)(PyObject* const*, Py_ssize_t)>
 PyMethodDef method(const char* name) {
   return method(name, [](PyObject*, PyObject* const* objects, Py_ssize_t count) {

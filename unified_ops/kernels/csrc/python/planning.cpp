@@ -1,4 +1,4 @@
-// Carries a plan's miss to the Python planner, and its answer or its exception back.
+// On a plan cache miss, calls the Python planner, and converts its answer or its exception.
 #include <pybind11/stl.h>
 
 #include "../runtime/runtime.h"
@@ -12,7 +12,7 @@ using runtime::Plan;
 // Guarded by the GIL, and never destroyed.
 struct State {
   py::object planner, error_types;
-  // The exception behind the latest failure of the planner, so that it is raised as it was.
+  // The planner's latest exception, kept so that the original object can be raised again.
   py::object exception;
   uint64_t serial = 0;
 }* state = nullptr;
@@ -120,7 +120,7 @@ UoStatus plan_in_python(const runtime::Op& op, const UoValue* arguments, bool in
   return runtime::fail(UO_RUNTIME_ERROR, op.full_name + ": " + error.what());
 }
 
-// This thread's last failure as a Python exception, or None. It is given once.
+// Returns this thread's last failure as a Python exception, or None, and clears it.
 py::object take_error() {
   const runtime::LastError error = std::exchange(runtime::last_error(), {});
   if (error.status == UO_OK) return py::none();

@@ -1,4 +1,4 @@
-// From what size a call writes past the cache.
+// Chooses the size above which a call's stores bypass the cache.
 #include <algorithm>
 #include <cstdio>
 
@@ -11,19 +11,20 @@ constexpr int64_t kNever = INT64_MAX;
 
 int64_t for_this_machine() {
 #if defined(__x86_64__)
-  // One core of these servers streams more slowly than it stores.
+  // On these Intel servers, one core's streaming stores are slower than its ordinary stores.
   __builtin_cpu_init();
   if (__builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f") &&
       !__builtin_cpu_supports("avx512vbmi")) {
     return kNever;
   }
   long long kibibytes = 32 << 10;
-  // sysconf would give the sum over a socket, of which an AMD core can use only its own part.
+  // sysconf would give the L3 size of the whole socket, but an AMD core can use only its own part.
   if (FILE* file = std::fopen("/sys/devices/system/cpu/cpu0/cache/index3/size", "re")) {
     if (std::fscanf(file, "%lldK", &kibibytes) != 1) kibibytes = 32 << 10;
     std::fclose(file);
   }
-  // With three quarters of the cache in use, the next op finds little of a result there anyway.
+  // Stream once a call touches three quarters of the cache. By then the next op would find little
+  // of the result in the cache anyway.
   return std::clamp<int64_t>(kibibytes * 768, 8 << 20, 96 << 20);
 #else
   return kNever;

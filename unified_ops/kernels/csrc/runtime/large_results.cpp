@@ -1,11 +1,11 @@
-// Memory for large results, such that one which is freed serves the next of its size.
+// An allocator for large results, which reuses a freed block for the next result of the same size.
 //
-// posix_memalign, which frameworks use, asks for more than was freed, and so takes turns among
-// several blocks that crowd the cache. Plain malloc does not.
+// Frameworks use posix_memalign, which asks for more than the size that was just freed. It
+// therefore cycles through several blocks, and they crowd the cache. Plain malloc reuses the block.
 //
-// The largest blocks malloc maps afresh, and zeroing them takes longer than most kernels do. So a
-// freed one stays mapped here for a second. Its pages are the system's to take meanwhile, but its
-// addresses are not, so none is kept where those are limited.
+// For the largest blocks, malloc maps new pages every time, and zeroing them takes longer than most
+// kernels. So a freed block stays mapped here for one second. The system may reclaim its pages
+// meanwhile, but not its address range, so no block is kept if address space is limited.
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -26,7 +26,7 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kKept = std::chrono::seconds(1);
 constexpr size_t kPage = 64 << 10;  // The largest ordinary page.
 
-// It stands before the result, in a page that is never given up.
+// The header of a mapped result. It is in the page before the data, which is never reclaimed.
 struct Block {
   size_t bytes;
   Clock::time_point freed;
@@ -68,8 +68,8 @@ bool forbids_overcommit() {
 
 const bool is_overcommit_forbidden = forbids_overcommit();
 
-// Whether a mapping counts against a limit even when it has no pages. A spare one could then make
-// the framework's next allocation fail. A process may set its limits at any time.
+// Whether a mapping counts against a limit even when it has no pages. A spare block could then make
+// the framework's next allocation fail. Not cached, since a process may change its limits.
 bool mappings_are_limited() {
   for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
     rlimit limit;
@@ -80,7 +80,8 @@ bool mappings_are_limited() {
 
 class Spares {
  public:
-  // With none of that size, all go, so that spares never raise the peak of our results' memory.
+  // Takes a spare block of exactly this size. If there is none, frees all spares, so that they
+  // never raise the peak memory of our results.
   Block* take(size_t bytes) {
     std::unique_lock lock(mutex_);
     for (Block** link = &newest_; *link; link = &(*link)->next) {
@@ -141,13 +142,14 @@ Spares& spares = *new Spares;
 [[maybe_unused]] const int spares_watch_forks = pthread_atfork(
     [] { spares.before_fork(); }, [] { spares.in_parent(); }, [] { spares.in_child(); });
 
-// What malloc gave, or null for a Block, whose page is zeros.
+// The pointer that malloc returned, stored just before `data`. For a Block that word is zero.
 void*& origin_of(void* data) { return static_cast<void**>(data)[-1]; }
 
 void* from_malloc(size_t bytes) {
-  // A load waits for an earlier store whose address has the same lowest twelve bits. So a loop can
-  // take twice as long if its result lies a few lines further into a page than an input does, as
-  // neighbouring blocks do. A result that starts on a page never does.
+  // Start on a page boundary, to avoid 4K aliasing: a load waits for an earlier store whose address
+  // has the same lowest twelve bits. A loop can take twice as long if its result's offset in a page
+  // is just past an input's, as happens with neighbouring blocks. Offset zero is never past
+  // another.
   constexpr size_t kAlignment = 4096;
   char* origin = static_cast<char*>(std::malloc(bytes + kAlignment));
   if (!origin) return nullptr;

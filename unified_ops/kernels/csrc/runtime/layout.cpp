@@ -8,7 +8,7 @@
 namespace uo::runtime {
 namespace {
 
-// The dimensions that are stepped along, in bytes.
+// The byte strides and sizes of a tensor's dimensions, except those of size 1.
 struct Steps {
   struct Step {
     int64_t bytes, count;
@@ -34,7 +34,7 @@ struct Steps {
            std::equal(steps, steps + size, other.steps, other.steps + other.size, same);
   }
 
-  // Whether some step is shorter than all that the shorter ones span.
+  // Whether some stride is shorter than the span of the smaller strides, so elements may overlap.
   bool interleave() const {
     for (int i = 0; i < size; ++i) {
       int64_t span = element;
@@ -77,7 +77,8 @@ bool may_overlap(const UoTensor& first, const UoTensor& second) {
   const Steps b(second);
   if (std::max(a.begin, b.begin) >= std::min(a.end, b.end)) return false;
   if (!(a == b)) return true;
-  // Two like slices of one buffer, such as kv[:, 0] and kv[:, 1], are one tensor of a higher rank.
+  // Treat two slices with the same layout, such as kv[:, 0] and kv[:, 1], as one tensor with an
+  // extra dimension of size 2.
   a.add({b.begin - a.begin, 2});
   return a.interleave();
 }

@@ -10,11 +10,11 @@ bool is_aligned(const UoTensor& tensor);
 bool is_dense(const UoTensor& tensor);
 bool same_elements(const UoTensor& first, const UoTensor& second);
 
-// These never miss an overlap. They may report one for an exotic layout that has none.
+// These never miss an overlap, but may wrongly report one for an unusual layout.
 bool may_overlap_itself(const UoTensor& tensor);
 bool may_overlap(const UoTensor& first, const UoTensor& second);
 
-// Between tensors of one shape and dtype, in host memory.
+// Both tensors must have the same shape and dtype, and be in host memory.
 void copy_tensor(const UoTensor& to, const UoTensor& from);
 
 }  // namespace uo::runtime

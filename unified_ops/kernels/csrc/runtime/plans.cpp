@@ -10,11 +10,12 @@
 namespace uo::runtime {
 namespace {
 
-// Work on fewer elements than this is over before another thread could take the GIL.
+// A call with fewer elements finishes before another thread could take the GIL.
 constexpr double kLongElements = 32768;
 
-// All that selects a plan. On the CPU strides do not, since a kernel takes them or gets a dense
-// copy. On a device that copy is worth a decision: it may be of a whole cache or weight.
+// Everything that selects a plan. Strides are left out on the CPU, where a kernel either accepts
+// them or gets a dense copy. On a device they are included, so that the planner can decide whether
+// to copy: the tensor may be a whole KV cache or weight.
 class Key {
  public:
   Key(const Op& op, const UoValue* arguments, uint64_t keyed) {
@@ -72,8 +73,8 @@ class Key {
   std::vector<uint64_t> spilled_;
 };
 
-// Two generations bound the memory: when the young one is full, the old one is dropped. A plan that
-// is in use moves to the young one, and so stays.
+// Two generations limit the memory. When the young one is full, the old one is dropped and the
+// young one becomes old. A plan that is looked up moves to the young generation, and so survives.
 class Cache {
  public:
   const Plan* find(std::string_view key) {
@@ -144,7 +145,7 @@ UoStatus make_plan(const Op& op, const UoValue* arguments, bool infer_only, cons
   return UO_OK;
 }
 
-// Asks Python, and leaves the cache alone.
+// Asks Python for a plan, without reading or filling the cache.
 UoStatus uncached(const UoOp* op, const UoValue* arguments, bool infer_only, const char* traced_in,
                   const UoPlan** result) noexcept try {
   std::unique_ptr<Plan> made;
@@ -164,7 +165,7 @@ UoStatus plan(const UoOp* exposed, const UoValue* arguments, const UoPlan** resu
   const Op& op = *static_cast<const Op*>(exposed);
   const Key key(op, arguments, op.keyed.load(std::memory_order_relaxed));
   if ((*result = Shared<Cache>()->find(key.view()))) return UO_OK;
-  // Python runs without the lock, so two threads may both make a plan. Either will do.
+  // Python runs without the lock, so two threads may make the same plan. Either copy is correct.
   std::unique_ptr<Plan> made;
   if (const UoStatus status = make_plan(op, arguments, false, nullptr, made)) return status;
   Shared<Cache>()->insert(Key(op, arguments, op.keyed |= made->depends_on).view(), made.get());

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kNotGiven = -1;
 
-// A framework that has a tensor on a GPU has loaded the driver.
+// Calls a CUDA driver function. A framework with a tensor on a GPU has already loaded the driver.
 template <class... Arguments>
 void call_cuda(const char* name, Arguments... arguments) {
   static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
@@ -41,7 +41,7 @@ void require_live_stream(UoDevice device, void* stream) {
 
 void copy_to(UoDevice device, void* to, const void* from, size_t bytes, void* stream) {
   if (device.type == UO_DEVICE_CPU) return void(std::memcpy(to, from, bytes));
-  // The driver has read pageable memory by the time that it returns.
+  // The copy is asynchronous, but the driver has read a pageable source by the time it returns.
   if (device.type == UO_DEVICE_CUDA)
     return call_cuda("cuMemcpyHtoDAsync_v2", to, from, bytes, stream);
   if (const char* problem = cann::upload(to, from, bytes, stream)) {
@@ -51,7 +51,8 @@ void copy_to(UoDevice device, void* to, const void* from, size_t bytes, void* st
 
 }  // namespace
 
-// The dimensions of the shapes in a row, and the numbers. Launched work shares them.
+// The reported dimensions, one shape after another, and the reported numbers. Launched work shares
+// ownership of them.
 struct Reports::Words {
   struct Range {
     int64_t least, most;
@@ -90,7 +91,7 @@ Reports::Reports(const Plan& plan, const UoValue* results, void* stream)
   require_live_stream(plan.device, stream);
   Words& words = *words_;
   words.device = plan.device;
-  // The kernel is given pointers into both, so neither may move.
+  // The kernel gets pointers into both vectors, so they must not reallocate.
   words.dims.reserve(plan.reported.size() * UO_MAX_RANK);
   words.numbers.reserve(plan.reported.size());
   auto next = plan.reported.begin();

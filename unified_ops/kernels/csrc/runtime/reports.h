@@ -1,6 +1,6 @@
-// Carries what a kernel reports on the host, numbers and true shapes, into the call's results.
+// Copies the numbers and actual shapes that a kernel reports on the host into the call's results.
 //
-// Those results are on the call's device like any others, so that a bridge need not know of them.
+// Those results are ordinary tensors on the call's device, so bridges need no special handling.
 #ifndef UNIFIED_OPS_RUNTIME_REPORTS_H_
 #define UNIFIED_OPS_RUNTIME_REPORTS_H_
 
@@ -20,7 +20,7 @@ class Reports {
   int64_t* final_shape(const UoTensor* result) const;
   // Writes the results, after any work that the kernel launched.
   void deliver(const UoCall& call) const;
-  // For a kernel that failed: work that it had launched before may still report.
+  // Call this after a kernel fails. It keeps the report memory alive for work already launched.
   void outlast_work(const UoCall& call) const;
 
  private:

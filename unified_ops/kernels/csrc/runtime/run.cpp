@@ -1,4 +1,4 @@
-// Runs a plan's kernel, and serves what it asks of the framework: threads, memory and the queue.
+// Runs a plan's kernel, and gives it access to the framework's threads, memory and queue.
 #include <sys/mman.h>
 #include <unified_ops/aclnn_abi.h>
 #include <unified_ops/kernel/error.h>
@@ -29,7 +29,8 @@ class Call : public UoCall {
     final_shape = shape_of;
     backend = device.type == UO_DEVICE_ASCEND ? uo_aclnn() : nullptr;
     streaming_bytes = runtime::streaming_bytes.load(std::memory_order_relaxed);
-    // Each thread has its own way to the cache, but they share the one to memory.
+    // With several threads, start streaming later: cache bandwidth grows with the number of
+    // threads, but memory bandwidth is shared.
     if (num_threads > 1 && streaming_bytes < INT64_MAX / 2) streaming_bytes += streaming_bytes / 3;
   }
 
@@ -83,8 +84,8 @@ class Call : public UoCall {
   mutable std::vector<void*> blocks_;
 };
 
-// An allocator may map a large result afresh, and faulting it in 4 KiB at a time takes several
-// times as long as a kernel does. Smaller blocks are recycled, and so are mapped already.
+// An allocator may map new pages for a large result. Faulting them in 4 KiB at a time takes several
+// times as long as a kernel. Smaller blocks are reused, so they are already mapped.
 void ask_for_huge_pages(const UoTensor& result) {
   const size_t bytes = bridge::dense_bytes(result);
   if (bytes < kMappedAfresh || !tunes_large_results) return;

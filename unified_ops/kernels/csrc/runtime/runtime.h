@@ -14,7 +14,7 @@
 namespace uo::runtime {
 
 constexpr size_t kHugePage = 2 << 20;
-constexpr size_t kMappedAfresh = 32 << 20;  // glibc's malloc recycles no block of this size.
+constexpr size_t kMappedAfresh = 32 << 20;  // glibc's malloc never reuses blocks this large.
 
 struct Parameter {
   std::string name;
@@ -26,7 +26,7 @@ struct Parameter {
 
 struct Op : UoOp {
   std::string full_name;
-  std::string key;  // What it is found by: its name, and perhaps "#padded".
+  std::string key;  // The lookup key: the name, possibly followed by "#padded".
   std::vector<Parameter> declared;
   std::vector<UoParameter> exposed;
   std::vector<const UoParameter*> pointers;
@@ -34,29 +34,30 @@ struct Op : UoOp {
   uint64_t mutated = 0;  // Bit i stands for argument i, here and below.
   uint64_t on_host = 0;
   bool elementwise = false;
-  // The attributes whose values select a plan. It grows as plans turn out to depend on more.
+  // The attributes whose values are part of the plan's key. Bits are added as plans are found to
+  // depend on more attributes.
   mutable std::atomic<uint64_t> keyed{0};
   std::atomic<bool> is_replaced{false};
 };
 
-// A result tensor that the kernel does not simply fill.
+// A result that the kernel reports on the host: a number, or a tensor of data-dependent size.
 struct Reported {
-  int32_t place;          // Among the tensors of the results.
-  uint32_t bounded_axes;  // Those whose size depends on the data. With none, it is a number.
+  int32_t place;          // Its index among the result tensors.
+  uint32_t bounded_axes;  // A bit for each data-dependent axis. Zero means a number.
 };
 
-// It holds no Python object, so any thread may drop it.
+// A plan holds no Python object, so any thread may free it.
 struct Plan : UoPlan {
   const Op* op = nullptr;
   UoDevice device{};
   UoStatus (*kernel)(const UoCall*) = nullptr;
   std::vector<uint64_t> state;
   uint64_t depends_on = 0;
-  // The arguments that the kernel does not get, and how many of the results it does.
+  // The arguments that are not passed to the kernel, and the number of results that are.
   uint64_t hidden_arguments = 0;
   int32_t kernel_results = 0;
   std::vector<Reported> reported;
-  // A written argument, and an input that may be the very same tensor.
+  // Pairs of a written argument and an input that is allowed to be the same tensor.
   std::vector<std::pair<int32_t, int32_t>> aliases;
   std::string frameworks;
   bridge::Arena<256> arena;
@@ -72,7 +73,7 @@ struct Host {
   void (*raise)();
 };
 
-// This thread's last failure. `serial` tells it from all others.
+// This thread's last failure. `serial` is unique across all failures.
 struct LastError {
   UoStatus status = UO_OK;
   std::string message;
@@ -82,7 +83,7 @@ struct LastError {
 UO_EXPORT void set_host(const Host* host);
 UO_EXPORT const Op& define_op(const std::string& name, std::vector<Parameter> parameters,
                               std::vector<int32_t> aliases, bool elementwise);
-// Frees the name for a new definition. Whoever still holds the old op gets an error from `plan`.
+// Frees the name for a new definition. From then on, `plan` fails for the old op.
 UO_EXPORT void retire_op(const std::string& name);
 UO_EXPORT std::string device_name(int32_t type);
 UO_EXPORT UoStatus fail(UoStatus status, const std::string& message) noexcept;
@@ -91,7 +92,7 @@ UO_EXPORT size_t cached_plans();
 UO_EXPORT void forget_plans();
 UO_EXPORT extern std::atomic<bool> is_tracing;          // Whether a `uo.trace()` is open.
 UO_EXPORT extern std::atomic<int64_t> streaming_bytes;  // For UoCall. Tests lower it.
-// Whether large results get memory of ours, and huge pages. Python sets it before the first call.
+// Whether large results use our allocator and huge pages. Python sets it before the first call.
 UO_EXPORT extern std::atomic<bool> tunes_large_results;
 
 const Host* host();

@@ -8,8 +8,9 @@
 
 namespace uo::runtime {
 
-// Locks the one T for as long as it lives. The T is never destroyed, since a framework's threads
-// may still call us during exit, and a fork waits for the lock, so the child finds it free.
+// Holds the lock on the single, global T while this object lives. The T is never destroyed, because
+// a framework's threads may still call us during exit. A fork waits for the lock, so the child
+// starts with it unlocked.
 template <class T>
 class Shared {
  public:

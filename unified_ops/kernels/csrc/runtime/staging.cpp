@@ -57,7 +57,7 @@ bool Staging::overlaps_a_write(int32_t index, const UoTensor& tensor) const {
   bool overlaps = false;
   for (int32_t other = 0; other < op_.num_parameters; ++other) {
     if (!is_mutated(other)) continue;
-    int own = other == index;  // A mutated tensor meets itself once.
+    int own = other == index;  // Skip one match of a mutated tensor with itself.
     bridge::each_tensor(given_ + other, 1, [&](const UoTensor& written) {
       if (&tensor == &written && own > 0) return void(--own);
       if (!may_overlap(tensor, written)) return;

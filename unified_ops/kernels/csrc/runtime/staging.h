@@ -9,15 +9,16 @@
 
 namespace uo::runtime {
 
-// On the CPU it copies what does not fit. Elsewhere, and where no copy helps, it throws uo::Error.
+// On the CPU it copies unsuitable arguments. On a device, or if a copy would not help, it throws
+// uo::Error.
 class Staging {
  public:
   Staging(const Plan& plan, const UoValue* arguments);
 
-  // Those that the kernel takes.
+  // The arguments to pass to the kernel.
   const UoValue* arguments() const { return arguments_; }
   int32_t count() const { return count_; }
-  // Carries the writes to copies of mutated arguments over to those arguments.
+  // Copies back each mutated argument that was replaced by a copy.
   void write_back() const;
 
  private:
@@ -27,7 +28,7 @@ class Staging {
     std::unique_ptr<char[]> memory;
   };
 
-  // Why the kernel cannot have this tensor of argument `index` as it is, or null.
+  // Why this tensor of argument `index` cannot be passed to the kernel unchanged, or null.
   const char* obstacle(int32_t index, const UoTensor& tensor) const;
   bool overlaps_a_write(int32_t index, const UoTensor& tensor) const;
   void replace_by_copy(int32_t index, UoTensor& tensor, const char* reason);

@@ -13,8 +13,8 @@
 namespace uo::runtime {
 namespace {
 
-// Long enough to catch the next call of a run of ours, and short enough to leave the cores to the
-// framework's own pool between them.
+// How long an idle worker spins. Long enough to catch the next of several consecutive calls, and
+// short enough to leave the cores to the framework's own pool between calls.
 constexpr std::chrono::microseconds kSpin{50};
 
 template <class Condition>
@@ -28,7 +28,7 @@ bool spin_until(Condition condition) {
 
 class Pool {
  public:
-  // False if another call has the pool.
+  // Returns false if another call is using the pool.
   bool try_run(int32_t threads, int32_t count, UoTask task, void* closure) {
     if (busy_.exchange(true)) return false;
     grow(threads - 1);
@@ -68,7 +68,7 @@ class Pool {
   void grow(int32_t workers) try {
     for (; workers_ < workers; ++workers_) std::thread([this] { serve(); }).detach();
   } catch (const std::system_error&) {
-    // The threads that there are take the tasks of those that could not be started.
+    // If a thread cannot be started, the existing threads run its tasks.
   }
 
   [[noreturn]] void serve() {

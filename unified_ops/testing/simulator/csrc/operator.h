@@ -1,5 +1,5 @@
-// What the generated entry points of an operator call. It includes no C++ library header, so that
-// a vendor's package compiles in a moment.
+// The functions that an operator's generated entry points call. This header includes no C++ library
+// header, so that a vendor's package compiles quickly.
 #pragma once
 
 #include <aclnn/acl_meta.h>
@@ -39,7 +39,7 @@ struct Argument {
   double real = 0;
 };
 
-// `package` tells a vendor's operator from the built-in one that it shadows.
+// `package` distinguishes a vendor's operator from the built-in one that it shadows.
 ACLNN_API aclnnStatus plan(const char* package, const char* name, const Argument* arguments,
                            size_t count, uint64_t* workspace_size, aclOpExecutor** executor);
 ACLNN_API aclnnStatus launch(const char* package, const char* name, void* workspace,

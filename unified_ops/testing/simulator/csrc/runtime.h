@@ -28,7 +28,7 @@ State& immortal() {
 int enter(const std::string& function);
 // Sets this thread's error text, and gives `status`.
 int refuse(int status, const std::string& text);
-// As `refuse`, for a mistake that the real library may let through: it also fails the test.
+// Like `refuse`, but also fails the test. For a mistake that the real library may not detect.
 int violation(int status, const std::string& text);
 // The violations that no synchronisation has reported yet.
 std::string unreported_violations();
@@ -51,7 +51,7 @@ struct Block {
   std::atomic<bool> freed{false};
 };
 
-// The allocation, live or lately freed, that holds `address`; null for ordinary host memory.
+// The live or recently freed allocation that holds `address`. Null for ordinary host memory.
 std::shared_ptr<Block> find_block(const void* address);
 void poison(void* address, size_t bytes);
 
@@ -70,8 +70,9 @@ int enqueue(const std::string& function, aclrtStream stream, const std::vector<A
 int when_passed(const std::string& function, aclrtStream stream, std::function<void()> work);
 // Runs all that is queued on the stream, and fails after any violation.
 int synchronize(const std::string& function, aclrtStream stream);
-// These two fail, and spoil the capture, for a call that cannot be recorded on that stream, and for
-// a synchronous one that the capture's mode forbids to this thread.
+// These two fail, and invalidate the capture. The first does so if the stream is capturing, for a
+// call that cannot be recorded. The second does so for a synchronous call that the capture mode
+// forbids on this thread.
 int check_not_capturing(const std::string& function, aclrtStream stream);
 int check_capture_mode(const std::string& function);
 // Why `access` is no valid use of `block`, or an empty string.

@@ -19,7 +19,7 @@ struct Allocation {
   aclrtStream stream;
 };
 
-// As in a caching allocator, a block stays good for the work already queued on its stream.
+// As in a caching allocator, a block stays valid for the work already queued on its stream.
 void release(void* context) {
   const std::shared_ptr<Allocation> block(static_cast<Allocation*>(context));
   const int device = std::exchange(current_device, block->device);
@@ -66,7 +66,7 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
     uint32_t count = 0;
     return aclrtGetDeviceCount(&count) ? 0 : count;
   }
-  // An event waits for the whole device, which is right if slow.
+  // Waiting for an event synchronises the whole device, which is slow but correct.
   void record(void**, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {}
   void block(void*, const c10::Stream& stream) const override { synchronizeStream(stream); }
   bool queryEvent(void*) const override { return synchronize(current_device), true; }

@@ -40,7 +40,7 @@ Tensor on_host(const Tensor& tensor) {
   return at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(), tensor.scalar_type());
 }
 
-// What `view` shows of the plain `matrix` that its tiles hold.
+// The part of `matrix` that `view` selects. `matrix` is the plain copy of the view's tiled storage.
 Tensor part_of(const Tensor& matrix, const Tensor& view) {
   return matrix.as_strided(view.sizes(), view.strides(), view.storage_offset());
 }

@@ -14,7 +14,7 @@ class Piecewise {
  public:
   static constexpr float kEnd = 7.75;
 
-  // Each piece meets the function at its Chebyshev nodes.
+  // Each piece interpolates the function at its Chebyshev nodes.
   constexpr explicit Piecewise(double (*function)(double)) {
     for (int piece = 0; piece < kPieces; ++piece) {
       double nodes[kTerms] = {}, differences[kTerms] = {}, terms[kTerms] = {};
@@ -22,7 +22,7 @@ class Piecewise {
         nodes[i] = kWidth / 2 * __builtin_cos(3.141592653589793 * (i + 0.5) / kTerms);
         differences[i] = function(piece * kWidth + nodes[i]);
       }
-      // Newton's divided differences, and then his form multiplied out.
+      // Compute Newton's divided differences, then expand the Newton form into coefficients.
       for (int order = 1; order < kTerms; ++order) {
         for (int i = kDegree; i >= order; --i) {
           differences[i] = (differences[i] - differences[i - 1]) / (nodes[i] - nodes[i - order]);

@@ -6,7 +6,7 @@ namespace {
 
 void silu(uo::Context& context, uo::Tensor x, uo::Tensor out) {
   const auto element = [](auto x) { return x / logistic_divisor(x); };
-#if UO_ISA == 2  // Its short exponential is faster than a table in memory.
+#if UO_ISA == 2  // With AVX-512, the short exponential is faster than a table in memory.
   const auto of_half = [](auto x) { return x / logistic_divisor<Precision::kHalf>(x); };
   if (is_half(x.dtype())) return uo::for_each_element(context, kHalves, of_half, x, out);
   uo::for_each_element(context, kWideFloats, element, x, out);

@@ -24,7 +24,7 @@ struct Peak {
   }
 };
 
-// Writes the odds of each element, and returns what turns them into probabilities.
+// Writes the unnormalised exponential of each element, and returns 1 / their sum.
 template <class T, class Powers>
 uo::Compute<T> write_odds(Row<const T> x, uo::Compute<T> peak, Powers powers) {
   const auto term = [=](auto& sum, auto x, auto& power) {
@@ -40,8 +40,8 @@ void forward_row(Lookahead<Peak<T>>& peaks, Row<const T> x, Sink<T> out, Scratch
       x, [=](auto& out, auto power) { out = power * scale; }, ties_away(out), unchanged(powers));
 }
 
-// Where nothing is rounded or streamed, the result's own row serves as scratch. It is then fetched
-// behind the exponentials.
+// If the result is neither rounded nor streamed, its own row serves as scratch. The time to fetch
+// that row is then hidden behind the exponentials.
 template <class T>
 void forward_row_in_place(Lookahead<Peak<T>>& peaks, Row<const T> x, Row<T> out) {
   const T scale = write_odds(x, peaks.reduce(x), out);

@@ -1,4 +1,5 @@
-// swiglu and its gradient. A row is all dimensions from `dim` on, so its halves are those of `dim`.
+// swiglu and its gradient. A row covers all dimensions from `dim` on, so halving a row halves
+// `dim`.
 #include "../common/inlined.h"
 #include "gated.h"
 

@@ -28,7 +28,8 @@ inline void look_up(const void* table, char* const* pointers, int64_t length,
     __builtin_prefetch(reinterpret_cast<const char*>(from + at) + ahead);
 #pragma GCC unroll 4
     for (int64_t i = at; i < at + kLine; i += 8) {
-      // Filling the lanes of a vector that exists is faster than building one, or than a gather.
+      // Overwriting the lanes of a loaded vector is faster than building a new one, or than a
+      // gather.
       Group group = uo::detail::read<Group>(from + i);
 #pragma GCC unroll 4
       for (int lane = 0; lane < 8; lane += 2) {
@@ -55,7 +56,7 @@ const Table* table_of(Function function) {
   // No lock, which a fork could leave held. Threads that race make the same table.
   static std::atomic<const Table*> kept{nullptr};
   const Table* known = kept.load(std::memory_order_acquire);
-  if (known || flushes_subnormals()) return known;  // A table would outlast that mode.
+  if (known || flushes_subnormals()) return known;  // A table made now would stay flushed later.
   auto table = std::make_unique<Table>();
   std::iota(table->begin(), table->end(), 0);
   char* const in_place[] = {reinterpret_cast<char*>(table.get()),
@@ -65,12 +66,13 @@ const Table* table_of(Function function) {
   return kept.compare_exchange_strong(known, table.get()) ? table.release() : known;
 }
 
-// As uo::for_each_element over uo::kFloats, and with the same bits.
+// Like uo::for_each_element over uo::kFloats, with bit-identical results.
 template <class Function>
 void for_each_tabulated(uo::Context& context, Function function, uo::Tensor x, uo::Tensor out) {
-  // A smaller call would wait for the table's lines.
+  // In a smaller call, loading the table into the cache costs more than it saves.
   constexpr int64_t kFewest = 1 << 14;
-  // With AVX-512 a Xeon computes faster than it looks up. A Zen 4 takes two turns for each vector.
+  // With AVX-512, a Xeon computes faster than it looks up. A Zen 4 does not, because it runs each
+  // vector as two halves.
   const bool pays = UO_ISA != 2 || uo::detail::is_amd();
   const Table* table = nullptr;
   if (pays && is_half(x.dtype()) && x.numel() >= kFewest) {

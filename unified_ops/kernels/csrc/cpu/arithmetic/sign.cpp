@@ -10,7 +10,7 @@ void sign(uo::Context& context, uo::Tensor x, uo::Tensor out) {
     const auto bits_of = [&](float value) -> int16_t {
       return x.dtype() == UO_BFLOAT16 ? uo::BFloat16(value).bits : uo::Float16(value).bits;
     };
-    // Modulo 2^15, the negated bits of zero and of NaN are those below infinity's.
+    // Negated modulo 2^15, the bits of zero and of NaN are the only ones below those of infinity.
     const int16_t lowest = -bits_of(__builtin_inff()) & 0x7fff;
     const auto element = [one = bits_of(1), lowest](auto bits) {
       return (-bits & 0x7fff) < lowest ? decltype(bits){} : (bits & int16_t{-0x8000}) | one;

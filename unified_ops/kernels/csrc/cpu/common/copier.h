@@ -1,4 +1,4 @@
-// Copying rows, in the way that suits the size of the whole call.
+// Copies rows, with a method chosen by the size of the whole call.
 #ifndef UNIFIED_OPS_CPU_COPIER_H_
 #define UNIFIED_OPS_CPU_COPIER_H_
 
@@ -6,7 +6,7 @@
 
 namespace {
 
-// Each thread needs its own.
+// Each thread needs its own Copier.
 class Copier {
  public:
   // For a call that reads and writes `bytes` in all.
@@ -27,7 +27,7 @@ class Copier {
         }
       }
     } else if (loops_ && bytes >= 2 * kPrefetchBytes) {
-      // On a Xeon, memcpy takes half as long again.
+      // On a Xeon, memcpy takes 1.5 times as long as this loop.
       const int64_t ahead = cached_prefetch_bytes();
       for (int64_t i = 0; i < ahead; i += kLineBytes) __builtin_prefetch(to + i);
       write(to, read<uo::Vec<char>>(from));

@@ -1,4 +1,4 @@
-// The parts of the drivers that know no dtype, compiled once for all the built-in kernels.
+// The dtype-independent parts of the drivers, compiled once for all the built-in kernels.
 #include <unified_ops/kernel.h>
 
 namespace uo::detail {

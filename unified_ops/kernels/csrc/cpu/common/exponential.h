@@ -1,5 +1,5 @@
-// The exponentials of the activations and of softmax. Each knows what its result is for, and so
-// needs less work than uo::exp, and no branch.
+// Exponentials for the activations and for softmax. Each is specialised for its use, so it needs
+// less work than uo::exp, and no branch.
 #ifndef UNIFIED_OPS_CPU_EXPONENTIAL_H_
 #define UNIFIED_OPS_CPU_EXPONENTIAL_H_
 
@@ -8,9 +8,9 @@
 namespace {
 
 enum class Precision {
-  kFull,  // As uo::exp.
-  kSum,   // Within 3 ulp down to exp(-10), where the terms that matter to a sum are.
-  kHalf   // Within 4e-6, which is under a hundredth of the last place of either half dtype.
+  kFull,  // As accurate as uo::exp.
+  kSum,   // Within 3 ulp down to exp(-10). Smaller terms hardly affect a sum.
+  kHalf   // Within 4e-6, which is under 0.01 ulp of either half-precision dtype.
 };
 
 template <class T, Precision kOtherwise = Precision::kFull>
@@ -33,13 +33,13 @@ UO_INLINE uo::Vec<float> sixteenths(double scale, std::integer_sequence<int, j..
 }
 
 // exp(kSign * x) * 2^kShift for a moderate x, and zero in the lanes that are not `kept`. It is
-// 2^n * exp(rest), with n a whole number of sixteenths. A table in a register then takes the place
-// of half the polynomial.
+// computed as 2^n * exp(rest), where n is a multiple of 1/16. A table of the sixteenths, held in a
+// register, replaces half of the polynomial.
 template <Precision kPrecision, int kSign, int kShift>
 UO_INLINE Odds<uo::Vec<float>> exponential(uo::Vec<float> x, uint16_t kept = 0xffff) {
   using V = uo::Vec<float>;
   using uo::detail::kCurrentRounding;
-  // With the rest near one, its exp is a multiple of rest^2 plus a constant, to within 1e-6.
+  // If `rest` is shifted to be near 1, exp(rest) is a * (rest^2 + b), to within 1e-6.
   constexpr bool kNearOne = kPrecision == Precision::kHalf;
   constexpr int kBack = kNearOne ? 23 : 0;
   constexpr float kRounder = uo::detail::kRounder / 16;
@@ -55,7 +55,8 @@ UO_INLINE Odds<uo::Vec<float>> exponential(uo::Vec<float> x, uint16_t kept = 0xf
                                             kCurrentRounding);
   if constexpr (kNearOne) return {uo::fma(rest, rest, uo::like(x, 0.99983867f)), scaled(entry)};
   if constexpr (kPrecision == Precision::kFull) {
-    rest = uo::fma(n, uo::like(x, kSign * 1.9046543e-9f), rest);  // What a float of ln 2 is off by.
+    // Correct for the rounding error of ln 2 as a float.
+    rest = uo::fma(n, uo::like(x, kSign * 1.9046543e-9f), rest);
   }
   const V slope = uo::polynomial(rest, kSign * 1.0f, 0.500016f, kSign * 0.16666667f);
   if constexpr (kPrecision == Precision::kSum) {
@@ -66,9 +67,9 @@ UO_INLINE Odds<uo::Vec<float>> exponential(uo::Vec<float> x, uint16_t kept = 0xf
 
 #else
 
-// exp(kSign * x) * 2^kShift. The fraction is near kFactor, so the power is 2^kShift / kFactor times
-// two to the nearest whole kSign * x / ln 2. The caller keeps it from 2^-127, which gives zero, to
-// 2^128, which gives infinity.
+// exp(kSign * x) * 2^kShift. `fraction` is near kFactor, and `power` is 2^n * 2^kShift / kFactor,
+// where n is kSign * x / ln 2 rounded to an integer. The caller must keep `power` between 2^-127,
+// which gives zero, and 2^128, which gives infinity.
 template <Precision kPrecision, int kSign, int kShift, int kFactor = 1>
 UO_INLINE Odds<uo::Vec<float>> exponential(uo::Vec<float> x) {
   static_assert(kFactor == 1 || kFactor == 2);
@@ -78,7 +79,7 @@ UO_INLINE Odds<uo::Vec<float>> exponential(uo::Vec<float> x) {
   const auto n = rounded - kBiased;
   const auto less = [n](auto x, float step) { return uo::fma(n, uo::like(x, -kSign * step), x); };
   const auto power = (uo::Vec<float>)((uo::Vec<uint32_t>)rounded << 23);
-  // Without fused products, even a sum needs the first part of ln 2 to be short.
+  // Without FMA, even Precision::kSum needs ln 2 in two parts, with a short first part.
   constexpr bool kFuses = UO_ISA > 0;
   const auto rest = kFuses && kPrecision != Precision::kFull
                         ? less(x, 0.6931472f)
@@ -109,14 +110,14 @@ UO_INLINE V logistic_divisor(V x) {
     const auto parts = exponential<kPrecision, -1, 0>(x);
     return kPrecision == Precision::kFull ? parts.value() + 1 : parts.plus(uo::like(x, 1));
 #else
-    // The factor of two lets the product overflow just where exp does.
+    // With kFactor = 2, the product overflows at exactly the same x as exp does.
     return exponential<kPrecision, -1, 0, 2>(x).plus(uo::like(x, 1));
 #endif
   }
 }
 
-// exp(x) for an x that is not positive, times a constant that cancels in softmax. The constant
-// keeps it a normal number for as long as the probability is not zero.
+// exp(x) for x <= 0, times a constant that cancels in softmax. The constant keeps the result a
+// normal number whenever the probability is not zero.
 template <Precision kPrecision, class V>
 UO_INLINE Odds<V> odds(V x) {
   if constexpr (std::is_same_v<uo::Lane<V>, double>) {

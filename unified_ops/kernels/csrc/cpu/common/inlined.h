@@ -1,5 +1,5 @@
-// A row function as an object, so that the driver's loop can inline it as it does a lambda. Through
-// a pointer the rows are passed in memory, which takes as long as a short row does.
+// Wraps a row function in an object, so that the driver's loop can inline it like a lambda. A call
+// through a pointer passes the rows in memory, which takes as long as processing a short row.
 #ifndef UNIFIED_OPS_CPU_INLINED_H_
 #define UNIFIED_OPS_CPU_INLINED_H_
 

@@ -1,7 +1,7 @@
 // Reducing each row during the last pass over the row before it.
 //
-// A row that is reduced and then mapped leaves memory idle in one pass, and the arithmetic units in
-// the other. One loop for both keeps them all busy, and changes no bit.
+// Reducing a row and then mapping it leaves memory idle in one pass, and the arithmetic units idle
+// in the other. One loop for both keeps both busy, and gives bit-identical results.
 #ifndef UNIFIED_OPS_CPU_LOOKAHEAD_H_
 #define UNIFIED_OPS_CPU_LOOKAHEAD_H_
 
@@ -9,8 +9,8 @@
 
 namespace {
 
-// A row function may take a reference to one as its first parameter. `Reduction` has a `Result`,
-// and `over(x, work, rows...)`, a loop that reduces x and also calls `work(vectors of the
+// A row function may take a Lookahead& as its first parameter. `Reduction` must have a type
+// `Result`, and a loop `over(x, work, rows...)` that reduces x and also calls `work(vectors of the
 // rows...)`.
 template <class Reduction>
 class Lookahead {
@@ -20,7 +20,7 @@ class Lookahead {
   // For `rows` rows of the first tensor that are `step` bytes apart.
   explicit Lookahead(int64_t rows = 1, int64_t step = 0) : left_(rows), step_(step) {}
 
-  // Call it once for each row, which is that of the first tensor.
+  // Returns the reduction of x, the first tensor's row. Call it exactly once for each row.
   template <class T>
   UO_INLINE Result reduce(uo::Row<const T> x) {
     --left_;

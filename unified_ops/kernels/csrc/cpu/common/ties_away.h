@@ -1,8 +1,8 @@
 // A cheaper rounding to bfloat16, for results that have been scaled by a statistic of their row.
 //
-// It is to the nearest value too, but a tie goes away from zero, which takes four instructions and
-// not ten. Ties are then rare, unless the statistic is a power of two. A sum or a product of two
-// bfloat16 values is often one, and there a bias would build up.
+// It also rounds to nearest, but ties go away from zero, which takes four instructions instead of
+// ten. Ties are rare in such results, unless the statistic is a power of two. Do not use it for a
+// sum or a product of two bfloat16 values: those are often ties, so a bias would build up.
 #ifndef UNIFIED_OPS_CPU_TIES_AWAY_H_
 #define UNIFIED_OPS_CPU_TIES_AWAY_H_
 
@@ -19,8 +19,9 @@ struct TiesAway : uo::Sink<uo::BFloat16> {
   }
 };
 
-// `out`, for a result that is computed from data of T and of `Others`. A NaN of float32 data may
-// have a payload that would carry into the sign, so then the usual rounding stays.
+// Wraps `out` to round ties away, if T and the other input types `Others` are all bfloat16.
+// Otherwise the usual rounding is kept: a float32 NaN may have a payload that would carry into the
+// sign bit.
 template <class... Others, class T>
 UO_INLINE auto ties_away(uo::Sink<T> out) {
   if constexpr ((std::is_same_v<T, uo::BFloat16> && ... && std::is_same_v<Others, T>)) {

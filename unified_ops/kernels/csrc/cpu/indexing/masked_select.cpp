@@ -1,4 +1,5 @@
-// masked_select. Each thread counts what its part selects, and then copies that to its place.
+// masked_select. Each thread counts the selected elements in its part, and then copies them to
+// their position in the result.
 #include <unified_ops/kernel.h>
 
 #include <algorithm>
@@ -50,7 +51,7 @@ class Rows {
 };
 
 int64_t count_true(const uint8_t* mask, Rows::Axis run) {
-  constexpr int kStretch = 128;  // A loop of a fixed length becomes vectors.
+  constexpr int kStretch = 128;  // The compiler vectorises a loop of fixed length.
   int64_t count = 0, i = 0;
   for (; run.mask_step == 1 && i + kStretch <= run.size; i += kStretch) {
     uint8_t some = 0;
@@ -61,8 +62,8 @@ int64_t count_true(const uint8_t* mask, Rows::Axis run) {
   return count;
 }
 
-// It writes every element and keeps the selected ones, since a branch on a mask is often
-// mispredicted.
+// Writes every element, but advances only past the selected ones. A branch on the mask would often
+// be mispredicted.
 template <class T>
 void copy_selected(const Rows& rows, int64_t begin, int64_t end, const T* x, const uint8_t* mask,
                    T* to, const T* const stop) {

@@ -16,8 +16,9 @@ using uo::Matrix;
 using uo::Tensor;
 using MaybeTensor = std::optional<Tensor>;
 
-// A tensor whose first `leading` dimensions count its rows. It has one more, or one column. If
-// those dimensions cannot be taken as one, the rows are copied.
+// A tensor as a matrix whose rows are indexed by its first `leading` dimensions. At most one
+// dimension may follow those; with none, the matrix has one column. If the leading dimensions
+// cannot be merged into one stride, the rows are copied.
 inline Matrix rows_of(const uo::Context& context, const Tensor& x, int64_t leading) {
   Matrix rows(x);
   rows.rows = 1;
@@ -48,14 +49,14 @@ inline Matrix rows_of(const uo::Context& context, const Tensor& x) {
   return rows_of(context, x, x.ndim() - 1);
 }
 
-// A weight as [K, N]. One of int32 holds int4 values.
+// A weight as [K, N]. An int32 weight holds packed int4 values.
 inline Matrix weight_of(const Tensor& weight, bool transpose, int64_t expert = 0) {
   const Matrix stored(weight, expert);
   const Matrix values = weight.dtype() == UO_INT32 ? stored.as_int4() : stored;
   return transpose ? values.transposed() : values;
 }
 
-// A vector as one row, or a matrix that lies as its weight does as [groups, N].
+// A vector as one row, or a matrix as [groups, N]. The matrix is transposed if its weight is.
 inline Matrix row_or_groups(const MaybeTensor& tensor, bool transpose = false) {
   if (!tensor) return {};
   return transpose && tensor->ndim() == 2 ? Matrix(*tensor).transposed() : Matrix(*tensor);
@@ -77,8 +78,8 @@ inline std::vector<int64_t> edges_of(const Tensor& offsets, int64_t rows) {
   return edges;
 }
 
-// Each group of rows of `x` times its own weight. `complete(product, group, begin, end)` may add to
-// each product. The rows of `out` that no group has are cleared.
+// Multiplies each group of rows of `x` by its own weight. `complete(product, group, begin, end)`
+// may set further fields of each product. Rows of `out` that are in no group are set to zero.
 template <class Complete>
 void multiply_groups(const uo::Context& context, const Tensor& x, const Tensor& weight,
                      const Tensor& offsets, bool transpose, const Tensor& out, Complete complete) {

@@ -1,4 +1,4 @@
-// quantize_weight. It runs once for a model, so it is plain.
+// quantize_weight. It runs once for a model, so it is not tuned.
 #include <unified_ops/kernel.h>
 
 #include <algorithm>
@@ -43,7 +43,7 @@ class Quantizer {
       const C size = std::abs(value);
       if (size > steps[group] || size != size) steps[group] = size;
     });
-    // The values are multiples of the scale as it is stored.
+    // Divide by the scale after it is rounded to T, since that is what dequantisation will use.
     for (size_t i = 0; i < steps.size(); ++i) {
       steps[i] = scale_[band * steps.size() + i] = static_cast<T>(steps[i] / most_);
     }

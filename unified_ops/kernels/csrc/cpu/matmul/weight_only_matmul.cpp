@@ -15,8 +15,8 @@ void weight_only_matmul(uo::Context& context, Tensor x, Tensor weight, Tensor sc
 }
 UO_KERNEL(weight_only_matmul, uo::kFloats, uo::kStrided);
 
-// Here the groups lie along the result. So each is a product of its own, in which every row of the
-// transposed weight has one scale.
+// Here the groups run along the result's columns. So each group is a separate product, in which
+// every row of the transposed weight has one scale.
 void weight_only_matmul_backward(uo::Context& context, Tensor grad_out, Tensor weight, Tensor scale,
                                  MaybeTensor offset, int64_t group_size, bool transpose,
                                  Tensor grad_x) {

@@ -9,7 +9,7 @@
 namespace {
 
 struct Weighing {
-  // Added to the sum of the chosen scores, which may all have underflowed.
+  // Added to the sum of the chosen scores, in case they have all underflowed to zero.
   static constexpr double kLeastSum = 1e-20;
 
   bool is_sigmoid = false, renormalizes = false;
@@ -23,7 +23,7 @@ inline int64_t count_experts(const uo::Tensor& logits) {
   return logits.size(-1);
 }
 
-// Each thread needs its own.
+// Each thread needs its own instance.
 template <class T>
 class GatingGradient {
  public:

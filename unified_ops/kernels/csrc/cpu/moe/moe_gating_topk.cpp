@@ -15,7 +15,7 @@ void forward_row(Ranking<T>& ranking, Row<const T> logits, Row<T> weights, int32
     sum = odds<kPrecisionFor<T, Precision::kSum>>(logit - peak).plus(sum);
   };
   const C total = uo::sum(term, logits);
-  // Every weight is then NaN, but the experts are still owed.
+  // If the total is NaN, so is every weight. The experts must still be right, so rank again.
   if (total != total) ranking.rank(logits, weights.size(), experts, /*finds_nan=*/true);
   constexpr int64_t kLanes = uo::kLanes<C>;
   for (int64_t at = 0; at < weights.size(); at += kLanes) {

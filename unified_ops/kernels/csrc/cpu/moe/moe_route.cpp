@@ -29,7 +29,7 @@ std::pair<C, C> top_two(const C* values, int64_t size) {
   return {peak, peaks & (peaks - 1) ? peak : uo::reduce_max(first < peak ? first : second)};
 }
 
-// Routes one token at a time, in float or double. Each thread needs its own.
+// Routes one token at a time, in float or double. Each thread needs its own Router.
 template <class C>
 class Router {
  public:
@@ -56,14 +56,15 @@ class Router {
       const auto term = [peak = peak_](auto& sum, auto logit) {
         sum = odds<Precision::kFull>(logit - peak).plus(sum);
       };
-      // Where the scores only meet each other, their divisor cancels.
+      // With renormalisation and no bias, the softmax denominator cancels, so skip it.
       total_ = bias_ || !weighing_.renormalizes ? uo::sum(term, logits) : 1;
     }
     // With no bias the logits are ranked, since scores that differ can round to the same number.
     for_each_vector(choice_.width, [&](int64_t at, int64_t count) {
       V key = load(logits.data() + at, count);
       if (bias_) key = score(key) + load(bias_ + at, count);
-      uo::store(keys_.data() + at, uo::min(key, uo::like(key, kInfinity)));  // Also of a NaN.
+      // NaN becomes infinity.
+      uo::store(keys_.data() + at, uo::min(key, uo::like(key, kInfinity)));
     });
     choose(experts);
     return weigh(experts);
@@ -99,7 +100,7 @@ class Router {
     }
     int32_t* const kept = kept_.data();
     ranking_.rank({group_keys_.data(), groups}, top_groups, kept, /*finds_nan=*/true);
-    // The kept groups close ranks in their own order, so that a tie still goes to the lower index.
+    // Move the kept groups together in index order, so that a tie still goes to the lower index.
     std::sort(kept, kept + top_groups);
     for (int64_t i = 0; i < top_groups; ++i) {
       __builtin_memmove(keys + i * size, keys + kept[i] * size, size * sizeof(C));

@@ -35,7 +35,8 @@ void moe_unpermute(uo::Context& context, uo::Tensor permuted, uo::Tensor rows, u
 }
 UO_KERNEL(moe_unpermute, uo::kFloats);
 
-// For each row, the copies that were read from it, as linked lists: usually one, but any number.
+// For each row, a linked list of the copies that read it. Usually there is one, but any number is
+// allowed.
 struct Readers {
   static constexpr int64_t kEnd = -1;
 

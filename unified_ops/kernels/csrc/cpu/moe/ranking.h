@@ -22,8 +22,8 @@ class Ranking {
         largest_(width + kStep),
         block_peaks_(width / kBlock * kLanes) {}
 
-  // Writes the `places` of the k largest, and returns their values, padded to whole vectors.
-  // It is faster if it may pass over a NaN.
+  // Writes the indices of the k largest logits to `places`, and returns their values, padded to
+  // whole vectors. With `finds_nan` false it is faster, but may miss a NaN.
   const C* rank(uo::Row<const T> logits, int64_t k, int32_t* places, bool finds_nan) {
     const bool is_bounded = k <= kStep && logits.size() >= 2 * kStep;
     const C floor = is_bounded ? lower_bound(logits, k) : -kInfinity;
@@ -63,8 +63,8 @@ class Ranking {
     return {first, second};
   }
 
-  // Each lane's maximum is another logit, so the k-th of those is at most the k-th of all. It also
-  // keeps the maxima of each block.
+  // A lower bound on the k-th largest logit. Each lane's maximum is a different logit, so the k-th
+  // largest of those is at most the k-th largest of all. Also saves the maxima of each block.
   C lower_bound(uo::Row<const T> logits, int64_t k) {
     const auto pair_at = [=](int64_t at) { return uo::load_pair<kOrder, C>(logits.data() + at); };
     const auto larger = [](uo::Pair<C> a, uo::Pair<C> b) {
@@ -90,8 +90,8 @@ class Ranking {
         uo::max(over_first < limit ? -first : none, over_second < limit ? -second : none));
   }
 
-  // Lists the logits that are not below `floor` in `indices_`, and returns their number. If it
-  // `skips`, it looks only at the blocks whose maxima say so.
+  // Lists the logits that are not below `floor` in `indices_`, and returns their number. With
+  // `skips`, it searches only the blocks whose maximum is not below `floor`.
   int64_t collect(uo::Row<const T> logits, C floor, bool skips) {
     int32_t *const indices = indices_.data(), *const blocks = order_.data();
     int64_t count = 0, chosen = 0;
@@ -119,10 +119,10 @@ class Ranking {
     return count;
   }
 
-  // These two set `order_` to the places of the largest of `count` values, in falling order.
+  // Both sorts set `order_` to the indices of the largest of `count` values, in descending order.
 
   void sort_by_counting(int64_t count) {
-    uint8_t taken[kFew] = {};  // Equal values have one count, and take its places in turn.
+    uint8_t taken[kFew] = {};  // Equal values get the same count, so they take consecutive places.
     for (int first = 0; first < count; first += kStep) {
       uo::Lane<Mask> counts[kStep];
       const auto [low, high] =

@@ -9,7 +9,7 @@
 
 namespace {
 
-// Fails unless each expert is from 0 and below `end`.
+// Fails unless each expert is at least 0 and below `end`.
 inline Indices experts_of_copies(const uo::Tensor& experts, int64_t end) {
   if (experts.numel() > INT32_MAX) {
     uo::fail(UO_VALUE_ERROR, "'experts' has %" PRId64 " entries, more than int32 rows can number",
@@ -18,8 +18,9 @@ inline Indices experts_of_copies(const uo::Tensor& experts, int64_t end) {
   return Indices("experts", experts).within(0, end);
 }
 
-// A stable sort of the copies for the `count` experts from `first`. It writes the place of each
-// copy, which is -1 for another expert's, and where the copies of each expert end.
+// A stable counting sort of the copies that go to the `count` experts starting at `first`. Writes
+// each copy's position to `rows` (-1 if it goes to another expert), and the end of each expert's
+// copies to `ends`.
 inline void rank_by_counting(const Indices& experts, int64_t first, int64_t count, int32_t* rows,
                              int64_t* ends) {
   const auto is_kept = [&](int64_t i) { return experts[i] >= first && experts[i] - first < count; };

@@ -1,4 +1,4 @@
-// A weighted sum of rows that lie anywhere, in one pass over each.
+// A weighted sum of rows at arbitrary addresses, in one pass over each row.
 #ifndef UNIFIED_OPS_CPU_WEIGHTED_ROWS_H_
 #define UNIFIED_OPS_CPU_WEIGHTED_ROWS_H_
 
@@ -20,7 +20,7 @@ class WeightedRows {
   // Writes the sum of the rows added so far, and forgets them.
   void write_to(T* data, int64_t width) {
     const uo::Sink<T> out({data, width, kAhead}, bool(streaming_));
-    // A few terms are kept in registers.
+    // One or two terms are passed by value, so that they stay in registers.
     if (terms_.size() == 1) {
       write(out, std::array{terms_[0]});
     } else if (terms_.size() == 2) {

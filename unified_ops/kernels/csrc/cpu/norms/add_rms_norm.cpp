@@ -14,7 +14,7 @@ void add_rms_norm(uo::Context& context, uo::Tensor x, uo::Tensor residual, uo::T
     const auto row = [eps](Row<const T> x, Row<const T> residual, Row<const P> gamma, Sink<T> y,
                            Row<uo::Compute<T>> rstd, Row<T> total) {
       uo::map([](auto x, auto residual, auto& total) { total = x + residual; }, x, residual, total);
-      // The total is normalised as it was stored, since that is what the gradient will see.
+      // Normalise the total after it is rounded to T, because that is what the backward reads.
       Lookahead<Energy> this_row_alone;
       rstd[0] = rms_norm_row(this_row_alone, total.as_input(), gamma, eps, y);
     };

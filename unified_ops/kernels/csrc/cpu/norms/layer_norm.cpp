@@ -34,7 +34,7 @@ struct Moments {
   double mean, variance;
 };
 
-// Of what `shifted` makes of each element. The rest is as Lookahead has it.
+// The moments of `shifted(x)`. `work` and `rows` are as in Lookahead's `over`.
 template <class Shifted, class First, class Work, class... Rows>
 Moments moments_of(Shifted shifted, First x, Work work, Rows... rows) {
   const auto [sum, energy] = uo::sums<2>(
@@ -63,7 +63,7 @@ template <class T, class P, class C = uo::Compute<T>>
 UO_INLINE void forward_row(Lookahead<MomentsAboutZero>& lookahead, Row<const T> x,
                            Row<const P> weight, Row<const P> bias, double eps, Sink<T> y, C& mean,
                            C& rstd) {
-  // One pass does for a row that is roughly centred.
+  // One pass is accurate enough if the mean is small beside the deviation.
   Moments moments = lookahead.reduce(x);
   if (4 * moments.mean * moments.mean <= moments.variance && moments.variance < __builtin_inf()) {
     const C centre = mean = moments.mean;
@@ -75,7 +75,7 @@ UO_INLINE void forward_row(Lookahead<MomentsAboutZero>& lookahead, Row<const T> 
         },
         x.without_prefetch(), weight.without_prefetch(), bias.without_prefetch(), ties_away<P>(y));
   }
-  // The variance has cancelled or overflowed, so the moments are taken again, about the mean.
+  // The variance lost digits to cancellation, or overflowed. Compute it again around the mean.
   const C shift = moments.mean;
   moments = moments_of([=](auto x) { return x - shift; }, x.without_prefetch(), [] {});
   mean = shift + moments.mean;

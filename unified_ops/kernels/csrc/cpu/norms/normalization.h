@@ -15,7 +15,7 @@ void dispatch_with_parameters(UoDType data, UoDType parameters, Body body) {
   });
 }
 
-// `eps` is the one way for a NaN with any payload to reach `ties_away`.
+// A NaN `eps` is the only way that an arbitrary NaN payload could reach `ties_away`, so replace it.
 inline double reciprocal_deviation(double variance, double eps) {
   return eps == eps ? 1 / __builtin_sqrt(variance + eps) : __builtin_nan("");
 }

@@ -13,7 +13,7 @@ struct Rows {
                   Row<const Smooth>... smooth, uo::Sink<int8_t> y, Row<float> scale, Row<T> total,
                   uo::Scratch<T> values) const {
     uo::map([](auto x, auto residual, auto& total) { total = x + residual; }, x, residual, total);
-    // The total is normalised as it was stored, as in add_rms_norm.
+    // Normalise the total after it is rounded to T, as add_rms_norm does.
     const auto stored = total.as_input().without_prefetch();
     const uo::Compute<T> rstd = reciprocal_deviation(Energy::over(stored, [] {}) / x.size(), eps);
     const auto value = [=](auto total, auto... factors) {

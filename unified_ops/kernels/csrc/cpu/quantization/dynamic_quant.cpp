@@ -16,7 +16,8 @@ void quantize_row(Sink<int8_t> y, float& scale, Factors... factors) {
   quantize_by_peak(peak, y, scale, factors...);
 }
 
-// A row of bfloat16 that a loop does not widen: both vectors of a Pair hold the bits of all of it.
+// A bfloat16 row that a loop reads without widening. Both vectors of a Pair hold the raw bits of
+// all the step's elements.
 struct Unwidened : Row<const uo::BFloat16> {
   template <uo::Order, class C, bool kTail>
   UO_INLINE uo::Pair<C> read(int64_t at) const {
@@ -28,7 +29,7 @@ struct Unwidened : Row<const uo::BFloat16> {
   }
 };
 
-// The largest magnitude. The bits are compared as integers, among which a NaN is largest of all.
+// The largest magnitude. The bits are compared as integers, so a NaN is larger than any number.
 template <class T>
 struct Magnitude {
   using Result = uo::Compute<T>;
@@ -60,16 +61,17 @@ struct Magnitude {
   }
 };
 
-// A factor that rounds each half-precision value of a row as dividing by an inexact `scale` does.
+// A factor such that value * factor rounds to the same integer as value / scale, for every
+// half-precision value of a row whose `scale` is inexact.
 //
-// With at most 11 bits in a value and in the peak, 127 * value / peak is no nearer to a tie than
-// 2^-19 of its size, unless it is one. 127 is prime, so the only tie is then 63.5, and the factor
-// is moved by 2^-21 to the side on which the quotient falls.
+// A value and the peak have at most 11 significant bits. So 127 * value / peak either is a tie, or
+// differs from one by at least 2^-19 of its size. Since 127 is prime, the only possible tie is
+// 63.5. The factor is nudged by 2^-21, so that this tie falls on the same side as value / scale.
 inline float factor_for(float peak, float scale) {
   return (peak / scale < 127 ? 127 * (1 - 0x1p-21f) : 127 * (1 + 0x1p-21f)) / peak;
 }
 
-// The same with no smooth, and less work where the scale is a normal number.
+// Like quantize_row without `smooth`, but faster when the scale is a normal number.
 template <class T>
 void plain_row(Lookahead<Magnitude<T>>& peaks, Row<const T> x, Sink<int8_t> y, Row<float> scale) {
   using C = uo::Compute<T>;
@@ -84,9 +86,9 @@ void plain_row(Lookahead<Magnitude<T>>& peaks, Row<const T> x, Sink<int8_t> y, R
       return write([=](auto x) { return uo::fma(x, factor, uo::like(x, kRounder<C>)); });
     }
   } else if constexpr (UO_ISA == 2 && std::is_same_v<T, float>) {
-    // One correction by the exact remainder gives the bits of the quotient (Brisebarre, Muller and
-    // Raina, 2004). Under a tiny divisor, that remainder would underflow. With AVX2, dividing is
-    // faster.
+    // Multiplying by the inverse, then correcting once by the exact remainder, gives the same bits
+    // as dividing (Brisebarre, Muller and Raina, 2004). With a tiny divisor the remainder would
+    // underflow. With AVX2, dividing is faster.
     if (divisor > 0x1p-70f) {
       const auto inverse = uo::splat<uo::Vec<C>>(1 / divisor);
       return write([=](auto x) {

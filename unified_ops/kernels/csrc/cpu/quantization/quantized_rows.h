@@ -8,17 +8,18 @@
 
 namespace {
 
-// Adding it leaves no bits for a fraction, so the lowest bits are the nearest whole number.
+// Adding this leaves no bits for a fraction, so the sum's low bits are the nearest integer.
 template <class C>
 constexpr C kRounder = std::is_same_v<C, float> ? uo::detail::kRounder : 0x1.8p52;
 
-// A row of int8 that is given each value plus kRounder.
+// A row of int8 to which a loop writes `value + kRounder`. The row removes the bias.
 struct Biased : uo::Sink<int8_t> {
   template <uo::Order kOrder, class C, bool kTail>
   UO_INLINE void write(int64_t at, uo::Pair<C> pair) const {
     if constexpr (std::is_same_v<C, float>) {
       using uo::detail::Bits;
-      // Only AVX2 narrows by saturating. Elsewhere the lowest bits are all that is read.
+      // Only AVX2 saturates as it narrows, and so needs the bias removed. The others read only the
+      // low bits.
       const Bits bias = UO_ISA == 1 && kOrder == uo::Order::kHalves
                             ? (Bits)uo::like(pair.first, kRounder<C>)
                             : Bits{};
@@ -65,7 +66,7 @@ void quantize_by_peak(C peak, uo::Sink<int8_t> y, float& scale, Factors... facto
   const C divisor = scale;
   if (!(divisor > 0 && divisor < kInfinity)) return void(std::fill_n(y.data(), y.size(), 0));
   const auto quantize = [divisor](auto value) {
-    // A subnormal scale is coarse, so 127 can be passed.
+    // A subnormal scale is imprecise, so the ratio may exceed 127.
     const auto ratio = uo::max(uo::like(value, -127), value / divisor);
     return uo::min(uo::like(value, 127), ratio) + kRounder<C>;
   };
@@ -76,7 +77,7 @@ void quantize_by_peak(C peak, uo::Sink<int8_t> y, float& scale, Factors... facto
   }
 }
 
-// Quantises what `function(vectors of the rows...)` returns, which waits unrounded in `values`.
+// Quantises the results of `function(vectors of the rows...)`. `values` holds them unrounded.
 template <class T, class Function, class... Rows>
 void quantize_results(uo::Sink<int8_t> y, float& scale, uo::Scratch<T> values, Function function,
                       Rows... rows) {
@@ -86,7 +87,7 @@ void quantize_results(uo::Sink<int8_t> y, float& scale, uo::Scratch<T> values, F
   const auto results = uo::detail::unchanged(values);
   scale = peak / 127;
   if (!__builtin_isnormal(scale)) return quantize_by_peak(peak, y, scale, results);
-  // The values are not exact, so neither need their quotients be.
+  // The values are already inexact, so multiplying by the inverse is accurate enough.
   using C = uo::Compute<T>;
   const auto inverse = uo::splat<uo::Vec<C>>(1 / C{scale});
   uo::map([=](auto x, auto& y) { y = uo::fma(x, inverse, uo::like(x, kRounder<C>)); }, results,

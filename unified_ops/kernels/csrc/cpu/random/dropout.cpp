@@ -6,7 +6,7 @@
 
 namespace {
 
-// A mask is padded to whole groups of elements. Loops of this fixed length become vectors.
+// A mask is padded to whole groups of elements. The compiler vectorises loops of this fixed length.
 constexpr int kGroup = 128;
 constexpr int kBlocks = kGroup / 4;
 constexpr int kBytes = kGroup / 8;
@@ -23,7 +23,7 @@ void draw_group(uo::Generator generator, int64_t group, int64_t count, float p, 
   for (int64_t i = count; i < kGroup; ++i) mask[i / 8] &= ~(1 << i % 8);
 }
 
-// The dropped elements are cleared as bits, so that an infinity or a NaN is dropped too.
+// Dropped elements are cleared with a bit mask, because infinity or NaN times zero would be NaN.
 template <class T>
 void thin_whole_group(const T* __restrict x, const uint8_t* mask, uo::Compute<T> scale,
                       T* __restrict y) {

@@ -15,23 +15,23 @@ class Candidates {
 
   struct Cut {
     C lowest_kept;
-    double unspent;  // What the values below that leave of the budget.
+    double unspent;  // The budget left after dropping the values below `lowest_kept`.
   };
 
   explicit Candidates(int64_t most) : values_(most + kLanes), weights_(most) {}
 
   uo::Row<const C, false> values() const { return {values_.data(), size_}; }
 
-  // Takes the values of a row that are not below `floor`, and a NaN as infinity.
+  // Collects the values of a row that are not below `floor`. A NaN is collected as infinity.
   template <class T>
   void collect(const T* row, int64_t size, C floor) {
     keep(row, size, [=](V x) { return not_below(x, floor); });
   }
 
-  // Drops values from the lowest up, equal ones together, while their weights fit into `budget`.
-  // `ceiling` is never dropped. The candidates are used up.
+  // Drops values from the lowest up, for as long as their total weight fits in `budget`. Equal
+  // values are dropped together, and `ceiling` is never dropped. This consumes the candidates.
   //
-  // Each round bisects a sorted sample, and leaves only the values between two of its neighbours.
+  // Each round bisects a sorted sample, and keeps only the values between two adjacent samples.
   template <class Weigh>
   Cut cut(double budget, C ceiling, Weigh weigh) {
     while (size_ > 0) {
@@ -66,7 +66,7 @@ class Candidates {
     return {ceiling, budget};
   }
 
-  // The k-th largest. The candidates are used up.
+  // The k-th largest value. This consumes the candidates.
   C largest(int64_t k) {
     return cut(size_ - k, kInfinity, [](V x) { return uo::like(x, 1); }).lowest_kept;
   }
@@ -90,7 +90,7 @@ class Candidates {
       x = uo::min(x, uo::like(x, kInfinity));
 #if UO_ISA == 2
       if constexpr (std::is_same_v<C, float>) {
-        // It stores a whole vector, but only over what has been read.
+        // This stores a whole vector, but overwrites only values that were already read.
         uo::store(to, __builtin_ia32_compresssf512_mask(x, x, bits));
         return void(to += __builtin_popcount(bits));
       }

@@ -1,4 +1,5 @@
-// top_k_top_p. It finds the lowest logit that stays, among few candidates, and then writes the row.
+// top_k_top_p. It narrows a row to a few candidates, finds the lowest logit to keep among them, and
+// then writes the row.
 #include <vector>
 
 #include "../common/exponential.h"
@@ -9,7 +10,7 @@ namespace {
 
 using uo::Row;
 
-// Each thread needs its own.
+// Each thread needs its own Filter.
 template <class T>
 class Filter {
  public:
@@ -31,12 +32,13 @@ class Filter {
 
   struct Limit {
     C lowest;
-    double dropped_ties;  // So many of those that equal it go too, but never the last.
+    // How many logits equal to `lowest` are dropped too. The last one is always kept.
+    double dropped_ties;
   };
 
   C kth_largest(Row<const T> logits, int64_t k) {
-    // With the row folded into columns, each column's maximum is another logit. So the k-th of
-    // those is at most the k-th of all, and with several columns to each of k it is not far below.
+    // Fold the row into columns. Each column's maximum is a different logit, so the k-th largest
+    // maximum is a lower bound on the k-th largest logit. With at least 4 * k columns it is close.
     const int64_t columns = uo::ceil_div(4 * k, 256) * 256;
     C floor = -kInfinity;
     if (2 * columns <= logits.size()) {
@@ -56,7 +58,8 @@ class Filter {
   Limit nucleus(Row<const T> logits, C floor, double p) {
     const bool is_narrowed = floor > -kInfinity;
     if (is_narrowed) candidates_.collect(logits.data(), logits.size(), floor);
-    const auto ranked = [](V x) { return uo::min(x, uo::like(x, kInfinity)); };  // Also of a NaN.
+    // NaN becomes infinity.
+    const auto ranked = [](V x) { return uo::min(x, uo::like(x, kInfinity)); };
     const C peak =
         is_narrowed ? uo::maximum(ranked, candidates_.values()) : uo::maximum(ranked, logits);
     if (!__builtin_isfinite(peak)) return {floor, 0};  // There are no probabilities.
@@ -65,7 +68,7 @@ class Filter {
     if (is_narrowed) {
       budget = (1 - p) * uo::sum([=](V& sum, V x) { sum += weigh(x); }, candidates_.values());
     } else {
-      // All the logits below this weigh less than may be dropped.
+      // All the logits below this floor together weigh less than the mass that may be dropped.
       floor = peak + C(__builtin_log((1 - p) / (2 * logits.size())));
       const auto [total, below] = uo::sums<2>(
           [=](V& total, V& below, V x) {
@@ -81,7 +84,7 @@ class Filter {
     return {lowest, unspent / weigh(uo::splat<V>(lowest))[0]};
   }
 
-  // The lowest indices go first, as in a stable rising sort.
+  // Ties at the lowest indices are dropped first, as with a stable ascending sort.
   static void drop_ties(Row<T> out, Limit limit) {
     constexpr int64_t kLanes = uo::kLanes<C>;
     T* previous = nullptr;

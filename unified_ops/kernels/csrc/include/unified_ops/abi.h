@@ -1,8 +1,8 @@
 /* The C ABI between the runtime and a library of kernels.
  *
- * A struct that can grow begins with its size in the build that filled it. New fields go last, and
- * a reader looks no further than that size. UO_ABI_VERSION changes only when a field changes.
- */
+ * A struct that can grow begins with `struct_size`, its size in the build that filled it. New
+ * fields are added at the end, and a reader must not read past `struct_size`. UO_ABI_VERSION
+ * changes only when an existing field changes. */
 #ifndef UNIFIED_OPS_ABI_H_
 #define UNIFIED_OPS_ABI_H_
 
@@ -58,7 +58,7 @@ enum {
 };
 #define UO_DTYPE_BITS(dtype) ((int32_t)((dtype) & 0xff))
 
-/* Types above these are handed out at run time, by name. */
+/* Further device types get their numbers at run time, when they are registered by name. */
 enum { UO_DEVICE_CPU = 0, UO_DEVICE_ASCEND = 1, UO_DEVICE_CUDA = 2, UO_DEVICE_XPU = 3 };
 typedef struct UoDevice {
   int32_t type;
@@ -72,23 +72,23 @@ enum { UO_FORMAT_PLAIN = 0 };
 typedef struct UoTensor {
   uint32_t struct_size;
   UoDType dtype;
-  void* data; /* The first element. NULL in a plan, and perhaps in an empty tensor. */
+  void* data; /* The first element. NULL in a plan, and may be NULL in an empty tensor. */
   UoDevice device;
   int32_t ndim;
   int32_t format;
   const int64_t* shape;
   const int64_t* strides;       /* In elements. NULL means dense and row-major. */
   int64_t storage_offset;       /* Elements from the start of the buffer to `data`. */
-  const int64_t* storage_shape; /* Of the whole buffer. NULL where a plain one is not known. */
+  const int64_t* storage_shape; /* The whole buffer's shape. May be NULL in the plain format. */
   int32_t storage_ndim;
 } UoTensor;
 
 enum {
   UO_NONE = 0,       /* An absent optional. */
   UO_TENSOR = 1,     /* tensor */
-  UO_INT = 2,        /* i: int, SymInt, or a whole Scalar */
-  UO_FLOAT = 3,      /* f: float, or a fractional Scalar */
-  UO_BOOLEAN = 4,    /* i: bool, or a Scalar that is one */
+  UO_INT = 2,        /* i: int, SymInt, or an integer Scalar */
+  UO_FLOAT = 3,      /* f: float, or a floating-point Scalar */
+  UO_BOOLEAN = 4,    /* i: bool, or a boolean Scalar */
   UO_STRING = 5,     /* text: `size` bytes of UTF-8, then a zero */
   UO_DTYPE = 6,      /* i: a UoDType */
   UO_INT_LIST = 7,   /* ints: int[] and SymInt[] */
@@ -96,11 +96,14 @@ enum {
   UO_LIST = 9        /* items: every other list, Tensor[] included */
 };
 
-/* One argument or result. Values lie in arrays, so this struct never grows; new kinds may come.
+/* One argument or result. Values are stored in arrays, so this struct never grows. New kinds may
+ * be added.
  *
- * A Generator is a tensor of two int64 on the CPU: the seed and the offset. A result that is a
- * number is UO_NONE if inference knows it. Otherwise it is a tensor with no dimensions on the CPU,
- * of int64, float64 or bool, which the kernel or the work that it launches must write. */
+ * A Generator is a CPU tensor of two int64 values: the seed and the offset.
+ *
+ * A result that is a number is UO_NONE if inference already knows its value. Otherwise it is a
+ * zero-dimensional CPU tensor of int64, float64 or bool. The kernel, or the work that the kernel
+ * launches, must write that tensor. */
 typedef struct UoValue {
   int32_t kind;
   int32_t size; /* The length of a string or a list. */
@@ -115,7 +118,7 @@ typedef struct UoValue {
   };
 } UoValue;
 
-/* A share of a kernel's work. It must not throw. */
+/* One part of a kernel's work. A task must not throw. */
 typedef void (*UoTask)(void* closure, int32_t index);
 
 /* Work for a device's stream, which may run later and on another thread. */
@@ -129,34 +132,37 @@ typedef struct UoLaunch {
   void (*release)(void* closure);
 } UoLaunch;
 
-/* One call of a kernel. All of it is borrowed until the kernel returns. */
+/* One call of a kernel. Everything here is borrowed, and is valid until the kernel returns. */
 typedef struct UoCall {
   uint32_t struct_size;
-  int32_t num_threads; /* What the calling framework allows; at least 1. */
+  int32_t num_threads; /* How many threads the calling framework allows; at least 1. */
   const char* op_name;
   UoDevice device;
   int32_t num_arguments;
   int32_t num_results;
   const UoValue* arguments; /* In the schema's order. */
-  const UoValue* results; /* Dense and not yet written. One that aliases an argument is left out. */
-  const void* state;      /* Bytes that the kernel's Python side stored in the plan, or NULL. */
+  const UoValue* results;   /* Dense and uninitialised. Omits those that alias an argument. */
+  const void* state;        /* Bytes that the kernel's Python side stored in the plan, or NULL. */
 
   /* Records a failure, with the op's name in front of `message`, and returns `status`. */
   UoStatus (*fail)(const struct UoCall* call, UoStatus status, const char* message);
-  /* Runs task(closure, 0) to task(closure, count - 1), side by side where it can, and waits.
-   * Tasks must not wait for each other. Keep `count` within `num_threads`. */
+  /* Runs task(closure, 0) to task(closure, count - 1), in parallel where possible, and waits for
+   * all of them. Tasks must not wait for each other. Keep `count` at most `num_threads`. */
   void (*parallel)(const struct UoCall* call, int32_t count, UoTask task, void* closure);
-  /* Memory on the call's device, good until this call's work is done. NULL if there is none. */
+  /* Allocates memory on the call's device, valid until this call's work is done. Returns NULL if
+   * the allocation fails. */
   void* (*workspace)(const struct UoCall* call, size_t bytes);
-  /* Puts work in its place in the framework's queue, and owns it from here, also on failure. */
+  /* Adds `work` to the framework's queue, in order with the framework's own work. Takes
+   * ownership of `work`, even on failure. */
   UoStatus (*launch)(const struct UoCall* call, const UoLaunch* work);
-  /* What the library offers kernels of this device, or NULL. On Ascend, a UoAclnn (aclnn_abi.h). */
+  /* The library's services for this kind of device, or NULL. On Ascend, a UoAclnn (aclnn_abi.h). */
   const void* backend;
-  /* On the CPU, a kernel that touches this many bytes does better to write past the cache. */
+  /* A CPU kernel that touches at least this many bytes is faster if its stores bypass the cache. */
   int64_t streaming_bytes;
-  /* For a result whose size depends on the data, and which therefore has its largest shape: where
-   * to write its true dimensions. Its elements must lie densely in that shape. The memory is good
-   * until this call's work is done, so launched work may write it. NULL for any other result. */
+  /* A result whose size depends on the data is allocated with its largest possible shape. This
+   * returns the array where the kernel writes the actual dimensions, or NULL for any other
+   * result. The elements must be stored densely in the actual shape. The array is valid until
+   * this call's work is done, so launched work may write it. */
   int64_t* (*final_shape)(const struct UoCall* call, const UoTensor* result);
 } UoCall;
 
@@ -168,11 +174,12 @@ enum {
 
 typedef struct UoKernel {
   uint32_t struct_size;
-  int32_t isa; /* What this build of it needs. The highest that the machine allows is chosen. */
+  int32_t isa; /* The instruction set that this build needs. The highest supported build is used. */
   const char* name;
-  /* Its parameters as schema types, with commas between: "Tensor,Tensor?,int[],float,Tensor". */
+  /* The kernel's parameters as comma-separated schema types:
+   * "Tensor,Tensor?,int[],float,Tensor". */
   const char* signature;
-  const UoDType* dtypes; /* The data that it takes, ended by 0. NULL means float32. */
+  const UoDType* dtypes; /* The dtypes that the kernel takes, ended by 0. NULL means float32. */
   uint32_t flags;
   UoStatus (*run)(const UoCall* call); /* Never throws. Fails through call->fail. */
 } UoKernel;

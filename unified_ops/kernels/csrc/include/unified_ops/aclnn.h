@@ -15,7 +15,7 @@
 
 #include <atomic>
 
-// Hidden, or the loader would give all libraries of kernels one list between them.
+// Hidden, so that each kernel library has its own list. Otherwise the loader would merge them.
 __attribute__((weak, visibility("hidden"))) const UoAclnnSite* uo_aclnn_first_site = nullptr;
 
 extern "C" UO_EXPORT __attribute__((weak)) const UoAclnnSite* uo_aclnn_sites(void) {
@@ -26,7 +26,7 @@ namespace uo {
 inline namespace UO_ISA_NAMESPACE {
 namespace aclnn::detail {
 
-// One UO_ACLNN in the source. It joins its library's list when that is loaded.
+// One use of UO_ACLNN in the source. It adds itself to its library's list when the library loads.
 class Site {
  public:
   Site(const char* name, const int32_t* types, int32_t count)
@@ -74,8 +74,8 @@ void call(const Context& context, const T&... values) {
 }  // namespace UO_ISA_NAMESPACE
 }  // namespace uo
 
-// Runs both phases of the operator `name`, on the parameters that come before workspaceSize.
-// aclnn/arguments.h lists the C type that each C++ type is passed as.
+// Runs both phases of the ACLNN operator `name`. Pass the parameters that come before
+// workspaceSize. aclnn/arguments.h lists the C type that each C++ type is passed as.
 #define UO_ACLNN(context, name, ...)                              \
   do {                                                            \
     struct UoAclnnName {                                          \

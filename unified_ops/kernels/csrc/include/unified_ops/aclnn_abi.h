@@ -30,26 +30,27 @@ enum {
   UO_ACLNN_UINT8 = 15,
   UO_ACLNN_UINT16 = 16,
   UO_ACLNN_UINT32 = 17,
-  UO_ACLNN_UINT64 = 18, /* Any bits. */
+  UO_ACLNN_UINT64 = 18, /* Any 64 bits: the range is not checked. */
   UO_ACLNN_FLOAT = 19,  /* These two take UO_FLOAT as well. */
   UO_ACLNN_DOUBLE = 20,
-  /* No parameter: a dense UO_TENSOR, or UO_NONE, whose memory serves as the call's workspace. */
+  /* Not a parameter of the operator: a dense UO_TENSOR to use as the call's workspace, or
+   * UO_NONE. */
   UO_ACLNN_WORKSPACE = 21
 };
 
-/* ACLNN is told that a plain tensor of rank 3, 4 or 5 is NCL, NCHW or NCDHW, as torch_npu tells it,
- * and that any other is ND. For another name, pass a copy of the UoTensor whose `format` is
+/* Like torch_npu, the caller labels a plain tensor of rank 3, 4 or 5 as NCL, NCHW or NCDHW, and
+ * any other as ND. To choose another label, pass a copy of the UoTensor whose `format` is
  * UO_ACLNN_LABEL plus the aclFormat. */
 enum { UO_ACLNN_LABEL = 0x10000 };
 
-/* Added likewise to the `format` of a result whose size depends on the data. The launch then waits
- * for the device, and hands the shape that the operator found to UoCall.final_shape. */
+/* Add this to the `format` of a result whose size depends on the data. The launch then waits for
+ * the device, and writes the shape that the operator computed to UoCall.final_shape. */
 enum { UO_ACLNN_SHRINKS = 0x20000 };
 
-/* One parameter of aclnnXGetWorkspaceSize. These lie in arrays, so this struct never grows. */
+/* One parameter of aclnnXGetWorkspaceSize. Stored in arrays, so this struct never grows. */
 typedef struct UoAclnnParameter {
   int32_t type;
-  UoDType scalar_dtype; /* Of an aclScalar. 0 gives int64, float64 or bool, by the value's kind. */
+  UoDType scalar_dtype; /* An aclScalar's dtype. 0 means int64, float64 or bool, by `value.kind`. */
   UoValue value;
 } UoAclnnParameter;
 
@@ -62,17 +63,19 @@ typedef struct UoAclnnFunction {
 
 typedef struct UoAclnn {
   uint32_t struct_size;
-  /* Searches CANN's libraries, by the environment as it is now, so it is slow: keep the answer.
-   * Without one it returns NULL, and sets `*reason` until this thread's next search. */
+  /* Searches the CANN libraries that the environment names at this moment. This is slow, so
+   * cache the result. If the operator is not found, returns NULL and sets `*reason`, which is
+   * valid until this thread's next search. */
   const UoAclnnFunction* (*find)(const char* name, const char** reason);
-  /* Runs the first phase now, and hands the second to call->launch. `parameters` stops before
-   * workspaceSize, and is borrowed only until this returns. Fails through call->fail. */
+  /* Runs phase 1 now, and passes phase 2 to call->launch. `parameters` are those that come
+   * before workspaceSize, and are borrowed only until this returns. Fails through call->fail. */
   UoStatus (*call)(const UoCall* call, const UoAclnnFunction* function,
                    const UoAclnnParameter* parameters, int32_t count);
 } UoAclnn;
 
-/* One UO_ACLNN in a library of kernels, to be compared with CANN's headers before it runs. Such a
- * library exports the first of them as `const UoAclnnSite* uo_aclnn_sites(void)`. */
+/* One use of UO_ACLNN in a library of kernels. It is recorded so that its types can be checked
+ * against CANN's headers before it runs. The library exports the head of the list as
+ * `const UoAclnnSite* uo_aclnn_sites(void)`. */
 typedef struct UoAclnnSite {
   uint32_t struct_size;
   int32_t num_parameters;

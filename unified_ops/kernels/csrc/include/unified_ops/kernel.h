@@ -1,12 +1,12 @@
-// All that the author of a kernel includes.
+// The only header that the author of a kernel needs to include.
 //
 //   void softplus(uo::Tensor x, double beta, uo::Tensor out) { ... }
 //   UO_KERNEL(softplus);
 //
 // The parameters are an optional `uo::Context&`, the schema's arguments, then the results that
-// alias no argument. That is the plain form. A tuned kernel hands a function of vectors to
-// uo::for_each_element or uo::for_each_row, which own the dtypes, tails, strides and threads.
-// Under nvcc, uo::for_each_element runs the same function on the GPU.
+// alias no argument. A simple kernel writes its own loop. A tuned kernel passes a function of
+// vectors to uo::for_each_element or uo::for_each_row, which handle the dtypes, tails, strides and
+// threads. Under nvcc, uo::for_each_element runs the same function on the GPU.
 #ifndef UNIFIED_OPS_KERNEL_H_
 #define UNIFIED_OPS_KERNEL_H_
 

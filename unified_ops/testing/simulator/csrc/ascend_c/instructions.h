@@ -27,7 +27,7 @@ void compute(const AscendC::LocalTensor<T>& out, uint64_t count, Function functi
     out.operand(count)[i] = function(inputs.operand(count)[i]...);
 }
 
-// Atlas A2 only converts bfloat16.
+// Atlas A2 can convert bfloat16, but has no arithmetic on it.
 template <class T>
 constexpr bool kComputes = std::is_same_v<T, float> || std::is_same_v<T, half>;
 

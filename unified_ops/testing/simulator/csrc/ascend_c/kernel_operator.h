@@ -1,6 +1,6 @@
-// A part of Ascend C's vector API, for the host's compiler. The cores of a launch run one after
-// another, the last first, and each instruction is complete when it returns. So tiling, tails and
-// the use of buffers are checked, and the synchronisation of a core's pipelines is not.
+// Part of Ascend C's vector API, for the host's compiler. The cores of a launch run one after
+// another, in reverse order, and each instruction is complete when it returns. This checks tiling,
+// tails and the use of buffers. It does not check the synchronisation of a core's pipelines.
 #pragma once
 
 #include <aclsim.h>
@@ -56,7 +56,7 @@ auto launch(const char* name, void (*kernel)(Parameters...), uint32_t count, voi
   };
 }
 
-// Elements from a place to the end of their buffer.
+// The elements from some position to the end of their buffer.
 template <class T>
 class Span {
  public:
@@ -110,7 +110,7 @@ inline int64_t GetBlockNum() { return detail::cores; }
 template <pipe_t>
 void PipeBarrier() {}
 
-// Only an access beyond a size that was given is found.
+// An out-of-bounds access is detected only if SetGlobalBuffer was given a size.
 template <class T>
 struct GlobalTensor : detail::Span<T> {
   void SetGlobalBuffer(T* data, uint64_t size = UINT64_MAX) {

@@ -9,8 +9,8 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-/* Frees once the stream has got this far, which is what a caching allocator amounts to. It needs
- * no current device unless `stream` is null. */
+/* Frees the memory once the stream has finished the work now queued, which has the same effect
+ * as a caching allocator. It needs a current device only if `stream` is null. */
 aclError aclsimFreeAsync(void* devPtr, aclrtStream stream);
 
 /* Runs `function(user)` on the host, in stream order, at the next synchronisation. */

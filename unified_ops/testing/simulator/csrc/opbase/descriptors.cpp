@@ -1,4 +1,4 @@
-// Descriptors: tensors, scalars, arrays and lists. Python judges their contents in phase 1.
+// Descriptors: tensors, scalars, arrays and lists. Python checks their contents in phase 1.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -252,7 +252,7 @@ ACLSIM_EXPORT aclnnStatus aclGetViewShape(const aclTensor* tensor, int64_t** vie
   return 0;
 }
 
-// What an operator does once it knows a result's size. The caller may have no more use for it.
+// An operator calls this once it knows a result's size. The tensor may already be destroyed.
 ACLSIM_EXPORT void aclsimSetViewShape(const aclTensor* tensor, const int64_t* sizes, size_t rank) {
   auto& handles = immortal<Handles>();
   std::lock_guard lock(handles.mutex);

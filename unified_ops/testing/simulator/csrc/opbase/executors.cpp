@@ -1,4 +1,4 @@
-// The two-phase protocol. The limits and the maths of each operator are Python's, behind two hooks.
+// The two-phase protocol. Each operator's checks and arithmetic are in Python, behind two hooks.
 #include <cstring>
 
 #include "handles.h"
@@ -10,7 +10,7 @@ using PlanHook = int (*)(const char* package, const char* name, const char* argu
                          uint64_t* workspace_size);
 using RunHook = void (*)(const char* package, const char* name, const char* arguments);
 
-// Neither is called with a lock held, since they wait for the GIL.
+// Never call a hook with a lock held, because it waits for the GIL.
 std::atomic<PlanHook> plan_hook{nullptr};
 std::atomic<RunHook> run_hook{nullptr};
 
@@ -31,14 +31,15 @@ std::string describe_all(const std::string& function, const std::vector<Argument
   return "[" + text + "]";
 }
 
-// Copies the executor into `plan`, and uses it up unless it is repeatable.
+// Copies the executor into `plan`, and destroys it unless it is repeatable.
 bool take_executor(const std::string& function, const aclOpExecutor* executor, Object& plan) {
   auto& handles = immortal<Handles>();
   std::lock_guard lock(handles.mutex);
   const Object* found = handles.find(function + ": the executor", executor, Kind::kExecutor);
   if (!found) return false;
   plan = *found;
-  // torch_npu's own attention passes a string on its stack, so CANN must copy that one.
+  // torch_npu's own attention passes a string from its stack, so the real CANN must be copying it.
+  // Use our copy for such trusted callers.
   if (!plan.strings.empty() && handles.is_trusted(plan)) {
     for (const auto& [index, text] : plan.strings) plan.parts[index].pointer = text.c_str();
   }
@@ -82,9 +83,9 @@ int check_addresses(const std::string& name, const std::vector<Access>& accesses
   return 0;
 }
 
-// Gives a tensor of a repeatable executor a new address. `tensor` is a member of a list where
-// `member` is given. `index` is checked only if it counts all tensor arguments, since which of
-// them are outputs is not known here.
+// Gives a tensor of a repeatable executor a new address. If `member` is given, `tensor` is a list
+// and `member` selects from it. `index` is passed, and checked, only if it counts all the tensor
+// arguments, because this code does not know which of them are outputs.
 aclnnStatus rebind(const std::string& function, const aclOpExecutor* executor, const size_t* index,
                    const void* tensor, const size_t* member, void* address) {
   if (int status = enter(function)) return status;
@@ -160,7 +161,8 @@ aclnnStatus launch(const char* package, const char* name, void* workspace, uint6
   if (json.empty()) return kInvalidArgument;
   if (workspace_size > 0) accesses.push_back({"the workspace", workspace, workspace_size});
   if (int status = check_addresses(name, accesses)) return status;
-  // Scribbling before and after spoils the answer if the workspace overlaps an input or an output.
+  // Poison the workspace before and after, so that overlap with an input or output gives a wrong
+  // result.
   const auto work = [=] {
     const RunHook hook = run_hook;
     if (!hook) return;

@@ -19,7 +19,7 @@ constexpr aclnnStatus kInternalNull = 561103;
 
 struct Object {
   Kind kind = Kind::kTensor;
-  // The object as Python is told of it; of a tensor, the fields that never change.
+  // The object as JSON, for Python. For a tensor, only the fields that never change.
   std::string json;
   const void* creator = nullptr;  // the code that made it
   uint64_t arena = 0;
@@ -40,16 +40,17 @@ struct Object {
   bool repeatable = false;
 };
 
-// A handle is a serial number and never comes again, so a stale one is always recognised.
-// Every member function needs `mutex` held.
+// A handle is a serial number that is never reused, so a stale one is always recognised. Hold
+// `mutex` while calling any member function.
 struct Handles {
   void* add(Object object);
-  // Null, with a violation that starts with `user`, unless `handle` is a live object of that kind.
+  // Finds a live object of that kind. Otherwise records a violation whose text starts with `user`,
+  // and returns null.
   Object* find(const std::string& user, const void* handle, Kind kind);
   // The argument as JSON, adding the memory of its tensors to `accesses`; empty after a violation.
   std::string describe(const std::string& function, const std::string& what,
                        const Argument& argument, std::vector<Access>& accesses);
-  // Whether a framework's own library made it. What those keep or leak is not ours to judge.
+  // Whether a framework's own library created the object. Their leaks are not reported.
   bool is_trusted(const Object& object) const;
 
   std::mutex mutex;

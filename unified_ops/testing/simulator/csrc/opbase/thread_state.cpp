@@ -7,7 +7,7 @@
 namespace aclsim {
 namespace {
 
-// An executor hands its arena to the thread on which it ends, for ReleaseHugeMem.
+// When an executor ends, its arena becomes that thread's arena, which ReleaseHugeMem frees.
 thread_local uint64_t this_arena = 0;
 
 // The function that the caller's key was made for, while that key is in force.
@@ -35,7 +35,7 @@ ACLSIM_EXPORT int InitHugeMemThreadLocal(void*, bool) {
 
 ACLSIM_EXPORT void UnInitHugeMemThreadLocal(void*, bool) { this_arena = 0; }
 
-// Only a call that frees an arena is counted, so that a test can tell a leak.
+// Only a call that frees an arena is counted, so that a test can detect a leak.
 ACLSIM_EXPORT void ReleaseHugeMem(void*, bool) {
   const uint64_t arena = std::exchange(this_arena, 0);
   if (!arena) return;

@@ -1,4 +1,4 @@
-// Graph capture and replay. A replay uses the very addresses and scalars that were captured.
+// Graph capture and replay. A replay uses exactly the addresses and scalars that were captured.
 #include <utility>
 
 #include "machine.h"
@@ -8,7 +8,7 @@ namespace {
 
 thread_local aclmdlRICaptureMode this_mode = ACL_MODEL_RI_CAPTURE_MODE_GLOBAL;
 
-// With the machine locked.
+// The caller must hold Machine::mutex.
 std::shared_ptr<Graph> find_graph(const std::string& function, aclmdlRI handle) {
   auto& graphs = immortal<Machine>().graphs;
   const auto found = graphs.find(handle);

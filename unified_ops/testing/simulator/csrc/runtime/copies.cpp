@@ -46,7 +46,7 @@ aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t value, size_t count)
   return 0;
 }
 
-// With host memory that is not pinned, CANN has finished with that memory when it returns.
+// If the host memory is not pinned, CANN has finished using it by the time this function returns.
 aclError aclrtMemcpyAsync(void* dst, size_t destMax, const void* src, size_t count,
                           aclrtMemcpyKind kind, aclrtStream stream) {
   if (int status = check_copy(__func__, dst, destMax, src, count)) return status;

@@ -22,7 +22,7 @@ struct Installation {
 thread_local int this_device = -1;
 thread_local aclrtContext this_context = nullptr;
 
-// Other handles are multiples of 16.
+// A device's own context. Its handle is unique, because all other handles are multiples of 16.
 aclrtContext context_of(int device) {
   return reinterpret_cast<aclrtContext>(uintptr_t{16} * device + 8);
 }
@@ -116,7 +116,7 @@ aclError aclrtSetDevice(int32_t deviceId) {
   return 0;
 }
 
-// Its streams and memory stay, for a framework that frees tensors as the process ends.
+// The device's streams and memory are kept, because a framework may free tensors during exit.
 aclError aclrtResetDevice(int32_t deviceId) {
   if (int status = enter(__func__)) return status;
   return check_device(__func__, deviceId);
@@ -177,7 +177,7 @@ ACLSIM_EXPORT aclError aclrtGetPrimaryCtxState(int32_t deviceId, uint32_t*, int3
   return 0;
 }
 
-// A copy reaches any device's memory.
+// A copy can access the memory of any device.
 ACLSIM_EXPORT aclError aclrtDeviceCanAccessPeer(int32_t* can, int32_t deviceId, int32_t peer) {
   *can = deviceId != peer;
   return check_device(__func__, std::max(deviceId, peer));

@@ -37,7 +37,8 @@ int with_event(const std::string& function, aclrtEvent handle, Use use) {
   return violation(ACL_ERROR_RT_PARAM_INVALID, function + ": the event does not exist");
 }
 
-// For the host, which cannot wait for what a graph will record.
+// Reads an event for the host. It fails during a capture, because the host cannot wait for an event
+// that only the graph will record.
 int read(const std::string& function, aclrtEvent handle, Event& copy) {
   return with_event(function, handle, [&](Machine&, Event& event) {
     copy = event;
@@ -111,7 +112,7 @@ aclError aclrtQueryEventStatus(aclrtEvent handle, aclrtEventRecordedStatus* stat
   return 0;
 }
 
-// It is the time that the host took to simulate the work.
+// Gives the time that the host took to simulate the work.
 aclError aclrtEventElapsedTime(float* ms, aclrtEvent startEvent, aclrtEvent endEvent) {
   Event start, end;
   if (int status = read(__func__, startEvent, start)) return status;

@@ -1,5 +1,5 @@
-// HCCL's communicators, between processes of this machine. The ranks of one meet in a folder, which
-// its root info names. ranks.py exchanges data through that folder.
+// HCCL's communicators, between processes on one machine. The ranks of a communicator share a
+// folder, whose path is in the root info. ranks.py exchanges data through that folder.
 #include <hccl/hccl.h>
 #include <unistd.h>
 
@@ -33,7 +33,8 @@ struct Communicator {
   uint32_t rank, size;
   pid_t owner;
 
-  // A rank that waits for this one stops when it sees the mark. The last to leave tidies up.
+  // Leaves a marker file, so that ranks waiting for this one stop. The last rank to leave removes
+  // the folder.
   void leave() const {
     if (owner != getpid()) return;
     const auto mark = [&](uint32_t of) { return folder + "/left." + std::to_string(of); };
@@ -62,7 +63,7 @@ int with_communicator(const std::string& function, const void* handle, Use use) 
   return violation(kBadParameter, function + ": the communicator does not exist");
 }
 
-// As HCCL's, making a communicator waits for all of its ranks.
+// As in HCCL, creating a communicator waits for all of its ranks.
 bool meet(const std::string& folder, uint32_t rank, uint32_t size) {
   constexpr useconds_t kPause = 2000;
   int pauses_left = 300 * (1'000'000 / kPause);
@@ -86,7 +87,7 @@ int join(const std::string& function, uint32_t size, const HcclRootInfo& root, u
   if (!meet(root.internal, rank, size)) {
     return refuse(kTimedOut, function + ": not every rank came within 300 s");
   }
-  // As HCCL's own, a name that was not asked for differs from one run to the next.
+  // As in HCCL, a default name differs from one run to the next.
   if (name.empty()) name = fs::path(root.internal).filename();
   [[maybe_unused]] static const int once = std::atexit([] {
     for (const Communicator& each : immortal<Communicators>().all) each.leave();
@@ -177,7 +178,7 @@ ACLSIM_WITHOUT_DOUBLE(HcclReduceScatterV)
 ACLSIM_WITHOUT_DOUBLE(HcclScatter)
 ACLSIM_WITHOUT_DOUBLE(HcclSend)
 
-// The folder of the communicator of that name, until this thread asks again; or null.
+// The folder of the named communicator, or null. The string is valid until this thread calls again.
 ACLSIM_EXPORT const char* aclsimCommunicator(const char* name, uint32_t* rank, uint32_t* size) {
   thread_local std::string folder;
   auto& known = immortal<Communicators>();

@@ -90,7 +90,8 @@ ACLSIM_EXPORT const char* aclsimTakeViolation() {
   return handed_out.c_str();
 }
 
-// For a function of the runtime. No value could say that it failed, since its type is not known.
+// Called by an unsimulated runtime function. It throws, because the function's return type is
+// unknown, so no return value could signal failure.
 ACLSIM_EXPORT void aclsimUnsimulated(const char* function) {
   char* readable = abi::__cxa_demangle(function, nullptr, nullptr, nullptr);
   const std::string text = std::string(readable ? readable : function) + " is not simulated";
@@ -99,7 +100,7 @@ ACLSIM_EXPORT void aclsimUnsimulated(const char* function) {
   throw std::runtime_error(text);
 }
 
-// For either phase of an operator.
+// Called by either phase of an unsimulated operator.
 ACLSIM_EXPORT int aclsimUnsimulatedOperator(const char* name) {
   constexpr int kNoKernel = 561003;
   return refuse(kNoKernel, std::string(name) + " is not simulated. Give it a double with " +

@@ -1,5 +1,6 @@
-// Legacy operators. One that has a double goes to it through the ACLNN function aclnnLegacy: see
-// legacy.py. Identity, which is how torch_npu casts a format before CANN 9.1, needs none.
+// Legacy operators. An operator that has a double reaches it through the ACLNN function
+// aclnnLegacy: see legacy.py. Identity, which torch_npu uses to cast a format before CANN 9.1, is
+// implemented here and needs no double.
 #include <aclnn/acl_meta.h>
 #include <aclsim.h>
 #include <dlfcn.h>
@@ -21,7 +22,7 @@ struct Description {
   int dtype;
   Shape shape;
   int origin;
-  int format;  // This and `stored` are those of the memory.
+  int format;  // `format` and `stored` describe the layout in memory.
   Shape stored;
   std::string name{};
   int placement = 0;
@@ -136,7 +137,7 @@ struct Side {
   const Description* const* tensors;
   const Buffer* const* buffers;
 
-  // What an aclTensor has no place for.
+  // The fields that an aclTensor cannot hold, as JSON.
   std::string details() const {
     int index = 0;
     return json_list(count, tensors, [&](const Description* tensor) {
@@ -221,7 +222,7 @@ ACLSIM_EXPORT void aclSetTensorDescName(Description* tensor, const char* name) {
 ACLSIM_EXPORT aclError aclSetTensorPlaceMent(Description* tensor, int placement) {
   return tensor->placement = placement, 0;
 }
-// The data comes again in the input's buffer.
+// The data is ignored here, because the input's buffer holds it too.
 ACLSIM_EXPORT aclError aclSetTensorConst(Description* tensor, void*, size_t) {
   return tensor->placement = 1, 0;
 }

@@ -27,7 +27,7 @@ struct Stream {
   Stream(int device, int id) : device(device), id(id) {}
   const int device, id;
   std::deque<Task> tasks;
-  uint64_t finished = 0;  // A task's position is the number of tasks queued up to and with it.
+  uint64_t finished = 0;  // A task's position is its index in the stream, counted from 1.
   uint64_t last_use = 0, last_query = 0;
   bool running = false;
   std::shared_ptr<Graph> capture;
@@ -54,12 +54,13 @@ struct Machine {
 int find_stream(const std::string& function, aclrtStream handle, std::shared_ptr<Stream>& stream);
 int find_own_stream(const std::string& function, aclrtStream handle,
                     std::shared_ptr<Stream>& stream);
-// Waiting for a stream that is capturing fails, and spoils the capture.
+// Waiting for a stream that is capturing fails, and invalidates the capture.
 int check_not_capturing(const std::string& function, Stream& stream);
 
 // Runs the stream's tasks up to that position, and those of other streams that they wait for.
 void drain(Stream& stream, uint64_t position = UINT64_MAX);
-// Whether the stream has got that far. The first time that it is asked, queued work has not run.
+// Whether the stream has reached `position`. If not, the first query returns false, and the next
+// one runs the queued work.
 bool poll(Stream& stream, uint64_t position);
 // The status with which a synchronisation ends: a failure after any violation.
 int report_violations();

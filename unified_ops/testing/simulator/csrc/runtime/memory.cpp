@@ -1,4 +1,5 @@
-// Device memory and pinned host memory: poisoned when fresh and when freed, with a guard behind it.
+// Device memory and pinned host memory. A block is poisoned when it is allocated and when it is
+// freed, and is followed by guard bytes.
 #include <aclsim.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -44,14 +45,14 @@ int poison_file() {
   return file;
 }
 
-// Within a mapping of our own.
+// The range must be inside a mapping that this file made.
 void poison_pages(char* start, size_t bytes) {
   static const uintptr_t page = sysconf(_SC_PAGESIZE);
   char* const end = start + bytes;
   char* at = start + -reinterpret_cast<uintptr_t>(start) % page;
   std::memset(start, kPoison, at - start);
   while (static_cast<size_t>(end - at) >= page) {
-    // An address always has the same offset, so that the kernel can merge neighbours again.
+    // The file offset follows from the address, so that Linux can merge adjacent mappings again.
     const size_t offset = reinterpret_cast<uintptr_t>(at) % kPoisonFileBytes;
     const size_t length = std::min<size_t>((end - at) / page * page, kPoisonFileBytes - offset);
     const int flags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE;

@@ -43,7 +43,7 @@ aclError aclrtSetSysParamOpt(aclSysParamOpt opt, int64_t value) {
   return enter(__func__);
 }
 
-// It is asked before every operator, so like CANN's it only reads a variable, and is not counted.
+// Called before every operator. So, as in CANN, it only reads a variable, and it is not counted.
 aclError aclrtGetSysParamOpt(aclSysParamOpt opt, int64_t* value) {
   if (static_cast<size_t>(opt) >= std::size(options)) return ACL_ERROR_INVALID_PARAM;
   *value = options[opt];
@@ -138,8 +138,8 @@ aclError aclrtGetResInCurrentThread(aclrtDevResLimitType type, uint32_t* value) 
                          : aclrtGetDeviceResLimit(current_device(), type, value);
 }
 
-// These choose among things that never happen here: a time-out, a saturating overflow, a fault that
-// stops a stream, a profile, a log, a collective.
+// These configure things that the simulator does not have: time-outs, saturating overflow, faults
+// that stop a stream, profiles, logs and collectives.
 #define ACLSIM_WITHOUT_EFFECT(name) \
   ACLSIM_EXPORT aclError name() { return enter(#name); }
 ACLSIM_WITHOUT_EFFECT(aclrtSetOpExecuteTimeOut)

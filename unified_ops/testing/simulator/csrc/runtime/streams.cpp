@@ -9,7 +9,8 @@
 namespace aclsim {
 namespace {
 
-// Operators take the GIL, so a thread that holds it must not wait for another that runs them.
+// Releases the GIL. Operators take it, so a thread must not hold it while waiting for another
+// thread that runs them.
 class WithoutGil {
  public:
   WithoutGil() {
@@ -31,7 +32,7 @@ class WithoutGil {
   void* state_ = nullptr;
 };
 
-// The latest to be given work comes first. That is the order in which a missing wait shows.
+// All streams, the most recently used first. Running them in that order exposes a missing wait.
 std::vector<std::shared_ptr<Stream>> all_streams() {
   auto& machine = immortal<Machine>();
   std::lock_guard lock(machine.mutex);
@@ -99,14 +100,15 @@ int find_own_stream(const std::string& function, aclrtStream handle,
 }
 
 void drain(Stream& stream, uint64_t position) {
-  // One task runs at a time in the whole process, so streams that wait for each other cannot lock.
+  // Only one task runs at a time in the process, so streams that wait for each other cannot
+  // deadlock.
   std::unique_lock turn(immortal<std::recursive_mutex>(), std::try_to_lock);
   if (!turn) {
     WithoutGil released;
     turn.lock();
   }
   std::unique_lock lock(immortal<Machine>().mutex);
-  // A task that synchronises its own stream has waited for all that came before it.
+  // If a running task synchronises its own stream, all earlier tasks are done, so do nothing.
   while (!stream.running && !stream.tasks.empty() && stream.finished < position) {
     Task task = std::move(stream.tasks.front());
     stream.tasks.pop_front();
@@ -195,7 +197,7 @@ aclError aclrtCreateStream(aclrtStream* stream) { return create_stream(__func__,
 aclError aclrtDestroyStream(aclrtStream stream) { return destroy_stream(__func__, stream); }
 aclError aclrtDestroyStreamForce(aclrtStream stream) { return destroy_stream(__func__, stream); }
 
-// A priority only decides what runs first where the order is free.
+// The priority is ignored: it only affects work whose order is unspecified anyway.
 aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t, uint32_t) {
   return create_stream(__func__, stream);
 }

@@ -16,7 +16,7 @@ struct NPUStream {
 
 NPUStream getCurrentNPUStream();
 
-// It captures no graph.
+// The stand-in never captures a graph.
 enum class CaptureStatus { None };
 inline CaptureStatus currentStreamCaptureStatusMayInitCtx() { return CaptureStatus::None; }
 
@@ -25,7 +25,8 @@ inline CaptureStatus currentStreamCaptureStatusMayInitCtx() { return CaptureStat
 namespace at_npu::native {
 
 struct OpCommand {
-  // A legacy operator is run only to start torch_npu's compiler, and there is none here.
+  // These do nothing. The bridge runs a legacy operator only to start torch_npu's compiler, and the
+  // stand-in has none.
   OpCommand& Name(const std::string&) { return *this; }
   OpCommand& Input(const at::Tensor&) { return *this; }
   OpCommand& Output(at::Tensor&) { return *this; }

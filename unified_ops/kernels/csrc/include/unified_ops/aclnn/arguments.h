@@ -6,7 +6,7 @@
 //   UoDType                          aclDataType    ... of reals        aclFloatArray*
 //   nullptr, an empty optional       a null         ... of bools        aclBoolArray*
 //
-// Numbers and bools go as themselves. A list is a uo::List, a std::vector or a std::array.
+// Numbers and bools are passed unchanged. A list is a uo::List, a std::vector or a std::array.
 #ifndef UNIFIED_OPS_ACLNN_ARGUMENTS_H_
 #define UNIFIED_OPS_ACLNN_ARGUMENTS_H_
 
@@ -23,7 +23,7 @@ namespace detail {
 template <class T>
 constexpr bool kIsDType = std::is_same_v<T, UoDType> || std::is_same_v<T, decltype(UO_FLOAT32)>;
 
-// The C type of a value that is no list and no optional, or -1.
+// The C type for a T that is neither a list nor an optional, or -1 if there is none.
 template <class T>
 constexpr int32_t type_of() {
   if constexpr (std::is_null_pointer_v<T>) {
@@ -71,7 +71,7 @@ UoValue value_of(const T& given) {
   return value;
 }
 
-// A C++ value as a `value` for a parameter of type `kType`, with any storage that this needs.
+// Converts a C++ value to the `value` of a parameter of type `kType`, and owns any storage for it.
 template <class T, class = void>
 struct Argument {
   static constexpr int32_t kType = type_of<T>();

@@ -1,4 +1,4 @@
-// Tensors that a kernel on Ascend makes for itself: views of its arguments, and scratch.
+// Tensors that an Ascend kernel creates itself: views of its arguments, and scratch tensors.
 #ifndef UNIFIED_OPS_ACLNN_VIEW_H_
 #define UNIFIED_OPS_ACLNN_VIEW_H_
 
@@ -42,7 +42,7 @@ class View {
   View(const View& other) : View(other.raw_, other.shape_) {}
   View& operator=(const View&) = delete;
 
-  // Good for as long as this View.
+  // The Tensor is valid for as long as this View lives.
   operator Tensor() const { return Tensor(&raw_); }
 
  private:
@@ -50,7 +50,7 @@ class View {
   UoTensor raw_;
 };
 
-// A dense tensor under another shape.
+// A view of a dense tensor with a different shape.
 inline View view(Tensor tensor, const Shape& shape) {
   if (!tensor.is_dense() || shape.numel != tensor.numel()) {
     fail(UO_VALUE_ERROR, "the kernel took a view of a strided tensor, or of another size");
@@ -58,7 +58,7 @@ inline View view(Tensor tensor, const Shape& shape) {
   return View(*tensor.raw(), shape);
 }
 
-// The aclFormats that only name the dimensions of ordinary memory.
+// The aclFormats that only label the dimensions. They all describe ordinary, untiled memory.
 enum class Format {
   kNCHW = 0,
   kNHWC = 1,
@@ -70,7 +70,8 @@ enum class Format {
   kNCL = 47
 };
 
-// A tensor that ACLNN is given under another format than its rank implies. It borrows everything.
+// Passes a tensor to ACLNN with the given format label, instead of the label that its rank implies.
+// It borrows the tensor's data, shape and strides.
 class Labelled {
  public:
   Labelled(Tensor tensor, Format format) : raw_(*tensor.raw()) {
@@ -86,8 +87,8 @@ class Labelled {
   UoTensor raw_;
 };
 
-// A result with a uo.at_most dimension, whose true shape the operator finds. The launch waits for
-// the device, and gives the result that shape.
+// Wraps a result that has a uo.at_most dimension, when the ACLNN operator computes its actual
+// shape. The launch waits for the device, and then gives the result that shape.
 class Shrinking {
  public:
   explicit Shrinking(Tensor result) : raw_(*result.raw()) { raw_.format |= UO_ACLNN_SHRINKS; }
@@ -98,7 +99,7 @@ class Shrinking {
   UoTensor raw_;
 };
 
-// A tensor in the call's workspace, not yet written.
+// An uninitialised tensor in the call's workspace.
 inline View scratch(const Context& context, const Shape& shape, UoDType dtype) {
   int64_t bits = 0;
   if (__builtin_mul_overflow(shape.numel, int64_t{UO_DTYPE_BITS(dtype)}, &bits)) {

@@ -61,21 +61,21 @@ class Context {
   UoDevice device() const { return call_->device; }
   int32_t num_threads() const { return call_->num_threads; }
 
-  // Whether a kernel that touches so many bytes should write past the cache.
+  // Whether a kernel that touches `bytes` bytes should use stores that bypass the cache.
   bool should_stream(int64_t bytes) const {
     const bool is_told = call_->struct_size > offsetof(UoCall, streaming_bytes);
     return is_told && bytes >= call_->streaming_bytes;
   }
 
-  // Runs task(0) to task(count - 1) side by side and waits. Keep `count` within num_threads().
-  // If tasks throw, one of their exceptions is thrown from here.
+  // Runs task(0) to task(count - 1) in parallel and waits. Keep `count` at most num_threads(). If
+  // tasks throw, one of their exceptions is rethrown here.
   template <class Task>
   void parallel(int32_t count, const Task& task) const {
     run_tasks(count, &task,
               [](const void* task, int32_t index) { (*static_cast<const Task*>(task))(index); });
   }
 
-  // Memory on the call's device, good until the call's work is done. Do not ask from a task.
+  // Memory on the call's device, valid until the call's work is done. Do not call this in a task.
   void* workspace(size_t bytes) const {
     if (bytes == 0) return nullptr;
     void* memory = call_->workspace(call_, bytes);
@@ -83,10 +83,10 @@ class Context {
     return memory;
   }
 
-  // Puts `work(void* stream)` in its place in the framework's queue. It may run after the kernel
-  // has returned, so it must capture pointers and numbers by value, and no uo::Tensor. It fails by
-  // throwing, or by returning a code other than zero. Under nvcc the stream is a cudaStream_t, and
-  // a `<<<...>>>` that CUDA refuses fails too.
+  // Adds `work(void* stream)` to the framework's queue, in order with the framework's own work.
+  // `work` may run after the kernel has returned, so it must capture pointers and numbers by value,
+  // and must not capture a uo::Tensor. To fail, it throws or returns a nonzero code. Under nvcc the
+  // stream is a cudaStream_t, and a `<<<...>>>` launch that CUDA rejects is also a failure.
   template <class Work>
   void launch(Work work) const {
     using Queued = detail::Queued<decltype(detail::on_device(device(), std::move(work)))>;

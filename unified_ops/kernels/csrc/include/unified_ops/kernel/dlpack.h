@@ -8,7 +8,7 @@ namespace uo {
 inline namespace UO_ISA_NAMESPACE {
 namespace detail {
 
-// As DLDataTypeCode numbers them.
+// The DLDataTypeCode of a dtype.
 inline uint8_t dlpack_code(UoDType dtype) {
   // clang-format off
   switch (dtype) {
@@ -26,7 +26,7 @@ inline uint8_t dlpack_code(UoDType dtype) {
   // clang-format on
 }
 
-// As DLDeviceType numbers them: kDLCPU, kDLCUDA, or else kDLExtDev.
+// The DLDeviceType of a device: kDLCPU, kDLCUDA, or else kDLExtDev.
 inline int dlpack_device(UoDevice device) {
   return device.type == UO_DEVICE_CPU ? 1 : device.type == UO_DEVICE_CUDA ? 2 : 12;
 }

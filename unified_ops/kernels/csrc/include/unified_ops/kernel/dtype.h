@@ -1,4 +1,4 @@
-// The C++ type of each dtype, and the choice among them at run time.
+// The C++ type of each dtype, and dispatch from a run-time dtype to its type.
 #ifndef UNIFIED_OPS_KERNEL_DTYPE_H_
 #define UNIFIED_OPS_KERNEL_DTYPE_H_
 
@@ -24,8 +24,8 @@ UO_INLINE To bit_cast(const From& from) {
 
 namespace detail {
 
-// The conversions are branch-free, so that one text serves a scalar and a vector. `F` is float or
-// a vector of them, `U` the same number of uint32_t, and rounding is to nearest, ties to even.
+// The conversions are branch-free, so the same code works for scalars and vectors. `F` is float or
+// a vector of floats, and `U` is the same number of uint32_t. They round to nearest, ties to even.
 
 template <class U, class F>
 UO_INLINE U float_to_bfloat16(F value) {
@@ -37,7 +37,7 @@ template <class F, class U>
 UO_INLINE F half_to_float(U half) {
   const U magnitude = (half & 0x7fffu) << 13;
   const U normal = magnitude + (magnitude >= 0x0f800000u ? U{} + (224u << 23) : U{} + (112u << 23));
-  // A subnormal is read as 2^-14 * (1 + fraction), less the 2^-14.
+  // A subnormal is computed as 2^-14 * (1 + fraction) - 2^-14.
   const U subnormal = bit_cast<U>(bit_cast<F>(magnitude + (113u << 23)) - 0x1p-14f);
   return bit_cast<F>((magnitude < 0x00800000u ? subnormal : normal) | ((half & 0x8000u) << 16));
 }
@@ -47,7 +47,7 @@ UO_INLINE U float_to_half(F value) {
   const U bits = bit_cast<U>(value);
   const U magnitude = bits & 0x7fffffffu;
   const U normal = (magnitude - (112u << 23) + 0xfffu + ((magnitude >> 13) & 1u)) >> 13;
-  // The last place of 0.5f is that of a subnormal half, so the addition does the rounding.
+  // One ulp of 0.5f equals one ulp of a subnormal half, so adding 0.5f does the rounding.
   const U subnormal = bit_cast<U>(bit_cast<F>(magnitude) + 0.5f) - 0x3f000000u;
   const U special = magnitude > 0x7f800000u ? U{} + 0x7e00u : U{} + 0x7c00u;
   const U finite = magnitude < (113u << 23) ? subnormal : normal;
@@ -56,7 +56,7 @@ UO_INLINE U float_to_half(F value) {
 
 }  // namespace detail
 
-// The half-precision types convert to and from float, which does their arithmetic.
+// The half-precision types convert to and from float. Arithmetic on them is done in float.
 struct Float16 {
   uint16_t bits;
 

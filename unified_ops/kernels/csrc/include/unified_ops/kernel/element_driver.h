@@ -11,11 +11,13 @@ namespace uo {
 inline namespace UO_ISA_NAMESPACE {
 namespace detail {
 
-// How a loop goes through a run.
+// How a loop traverses a run of elements.
 enum class Pass {
   kPlain,
-  kInterleaved,  // Four parts take turns, which keeps more lines on their way from the last cache.
-  kStreaming     // It writes past the cache.
+  // Alternates between four parts of the run, so that more lines are being fetched from the
+  // last-level cache at once.
+  kInterleaved,
+  kStreaming  // Its stores bypass the cache.
 };
 
 // Runs the function over dense runs: those of the inputs, then that of the result.
@@ -26,7 +28,8 @@ void element_loop(const void* erased, char* const* pointers, int64_t length, Pas
   constexpr int64_t kTurn = 512 / sizeof(T), kParts = 4;
   const int64_t ahead =
       (pass == Pass::kStreaming ? kPrefetchBytes : cached_prefetch_bytes()) / sizeof(T);
-  // Several wide streams keep a Zen 3 busy, and prefetching only slows them. A Xeon needs it.
+  // On a Zen 3, several streams of wide elements keep the core busy, and prefetching only
+  // slows them down. A Xeon needs the prefetch.
   constexpr bool kPrefetches = UO_ISA == 2 || sizeof...(kInput) == 1 || sizeof(T) <= 2;
   const Function function = *static_cast<const Function*>(erased);
   const T* const inputs[] = {reinterpret_cast<const T*>(pointers[kInput])...};
@@ -47,7 +50,7 @@ constexpr ElementLoop element_loop_for(std::index_sequence<kInput...>) {
   return element_loop<T, Function, kInput...>;
 }
 
-// Passes the tensors that a run crosses with gaps, or does not move in, through dense chunks.
+// Runs a dense loop on strided or broadcast tensors, by copying them through small dense chunks.
 class ChunkedLoop {
  public:
   ChunkedLoop(ElementLoop loop, const void* function, const int64_t* steps, int count, int64_t size)
@@ -98,7 +101,7 @@ inline Pass choose_pass(const Context& context, const Tensor* tensors, int count
   const Tensor& out = tensors[count - 1];
   for (int k = 0; k < count - 1; ++k) {
     if (tensors[k].raw_data() != out.raw_data()) continue;
-    // What is written in place has just been read, and so is in the cache.
+    // An in-place result has just been read, so it is in the cache and streaming gains nothing.
     const bool from_memory = context.should_stream(bytes - bytes_of(&out, 1));
     return from_memory ? Pass::kPlain : cached;
   }
@@ -111,7 +114,7 @@ inline bool is_dense_like(const Tensor& tensor, const Tensor& other) {
   return same && tensor.is_dense();
 }
 
-// It is a template only so that it can be declared `extern`, below.
+// This is a template only so that it can be declared `extern` below.
 template <class = void>
 __attribute__((noinline)) void run_elements(const Context& context, ElementLoop loop,
                                             const void* function, const Tensor* tensors,
@@ -129,8 +132,8 @@ __attribute__((noinline)) void run_elements(const Context& context, ElementLoop 
     is_one_run = is_one_run && is_dense_like(tensors[k], out);
   }
   const Pass pass = choose_pass(context, tensors, count);
-  // A store across two lines costs more than a load does, and cannot stream. So a long run takes
-  // what lies before the result's first whole line apart.
+  // A store that crosses a cache line costs more than such a load, and cannot stream. So a long run
+  // first handles the elements before the result's first line boundary, and then the rest.
   const auto run_dense = [&](char* const* pointers, int64_t length) {
     const int64_t head = bytes_to_line(pointers[count - 1]);
     if (head == 0 || head % size != 0 || length * size < 64 * kLineBytes) {
@@ -150,7 +153,8 @@ __attribute__((noinline)) void run_elements(const Context& context, ElementLoop 
   bool dense = true;
   for (int k = 0; k < count; ++k) dense = dense && walk.steps()[k] == size;
 
-  constexpr int64_t kBlock = 128;  // Keeps each thread's share aligned as the tensor is.
+  // Each thread's range starts with the same alignment as the tensor.
+  constexpr int64_t kBlock = 128;
   balanced_for(context, ceil_div(walk.size(), kBlock), kBlock, [&](int64_t begin, int64_t end) {
     const Streaming streaming(pass == Pass::kStreaming);
     ChunkedLoop chunked(loop, function, walk.steps(), count, size);
@@ -161,16 +165,17 @@ __attribute__((noinline)) void run_elements(const Context& context, ElementLoop 
   });
 }
 
-// The driver takes as long to compile as a small kernel does. So the library of built-in kernels
-// has it in one file, cpu/common/drivers.cpp, and not in each.
+// The driver takes as long to compile as a small kernel. So the built-in kernels share one
+// instantiation, in cpu/common/drivers.cpp.
 #ifdef UO_EXTERN_DRIVERS
 extern template void run_elements(const Context&, ElementLoop, const void*, const Tensor*, int);
 #endif
 
 }  // namespace detail
 
-// Sets the last tensor to `function(vectors of the others...)`, which are broadcast to it. All
-// share one of `types`. The last may be one of the others too, for an op that works in place.
+// Sets the last tensor to `function(vectors of the others...)`. The inputs are broadcast to its
+// shape. All tensors must have the same dtype, one of `types`. For an in-place op, the last tensor
+// may also be an input.
 //
 //   uo::for_each_element(context, uo::kFloats, [](auto x, auto y) { return x * y; }, x, y, out);
 template <class... T, class Function, class... Tensors>

@@ -35,12 +35,12 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
-// A failure whose message the runtime already holds.
+// Thrown for a failure whose message has already been passed to the runtime.
 struct Reported {
   UoStatus status;
 };
 
-// Hands the exception being handled to the runtime.
+// Reports the current exception to the runtime. Call it only inside a catch block.
 __attribute__((cold)) inline UoStatus report_exception(const UoCall* call) noexcept {
   try {
     throw;

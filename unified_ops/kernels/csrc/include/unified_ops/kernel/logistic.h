@@ -19,8 +19,8 @@ struct Logistic {
 
 namespace detail {
 
-// 1 / (1 + exp(-x)), and what it lacks of one. Both come from exp(-|x|), so that nothing overflows
-// or cancels.
+// `open` is 1 / (1 + exp(-x)), and `shut` is 1 - open. Both are computed from exp(-|x|), to avoid
+// overflow and cancellation.
 template <class V>
 struct Gate {
   UO_INLINE explicit Gate(V x) {

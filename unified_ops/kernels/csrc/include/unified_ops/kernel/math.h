@@ -22,15 +22,15 @@ UO_INLINE V alternate_terms(V square, float c0, float, float c2, Higher... highe
   }
 }
 
-// As `polynomial`, for at least five terms. Its even and odd ones form two chains of half the
-// length.
+// Like `polynomial`, for five or more terms. The even and the odd terms are evaluated separately,
+// which halves the length of the dependency chain.
 template <class V, class... Higher>
 UO_INLINE V split_polynomial(V x, float c0, Higher... higher) {
   const V square = x * x;
   return fma(alternate_terms(square, higher...), x, alternate_terms(square, c0, higher...));
 }
 
-// Kahan's sum: `lost` carries what each addition rounds away into the next.
+// Kahan summation: `lost` carries the rounding error of each addition into the next one.
 template <class V>
 UO_INLINE void add_carrying(V& sum, V& lost, V term) {
   const V before = sum, carried = term + lost;
@@ -39,7 +39,7 @@ UO_INLINE void add_carrying(V& sum, V& lost, V term) {
   lost = abs(lost) < __builtin_inff() ? lost : V{};  // An infinite sum must not turn into NaN.
 }
 
-// Adding this rounds a small float to a whole number, which the low bits of the sum then hold.
+// Adding this to a small float rounds it to an integer, which ends up in the low bits of the sum.
 constexpr float kRounder = 0x1.8p23f;
 
 // x * 2^n for a whole n from -252 to 254, rounded once even if it is subnormal.
@@ -79,7 +79,7 @@ struct Exponential {
   UO_INLINE explicit Exponential(Vec<float> x)
       : rounded(fma(x, like(x, 1.442695f), like(x, kRounder))) {
     const Vec<float> n = rounded - kRounder;
-    // ln 2 in two parts, the first so short that its product with n is exact.
+    // ln 2 is split in two. The first part has so few bits that its product with n is exact.
     const Vec<float> r = fma(n, like(x, 2.1219444e-4f), fma(n, like(x, -0.693359375f), x));
     fraction = exp_fraction(r);
   }
@@ -105,7 +105,7 @@ UO_INLINE Vec<float> scale_normal(Vec<float> x, Vec<float> rounded) {
 // Within 1.5 ulp.
 UO_INLINE Vec<float> exp(Vec<float> x) {
 #if UO_ISA != 2
-  // Both ways give the same bits, so a result does not depend on its neighbours.
+  // Both paths give the same bits, so a lane's result does not depend on the other lanes.
   constexpr int32_t kBitsOf86 = 0x42ac0000;
   if (__builtin_expect(!any((Vec<int32_t>)abs(x) > kBitsOf86), true)) {
     const detail::Exponential parts(x);
@@ -162,11 +162,11 @@ UO_INLINE Vec<float> erf(Vec<float> x) {
 
 namespace detail {
 
-// The normal distribution's mass beyond `a`, which is not negative, as 2^rest * power.
+// The probability that a standard normal variable exceeds `a` (a >= 0), as 2^rest * power.
 struct NormalTail {
   UO_INLINE explicit NormalTail(Vec<float> a) {
-    a = min(a, like(a, 13));  // Here the power's exponent reaches zero, and so the power does.
-    // The logarithm to base two is slope * a - 1.
+    a = min(a, like(a, 13));  // At 13 the exponent bits of `power` are zero, so `power` is 0.
+    // log2 of the probability is slope * a - 1.
     const Vec<float> slope = polynomial(a, -1.151109f, -0.4591658f, -0.052647866f, 0.0073054507f,
                                         -0.00032992294f, -0.00010871372f, 2.5725767e-05f,
                                         -2.5012528e-06f, 1.1763507e-07f, -2.1798594e-09f);
@@ -180,8 +180,8 @@ struct NormalTail {
 
 }  // namespace detail
 
-// (1 + erf(x / sqrt(2))) / 2, within 1e-7. It is cheaper than that formula, and where the formula
-// cancels to nothing, from -5 to -12.9, it is still right to 3%. For NaN it gives zero.
+// (1 + erf(x / sqrt(2))) / 2, within 1e-7. This is cheaper than the formula. From -5 to -12.9,
+// where the formula cancels to zero, it is still accurate to 3%. For NaN it gives zero.
 UO_INLINE Vec<float> normal_cdf(Vec<float> x) {
   const detail::NormalTail parts(abs(x));
   const Vec<float> tail = detail::exp2_fraction(parts.rest) * parts.power;

@@ -1,6 +1,7 @@
-// Moving vectors from and to memory, with the conversion from and to the stored dtype.
+// Loads and stores of vectors, with conversion from and to the stored dtype.
 //
-// Nothing here needs more alignment than one element has, or touches a byte past those it is given.
+// Pointers need only the alignment of one element. No function touches memory past the elements
+// that it is given.
 #ifndef UNIFIED_OPS_KERNEL_MEMORY_H_
 #define UNIFIED_OPS_KERNEL_MEMORY_H_
 
@@ -41,8 +42,8 @@ UO_INLINE Bits zero_extend(HalfBits bits) {
 #endif
 }
 
-// The x86 baseline has no instruction for float16. Inlined in every loop, its conversions would be
-// a quarter of all the code to compile.
+// The x86 baseline has no float16 instructions. If the conversions were inlined in every loop, they
+// would be a quarter of all the code to compile.
 #if UO_ISA == 0 && defined(__x86_64__)
 #define UO_HALF_CONVERSION __attribute__((noinline, const)) inline
 #else
@@ -75,13 +76,13 @@ UO_HALF_CONVERSION HalfBits narrow_to_half(Vec<float> value) {
 
 #undef UO_HALF_CONVERSION
 
-// Room for the N elements of a whole step, through which a loop's last few pass.
+// A buffer for one whole step of N elements. A loop copies its last, partial step through it.
 template <class T, int N>
 struct Tail {
   static constexpr int kBytes = N * sizeof(T) > 64 ? N * sizeof(T) : 64;
   alignas(64) T items[kBytes / sizeof(T)];
 
-  // The rest is filled with zeros.
+  // Reads `count` elements, and fills the rest of the buffer with zeros.
   UO_INLINE void read_from(const T* from, int64_t count) {
 #if UO_ISA == 2
     for (int at = 0; at < kBytes; at += 64) {
@@ -123,7 +124,7 @@ struct Tail {
 
   UO_INLINE char* bytes() { return reinterpret_cast<char*>(items); }
 
-  // AVX2 masks words of four bytes.
+  // AVX2 can mask only whole four-byte words.
   static UO_INLINE Vec<int> whole_words(int64_t count, int at) {
     return iota<Vec<int>>() + at / 4 < static_cast<int>(count * sizeof(T) / 4);
   }
@@ -142,7 +143,7 @@ struct Tail {
 
 }  // namespace detail
 
-// One vector of `C` from as many elements of T. Left out, `C` is the type that T is computed in.
+// Loads one vector of `C` from as many elements of T. `C` defaults to Compute<T>.
 template <class C = void, class T>
 UO_INLINE auto load(const T* from) {
   using V = Vec<std::conditional_t<std::is_void_v<C>, Compute<T>, C>>;
@@ -155,7 +156,7 @@ UO_INLINE auto load(const T* from) {
   }
 }
 
-// Rounds a floating-point vector to nearest, ties to even; to an integer type, it truncates.
+// Conversion to a floating-point T rounds to nearest, ties to even. To an integer T, it truncates.
 template <class T, class V>
 UO_INLINE void store(T* to, V value) {
   if constexpr (std::is_same_v<T, BFloat16>) {
@@ -169,7 +170,7 @@ UO_INLINE void store(T* to, V value) {
   }
 }
 
-// The first `count` lanes alone, from none to all. The other lanes are loaded as zeros.
+// Load and store only the first `count` lanes (0 to all). A load sets the other lanes to zero.
 template <class C = void, class T>
 UO_INLINE auto load(const T* from, int64_t count) {
   detail::Tail<T, detail::kLanesOf<decltype(load<C>(from))>> tail;
@@ -190,13 +191,13 @@ struct Pair {
   Vec<C> first, second;
 };
 
-// How the elements of a Pair are dealt to its vectors.
+// How consecutive elements are divided between the two vectors of a Pair.
 enum class Order {
   kHalves,    // The first half, then the second.
   kAlternate  // Those at even places, then those at odd ones.
 };
 
-// Alternate bfloat16 values are the halves of 32-bit lanes, so they widen with no shuffle.
+// Even and odd bfloat16 values are the two halves of 32-bit lanes, so they widen without a shuffle.
 template <class T>
 constexpr Order kCheapestOrder = std::is_same_v<T, BFloat16> ? Order::kAlternate : Order::kHalves;
 
@@ -210,7 +211,7 @@ UO_INLINE Vec<uint16_t> swap_halves_into(Bits into, Bits from, uint64_t mask) {
 }
 #endif
 
-// The upper halves of the lanes of both vectors, in turn.
+// Interleaves the upper halves of the lanes of both vectors.
 UO_INLINE Vec<uint16_t> upper_halves(Bits even, Bits odd) {
 #if UO_ISA == 2
   return swap_halves_into(odd, even, 0x3333333333333333);
@@ -247,13 +248,14 @@ UO_INLINE Vec<uint16_t> alternate_bfloat16(Vec<float> even, Vec<float> odd) {
 #else
   const auto kept = upper_halves((Bits)even, (Bits)odd);
   const auto dropped = (Halves)(((Bits)even & 0xffffu) | ((Bits)odd << 16));
-  // No carry may leave a NaN's payload.
+  // Do not round a NaN up: the carry could overflow its payload.
   return ((dropped | (kept & 1)) > 0x8000) & ((kept | 0x8000) != 0xffff) ? kept + 1 : kept;
 #endif
 }
 
-// Numbers from -128 to 127, which the compiler would narrow one lane at a time. Only the lower half
-// of each lane counts, but for Order::kHalves on AVX2, which saturates.
+// Narrows and stores numbers from -128 to 127. The compiler would do this one lane at a time. Only
+// the lower 16 bits of each lane are used, except with Order::kHalves on AVX2, which saturates the
+// whole lane.
 template <Order kOrder>
 UO_INLINE void store_bytes(int8_t* to, Vec<int> first, Vec<int> second) {
 #if UO_ISA == 1
@@ -275,7 +277,7 @@ UO_INLINE void store_bytes(int8_t* to, Vec<int> first, Vec<int> second) {
     const Words both = __builtin_shuffle((Words)first, (Words)second, 2 * iota<Words>());
     write(to, __builtin_convertvector(both, Vec<int8_t, 2 * kLanes<float>>));
   } else {
-    // It has instructions only for halving the lanes of a whole register.
+    // The baseline can only halve the width of a whole register's lanes, so narrow in two steps.
     using Both = Vec<int, 2 * kLanes<float>>;
     const auto both = bit_cast<Both>(std::array{first, second});
     write(to, __builtin_convertvector(__builtin_convertvector(both, Vec<int16_t>),
@@ -320,8 +322,8 @@ UO_INLINE void store_pair(T* to, Pair<C> pair) {
 
 namespace detail {
 
-// A Pair that is rounded already: to bfloat16 in the upper half of each lane, or as store_bytes
-// takes it.
+// A Pair that is already rounded: either to bfloat16, in the upper half of each lane, or to the
+// integers that store_bytes takes.
 struct RoundedPair {
   Bits first, second;
 };
@@ -355,7 +357,7 @@ class Buffer {
   }
 
  private:
-  // Aligning by hand keeps to the allocator's fast path, which aligned_alloc does not.
+  // Aligning by hand uses the allocator's fast path. aligned_alloc does not.
   static constexpr size_t kAlignment = 64;
   char* memory_;
 };

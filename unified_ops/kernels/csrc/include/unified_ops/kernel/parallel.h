@@ -14,7 +14,7 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 namespace detail {
 
-// Fewer are not worth another thread's while.
+// With fewer elements than this, another thread costs more than it saves.
 constexpr int64_t kElementsPerThread = 32768;
 
 }  // namespace detail
@@ -39,7 +39,7 @@ namespace detail {
 
 // What is left of one thread's range. Any thread may take from it.
 struct alignas(64) Share {
-  // Takes half of it, but no less than `least`. The piece is empty once all is taken.
+  // Takes half of what is left, but at least `least` items. Returns an empty range at the end.
   std::pair<int64_t, int64_t> take(int64_t least) {
     for (int64_t begin = __atomic_load_n(&next, __ATOMIC_RELAXED); begin < end;) {
       const int64_t stop = end - begin < 2 * least ? end : begin + (end - begin) / 2;
@@ -54,8 +54,9 @@ struct alignas(64) Share {
   int64_t next, end;
 };
 
-// As parallel_for, but a thread that has done its own range helps with the others, so `body` is
-// called more often. Cores differ in speed by design, and whenever one shares its units.
+// Like parallel_for, but a thread that finishes its own range takes work from the others, so `body`
+// is called more often. This helps when cores differ in speed, either by design or because a core's
+// execution units are shared with another thread.
 template <class Body>
 void balanced_for(const Context& context, int64_t count, int64_t cost, const Body& body) {
   const int32_t threads = threads_for(context, count, cost);
@@ -65,7 +66,7 @@ void balanced_for(const Context& context, int64_t count, int64_t cost, const Bod
   for (int32_t i = 0; i < threads; ++i) {
     new (shares.data() + i) Share{count * i / threads, count * (i + 1) / threads};
   }
-  // A range that is taken in one piece stays with the thread whose cache may hold it.
+  // Ranges too small to split are not stolen: the owner's cache may already hold their data.
   const int32_t reach = count / threads < 2 * least ? 1 : threads;
   context.parallel(threads, [&](int32_t thread) {
     for (int32_t owner = thread; owner < thread + reach;) {

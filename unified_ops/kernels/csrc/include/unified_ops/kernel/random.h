@@ -1,7 +1,7 @@
 // A schema's Generator, and the random numbers that xp.random_uniform gives for it.
 //
-// They are Philox4x32-10 (Salmon et al., 2011). Its key is the seed. The low half of its counter is
-// offset / 4; the high half holds the number of the block, and the stream in its top 16 bits.
+// The generator is Philox4x32-10 (Salmon et al., 2011), with the seed as its key. The low half of
+// the counter is offset / 4. The high half is the block number, with the stream in the top 16 bits.
 #ifndef UNIFIED_OPS_KERNEL_RANDOM_H_
 #define UNIFIED_OPS_KERNEL_RANDOM_H_
 
@@ -10,13 +10,13 @@
 namespace uo {
 inline namespace UO_ISA_NAMESPACE {
 
-// What a call drew from the framework's generator. `stream` is 0 for the numbers of a reference's
-// first xp.random_uniform, 1 for those of its second, and so on.
+// The seed and offset that a call drew from the framework's generator. In the methods, `stream` is
+// 0 for the numbers of the reference's first xp.random_uniform, 1 for its second, and so on.
 struct Generator {
   uint64_t seed, offset;
 
-  // The random bits of the elements 4 * block to 4 * block + 3, for kBlocks blocks from `first`:
-  // bits[j][b] is element j of block first + b. Compilers make vectors of the loops over b.
+  // Fills `bits` for kBlocks blocks, starting at block `first`. Block n holds elements 4 * n to 4 *
+  // n + 3, and bits[j][b] is element j of block first + b. Compilers vectorise the loops over b.
   template <int kBlocks>
   UO_INLINE void fill(uint32_t (&bits)[4][kBlocks], uint64_t first, uint64_t stream = 0) const {
     for (int b = 0; b < kBlocks; ++b) {

@@ -85,7 +85,7 @@ Caller<false, std::decay_t<P>...> caller_of(void (*)(P...));
 template <class... P>
 Caller<true, std::decay_t<P>...> caller_of(void (*)(Context&, P...));
 
-// Picks the kernel out of an overload set: a kernel may well be called `erf` or `round`.
+// Picks the kernel from an overload set, since a kernel may be named `erf` or `round`.
 template <class... P>
 constexpr auto returning_void(void (*function)(P...)) {
   return function;
@@ -118,7 +118,7 @@ extern "C" {
 extern const UoKernel* __start_uo_kernels[] __attribute__((weak, visibility("hidden")));
 extern const UoKernel* __stop_uo_kernels[] __attribute__((weak, visibility("hidden")));
 
-// Weak and not inline: the static of an inline function would be shared by all loaded libraries.
+// Weak instead of inline: all loaded libraries would share an inline function's static variable.
 UO_EXPORT __attribute__((weak)) const UoLibrary* uo_library(void) {
   static const UoLibrary library{sizeof library, UO_ABI_VERSION,
                                  __stop_uo_kernels - __start_uo_kernels, __start_uo_kernels};

@@ -1,4 +1,4 @@
-// Results that only the kernel can work out: a number, and the size of a tensor.
+// Results that only the kernel can compute: a number, or the size of a tensor.
 #ifndef UNIFIED_OPS_KERNEL_RESULTS_H_
 #define UNIFIED_OPS_KERNEL_RESULTS_H_
 
@@ -11,7 +11,7 @@ namespace uo {
 inline namespace UO_ISA_NAMESPACE {
 
 // An int, float or bool result, as Result<int64_t>, Result<double> or Result<bool>. Launched work
-// may keep a copy of it. Setting a number that inference has given already does nothing.
+// may keep a copy. If inference has already given the number, `set` does nothing.
 template <class T>
 class Result {
  public:
@@ -25,7 +25,7 @@ class Result {
   T* place_;
 };
 
-// Where the true dimensions of a result with uo.at_most go. Launched work may keep the pointer.
+// Where to write the actual dimensions of a uo.at_most result. Launched work may keep the pointer.
 inline int64_t* final_shape(const Context& context, const Tensor& result) {
   const UoCall* call = context.call();
   const bool is_offered = call->struct_size > offsetof(UoCall, final_shape);
@@ -34,7 +34,7 @@ inline int64_t* final_shape(const Context& context, const Tensor& result) {
   return dims;
 }
 
-// Gives such a result its true shape. Its elements must lie densely in that shape.
+// Sets the actual shape of a uo.at_most result. Its elements must be stored densely in that shape.
 inline void shrink(const Context& context, const Tensor& result,
                    std::initializer_list<int64_t> shape) {
   if (static_cast<int64_t>(shape.size()) != result.ndim()) {

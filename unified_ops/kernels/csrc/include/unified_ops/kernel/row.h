@@ -1,8 +1,8 @@
 // Rows of elements, and the vector loops over them: `map`, `sum` and `maximum`.
 //
-// A loop calls its function with one vector from each row, converted to the type that the first row
-// is computed in. It deals with the tail, and picks which elements share a vector, so the function
-// must treat all lanes alike. Results depend on neither the address nor the neighbours of a row.
+// A loop calls its function with one vector from each row, converted to the compute type of the
+// first row. The loop handles the tail and chooses which elements share a vector, so the function
+// must treat all lanes alike. Results do not depend on a row's address, or on the data around it.
 #ifndef UNIFIED_OPS_KERNEL_ROW_H_
 #define UNIFIED_OPS_KERNEL_ROW_H_
 
@@ -29,10 +29,10 @@ class Row {
   T& operator[](int64_t index) const { return data_[index]; }
   Row slice(int64_t begin, int64_t size) const { return {data_ + begin, size, ahead_}; }
   Row<const T> as_input() const { return {data_, size_}; }
-  // For a short pass, which would only wait for its prefetches. A longer one does them unnoticed.
+  // For a short pass, which would stall on its prefetches. A longer pass hides their cost.
   Row<T, false> without_prefetch() const { return {data_, size_}; }
 
-  // What follows is for the loops. They take a Pair at a time; a tail has fewer than a whole one.
+  // Only the loops use the methods below. They move one Pair at a time; a tail is a partial Pair.
 
   template <Order kOrder, class C, bool kTail>
   UO_INLINE Pair<C> read(int64_t at) const {
@@ -42,7 +42,7 @@ class Row {
     } else if constexpr (kTail) {
       detail::Tail<Element, 2 * kLanes<C>> tail;
       tail.read_from(data_ + at, size_ - at);
-      // An integer division by the padding would trap.
+      // Pad integers with 1, because a division by zero would trap.
       if constexpr (std::is_integral_v<T>) {
         for (int64_t i = size_ - at; i < 2 * kLanes<C>; ++i) tail.items[i] = 1;
       }
@@ -77,18 +77,18 @@ class Row {
   int64_t ahead_;
 };
 
-// A row of a result that is written once, by a loop, and not read back. In a large call it is
-// written past the cache.
+// A row of a result that a loop writes once and nothing reads back. In a large call, its stores
+// bypass the cache.
 template <class T, bool kPrefetches = true>
 class Sink : public Row<T, kPrefetches> {
  public:
   using Base = Row<T, kPrefetches>;
 
-  // It may stream only while a detail::Streaming lives.
+  // `streams` may be true only while a detail::Streaming object exists.
   Sink(Base row, bool streams)
       : Base(row), streams_(streams && detail::can_stream(row.data(), row.size() * sizeof(T))) {}
 
-  // A loop that streams to two places far apart can take eight times as long.
+  // Slices of a long row do not stream: streaming to two distant places can be eight times slower.
   Sink slice(int64_t begin, int64_t size) const {
     return {Base::slice(begin, size), streams_ && this->size() * sizeof(T) <= 1024};
   }
@@ -105,14 +105,16 @@ class Sink : public Row<T, kPrefetches> {
   }
 
  private:
-  // The flags in isa_flags.json let the compiler make a copy of each loop for either answer.
+  // The flags in isa_flags.json let the compiler move this test out of a loop, by making one copy
+  // of the loop for each answer.
   UO_INLINE bool streams() const { return detail::kCanStream && __builtin_expect(streams_, false); }
 
   bool streams_;
 };
 
-// Unrounded values beside a row of T, which a loop both reads and writes. They lie in the order in
-// which loops over T take them, so only a loop can tell which is which.
+// Temporary values for a row of T, kept in Compute<T> so that they are not rounded. A loop both
+// reads and writes them. They are stored in the order in which loops over T take elements, not in
+// index order, so access them only through a loop.
 template <class T>
 class Scratch {
  public:
@@ -149,7 +151,7 @@ struct Unchanged : Scratch<T> {
   UO_INLINE void write(int64_t, Pair<C>) const {}
 };
 
-// For a loop that only reads it, and would otherwise store it back.
+// Marks a Scratch as read-only in a loop. Otherwise the loop would store the values back.
 template <class T>
 UO_INLINE Unchanged<T> unchanged(const Scratch<T>& scratch) {
   return {scratch};
@@ -172,7 +174,7 @@ struct Loop {
     return first.size();
   }
 
-  // Reads the rows at `at`, lets `body(pairs...)` work on that, and writes them.
+  // Reads the rows at `at`, calls `body(pairs...)`, and writes the rows back.
   template <Order kDealt, bool kTail, class Body>
   static UO_INLINE void step(int64_t at, Body body, First first, Rest... rest) {
     [&](Pair<C> head, PairFor<Rest>... others) UO_INLINE_LAMBDA {
@@ -182,7 +184,7 @@ struct Loop {
     }(first.template read<kDealt, C, kTail>(at), rest.template read<kDealt, C, kTail>(at)...);
   }
 
-  // Two steps that read all before they write any, so that the compiler can interleave their work.
+  // Two steps, with all reads before any write, so that the compiler can interleave their work.
   template <Order kDealt, class Body>
   static UO_INLINE void double_step(int64_t at, Body body, First first, Rest... rest) {
     [&](Pair<C> head, PairFor<Rest>... others) UO_INLINE_LAMBDA {
@@ -196,11 +198,11 @@ struct Loop {
     }(first.template read<kDealt, C, false>(at), rest.template read<kDealt, C, false>(at)...);
   }
 
-  // Takes the whole steps from `at` to `end`, and returns where they stop.
+  // Runs the whole steps between `at` and `end`, and returns the index after the last one.
   template <Order kDealt, class Body>
   static UO_INLINE int64_t whole_steps(int64_t at, int64_t end, Body body, First first,
                                        Rest... rest) {
-    // A Xeon looks too few instructions ahead to overlap two long steps for itself.
+    // A Xeon's out-of-order window is too small to overlap two long steps, so pair them here.
     if constexpr (UO_ISA == 2 && std::is_same_v<C, float>) {
       for (; at + 2 * kStep <= end; at += 2 * kStep) double_step<kDealt>(at, body, first, rest...);
       if (at + kStep <= end) step<kDealt, false>(at, body, first, rest...), at += kStep;
@@ -224,9 +226,10 @@ struct Loop {
                                                          int64_t begin, int64_t end, V initial,
                                                          Function function, Combine combine,
                                                          First first, Rest... rest) {
-    // Four chains take turns, so that no step waits for the one before it. Several states are
-    // chains enough in two sets, and in four would not fit the registers. They move one vector at
-    // a time, or the compiler may keep them in memory.
+    // With one state, four accumulators take turns, so that no step waits for the previous one.
+    // With several states, two sets of accumulators are enough, and four would not fit in the
+    // registers. Accumulators are copied one vector at a time, or the compiler may keep them in
+    // memory.
     constexpr bool kRotates = sizeof...(kState) == 1;
     struct States {
       V of[sizeof...(kState)];
@@ -261,7 +264,7 @@ struct Loop {
 
 }  // namespace detail
 
-// Calls `function(vectors...)` along the rows. It takes by reference the vectors that it writes:
+// Calls `function(vectors...)` along the rows. The function takes its outputs by reference:
 //
 //   uo::map([=](auto x, auto& y) { y = x * gain; }, x, y);
 template <class Function, class... Rows>
@@ -274,15 +277,16 @@ __attribute__((flatten)) inline void map(Function function, Rows... rows) {
   Loop::template run<Loop::kOrder>(body, rows...);
 }
 
-// As `map`, for maths on neighbours. The function gets a Pair from each row, whose `first` holds
-// elements at even places and whose `second` holds the element after each of those.
+// Like `map`, for arithmetic on adjacent elements. The function gets a Pair from each row: `first`
+// holds the elements at even indices, and `second` holds the element after each of them.
 template <class Function, class... Rows>
 __attribute__((flatten)) inline void map_neighbours(Function function, Rows... rows) {
   detail::Loop<Rows...>::template run<Order::kAlternate>(function, rows...);
 }
 
-// As `map`, but the function's first N parameters are running sums that it adds to. Returns their
-// totals. The sums are moved into doubles every few steps, so a long row loses no more digits.
+// Like `map`, but the function's first N parameters are running sums that it adds to. Returns their
+// totals. The sums are moved into doubles every few steps, so the error does not grow with the
+// length of the row.
 template <size_t N, class Function, class... Rows>
 __attribute__((flatten)) inline std::array<double, N> sums(Function function, Rows... rows) {
   using Loop = detail::Loop<Rows...>;
@@ -306,7 +310,7 @@ inline double sum(Function function, Rows... rows) {
   return sums<1>(function, rows...)[0];
 }
 
-// The largest value that `function(vectors...)` returns, passing over NaN. Minus infinity if none.
+// The largest value that `function(vectors...)` returns, ignoring NaN. Minus infinity if none.
 template <class Function, class... Rows>
 __attribute__((flatten)) inline auto maximum(Function function, Rows... rows) {
   using Loop = detail::Loop<Rows...>;

@@ -8,7 +8,7 @@
 namespace uo {
 inline namespace UO_ISA_NAMESPACE {
 
-// A row function adds its share of a sum over all rows to this, as for a parameter's gradient.
+// A sum over all rows, such as a weight's gradient. A row function adds its row's part to it.
 template <class T>
 struct Total : Scratch<T> {
   using Scratch<T>::Scratch;
@@ -20,7 +20,7 @@ namespace detail {
 struct RowOperand {
   enum Role { kInput, kOutput, kTotal, kScratch } role;
   UoDType dtype;
-  // For a Total: adds a partial sum to the result, with what earlier additions `lost`.
+  // For a Total: adds a partial sum to the result. `lost` carries the rounding error (Kahan).
   void (*add)(char* partial, char* lost, char* result, int64_t width);
 };
 
@@ -103,7 +103,7 @@ struct RowFunction<void (*)(P...)> {
   template <class Function, size_t... k>
   static UO_INLINE void call(const Function& function, const RowRun& run, int64_t rows,
                              std::index_sequence<k...>) {
-    // Copies, which the compiler knows that no store of the function's can change.
+    // Local copies, so the compiler knows that the function's stores cannot change them.
     char* data[] = {run.data[k]...};
     const int64_t step[] = {run.step[k]...}, width[] = {run.width[k]...},
                   ahead[] = {run.ahead[k]...};
@@ -170,7 +170,7 @@ class RowDriver {
     first_.data[k] = static_cast<char*>(tensor.raw_data());
     first_.step[k] = step;
     first_.width[k] = width;
-    // A result is dense, and is written in one pass. A whole row ahead would crowd the cache.
+    // A result is dense and written in one pass. Prefetching a whole row ahead would waste cache.
     const int64_t ahead = operands_[k].role == RowOperand::kOutput
                               ? kPrefetchBytes
                               : bytes_ahead(step, width * element_size(k));
@@ -184,7 +184,8 @@ class RowDriver {
     first_.width[k] = first_.width[0];
   }
 
-  // A function passes over its row several times, so memory is kept busy with a later row.
+  // The prefetch distance for an input. A function makes several passes over its row, so a later
+  // row is prefetched meanwhile.
   static int64_t bytes_ahead(int64_t step, int64_t row_bytes) {
     constexpr int64_t kCachedBytes = 128 << 10;
     if (row_bytes > kCachedBytes) return kPrefetchBytes;
@@ -232,12 +233,13 @@ class RowDriver {
     });
   }
 
-  // Rows are summed in blocks whose size depends on the shape alone, and the blocks are added to
-  // the result in order, so the threads change no bit of it. They take a few blocks each at a
-  // time, which bounds the scratch of each at one row, or 16 KiB if that is more.
+  // Rows are summed in blocks whose size depends only on the shape, and the blocks are added to the
+  // result in order. So the result is bit-identical for any number of threads. Each thread takes
+  // only a few blocks at a time, which limits its scratch to one row or 16 KiB, whichever is
+  // larger.
   void run_with_totals(const Context& context) const {
     const int64_t rows = rows_.size();
-    // The rounding errors within blocks of this size add up to less than that of the result.
+    // With this block size, the rounding errors in all blocks add up to less than the result's own.
     const int64_t block = rows > 1024 ? static_cast<int64_t>(__builtin_sqrt(rows)) : 32;
     const int64_t blocks = ceil_div(rows, block);
     const int64_t each = total_bytes_ < 16384 ? 16384 / total_bytes_ : 1;
@@ -306,9 +308,9 @@ extern template void run_row_driver(const Context&, RowLoop, const void*, const 
 
 }  // namespace detail
 
-// Calls `function` for each row of the first tensor, with the matching row of every tensor. The
-// last `row_dims` dimensions of a tensor are its row, which may have a length of its own; the
-// dimensions before those are broadcast to the first tensor's. The parameter says what it gets:
+// Calls `function` for each row of the first tensor, with the matching row of every tensor. A row
+// is the last `row_dims` dimensions of a tensor, and its length may differ between tensors. The
+// leading dimensions are broadcast to the first tensor's. Each parameter's type says what it gets:
 //
 //   uo::Row<const T>   a dense row of an input, whatever its strides
 //   uo::Row<T>         a row of a result

@@ -1,6 +1,7 @@
-// Writing past the cache, which saves reading each line of a large result before it is overwritten.
+// Streaming stores, which bypass the cache. An ordinary store first reads the cache line that it
+// overwrites, which is wasted work for a large result.
 //
-// An AArch64 core sees such a run of stores for itself, so there these are ordinary ones.
+// An AArch64 core detects a long run of stores by itself, so ordinary stores are used there.
 #ifndef UNIFIED_OPS_KERNEL_STREAMING_H_
 #define UNIFIED_OPS_KERNEL_STREAMING_H_
 
@@ -18,12 +19,12 @@ constexpr bool kCanStream = true;
 constexpr bool kCanStream = false;
 #endif
 
-// From `place` to the start of the next line, or zero if it is one.
+// The bytes from `place` to the next cache line boundary, or zero if `place` is on one.
 UO_INLINE int64_t bytes_to_line(const void* place) {
   return -reinterpret_cast<uintptr_t>(place) % kLineBytes;
 }
 
-// A line that is only partly streamed is slow, so a short run must be of whole ones.
+// Streaming part of a cache line is slow, so a short run must consist of whole lines.
 UO_INLINE bool can_stream(const void* to, int64_t bytes) {
   return bytes_to_line(to) == 0 && (bytes % kLineBytes == 0 || bytes > 256 * kLineBytes);
 }
@@ -52,7 +53,7 @@ UO_INLINE void stream(void* to, const void* from) {
 template <Order kOrder, class C, class T, class P>
 UO_INLINE void stream_pair(T* to, P pair) {
   constexpr int kBytes = 2 * kLanes<C> * sizeof(T);
-  // In the pieces that store_pair writes, so that they stay in registers.
+  // Stream the same pieces that store_pair writes, so that they stay in registers.
   constexpr bool kIsOnePiece = (std::is_same_v<T, int8_t> && std::is_same_v<C, float>) ||
                                (std::is_same_v<T, BFloat16> && kOrder == Order::kAlternate);
   constexpr int kPiece = kIsOnePiece ? kBytes : kBytes / 2;
@@ -66,7 +67,7 @@ UO_INLINE void stream_pair(T* to, P pair) {
   }
 }
 
-// Other threads see what this one has streamed only after a fence, which the destructor is.
+// Other threads see streamed data only after a fence. The destructor issues that fence.
 class Streaming {
  public:
   explicit Streaming(bool is_on) : is_on_(is_on) {}

@@ -8,8 +8,9 @@
 #define UO_ISA 0
 #endif
 
-// One source is linked once for each instruction set. Each build has a namespace of its own, or the
-// linker would merge their inline functions and run AVX-512 code on a CPU that lacks it.
+// Each source file is compiled once per instruction set, and all builds are linked together. Each
+// build needs its own namespace, or the linker would merge their inline functions and run AVX-512
+// code on a CPU that lacks it.
 #if defined(__CUDACC__)
 #define UO_ISA_NAMESPACE nvcc
 #elif UO_ISA == 2
@@ -20,8 +21,8 @@
 #define UO_ISA_NAMESPACE baseline
 #endif
 
-// GCC 9 fails to compile such a function inside one that is flattened, as the loops are. With
-// no optimisation, inlining would only make a build slow and hard to debug.
+// GCC 9 cannot compile an always_inline function inside a flattened one, and the loops are
+// flattened. Without optimisation, forced inlining would only make a build slow and hard to debug.
 #if defined(__OPTIMIZE__) && (defined(__clang__) || __GNUC__ >= 10)
 #define UO_INLINE_LAMBDA __attribute__((always_inline))
 #else

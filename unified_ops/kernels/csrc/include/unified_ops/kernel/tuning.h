@@ -1,4 +1,4 @@
-// What the loops do differently for the CPU's sake, as measured on Zen 3, Zen 4 and Skylake.
+// CPU-specific settings of the loops, measured on Zen 3, Zen 4 and Skylake.
 #ifndef UNIFIED_OPS_KERNEL_TUNING_H_
 #define UNIFIED_OPS_KERNEL_TUNING_H_
 
@@ -13,7 +13,7 @@ namespace detail {
 // How far ahead of a loop a stream of memory is prefetched.
 constexpr int64_t kPrefetchBytes = 2048;
 
-// A call that touches more is served by the last cache, or by memory.
+// A call that touches more bytes than this reads from the last-level cache or from memory.
 constexpr int64_t kInnerCacheBytes = 2 << 20;
 
 inline bool is_amd() {
@@ -24,12 +24,12 @@ inline bool is_amd() {
 #endif
 }
 
-// The distance for a single pass over data that is in a cache. A Zen 4 follows it best unaided, and
-// a prefetch of the line in hand costs nothing.
+// The prefetch distance for one pass over cached data. A Zen 4 is fastest with only its hardware
+// prefetcher. Distance 0 prefetches the current line, which costs nothing.
 inline int64_t cached_prefetch_bytes() { return UO_ISA == 2 && is_amd() ? 0 : kPrefetchBytes; }
 
-// Whether parts of such a pass should take turns. That speeds up a Zen 3, slows a Zen 4, and can
-// nearly halve the speed of a Skylake.
+// Whether such a pass should alternate between parts of the data. That speeds up a Zen 3, slows a
+// Zen 4, and can nearly halve the speed of a Skylake.
 inline bool interleaves() { return UO_ISA != 2 && is_amd(); }
 
 }  // namespace detail

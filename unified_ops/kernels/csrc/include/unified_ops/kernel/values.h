@@ -135,7 +135,7 @@ class Tensor {
   int64_t numel_ = 1;
 };
 
-// A number that keeps the kind it was given as, so that a large integer loses no digits.
+// An int, float or bool that keeps its original kind, so that a large integer loses no digits.
 class Scalar {
  public:
   explicit Scalar(const UoValue& raw) : raw_(raw) {}

@@ -1,8 +1,8 @@
 // Vectors as wide as the instruction set's registers, by the compiler's vector extensions.
 //
-// Arithmetic, comparisons, `mask ? a : b` and `v[i]` come with the language. The functions here are
-// what it lacks. On x86 they call the compiler's built-ins, because <immintrin.h> takes as long to
-// parse as a kernel takes to compile.
+// The compiler provides arithmetic, comparisons, `mask ? a : b` and `v[i]`. This file adds the
+// rest. On x86 it calls the compiler's built-ins, because <immintrin.h> takes as long to parse as a
+// kernel takes to compile.
 #ifndef UNIFIED_OPS_KERNEL_VECTOR_H_
 #define UNIFIED_OPS_KERNEL_VECTOR_H_
 
@@ -41,7 +41,7 @@ using Vec = typename detail::VectorOf<T, N>::type;
 template <class V>
 using Lane = std::decay_t<decltype(std::declval<V>()[0])>;
 
-// What comparing two V gives: all ones in a lane where it holds.
+// The result of comparing two V. A lane is all ones where the comparison is true.
 template <class V>
 using Mask = decltype(std::declval<V>() < std::declval<V>());
 
@@ -100,8 +100,8 @@ UO_INLINE bool any(M mask) {
 #endif
 }
 
-// a * b + c, rounded once where the CPU can. Kernels are compiled so that nothing else is fused,
-// which makes a loop and its tail round alike.
+// a * b + c, rounded once if the CPU has FMA. Kernels are compiled so that no other expression is
+// fused, so a loop and its tail round the same way.
 template <class V, class = Lane<V>>
 UO_INLINE V fma(V a, V b, V c) {
   if constexpr (detail::kIsFloatVector<V>) {

@@ -1,4 +1,4 @@
-// Walking several strided tensors in step: the part of the drivers that knows no dtype.
+// Iteration over several strided tensors together: the dtype-independent part of the drivers.
 #ifndef UNIFIED_OPS_KERNEL_WALK_H_
 #define UNIFIED_OPS_KERNEL_WALK_H_
 
@@ -17,7 +17,8 @@ inline void require_dtype_of(const Tensor& model, const Tensor& tensor) {
   }
 }
 
-// The CPU's drivers would crash on a device's memory. A plugin's own device may use the host's.
+// The CPU drivers would crash on device memory. Devices added by plugins are let through, because
+// they may use host memory.
 inline void require_host_memory(const Tensor& tensor) {
   const int32_t type = tensor.device().type;
   if (type == UO_DEVICE_ASCEND || type == UO_DEVICE_CUDA || type == UO_DEVICE_XPU) {
@@ -27,8 +28,8 @@ inline void require_host_memory(const Tensor& tensor) {
 }
 
 // Visits the indices of some dimensions in row-major order, as runs along the innermost one.
-// Dimensions are counted from the last, as broadcasting lines them up, and those that all tensors
-// cross with a single stride are merged.
+// Dimensions are counted from the last, as in broadcasting. Adjacent dimensions are merged if every
+// tensor can cross them with a single stride.
 class Walk {
  public:
   // Over dimensions `inner` up to `outer` of `domain`, to which each tensor is broadcast.
@@ -66,12 +67,12 @@ class Walk {
   }
 
   int64_t size() const { return size_; }
-  // The dimensions that are left after merging. The first is that of a run.
+  // The number of dimensions left after merging. Runs go along dimension 0.
   int ndim() const { return ndim_; }
   int64_t length(int d) const { return shape_[d]; }
-  // For each tensor, the bytes from one index of such a dimension to the next.
+  // Each tensor's stride in bytes along merged dimension `d`.
   const int64_t* steps(int d = 0) const { return strides_[d]; }
-  // Whether tensor `k`, of such elements, is one gapless run.
+  // Whether tensor `k` is a single run with no gaps.
   bool is_dense(int k, int64_t element_size) const {
     return size_ <= 1 || (ndim_ == 1 && strides_[0][k] == element_size);
   }

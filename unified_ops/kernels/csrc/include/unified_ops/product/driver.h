@@ -1,6 +1,6 @@
-// Chooses the way to compute each product, and shares its blocks among the threads.
+// Chooses an algorithm for each product, and divides the product's blocks among the threads.
 //
-// How one element is summed depends on the shapes and strides alone, never on the blocks.
+// The order in which an element is summed depends only on shapes and strides, never on the blocks.
 #ifndef UNIFIED_OPS_PRODUCT_DRIVER_H_
 #define UNIFIED_OPS_PRODUCT_DRIVER_H_
 
@@ -21,7 +21,7 @@ struct Job {
   RunBlock run;
   Block whole;
   int64_t height, width;
-  int64_t end;  // The number of blocks up to its last, over all jobs.
+  int64_t end;  // The number of blocks in this job and all earlier jobs.
 };
 
 inline void check_product(const Product& p) {
@@ -66,7 +66,7 @@ inline void run_int4_dots(const Product& product, Block block, Scratch& scratch)
     ManyRows<FloatUnit<float>>::run(product, block, scratch);
 }
 
-// These two give null for a product that they do not take.
+// for_dots and for_weighted return null for a product that their algorithm does not support.
 inline RunBlock for_dots(const Product& product) {
   if (product.left.dtype == UO_INT8) {
 #if UO_HAS_DOT_UNITS && defined(__aarch64__)
@@ -141,12 +141,13 @@ class Schedule {
             std::min(column + job.width, whole.end_column)};
   }
 
-  // The size of equal parts of at most `most`, as many as a multiple of `shares`.
+  // Splits `size` into equal parts of at most `most`, whose count is a multiple of `shares`.
+  // Returns the size of a part, rounded up to `unit`.
   static int64_t part_of(int64_t size, int64_t most, int64_t shares, int64_t unit) {
     return round_up(ceil_div(size, round_up(ceil_div(size, most), shares)), unit);
   }
 
-  // `shares` is the number of threads that it should keep busy.
+  // `shares` is the number of threads that this product should keep busy.
   void add(const Product& product, int64_t shares) {
     Block whole{0, product.left.rows, 0, product.right.columns};
     const bool is_along = right_factor(product).is_read_along();
@@ -166,7 +167,7 @@ class Schedule {
             {&product, run, even, whole.rows(), part_of(even.columns(), most, shares, kUnit), 0});
       if (!whole.columns()) return;
     }
-    // In terms of strips and panels.
+    // In `own`, rows are the dimension packed into strips, and columns the one packed into panels.
     const Block own = is_along ? whole.transposed() : whole;
     const int64_t unit = kPanelVectors * kFloatLanes;
     const bool splits_panels = own.rows() < own.columns();
@@ -191,7 +192,7 @@ class Schedule {
 
 }  // namespace detail
 
-// The kernel library compiles this once, and a plugin in each file that includes it.
+// The kernel library compiles this once. A plugin compiles it in each file that includes it.
 #if !defined(UO_EXTERN_DRIVERS)
 inline
 #endif

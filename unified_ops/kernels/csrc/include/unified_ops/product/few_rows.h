@@ -1,5 +1,5 @@
-// Products with a few rows, as in decoding. They are bound by memory, so the right factor goes from
-// there straight into registers, once and in long runs.
+// Products with a few rows, as in decoding. They are limited by memory bandwidth, so the right
+// factor is read once, in long runs, straight into registers.
 #ifndef UNIFIED_OPS_PRODUCT_FEW_ROWS_H_
 #define UNIFIED_OPS_PRODUCT_FEW_ROWS_H_
 
@@ -12,7 +12,8 @@ namespace detail {
 constexpr int64_t kFewRows = 8;
 constexpr int64_t kStreamAheadBytes = 512;
 
-// Calls `body(count, first)` for parts of `rows` rows. A count is a constant: kMost, 2 or 1.
+// Splits `rows` rows into groups, and calls `body(count, first)` for each. `count` is a
+// compile-time constant: kMost, 2 or 1.
 template <int kMost, class Body>
 UO_INLINE void in_row_groups(int64_t rows, Body body) {
   int64_t row = 0;
@@ -34,7 +35,7 @@ typename Unit::Element* read_left(const Matrix& left, int64_t stride, Scratch& s
   return rows;
 }
 
-// The scales of a block's columns, with `scale.rows` of them in a row for each.
+// Reads the scales of a block's columns. Each column's `scale.rows` scales are consecutive.
 inline float* read_group_scales(const Matrix& scale, Block block, Scratch& scratch) {
   const Matrix rows = scale.transposed().rows_between(block.first_column, block.end_column);
   float* const values = scratch.take<float>(rows.rows * rows.columns + kFloatLanes);
@@ -49,15 +50,15 @@ inline float* read_group_scales(const Matrix& scale, Block block, Scratch& scrat
   return values;
 }
 
-// Several columns of a right factor that has the inner dimension along its memory. They are far
-// apart, so that each is followed in memory by the next one of its own stream.
+// Reads several columns at once from a right factor that is contiguous along the inner dimension.
+// The block's columns are split into kStreams ranges, so each stream reads memory sequentially.
 template <int kStreams>
 class Streams {
  public:
   Streams(const Matrix& right, Block block) : right_(right), block_(block) {}
 
   int64_t length() const { return ceil_div(block_.columns(), kStreams); }
-  // Within the block. At the end, some streams repeat the last column.
+  // The column's index in the block. Streams that run past the end repeat the last column.
   int64_t column(int stream, int64_t index) const {
     return std::min(stream * length() + index, block_.columns() - 1);
   }
@@ -92,7 +93,8 @@ UO_INLINE void in_steps(std::array<const char*, kStreams> starts, int64_t begin,
   add(starts, 0);
 }
 
-// For such a right factor of T: each sum is a dot product, along the lanes.
+// For a right factor of T that is contiguous along the inner dimension. Each element of the result
+// is a dot product, vectorised along that dimension.
 template <class Unit, class T>
 class Dots {
   using Element = typename Unit::Element;
@@ -175,8 +177,9 @@ class Dots {
   Sum* const sums_;
 };
 
-// For a right factor of T with dense rows: a few of them at a time are weighted, and added to the
-// sums. An int8 left factor goes through float32 too, which is exact for so few terms.
+// For a right factor of T with dense rows. A few of its rows at a time are multiplied by elements
+// of the left factor, and added to the sums. An int8 left factor is also computed in float32, which
+// is exact for so few terms.
 template <class T, class Sum>
 class Weighted {
   using Unit = FloatUnit<float>;

@@ -1,9 +1,9 @@
-// A few rows times int4 weights that have the inner dimension along their memory.
+// A few rows times int4 weights that are contiguous along the inner dimension.
 //
-// A vector of words holds eight values in each lane. They are taken out one place at a time, and
-// the left factor is laid out to match. A value is masked where it lies and not shifted down: the
-// left factor is divided by that power of 16 instead. The values are first made unsigned by adding
-// 8, so each lane's sum starts at -8 times the sum of its part of the left factor.
+// Each 32-bit lane holds eight int4 values. They are extracted one position at a time, and the left
+// factor is laid out to match. A value is masked in place instead of being shifted down, and the
+// left factor is divided by the matching power of 16. The values are first made unsigned by adding
+// 8. To cancel that, each lane's sum starts at -8 times the sum of its part of the left factor.
 #ifndef UNIFIED_OPS_PRODUCT_INT4_DOTS_H_
 #define UNIFIED_OPS_PRODUCT_INT4_DOTS_H_
 
@@ -22,7 +22,7 @@ class Int4Dots {
   struct Step {
     V places[kPlaces], start;
   };
-  // Where its lanes' scales are: `lanes` counts from the group `first`.
+  // The scale groups of one vector of words: lane i uses group `first + lanes[i]`.
   struct Groups {
     Vec<int> lanes;
     int64_t first;
@@ -33,8 +33,8 @@ class Int4Dots {
     return !product.offset && (scales_last(product) || product.group_size % kPlaces == 0);
   }
 
-  // Gives false, and does nothing, for a left factor that is not finite or is near the limits of
-  // float32. The 8 that is added and taken off again would spoil its sums.
+  // Returns false, and writes nothing, if the left factor is not finite or is near the limits of
+  // float32. Adding 8 and subtracting it again would give wrong sums for such values.
   static bool run(const Product& product, Block block, Scratch& scratch) {
     Int4Dots work(product, block, scratch);
     if (!work.lay_out(product, scratch)) return false;

@@ -1,6 +1,6 @@
 // Reads part of a matrix's row in the type that a unit takes, and writes part of a result's row.
 //
-// A line in our own memory has room for one more vector, and reading may fill that with zeros.
+// A line in our own buffers has room for one extra vector, which a read may fill with zeros.
 #ifndef UNIFIED_OPS_PRODUCT_LINES_H_
 #define UNIFIED_OPS_PRODUCT_LINES_H_
 
@@ -71,7 +71,7 @@ UO_INLINE Vec<typename Unit::Lane> load_operands(const char* from) {
   }
 }
 
-// Calls `body(T{})` for the type of a matrix that is no float64.
+// Calls `body(T{})` with the matrix's element type. float64 is not supported.
 template <class Body>
 UO_INLINE void dispatch_stored(UoDType dtype, Body&& body) {
   if (dtype == UO_INT4) return body(Int4{});
@@ -128,8 +128,8 @@ void read_line(const Matrix& matrix, int64_t row, int64_t column, int64_t count,
   }
 }
 
-// Memory of one thread's own, which it keeps from call to call: mapping it afresh would take longer
-// than a small product does. All that it gives is good until the next `reset`.
+// Per-thread memory that is kept between calls, because mapping it again would take longer than a
+// small product. Pointers from `take` are valid until the next `reset`.
 class Scratch {
  public:
   static Scratch& of_this_thread() {
@@ -162,7 +162,7 @@ class Scratch {
   int64_t size_ = 0, used_ = 0, needed_ = 0;
 };
 
-// Whether the scale is the same all along the inner dimension, and so can wait for the sums.
+// Whether the scale is constant along the inner dimension, so it can be applied after summing.
 inline bool scales_last(const Product& product) {
   return !product.offset && (product.group_size == 0 || product.group_size >= product.right.rows);
 }
@@ -178,7 +178,7 @@ class Finisher {
         scale_(line(scales ? product.scale : Matrix(), scratch)),
         bias_(line(product.bias, scratch)) {}
 
-  // `sums` may be read up to a whole vector.
+  // `sums` must be readable up to the end of its last vector.
   template <class Sum>
   void write_row(int64_t row, const Sum* sums) const {
     C gain[kLanes<C>] = {1};

@@ -1,8 +1,9 @@
-// A product that is bound by arithmetic, in blocks that stay in the caches. It takes any factors.
+// A compute-bound product, done in blocks that stay in the caches. It supports any factors.
 //
-// One factor is packed into panels, whose rows lie along the lanes. The other is read in strips,
-// whose elements are broadcast one by one. A weight with the inner dimension along its rows takes
-// the second part, so that it is never transposed; the block of the result is transposed instead.
+// One factor is packed into panels, with its rows across the vector lanes. The other is read in
+// strips, and its elements are broadcast one at a time. A weight that is contiguous along the inner
+// dimension is read in strips, so that it is never transposed. The block of the result is
+// transposed instead.
 #ifndef UNIFIED_OPS_PRODUCT_MANY_ROWS_H_
 #define UNIFIED_OPS_PRODUCT_MANY_ROWS_H_
 
@@ -14,7 +15,7 @@ namespace detail {
 
 constexpr int kStripRows = 6;
 constexpr int kPanelVectors = kHas32Registers ? 4 : 2;
-// The packed panels of a block fill half of a small second cache.
+// The packed panels of a block fill half of a small L2 cache.
 constexpr int64_t kPanelBytes = 256 << 10;
 
 inline Factor right_factor(const Product& product) {
@@ -32,10 +33,11 @@ class ManyRows {
   using Real = std::conditional_t<std::is_same_v<Sum, double>, double, float>;
   static constexpr int kSide = kLanes<Lane>, kDepth = Unit::kDepth;
   static constexpr int64_t kPanel = kPanelVectors * kSide;
-  // A factor that is read across is packed for several strips at once, in whole vectors.
+  // A factor that is not contiguous along the inner dimension is packed several strips at a time,
+  // in whole vectors. kSheet is the number of rows packed at once.
   static constexpr int64_t kSheet = kSide > 8 ? 48 : 24;
   static constexpr int64_t kStripStride = kChunk + kLineBytes / sizeof(Lane);
-  static constexpr int kRun = 16;  // So many lanes are summed between two prefetches.
+  static constexpr int kRun = 16;  // The number of lanes summed between two prefetches.
 
  public:
   static void run(const Product& product, Block block, Scratch& scratch) {
@@ -73,7 +75,7 @@ class ManyRows {
         strip_(scratch.take<Lane>(kSheet * kStripStride)),
         sums_(scratch.take<Sum>((block.rows() + kSheet) * stride_)) {}
 
-  // Chunks are of one length, which depends on nothing but the inner dimension.
+  // The length of every chunk. It depends only on the inner dimension.
   static int64_t chunk_for(int64_t lanes) {
     return lanes ? round_up(ceil_div(lanes, ceil_div(lanes, kChunk)), kRun) : kRun;
   }
@@ -195,7 +197,7 @@ class ManyRows {
     static_cast<void>(starts);
   }
 
-  // For sums that are the transpose of the result's block.
+  // Writes the result when the sums hold the transpose of its block.
   void write_columns(const Finisher<Real>& finisher, Scratch& scratch) const {
     const int64_t length = round_up(block_.rows(), kSide) + kSide;
     Sum* const lines = scratch.take<Sum>(kSide * length);

@@ -10,8 +10,8 @@ inline namespace UO_ISA_NAMESPACE {
 
 // A borrowed matrix. Its steps count elements.
 //
-// A matrix of UO_INT4 has eight signed values in each int32, lowest bits first. They lie along its
-// rows, or down its columns if `packs_columns`, and its steps count those words.
+// A UO_INT4 matrix packs eight signed values into each int32, lowest bits first. The values are
+// packed along its rows, or down its columns if `packs_columns`. Its steps count int32 words.
 struct Matrix {
   void* data = nullptr;
   UoDType dtype = 0;
@@ -31,7 +31,7 @@ struct Matrix {
     if (index) data = static_cast<char*>(data) + index * tensor.stride(-3) * item_size();
   }
 
-  // A matrix that is left out of a product has no dtype.
+  // False for an optional matrix that was left out of a product. Such a matrix has no dtype.
   explicit operator bool() const { return dtype != 0; }
   int64_t item_size() const { return dtype == UO_INT4 ? 4 : UO_DTYPE_BITS(dtype) / 8; }
 
@@ -43,7 +43,7 @@ struct Matrix {
     return other;
   }
 
-  // A matrix of int32 as the values that are packed along its rows.
+  // Reinterprets an int32 matrix as the int4 values that are packed along its rows.
   Matrix as_int4() const {
     Matrix values = *this;
     values.dtype = UO_INT4;
@@ -52,7 +52,7 @@ struct Matrix {
     return values;
   }
 
-  // Where values are packed, a part must begin with a word.
+  // Along a packed dimension, `begin` must be the first value of a word.
   Matrix rows_between(int64_t begin, int64_t end) const {
     Matrix part = *this;
     part.data = dtype ? address(begin, 0) : nullptr;
@@ -63,7 +63,7 @@ struct Matrix {
     return transposed().rows_between(begin, end).transposed();
   }
 
-  // That of the element, or of the word that holds it.
+  // The address of an element. For int4, the address of the word that holds it.
   char* address(int64_t row, int64_t column) const {
     if (dtype == UO_INT4) (packs_columns ? row : column) >>= 3;
     return static_cast<char*>(data) + (row * row_step + column * column_step) * item_size();
@@ -76,8 +76,8 @@ struct Matrix {
 
 // result = row_scale * (left @ ((right + offset) * scale)) + bias, rounded once.
 //
-// `left` is floating-point, and `right` is floating-point, int8 or int4: the sums are then in
-// float32, or in float64 for such a `left`. Or both are int8, and the sums are exact in int32.
+// If `left` is floating-point, `right` may be floating-point, int8 or int4. The sums are then in
+// float32, or in float64 if `left` is float64. If both are int8, the sums are exact in int32.
 struct Product {
   Matrix left, right;
   Matrix result;  // Floating-point, with dense rows.
@@ -85,8 +85,8 @@ struct Product {
   // The rest may be left out, and are floating-point.
   Matrix bias = {};       // One row.
   Matrix row_scale = {};  // One column.
-  // One row for each `group_size` rows of `right`. With a size of 0, one row serves them all. An
-  // int8 `left` takes neither groups nor an offset.
+  // One row for each `group_size` rows of `right`. If `group_size` is 0, one row applies to all.
+  // With an int8 `left`, neither groups nor an offset are supported.
   Matrix scale = {}, offset = {};
   int64_t group_size = 0;
 };

@@ -9,13 +9,13 @@ inline namespace UO_ISA_NAMESPACE {
 namespace detail {
 
 // The most lanes of the inner dimension that are summed in registers. The rounding error of a sum
-// grows with its length, and a strip of this length stays in the first cache.
+// grows with its length, and a strip of this length fits in the L1 cache.
 constexpr int64_t kChunk = 256;
 // The most rows of a factor that are read across at once.
 constexpr int64_t kWidestBlock = 256;
 
-// Either factor, with the inner dimension along its rows. So are its scales, if it is to be
-// dequantised as it is read.
+// Either factor, viewed so that each row runs along the inner dimension. A factor that is
+// dequantised as it is read also has `scale` and `offset`, viewed the same way.
 struct Factor {
   Matrix values, scale = {}, offset = {};
   int64_t group_size = 0;
@@ -40,7 +40,7 @@ class Packer {
         lines_(scratch.take<Lane>(kSide * kLine)),
         scales_(scratch.take<Lane>(2 * kLine)) {}
 
-  // `count` elements of a row from `inner` on, which is at most a chunk.
+  // Reads `count` elements of a row, starting at `inner`. `count` is at most one chunk.
   void read_along(int64_t row, int64_t inner, int64_t count, Lane* to) const {
     read_line<Unit>(factor_.values, row, inner, count, reinterpret_cast<Element*>(to));
     if constexpr (kDepth == 1) {
@@ -98,7 +98,7 @@ class Packer {
         std::memset(static_cast<void*>(line(depth)), 0, round_up(rows, kSide) * sizeof(Element));
         continue;
       }
-      // Lines are short and far apart, so the CPU would not fetch them ahead by itself.
+      // The lines are short and far apart, so the hardware prefetcher would miss them.
       const char* next = across_.address(inner + depth + kAhead, first);
       for (int64_t at = 0; at < rows * UO_DTYPE_BITS(across_.dtype) / 8; at += kLineBytes) {
         __builtin_prefetch(next + at);

@@ -1,8 +1,8 @@
 // The instructions that multiply and add, and the tile of registers that every product runs in.
 //
 // A unit's lane holds `kDepth` consecutive `Element`s of the inner dimension, and its `step` adds
-// their dot product to a lane of sums. The optional instructions are in assembly, so that no other
-// code is compiled for a CPU that has them.
+// their dot product to a lane of sums. Instructions that only some CPUs have are written in
+// assembly, so that the compiler does not use them in any other code.
 #ifndef UNIFIED_OPS_PRODUCT_UNITS_H_
 #define UNIFIED_OPS_PRODUCT_UNITS_H_
 
@@ -47,7 +47,7 @@ struct FloatUnit : UnitOf<C, C, C> {
   static UO_INLINE Vec<C> step(Vec<C> a, Vec<C> b, Vec<C> sums) { return fma(a, b, sums); }
 };
 
-// For int8 on any CPU. The instruction for bytes that x86 has without VNNI would saturate.
+// For int8 on any CPU. Bytes are widened, because x86's byte multiply saturates without VNNI.
 struct Int16Unit : UnitOf<int16_t, uint32_t, int32_t> {
   static UO_INLINE Vec<int32_t> step(Bits a, Bits b, Vec<int32_t> sums) {
 #if UO_ISA == 2
@@ -61,7 +61,7 @@ struct Int16Unit : UnitOf<int16_t, uint32_t, int32_t> {
     sums = vpadalq_s16(sums, vmulq_s16((int16x8_t)a, (int16x8_t)b));
 #endif
 #if defined(__x86_64__)
-    asm("" : "+v"(sums));  // Or the compiler multiplies ahead, and runs out of registers.
+    asm("" : "+v"(sums));  // Stops the compiler from multiplying ahead and spilling registers.
 #endif
     return sums;
   }
@@ -72,8 +72,8 @@ struct Int16Unit : UnitOf<int16_t, uint32_t, int32_t> {
 struct Int8Unit : UnitOf<int8_t, uint32_t, int32_t> {
   static bool is_present() { return getauxval(AT_HWCAP) >> 20 & 1; }
   static UO_INLINE Vec<int32_t> step(Bits a, Bits b, Vec<int32_t> sums) {
-    // This is `sdot`. To take it by name, the assembler would have to change the whole file's
-    // target.
+    // This is `sdot`, encoded by hand. The assembler accepts the mnemonic only if the whole file's
+    // target is changed.
     asm(".ifndef .Luo_v0\n"
         ".irp "
         "n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
@@ -97,7 +97,7 @@ struct Bfloat16Unit : UnitOf<BFloat16, uint32_t, float> {
 
 #elif UO_HAS_DOT_UNITS
 
-// The registers a to d that CPUID gives for a part of its leaf 7.
+// EAX to EDX of CPUID leaf 7, subleaf `part`.
 inline std::array<unsigned, 4> extended_features(unsigned part) {
   std::array<unsigned, 4> found{};
   __get_cpuid_count(7, 0, &found[0], &found[1], &found[2], &found[3]);
@@ -125,7 +125,7 @@ struct Bfloat16Unit : UnitOf<BFloat16, uint32_t, float> {
 
 #endif
 
-// Asking takes a microsecond or more in a virtual machine, so the answer is kept.
+// The query takes a microsecond or more in a virtual machine, so the answer is cached.
 template <class Unit>
 bool has_unit() {
   static const bool is_present = Unit::is_present();
@@ -137,7 +137,7 @@ template <class Unit, int kRows, int kColumns>
 struct Tile {
   Vec<typename Unit::Sum> sums[kRows][kColumns] = {};
 
-  // Adds `left(row)` times `right(column)` to each. It asks for each operand once.
+  // Adds `left(row)` times `right(column)` to each sum. Each operand is loaded only once.
   template <class Left, class Right>
   UO_INLINE void add(Left left, Right right) {
     Vec<typename Unit::Lane> rights[kColumns];
@@ -180,8 +180,8 @@ UO_INLINE void zip_rows(V* rows, int gap, Mask<V> low, int high) {
   for (int i = 0; i < kCount; ++i) rows[i * gap] = next[i];
 }
 
-// Exchanges the rows and columns of a square of vectors. It goes within 16 bytes first, and then
-// across them, since x86 has cheap instructions for just those two.
+// Transposes a square of vectors. It shuffles within 16-byte parts first, and then shuffles whole
+// parts, because x86 has cheap instructions for exactly those two steps.
 template <class V>
 UO_INLINE void transpose(V (&square)[kLanesOf<V>]) {
   constexpr int kSide = kLanesOf<V>, kPart = 16 / sizeof(Lane<V>), kParts = kSide / kPart;

@@ -1,4 +1,4 @@
-// `for_each_element` on a GPU. It allocates nothing and waits for nothing, so a graph can hold it.
+// `for_each_element` on a GPU. It never allocates or synchronises, so a CUDA graph can capture it.
 #ifndef UNIFIED_OPS_KERNEL_CUDA_ELEMENT_DRIVER_H_
 #define UNIFIED_OPS_KERNEL_CUDA_ELEMENT_DRIVER_H_
 
@@ -17,7 +17,7 @@ constexpr int kBlockThreads = 128;
 constexpr int kPackBytes = 16;
 constexpr int kTurns = 4;
 
-// Where the items of kCount tensors lie, the result last. An item is a pack or an element.
+// The layout of the items of kCount tensors, with the result last. An item is a pack or an element.
 template <int kCount>
 struct Items {
   char* bases[kCount];
@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   constexpr int kInputs = sizeof...(kInput);
   using V = Vec<Compute<T>>;
   const uint64_t first = uint64_t{blockIdx.x} * (kBlockThreads * kEach) + threadIdx.x;
-  // All is read before anything is written, so that the loads are in flight together.
+  // Read everything before writing anything, so that the loads overlap.
   Pack<T, kWidth> inputs[kEach][kInputs];
   char* results[kEach];
 #pragma unroll
@@ -99,7 +99,7 @@ void launch_elements(cudaStream_t stream, const Function& function, const Items<
       <<<static_cast<unsigned>(blocks), kBlockThreads, 0, stream>>>(function, items);
 }
 
-// A call's elements: those that go in whole packs, and the others. Either part may be empty.
+// Splits a call's elements into whole packs and single elements. Either part may be empty.
 template <int kCount>
 struct Division {
   Items<kCount> packs, singles;
@@ -127,7 +127,7 @@ struct Division {
   }
 
  private:
-  // Fewer elements are not worth a second launch for those that no pack holds.
+  // Leftover elements need a second launch. Below this size, packing does not repay that cost.
   static constexpr uint64_t kWorthSplitting = 1 << 20;
 
   bool can_pack(int64_t element_size) const {

@@ -14,17 +14,18 @@ namespace detail {
 
 inline void check_cuda(cudaError_t code) {
   if (code == cudaSuccess) return;
-  cudaGetLastError();  // Or the next launch would be blamed for it.
+  cudaGetLastError();  // Clear the error, or the next launch would report it.
   fail(UO_RUNTIME_ERROR, "the CUDA launch failed: %s (%s)", cudaGetErrorString(code),
        cudaGetErrorName(code));
 }
 
-// Makes a GPU this thread's current one for a while.
+// Makes a GPU the thread's current device, and restores the previous one on destruction.
 class CurrentGpu {
  public:
   explicit CurrentGpu(int index) : index_(index) {
     check_cuda(cudaGetDevice(&before_));
-    // Also for the same index: a new thread has no context, and the driver's functions need one.
+    // Set it even if the index is unchanged: a new thread has no context, and the driver's
+    // functions need one.
     check_cuda(cudaSetDevice(index));
   }
   CurrentGpu(const CurrentGpu&) = delete;
@@ -45,7 +46,7 @@ struct OnGpu {
   long long operator()(void* erased) {
     const auto stream = static_cast<cudaStream_t>(erased);
     const CurrentGpu current(index);
-    cudaGetLastError();  // What an earlier call left when it threw is not this one's.
+    cudaGetLastError();  // Clear any error left by an earlier call that threw.
     long long code = 0;
     if constexpr (std::is_void_v<decltype(work(stream))>) {
       work(stream);

@@ -1,4 +1,4 @@
-// The elementary functions of math.h, by CUDA's own, which are within 2 ulp in float32.
+// The functions of math.h, implemented with CUDA's functions, which are within 2 ulp in float32.
 #ifndef UNIFIED_OPS_KERNEL_CUDA_MATH_H_
 #define UNIFIED_OPS_KERNEL_CUDA_MATH_H_
 

@@ -1,8 +1,8 @@
 // On a GPU each thread has one element, so a vector has one lane.
 //
-// It behaves as the CPU's vectors do, so that an element function means the same on both: a number
-// takes the lane's type, integers wrap and are never promoted, a comparison gives all ones, and a
-// cast between vectors keeps the bits.
+// It behaves like a CPU vector, so that an element function means the same on both: a scalar
+// operand is converted to the lane's type, integers wrap and are never promoted, a true comparison
+// gives all ones, and a cast between vectors keeps the bits.
 #ifndef UNIFIED_OPS_KERNEL_CUDA_VECTOR_H_
 #define UNIFIED_OPS_KERNEL_CUDA_VECTOR_H_
 

@@ -26,7 +26,7 @@ class _Patch:
 
 
 @functools.cache
-def _method_for(cls: type[nn.Module]) -> Callable[..., Any]:
+def _method_for(cls: Any) -> Callable[..., Any]:
     """One function for all modules of a class, so that they can share a compiled graph."""
 
     def forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

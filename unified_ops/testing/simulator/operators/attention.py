@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -209,7 +209,7 @@ def _dropout_factors(shape: tuple[int, ...], settings: _Settings) -> Value:
     if settings.keep == 1:
         return 1
     if settings.draw is None:
-        kept = np.unpackbits(settings.drop_mask, count=math.prod(shape), bitorder="little")
+        kept = np.unpackbits(settings.drop_mask, count=math.prod(shape), bitorder="little") == 1
     else:
         generator = np.random.default_rng([each % 2**64 for each in settings.draw])
         kept = generator.random(shape) < settings.keep
@@ -316,7 +316,7 @@ def _later_version(
 
             return call
 
-        options = {"empty": (*first.empty, *empty), "workspace": _WORKSPACE}
+        options = {"empty": (*cast(Iterable[str], first.empty), *empty), "workspace": _WORKSPACE}
         operator = builtin(f"{first.name}V{version}", text, **options)(calling(first.maths))
         operator.limits(calling(check))
         return operator

@@ -1,3 +1,5 @@
+import inspect
+import linecache
 import sys
 
 import pytest
@@ -24,6 +26,15 @@ def no_gradient_left_open():
         executor = primitive._pynative_executor
         if executor.grad_flag():
             executor.clear_res()
+
+
+@pytest.fixture
+def source_for_every_frame(monkeypatch):
+    """MindSpore's trace mode reads the line of each caller, and xdist's outer frames have none."""
+    for each in inspect.stack():
+        if each.code_context is None:
+            lines = ["pass\n"] * 100_000
+            monkeypatch.setitem(linecache.cache, each.filename, (0, None, lines, each.filename))
 
 
 @pytest.fixture(params=["numpy", *FRAMEWORKS])

@@ -218,7 +218,7 @@ def test_recomputation_repeats_the_casts(run, turn_on):
     assert_array_equal(gradient.asnumpy(), (np.ones((4, 8)) @ rounded(W).T).astype("float16"))
 
 
-def test_the_trace_mode_records_the_casts():
+def test_the_trace_mode_records_the_casts(source_for_every_frame):
     layer = auto(Layer(ours.matmul))
 
     @ms.jit(capture_mode="trace")

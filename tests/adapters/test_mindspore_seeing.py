@@ -137,6 +137,7 @@ def old_callers(name):
 
 
 @pytest.mark.parametrize("has_kernel", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.usefixtures("source_for_every_frame")
 def test_old_objects_and_compiled_functions_get_the_new_definition(has_kernel, tmp_path):
     name, source, callers = "scale" if has_kernel else "by", tmp_path / "scale.cpp", []
     for factor in 2, 3:

@@ -8,7 +8,8 @@ from unified_ops.testing import conformance_test
 
 ALL = ("numpy", *FRAMEWORKS)
 
-test_built_in_op = conformance_test(BUILT_INS + DELEGATES, frameworks=ALL)
+test_built_in_op_in_numpy = conformance_test(BUILT_INS + DELEGATES, frameworks=["numpy"])
+test_built_in_op = pytest.mark.slow(conformance_test(BUILT_INS + DELEGATES, frameworks=FRAMEWORKS))
 test_plugin_op = conformance_test(ops.CONFORMING, frameworks=ALL)
 
 

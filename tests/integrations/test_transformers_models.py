@@ -113,14 +113,16 @@ def test_several_tokens_after_a_filled_cache(name):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 @every_model
 def test_30_steps_under_autocast_follow_the_stock_losses(name):
     stock, ours = twins(name, fused_loss=list(MODELS).index(name) % 2 == 0)
-    expected = train(stock, 30, torch.bfloat16)
+    # Rounding sends a few tokens to other experts, and large steps would amplify each such change.
+    tolerance, rate = (0.03, 3e-4) if "moe_route" in OPS[name] else (0.01, 1e-3)
+    expected = train(stock, 30, torch.bfloat16, rate)
     assert expected[-1] < 0.92 * expected[0]
-    # Rounding sends a few tokens to other experts. It moves the stock losses by up to 1% too.
-    tolerance = 0.04 if "moe_route" in OPS[name] else 0.01
-    torch.testing.assert_close(train(ours, 30, torch.bfloat16), expected, rtol=tolerance, atol=0)
+    found = train(ours, 30, torch.bfloat16, rate)
+    torch.testing.assert_close(found, expected, rtol=tolerance, atol=0)
 
 
 @every_model

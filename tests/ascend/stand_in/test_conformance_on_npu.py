@@ -17,6 +17,7 @@ TYPICAL = [*OF_EACH_FORM, "dropout", "masked_select", "paged_attention", "quant_
 ON_ACLNN = [name for name in BUILT_INS if definition_of(name).kernels.get("ascend")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_INS)
 def test_conformance(name):
     """PyTorch and MindSpore check every op on their real stacks. Paddle has only the stand-in."""

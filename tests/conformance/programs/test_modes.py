@@ -27,7 +27,8 @@ def workers():
 def test_programs_give_what_native_ops_give(workers, mode):
     words = vocabulary.everything()
     judge = Judge(mode, workers[mode.framework].run, words.modules)
-    count, agreed = 40 if mode.compiler == "eager" else 8, 0
+    # A mode that lacks a feature refuses many programs, so it needs more of them for a fair share.
+    count, agreed = 40 if mode.compiler == "eager" or mode.lacks else 8, 0
     for seed in range(count):
         program = generate(seed, mode, words)
         verdict = judge(program)

@@ -60,7 +60,7 @@ class MindSporeAdapter(Adapter):
         forget_calls()
         # A compiled graph holds the old definition. After this, its next call compiles it again.
         internals.synchronize()
-        mindspore.ms_memory_recycle()
+        _drop_compiled_graphs()
         internals.forget_traces()
 
     def _function(
@@ -158,6 +158,16 @@ def _ours(function: Callable[..., Any]) -> Callable[..., Any]:
     # module has no file. So the function is assigned to such a module.
     function.__module__ = facade.operators("mindspore").__name__
     return function
+
+
+def _drop_compiled_graphs() -> None:
+    """MindSpore loops over its table of cells, and fails if one of them is freed meanwhile."""
+    while True:
+        try:
+            return mindspore.ms_memory_recycle()
+        except RuntimeError as error:
+            if "changed size during iteration" not in str(error):
+                raise
 
 
 @functools.cache

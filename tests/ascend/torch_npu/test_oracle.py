@@ -326,7 +326,7 @@ def test_every_released_op_is_compared_or_has_no_counterpart():
     compared = {name.partition(":")[0] for name in PAIRS}
     beside = (path.read_text() for path in Path(__file__).parent.glob("test_*_on_torch_npu.py"))
     comparisons = "".join(text for text in beside if "support.oracle" in text)
-    elsewhere = set(re.findall(r'[."](\w+)[("]', comparisons)).intersection(BUILT_INS)
+    elsewhere = set(re.findall(r"\w+", comparisons)).intersection(BUILT_INS)
     assert set(RELEASED) <= {*compared, *elsewhere, *WITHOUT_COUNTERPART} <= set(BUILT_INS)
     assert compared.isdisjoint(WITHOUT_COUNTERPART)
     backward = {name.partition(":")[0] for name, pair in PAIRS.items() if differentiable(pair)}

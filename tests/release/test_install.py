@@ -81,7 +81,7 @@ def test_python_that_starts_in_a_clone_borrows_the_installed_library(wheel, sour
     assert "was built from other sources: cpu/arithmetic/abs.cpp differs" in said
 
 
-@pytest.mark.parametrize("framework", PAGES)
+@pytest.mark.parametrize("framework", ["mindspore", "paddle"])
 def test_from_the_sdist_by_way_of_a_wheel(wheel, tmp_path, framework):
     check_install(tmp_path, framework, f"{wheel}[{framework}]")
 

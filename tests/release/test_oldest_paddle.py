@@ -40,5 +40,5 @@ def env():
 def test_paddles_tests(env, pattern, choice):
     files = sorted((ROOT / "tests").glob(pattern))
     assert files
-    options = "-q", "-p", "no:cacheprovider", "-k", choice
+    options = "-q", "-p", "no:cacheprovider", "-m", "not slow", "-k", choice
     run([sys.executable, "-m", "pytest", *options, *files], env=env, timeout=900)

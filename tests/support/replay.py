@@ -60,10 +60,16 @@ class ReplayHarness(NumpyHarness):
             None if each is None else np.zeros(each.shape, TENSORS.native_dtypes[each.dtype])
             for each in specs
         ]
+        # A kernel may have another name than its op, and may leave out the last arguments.
+        kernel = op.kernels["cpu"][0]
+        given = TENSORS.specs(op, values)
+        request = choice.screened(op, kernel, given, inferred, "cpu")
+        hidden = kernel.prepare(request).hidden
+        passed = [value for index, value in enumerate(values) if index not in hidden]
         owners, mutated = [], sum(1 << index for index in op.mutated)
-        message = words(len(values), len(results), mutated, op.elementwise, bounded)
-        message += sized(op.name.encode())
-        message += b"".join(self._encode(each, owners) for each in [*values, *results])
+        message = words(len(passed), len(results), mutated, op.elementwise, bounded)
+        message += sized(kernel.symbol.encode())
+        message += b"".join(self._encode(each, owners) for each in [*passed, *results])
         self.process.stdin.write(message)
         self.process.stdin.flush()
         assert self.process.stdout.read(1) == b"\0", f"{op.name} failed, or the process died"

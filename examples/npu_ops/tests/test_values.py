@@ -43,7 +43,7 @@ def test_values_in_a_graph(framework, graph_case):
         return function(**tensors, **attributes)
 
     if framework.name == "paddle" and case.has_tiles:
-        with pytest.raises(ValueError, match=f"{case.op}: a static graph of Paddle carries no"):
+        with pytest.raises(ValueError, match=f"{case.op}: Paddle's static graphs cannot use"):
             framework.compiled(call)(**tensors)
         return
     returned = framework.compiled(call)(**tensors)

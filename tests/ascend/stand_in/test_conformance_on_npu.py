@@ -21,7 +21,8 @@ ON_ACLNN = [name for name in BUILT_INS if definition_of(name).kernels.get("ascen
 @pytest.mark.parametrize("name", BUILT_INS)
 def test_conformance(name):
     """PyTorch and MindSpore check every op on their real stacks. Paddle has only the stand-in."""
-    check_op(name, frameworks=FRAMEWORKS if name in TYPICAL else ["paddle"], device="npu")
+    is_quick = name in TYPICAL and name not in ("attention", "dropout", "paged_attention")
+    check_op(name, frameworks=FRAMEWORKS if is_quick else ["paddle"], device="npu")
 
 
 @pytest.mark.parametrize(

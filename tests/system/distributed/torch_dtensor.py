@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from support import forms, ops  # noqa: F401
-from support.catalog import DETERMINED, RELEASED, constants_of, first_sample
+from support.catalog import DETERMINED, constants_of, first_sample
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
 
@@ -21,6 +21,10 @@ ROWS |= {"attention": [1, 1, 1], "moe_permute": [1, None], "moe_unpermute": [1, 
 ROWS |= {"rotary_embedding": [0, None, None], "scatter_kv_cache": [1, 1, 2, 2, None]}
 ROWS |= {"moe_route": [0], "moe_group": [1, None], "top_k_top_p": [0, 0, 0]}
 ROWS |= {"varlen_attention": [1, 1, 1], "swiglu_quant": [0], "add_rms_norm_quant": [0, 0, None]}
+ROWS |= {"adamw_": [0, 0, 0, 0, None], "matmul": [0, None], "linear_cross_entropy": [0, None, 0]}
+# These need none if every tensor is cut along its first dimension.
+BY_FIRST = "abs add add_ cross_entropy dynamic_quant gated_activation gelu moe_gating_topk mul sign"
+BY_FIRST += " silu softmax swiglu"
 
 
 def evaluate(op, given, inputs, whole):
@@ -56,7 +60,7 @@ def check(name, mesh, rows):
 
     for axis in range(max(x.ndim for x in inputs)):
         run([axis if axis < x.ndim else None for x in inputs])
-    if name in (*RELEASED, *ROWS) or name.startswith("demo::"):
+    if name in (*BY_FIRST.split(), *ROWS) or name.startswith("demo::"):
         stays_sharded = run(ROWS.get(name, [0] * len(inputs)))
         assert stays_sharded == (name != "demo::cube_kernel"), name
 

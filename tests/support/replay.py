@@ -38,7 +38,10 @@ class ReplayHarness(NumpyHarness):
         return functools.partial(self._as_function, registry.get(name))
 
     def _as_function(self, op, *args, **kwargs):
-        return call_values.packed(self.call(op, op.normalize(op.bind(args, kwargs))))
+        values = list(op.normalize(op.bind(args, kwargs)))
+        for index in op.generators:
+            values[index] = values[index]._handed_on(self.xp)
+        return call_values.packed(self.call(lowering.plain(op), values))
 
     def call(self, op, values, *, graph=False):
         values = op.map_tensors(values, np.asarray)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any, NoReturn
 
 import torch
@@ -17,6 +18,7 @@ from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpNotImplementedError, OpTypeError, OpValueError
 from unified_ops.core.schema.binding import Values, map_items
+from unified_ops.core.shapes.spec import TensorSpec
 
 
 def register(binding: Binding) -> None:
@@ -25,6 +27,9 @@ def register(binding: Binding) -> None:
             internals.add_dtensor_handler(
                 overload, functools.partial(_refuse, binding.op, obstacle)
             )
+        return
+    if binding.op.outputs[0].type.optional and not binding.op.mutated:
+        internals.add_dtensor_handler(binding.functional, functools.partial(_call, binding))
         return
     keywords = [each.name for each in binding.op.schema.arguments if each.keyword_only]
     internals.add_sharding_rule(binding.functional, keywords, functools.partial(_rule, binding.op))
@@ -64,6 +69,32 @@ def _rule(
         for cut in cuts
     ]
     return rows, len(places)
+
+
+def _call(binding: Binding, overload: object, args: Values, kwargs: dict[str, Any]) -> Any:
+    """Run an op whose first result is optional. torch's rules take it for an op with no result."""
+    op, values = binding.op, _distributed(binding.op, bound(binding.op, args, kwargs))
+    inputs, specs = call_values.inputs_of(op, values), TENSORS.specs(op, values)
+    mesh, free = inputs[0].device_mesh, [False] * len(inputs)
+    options = sharding.candidates(op, specs, mesh.size(), uneven=True)
+    chosen = [
+        sharding.closest(options, [_dim(x.placements[axis]) for x in inputs], free)
+        for axis in range(mesh.ndim)
+    ]
+    cuts = [cut for cut in chosen if cut is not None]  # With every input free to move, all are.
+    parts = (
+        internals.local_part(x.redistribute(mesh, [_placement(cut.inputs[i]) for cut in cuts]))
+        for i, x in enumerate(inputs)
+    )
+    local = binding.outputs(call_values.with_inputs(op, values, parts))
+
+    def joined(place: int, y: Tensor, spec: TensorSpec) -> DTensor:
+        placements = [_placement(cut.outputs[place]) for cut in cuts]
+        whole = torch.empty(spec.shape, device="meta")
+        return DTensor.from_local(y, mesh, placements, shape=whole.shape, stride=whole.stride())
+
+    flat = call_values.flatten(local), call_values.flatten(op.infer(specs))
+    return call_values.packed(call_values.unflatten(local, map(joined, itertools.count(), *flat)))
 
 
 def _write(binding: Binding, overload: object, args: Values, kwargs: dict[str, Any]) -> Any:

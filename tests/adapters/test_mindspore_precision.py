@@ -18,7 +18,8 @@ X, W = normal(4, 8), normal(8, 8)
 def define(schema, infer, reference, **options):
     op = uo.op(f"amp::{schema}", **options)(infer)
     op.reference(reference)
-    uo.register(op)
+    if op.name not in uo.list_ops():  # The level O1 may import this file a second time.
+        uo.register(op)
     return op
 
 

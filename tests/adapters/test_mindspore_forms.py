@@ -412,13 +412,17 @@ def accumulate(x):
 uo.register(accumulate)
 
 
-def test_a_kernel_in_python_may_write_and_choose_a_size(mode):
+def test_a_kernel_in_python_may_write_and_choose_a_size(mode, request):
     total = ms.Parameter(ops.zeros(3), "total")
 
     def step(x):
         return ours.in_mindspore.accumulate(total, x) * 2, total * 1
 
     run = mode(step)
+    if not ms.__version__.startswith("2.1") and "PyNative" not in request.node.name:
+        with pytest.raises(Exception, match=r"accumulate: .*would lose its write"):
+            run(ms.Tensor(X[0]))
+        return
     assert [each.tolist() for each in run(ms.Tensor(X[0]))] == [[2, 6], [1, -2, 3]]
     assert [each.tolist() for each in run(ms.Tensor(X[1]))] == [[10, 12], [-3, 3, 9]]
 

@@ -354,6 +354,7 @@ def test_reads_of_each_written_tensor_wait_for_the_write():
         assert [y.flatten().tolist() for y in compiled(*inputs)] == [[-1, -1], [1, 1]]
 
 
+@needs_the_pass
 @pytest.mark.parametrize("shape", [(2, 1), (2,)])
 def test_a_write_to_a_reshaped_result_has_the_gradient_of_the_native_write(shape):
     """In a graph, MindSpore's gradient treats a reshape as a copy. Its own `add_` shows that."""

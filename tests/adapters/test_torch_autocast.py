@@ -115,6 +115,8 @@ def test_a_backward_that_runs_under_autocast_keeps_its_dtypes():
     ("before", "dtype"), [(None, torch.float32), ("low", torch.bfloat16)], ids=["older", "same"]
 )
 def test_an_exported_graph_keeps_its_dtypes(before, dtype):
+    if before and torch.__version__ < "2.7":
+        pytest.skip("an autocast block that torch 2.6 has exported runs our ops uncast")
     product = define("saved", autocast=before)
 
     class Model(torch.nn.Module):

@@ -32,7 +32,9 @@ def low_dtype() -> str | None:
 def _probed_cell_dtype() -> str | None:
     """Without the fast path, only a native op can show that `to_float` applies."""
     for dtype in (mindspore.float32, mindspore.float16):
-        if (found := (-mindspore.Tensor(1, dtype)).dtype) != dtype:
+        one = mindspore.Tensor([1], dtype)
+        # Few other ops of MindSpore 2.8 take bfloat16 on the CPU.
+        if (found := mindspore.ops.Concat()((one, one)).dtype) != dtype:
             return TENSORS.our_dtypes[found]
     return None
 

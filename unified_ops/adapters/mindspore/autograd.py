@@ -20,6 +20,8 @@ from unified_ops.core.xp.functions import Namespace
 
 def copy(tensor: Tensor) -> Tensor:
     """Copy a tensor. MindSpore's `clone` has no kernel on the CPU."""
+    if tensor.dtype == mindspore.bfloat16 and internals.RELEASE.series < (2, 10):
+        return tensor.astype(mindspore.float32).astype(tensor.dtype)  # It has no such product.
     return tensor.copy() if tensor.dtype == mindspore.bool_ else tensor * 1
 
 

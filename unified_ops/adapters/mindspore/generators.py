@@ -20,7 +20,7 @@ def drawn(generator: object) -> Tensor:
     """Advance the generator, and return the seed and the offset in a host tensor."""
     # Copy them. They are the generator's own memory, which an op would move to the device.
     pair = internals.step(_checked(generator), _stride())
-    return Tensor(np.array([each.asnumpy() for each in pair], np.int64))
+    return Tensor(np.array([each.asnumpy().item() for each in pair], np.int64))
 
 
 def in_graph(generator: object) -> tuple[Any, ...]:

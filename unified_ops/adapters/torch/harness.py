@@ -21,6 +21,7 @@ from unified_ops.adapters.common.call_values import (
     unflatten,
     with_inputs,
 )
+from unified_ops.adapters.torch import internals
 from unified_ops.adapters.torch.tensors import TENSORS, device_of
 from unified_ops.adapters.torch.xp import Namespace
 from unified_ops.core.definition.definition import Definition
@@ -135,4 +136,5 @@ def _leaf(tensor: Tensor) -> Tensor:
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     torch.compiler.reset()
     # aot_eager traces everything that Inductor would get, and needs no C++ compiler.
-    return torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
+    return internals.capturing_sizes_and_numbers()(compiled)

@@ -185,6 +185,12 @@ def hide_from_dynamo(*functions: Callable[..., Any]) -> None:
         _skipping()(function.__code__)
 
 
+def capturing_sizes_and_numbers() -> Any:
+    """A decorator that lets Dynamo capture what depends on data, as `fullgraph` now does too."""
+    config = importlib.import_module("torch._dynamo").config
+    return config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True)
+
+
 def when_dynamo_loads(callback: Callable[[], object]) -> None:
     when_imported("torch._dynamo", callback)
 

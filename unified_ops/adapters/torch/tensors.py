@@ -27,7 +27,7 @@ TENSORS = Tensors(
 
 def native_dtypes(value: Any) -> Any:
     """Convert the value of a ScalarType argument, which may be a dtype's name, to torch's dtype."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):  # Dynamo in torch 2.6 cannot trace `list | tuple`.
         return [native_dtypes(item) for item in value]
     return TENSORS.native_dtypes.get(value, value) if isinstance(value, str) else value
 

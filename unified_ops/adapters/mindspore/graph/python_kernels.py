@@ -53,6 +53,10 @@ def node(op: Definition, specs: Values, outputs: Sequence[TensorSpec]) -> Functi
     """A function of t0, t1... that computes `outputs`. It writes no input, and has no gradient."""
     if op.effect:
         raise _refusal(op, "a graph would drop its effect. Call it in PyNative mode")
+    if op.mutated and internals.RELEASE.series < (2, 10):
+        raise _refusal(
+            op, f"a graph of {internals.RELEASE} would lose its write. Use PyNative mode"
+        )
     if compiler.export_format():
         raise _refusal(op, "mindspore.export cannot save Python. Give the op a C++ kernel")
     tensors = generated.names("t", len(call_values.inputs_of(op, specs)))

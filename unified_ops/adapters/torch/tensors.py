@@ -23,13 +23,15 @@ TENSORS = Tensors(
     {dtype: getattr(torch, name) for dtype, name in _NAMES.items() if hasattr(torch, name)},
     (torch.SymInt, torch.SymFloat, torch.SymBool),
 )
+# The keys are plain strings, since Dynamo in torch 2.10 does not match a string with a DType.
+_BY_NAME = {dtype.name: native for dtype, native in TENSORS.native_dtypes.items()}
 
 
 def native_dtypes(value: Any) -> Any:
     """Convert the value of a ScalarType argument, which may be a dtype's name, to torch's dtype."""
     if isinstance(value, (list, tuple)):  # Dynamo in torch 2.6 cannot trace `list | tuple`.
         return [native_dtypes(item) for item in value]
-    return TENSORS.native_dtypes.get(value, value) if isinstance(value, str) else value
+    return _BY_NAME.get(value, value) if isinstance(value, str) else value
 
 
 def bound(op: Definition, args: Values, kwargs: Mapping[str, Any]) -> Values:

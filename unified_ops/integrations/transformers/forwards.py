@@ -58,7 +58,8 @@ def class_forward(module: nn.Module) -> Any:
 def install(module: nn.Module, function: Callable[..., Any]) -> _Patch:
     vars(module).pop("forward", None)  # In a pickle, the patch must come before the method.
     vars(module)[_MARK] = patch = _Patch(module, function)
-    vars(module)["forward"] = MethodType(_method_for(type(module)), module)
+    cls: Any = type(module)
+    vars(module)["forward"] = MethodType(_method_for(cls), module)
     return patch
 
 

@@ -23,7 +23,7 @@ TENSORS = Tensors(
     {dtype: getattr(torch, name) for dtype, name in _NAMES.items() if hasattr(torch, name)},
     (torch.SymInt, torch.SymFloat, torch.SymBool),
 )
-# The keys are plain strings, since Dynamo in torch 2.10 does not match a string with a DType.
+# Dynamo in torch 2.10 finds a plain string only among plain strings, and a DType only among DTypes.
 _BY_NAME = {dtype.name: native for dtype, native in TENSORS.native_dtypes.items()}
 
 
@@ -31,7 +31,8 @@ def native_dtypes(value: Any) -> Any:
     """Convert the value of a ScalarType argument, which may be a dtype's name, to torch's dtype."""
     if isinstance(value, (list, tuple)):  # Dynamo in torch 2.6 cannot trace `list | tuple`.
         return [native_dtypes(item) for item in value]
-    return _BY_NAME.get(value, value) if isinstance(value, str) else value
+    table = _BY_NAME if type(value) is str else TENSORS.native_dtypes
+    return table.get(value, value) if isinstance(value, str) else value
 
 
 def bound(op: Definition, args: Values, kwargs: Mapping[str, Any]) -> Values:

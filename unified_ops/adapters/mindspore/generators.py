@@ -30,6 +30,11 @@ def in_graph(generator: object) -> tuple[Any, ...]:
             "mindspore.export cannot save a call that draws random numbers, because it cannot save "
             "a generator. Leave the call out of the cell that you export"
         )
+    if internals.RELEASE.series < (2, 10):
+        raise OpNotImplementedError(
+            f"a graph of {internals.RELEASE} may draw again when it recomputes a call, and then "
+            "give a wrong gradient. Call a random op in PyNative mode, or upgrade to 2.10"
+        )
     state = internals.state_for_graphs(_checked(generator), _waiting())
     primitive = ops.Primitive("Generator").add_prim_attr("side_effect_mem", True).set_device("CPU")
     # Otherwise a recomputed cell would draw again, and get a wrong gradient.

@@ -29,6 +29,18 @@ def no_gradient_left_open():
 
 
 @pytest.fixture
+def slow_path(monkeypatch):
+    """MindSpore runs as in a release that has no fast path."""
+    from unified_ops.adapters.mindspore import internals
+    from unified_ops.testing.simulator.mindspore_device import forget_device
+
+    monkeypatch.setattr(internals, "HAS_FAST_PATH", False)
+    forget_device()
+    yield
+    forget_device()
+
+
+@pytest.fixture
 def source_for_every_frame(monkeypatch):
     """MindSpore's trace mode reads the line of each caller, and xdist's outer frames have none."""
     for each in inspect.stack():

@@ -18,22 +18,12 @@ from support.catalog import OF_EACH_FORM
 from support.frameworks import normal
 
 import unified_ops as uo
-from unified_ops.adapters.mindspore import build, internals, sharding, target
+from unified_ops.adapters.mindspore import build, sharding, target
 from unified_ops.core.plugins.registry import definition_of
 from unified_ops.testing import check_op
-from unified_ops.testing.simulator.mindspore_device import forget_device
 
 ours = uo.mindspore
 X, GAMMA = normal(3, 8) / 2, normal(8)
-
-
-@pytest.fixture
-def slow_path(monkeypatch):
-    """As in a release that has no fast path."""
-    monkeypatch.setattr(internals, "HAS_FAST_PATH", False)
-    forget_device()
-    yield
-    forget_device()
 
 
 @pytest.fixture(params=["PyNative", "PyNative, no fast path", "jit", "GRAPH_MODE"])

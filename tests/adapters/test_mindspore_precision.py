@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from mindspore import nn, ops
 from numpy.testing import assert_allclose, assert_array_equal
+from support.cells import Calling
 from support.frameworks import normal
 
 import unified_ops as uo
@@ -61,15 +62,6 @@ class Layer(nn.Cell):
 
     def construct(self, x):
         return self.function(x, self.weight)
-
-
-class Calling(nn.Cell):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def construct(self, x):
-        return self.function(x)
 
 
 @pytest.fixture(params=["PyNative", "jit", "GRAPH_MODE"])

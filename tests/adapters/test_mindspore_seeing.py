@@ -6,14 +6,14 @@ from pathlib import Path
 
 import mindspore as ms
 import pytest
-from mindspore import nn, ops
+from mindspore import ops
 from mindspore.profiler import ProfilerActivity, profile, tensorboard_trace_handler
 from support import ops as demo_ops  # noqa: F401
+from support.cells import Calling
 
 import unified_ops as uo
 import unified_ops.mindspore as ours
 from unified_ops.adapters.mindspore import internals
-from unified_ops.testing.simulator.mindspore_device import forget_device
 
 KERNEL = """
 #include <unified_ops/kernel.h>
@@ -30,23 +30,6 @@ def graph_mode():
     ms.set_context(mode=ms.GRAPH_MODE)
     yield
     ms.set_context(mode=ms.PYNATIVE_MODE)
-
-
-@pytest.fixture
-def slow_path(monkeypatch):
-    monkeypatch.setattr(internals, "HAS_FAST_PATH", False)
-    forget_device()
-    yield
-    forget_device()
-
-
-class Calling(nn.Cell):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def construct(self, x):
-        return self.function(x)
 
 
 def loss(x):

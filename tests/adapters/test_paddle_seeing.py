@@ -9,25 +9,11 @@ import pytest
 from paddle import profiler
 from paddle.jit.sot.utils import min_graph_size_guard
 from paddle.profiler.profiler_statistic import StatisticData
+from support.paddle_modes import eager, modes, sot, whole
 
 import unified_ops as uo
 
 ours = uo.paddle
-
-
-def eager(function):
-    return function
-
-
-def whole(function):
-    return paddle.jit.to_static(function, full_graph=True, backend=None)
-
-
-def sot(function):
-    return paddle.jit.to_static(function, full_graph=False, backend=None)
-
-
-modes = pytest.mark.parametrize("mode", [eager, whole, sot])
 
 
 @pytest.fixture(autouse=True)

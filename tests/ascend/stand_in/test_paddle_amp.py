@@ -12,6 +12,7 @@ from paddle.jit.sot.opcode_translator.executor.executor_cache import OpcodeExecu
 from paddle.jit.sot.utils import min_graph_size_guard, strict_mode_guard
 from paddle.nn import functional
 from paddle.static import InputSpec
+from support.paddle_modes import eager, modes, whole
 
 import unified_ops as uo
 
@@ -50,21 +51,6 @@ def _(xp, grad_out, x):
 
 
 uo.register([scaled, gram])
-
-
-def eager(function):
-    return function
-
-
-def whole(function):
-    return paddle.jit.to_static(function, full_graph=True, backend=None)
-
-
-def sot(function):
-    return paddle.jit.to_static(function, full_graph=False, backend=None)
-
-
-modes = pytest.mark.parametrize("mode", [eager, whole, sot])
 
 
 @pytest.fixture(autouse=True)

@@ -40,10 +40,6 @@ class Engine:
         """The `xp` for the device of these tensors."""
         raise NotImplementedError
 
-    def device_type(self, xp: Any) -> str:
-        """The kind of device of an `xp` that `namespace` returned, such as "npu"."""
-        raise NotImplementedError
-
     def run(self, step: Step, inputs: Sequence[Tensor]) -> Sequence[Any]:
         """Run `step.forward` as one node of the graph, whose gradient is `step.backward`."""
         raise NotImplementedError
@@ -203,7 +199,7 @@ class _Backward(policy.Backward[list[Any]]):
 
     def _reference_gradient(self) -> tape.Function:
         op, values, saved, wanted = self._step.op, self._step.values, self._step.saved, self._wanted
-        device = self._step.engine.device_type(self.xp)
+        device = self.xp._primitives.device_type()
 
         def function(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
             if refusal := policy.why_not_derived(op, saved):

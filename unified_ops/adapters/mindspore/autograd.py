@@ -9,7 +9,7 @@ import mindspore
 from mindspore import Tensor
 
 from unified_ops.adapters.common import differentiation
-from unified_ops.adapters.mindspore import amp, internals, profiling, target
+from unified_ops.adapters.mindspore import amp, internals, profiling
 from unified_ops.adapters.mindspore.tensors import TENSORS
 from unified_ops.adapters.mindspore.xp import arrays
 from unified_ops.core.autodiff import gradient
@@ -77,9 +77,6 @@ class _Engine(differentiation.Engine):
 
     def namespace(self, tensors: Sequence[Tensor]) -> Namespace:
         return arrays.xp
-
-    def device_type(self, xp: Namespace) -> str:
-        return target.device()[0]
 
     def run(self, step: differentiation.Step, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         order: list[int] = []

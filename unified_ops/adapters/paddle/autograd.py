@@ -13,8 +13,8 @@ from unified_ops.adapters.common.call_values import inputs_of
 from unified_ops.adapters.common.differentiation import OpStep, Step
 from unified_ops.adapters.paddle import amp, build, internals
 from unified_ops.adapters.paddle.internals import GRADIENTS
-from unified_ops.adapters.paddle.tensors import TENSORS, Tensor, device_of
-from unified_ops.adapters.paddle.xp import Namespace, namespace_for
+from unified_ops.adapters.paddle.tensors import TENSORS, Tensor
+from unified_ops.adapters.paddle.xp import namespace_for
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.schema.binding import Values
 
@@ -47,9 +47,6 @@ class _Engine(differentiation.Engine):
     is_recording = staticmethod(paddle.is_grad_enabled)
     copy = staticmethod(paddle.assign)
     results_are_detached = True  # Results are saved before their autograd node exists.
-
-    def device_type(self, xp: Namespace) -> str:
-        return device_of(xp.place)[0]
 
     def run(self, step: Step, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         with paddle.set_grad_enabled(False):

@@ -69,8 +69,8 @@ class _Primitives(Primitives[Tensor]):
     def __init__(self, place: Place) -> None:
         self._place, self._name = place, str(place)
 
-    def is_on_device(self) -> bool:
-        return device_of(self._place)[0] != "cpu"
+    def device_type(self) -> str:
+        return device_of(self._place)[0]
 
     def formula(self, name: str, dtype: DType) -> Formula | None:
         if dtype.is_integer:

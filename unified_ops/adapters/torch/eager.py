@@ -117,8 +117,7 @@ class Binding:
         if is_capturing(xp.device) and (reason := decided_by_data(op, specs)):
             raise OpNotImplementedError(f"{op.name}: {reason}, so a graph cannot capture it")
         with torch.no_grad():
-            device = xp.device.type, xp.device.index or 0
-            results = in_python.results(op, "torch", xp, values, specs, device)
+            results = in_python.results(op, "torch", xp, values, specs, xp.runtime_device)
         if results is None:
             return self.write(values, dense_outputs(op, values))
         pairs = zip(op.results, results, strict=True)
@@ -135,9 +134,9 @@ class Binding:
             )
         require_same_draws(op, values, "a forward-mode gradient")
         if tracing.is_on():
-            place = namespace_for(call_values.inputs_of(op, values)).device
+            device = namespace_for(call_values.inputs_of(op, values)).runtime_device
             reason = "a forward-mode gradient always comes from the reference"
-            tracing.record(op.name, "torch", (place.type, place.index or 0), reason)
+            tracing.record(op.name, "torch", device, reason)
         outputs = dense_outputs(op, values)
         if op.backward is not None and torch.is_grad_enabled():
             # A backward pass through the results must still run the op's own backward.

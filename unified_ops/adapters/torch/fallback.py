@@ -78,8 +78,7 @@ def _by_reference(op: Definition, values: Values) -> Values:
     """Run the reference. An open trace records that, and strict mode refuses it."""
     if tracing.is_on() or choice.is_strict(op):
         inputs = call_values.inputs_of(op, values)
-        place = namespace_for(inputs).device
-        device, is_eager = (place.type, place.index or 0), not any(map(is_traced, inputs))
+        device, is_eager = namespace_for(inputs).runtime_device, not any(map(is_traced, inputs))
         if is_eager or choice.is_strict(op):
             reason = choice.reason_for_reference(op, TENSORS.specs(op, values), device, "torch")
             tracing.record(op.name, "torch", device, reason)
@@ -99,9 +98,6 @@ class _Engine(differentiation.Engine):
 
     def namespace(self, tensors: Sequence[Tensor]) -> Namespace:
         return namespace_for(tensors)
-
-    def device_type(self, xp: Namespace) -> str:
-        return xp.device.type
 
     def run(self, step: differentiation.Step, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         try:

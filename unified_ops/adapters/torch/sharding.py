@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -74,18 +75,10 @@ def _rule(
 def _call(binding: Binding, overload: object, args: Values, kwargs: dict[str, Any]) -> Any:
     """Run an op whose first result is optional. torch's rules take it for an op with no result."""
     op, values = binding.op, _distributed(binding.op, bound(binding.op, args, kwargs))
-    inputs, specs = call_values.inputs_of(op, values), TENSORS.specs(op, values)
+    inputs = call_values.inputs_of(op, values)
     mesh, free = inputs[0].device_mesh, [False] * len(inputs)
-    options = sharding.candidates(op, specs, mesh.size(), uneven=True)
-    chosen = [
-        sharding.closest(options, [_dim(x.placements[axis]) for x in inputs], free)
-        for axis in range(mesh.ndim)
-    ]
-    cuts = [cut for cut in chosen if cut is not None]  # With every input free to move, all are.
-    parts = (
-        internals.local_part(x.redistribute(mesh, [_placement(cut.inputs[i]) for cut in cuts]))
-        for i, x in enumerate(inputs)
-    )
+    cuts = _closest_cuts(op, values, free)  # Every input may move, so each axis has one.
+    parts = _local_parts(inputs, cuts, free)
     local = binding.outputs(call_values.with_inputs(op, values, parts))
 
     def joined(place: int, y: Tensor, spec: TensorSpec) -> DTensor:
@@ -93,7 +86,7 @@ def _call(binding: Binding, overload: object, args: Values, kwargs: dict[str, An
         whole = torch.empty(spec.shape, device="meta")
         return DTensor.from_local(y, mesh, placements, shape=whole.shape, stride=whole.stride())
 
-    flat = call_values.flatten(local), call_values.flatten(op.infer(specs))
+    flat = call_values.flatten(local), call_values.flatten(op.infer(TENSORS.specs(op, values)))
     return call_values.packed(call_values.unflatten(local, map(joined, itertools.count(), *flat)))
 
 
@@ -106,22 +99,39 @@ def _write(binding: Binding, overload: object, args: Values, kwargs: dict[str, A
     inputs = call_values.inputs_of(op, values)
     mutation.targets(op, values)
     mesh, fixed = inputs[0].device_mesh, sharding.mutated_inputs(op, values)
-    cuts = sharding.candidates(op, TENSORS.specs(op, values), mesh.size(), uneven=True)
-    chosen = [
-        sharding.closest(cuts, [_dim(x.placements[axis]) for x in inputs], fixed)
-        for axis in range(mesh.ndim)
-    ]
-    found = [cut for cut in chosen if cut is not None]
-    if op.results or len(found) < mesh.ndim:
+    cuts = _closest_cuts(op, values, fixed)
+    if op.results or len(cuts) < mesh.ndim:
         return call_values.packed(binding.write(values, binding.outputs(values)))
     if mesh.get_coordinate() is None:
         return None
-    moved = [
-        x if held else x.redistribute(mesh, [_placement(cut.inputs[i]) for cut in found])
-        for i, (x, held) in enumerate(zip(inputs, fixed, strict=True))
-    ]
-    parts = map(internals.local_part, moved)
+    parts = _local_parts(inputs, cuts, fixed)
     return binding.call(binding.kernel, call_values.with_inputs(op, values, parts))
+
+
+def _closest_cuts(op: Definition, values: Values, fixed: Sequence[bool]) -> list[sharding.Sharding]:
+    """For each axis of the mesh, the cut that moves the fewest inputs and no `fixed` one.
+
+    An axis that has no such cut is left out.
+    """
+    inputs = call_values.inputs_of(op, values)
+    mesh = inputs[0].device_mesh
+    offered = sharding.candidates(op, TENSORS.specs(op, values), mesh.size(), uneven=True)
+    chosen = (
+        sharding.closest(offered, [_dim(x.placements[axis]) for x in inputs], fixed)
+        for axis in range(mesh.ndim)
+    )
+    return [cut for cut in chosen if cut is not None]
+
+
+def _local_parts(
+    inputs: Sequence[DTensor], cuts: Sequence[sharding.Sharding], fixed: Sequence[bool]
+) -> list[Tensor]:
+    """This process's part of each input, once those that are not `fixed` follow `cuts`."""
+    moved = (
+        x if held else x.redistribute(x.device_mesh, [_placement(cut.inputs[i]) for cut in cuts])
+        for i, (x, held) in enumerate(zip(inputs, fixed, strict=True))
+    )
+    return list(map(internals.local_part, moved))
 
 
 def _distributed(op: Definition, values: Values) -> list[Any]:

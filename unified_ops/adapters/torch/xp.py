@@ -53,6 +53,9 @@ class TorchPrimitives(Primitives[Tensor]):
             return _ON_INTEGERS.get(name)
         return _ON_FLOATS.get(name) if dtype.is_floating else None
 
+    def device_type(self) -> str:
+        return self._device.type
+
     def operators(self, xp: Any) -> facade.ArrayOperators:
         return facade.ArrayOperators("torch", xp)
 
@@ -208,6 +211,8 @@ class Namespace(functions.Namespace):
         kinds = {"cpu": TorchPrimitives, "npu": _NpuPrimitives}
         super().__init__(primitives or kinds.get(device.type, _DevicePrimitives)(device))
         self.device = device
+        # The same device, as the planner and `uo.trace()` name it.
+        self.runtime_device = device.type, device.index or 0
 
 
 namespace_on = functools.cache(Namespace)

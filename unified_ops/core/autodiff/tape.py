@@ -274,7 +274,7 @@ def _require_same_draws(op: Definition, xp: Any) -> None:
     """
     while isinstance(xp, Tape):
         xp = xp.inner
-    has_kernel = xp._primitives.is_on_device() and any(kind != "cpu" for kind in op.kernels)
+    has_kernel = xp._primitives.device_type() != "cpu" and any(kind != "cpu" for kind in op.kernels)
     if has_kernel and (op.backward or not gradient.has_gradient(op)):
         raise OpNotImplementedError(
             f"{op.name}: a gradient through this call would come from its reference, which on this "

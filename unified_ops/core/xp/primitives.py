@@ -58,9 +58,9 @@ class Primitives(Generic[Tensor]):
         """The replacement for a primitive that is missing or breaks the standard, if any."""
         return None
 
-    def is_on_device(self) -> bool:
-        """Whether the ops of this `xp` run on another device than the CPU. The tape asks this."""
-        return False
+    def device_type(self) -> str:
+        """The kind of device on which the ops of this `xp` run, such as "cpu" or "npu"."""
+        return "cpu"
 
     def operators(self, xp: Any) -> Any:
         """`xp.ops`."""

@@ -85,8 +85,8 @@ class ArrayPrimitives(Primitives[Tensor]):
     computed_in = WIDENED
     takes_empty = broadcasts = False
 
-    def is_on_device(self) -> bool:
-        return target.device()[0] != "cpu"
+    def device_type(self) -> str:
+        return target.device()[0]
 
     def call(self, name: str, *args: Any, settings: tuple[Any, ...] = ()) -> Tensor:
         """`ops.<name>(*settings)(*args)`."""

@@ -10,7 +10,7 @@ import torch
 from unified_ops.adapters.common.call_values import Tensors
 from unified_ops.core import lowering
 from unified_ops.core.definition.definition import Definition
-from unified_ops.core.dtypes import DTYPES
+from unified_ops.core.dtypes import DTYPES, DType
 from unified_ops.core.errors import OpNotImplementedError
 from unified_ops.core.schema.binding import Values, items_of
 
@@ -23,16 +23,18 @@ TENSORS = Tensors(
     {dtype: getattr(torch, name) for dtype, name in _NAMES.items() if hasattr(torch, name)},
     (torch.SymInt, torch.SymFloat, torch.SymBool),
 )
-# Dynamo in torch 2.10 finds a plain string only among plain strings, and a DType only among DTypes.
+# Dynamo in torch 2.6 and 2.10 cannot look up a DType, or find a plain string among DTypes.
 _BY_NAME = {dtype.name: native for dtype, native in TENSORS.native_dtypes.items()}
+_BY_CODE = {dtype.code: native for dtype, native in TENSORS.native_dtypes.items()}
 
 
 def native_dtypes(value: Any) -> Any:
     """Convert the value of a ScalarType argument, which may be a dtype's name, to torch's dtype."""
     if isinstance(value, (list, tuple)):  # Dynamo in torch 2.6 cannot trace `list | tuple`.
         return [native_dtypes(item) for item in value]
-    table = _BY_NAME if type(value) is str else TENSORS.native_dtypes
-    return table.get(value, value) if isinstance(value, str) else value
+    if isinstance(value, DType):
+        return _BY_CODE.get(value.code, value)
+    return _BY_NAME.get(value, value) if isinstance(value, str) else value
 
 
 def bound(op: Definition, args: Values, kwargs: Mapping[str, Any]) -> Values:

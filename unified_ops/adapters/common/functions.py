@@ -12,6 +12,8 @@ from typing import Any
 
 from unified_ops.adapters.common import facade
 from unified_ops.core.definition.definition import Definition
+from unified_ops.core.errors import wrong_type
+from unified_ops.core.plugins import extensions
 from unified_ops.core.plugins.hooks import PROJECT
 from unified_ops.core.plugins.operators import path_of
 from unified_ops.core.schema.model import Argument, python_name
@@ -25,8 +27,8 @@ def facade_function(
     name = python_name(op.schema.base_name)
     source = f"def {name}({parameter_list(op.schema.arguments)}):\n"
     if op.delegates:
-        source += indented(delegation(op))
-        namespace["ops"] = facade.operators(framework)
+        source += indented(delegation(op, _through_facade))
+        namespace.update(for_delegation(framework), ops=facade.operators(framework))
     source += indented(body)
     function = define_function(source, name, prefixed(namespace), f"{op.name} for {framework}")
     function.__module__ = f"{PROJECT}.{framework}"
@@ -36,17 +38,36 @@ def facade_function(
     return function
 
 
-def delegation(op: Definition) -> str:
-    """`Definition.delegated` as source code.
+def delegation(op: Definition, call: Callable[[Definition], str]) -> str:
+    """`Definition.delegated` as source code. `call` gives the source that calls a delegate.
 
-    It uses the op's arguments, and `_uo_ops` for `xp.ops`.
+    It uses the op's arguments, and the names of `for_delegation`.
     """
+    arguments = dict(zip(op.argument_names, op.schema.arguments, strict=True))
+    generators = [name for name, each in arguments.items() if each.type.base == "Generator"]
     lines = []
-    for attribute, other in op.delegates.items():
-        passed = ", ".join(f"{name}={name}" for name in other.argument_names)
-        lines += [f"if {attribute}:", f"    return _uo_ops.{'.'.join(path_of(other))}({passed})"]
-    generators = (each for each in op.schema.arguments if each.type.base == "Generator")
-    return "\n".join([*lines, *(f"{each.python_name} = None" for each in generators)])
+    for name in generators:  # A call that draws nothing would never look at it.
+        lines += [f"if {name} is not None and not _uo_isinstance({name}, _uo_Generator):"]
+        lines += [f"    _uo_refuse_generator({op.name!r}, {name!r}, {name})"]
+    for name, other in op.delegates.items():
+        # A delegate need not take a bool. So a value of a wrong type stays here, and is refused.
+        test = f"{name} == True" if arguments[name].type.base == "bool" else name
+        lines += [f"if {test}:", f"    return {call(other)}"]
+    return "\n".join([*lines, *(f"{name} = None" for name in generators)])
+
+
+def for_delegation(framework: str) -> dict[str, Any]:
+    generator = extensions.load_adapter(framework)._generator_class
+    return {"isinstance": isinstance, "Generator": generator, "refuse_generator": _refuse_generator}
+
+
+def _refuse_generator(op_name: str, argument: str, value: object) -> None:
+    raise wrong_type(op_name, argument, "a Generator of this framework", value)
+
+
+def _through_facade(op: Definition) -> str:
+    passed = ", ".join(f"{name}={name}" for name in op.argument_names)
+    return f"_uo_ops.{'.'.join(path_of(op))}({passed})"
 
 
 def prefixed(namespace: dict[str, Any]) -> dict[str, Any]:

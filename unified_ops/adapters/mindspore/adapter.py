@@ -26,6 +26,7 @@ from unified_ops.adapters.mindspore.graph import (
 from unified_ops.adapters.mindspore.graph.primitives import Selector
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpRuntimeError, OpValueError
+from unified_ops.core.plugins import registry
 from unified_ops.core.plugins.adapter import Adapter
 from unified_ops.core.plugins.harness import Harness
 from unified_ops.core.plugins.operators import fitting
@@ -33,6 +34,8 @@ from unified_ops.core.schema.binding import Values
 
 
 class MindSporeAdapter(Adapter):
+    _generator_class = mindspore.Generator
+
     def __init__(self) -> None:
         self._selectors: dict[Definition, Selector] = {}
         # Objects of an op's class keep its selector, even after its definition is replaced.
@@ -121,9 +124,22 @@ class MindSporeAdapter(Adapter):
     def classes(self, op: Definition) -> Mapping[str, type]:
         if op.private:
             return {}
-        cls = classes.define_class(op, self._selectors[op])
+        delegates = {other: self._selector_by_name(other) for other in op.delegates.values()}
+        cls = classes.define_class(op, self._selectors[op], delegates)
         amp.add_to_white_list(op, cls)
         return {classes.class_name(op): cls}
+
+    def _selector_by_name(self, op: Definition) -> Selector:
+        """It finds the op at each call, since that may be installed or replaced later."""
+
+        def current() -> Selector:
+            return self._selectors[registry.get(op.name)]
+
+        return Selector(
+            lambda: lambda *values: current()()(*values),
+            lambda *described: current().in_graph(*described),
+            writes=_is_kept(op),
+        )
 
     def build(self) -> Sequence[Path]:
         on_ascend = target.is_ascend() and not target.ascend_obstacle()

@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from mindspore import ops
 
-from unified_ops.adapters.common import facade
 from unified_ops.adapters.common.functions import (
     as_tuple,
     delegation,
+    for_delegation,
     indented,
     parameter_list,
     prefixed,
@@ -86,7 +86,9 @@ def class_name(op: Definition) -> str:
     )
 
 
-def define_class(op: Definition, select: Selector) -> type:
+def define_class(
+    op: Definition, select: Selector, delegates: Mapping[Definition, Selector]
+) -> type:
     name = class_name(op)
     attributes = [each for each in op.schema.arguments if not each.type.is_tensor]
     stored = "".join(f"\n_uo_self._arg_{a.python_name} = {a.python_name}" for a in attributes)
@@ -103,20 +105,27 @@ def define_class(op: Definition, select: Selector) -> type:
         for each in op.schema.arguments
     ]
     methods += f"def __call__({_parameters('self', tensors.values())}):\n"
-    if op.delegates:
-        methods += indented(f"{as_tuple(op.argument_names)} = {as_tuple(values)}\n{delegation(op)}")
+    namespace: dict[str, Any] = {"base": Operator, "select": select, "start": _start}
+    if delegates:
+        selectors = {other: f"select{index}" for index, other in enumerate(delegates)}
+        namespace.update(for_delegation("mindspore"))
+        namespace.update({selectors[other]: each for other, each in delegates.items()})
+        choice = delegation(op, lambda other: _call(selectors[other], other.argument_names))
+        methods += indented(f"{as_tuple(op.argument_names)} = {as_tuple(values)}\n{choice}")
         values = list(op.argument_names)
-    call = ", ".join([*values, "self._uo_settings"])
-    methods += indented(f"return _uo_select({call})({call})")
+    methods += indented(f"return {_call('select', values)}")
     source = f"class {name}(_uo_base):\n{indented(methods)}"
-    namespace = prefixed({"base": Operator, "select": select, "start": _start})
-    namespace["_uo_ops"] = facade.operators("mindspore")
-    cls = define_function(source, name, namespace)
+    cls = define_function(source, name, prefixed(namespace))
     cls.__module__, cls.__doc__ = f"{PROJECT}.mindspore", f"{op.schema}\n\n{op.doc}".strip()
     cls.__qualname__ = ".".join(filter(None, (op.schema.namespace, name)))
     if any(each.name == "self" for each in tensors):
         cls.__call__ = _taking_self(cls.__call__)
     return cls
+
+
+def _call(selector: str, values: Iterable[str]) -> str:
+    passed = ", ".join([*values, "self._uo_settings"])
+    return f"_uo_{selector}({passed})({passed})"
 
 
 def _taking_self(method: Callable[..., Any]) -> Callable[..., Any]:

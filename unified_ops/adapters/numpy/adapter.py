@@ -31,6 +31,8 @@ from unified_ops.kernels.runtime.native import native
 
 
 class NumpyAdapter(Adapter):
+    _generator_class = np.random.Generator
+
     def __init__(self) -> None:
         codes = {native_dtype: ours.code for ours, native_dtype in TENSORS.native_dtypes.items()}
         native.configure_numpy(codes, {code: dtype for dtype, code in codes.items()}, _threads())

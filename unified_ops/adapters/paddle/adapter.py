@@ -30,6 +30,8 @@ from unified_ops.kernels.runtime import planner
 
 
 class PaddleAdapter(Adapter):
+    _generator_class = internals.GENERATOR_CLASS
+
     def install(self, op: Definition) -> Callable[..., Any]:
         _start()
         names = ", ".join(op.argument_names)

@@ -33,6 +33,8 @@ _lost_features: set[str] = set()
 
 
 class TorchAdapter(Adapter):
+    _generator_class = torch.Generator
+
     def install(self, op: Definition) -> Callable[..., Any]:
         binding = Binding(op)
         _register(binding)

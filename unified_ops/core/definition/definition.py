@@ -130,7 +130,13 @@ class Definition(Signature):
         """The op that takes a call with these values, and the values for that op."""
         named = dict(zip(self.argument_names, values, strict=True))
         for attribute, other in self.delegates.items():
-            if named[attribute]:
+            argument, value = (
+                self.schema.arguments[self.argument_names.index(attribute)],
+                named[attribute],
+            )
+            if argument.type.base == "bool":  # A delegate need not take it, and so check it.
+                value = binding.normalize(self.name, argument, value)
+            if value:
                 return other, [named[name] for name in other.argument_names]
         pairs = zip(self.schema.arguments, values, strict=True)
         return self, [None if each.type.base == "Generator" else value for each, value in pairs]

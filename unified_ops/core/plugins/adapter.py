@@ -27,6 +27,8 @@ class Adapter:
         ...     return {"shapes": Shapes()}
     """
 
+    _generator_class: type = object
+
     def install(self, op: Definition) -> Callable[..., Any]:
         """Register an op with the framework, and return the function that users call.
 

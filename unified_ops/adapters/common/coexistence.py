@@ -4,6 +4,10 @@ Each framework ships its own libdnnl.so.3. MindSpore would get Paddle's, which l
 Loading MindSpore's libdnnl globally does not help: it also exports a std::regex with another ABI,
 which makes MindSpore's compiler crash. So we add it only to the symbol search scope of MindSpore's
 own libraries.
+
+This must run before MindSpore is imported, so it cannot be in that adapter's `internals`. It is
+proven on MindSpore 2.8.0 and 2.10.0. If a release renames `_c_expression`, it does nothing, and
+importing MindSpore after Paddle fails as it does without us.
 """
 
 from __future__ import annotations

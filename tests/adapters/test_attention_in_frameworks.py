@@ -1,10 +1,13 @@
 """The options of attention that `delegates=` serves, and lengths as inputs of a graph."""
 
+import importlib
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 from support import attention as oracle
+from support.cells import needs_draws_in_graphs
 from support.frameworks import Framework, normal
 
 import unified_ops as uo
@@ -41,6 +44,7 @@ def test_only_dropout_advances_the_generator(framework):
 
 
 def test_a_graph_drops_other_weights_on_each_run(framework):
+    needs_draws_in_graphs(framework.name == "mindspore")
     attention = framework.ops.attention
 
     def step(q, k, v):
@@ -77,7 +81,40 @@ def test_torch_ops_takes_a_plain_call_and_refuses_a_delegated_option():
             native(*tensors, **{name: value})
 
 
+@pytest.mark.parametrize("others", [{}, {"dropout": 0.5}], ids=["plain", "with dropout"])
+@pytest.mark.parametrize(("name", "value"), [("generator", 42), ("lse_gradient", "no")])
+def test_an_option_of_a_wrong_type_is_refused(framework_or_numpy, others, name, value):
+    f = framework_or_numpy
+    with pytest.raises(TypeError, match=f"attention.*: '{name}' must be .*{value}"):
+        f.ops.attention(*map(f.tensor, QKV), **others, **{name: value})
+
+
+@pytest.mark.parametrize("name", ["torch", "mindspore"])
+def test_a_graph_takes_a_generator_that_it_does_not_need(name):
+    f = Framework(name)
+    attention, generator = f.ops.attention, importlib.import_module(name).Generator()
+
+    def step(q, k, v):
+        return attention(q, k, v, generator=generator)[0]
+
+    assert_allclose(f.array(compiled(name, step)(*map(f.tensor, QKV))), EXPECTED, atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"dropout": 0.5}, {"lse_gradient": True}], ids=str)
+def test_the_class_of_mindspore_gives_its_settings_to_a_delegate(options):
+    needs_draws_in_graphs("dropout" in options)
+    f = Framework("mindspore")
+    sharded = f.ops.Attention(**options).shard(((1, 2, 1, 1),) * 3)
+
+    def step(q, k, v):
+        return sharded(q, k, v)[0]
+
+    with pytest.raises(NotImplementedError, match="cannot shard a custom op by a strategy"):
+        compiled("mindspore", step)(*map(f.tensor, QKV))
+
+
 def test_the_class_of_mindspore_takes_dropout():
+    needs_draws_in_graphs()
     f = Framework("mindspore")
     plain, dropping = f.ops.Attention(), f.ops.Attention(dropout=1.0)
 

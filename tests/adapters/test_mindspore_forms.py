@@ -8,8 +8,10 @@ import pytest
 from mindspore import nn, ops
 from numpy.testing import assert_allclose, assert_array_equal
 from support import forms
+from support.cells import needs_draws_in_graphs
 
 import unified_ops as uo
+import unified_ops.testing
 from unified_ops.adapters.common import graph_call
 from unified_ops.adapters.mindspore import internals
 from unified_ops.adapters.mindspore.graph import fronts
@@ -163,6 +165,7 @@ def two_masks(x):
 
 
 def test_a_seed_gives_the_same_fresh_draws_in_every_mode(mode):
+    needs_draws_in_graphs(mode in (ms.jit, Calling))
     x, run = ops.ones(64), mode(two_masks)
 
     def draws(function, seed):
@@ -189,7 +192,20 @@ def test_a_draw_advances_the_generator_as_a_native_one_does():
     )
 
 
+def test_a_release_whose_graphs_would_draw_again_refuses_a_random_op(monkeypatch):
+    monkeypatch.setattr(internals, "DRAWS_IN_GRAPHS", False)
+
+    def drop(x):
+        return ours.dropout(x)[0]
+
+    with pytest.raises(NotImplementedError, match=r"dropout: a graph of .* may draw again"):
+        ms.jit(drop)(ops.ones(4))
+    assert set(drop(ops.ones(64)).tolist()) == {0, 2}
+    uo.testing.check_op("forms::jitter", frameworks=["mindspore"])
+
+
 def test_each_generator_of_a_call_is_its_own(mode):
+    needs_draws_in_graphs(mode in (ms.jit, Calling))
     first, second = ms.Generator(), ms.Generator()
 
     def draw(x):
@@ -211,6 +227,8 @@ def dropped(x):
 @NESTINGS
 @pytest.mark.parametrize("op", [dropped, ours.forms.jitter], ids=["written", "derived"])
 def test_recomputation_repeats_the_draw(nest, op):
+    needs_draws_in_graphs(nest is not ms.value_and_grad)
+
     def linear(x):
         return op(x) - op(x * 0) * 0
 
@@ -268,6 +286,8 @@ def test_a_gradient_passes_through_a_size_from_data(nest, dtype):
 
 
 def test_sizes_from_data_beside_a_dynamic_dimension():
+    needs_draws_in_graphs()
+
     @ms.enable_dynamic(x=ms.Tensor(shape=[None, 3], dtype=ms.float32))
     @ms.jit
     def positives(x):

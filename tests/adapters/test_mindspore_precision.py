@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from mindspore import nn, ops
 from numpy.testing import assert_allclose, assert_array_equal
-from support.cells import Calling
+from support.cells import Calling, needs_draws_in_graphs
 from support.frameworks import normal
 
 import unified_ops as uo
@@ -30,6 +30,7 @@ def like_x(x):
 
 define("square(Tensor x) -> Tensor", like_x, lambda xp, x: x * x, autocast="low")
 define("exp(Tensor x) -> Tensor", like_x, lambda xp, x: xp.exp(x), autocast="float32")
+define("failing(Tensor x) -> Tensor", like_x, lambda xp, x: x * (1 / 0))
 define("product(Tensor x, Tensor w) -> Tensor", like_x, lambda xp, x, w: xp.matmul(x, w))
 define(
     "both(Tensor x, Tensor y) -> (Tensor a, Tensor b)",
@@ -155,7 +156,8 @@ def attend_and_score(x, weight):
 
 
 @pytest.mark.parametrize("turn_on", [auto, to_float])
-def test_attention_is_cast_and_a_loss_stays_in_float32(run, turn_on):
+def test_attention_is_cast_and_a_loss_stays_in_float32(run, turn_on, request):
+    needs_draws_in_graphs("PyNative" not in request.node.name)
     found = run(turn_on(Layer(attend_and_score)))
     assert [y.dtype for y in found] == [ms.float16, ms.float32, ms.float16, ms.float16, ms.float32]
     logits = found[3].asnumpy().astype("float64")
@@ -189,6 +191,17 @@ def test_without_mixed_precision_nothing_is_cast(run):
     run(to_float(Calling(ours.amp.exp)))
     assert run(ours.amp.exp, X.astype("float16")).dtype == ms.float16
     assert run(Layer(ours.matmul)).dtype == ms.float32
+
+
+@pytest.mark.parametrize("turn_on", [auto, to_float])
+def test_a_cell_that_catches_an_error_of_a_reference_stays_in_mixed_precision(turn_on):
+    def recovering(x, weight):
+        with pytest.raises(ZeroDivisionError):
+            ours.amp.failing(x)
+        return ours.matmul(x, weight)
+
+    assert_is_the_float16_product(turn_on(Layer(recovering))(ms.Tensor(X)))
+    assert Layer(ours.matmul)(ms.Tensor(X)).dtype == ms.float32
 
 
 def test_float64_is_not_cast(run):

@@ -107,10 +107,10 @@ def test_traces_nest_see_other_threads_and_end_with_an_error(framework_or_numpy)
         ops.abs(x)
         with uo.trace() as inner, ThreadPoolExecutor(1) as pool:
             pool.submit(ops.sign, x).result()
-        ops.silu(x)
+        framework_or_numpy.array(ops.silu(x))  # This waits for MindSpore's queued calls.
         raise ValueError("stop")
     native.forget_plans()
-    ops.gelu(x)
+    framework_or_numpy.array(ops.gelu(x))
     assert [each.op for each in outer] == ["abs", "sign", "silu"]
     assert [each.op for each in inner] == ["sign"]
     assert native.cached_plans() == 1, "once no trace is open, calls use the cache again"

@@ -1,5 +1,7 @@
-"""A MindSpore cell around any function."""
+"""What the tests of MindSpore's cells and graphs share."""
 
+import mindspore as ms
+import pytest
 from mindspore import nn
 
 
@@ -10,3 +12,8 @@ class Calling(nn.Cell):
 
     def construct(self, x):
         return self.function(x)
+
+
+def needs_draws_in_graphs(in_a_graph=True):
+    if in_a_graph and ms.__version__.startswith(("2.8.", "2.9.")):
+        pytest.skip("before MindSpore 2.10, a graph refuses random ops")

@@ -7,7 +7,6 @@ a cell. The level "auto" sets a strategy, which lists the ops that run in the lo
 from __future__ import annotations
 
 from collections.abc import Callable
-from traceback import walk_tb
 from typing import Any
 
 import mindspore
@@ -64,30 +63,19 @@ def switched_off(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         returned = function(*arguments)
     except BaseException as error:
-        internals.resume_casts(not _is_mindspores(error))
+        internals.resume_casts(error)
         raise
-    internals.resume_casts(True)
+    internals.resume_casts()
     return returned
 
 
 def switched_back_on(function: Callable[..., Any], *arguments: Any) -> Any:
     """Inside `switched_off`, call `function` with the user's mixed precision."""
-    internals.resume_casts(True)
+    internals.resume_casts()
     try:
         return function(*arguments)
     finally:
         internals.suspend_casts()
-
-
-def _is_mindspores(error: BaseException) -> bool:
-    """After an error of its own, MindSpore may have emptied its stack of `to_float` dtypes."""
-    cause: BaseException | None = error
-    while cause is not None:
-        modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(cause.__traceback__)]
-        if modules and modules[-1].startswith("mindspore."):
-            return True
-        cause = cause.__cause__
-    return False
 
 
 def add_to_white_list(op: Definition, cls: type) -> None:

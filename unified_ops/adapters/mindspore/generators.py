@@ -30,7 +30,7 @@ def in_graph(generator: object) -> tuple[Any, ...]:
             "mindspore.export cannot save a call that draws random numbers, because it cannot save "
             "a generator. Leave the call out of the cell that you export"
         )
-    if internals.RELEASE.series < (2, 10):
+    if not internals.DRAWS_IN_GRAPHS:
         raise OpNotImplementedError(
             f"a graph of {internals.RELEASE} may draw again when it recomputes a call, and then "
             "give a wrong gradient. Call a random op in PyNative mode, or upgrade to 2.10"

@@ -118,6 +118,8 @@ class MindSporeHarness(Harness[Tensor]):
         has_kernel = self._device == "cpu" and target.runner() and "cpu" in op.kernels
         if feature == "views" and op.mutated and not has_kernel:
             return "a write through a view needs the fast path, and a CPU kernel"
+        if feature == "graphs" and op.declared.generators and not internals.DRAWS_IN_GRAPHS:
+            return f"a graph of {internals.RELEASE} refuses random ops"
         return None
 
 

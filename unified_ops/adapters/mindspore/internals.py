@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
+from traceback import walk_tb
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -31,6 +32,8 @@ HOME = Path(mindspore.__file__).parent
 HAS_FAST_PATH = HAS_PASS = RELEASE.series == (2, 10)
 # The handlers stop and replace MindSpore's threads. No compiler can check that this is safe.
 HAS_FORK_HANDLERS = RELEASE.is_one_of("2.10.0")
+# An older graph steps the generator again when it recomputes a call.
+DRAWS_IN_GRAPHS = RELEASE.series >= (2, 10)
 
 EAGER, GRADIENTS, WRITES = "PyNative mode", "a gradient in PyNative mode", "a write in place"
 FAST_PATH, CLASSES, KIT = "the fast path", "an op's class", "the conformance kit"
@@ -97,6 +100,17 @@ def bump_version(tensor: Tensor) -> None:
     _set_versions([tensor], [tensor._version + 1])
 
 
+def _may_have_emptied_dtypes(error: BaseException) -> bool:
+    """The proven releases empty their stack of `to_float` dtypes only for an error of their own."""
+    cause: BaseException | None = error
+    while cause is not None:
+        frames = [frame for frame, _ in walk_tb(cause.__traceback__)]
+        if frames and frames[-1].f_globals.get("__name__", "").startswith("mindspore."):
+            return True
+        cause = cause.__cause__
+    return not RELEASE.is_proven
+
+
 def _mixed_precision() -> tuple[Callable[..., Any], ...]:
     """MindSpore has a stack of `to_float` dtypes, and one of strategies for the level "auto"."""
     push_or_pop = resolve_name(f"{_EXECUTOR}._executor.set_mixed_precision_type")
@@ -111,9 +125,8 @@ def _mixed_precision() -> tuple[Callable[..., Any], ...]:
         if current() is not None:
             push(*off)
 
-    def resume(has_dtypes: bool) -> None:
-        """A pop from an empty stack of dtypes would crash."""
-        if has_dtypes:
+    def resume(error: BaseException | None = None) -> None:
+        if error is None or not _may_have_emptied_dtypes(error):  # An empty stack would crash.
             push_or_pop(no_dtype, False)
         if current() is not None:
             pop()

@@ -47,6 +47,12 @@ class Subject:
         return Checks(self.op, self.harness, self.device)
 
     @property
+    def why_no_graphs(self) -> str | None:
+        if not self.harness.has_graphs:
+            return f"{self.framework} has no graphs"
+        return self.harness.declines(self.op, "graphs") if self.graphs else "graphs were turned off"
+
+    @property
     def good(self) -> list[Case]:
         return [case for dtype in self.dtypes for case in self.cases.good(dtype)]
 
@@ -102,6 +108,8 @@ def _bad(subject: Subject) -> list[Case]:
 def _smooth(subject: Subject, cases: Sequence[Case]) -> list[Case]:
     if not subject.harness.has_gradients:
         raise Skipped(f"{subject.framework} has no gradients")
+    if reason := subject.harness.declines(subject.op, "gradients"):
+        raise Skipped(reason)
     if not gradient.has_gradient(subject.op):
         raise Skipped("it has no gradient")
     if found := [case for case in cases if case.has_gradient]:
@@ -121,10 +129,8 @@ def _for_second_order(subject: Subject) -> list[Case]:
 
 
 def _in_graph(subject: Subject, cases: Sequence[Case]) -> Sequence[Case]:
-    if not subject.harness.has_graphs:
-        raise Skipped(f"{subject.framework} has no graphs")
-    if not subject.graphs:
-        raise Skipped("graphs were turned off")
+    if reason := subject.why_no_graphs:
+        raise Skipped(reason)
     return cases[:1]
 
 
@@ -150,12 +156,13 @@ def _for_programs(subject: Subject) -> list[Case]:
 
 
 def _in_programs(subject: Subject, case: Case) -> str | None:
-    return in_programs.check(subject.op, case, subject.framework, subject.device, subject.graphs)
+    graphs = not subject.why_no_graphs
+    return in_programs.check(subject.op, case, subject.framework, subject.device, graphs)
 
 
 def _numbers(subject: Subject, case: Case) -> None:
     subject.checks.numbers(case)
-    if subject.graphs and subject.harness.has_graphs and case is subject.good[0]:
+    if not subject.why_no_graphs and case is subject.good[0]:
         subject.checks.numbers(case, graph=True)
 
 

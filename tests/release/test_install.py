@@ -1,4 +1,4 @@
-"""The manual's first examples in a fresh environment, outside the checkout, with one framework."""
+"""The README's example in a fresh environment, outside the checkout, with one framework."""
 
 import shutil
 import sys
@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("install"), pytest.mark.
 # the paths of the system's headers depend on a folder's depth.
 ENV = {"PYTHONPATH": "", "CCACHE_BASEDIR": tempfile.gettempdir()}
 DISTRIBUTIONS = {"torch": "torch", "mindspore": "mindspore", "paddle": "paddlepaddle"}
-PAGES = {"torch": "README.md", "mindspore": "docs/mindspore.md", "paddle": "docs/paddle.md"}
+TENSORS = {"torch": "torch.tensor", "mindspore": "mindspore.Tensor", "paddle": "paddle.to_tensor"}
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +42,15 @@ def wheel(source, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+def example_for(framework):
+    """The README's example, which asserts its own results, without the other frameworks' lines."""
+    others = set(DISTRIBUTIONS) - {framework}
+    lines = "".join(code_blocks(ROOT / "README.md", "python")).splitlines()
+    kept = [line for line in lines if not any(name in line for name in others)]
+    assert any(line.startswith(f"assert uo.{framework}.") for line in kept)
+    return "\n".join([*kept, "assert '/venv/' in uo.__file__"])
+
+
 def check_install(folder, framework, requirement):
     """Two ranks start on a cold cache, whose path is awkward."""
     python, example = folder / "venv/bin/python", folder / "example.py"
@@ -49,9 +58,9 @@ def check_install(folder, framework, requirement):
     name = DISTRIBUTIONS[framework]
     pinned = f"{name}=={metadata.version(name).partition('+')[0]}"
     run([python, "-m", "pip", "install", "--no-compile", pinned, requirement], env=ENV, timeout=900)
-    # The example asserts its own results.
-    text = code_blocks(ROOT / PAGES[framework], "python")[0]
-    example.write_text(f"{text}\nimport unified_ops\nassert '/venv/' in unified_ops.__file__")
+    # The README's op has no CPU kernel, so call a built-in op too.
+    built_in = f"assert uo.{framework}.abs({TENSORS[framework]}([-2.0])).tolist() == [2]"
+    example.write_text(f"{example_for(framework)}\n{built_in}")
     env = {**ENV, "UNIFIED_OPS_CACHE_DIR": folder / "缓存 $HOME: here"}
     with ThreadPoolExecutor(2) as pool:
         ranks = list(pool.map(lambda _: run([python, example], env=env), range(2)))
@@ -81,9 +90,13 @@ def test_python_that_starts_in_a_clone_borrows_the_installed_library(wheel, sour
     assert "was built from other sources: cpu/arithmetic/abs.cpp differs" in said
 
 
-@pytest.mark.parametrize("framework", ["mindspore", "paddle"])
-def test_from_the_sdist_by_way_of_a_wheel(wheel, tmp_path, framework):
-    check_install(tmp_path, framework, f"{wheel}[{framework}]")
+def test_from_the_wheel(wheel, tmp_path):
+    check_install(tmp_path, "mindspore", f"{wheel}[mindspore]")
+
+
+def test_from_the_sdist(wheel, tmp_path):
+    (sdist,) = wheel.parent.glob("*.tar.gz")
+    check_install(tmp_path, "paddle", f"{sdist}[paddle]")
 
 
 def test_from_a_git_url(source, tmp_path):

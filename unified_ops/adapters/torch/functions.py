@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from unified_ops.adapters.common.functions import as_tuple, facade_function
-from unified_ops.adapters.torch import front
+from unified_ops.adapters.torch import front, internals
 from unified_ops.adapters.torch.eager import Binding
 from unified_ops.adapters.torch.graph import onnx
 from unified_ops.adapters.torch.internals import Overload
@@ -29,7 +29,9 @@ def of_plain(binding: Binding) -> Callable[..., Any]:
             if {_is_unusual(op) if op.declared is op else False}:
                 return _uo_traced({op.name!r}, None, *{values})[0]
             return _uo_overload({arguments})
-        if {_has_tensors_for_numbers(op)} or (_uo_has_onnx and _uo_exports_onnx()):
+        if {_has_tensors_for_numbers(op)} or (
+            _uo_has_onnx and (_uo_may_export() or _uo_is_tracing()) and _uo_exports_onnx()
+        ):
             return _uo_call({values})
         try:
             return _uo_dispatch({arguments})
@@ -81,6 +83,8 @@ def _function(op: Definition, body: str, overload: Overload, **more: Any) -> Cal
         call=functools.partial(front.call, op),
         traced=front.traced,
         has_onnx=onnx.IS_LOADED,
+        may_export=internals.may_be_exporting,
+        is_tracing=internals.is_tracing,
         exports_onnx=onnx.is_exporting,
         dtype=native_dtypes,
         holds_dtype=front.holds_dtype,

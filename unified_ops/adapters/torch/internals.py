@@ -63,6 +63,12 @@ _SEES_WRAPPERS = _has(
     "gradients from a reference under saved-tensor hooks",
     lambda: torch._C._functorch.is_functorch_wrapped_tensor,
 )
+# Eager calls ask these two, so they are the cheapest forms. torch 2.6 has no `is_exporting`.
+is_tracing = RELEASE.optional("a quick test for tracing", lambda: torch._C._is_tracing)
+is_tracing = is_tracing or torch.jit.is_tracing
+may_be_exporting = (
+    torch.compiler.is_exporting if RELEASE.series >= (2, 7) else torch.compiler.is_compiling
+)
 
 
 def may_be_under_transform(tensor: Tensor) -> bool:

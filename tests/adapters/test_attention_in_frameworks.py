@@ -89,6 +89,14 @@ def test_an_option_of_a_wrong_type_is_refused(framework_or_numpy, others, name, 
         f.ops.attention(*map(f.tensor, QKV), **others, **{name: value})
 
 
+def test_a_reference_cannot_pass_an_option_of_a_wrong_type():
+    op = uo.op("delegating::careless(Tensor x) -> Tensor")(lambda x: x)
+    op.reference(lambda xp, x: xp.ops.attention(x, x, x, lse_gradient="no")[0])
+    uo.register(op)
+    with pytest.raises(TypeError, match="attention: 'lse_gradient' must be bool"):
+        uo.numpy.delegating.careless(QKV[0])
+
+
 @pytest.mark.parametrize("name", ["torch", "mindspore"])
 def test_a_graph_takes_a_generator_that_it_does_not_need(name):
     f = Framework(name)

@@ -126,7 +126,8 @@ def _mixed_precision() -> tuple[Callable[..., Any], ...]:
             push(*off)
 
     def resume(error: BaseException | None = None) -> None:
-        if error is None or not _may_have_emptied_dtypes(error):  # An empty stack would crash.
+        # A pop from an empty stack of dtypes would crash.
+        if error is None or not _may_have_emptied_dtypes(error):
             push_or_pop(no_dtype, False)
         if current() is not None:
             pop()

@@ -130,11 +130,9 @@ class Definition(Signature):
         """The op that takes a call with these values, and the values for that op."""
         named = dict(zip(self.argument_names, values, strict=True))
         for attribute, other in self.delegates.items():
-            argument, value = (
-                self.schema.arguments[self.argument_names.index(attribute)],
-                named[attribute],
-            )
-            if argument.type.base == "bool":  # A delegate need not take it, and so check it.
+            argument = self.schema.arguments[self.argument_names.index(attribute)]
+            value = named[attribute]
+            if argument.type.base == "bool":  # Check it here, since a delegate need not take it.
                 value = binding.normalize(self.name, argument, value)
             if value:
                 return other, [named[name] for name in other.argument_names]

@@ -66,9 +66,8 @@ _SEES_WRAPPERS = _has(
 # Eager calls ask these two, so they are the cheapest forms. torch 2.6 has no `is_exporting`.
 is_tracing = RELEASE.optional("a quick test for tracing", lambda: torch._C._is_tracing)
 is_tracing = is_tracing or torch.jit.is_tracing
-may_be_exporting = (
-    torch.compiler.is_exporting if RELEASE.series >= (2, 7) else torch.compiler.is_compiling
-)
+_HAS_EXPORTING = hasattr(torch.compiler, "is_exporting")
+may_be_exporting = torch.compiler.is_exporting if _HAS_EXPORTING else torch.compiler.is_compiling
 
 
 def may_be_under_transform(tensor: Tensor) -> bool:

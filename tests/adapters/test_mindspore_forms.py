@@ -15,7 +15,6 @@ import unified_ops.testing
 from unified_ops.adapters.common import graph_call
 from unified_ops.adapters.mindspore import internals
 from unified_ops.adapters.mindspore.graph import fronts
-from unified_ops.testing.simulator.mindspore_device import forget_device
 
 forms.register()
 ours = uo.mindspore
@@ -365,10 +364,7 @@ def test_a_step_over_a_hundred_parameters(mode, compiled):
     assert found == [[-5 - 2 * i for i in range(100)], *[[i + 2 for i in range(100)]] * 2]
 
 
-def test_the_forms_need_no_fast_path(monkeypatch, request):
-    request.addfinalizer(forget_device)
-    monkeypatch.setattr(internals, "HAS_FAST_PATH", False)
-    forget_device()
+def test_the_forms_need_no_fast_path(slow_path):
     x = ms.Tensor(X)
     log(x, "log", 4)
     assert ours.masked_select(x, x > 0).tolist() == [1, 3, 5, 6]

@@ -10,8 +10,6 @@ from support.frameworks import normal
 
 import unified_ops as uo
 import unified_ops.mindspore as ours
-from unified_ops.adapters.mindspore import internals
-from unified_ops.testing.simulator.mindspore_device import forget_device
 
 X, W = normal(4, 8), normal(8, 8)
 
@@ -209,10 +207,7 @@ def test_float64_is_not_cast(run):
 
 
 @pytest.mark.parametrize("turn_on", [auto, to_float])
-def test_without_the_fast_path(turn_on, monkeypatch, request):
-    monkeypatch.setattr(internals, "HAS_FAST_PATH", False)
-    forget_device()
-    request.addfinalizer(forget_device)
+def test_without_the_fast_path(turn_on, slow_path):
     assert_is_the_float16_product(turn_on(Layer(ours.matmul))(ms.Tensor(X)))
 
 

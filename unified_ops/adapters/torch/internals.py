@@ -63,10 +63,12 @@ _SEES_WRAPPERS = _has(
     "gradients from a reference under saved-tensor hooks",
     lambda: torch._C._functorch.is_functorch_wrapped_tensor,
 )
-# Eager calls ask these two, so they are the cheapest forms. torch 2.6 has no `is_exporting`.
+# Eager calls ask these two, so they are the cheapest forms.
 is_tracing = RELEASE.optional("a quick test for tracing", lambda: torch._C._is_tracing)
 is_tracing = is_tracing or torch.jit.is_tracing
-_HAS_EXPORTING = hasattr(torch.compiler, "is_exporting")
+_HAS_EXPORTING = _has(
+    "a quick test for exporting", lambda: torch.compiler.is_exporting, since=(2, 7)
+)
 may_be_exporting = torch.compiler.is_exporting if _HAS_EXPORTING else torch.compiler.is_compiling
 
 

@@ -288,6 +288,22 @@ def test_a_trace_that_fails_leaves_nothing_behind():
         assert_allclose(whole(program)(*arguments(), "").numpy(), 2 * A * C * C)
 
 
+def test_a_block_gives_copies_of_its_arguments():
+    """An object that points into the block would crash a later trace, but only now and then.
+
+    pybind11 returns such an object again for as long as it lives, so we can tell it from a copy.
+    """
+    with paddle.pir_utils.IrGuard(), paddle.static.program_guard(paddle.static.Program()):
+        x = paddle.static.data("x", [1])
+        y = paddle.static.nn.while_loop(lambda x: x < 1, lambda x: [x + 1], [x])[0]
+        loop = y.get_defining_op().as_while_op()
+        block = loop.body()
+        block.add_kwarg("named", x.type())
+        for listed in block.args, loop.block_arguments, lambda: [block.kwargs()["named"]]:
+            (first,), (second,) = listed(), listed()
+            assert first is not second and first.is_same(second)
+
+
 @uo.op("paddle_graphs::shortened(Tensor x) -> Tensor")
 def shortened(x):
     return x

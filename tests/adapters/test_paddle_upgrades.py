@@ -133,6 +133,14 @@ def test_graphs_refuse_an_effect_that_a_saved_model_might_lose():
     upgraded(change, checks)
 
 
+def test_graphs_outlive_the_names_that_the_guard_of_the_tracer_wraps():
+    checks = """
+        check_graphs()
+        assert lost() == ["its guard against a crash in Paddle's tracer"]
+    """
+    upgraded("del paddle.base.core.pir.WhileOp", checks)
+
+
 def test_kernels_and_graphs_outlive_the_private_names_of_gradients_and_references():
     change = """
         import unified_ops as uo

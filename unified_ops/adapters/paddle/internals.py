@@ -161,6 +161,21 @@ def clean_up_after_this_trace() -> None:
         _watched.add(graph)
 
 
+def copy_block_arguments() -> None:
+    """Make the three methods that list a block's arguments return copies of them.
+
+    Their results point into the block, and Paddle's own code keeps some after the block is freed.
+    When a new value gets the same address, pybind11 returns the old object for it. A later trace
+    then reads freed memory, even if it has only native ops.
+    """
+    copy, block, loop = (_find(f"paddle.base.core:pir.{n}") for n in ("Value", "Block", "WhileOp"))
+    args, kwargs, variables = block.args, block.kwargs, loop.block_arguments
+    copy(copy())  # If a release cannot copy a value, fail before anything has changed.
+    block.args = lambda self: list(map(copy, args(self)))
+    block.kwargs = lambda self: {name: copy(each) for name, each in kwargs(self).items()}
+    loop.block_arguments = lambda self: list(map(copy, variables(self)))
+
+
 def wrap_pruning(wrapper: Callable[..., None]) -> None:
     """Make `jit.save` prune a graph with `wrapper(prune, graph, inputs, outputs)`."""
     module = _find("paddle.static.pir_io")

@@ -29,6 +29,8 @@ def start() -> None:
         bridge.start(running.run, operands.MARK, operands.FOLLOW, writes.COUNT, SEED)
         custom_ops.define_general()
         effects.start()
+        with internals.trying("its guard against a crash in Paddle's tracer"):
+            internals.copy_block_arguments()
 
 
 def prepare(op: Definition, given: Values) -> tuple[Any, ...]:

@@ -138,7 +138,7 @@ def test_graphs_outlive_the_names_that_the_guard_of_the_tracer_wraps():
         check_graphs()
         assert lost() == ["its guard against a crash in Paddle's tracer"]
     """
-    upgraded("del paddle.base.core.pir.WhileOp", checks)
+    upgraded("del paddle.base.core.pir.WhileOp.block_arguments", checks)
 
 
 def test_kernels_and_graphs_outlive_the_private_names_of_gradients_and_references():

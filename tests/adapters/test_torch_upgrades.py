@@ -169,6 +169,7 @@ def test_a_private_name_that_is_gone_costs_only_its_own_feature():
             "under functionalize": ("torch", "_functionalize_replace"),
             "create_graph": ("torch.autograd.forward_ad", "_current_level"),
             "saved-tensor hooks": ("torch._C._functorch", "is_functorch_wrapped_tensor"),
+            "exporting": ("torch.compiler", "is_exporting"),
         }
         # torch's own code still wants its names, so they are away only while ours looks for them.
         with pytest.MonkeyPatch.context() as patch:

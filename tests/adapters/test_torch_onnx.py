@@ -27,8 +27,15 @@ class Model(torch.nn.Module):
         return self.function(*inputs)
 
 
-def exported(model, inputs, **options):
+both_ways = pytest.mark.parametrize("as_program", [False, True], ids=["model", "exported program"])
+IS_OLD = torch.__version__.startswith("2.6.")
+needs_a_current_torch = pytest.mark.skipif(IS_OLD, reason="torch 2.6 fails with its own error")
+
+
+def exported(model, inputs, as_program=False, **options):
     """A function that runs the exported model in ONNX Runtime."""
+    if as_program:
+        model, options = torch.export.export(model, tuple(inputs), **options), {}
     names = [f"input_{index}" for index in range(len(inputs))]
     program = torch.onnx.export(
         model, tuple(inputs), dynamo=True, verbose=False, input_names=names, **options
@@ -47,9 +54,12 @@ def as_tensor(sample):
 
 
 @pytest.mark.slow
-def test_every_built_in_op_gives_what_its_kernel_gives():
+@both_ways
+def test_every_built_in_op_gives_what_its_kernel_gives(as_program):
     """They share one model, since each export takes a second to start."""
-    calls = {name: first_sample(name, as_tensor) for name in BUILT_INS if name != "dropout"}
+    can_write = not (as_program or IS_OLD)
+    names = [n for n in BUILT_INS if n != "dropout" and (can_write or not definition_of(n).mutated)]
+    calls = {name: first_sample(name, as_tensor) for name in names}
     inputs = [x for n, v in calls.items() for x in call_values.inputs_of(definition_of(n), v)]
 
     def by_name(*tensors):
@@ -63,7 +73,7 @@ def test_every_built_in_op_gives_what_its_kernel_gives():
         return found
 
     expected = by_name(*inputs)
-    found = exported(Model(lambda *xs: list(by_name(*xs).values())), inputs)(*inputs)
+    found = exported(Model(lambda *xs: list(by_name(*xs).values())), inputs, as_program)(*inputs)
     assert_close(dict(zip(expected, found, strict=True)), expected, rtol=1e-4, atol=1e-5)
 
 
@@ -90,14 +100,33 @@ def attend(x, gamma):
     return ops.attention(normed, normed, x, causal=True)[0]
 
 
-@pytest.mark.parametrize("is_exported_first", [False, True])
-def test_a_dimension_may_be_dynamic(is_exported_first):
+def with_a_table(name, table):
+    op = uo.op(f"onnx_tables::{name}(Tensor x) -> Tensor")(lambda x: x)
+    op.reference(lambda xp, x: x + xp.asarray(table, dtype=x.dtype))
+    uo.register(op)
+    return Model(getattr(ops.onnx_tables, name)), [torch.ones_like(torch.tensor(table))]
+
+
+def test_an_exported_program_keeps_the_constants_of_a_reference():
+    model, inputs = with_a_table("small", np.float32([[0.1, np.inf], [-3, 7]]))
+    found = exported(model, inputs, as_program=True)(*inputs)
+    assert_close(found, [torch.tensor([[1.1, np.inf], [-2, 8]])])
+
+
+@pytest.mark.parametrize(
+    ("name", "table"), [("precise", np.float64([0.1, 2])), ("large", np.ones(1025, np.float32))]
+)
+def test_an_exported_program_refuses_a_constant_that_it_cannot_hold(name, table):
+    model, inputs = with_a_table(name, table)
+    with pytest.raises(torch.onnx.OnnxExporterError, match=f"onnx_tables::{name}: .*model itself"):
+        exported(model, inputs, as_program=True)
+
+
+@both_ways
+def test_a_dimension_may_be_dynamic(as_program):
     inputs, model = (torch.randn(1, 2, 5, 8), torch.rand(8)), Model(attend)
     shapes = {"inputs": ({2: torch.export.Dim.DYNAMIC}, None)}
-    if is_exported_first:
-        run = exported(torch.export.export(model, inputs, dynamic_shapes=shapes), inputs)
-    else:
-        run = exported(model, inputs, dynamic_shapes=shapes)
+    run = exported(model, inputs, as_program, dynamic_shapes=shapes)
     x, gamma = torch.randn(1, 2, 9, 8), inputs[1]
     normed = torch.nn.functional.rms_norm(x, (8,), gamma, 1e-6)
     expected = torch.nn.functional.scaled_dot_product_attention(normed, normed, x, is_causal=True)
@@ -105,6 +134,7 @@ def test_a_dimension_may_be_dynamic(is_exported_first):
 
 
 @pytest.mark.slow
+@needs_a_current_torch
 def test_a_random_op_draws_afresh_on_each_run():
     x = torch.ones(4000)
     run = exported(Model(lambda x: ops.dropout(x, 0.75)[0]), [x])
@@ -113,6 +143,7 @@ def test_a_random_op_draws_afresh_on_each_run():
     assert first.mean().item() == pytest.approx(1, abs=0.15)
 
 
+@needs_a_current_torch
 def test_an_op_with_an_effect_is_refused_by_name():
     forms.register()
     model = Model(lambda x: ops.forms.logged(x, "log.txt", 1))

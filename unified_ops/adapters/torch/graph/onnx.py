@@ -46,15 +46,17 @@ def call(op: Definition, given: Values) -> Any:
     return call_values.packed(binding.returns(values, binding.write(values, outputs)))
 
 
-def _outputs(op: Definition, values: Values) -> Values:
+def _outputs(op: Definition, values: Values, in_decomposition: bool = False) -> Values:
     if op.reference is None or op.effect:
         reason = "an effect, which ONNX would not keep" if op.effect else "no reference"
         raise OpNotImplementedError(f"{op.name}: it cannot be exported to ONNX: it has {reason}")
-    return reference_outputs(op, values, namespace_on(device_of(op, values) or torch.device("cpu")))
+    xp = namespace_on(device_of(op, values) or torch.device("cpu"), in_decomposition)
+    return reference_outputs(op, values, xp)
 
 
 def _decompose(binding: Binding, /, *args: Any, **kwargs: Any) -> Any:
-    return call_values.packed(_outputs(binding.op, bound(binding.op, args, kwargs)))
+    values = bound(binding.op, args, kwargs)
+    return call_values.packed(_outputs(binding.op, values, in_decomposition=True))
 
 
 def _decompositions() -> dict[Overload, Callable[..., Any]]:

@@ -89,12 +89,27 @@ def test_an_option_of_a_wrong_type_is_refused(framework_or_numpy, others, name, 
         f.ops.attention(*map(f.tensor, QKV), **others, **{name: value})
 
 
-def test_a_reference_cannot_pass_an_option_of_a_wrong_type():
-    op = uo.op("delegating::careless(Tensor x) -> Tensor")(lambda x: x)
-    op.reference(lambda xp, x: xp.ops.attention(x, x, x, lse_gradient="no")[0])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("lse_gradient", "'lse_gradient' must be bool"), ("generator", ".*own Generator argument")],
+)
+def test_a_reference_cannot_pass_an_option_of_a_wrong_type(name, message):
+    op = uo.op(f"delegating::bad_{name}(Tensor x) -> Tensor")(lambda x: x)
+    op.reference(lambda xp, x: xp.ops.attention(x, x, x, **{name: "no"})[0])
     uo.register(op)
-    with pytest.raises(TypeError, match="attention: 'lse_gradient' must be bool"):
-        uo.numpy.delegating.careless(QKV[0])
+    with pytest.raises(TypeError, match=f"attention: {message}.*'no'"):
+        getattr(uo.numpy.delegating, f"bad_{name}")(QKV[0])
+
+
+def test_a_reference_may_pass_its_generator_to_a_call_that_draws_nothing(framework_or_numpy):
+    f = framework_or_numpy
+    if "delegating::careful" not in uo.list_ops():
+        op = uo.op("delegating::careful(Tensor[] qkv, Generator? source=None) -> Tensor")
+        op = op(lambda qkv: qkv[0])
+        op.reference(lambda xp, qkv, source: xp.ops.attention(*qkv, generator=source)[0])
+        uo.register(op)
+    found = f.ops.delegating.careful([f.tensor(each) for each in QKV])
+    assert_allclose(f.array(found), EXPECTED, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["torch", "mindspore"])

@@ -285,18 +285,27 @@ def test_a_gradient_passes_through_a_size_from_data(nest, dtype):
 
 
 def test_sizes_from_data_beside_a_dynamic_dimension():
+    @ms.enable_dynamic(x=ms.Tensor(shape=[None, 3], dtype=ms.float32))
+    @ms.jit
+    def positives(x):
+        return ours.forms.positives(x)
+
+    for x in (X, X[:1]):
+        values, places = positives(ms.Tensor(x))
+        assert_array_equal(values.asnumpy(), x[x > 0])
+        assert_array_equal(places.asnumpy(), np.nonzero(x > 0))
+
+
+def test_a_random_op_takes_a_dynamic_dimension():
     needs_draws_in_graphs()
 
     @ms.enable_dynamic(x=ms.Tensor(shape=[None, 3], dtype=ms.float32))
     @ms.jit
-    def positives(x):
-        return ours.forms.positives(x), ours.dropout(x, 0.0)[0]
+    def keep_all(x):
+        return ours.dropout(x, 0.0)[0]
 
     for x in (X, X[:1]):
-        (values, places), same = positives(ms.Tensor(x))
-        assert_array_equal(values.asnumpy(), x[x > 0])
-        assert_array_equal(places.asnumpy(), np.nonzero(x > 0))
-        assert_array_equal(same.asnumpy(), x)
+        assert_array_equal(keep_all(ms.Tensor(x)).asnumpy(), x)
 
 
 @pytest.mark.parametrize("given", [ms.Tensor, ms.mutable], ids=["tensors", "mutable numbers"])

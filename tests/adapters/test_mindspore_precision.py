@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from mindspore import nn, ops
 from numpy.testing import assert_allclose, assert_array_equal
-from support.cells import Calling, needs_draws_in_graphs
+from support.cells import DRAWS_IN_GRAPHS, Calling
 from support.frameworks import normal
 
 import unified_ops as uo
@@ -148,14 +148,13 @@ def test_an_op_that_gives_a_number_is_cast_too(run, turn_on):
 def attend_and_score(x, weight):
     q = x.reshape((1, 1, 4, 8))
     out, lse = ours.attention(q, q, q)
-    dropped = ours.attention(q, q, q, dropout=0.5)[0]
+    dropped = ours.attention(q, q, q, dropout=0.5 if DRAWS_IN_GRAPHS else 0.0)[0]
     normed = ours.rms_norm(ours.matmul(x, weight), weight[0])[0]
     return out, lse, dropped, normed, ours.cross_entropy(normed, ops.arange(4))[0]
 
 
 @pytest.mark.parametrize("turn_on", [auto, to_float])
-def test_attention_is_cast_and_a_loss_stays_in_float32(run, turn_on, request):
-    needs_draws_in_graphs("PyNative" not in request.node.name)
+def test_attention_is_cast_and_a_loss_stays_in_float32(run, turn_on):
     found = run(turn_on(Layer(attend_and_score)))
     assert [y.dtype for y in found] == [ms.float16, ms.float32, ms.float16, ms.float16, ms.float32]
     logits = found[3].asnumpy().astype("float64")

@@ -4,6 +4,8 @@ import mindspore as ms
 import pytest
 from mindspore import nn
 
+DRAWS_IN_GRAPHS = not ms.__version__.startswith(("2.8.", "2.9."))
+
 
 class Calling(nn.Cell):
     def __init__(self, function):
@@ -15,5 +17,5 @@ class Calling(nn.Cell):
 
 
 def needs_draws_in_graphs(in_a_graph=True):
-    if in_a_graph and ms.__version__.startswith(("2.8.", "2.9.")):
+    if in_a_graph and not DRAWS_IN_GRAPHS:
         pytest.skip("before MindSpore 2.10, a graph refuses random ops")

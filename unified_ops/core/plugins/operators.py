@@ -7,11 +7,13 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from unified_ops.core.definition.callback import naming
 from unified_ops.core.definition.definition import Definition
 from unified_ops.core.errors import OpTypeError
 from unified_ops.core.plugins import registry
 from unified_ops.core.schema.binding import Values, items_of
 from unified_ops.core.schema.model import PLACEMENTS, python_name
+from unified_ops.core.xp import random
 
 Call = Callable[[Definition, Sequence[Any], Mapping[str, Any]], Any]
 
@@ -29,9 +31,19 @@ class Operators:
         ops = _at_path(self.__path)
         op = ops[0] if len(ops) == 1 else fitting(ops, args, kwargs)
         if op.delegates:
-            op, values = op.delegated(op.bind(args, kwargs))
+            given = op.bind(args, kwargs)
+            _check_generators(op, given)
+            op, values = op.delegated(given)
             return self.__call(op, (), dict(zip(op.argument_names, values, strict=True)))
         return self.__call(op, args, kwargs)
+
+
+def _check_generators(op: Definition, values: Values) -> None:
+    """A call that draws nothing drops its generator, so nothing else would check it."""
+    with naming(op.name):
+        for argument, value in zip(op.schema.arguments, values, strict=True):
+            if argument.type.base == "Generator" and value is not None:
+                random.checked(value)
 
 
 def function_in(operators: Any, op: Definition) -> Callable[..., Any]:

@@ -20,7 +20,11 @@ def check_heads(heads: int, key_heads: int, keys: str) -> None:
 
 
 def check_softcap(softcap: float) -> None:
-    uo.check(0 <= softcap < 1e38, f"'softcap' is {softcap}, but must be finite and not negative.")
+    """Kernels hold it in float32, where a smaller one could round to 0 and so limit nothing."""
+    uo.check(
+        softcap == 0 or 1e-37 < softcap < 1e38,
+        f"'softcap' is {softcap}, but must be 0, or between 1e-37 and 1e38.",
+    )
 
 
 def at_least_one(size: int) -> int:

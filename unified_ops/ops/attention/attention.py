@@ -314,6 +314,7 @@ def _(s: Sampler) -> Samples:
     yield s.call(q, k, v, s.array([True, False], dtype="bool")).fails("mask")
     yield s.call(q, k, v, window=(-2, 0)).fails("window")
     yield s.call(q, k, v, softcap=-1.0).fails("softcap")
+    yield s.call(q, k, v, softcap=1e-300).fails("softcap")
     yield s.call(q, k, v, bias=s.tensor(2, 3)).fails("bias")
     yield s.call(q, k, v, bias=s.tensor(3, 3, dtype="int32")).fails("bias")
     yield s.call(q, k, v, sinks=s.tensor(3)).fails("sinks")

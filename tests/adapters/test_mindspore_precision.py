@@ -145,16 +145,17 @@ def test_an_op_that_gives_a_number_is_cast_too(run, turn_on):
     assert run(turn_on(Calling(ours.amp.counted)))[0].dtype == ms.float16
 
 
-def attend_and_score(x, weight):
-    q = x.reshape((1, 1, 4, 8))
-    out, lse = ours.attention(q, q, q)
-    dropped = ours.attention(q, q, q, dropout=0.5 if DRAWS_IN_GRAPHS else 0.0)[0]
-    normed = ours.rms_norm(ours.matmul(x, weight), weight[0])[0]
-    return out, lse, dropped, normed, ours.cross_entropy(normed, ops.arange(4))[0]
-
-
 @pytest.mark.parametrize("turn_on", [auto, to_float])
-def test_attention_is_cast_and_a_loss_stays_in_float32(run, turn_on):
+def test_attention_is_cast_and_a_loss_stays_in_float32(run, turn_on, request):
+    dropout = 0.5 if DRAWS_IN_GRAPHS or "PyNative" in request.node.name else 0.0
+
+    def attend_and_score(x, weight):
+        q = x.reshape((1, 1, 4, 8))
+        out, lse = ours.attention(q, q, q)
+        dropped = ours.attention(q, q, q, dropout=dropout)[0]
+        normed = ours.rms_norm(ours.matmul(x, weight), weight[0])[0]
+        return out, lse, dropped, normed, ours.cross_entropy(normed, ops.arange(4))[0]
+
     found = run(turn_on(Layer(attend_and_score)))
     assert [y.dtype for y in found] == [ms.float16, ms.float32, ms.float16, ms.float16, ms.float32]
     logits = found[3].asnumpy().astype("float64")

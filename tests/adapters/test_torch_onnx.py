@@ -28,7 +28,7 @@ class Model(torch.nn.Module):
 
 
 both_ways = pytest.mark.parametrize("as_program", [False, True], ids=["model", "exported program"])
-IS_OLD = torch.__version__.startswith("2.6.")
+IS_OLD = torch.__version__ < "2.7"
 needs_a_current_torch = pytest.mark.skipif(IS_OLD, reason="torch 2.6 fails with its own error")
 
 
